@@ -1,0 +1,1 @@
+"""Private similarity search on one server."""

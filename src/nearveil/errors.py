@@ -1,0 +1,29 @@
+"""The errors that nearveil raises. The type tells whose mistake it was."""
+
+
+class NearveilError(Exception):
+    """The base of every error that nearveil raises on purpose."""
+
+
+class InputError(NearveilError, ValueError):
+    """The caller's file, query or option cannot be used."""
+
+
+class DamagedIndexError(InputError):
+    """A file is not a whole index of a format that this release reads."""
+
+
+class EncoderMismatchError(InputError):
+    """The client's text encoder is not the one that built the index."""
+
+
+class MessageError(NearveilError):
+    """The other party sent bytes that break the protocol."""
+
+
+class StaleManifestError(MessageError):
+    """A request was made for another index than the one that the broker serves."""
+
+
+class BrokerError(NearveilError):
+    """The broker cannot be reached, or refused a request."""
