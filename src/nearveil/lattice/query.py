@@ -1,0 +1,89 @@
+"""The client's half of the product: encrypt vectors, decrypt their answers."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil.errors import MessageError
+from nearveil.lattice import sampling
+from nearveil.lattice.packing import pack, unpack
+from nearveil.lattice.product import ANSWER_BYTES, KEY_BYTES, MASK_BYTES, Product
+from nearveil.lattice.ring import (
+    DIGIT_BITS,
+    MODULUS_BITS,
+    N,
+    Reals,
+    Spectra,
+    centred,
+    coefficients,
+    exact,
+    polynomial_count,
+    spectrum,
+    substitute,
+)
+
+_LIMB_BITS = MODULUS_BITS // 2
+
+
+@dataclass(frozen=True)
+class Query:
+    """Encrypted vectors, and the secrets that open their answers. Only `request` may be sent."""
+
+    request: bytes = field(repr=False)
+    secrets: Spectra = field(repr=False)
+
+
+class Cipher:
+    """Makes the queries of one product. It expands the masks itself and keeps no secret."""
+
+    def __init__(self, product: Product) -> None:
+        self.product = product
+        self._masks = spectrum(
+            sampling.query_masks(product.seed, polynomial_count(product.columns))
+        )
+        self._key_mask = spectrum(
+            np.stack(np.divmod(sampling.key_mask(product.seed), 1 << _LIMB_BITS))
+        )
+        ends = unpack(product.answer_masks, MASK_BYTES, np.uint32).view(np.int32)
+        self._answer_masks = spectrum(ends.reshape(-1, 2, N) * 2.0**-32)
+
+    def encrypt(self, vectors: NDArray[np.uint32]) -> Query:
+        """Encrypt (count, columns) words, each row under a fresh secret with its own key.
+
+        The masks are fixed, so a secret used twice would reveal the difference of two vectors.
+        Words are demanded because in floats a large enough message would erase its pad.
+        """
+        if vectors.dtype != np.uint32:
+            raise TypeError(
+                f"a message is reduced to uint32 before encryption, not {vectors.dtype}"
+            )
+        count, columns = len(vectors), self.product.columns
+        secrets = sampling.secrets(count)
+        slots = spectrum(secrets)[:, None]
+
+        # b = a s + e + v modulo 2^32, which divides q: the low bits of an ordinary sample.
+        pads = exact(self._masks * slots).reshape(count, -1)[:, :columns].astype(np.uint32)
+        bodies = pads + sampling.errors(count, columns).astype(np.uint32) + vectors
+
+        # y = w s + e + 2^28 s(X^5) modulo q
+        high, low = exact(self._key_mask * slots).swapaxes(0, 1)
+        keys = (high << _LIMB_BITS) + low + sampling.errors(count, N)
+        keys += substitute(secrets, 5) << (MODULUS_BITS - DIGIT_BITS)
+        keys <<= 64 - MODULUS_BITS
+
+        request = pack(bodies, self.product.query_bytes) + pack(keys.view(np.uint64), KEY_BYTES)
+        return Query(request, slots)
+
+    def decrypt(self, query: Query, reply: bytes | memoryview) -> Reals:
+        """Return M v for each vector, shaped (count, rows), in turns within [-1/2, 1/2]."""
+        count, slots = len(query.secrets), query.secrets
+        if len(reply) != count * self.product.reply_size:
+            raise MessageError(
+                f"the broker's answer has {len(reply):,} bytes, "
+                f"not the {count * self.product.reply_size:,} that its manifest promises"
+            )
+        plain, flipped = self._answer_masks.swapaxes(0, 1)
+        pads = coefficients(plain * slots + flipped * slots.conj()).reshape(count, -1)
+        bodies = unpack(reply, ANSWER_BYTES, np.uint32).view(np.int32).reshape(count, -1)
+        return centred(bodies * 2.0**-32 - pads[:, : bodies.shape[1]])

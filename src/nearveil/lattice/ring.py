@@ -1,0 +1,62 @@
+"""The ring Z_q[X] / (X^N + 1), and its products by FFT.
+
+A real polynomial is fixed by its values at N / 2 complex roots of X^N + 1, its *spectrum*.
+Spectra multiply slot by slot. Float64 keeps a product exact while its coefficients stay
+below about 2^45, so wider operands are split into limbs.
+
+Values modulo a power of two are often read as *turns*: fractions of the modulus, modulo 1.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+N = 2048
+SLOTS = N // 2
+MODULUS_BITS = 52
+DIGIT_BITS = 24
+"""A key switch keeps this many top bits of a mask."""
+
+Reals = NDArray[np.float64]
+Spectra = NDArray[np.complex128]
+
+_TWIST = np.exp(1j * np.pi * np.arange(SLOTS, dtype=np.int64) / N)
+_UNTWIST = _TWIST.conj() / SLOTS
+
+
+def spectrum(polynomials: NDArray[np.number]) -> Spectra:
+    """Map (..., N) coefficients to (..., N / 2) slots. Slot k is the value at ψ^(1 - 4k)."""
+    slots = np.empty((*polynomials.shape[:-1], SLOTS), np.complex128)
+    slots.real, slots.imag = polynomials[..., :SLOTS], polynomials[..., SLOTS:]
+    slots *= _TWIST
+    return np.fft.fft(slots, out=slots)
+
+
+def coefficients(spectra: Spectra) -> Reals:
+    """Invert `spectrum`."""
+    folded = np.fft.ifft(spectra, norm="forward")
+    folded *= _UNTWIST
+    return np.concatenate([folded.real, folded.imag], axis=-1)
+
+
+def exact(spectra: Spectra) -> NDArray[np.int64]:
+    """The coefficients of a product of integer polynomials."""
+    product = coefficients(spectra)
+    return np.rint(product, out=product).astype(np.int64)
+
+
+def substitute(polynomials: NDArray[np.int64], power: int) -> NDArray[np.int64]:
+    """Map p(X) to p(X^power), for an odd power."""
+    wraps, place = np.divmod(np.arange(N, dtype=np.int64) * power, N)
+    out = np.empty_like(polynomials)
+    out[..., place] = polynomials * (1 - 2 * (wraps & 1))
+    return out
+
+
+def centred(turns: Reals) -> Reals:
+    """Reduce modulo 1 into [-1/2, 1/2]."""
+    return turns - np.rint(turns)
+
+
+def polynomial_count(length: int) -> int:
+    """How many polynomials hold this many coefficients."""
+    return -(-length // N)

@@ -1,0 +1,47 @@
+"""Randomness, by purpose. Secrets and errors come from the operating system, masks from a seed."""
+
+import hashlib
+import math
+import os
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil.lattice.ring import MODULUS_BITS, N
+
+SEED_BYTES = 32
+_COINS = 42
+ERROR_DEVIATION = math.sqrt(_COINS) / 2
+
+
+def secrets(count: int) -> NDArray[np.int64]:
+    """Fresh polynomials with coefficients uniform in {-1, 0, 1}, shaped (count, N)."""
+    draws = np.empty(0, np.uint8)
+    while len(draws) < count * N:
+        more = np.frombuffer(os.urandom(count * N * 17 // 16), np.uint8)
+        draws = np.concatenate([draws, more[more < 255]])  # 255 values split evenly in three
+    return (draws[: count * N] % 3).astype(np.int64).reshape(count, N) - 1
+
+
+def errors(*shape: int) -> NDArray[np.int8]:
+    """Fresh centred binomial errors: heads in 42 tosses less 21, so of deviation 3.24."""
+    count = math.prod(shape)
+    # Words overlap to spare the generator; the mask keeps the bits that each has to itself.
+    words = np.ndarray((count,), "<u8", os.urandom(6 * count + 2), strides=(6,))
+    heads = np.bitwise_count(words & np.uint64(2**_COINS - 1))
+    return (heads.view(np.int8) - np.int8(_COINS // 2)).reshape(shape)
+
+
+def expand(seed: bytes, label: str, size: int) -> bytes:
+    """Public bytes. The label keeps each use of a seed apart from every other."""
+    return hashlib.shake_128(f"nearveil/1/{label}\0".encode() + seed).digest(size)
+
+
+def query_masks(seed: bytes, count: int) -> NDArray[np.int32]:
+    """The masks a_j, uniform modulo 2^32, shaped (count, N)."""
+    return np.frombuffer(expand(seed, "query masks", 4 * count * N), "<i4").reshape(count, N)
+
+
+def key_mask(seed: bytes) -> NDArray[np.int64]:
+    """The mask w, uniform modulo q and centred on zero."""
+    return np.frombuffer(expand(seed, "key mask", 8 * N), "<i8") >> (64 - MODULUS_BITS)
