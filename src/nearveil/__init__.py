@@ -1,1 +1,55 @@
-"""Private similarity search on one server."""
+"""Private similarity search on one server: the broker learns neither the query nor the result.
+
+    index = Index.build(vectors, metric="l2")
+    hits = Client(Broker(index)).search(query, k=10)
+
+Names load on first use, so that a client never imports the broker's compiler.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from nearveil.errors import (
+    BrokerError,
+    DamagedIndexError,
+    EncoderMismatchError,
+    InputError,
+    MessageError,
+    NearveilError,
+)
+
+if TYPE_CHECKING:
+    from nearveil.client import Client
+    from nearveil.search.broker import Broker
+    from nearveil.search.client import Hit
+    from nearveil.search.index import Index
+
+__all__ = [
+    "Broker",
+    "BrokerError",
+    "Client",
+    "DamagedIndexError",
+    "EncoderMismatchError",
+    "Hit",
+    "Index",
+    "InputError",
+    "MessageError",
+    "NearveilError",
+]
+
+_HOMES = {
+    "Broker": "nearveil.search.broker",
+    "Client": "nearveil.client",
+    "Hit": "nearveil.search.client",
+    "Index": "nearveil.search.index",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'nearveil' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

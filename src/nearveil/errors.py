@@ -13,7 +13,11 @@ class DamagedIndexError(InputError):
     """A file is not a whole index of a format that this release reads."""
 
 
-class EncoderMismatchError(InputError):
+class WrongSpaceError(InputError):
+    """A query is of another kind or dimension than the index's items."""
+
+
+class EncoderMismatchError(WrongSpaceError):
     """The client's text encoder is not the one that built the index."""
 
 

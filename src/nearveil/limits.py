@@ -2,7 +2,15 @@
 
 DENSE_DIMENSIONS = 1_536
 SPARSE_DIMENSIONS = 100_000
+NONZEROS = 4_096
+"""Of one sparse item."""
+POINT_WIDTH = 4_096
+"""The columns into which wide sparse vectors are folded."""
+MAGNITUDE = 1e100
+"""Of one value in a vector."""
 HITS = 100
 RECORD_BYTES = 16_384
+COLUMN_BYTES = 8 << 20
+"""Of the records that are fetched together, once decompressed."""
 MANIFEST_BYTES = 64 << 20
 MESSAGE_BYTES = 64 << 20

@@ -1,0 +1,3 @@
+from nearveil.cli import main
+
+main()

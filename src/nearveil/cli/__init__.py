@@ -1,0 +1,37 @@
+"""The command line. Commands import what they need as they run, so that help is instant."""
+
+from typing import Any
+
+import click
+
+from nearveil.cli.build import build
+from nearveil.cli.demo import demo
+from nearveil.cli.search import search
+from nearveil.cli.serve import serve
+from nearveil.cli.text import printable
+from nearveil.errors import InputError, NearveilError
+
+
+class _Commands(click.Group):
+    """Turns errors into one line and an exit status: 2 for bad input, 1 for any other failure."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly when a reader such as `head` has left
+        except (NearveilError, OSError, MemoryError) as error:
+            failure = click.ClickException(printable(str(error) or "out of memory"))
+            failure.exit_code = 2 if isinstance(error, InputError) else 1
+            raise failure from None
+
+
+@click.group(
+    cls=_Commands,
+    commands=[demo, build, serve, search],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+    epilog="Example: nearveil demo",
+)
+@click.version_option(package_name="nearveil", prog_name="nearveil")
+def main() -> None:
+    """Private search: find the nearest items in a catalogue whose broker learns nothing."""

@@ -1,0 +1,42 @@
+"""`nearveil search`"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nearveil import limits
+
+
+@click.command(epilog='Example: nearveil search http://127.0.0.1:8400 --text "hiking boots"')
+@click.argument("broker", metavar="URL|INDEX")
+@click.option("--text", help="Words to search for.")
+@click.option("--vectors", type=click.Path(path_type=Path), help="A file of queries, one a row.")
+@click.option("-k", type=click.IntRange(1, limits.HITS), default=3, help="Hits for each query.")
+@click.option("--encoder", metavar="MODEL", help="The text model, if not the default.")
+@click.option("--json", "as_json", is_flag=True, help="Print whole records, a line per query.")
+def search(
+    broker: str, text: str | None, vectors: Path | None, k: int, encoder: str | None, as_json: bool
+) -> None:
+    """Find the nearest items, without the broker learning the query or the result."""
+    import nearveil
+
+    if (text is None) == (vectors is None):
+        raise click.UsageError("give either --text or --vectors")
+    queries: Any = [text]
+    if vectors is not None:
+        from nearveil.catalog import read_queries
+
+        queries = read_queries(vectors)
+    remote = "://" in broker
+    transport = broker if remote else nearveil.Broker(nearveil.Index.open(broker))
+    client = nearveil.Client(transport, encoder=encoder)
+    for number, query in enumerate(queries):
+        hits = client.search(query, k)
+        if as_json:
+            click.echo(json.dumps({"hits": [hit.as_dict() for hit in hits]}))
+        else:
+            from nearveil.cli.display import show_hits
+
+            show_hits(hits, None if vectors is None else f"Query {number}")

@@ -1,0 +1,81 @@
+"""The client that users hold: it picks a transport, and turns text into vectors on the device."""
+
+import os
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nearveil.errors import EncoderMismatchError, InputError, WrongSpaceError
+from nearveil.search.client import Hit, Searcher, Traffic, Transport
+from nearveil.search.space import Floats, Space
+from nearveil.text import Encoder, load_encoder
+
+
+class Client:
+    """Searches a broker privately.
+
+    Args:
+        broker: A broker's URL, a `Broker` in this process, or any other transport.
+        encoder: The text model's name or folder, if the index was not built with the default.
+        timeout: Seconds to wait for a broker over HTTP.
+    """
+
+    def __init__(
+        self,
+        broker: str | Transport,
+        *,
+        encoder: str | os.PathLike[str] | None = None,
+        timeout: float = 30.0,
+    ) -> None:
+        if isinstance(broker, str):
+            from nearveil.web.transport import HttpTransport
+
+            broker = HttpTransport(broker, timeout)
+        elif not hasattr(broker, "exchange"):
+            raise InputError("a client takes a URL or a broker, as in Client(Broker(index))")
+        self._searcher, self._model = Searcher(broker), encoder
+
+    @property
+    def traffic(self) -> Traffic:
+        """The round trips and bytes of this client's searches so far."""
+        return self._searcher.traffic
+
+    def search(self, query: Any, k: int = 3) -> list[Hit]:
+        """Return the k items nearest a text or one vector, best first; all, if there are fewer."""
+        if isinstance(query, str):
+            return self._searcher.search(lambda space: self._encode(query, space), k)
+        vector = _as_vector(query)
+        return self._searcher.search(lambda space: vector, k)
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return load_encoder(self._model)
+
+    def _encode(self, text: str, space: Space) -> Floats:
+        if not text.strip():
+            raise InputError("the query is empty; give some words to search for")
+        if not space.encoder:
+            raise WrongSpaceError(
+                "this index was built from vectors, so it cannot be searched by text; "
+                f"give a vector of {space.dimensions:,} dimensions"
+            )
+        if space.encoder != self._encoder.fingerprint:
+            raise EncoderMismatchError(
+                f"the index was built with the encoder of fingerprint {space.encoder[:12]}, and "
+                f"this client has {self._encoder.name} ({self._encoder.fingerprint[:12]}); ask the "
+                "broker's operator which model it uses, and name it with --encoder or encoder="
+            )
+        return np.asarray(self._encoder.encode([text])[0], np.float64)
+
+
+def _as_vector(query: Any) -> Floats:
+    try:
+        vector = np.asarray(query.toarray() if hasattr(query, "toarray") else query)
+    except ValueError:
+        raise InputError("the query's rows differ in length; give one vector") from None
+    if vector.dtype.kind not in "biuf":
+        raise InputError("the query is neither a text nor a vector of real numbers")
+    if vector.ndim != 1 and vector.shape[:-1] != (1,):
+        raise InputError(f"the query has shape {vector.shape}; search for one vector at a time")
+    return vector.astype(np.float64).ravel()

@@ -1,0 +1,1 @@
+"""Sample data, and the tours that `nearveil demo` gives of it."""

@@ -1,0 +1,56 @@
+"""One private search of the sample ads, with a record of what reached the broker."""
+
+import time
+from dataclasses import dataclass
+from importlib.resources import as_file, files
+
+from nearveil.client import Client
+from nearveil.progress import Progress
+from nearveil.search import messages
+from nearveil.search.broker import Broker
+from nearveil.search.client import Hit, Traffic
+from nearveil.search.index import Index
+from nearveil.web.app import create_app
+from nearveil.web.server import serving
+from nearveil.web.transport import HttpTransport
+
+PROFILE = "weekend hiking and camping in the mountains, looking for waterproof boots and a tent"
+
+
+@dataclass(frozen=True)
+class Match:
+    items: int
+    url: str
+    hits: list[Hit]
+    traffic: Traffic
+    seconds: float
+    seen: list[tuple[str, bytes]]
+    """The step and the body of each request, as the broker received them."""
+
+
+class _WatchedBroker(Broker):
+    def __init__(self, index: Index) -> None:
+        super().__init__(index)
+        self.seen: list[tuple[str, bytes]] = []
+
+    def answer(self, request: bytes) -> bytes:
+        message = messages.decode(request, messages.Request)
+        self.seen.append((message.step, bytes(message.body)))
+        return super().answer(request)
+
+
+def match_sample_ads(profile: str, progress: Progress) -> Match:
+    with as_file(files("nearveil.demo") / "ads.csv") as catalogue:
+        broker = _WatchedBroker(Index.build(catalogue, progress=progress))
+    progress("Starting the broker", 0, 1)
+    broker.warm_up()
+    progress("Starting the broker", 1, 1)
+    with serving(create_app(broker)) as url:
+        client = Client(HttpTransport(url, cache=False))
+        client.search("warm up")  # so that the time shown leaves out loading the encoder
+        broker.seen.clear()
+        client.traffic.reset()
+        start = time.perf_counter()
+        hits = client.search(profile)
+        seconds = time.perf_counter() - start
+    return Match(broker.index.report.items, url, hits, client.traffic, seconds, broker.seen)

@@ -1,0 +1,1 @@
+"""Index, messages, client and broker. Nothing here opens a socket."""

@@ -1,0 +1,23 @@
+"""Arrays inside a manifest: little-endian bytes, checked as they are read."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def read_array(data: bytes, dtype: str, *shape: int) -> NDArray[Any]:
+    """View bytes as an array of this shape, or raise ValueError."""
+    if len(data) != math.prod(shape) * np.dtype(dtype).itemsize:
+        raise ValueError(f"{len(data):,} bytes cannot be an array of shape {shape}")
+    array = np.frombuffer(data, dtype).reshape(shape)
+    if not np.isfinite(array).all():
+        raise ValueError("a value is not finite")
+    return array
+
+
+def best_first(scores: NDArray[np.float64], k: int) -> NDArray[np.intp]:
+    """The places of the k highest scores, or of all if there are fewer."""
+    top = np.argpartition(-scores, k)[:k] if len(scores) > k else np.arange(len(scores))
+    return top[np.argsort(-scores[top], kind="stable")]

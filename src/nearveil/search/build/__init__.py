@@ -1,0 +1,1 @@
+"""From a catalogue to an index: the broker's work before the first query."""

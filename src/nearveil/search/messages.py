@@ -1,0 +1,48 @@
+"""The envelopes that travel between client and broker, in MessagePack."""
+
+from typing import Annotated, TypeVar
+
+import msgspec
+
+from nearveil.errors import MessageError
+
+PROTOCOL = 1
+ENVELOPE_BYTES = 256
+"""The most that a message adds to its body."""
+
+
+class Versioned(msgspec.Struct, frozen=True, kw_only=True):
+    protocol: int = PROTOCOL
+
+
+class Request(Versioned, frozen=True):
+    index: Annotated[str, msgspec.Meta(max_length=64)]
+    """The version of the manifest that the request was made from."""
+    step: Annotated[str, msgspec.Meta(max_length=16)]
+    body: memoryview
+
+
+class Reply(Versioned, frozen=True):
+    body: memoryview
+
+
+Message = TypeVar("Message", bound=Versioned)
+
+
+def encode(message: Versioned) -> bytes:
+    return msgspec.msgpack.encode(message)
+
+
+def decode(data: bytes, kind: type[Message]) -> Message:
+    """Parse and validate a message from the other party."""
+    name = kind.__name__.lower()
+    try:
+        protocol = msgspec.msgpack.decode(data, type=Versioned).protocol
+        if protocol != PROTOCOL:
+            raise MessageError(
+                f"the {name} is of protocol {protocol} and this release speaks {PROTOCOL}; "
+                "run the same release of nearveil on the client and the broker"
+            )
+        return msgspec.msgpack.decode(data, type=kind)
+    except (ValueError, RecursionError) as error:
+        raise MessageError(f"the {name} is malformed: {error!s:.200}") from None

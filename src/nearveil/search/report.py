@@ -1,0 +1,18 @@
+"""What a build used, chose and measured. It stays with the broker."""
+
+import msgspec
+
+
+class Report(msgspec.Struct, frozen=True):
+    items: int
+    id_column: str | None
+    text_columns: tuple[str, ...]
+    vector_column: str | None
+    encoder: str | None
+    layout: str
+    target_recall: float
+    recall: float
+    """The share of the true best ten that searches for the calibration queries return."""
+    queries: str
+    """Which queries those were."""
+    notes: tuple[str, ...]

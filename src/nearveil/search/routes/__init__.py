@@ -1,0 +1,1 @@
+"""The client's half of each route: what its manifest holds, and how it finds the best slots."""

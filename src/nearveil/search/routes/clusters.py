@@ -1,0 +1,138 @@
+"""The default route: one scan probes the nearest cluster of every group.
+
+A group is a band of the matrix. Each of its clusters owns a run of columns, and an item is a row
+there: its residual from the cluster's centre in int8, then a bias in two bytes. The client writes
+its query into the columns of one cluster per group, and zeros everywhere else. For an item x,
+
+    similarity(q, x) ≈ similarity(q, centre) + (q - pivot) · residual + bias,
+
+where the pivot is the centre, and the bias makes this exact at q = x. Rounding errors so shrink
+with the distance to the query, where they matter. For the dot metric, pivot and bias are zero.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil.lattice.packing import to_words
+from nearveil.lattice.product import Product, padded
+from nearveil.lattice.query import Cipher
+from nearveil.search.arrays import best_first, read_array
+from nearveil.search.records import Ask
+from nearveil.search.space import Floats, Metric, Space, squares, unit
+
+RANK = "rank"
+BIAS_COLUMNS = 2
+BIAS_LIMIT = 127 * 256
+
+Integers = NDArray[np.int64]
+
+
+def similarity(metric: Metric, points: Floats, others: Floats) -> Floats:
+    """Of paired rows: their dot product, or for l2 minus half their squared distance."""
+    if metric == "l2":
+        return -squares(points - others) / 2
+    return np.asarray(np.einsum("...i,...i", points, others))
+
+
+@dataclass(frozen=True)
+class Codebook:
+    """What turns a query into weights for a cluster's columns. Each array has a row per cluster."""
+
+    metric: Metric
+    centres: Floats
+    steps: Floats
+    """The unit of a residual."""
+    radii: Floats
+    """The length of the longest residual."""
+    bias_steps: Floats
+
+    @cached_property
+    def _compass(self) -> tuple[Floats, Floats]:
+        if self.metric == "l2":
+            return self.centres, -squares(self.centres) / 2
+        flat = np.zeros(len(self.centres))
+        return (self.centres if self.metric == "dot" else unit(self.centres)), flat
+
+    def promise(self, points: Floats) -> Floats:
+        """How well each cluster suits each point; higher is better."""
+        directions, offsets = self._compass
+        return points @ directions.T + offsets
+
+    def aim(self, points: Floats, clusters: Integers) -> tuple[Floats, Floats, Floats]:
+        """For paired points and clusters, return the weights in turns, a span and a base.
+
+        A row times its weights stays within half a turn. Times the span, plus the base, it is the
+        similarity.
+        """
+        centres, bias_steps = self.centres[clusters], self.bias_steps[clusters, None]
+        offsets = points - (0 * centres if self.metric == "dot" else centres)
+        weights = np.hstack([offsets * self.steps[clusters, None], bias_steps * [256, 1]])
+        reach = np.sqrt(squares(offsets)) * self.radii[clusters] + bias_steps[:, 0] * BIAS_LIMIT
+        spans = np.maximum(reach / 0.49, 1e-200)
+        return weights / spans[:, None], spans, similarity(self.metric, points, centres)
+
+
+class Clusters(msgspec.Struct, frozen=True, dict=True, tag="clusters", tag_field="name"):
+    groups: tuple[Annotated[int, msgspec.Meta(ge=1)], ...]
+    """How many clusters each group has. Clusters are numbered group after group."""
+    sizes: bytes
+    """Uint32: the items of each cluster. Slots are numbered cluster after cluster."""
+    centres: bytes
+    """Float32, (clusters, width)."""
+    scales: bytes
+    """Float32, (3, clusters): the steps, radii and bias steps of the codebook."""
+    product: Product
+
+    def open(self, space: Space) -> "ClusterFinder":
+        return ClusterFinder(self, space)
+
+    def round_trips(self) -> list[tuple[int, int]]:
+        """The bytes sent and received in each round trip before the fetch."""
+        return [(self.product.request_size, self.product.reply_size)]
+
+
+class ClusterFinder:
+    """Finds the best slots in one round trip. Raises ValueError on a layout that does not add up."""
+
+    def __init__(self, route: Clusters, space: Space) -> None:
+        count, self._run = sum(route.groups), space.width + BIAS_COLUMNS
+        self._sizes = read_array(route.sizes, "<u4", count).astype(np.int64)
+        centres = read_array(route.centres, "<f4", count, space.width).astype(np.float64)
+        scales = read_array(route.scales, "<f4", 3, count).astype(np.float64)
+        self._codebook = Codebook(space.metric, centres, *scales)
+        self._firsts = np.cumsum([0, *route.groups], dtype=np.int64)
+        self._groups = np.split(np.arange(count, dtype=np.int64), self._firsts[1:-1])
+        shapes = [padded(int(self._sizes[g].max()), len(g) * self._run) for g in self._groups]
+        if tuple(shapes) != route.product.bands or not self._sizes.all():
+            raise ValueError("the clusters do not fit the matrix")
+        self._corners = np.cumsum([(0, 0), *shapes[:-1]], axis=0, dtype=np.int64)
+        self._first_slots = np.cumsum(self._sizes) - self._sizes
+        self._cipher = Cipher(route.product)
+
+    def find(self, ask: Ask, point: Floats, k: int) -> tuple[Integers, Floats]:
+        """Return the best k slots and their similarities, best first."""
+        probed = probes(self._codebook.promise(point[None]), self._groups)[0]
+        weights, spans, bases = self._codebook.aim(point, probed)
+        first_rows, first_columns = self._corners.T
+        starts = first_columns + (probed - self._firsts[:-1]) * self._run
+        vector = np.zeros((1, self._cipher.product.columns), np.uint32)
+        vector[0, starts[:, None] + np.arange(self._run)] = to_words(weights)
+
+        turns = ask(RANK, self._cipher, vector)[0]
+
+        sizes = self._sizes[probed]
+        group = np.repeat(np.arange(len(probed)), sizes)
+        row = np.arange(len(group)) - (np.cumsum(sizes) - sizes)[group]
+        similarities = turns[first_rows[group] + row] * spans[group] + bases[group]
+        best = best_first(similarities, k)
+        return self._first_slots[probed[group[best]]] + row[best], similarities[best]
+
+
+def probes(promise: Floats, groups: list[Integers]) -> Integers:
+    """For each point, the most promising cluster of every group."""
+    return np.stack([group[promise[:, group].argmax(axis=1)] for group in groups], axis=1)

@@ -1,0 +1,122 @@
+"""The space that items and queries share: its metric, and the way into it.
+
+A user's vector is first *normalised*: centred and scaled (l2, dot), cut to unit length (cosine) or
+made binary (jaccard). Routes search among *points*, which are the normalised vectors, folded into
+fewer columns if they are wide and sparse.
+"""
+
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil import limits
+from nearveil.errors import InputError, WrongSpaceError
+from nearveil.search.arrays import read_array
+
+Metric = Literal["cosine", "l2", "dot", "jaccard"]
+Floats = NDArray[np.float64]
+
+
+class Space(msgspec.Struct, frozen=True, dict=True):
+    metric: Metric
+    dimensions: Annotated[int, msgspec.Meta(ge=1, le=limits.SPARSE_DIMENSIONS)]
+    width: Annotated[int, msgspec.Meta(ge=1, le=limits.POINT_WIDTH)]
+    """The columns of a point."""
+    scale: Annotated[float, msgspec.Meta(ge=1 / limits.MAGNITUDE, le=4 * limits.MAGNITUDE)] = 1.0
+    centre: bytes = b""
+    """Float64 for each dimension, or nothing."""
+    sketch: bytes = b""
+    """Int16 for each dimension: plus or minus its column of a point from 1, or 0 to drop it."""
+    encoder: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{0,128}\Z")] = ""
+    """The fingerprint of the text encoder, if the items were text."""
+
+    def __post_init__(self) -> None:
+        if np.abs(self.origin).max() > limits.MAGNITUDE:
+            raise ValueError("the centre is out of range")
+        if not (
+            np.abs(self.columns).max() <= self.width
+            if self.sketch
+            else self.width == self.dimensions
+        ):
+            raise ValueError("the width does not fit the dimensions")
+
+    @cached_property
+    def origin(self) -> Floats:
+        return read_array(self.centre, "<f8", self.dimensions) if self.centre else np.zeros(1)
+
+    @cached_property
+    def columns(self) -> NDArray[np.int64]:
+        return read_array(self.sketch, "<i2", self.dimensions).astype(np.int64)
+
+    def check(self, shape: tuple[int, ...]) -> None:
+        """Refuse queries of another dimension."""
+        if shape[-1] != self.dimensions:
+            raise WrongSpaceError(
+                f"the query has {shape[-1]:,} dimensions and the index has {self.dimensions:,}; "
+                "make queries the way the items were made"
+            )
+
+    def normalised(self, vectors: NDArray[Any]) -> NDArray[np.float32]:
+        """Normalise dense rows."""
+        if self.metric == "jaccard":
+            return np.asarray(vectors != 0, np.float32)
+        moved = (vectors - self.origin) / self.scale
+        return (unit(moved) if self.metric == "cosine" else moved).astype(np.float32)
+
+    def query(self, vector: Floats) -> Floats:
+        """Check and normalise one query."""
+        self.check(vector.shape)
+        if not (np.abs(vector) <= limits.MAGNITUDE).all():
+            raise InputError(
+                f"the query holds NaN, infinity or a value past {limits.MAGNITUDE:g}; replace it"
+            )
+        if self.metric != "l2" and not vector.any():
+            raise InputError(
+                f"the query is empty or all zeros, so no item is nearer by {self.metric}"
+            )
+        with np.errstate(over="ignore"):
+            normalised = self.normalised(vector[None])[0].astype(np.float64)
+        # Clipped rather than refused: the scale is the broker's, so a refusal would be an oracle.
+        return np.clip(normalised, -1e30, 1e30)
+
+    def point(self, query: Floats) -> Floats:
+        """The point of a normalised query."""
+        if self.metric == "jaccard":
+            query = unit(query)
+        if not self.sketch:
+            return query
+        return np.bincount(abs(self.columns), query * np.sign(self.columns), self.width + 1)[1:]
+
+    def scores(self, products: Floats, query_squares: Floats, item_squares: Floats) -> Floats:
+        """True-scale scores, from the dot products and squared norms of normalised vectors."""
+        if self.metric == "dot":
+            return products * self.scale**2
+        if self.metric == "cosine":
+            return np.clip(
+                products / np.sqrt(np.maximum(query_squares * item_squares, 1e-30)), -1, 1
+            )
+        if self.metric == "jaccard":
+            return products / np.maximum(query_squares + item_squares - products, 1)
+        return self.estimates(products - item_squares / 2 - query_squares / 2)
+
+    def estimates(self, similarities: Floats) -> Floats:
+        """True-scale scores, from the similarities of points: q·x, or -‖q - x‖²/2 for l2."""
+        if self.metric == "l2":
+            return 0.0 - np.sqrt(np.maximum(-2 * similarities, 0)) * self.scale
+        return (
+            similarities * self.scale**2 if self.metric == "dot" else np.clip(similarities, -1, 1)
+        )
+
+
+def squares(rows: NDArray[Any]) -> Floats:
+    """The squared length of each row."""
+    return np.asarray(np.einsum("...i,...i", rows, rows, dtype=np.float64))
+
+
+def unit(rows: Floats) -> Floats:
+    """Rows of length one. A row of zeros stays as it is."""
+    lengths = np.sqrt(squares(rows))[..., None]
+    return rows / np.where(lengths > 0, lengths, 1)
