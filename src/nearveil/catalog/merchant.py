@@ -1,0 +1,98 @@
+"""Google Merchant feeds: RSS, Atom and delimited, brought to one spelling."""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, ParseError
+
+import polars as pl
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import iterparse
+
+from nearveil.errors import InputError
+from nearveil.tables import Table, frame_of_dicts
+
+_GOOGLE = "://base.google.com/ns/1.0}"
+_ATOM_NAMES = {"summary": "description", "content": "description"}
+_MARKUP_FIELDS = ("title", "description", "summary", "content")
+
+
+def read_feed(path: Path) -> Table:
+    """One row for each RSS item or Atom entry. A field that repeats becomes a list."""
+    items = []
+    try:
+        with path.open("rb") as file:
+            for _, element in iterparse(file):
+                if _local_name(element) in ("item", "entry"):
+                    items.append(_fields(element))
+                    element.clear()
+    except DefusedXmlException as error:
+        raise InputError(
+            f"{path} declares XML entities, which can expand without bound; remove its DOCTYPE"
+        ) from error
+    except (LookupError, ParseError, ValueError) as error:
+        raise InputError(
+            f"{path} is truncated or not well-formed XML ({error}); "
+            "export it again as UTF-8, with any & written as &amp;"
+        ) from error
+    if not any(items):
+        raise InputError(f"{path} has no RSS <item> or Atom <entry>; give a Google Merchant feed")
+    repeated = {name for item in items for name, values in item.items() if len(values) > 1}
+    rows = [
+        {name: values if name in repeated else next(iter(values), None) for name, values in item}
+        for item in map(dict.items, items)
+    ]
+    return Table(frame_of_dicts(rows), str(path))
+
+
+def _fields(item: Element) -> dict[str, list[Any]]:
+    """Where a field comes both plain and with Google's prefix, Google's wins."""
+    plain: dict[str, list[Any]] = defaultdict(list)
+    google: dict[str, list[Any]] = defaultdict(list)
+    for child in item:
+        name = _local_name(child)
+        if name == "link" and child.get("rel", "alternate") != "alternate":
+            continue
+        value = _value(child, name)
+        if value is None:
+            plain.setdefault(name, [])  # An empty <g:id/> must still count as an id column.
+        elif _GOOGLE in child.tag:
+            google[name].append(value)
+        elif not (name in _ATOM_NAMES and plain["description"]):
+            plain[_ATOM_NAMES.get(name, name)].append(value)
+    return {**plain, **google}
+
+
+def _value(element: Element, name: str) -> str | dict[str, str | None] | None:
+    if len(element) and name not in _MARKUP_FIELDS:
+        return {_local_name(part): _text(part) for part in element}
+    return _text(element) or element.get("href")
+
+
+def _text(element: Element) -> str | None:
+    return "".join(element.itertext()).strip() or None
+
+
+def _local_name(element: Element) -> str:
+    return element.tag.rpartition("}")[2].lower()
+
+
+def tidy_feed(table: Table) -> Table:
+    """Spell a feed's `Image Link` and `in stock` as Google does. Other tables pass unchanged."""
+    names = {name: _attribute_name(name) for name in table.frame.columns}
+    attributes = set(names.values())
+    is_feed = {"id", "link"} <= attributes and attributes & {"availability", "image_link"}
+    if not is_feed or len(attributes) < len(names):
+        return table
+    frame = table.frame.rename(names)
+    if frame.schema.get("availability") == pl.String:
+        frame = frame.with_columns(
+            pl.col("availability").str.to_lowercase().str.replace_all(" ", "_")
+        )
+    return replace(table, frame=frame)
+
+
+def _attribute_name(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.lower().removeprefix("g:"))

@@ -1,0 +1,131 @@
+"""Turn a table into what a search returns: checked ids, plain values, and the text to embed."""
+
+import html
+import re
+from collections.abc import Sequence
+
+import polars as pl
+
+from nearveil.errors import InputError
+from nearveil.tables import Table
+from nearveil.tables.table import free_name
+
+_RESERVED = ("id", "score")
+_TAG = re.compile(r"</?[a-zA-Z][a-zA-Z0-9]*(\s[^<>]*)?/?>")
+_ENTITY = re.compile(r"&#?\w+;")
+_ZERO_PRICE = r"^[^\d]*0+([.,]0*)?[^\d]*$"
+
+
+def checked_ids(table: Table, name: str) -> pl.Series:
+    """Whole numbers or text, each present and used once."""
+    ids, where = plain(table.frame[name]), f"{table.name}, column {name!r}"
+    if ids.dtype.is_nested() or ids.dtype == pl.Boolean:
+        raise InputError(f"{where}: ids must be text or numbers; name another column (--id)")
+    if ids.dtype.is_float():
+        is_whole = ((ids == ids.round()) & (ids.abs() < 2**53)).all()
+        ids = ids.cast(pl.Int64 if is_whole else pl.String)
+    empty = ids.is_null()
+    if ids.dtype == pl.String:
+        empty |= ids.str.strip_chars() == ""
+    if empty.any():
+        raise InputError(
+            f"{where}: the id is empty at {_places(table, empty)}; "
+            "give every item an id, or name another column (--id)"
+        )
+    if ids.n_unique() < len(ids):
+        repeated = ids.filter(ids.is_duplicated())[0]
+        raise InputError(
+            f"{where}: duplicate id {repeated!r} at {_places(table, ids == repeated)}; "
+            "give every item its own id, or name another column (--id)"
+        )
+    return ids
+
+
+def make_records(ids: pl.Series, fields: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+    """The records, id first, and a note for each field that had to give up its name."""
+    columns, notes = [ids.alias("id")], []
+    for column in fields:
+        name = column.name
+        if name in _RESERVED:
+            name = free_name(f"source_{name}", fields.columns)
+            notes.append(f"column {column.name!r} is kept as {name!r}, since hits use that name")
+        columns.append(plain(column).alias(name))
+    return pl.DataFrame(columns), notes
+
+
+def plain(column: pl.Series) -> pl.Series:
+    """The column with only values that JSON can hold."""
+    if column.dtype == pl.Object:
+        return pl.Series([None if cell is None else str(cell) for cell in column], dtype=pl.String)
+    return column.to_frame("value").select(_plain(pl.col("value"), column.dtype)).to_series()
+
+
+def _plain(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if dtype.is_integer() or dtype in (pl.String, pl.Boolean, pl.Null):
+        return value
+    if dtype.is_float():
+        # Going through text keeps a 32-bit 9.99 from turning into 9.989999771118164.
+        wide = value if dtype == pl.Float64 else value.cast(pl.String).cast(pl.Float64)
+        return pl.when(wide.is_finite()).then(wide)
+    if isinstance(dtype, pl.List | pl.Array):
+        lists = value.arr.to_list() if isinstance(dtype, pl.Array) else value
+        return lists.list.eval(_plain(pl.element(), _instance(dtype.inner)))
+    if isinstance(dtype, pl.Struct):
+        parts = [
+            _plain(value.struct[at], _instance(part.dtype)).alias(part.name)
+            for at, part in enumerate(dtype.fields)
+        ]
+        return pl.when(value.is_not_null()).then(pl.struct(parts)) if parts else value
+    if dtype == pl.Binary:
+        return value.bin.encode("base64")
+    if dtype.is_temporal():
+        return value.dt.to_string("iso:strict" if dtype == pl.Datetime else "iso")
+    return value.cast(pl.String)
+
+
+def _instance(dtype: pl.DataType | type[pl.DataType] | pl.datatypes.DataTypeClass) -> pl.DataType:
+    return dtype if isinstance(dtype, pl.DataType) else dtype()
+
+
+def join_texts(table: Table, names: Sequence[str]) -> list[str]:
+    """For each row, the named cells as one text without HTML."""
+    parts = []
+    for name in names:
+        column = plain(table.frame[name])
+        try:
+            if isinstance(column.dtype, pl.List):
+                column = column.cast(pl.List(pl.String)).list.join(" ")
+            parts.append(column.cast(pl.String).to_list())
+        except pl.exceptions.PolarsError as error:
+            raise InputError(
+                f"{table.name}, column {name!r} holds {column.dtype}; name a column of text"
+            ) from error
+    return [_without_markup(" ".join(filter(None, cells))) for cells in zip(*parts, strict=True)]
+
+
+def _without_markup(text: str) -> str:
+    # Feeds escape their HTML even inside CDATA, so entities are undone before tags are dropped.
+    if "&" in text:
+        text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+    if "<" in text:
+        text = _TAG.sub(" ", text)
+    return " ".join(text.split())
+
+
+def warnings_about(table: Table, texts: Sequence[str] | None) -> list[str]:
+    """Items that are allowed but probably not meant."""
+    notes = []
+    if texts is not None and not all(texts):
+        blank = pl.Series([not text for text in texts])
+        notes.append(f"there is no text to match at {_places(table, blank)}")
+    if (price := table.find(["price"])) and not table.frame[price].dtype.is_nested():
+        free = plain(table.frame[price]).cast(pl.String).str.contains(_ZERO_PRICE)
+        if free.any():
+            notes.append(f"the price is zero at {_places(table, free)}")
+    return notes
+
+
+def _places(table: Table, flagged: pl.Series) -> str:
+    rows = flagged.arg_true()
+    shown = ", ".join(table.place(row) for row in rows[:5])
+    return shown if len(rows) <= 5 else f"{shown} and {len(rows) - 5:,} more"

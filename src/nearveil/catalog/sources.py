@@ -1,0 +1,63 @@
+"""Open whatever the user gave as either a table or a bare matrix."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from nearveil.catalog.array_files import read_fvecs, read_npy, read_npz, stack_rows
+from nearveil.catalog.columns import KNOWN_NAMES
+from nearveil.catalog.merchant import read_feed, tidy_feed
+from nearveil.catalog.vectors import Matrix, checked
+from nearveil.errors import InputError
+from nearveil.tables import Table, file_kind, frame_of_dicts, open_text, read_table
+
+_ARRAY_READERS = {"fvecs": read_fvecs, "npy": read_npy, "npz": read_npz}
+
+
+def open_source(
+    source: Any, named_columns: Sequence[str] = (), *, queries: bool = False
+) -> "Table | Matrix":
+    """Among queries, a 1-D array is one vector and a .txt file has one text a line."""
+    expected = (*KNOWN_NAMES, *named_columns)
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        kind = file_kind(path)
+        if kind in _ARRAY_READERS:
+            return _matrix(_ARRAY_READERS[kind](path), str(path), queries)
+        if queries and path.suffix.lower() == ".txt":
+            return _read_lines(path)
+        return tidy_feed(read_feed(path) if kind == "xml" else read_table(path, expected))
+    if hasattr(source, "tocsr"):
+        return _matrix(source, "the sparse matrix", queries)
+    if not hasattr(source, "columns") and hasattr(source, "__array__"):
+        array = source.to_list() if isinstance(source, pl.Series) else np.asanyarray(source)
+        if isinstance(array, np.ndarray) and (array.dtype.kind not in "OTU" or array.ndim != 1):
+            return _matrix(array, "the array", queries)
+        source = list(array)
+    if isinstance(source, list | tuple) and source and not isinstance(source[0], Mapping):
+        if any(isinstance(item, str) for item in source):
+            return _table_of_texts(source)
+        return _matrix(stack_rows(source, "the list"), "the list", queries)
+    return tidy_feed(read_table(source, expected))
+
+
+def _matrix(array: Any, name: str, queries: bool) -> Matrix:
+    return checked(array.reshape(1, -1) if queries and array.ndim == 1 else array, name)
+
+
+def _table_of_texts(texts: Sequence[object]) -> Table:
+    for row, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise InputError(f"the list, row {row}: {text!r:.40} is not text; give only strings")
+    return Table(frame_of_dicts([{"text": text} for text in texts]), "the list")
+
+
+def _read_lines(path: Path) -> Table:
+    with open_text(path) as file:
+        texts = {line: text for line, text in enumerate(file, 1) if text.strip()}
+    frame = pl.DataFrame({"text": list(texts.values())}, {"text": pl.String})
+    return Table(frame, str(path), list(texts))

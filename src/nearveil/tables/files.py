@@ -1,0 +1,61 @@
+"""Open a user's file, and tell from its first bytes what it holds."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, TextIO
+
+from nearveil.errors import InputError
+
+Kind = Literal["fvecs", "json", "npy", "npz", "parquet", "text", "xml"]
+
+_SIGNATURES: dict[bytes, Kind] = {b"PAR1": "parquet", b"\x93NUMPY": "npy"}
+_ARCHIVES = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PK\x03\x04")
+_JSON_START = re.compile(rb'\{\s*["}]|\[\s*[-\d\[\]{"]')
+_XML_START = re.compile(rb"<(\?xml|!|[\w:]+(\s+[\w:]+=|\s*>\s*<|\s*/>))")
+
+
+def file_kind(path: Path) -> Kind:
+    """Raises InputError for a file that is missing, empty or of no format that we read."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(65_536)
+    except OSError as error:
+        cause = (error.strerror or str(error)).lower()
+        raise InputError(f"cannot read {path}: {cause}; give the path of a file") from error
+    text = head.removeprefix(codecs.BOM_UTF8).lstrip()
+    if not text and len(head) < 65_536:
+        raise InputError(f"{path} is empty; give a file with at least one row")
+    if path.suffix.lower() == ".fvecs":  # The one format with no signature.
+        return "fvecs"
+    for signature, kind in _SIGNATURES.items():
+        if head.startswith(signature):
+            return kind
+    if head.startswith(b"PK\x03\x04") and b".npy" in head[:256]:
+        return "npz"
+    if head.startswith(_ARCHIVES):
+        raise InputError(f"{path} is an archive or a workbook; unpack it, or save it as CSV UTF-8")
+    if b"\0" in head or head.startswith(b"%PDF"):
+        raise InputError(
+            f"{path} is neither UTF-8 text nor a binary format that nearveil reads; "
+            "save it as CSV UTF-8, JSON Lines or Parquet"
+        )
+    if _XML_START.match(text):
+        return "xml"
+    return "json" if _JSON_START.match(text) else "text"
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Open UTF-8 text, with or without a byte order mark. Every line ending reads as \\n."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
+    except UnicodeDecodeError as error:
+        near = error.object[max(0, error.start - 20) : error.end + 10]
+        raise InputError(
+            f"{path} is not UTF-8 text (near {near!r}); save it as UTF-8 "
+            '("CSV UTF-8" in a spreadsheet)'
+        ) from error

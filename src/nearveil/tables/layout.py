@@ -1,0 +1,69 @@
+"""Find the separator and the header of a delimited file from its first lines."""
+
+import csv
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from nearveil.tables.table import name_key
+
+SEPARATORS = "\t,;|"
+ONE_COLUMN = "\x1f"
+"""A separator that text does not contain, so that each line stays whole."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    skipped_lines: int
+    """The lines above the header."""
+    recognised: bool
+    """Whether the header holds a name that the caller expected."""
+
+
+def find_layout(lines: Sequence[str], expected: Collection[str]) -> Layout:
+    """Prefer the reading whose header has the most expected names, then the most regular one."""
+    keys = {name_key(name) for name in expected}
+    readings = [_read_with(separator, lines, keys) for separator in (ONE_COLUMN, *SEPARATORS)]
+    return max(readings, key=lambda reading: reading[0])[1]
+
+
+def _read_with(
+    separator: str, lines: Sequence[str], keys: set[str]
+) -> tuple[tuple[float, ...], Layout]:
+    rows = _filled_rows(separator, lines)
+    if not rows:
+        return (-1,), Layout(separator, 0, False)
+    filled = {start: sum(map(bool, cells)) for start, cells in rows.items()}
+    usual = Counter(sorted(filled.values(), reverse=True)).most_common(1)[0][0]
+    # A title fills fewer cells than the rows under it, even when a spreadsheet pads it.
+    first_full = next(start for start in rows if filled[start] >= usual)
+    known = {start: len(keys & set(map(name_key, cells))) for start, cells in rows.items()}
+    # Further down, one expected name may be mere data, but two make a header.
+    named = [start for start in rows if known[start] > (start > first_full)]
+    header = max(named, key=lambda start: (known[start], filled[start]), default=first_full)
+
+    width = len(rows[header])
+    body = [cells for start, cells in rows.items() if start >= header]
+    regular = sum(len(cells) == width for cells in body) / len(body)
+    if separator == ONE_COLUMN:
+        regular = 0.5  # Any file reads as one column, so a separator wins if most rows agree.
+    elif width == 1:
+        return (-1,), Layout(separator, header, False)
+    splits = filled[header] > 1 and regular > 0.5
+    rank = (known[header], splits and known[header] > 0, regular, width)
+    return rank, Layout(separator, header, known[header] > 0)
+
+
+def _filled_rows(separator: str, lines: Sequence[str]) -> dict[int, list[str]]:
+    """Rows that hold anything, by the number of lines above them."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows, start = {}, 0
+    try:
+        for cells in reader:
+            if any(cell.strip(SEPARATORS + " ") for cell in cells):
+                rows[start] = [cell.strip() for cell in cells]
+            start = reader.line_num
+    except csv.Error:
+        pass  # The full read reports it, with its line.
+    return rows

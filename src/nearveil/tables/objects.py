@@ -1,0 +1,101 @@
+"""Tables made of Python objects: JSON Lines, lists of dicts and pandas frames."""
+
+import io
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from nearveil.errors import InputError
+from nearveil.tables.files import open_text
+from nearveil.tables.table import Table, free_name
+
+_JSON = msgspec.json.Encoder(
+    enc_hook=lambda value: value.tolist() if hasattr(value, "tolist") else str(value)
+)
+
+
+def read_json(path: Path) -> Table:
+    """Read one object a line, or one array of objects."""
+    with open_text(path) as file:
+        texts = {line: text for line, text in enumerate(file, 1) if text.strip()}
+    first_line, first = next(iter(texts.items()))
+    is_array = first.lstrip().startswith("[")
+    if is_array:
+        rows = _decode(path, first_line, "".join(texts.values()))
+    else:
+        rows = [_decode(path, line, text) for line, text in texts.items()]
+    lines = None if is_array else list(texts)
+    for number, row in enumerate(rows):
+        if not isinstance(row, dict):
+            raise InputError(
+                f"{path}, {f'line {lines[number]}' if lines else f'row {number}'}: found "
+                f'{json.dumps(row)[:40]}; each row must be an object such as {{"id": 1, ...}}'
+            )
+    return Table(frame_of_dicts(rows), str(path), lines)
+
+
+def _decode(path: Path, line: int, text: str) -> Any:
+    try:
+        return json.loads(text.rstrip())
+    except (ValueError, RecursionError) as error:
+        line += getattr(error, "lineno", 1) - 1
+        raise InputError(
+            f"{path}, line {line}: not whole JSON ({getattr(error, 'msg', error)}); "
+            "write one complete object a line"
+        ) from error
+
+
+def frame_of_dicts(rows: Sequence[Mapping[Any, Any]]) -> pl.DataFrame:
+    """One column for every key that any row has."""
+    keys = dict.fromkeys(key for row in rows for key in row)
+    return pl.DataFrame({str(key): _column(key, [row.get(key) for row in rows]) for key in keys})
+
+
+def frame_of_pandas(frame: Any) -> pl.DataFrame:
+    """Convert column by column, because Polars' own conversion needs PyArrow."""
+    if any(name is not None for name in frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+    columns: dict[str, pl.Series] = {}
+    for name, values in frame.items():
+        if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
+            column = pl.Series(values.to_numpy(), nan_to_null=True)
+        else:
+            column = _column(name, values.astype(object).where(values.notna(), None).tolist())
+        columns[free_name(str(name), columns)] = column
+    return pl.DataFrame(columns)
+
+
+def _column(name: object, values: list[Any]) -> pl.Series:
+    """Values of one kind keep it. A column of mixed kinds becomes text, so nothing is lost."""
+    try:
+        if all(isinstance(value, str | None) for value in values):
+            return pl.Series(values, dtype=pl.String)
+        if all(isinstance(value, np.ndarray) and value.dtype.kind in "iuf" for value in values):
+            return _column_of_arrays(values)
+        encoded = _JSON.encode_lines({"value": value} for value in values)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"column {name!r} has a value that cannot be stored ({error}); replace it with text"
+        ) from error
+    try:
+        column = pl.read_ndjson(io.BytesIO(encoded), infer_schema_length=None).to_series()
+        if column.dtype != pl.String:
+            return column
+    except pl.exceptions.PolarsError:
+        pass  # No one type holds them all.
+    plain = (json.loads(line)["value"] for line in encoded.splitlines())
+    return pl.Series(
+        [v if isinstance(v, str | None) else _JSON.encode(v).decode() for v in plain],
+        dtype=pl.String,
+    )
+
+
+def _column_of_arrays(arrays: list[Any]) -> pl.Series:
+    if len({array.shape for array in arrays}) == 1 and arrays[0].size:
+        return pl.Series(np.stack(arrays))
+    return pl.Series([array.ravel().tolist() for array in arrays], dtype=pl.List(pl.Float64))

@@ -1,0 +1,59 @@
+"""A table that remembers where it came from, so that errors can point into the user's file."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from nearveil.errors import InputError
+
+
+@dataclass(frozen=True)
+class Table:
+    frame: pl.DataFrame
+    name: str
+    lines: Sequence[int] | None = None
+    """For a text file, the line on which each row starts, counted from 1."""
+    notes: tuple[str, ...] = ()
+
+    def place(self, row: int) -> str:
+        """Where the user will find a row."""
+        return f"row {row}" if self.lines is None else f"line {self.lines[row]}"
+
+    def find(self, names: Iterable[str]) -> str | None:
+        """The column that answers to the earliest of these names, however it is spelled."""
+        columns = {name_key(column): column for column in reversed(self.frame.columns)}
+        for name in names:
+            if name in self.frame.columns:
+                return name
+            if name_key(name) in columns:
+                return columns[name_key(name)]
+        return None
+
+    def require(self, name: str) -> str:
+        """The column that the user named."""
+        column = self.find([name])
+        if column is None:
+            raise InputError(f"{self.name} has no column {name!r}; choose from {self.listing()}")
+        return column
+
+    def listing(self) -> str:
+        """The columns, for a message."""
+        shown = ", ".join(repr(column[:40]) for column in self.frame.columns[:20])
+        return shown + (", ..." if self.frame.width > 20 else "")
+
+
+def name_key(name: str) -> str:
+    """What "Product ID", "product_id" and "productId" have in common."""
+    return re.sub(r"[\W_]", "", name).casefold() or name
+
+
+def free_name(name: str, taken: Iterable[str]) -> str:
+    """The name itself or, if it is taken, the name with the first free number."""
+    used = set(taken)
+    candidate, number = name, 1
+    while candidate in used:
+        number += 1
+        candidate = f"{name}_{number}"
+    return candidate

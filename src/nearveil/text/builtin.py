@@ -1,0 +1,105 @@
+"""The encoders that need no download: WordLlama's token vectors, with or without spelling.
+
+A word's vector is its meaning (the sum of its WordLlama token vectors) followed by its spelling.
+A text's vector is the sum over its distinct words, early words counting more, so that a long
+description does not drown its title. benchmarks/encoders.md has the figures behind the settings.
+
+The wordllama package supplies two data files and is never imported: importing it reconfigures
+logging, and its loader goes online.
+"""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file
+from tokenizers import Tokenizer
+
+from nearveil.errors import NearveilError
+from nearveil.text.encoder import Encoder, Vectors, fingerprint_of
+from nearveil.text.words import distinct_words, has_digit, spelling_vectors, sum_runs
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything besides the model's files that shapes a vector."""
+
+    # WordLlama is trained so that the first 64 or 128 of its 256 dimensions stand alone.
+    meaning_dimensions: int
+    spelling_dimensions: int
+    gram_sizes: tuple[int, ...] = (3, 4, 5)
+    # Lengths of the spelling part. A common noun's meaning is about 12 long, and "the" is 1.
+    letters_weight: float = 7.5
+    number_weight: float = 20.0
+    code_weight: float = 30.0
+    full_weight_characters: int = 8
+    half_weight_position: int = 20
+    max_words: int = 128
+    max_characters: int = 4_096
+    # Raise this with any change to the code that changes vectors, so that old indexes notice.
+    revision: int = 1
+
+
+RECIPES = {"hybrid": Recipe(128, 128), "wordllama": Recipe(256, 0)}
+
+
+class BuiltinEncoder(Encoder):
+    """A static word embedding, quick to load and to run."""
+
+    def __init__(self, name: str, recipe: Recipe | None = None) -> None:
+        self.name = name
+        self._recipe = recipe or RECIPES[name]
+        self.dimensions = self._recipe.meaning_dimensions + self._recipe.spelling_dimensions
+        self._files = weights, tokenizer = wordllama_files()
+        self._tokens = load_file(weights)["embedding.weight"][:, : self._recipe.meaning_dimensions]
+        self._tokenizer = Tokenizer.from_file(str(tokenizer)).compile()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint_of(self._files, asdict(self._recipe))
+
+    def _embed(self, texts: list[str]) -> Vectors:
+        recipe = self._recipe
+        rows = [distinct_words(text[: recipe.max_characters])[: recipe.max_words] for text in texts]
+        vocabulary: dict[str, int] = {}
+        uses = [vocabulary.setdefault(word, len(vocabulary)) for row in rows for word in row]
+        if not uses:
+            return np.zeros((len(texts), self.dimensions), np.float32)
+        positions = np.array([at + 1 for row in rows for at in range(len(row))], np.float32)
+        weights = 1 / (1 + (positions / recipe.half_weight_position) ** 2)
+        terms = self._word_vectors(list(vocabulary))[uses] * weights[:, None]
+        return sum_runs(terms, [len(row) for row in rows])
+
+    def _word_vectors(self, words: list[str]) -> Vectors:
+        recipe = self._recipe
+        ids = [word.ids for word in self._tokenizer.encode_batch(words, add_special_tokens=False)]
+        tokens = self._tokens[[token for word in ids for token in word]]
+        meaning = sum_runs(tokens, [len(word) for word in ids])
+        if not recipe.spelling_dimensions:
+            return meaning
+        spelling = spelling_vectors(words, recipe.gram_sizes, recipe.spelling_dimensions)
+        weights = np.array([self._spelling_weight(word) for word in words], np.float32)
+        return np.hstack([meaning, spelling * weights[:, None]])
+
+    def _spelling_weight(self, word: str) -> float:
+        """Stands in for rarity: long words, numbers and above all codes single out an item."""
+        recipe = self._recipe
+        if word.isdigit():
+            weight = recipe.number_weight
+        else:
+            weight = recipe.code_weight if has_digit(word) else recipe.letters_weight
+        return float(weight * min(len(word) / recipe.full_weight_characters, 1) ** 0.5)
+
+
+def wordllama_files() -> tuple[Path, Path]:
+    """The weights and the tokenizer inside the installed wordllama package."""
+    spec = find_spec("wordllama")
+    if spec and spec.origin:
+        folder = Path(spec.origin).parent
+        weights = folder / "weights" / "l2_supercat_256.safetensors"
+        tokenizer = folder / "tokenizers" / "l2_supercat_tokenizer_config.json"
+        if weights.is_file() and tokenizer.is_file():
+            return weights, tokenizer
+    raise NearveilError("the wordllama package's model files are missing; reinstall nearveil")
