@@ -22,7 +22,8 @@ _TITLE_NAMES = (
 _BODY_NAMES = ("description", "product_description", "text", "body", "content", "summary")
 # One column of each kind is embedded, in this order, because early words count most.
 _TEXT_KINDS = (_TITLE_NAMES, ("brand", "manufacturer"), ("mpn", "model_number"), _BODY_NAMES)
-KNOWN_NAMES = (*ID_NAMES, *VECTOR_NAMES, *(name for kind in _TEXT_KINDS for name in kind))
+KNOWN_TEXT_NAMES = tuple(name for kind in _TEXT_KINDS for name in kind)
+KNOWN_NAMES = (*ID_NAMES, *VECTOR_NAMES, *KNOWN_TEXT_NAMES)
 
 _ID_LIKE = re.compile(r"(?i:^id(\d*$|[\W_])|[\W_]id$)|^id[A-Z]|[a-z]I[dD]$")
 _LETTER = r"[\p{L}&&[^eE]]"  # Not the e of 1e-5.

@@ -106,7 +106,10 @@ def _content(
     if preferred := table.find(preferred_texts):
         return _Content(text_columns=[preferred])
     if found := columns.find_texts(table, id_column):
-        return _Content(text_columns=found)
+        if table.find(columns.KNOWN_TEXT_NAMES):
+            return _Content(text_columns=found)
+        note = "no column has a usual name for text, so it was guessed; name another with --text"
+        return _Content(text_columns=found, notes=[note])
     names = columns.find_dimensions(table, id_column)
     note = f"the {len(names)} columns from {names[0]!r} to {names[-1]!r} make up each vector"
     return _Content(spread_vectors(table, names), left_out=names, notes=[note])

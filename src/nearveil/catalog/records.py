@@ -71,16 +71,23 @@ def _plain(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         lists = value.arr.to_list() if isinstance(dtype, pl.Array) else value
         return lists.list.eval(_plain(pl.element(), _instance(dtype.inner)))
     if isinstance(dtype, pl.Struct):
-        parts = [
-            _plain(value.struct[at], _instance(part.dtype)).alias(part.name)
-            for at, part in enumerate(dtype.fields)
-        ]
-        return pl.when(value.is_not_null()).then(pl.struct(parts)) if parts else value
+        return _plain_struct(value, dtype) if dtype.fields else value
     if dtype == pl.Binary:
         return value.bin.encode("base64")
     if dtype.is_temporal():
         return value.dt.to_string("iso:strict" if dtype == pl.Datetime else "iso")
     return value.cast(pl.String)
+
+
+def _plain_struct(value: pl.Expr, dtype: pl.Struct) -> pl.Expr:
+    # Fields go by number meanwhile, since Polars reads a name such as "*" as a pattern.
+    numbered = value.struct.rename_fields([str(at) for at in range(len(dtype.fields))])
+    parts = [
+        _plain(numbered.struct.field(str(at)), _instance(part.dtype)).alias(str(at))
+        for at, part in enumerate(dtype.fields)
+    ]
+    named = pl.struct(parts).struct.rename_fields([part.name for part in dtype.fields])
+    return pl.when(value.is_not_null()).then(named)
 
 
 def _instance(dtype: pl.DataType | type[pl.DataType] | pl.datatypes.DataTypeClass) -> pl.DataType:

@@ -14,6 +14,7 @@ from nearveil.catalog.merchant import read_feed, tidy_feed
 from nearveil.catalog.vectors import Matrix, checked
 from nearveil.errors import InputError
 from nearveil.tables import Table, file_kind, frame_of_dicts, open_text, read_table
+from nearveil.tables.delimited import file_layout
 
 _ARRAY_READERS = {"fvecs": read_fvecs, "npy": read_npy, "npz": read_npz}
 
@@ -28,12 +29,13 @@ def open_source(
         kind = file_kind(path)
         if kind in _ARRAY_READERS:
             return _matrix(_ARRAY_READERS[kind](path), str(path), queries)
-        if queries and path.suffix.lower() == ".txt":
+        is_txt = kind == "text" and path.suffix.lower() == ".txt"
+        if is_txt and (queries or not _has_columns(path, expected)):
             return _read_lines(path)
         return tidy_feed(read_feed(path) if kind == "xml" else read_table(path, expected))
     if hasattr(source, "tocsr"):
         return _matrix(source, "the sparse matrix", queries)
-    if not hasattr(source, "columns") and hasattr(source, "__array__"):
+    if hasattr(source, "__array__") and not hasattr(source, "columns"):
         array = source.to_list() if isinstance(source, pl.Series) else np.asanyarray(source)
         if isinstance(array, np.ndarray) and (array.dtype.kind not in "OTU" or array.ndim != 1):
             return _matrix(array, "the array", queries)
@@ -56,8 +58,14 @@ def _table_of_texts(texts: Sequence[object]) -> Table:
     return Table(frame_of_dicts([{"text": text} for text in texts]), "the list")
 
 
+def _has_columns(path: Path, expected: Sequence[str]) -> bool:
+    """Merchant feeds and spreadsheets' exports are also named .txt."""
+    layout = file_layout(path, expected)
+    return layout.recognised or layout.separator == "\t"
+
+
 def _read_lines(path: Path) -> Table:
     with open_text(path) as file:
-        texts = {line: text for line, text in enumerate(file, 1) if text.strip()}
+        texts = {line: text.strip() for line, text in enumerate(file, 1) if text.strip()}
     frame = pl.DataFrame({"text": list(texts.values())}, {"text": pl.String})
     return Table(frame, str(path), list(texts))

@@ -45,8 +45,10 @@ def column_vectors(table: Table, name: str) -> Matrix:
 
 
 def _is_list_of_numbers(cell: object) -> bool:
-    values = cell if isinstance(cell, pl.Series) else None
-    return values is not None and not values.cast(pl.Float64, strict=False).has_nulls()
+    if not isinstance(cell, pl.Series) or cell.dtype != pl.String:
+        return False
+    # One word among the numbers turns a whole column to text, so look for the row with the word.
+    return not cell.cast(pl.Float64, strict=False).has_nulls()
 
 
 def _parse_list(cell: str, where: str, place: str) -> list[float]:

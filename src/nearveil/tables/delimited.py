@@ -14,15 +14,21 @@ import polars as pl
 from nearveil.errors import InputError
 from nearveil.tables.files import open_text
 from nearveil.tables.layout import ONE_COLUMN, Layout, find_layout
-from nearveil.tables.table import Table, free_name
+from nearveil.tables.table import Table, free_name, name_key
 
 _SAMPLE_LINES = 60
+_TOTALS = ("total", "totals", "grandtotal", "sum")
+
+
+def file_layout(path: Path, expected: Collection[str]) -> Layout:
+    """The separator and the header, from the file's first lines."""
+    with open_text(path) as file:
+        return find_layout(list(islice(file, _SAMPLE_LINES)), expected)
 
 
 def read_delimited(path: Path, expected: Collection[str]) -> Table:
     """Every cell is trimmed text, or null if empty, so "007" and "1,50" stay as typed."""
-    with open_text(path) as file:
-        layout = find_layout(list(islice(file, _SAMPLE_LINES)), expected)
+    layout = file_layout(path, expected)
     rows = _parse(path, layout)
     if not rows:
         return Table(pl.DataFrame(), str(path))
@@ -30,6 +36,7 @@ def read_delimited(path: Path, expected: Collection[str]) -> Table:
     # Files that were joined end to end repeat their header.
     rows = {line: cells for line, cells in rows.items() if cells != header}
     _fit_rows(path, rows, header)
+    _refuse_totals(path, rows)
 
     columns: dict[str, pl.Series] = {}
     for number, name in enumerate(header):
@@ -98,6 +105,15 @@ def _fit_rows(path: Path, rows: dict[int, list[str]], header: list[str]) -> None
                 "complete the row, or remove it if it is not data"
             )
         cells.extend([""] * (width - len(cells)))
+
+
+def _refuse_totals(path: Path, rows: dict[int, list[str]]) -> None:
+    line, cells = next(reversed(rows.items()), (0, []))
+    if len(cells) > 1 and name_key(cells[0]) in _TOTALS:
+        raise InputError(
+            f"{path}, line {line}: the last row, {cells[0]!r}, looks like a spreadsheet's totals; "
+            "remove it, or move it up if it is data"
+        )
 
 
 def _ends_with_newline(path: Path) -> bool:

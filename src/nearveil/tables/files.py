@@ -44,7 +44,8 @@ def file_kind(path: Path) -> Kind:
         )
     if _XML_START.match(text):
         return "xml"
-    return "json" if _JSON_START.match(text) else "text"
+    is_json = _JSON_START.match(text) or path.suffix.lower() in (".json", ".jsonl", ".ndjson")
+    return "json" if is_json else "text"
 
 
 @contextmanager

@@ -23,7 +23,7 @@ def read_json(path: Path) -> Table:
     """Read one object a line, or one array of objects."""
     with open_text(path) as file:
         texts = {line: text for line, text in enumerate(file, 1) if text.strip()}
-    first_line, first = next(iter(texts.items()))
+    first_line, first = next(iter(texts.items()), (1, ""))
     is_array = first.lstrip().startswith("[")
     if is_array:
         rows = _decode(path, first_line, "".join(texts.values()))

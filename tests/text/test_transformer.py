@@ -1,0 +1,90 @@
+import json
+import shutil
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from nearveil.errors import InputError
+from nearveil.text import load_encoder
+
+pytest.importorskip("onnxruntime")
+
+TABLE = np.random.default_rng(0).normal(size=(4, 6)).astype(np.float32)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A model that only looks its tokens up, so NumPy can predict its output."""
+    folder = tmp_path / "model"
+    (folder / "1_Pooling").mkdir(parents=True)
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 17]> lookup (int64[B, T] input_ids) '
+        "=> (float[B, T, 6] last_hidden_state) { last_hidden_state = Gather(table, input_ids) }"
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(TABLE, "table"))
+    onnx.save(model, folder / "model.onnx")
+    tokenizer = Tokenizer(models.WordLevel({"?": 0, "red": 1, "warm": 2, "hat": 3}, "?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    (folder / "tokenizer.json").write_text(tokenizer.to_str())
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("config", "pooled"),
+    [
+        ({}, TABLE[1:].mean(axis=0)),
+        ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, TABLE[1]),
+        ({"pooling_mode_max_tokens": True}, TABLE[1:].max(axis=0)),
+        ({"pooling_mode": "lasttoken"}, TABLE[3]),
+    ],
+)
+def test_pooling_and_length_follow_the_models_settings(folder, config, pooled):
+    (folder / "1_Pooling" / "config.json").write_text(json.dumps(config))
+    (folder / "sentence_bert_config.json").write_text('{"max_seq_length": 3}')
+    vectors = load_encoder(folder).encode(["hat", "red warm hat red", " "])
+    expected = [TABLE[3] / np.linalg.norm(TABLE[3]), pooled / np.linalg.norm(pooled), np.zeros(6)]
+    np.testing.assert_allclose(vectors, expected, atol=1e-6)
+
+
+def test_the_fingerprint_follows_content_not_place(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    assert load_encoder(copy).fingerprint == load_encoder(folder).fingerprint
+    (copy / "1_Pooling" / "config.json").write_text('{"pooling_mode_cls_token": true}')
+    assert load_encoder(copy).fingerprint != load_encoder(folder).fingerprint
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("model.onnx", "cut short", "cannot be run"),
+        ("modules.json", '[{"type": "models.Dense"}]', "Dense module is not supported"),
+        ("1_Pooling/config.json", '{"pooling_mode": "weightedmean"}', "pools by weightedmean"),
+    ],
+)
+def test_unusable_models_are_refused(folder, name, content, message):
+    (folder / name).write_text(content)
+    with pytest.raises(InputError, match=message):
+        load_encoder(folder)
+
+
+def test_a_mistyped_name_and_a_missing_extra_name_the_fix(folder, monkeypatch):
+    with pytest.raises(InputError, match="hybrid, wordllama"):
+        load_encoder("hybird")
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(InputError, match=r"nearveil\[onnx\]"):
+        load_encoder(folder)
+
+
+def test_a_hub_model_ranks_by_meaning():
+    try:
+        encoder = load_encoder("Xenova/all-MiniLM-L6-v2")
+    except InputError as error:
+        if "cannot fetch" not in str(error):
+            raise
+        pytest.skip("Hugging Face cannot be reached")
+    query, *items = encoder.encode(["keeps food cold", "refrigerator", "cold chisel"])
+    assert encoder.dimensions == 384
+    assert query @ items[0] > query @ items[1]
