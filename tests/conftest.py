@@ -1,6 +1,9 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+from nearveil import Index
 
 
 @pytest.fixture(scope="session")
@@ -10,3 +13,38 @@ def shared():
     if not folder.is_dir():
         pytest.skip("needs the real data in ../shared")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path, monkeypatch):
+    """Keeps clients away from the cache of whoever runs the tests."""
+    monkeypatch.setenv("NEARVEIL_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def blobs():
+    """Makes vectors that gather round many centres, as real embeddings do."""
+
+    def make(count, dimensions, seed=0):
+        centres = np.random.default_rng(99).normal(size=(100, dimensions))
+        rng = np.random.default_rng(seed)
+        return centres[rng.integers(100, size=count)] + rng.normal(size=(count, dimensions))
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def vectors(blobs):
+    return blobs(12_000, 32)
+
+
+@pytest.fixture(scope="session")
+def index(vectors):
+    """Large enough that a search probes only some clusters, and scores come from the scan."""
+    return Index.build(vectors, metric="l2")
+
+
+@pytest.fixture(scope="session")
+def tiny_index():
+    return Index.build(np.eye(4), ids=["a", "b", "c", "d"])

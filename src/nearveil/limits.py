@@ -4,7 +4,7 @@ DENSE_DIMENSIONS = 1_536
 SPARSE_DIMENSIONS = 100_000
 NONZEROS = 4_096
 """Of one sparse item."""
-POINT_WIDTH = 4_096
+POINT_WIDTH = 16_384
 """The columns into which wide sparse vectors are folded."""
 MAGNITUDE = 1e100
 """Of one value in a vector."""

@@ -21,9 +21,8 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly when a reader such as `head` has left
         except (NearveilError, OSError, MemoryError) as error:
-            failure = click.ClickException(printable(str(error) or "out of memory"))
-            failure.exit_code = 2 if isinstance(error, InputError) else 1
-            raise failure from None
+            click.echo(f"Error: {printable(str(error) or 'out of memory')}", err=True)
+            ctx.exit(2 if isinstance(error, InputError) else 1)
 
 
 @click.group(

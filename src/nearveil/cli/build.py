@@ -63,10 +63,7 @@ def _facts(index: "Index", out: Path) -> Iterator[tuple[str, object]]:
     yield "Recall@10", f"{report.recall:.3f}, measured on {report.queries}"
     if report.recall < report.target_recall:
         yield "Warning", f"no layout reached {report.target_recall:g}; this is the best one found"
-    yield (
-        "A search",
-        f"{size(index.bytes_per_search(3))} for k = 3, {size(index.bytes_per_search(10))} for k = 10",
-    )
+    yield "A search", ", ".join(f"{size(index.bytes_per_search(k))} for k = {k}" for k in (3, 10))
     yield "Manifest", f"{size(len(index.manifest_bytes))}, downloaded once"
     yield "On disk", f"{size(out.stat().st_size)} in {out}"
     for note in report.notes:

@@ -18,11 +18,11 @@ from numpy.typing import NDArray
 from nearveil.lattice.product import TILE_COLUMNS, TILE_ROWS
 from nearveil.lattice.targets import Target, best_target
 
-TARGET = best_target(cpu_target.target_context.codegen().magic_tuple()[2])
+TARGET = best_target(*cpu_target.target_context.codegen().magic_tuple()[1:])
 
 _STEP_BYTES = TILE_ROWS * TILE_COLUMNS
-_CHUNK_COLUMNS = 256  # 16 KB of a tile stays in the first cache while every vector passes over it
-_AHEAD_BYTES = 4096
+_CHUNK_COLUMNS = 128  # 8 KB of a tile stays in the first cache while every vector passes over it
+_AHEAD_BYTES = 8192
 _LINE_BYTES = 64
 
 
@@ -32,6 +32,7 @@ def digits_at_once(target: Target) -> int:
 
 
 _DIGITS_AT_ONCE = digits_at_once(TARGET)
+_DIGIT_MASK = np.uint32((1 << TARGET.digit_bits) - 1)
 
 
 def tiled(block: NDArray[np.int8]) -> NDArray[np.int8]:
@@ -68,13 +69,10 @@ def multiply(
     shifts = np.arange(32 - bits, 32, TARGET.digit_bits, dtype=np.uint32)
     used = len(words) * len(shifts)
     digits = np.zeros((used + -used % _DIGITS_AT_ONCE, words.shape[1]), np.uint8)
-    for place, shift in enumerate(shifts):
-        np.right_shift(words, shift, out=digits[place : used : len(shifts)], casting="unsafe")
-    digits &= (1 << TARGET.digit_bits) - 1
     sums = np.zeros((len(digits), rows), np.uint32)
-    _multiply_digits(entries, table, digits, sums)
-    shifted = sums[:used].reshape(len(words), len(shifts), rows) << shifts[:, None]
-    return shifted.sum(axis=1, dtype=np.uint32)
+    out = np.zeros((len(words), rows), np.uint32)
+    _multiply(entries, table, words, shifts, digits, sums, out)
+    return out
 
 
 def emit_chunk(builder: ir.IRBuilder, target: Target, operands: list[ir.Value]) -> None:
@@ -140,7 +138,18 @@ def _add_chunk(_: Any, operands: Any) -> Any:
 
 
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
-def _multiply_digits(entries: Any, table: Any, digits: Any, sums: Any) -> None:
+def _multiply(
+    entries: Any, table: Any, words: Any, shifts: Any, digits: Any, sums: Any, out: Any
+) -> None:
+    for digit in range(len(words) * len(shifts)):
+        vector, shift, split = (
+            words[digit // len(shifts)],
+            shifts[digit % len(shifts)],
+            digits[digit],
+        )
+        for column in range(len(vector)):
+            split[column] = np.uint32(vector[column] >> shift) & _DIGIT_MASK
+
     digit_stride, sum_stride = digits.strides[0], sums.strides[0]
     for tile in range(len(table)):
         start, row, first_column, columns = table[tile]
@@ -151,3 +160,8 @@ def _multiply_digits(entries: Any, table: Any, digits: Any, sums: Any) -> None:
                 source = np.int64(digits.ctypes.data) + digit * digit_stride + first_column + done
                 home = np.int64(sums.ctypes.data) + digit * sum_stride + 4 * row
                 _add_chunk((chunk, source, home, digit_stride, sum_stride, steps))
+
+    for digit in range(len(words) * len(shifts)):
+        total, shift, part = out[digit // len(shifts)], shifts[digit % len(shifts)], sums[digit]
+        for row in range(len(total)):
+            total[row] += part[row] << shift

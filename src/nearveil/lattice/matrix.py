@@ -19,6 +19,7 @@ from nearveil.lattice.ring import N, Reals, polynomial_count, spectrum
 FOLD_COLUMNS = 4 * N
 """A row of F is kept as four rows of signed bytes, lowest first."""
 
+_BYTE_SHIFTS = np.arange(0, 32, 8, dtype=np.uint64)[:, None]
 _BUILD_THREADS = min(os.cpu_count() or 1, 4)  # each holds about 200 MB
 
 
@@ -86,8 +87,8 @@ class Matrix:
         bodies = unpack(request[:split], size, np.uint32).reshape(count, -1)
         keys = -unpack(request[split:], KEY_BYTES, np.uint64).reshape(count, N)
         # M b - F y is one product: byte i of F meets the top of 256^i times the negated key.
-        windows = [(round_top(keys << 8 * i, size) >> 32).astype(np.uint32) for i in range(4)]
-        words = np.concatenate([bodies, *windows], axis=1)
+        windows = round_top(keys[:, None] << _BYTE_SHIFTS, size) >> 32
+        words = np.hstack([bodies, windows.astype(np.uint32).reshape(count, -1)])
         sums = kernel.multiply(self.entries, self.tiles, words, 8 * size, product.rows)
         return pack(sums, ANSWER_BYTES)
 

@@ -72,6 +72,9 @@ TARGETS = (
 """Fastest first."""
 
 
-def best_target(features: str) -> Target:
-    """Choose for an LLVM feature list such as "+avx2,-avx512f"."""
-    return next(target for target in TARGETS if target.features <= set(features.split(",")))
+def best_target(cpu: str, features: str) -> Target:
+    """Choose for LLVM's name of a processor and its feature list, such as "+avx2,-avx512f"."""
+    present = set(features.split(","))
+    if cpu.startswith("apple-m"):  # all have it, and LLVM may list no features on macOS
+        present.add("+dotprod")
+    return next(target for target in TARGETS if target.features <= present)

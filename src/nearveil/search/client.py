@@ -105,11 +105,12 @@ class _Session:
 
         if any(len(row) != len(records.fields) + records.has_vectors for row in rows):
             raise damaged_record()
-        scores = space.estimates(similarities)
         if records.has_vectors:
             items = np.array([unpack_vector(row.pop(), space.dimensions) for row in rows])
-            scores = space.scores(np.einsum("ij,j", items, query), squares(query), squares(items))
-        hits = [_hit(records.fields, *pair) for pair in zip(rows, scores.tolist(), strict=True)]
+            products = np.einsum("ij,j", items, query)
+            similarities = space.similarities(products, squares(query), squares(items))
+        scored = zip(rows, space.scores(similarities).tolist(), strict=True)
+        hits = [_hit(records.fields, row, score) for row, score in scored]
         return sorted(hits, key=lambda hit: -hit.score)
 
     def _ask(self, step: str, cipher: Cipher, vectors: NDArray[np.uint32]) -> Floats:

@@ -88,27 +88,26 @@ class Space(msgspec.Struct, frozen=True, dict=True):
             query = unit(query)
         if not self.sketch:
             return query
-        return np.bincount(abs(self.columns), query * np.sign(self.columns), self.width + 1)[1:]
+        folded = np.bincount(abs(self.columns), query * np.sign(self.columns), self.width + 1)
+        return np.asarray(folded[1:], np.float64)
 
-    def scores(self, products: Floats, query_squares: Floats, item_squares: Floats) -> Floats:
-        """True-scale scores, from the dot products and squared norms of normalised vectors."""
-        if self.metric == "dot":
-            return products * self.scale**2
-        if self.metric == "cosine":
-            return np.clip(
-                products / np.sqrt(np.maximum(query_squares * item_squares, 1e-30)), -1, 1
-            )
+    def similarities(self, products: Floats, query_squares: Floats, item_squares: Floats) -> Floats:
+        """From the dot products and squared norms of normalised vectors. For l2, -‖q - x‖² / 2."""
+        if self.metric == "l2":
+            return products - item_squares / 2 - query_squares / 2
         if self.metric == "jaccard":
             return products / np.maximum(query_squares + item_squares - products, 1)
-        return self.estimates(products - item_squares / 2 - query_squares / 2)
+        if self.metric == "cosine":  # float32 leaves the norms a little off one
+            return products * _inverse_root(query_squares) * _inverse_root(item_squares)
+        return products
 
-    def estimates(self, similarities: Floats) -> Floats:
-        """True-scale scores, from the similarities of points: q·x, or -‖q - x‖²/2 for l2."""
+    def scores(self, similarities: Floats) -> Floats:
+        """Similarities on the user's own scale."""
         if self.metric == "l2":
             return 0.0 - np.sqrt(np.maximum(-2 * similarities, 0)) * self.scale
-        return (
-            similarities * self.scale**2 if self.metric == "dot" else np.clip(similarities, -1, 1)
-        )
+        if self.metric == "dot":
+            return similarities * self.scale**2
+        return np.clip(similarities, -1, 1)
 
 
 def squares(rows: NDArray[Any]) -> Floats:
@@ -118,5 +117,8 @@ def squares(rows: NDArray[Any]) -> Floats:
 
 def unit(rows: Floats) -> Floats:
     """Rows of length one. A row of zeros stays as it is."""
-    lengths = np.sqrt(squares(rows))[..., None]
-    return rows / np.where(lengths > 0, lengths, 1)
+    return rows * _inverse_root(squares(rows))[..., None]
+
+
+def _inverse_root(values: Floats) -> Floats:
+    return 1 / np.sqrt(np.where(values > 0, values, 1))

@@ -51,7 +51,7 @@ class HttpTransport:
                 redirect=False,
             )
             content = response.read(limit + 1)
-            if not response.isclosed():
+            if len(content) > limit:
                 response.close()  # unread bytes would be taken for the next reply
             response.release_conn()
         except urllib3.exceptions.HTTPError as error:

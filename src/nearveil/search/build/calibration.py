@@ -42,8 +42,10 @@ class Calibration:
         products = np.stack(
             [row_products(self._items.vectors[rank], self.queries.vectors) for rank in found.T], 1
         )
-        scores = self._items.space.scores(products, self._query_squares, self._item_squares[found])
-        right = (scores >= self._thresholds - 1e-9 * abs(self._thresholds)) & (found >= 0)
+        space = self._items.space
+        scores = space.similarities(products, self._query_squares, self._item_squares[found])
+        rounding = 1e-14 * (abs(self._thresholds) + self._query_squares)
+        right = (scores >= self._thresholds - rounding) & (found >= 0)
         shares = right.mean(axis=1)
         return shares.mean(), shares.mean() - _CONFIDENCE * shares.std() / np.sqrt(len(shares))
 
@@ -54,7 +56,9 @@ class Calibration:
         best = np.full((len(self.queries), self.k), -np.inf)
         for rows in chunks(len(items), max(len(self.queries), items.points.shape[1] // 8)):
             products = dense(queries @ items.vectors[rows].astype(np.float64).T)
-            scores = items.space.scores(products, self._query_squares, self._item_squares[rows])
+            scores = items.space.similarities(
+                products, self._query_squares, self._item_squares[rows]
+            )
             own = np.flatnonzero((rows.start <= self.held_out) & (self.held_out < rows.stop))
             scores[own, self.held_out[own] - rows.start] = -np.inf
             better = np.flatnonzero(scores.max(axis=1) > best[:, 0])

@@ -47,8 +47,9 @@ def centres_of(points: Points, clusters: list[Rows]) -> Points:
     return np.array(means, np.float32)
 
 
-def neighbours(centres: Floats) -> tuple[Rows, Floats]:
+def neighbours(points: Points) -> tuple[Rows, Floats]:
     """Each centre's nearest centres and their squared distances, itself first."""
+    centres = points.astype(np.float64)
     lengths, count = squares(centres), min(_NEIGHBOURS, len(centres))
     nearest, distances = np.empty((len(centres), count), np.int64), np.empty((len(centres), count))
     for run in chunks(len(centres), len(centres)):
@@ -75,7 +76,7 @@ def deal(nearest: Rows, distances: Floats, count: int) -> list[Rows]:
 
 
 def _bisect(points: Points, rows: Rows, count: int, rng: np.random.Generator) -> list[Rows]:
-    """Cut in two along the line between two means, again and again: equal sizes, whatever the data."""
+    """Cut again and again across the line between two means. Any data gives equal sizes."""
     if count == 1:
         return [rows]
     sample = points[rng.choice(rows, min(len(rows), _SAMPLE), replace=False)]
@@ -99,7 +100,7 @@ def _refine(points: Points, clusters: list[Rows], size: int) -> list[Rows]:
     """One round of Lloyd's algorithm among neighbouring clusters, within the size limit."""
     centres = centres_of(points, clusters)
     wishes, gains = [], []
-    for members, near in zip(clusters, neighbours(centres.astype(np.float64))[0], strict=True):
+    for members, near in zip(clusters, neighbours(centres)[0], strict=True):
         # Measured from the cluster's own centre, float32 suffices however small the cluster is.
         others = centres[near] - centres[near[0]]
         gain = (points[members] - centres[near[0]]) @ others.T

@@ -10,7 +10,7 @@ from nearveil.lattice import noise
 from nearveil.search.build.calibration import Calibration
 from nearveil.search.build.items import Items
 from nearveil.search.build.partition import Rows, centres_of
-from nearveil.search.routes.clusters import BIAS_LIMIT, Codebook, probes, similarity
+from nearveil.search.routes.clusters import BIAS_LIMIT, Codebook, precise, probes, similarity
 from nearveil.search.space import Floats, Metric, squares
 
 _FEW_COLUMNS = 8192  # a fourth byte for so few costs little, and quarters the noise
@@ -25,8 +25,8 @@ class Quantised:
 
     @classmethod
     def of(cls, items: Items, clusters: list[Rows]) -> Self:
-        metric, centres = items.space.metric, centres_of(items.points, clusters).astype(np.float64)
-        pairs = zip(clusters, centres, strict=True)
+        metric, centres = items.space.metric, centres_of(items.points, clusters)
+        pairs = zip(clusters, precise(metric, centres), strict=True)
         rows, scales = zip(*(_quantise(metric, items.points[m], c) for m, c in pairs), strict=True)
         return cls(clusters, list(rows), Codebook(metric, centres, *np.array(scales).T))
 
@@ -58,13 +58,14 @@ class Quantised:
                 )
                 turns = weights.astype(np.float32) @ self.rows[member].T.astype(np.float32)
                 turns += deviation * rng.standard_normal(turns.shape, np.float32)
-                scores = turns * spans[:, None] + bases[:, None]
-                scores[calibration.held_out[asking, None] == members] = -np.inf
+                turns[calibration.held_out[asking, None] == members] = -np.inf
+                top = np.argpartition(turns, -min(k, len(members)), axis=1)[:, -k:]
+                scores = np.take_along_axis(turns, top, 1) * spans[:, None] + bases[:, None]
                 scores = np.hstack([best[asking], scores])
-                names = np.hstack([found[asking], np.tile(members, (len(asking), 1))])
-                top = np.argpartition(scores, -k, axis=1)[:, -k:]
-                best[asking] = np.take_along_axis(scores, top, 1)
-                found[asking] = np.take_along_axis(names, top, 1)
+                names = np.hstack([found[asking], members[top]])
+                kept = np.argpartition(scores, -k, axis=1)[:, -k:]
+                best[asking] = np.take_along_axis(scores, kept, 1)
+                found[asking] = np.take_along_axis(names, kept, 1)
         return np.where(np.isfinite(best), found, -1)
 
 
@@ -72,7 +73,7 @@ def _quantise(
     metric: Metric, members: NDArray[np.float32], centre: Floats
 ) -> tuple[NDArray[np.int8], tuple[float, float, float]]:
     """Return a cluster's rows, with its step, radius and bias step."""
-    points = members.astype(np.float64)
+    points = precise(metric, members)
     residuals = points - centre
     step, digits = _digits(residuals, 127)
     bias = similarity(metric, points, points) - similarity(metric, points, centre)

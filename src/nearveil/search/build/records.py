@@ -28,12 +28,11 @@ def encode_records(table: pl.DataFrame) -> list[bytes]:
     records = list(map(msgspec.msgpack.Encoder().encode, table.iter_rows()))
     row = max(range(len(records)), key=lambda row: len(records[row]))
     if len(records[row]) > limits.RECORD_BYTES:
-        sizes = {
-            name: len(msgspec.msgpack.encode(v)) for name, v in table.row(row, named=True).items()
-        }
+        record = table.row(row, named=True)
+        longest = max(record, key=lambda name: len(msgspec.msgpack.encode(record[name])))
         raise InputError(
-            f"the record with id {table.item(row, 0)!r:.80} has {len(records[row]):,} bytes and the "
-            f"limit is {limits.RECORD_BYTES:,}; shorten its field {max(sizes, key=sizes.__getitem__)!r}"
+            f"the record with id {record['id']!r:.80} has {len(records[row]):,} bytes and the "
+            f"limit is {limits.RECORD_BYTES:,}; shorten its field {longest!r}"
         )
     return records
 

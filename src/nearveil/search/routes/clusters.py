@@ -39,12 +39,18 @@ def similarity(metric: Metric, points: Floats, others: Floats) -> Floats:
     return np.asarray(np.einsum("...i,...i", points, others))
 
 
+def precise(metric: Metric, points: NDArray[np.floating]) -> Floats:
+    """Points in float64, back on the sphere if they belong there: float32 blurs small angles."""
+    wide = points.astype(np.float64)
+    return wide if metric in ("l2", "dot") else unit(wide)
+
+
 @dataclass(frozen=True)
 class Codebook:
     """What turns a query into weights for a cluster's columns. Each array has a row per cluster."""
 
     metric: Metric
-    centres: Floats
+    centres: NDArray[np.float32]
     steps: Floats
     """The unit of a residual."""
     radii: Floats
@@ -52,16 +58,16 @@ class Codebook:
     bias_steps: Floats
 
     @cached_property
-    def _compass(self) -> tuple[Floats, Floats]:
-        if self.metric == "l2":
-            return self.centres, -squares(self.centres) / 2
-        flat = np.zeros(len(self.centres))
-        return (self.centres if self.metric == "dot" else unit(self.centres)), flat
+    def _anchors(self) -> Floats:
+        return precise(self.metric, self.centres)
+
+    @cached_property
+    def _handicaps(self) -> Floats:
+        return squares(self._anchors) * (0.5 if self.metric == "l2" else 0)
 
     def promise(self, points: Floats) -> Floats:
         """How well each cluster suits each point; higher is better."""
-        directions, offsets = self._compass
-        return points @ directions.T + offsets
+        return points @ self._anchors.T - self._handicaps
 
     def aim(self, points: Floats, clusters: Integers) -> tuple[Floats, Floats, Floats]:
         """For paired points and clusters, return the weights in turns, a span and a base.
@@ -69,7 +75,8 @@ class Codebook:
         A row times its weights stays within half a turn. Times the span, plus the base, it is the
         similarity.
         """
-        centres, bias_steps = self.centres[clusters], self.bias_steps[clusters, None]
+        points = precise(self.metric, points)
+        centres, bias_steps = self._anchors[clusters], self.bias_steps[clusters, None]
         offsets = points - (0 * centres if self.metric == "dot" else centres)
         weights = np.hstack([offsets * self.steps[clusters, None], bias_steps * [256, 1]])
         reach = np.sqrt(squares(offsets)) * self.radii[clusters] + bias_steps[:, 0] * BIAS_LIMIT
@@ -97,12 +104,12 @@ class Clusters(msgspec.Struct, frozen=True, dict=True, tag="clusters", tag_field
 
 
 class ClusterFinder:
-    """Finds the best slots in one round trip. Raises ValueError on a layout that does not add up."""
+    """Finds the best slots in one round trip. A layout that does not add up is a ValueError."""
 
     def __init__(self, route: Clusters, space: Space) -> None:
         count, self._run = sum(route.groups), space.width + BIAS_COLUMNS
         self._sizes = read_array(route.sizes, "<u4", count).astype(np.int64)
-        centres = read_array(route.centres, "<f4", count, space.width).astype(np.float64)
+        centres = read_array(route.centres, "<f4", count, space.width)
         scales = read_array(route.scales, "<f4", 3, count).astype(np.float64)
         self._codebook = Codebook(space.metric, centres, *scales)
         self._firsts = np.cumsum([0, *route.groups], dtype=np.int64)

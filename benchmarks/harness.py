@@ -1,0 +1,133 @@
+"""Measures an index as users meet it: built by the command, and served over HTTP."""
+
+import json
+import os
+import platform
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import psutil
+import urllib3
+
+import nearveil
+
+NEARVEIL = [sys.executable, "-m", "nearveil"]
+RESULTS = Path(__file__).parent / "results"
+
+
+@contextmanager
+def scratch_folder():
+    """A folder for indexes, which also takes the client's cache."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["NEARVEIL_CACHE"] = folder
+        yield Path(folder)
+
+
+def build(source, index, *options):
+    start = time.perf_counter()
+    command = [*NEARVEIL, "build", source, "--out", index, *map(str, options)]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    peak = 0
+    while process.poll() is None:
+        peak = max(peak, _peak_memory(process.pid))
+        time.sleep(0.05)
+    if process.returncode:
+        sys.exit(f"failed: {' '.join(map(str, command))}")
+    seconds = time.perf_counter() - start
+    opened = nearveil.Index.open(index)
+    return {
+        "items": opened.report.items,
+        "dimensions": opened.manifest.space.dimensions,
+        "layout": opened.report.layout,
+        "reported_recall": opened.report.recall,
+        "build_s": seconds,
+        "build_peak_bytes": peak,
+        "index_bytes": Path(index).stat().st_size,
+        "manifest_bytes": len(opened.manifest_bytes),
+    }
+
+
+def search(index, queries, k):
+    """Run every query. Return the ids found, and the mean cost of a search."""
+    with _broker(index) as (url, process, start_seconds):
+        client = nearveil.Client(url)
+        client.search(queries[0], k)
+        client.traffic.reset()
+        found, walls = [], []
+        broker_before, client_before = sum(process.cpu_times()[:2]), time.process_time()
+        for query in queries:
+            start = time.perf_counter()
+            found.append([hit.id for hit in client.search(query, k)])
+            walls.append(time.perf_counter() - start)
+        count, traffic = len(queries), client.traffic
+        return found, {
+            "k": k,
+            "queries": count,
+            "client_cpu_ms": (time.process_time() - client_before) / count * 1e3,
+            "broker_cpu_ms": (sum(process.cpu_times()[:2]) - broker_before) / count * 1e3,
+            "median_ms": np.median(walls) * 1e3,
+            "p99_ms": np.quantile(walls, 0.99) * 1e3,
+            "bytes": (traffic.sent + traffic.received) / count,
+            "round_trips": traffic.round_trips / count,
+            "broker_peak_bytes": _peak_memory(process.pid),
+            "warm_start_s": start_seconds,
+        }
+
+
+def l2_recall(base, queries, found, k):
+    """Recall by exact distances, and how often the nearest item was found. Ties count as found."""
+    base, queries = base.astype(np.float64), queries.astype(np.float64)
+    lengths, shares, nearest = np.einsum("ij,ij->i", base, base), [], []
+    for start in range(0, len(queries), 50):
+        block = lengths - 2 * queries[start : start + 50] @ base.T
+        for distances, ids in zip(block, found[start : start + 50], strict=True):
+            shares.append(np.sum(distances[ids] <= np.partition(distances, k - 1)[k - 1]) / k)
+            nearest.append(distances[ids].min() == distances.min())
+    return {"recall": np.mean(shares), "nearest_found": np.mean(nearest)}
+
+
+def tenseal(shared):
+    """One TenSEAL search of a million vectors, by the tuned script in the data folder."""
+    command = [sys.executable, shared / "studies/tenseal_peer.py", "ckks", "1000000"]
+    return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+
+
+def save(name, results):
+    """Keep the raw results, with where and when they were measured."""
+    model = next(x for x in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in x)
+    machine = {
+        "cpu": model.split(": ")[1],
+        "cores": os.cpu_count(),
+        "python": platform.python_version(),
+    }
+    RESULTS.mkdir(exist_ok=True)
+    text = json.dumps({"date": str(date.today()), "machine": machine, **results})
+    rounded = json.loads(text, parse_float=lambda number: float(f"{float(number):.4g}"))
+    (RESULTS / f"{name}.json").write_text(json.dumps(rounded, indent=1) + "\n")
+
+
+@contextmanager
+def _broker(index):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    url, start = f"http://127.0.0.1:{port}", time.perf_counter()
+    process = psutil.Popen([*NEARVEIL, "serve", index, "--port", str(port)], stderr=subprocess.PIPE)
+    try:
+        process.stderr.readline()
+        urllib3.request("GET", f"{url}/healthz")
+        yield url, process, time.perf_counter() - start
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def _peak_memory(pid):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next((int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM")), 0)

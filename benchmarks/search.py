@@ -1,0 +1,114 @@
+"""Private search on the `clusters` route, beside TenSEAL, plaintext FAISS and a plain download.
+
+python benchmarks/search.py SHARED MILLION
+"""
+
+import gzip
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import faiss
+import harness
+import numpy as np
+import polars as pl
+
+from nearveil.text import load_encoder
+
+FASHION = "/usr/share/datasets/fashion-mnist/{}-images-idx3-ubyte.gz"
+
+
+def vector_case(folder, base, queries, *options):
+    np.save(folder / "base.npy", base)
+    built = harness.build(folder / "base.npy", folder / "index.nv", "--metric", "l2", *options)
+    found, costs = harness.search(folder / "index.nv", queries, 10)
+    result = built | costs | harness.l2_recall(base, queries, found, 10)
+    print(result, flush=True)
+    return result | {"download_bytes": base.size}
+
+
+def pricerunner(folder, shared):
+    """Offers with their records, searched for the first words of product names."""
+    source = shared / "data/catalogs/pricerunner.parquet"
+    table, encoder = pl.read_parquet(source), load_encoder()
+    table.with_row_index("id").select("id", *table.columns[1:]).write_parquet(
+        folder / "offers.parquet"
+    )
+    built = harness.build(folder / "offers.parquet", folder / "index.nv", "--text", "title")
+    names = table["cluster_label"].unique(maintain_order=True).sample(1000, seed=0)
+    queries = [" ".join(name.split()[:3]) for name in names]
+    found, costs = harness.search(folder / "index.nv", queries, 3)
+    scores = encoder.encode(queries) @ encoder.encode(table["title"].to_list()).T
+    right = np.take_along_axis(scores, np.array(found), 1) >= np.sort(scores)[:, [-3]] - 1e-6
+    return built | costs | {"recall": right.mean(), "download_bytes": built["items"] * 256}
+
+
+def fashion(dimensions):
+    """Fashion-MNIST's images on their first principal components."""
+    base, queries = (
+        np.frombuffer(gzip.decompress(Path(FASHION.format(part)).read_bytes()), np.uint8, offset=16)
+        .reshape(-1, 784)
+        .astype(np.float32)
+        for part in ("train", "t10k")
+    )
+    basis = np.linalg.eigh(np.cov(base.T))[1][:, -dimensions:].astype(np.float32)
+    return base @ basis, queries[:1000] @ basis
+
+
+def plaintext_faiss(base, queries):
+    """IVF with 8-bit codes, and an exact scan as a device would make of a download; one core."""
+    items, probes = base.astype(np.float32), queries.astype(np.float32)
+    inverted, flat = faiss.index_factory(128, "IVF2048,SQ8"), faiss.IndexFlatL2(128)
+    inverted.train(items[::8].copy())
+    inverted.add(items)
+    flat.add(items)
+    faiss.omp_set_num_threads(1)
+
+    def timed(index, count):
+        start = time.process_time()
+        found = [index.search(query[None], 10)[1][0] for query in probes[:count]]
+        milliseconds = (time.process_time() - start) / count * 1e3
+        return {"cpu_ms": milliseconds} | harness.l2_recall(base, queries[:count], found, 10)
+
+    sweep = []
+    for inverted.nprobe in (8, 16, 32, 64, 128):
+        sweep.append({"nprobe": inverted.nprobe} | timed(inverted, len(probes)))
+    return sweep, timed(flat, 50)
+
+
+def import_seconds(*arguments):
+    times = []
+    for _ in range(9):
+        start = time.perf_counter()
+        subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+        times.append(time.perf_counter() - start)
+    return np.median(times)
+
+
+def main(shared, million):
+    base, queries = np.load(million / "base.npy"), np.load(million / "queries.npy")
+    with harness.scratch_folder() as folder:
+        results = {
+            "sizes": {
+                f"{n:,} SIFT": vector_case(folder, base[:n], queries) for n in (1000, 100_000)
+            }
+        }
+        results["sizes"]["PriceRunner"] = pricerunner(folder, shared)
+        for dimensions in 384, 768:
+            results["sizes"][f"Fashion {dimensions}"] = vector_case(folder, *fashion(dimensions))
+        results["tenseal"] = harness.tenseal(shared)
+        results["million"] = {
+            str(recall): vector_case(folder, base, queries, "--recall", recall)
+            for recall in (0.9, 0.95, 0.8, 0.98)
+        }
+    results["faiss"], results["download"] = plaintext_faiss(base, queries)
+    results["help_s"] = import_seconds("-m", "nearveil", "--help")
+    results["client_import_s"] = import_seconds(
+        "-c", "import nearveil; nearveil.Client('http://localhost')"
+    )
+    harness.save("search", results)
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

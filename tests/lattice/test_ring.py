@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+from nearveil.lattice import packing, ring, sampling
+from nearveil.lattice.product import Product
+from nearveil.lattice.query import Cipher
+from nearveil.lattice.ring import N
+
+rng = np.random.default_rng(0)
+
+
+def schoolbook(left, right):
+    """The product modulo X^N + 1, in Python's unbounded integers."""
+    product = np.zeros(2 * N, object)
+    for power, coefficient in enumerate(right.tolist()):
+        product[power : power + N] += left.astype(object) * coefficient
+    return product[:N] - product[N:]
+
+
+@pytest.mark.parametrize(
+    ("mask", "secret"),
+    [
+        (rng.integers(-(2**31), 2**31, N), rng.integers(-1, 2, N)),
+        (np.full(N, -(2**31)), np.ones(N, np.int64)),
+    ],
+    ids=["random", "largest"],
+)
+def test_products_equal_schoolbook_multiplication(mask, secret):
+    product = ring.exact(ring.spectrum(mask) * ring.spectrum(secret))
+    assert product.tolist() == schoolbook(mask, secret).tolist()
+
+
+def test_substitution_wraps_with_a_sign():
+    polynomial = np.zeros(N, np.int64)
+    polynomial[[1, 500, 900]] = 7, 8, 9
+    turned = ring.substitute(polynomial, 5)
+    assert {int(i): turned[i] for i in np.flatnonzero(turned)} == {5: 7, 452: -8, 404: 9}
+
+
+def test_a_request_is_the_documented_ring_lwe_sample():
+    seed = bytes(range(32))
+    cipher = Cipher(Product(seed, ((64, N),), 4, bytes(2 * N * 3)))
+    message = rng.integers(2**32, size=(1, N), dtype=np.uint32)
+    query = cipher.encrypt(message)
+    secret = ring.exact(query.secrets)[0, 0]
+
+    body = packing.unpack(query.request[: 4 * N], 4, np.uint32).astype(object)
+    pad = schoolbook(sampling.query_masks(seed, 1)[0], secret)
+    error = ((body - pad - message[0] + 2**31) % 2**32 - 2**31).astype(float)
+    assert error.std() == pytest.approx(3.24, rel=0.1)
+
+    key = packing.unpack(query.request[4 * N :], 6, np.uint64).astype(object) >> 12
+    pad = schoolbook(sampling.key_mask(seed), secret) + 2**28 * ring.substitute(secret, 5)
+    error = ((key - pad + 2**51) % 2**52 - 2**51).astype(float)
+    assert error.std() == pytest.approx(np.hypot(3.24, 16 / 12**0.5), rel=0.08)
+
+
+def test_parameters_are_inside_the_128_bit_tables():
+    # For n = 2048, a ternary secret and deviation 3.2, the stricter table allows 53 bits.
+    assert (N, ring.MODULUS_BITS <= 53, sampling.ERROR_DEVIATION >= 3.2) == (2048, True, True)
+
+
+def test_rounding_for_the_wire_has_no_bias():
+    words = np.arange(1 << 12, dtype=np.uint32)
+    errors = packing.unpack(packing.pack(words, 3), 3, np.uint32).astype(int) - words
+    assert (errors.sum(), abs(errors).max()) == (0, 128)

@@ -1,0 +1,207 @@
+"""The four rules that privacy rests on, judged from what a broker receives."""
+
+import os
+import random
+from itertools import combinations
+
+import msgspec
+import numpy as np
+import pytest
+from scipy import stats
+
+from nearveil import Broker, Client, EncoderMismatchError, MessageError
+from nearveil.lattice import packing
+from nearveil.lattice.query import Cipher
+
+UNLIKELY = 1e-9
+
+
+class Spy:
+    """A broker that records its requests, and may lie in its manifest and its replies."""
+
+    def __init__(self, index, edit=lambda manifest: None, tamper=lambda step, body: body):
+        self.index, self.tamper, self.requests = index, tamper, []
+        self.published = msgspec.msgpack.decode(index.manifest_bytes)
+        edit(self.published)
+
+    def manifest(self, fresh):
+        return msgspec.msgpack.encode(self.published)
+
+    def exchange(self, request, reply_limit):
+        message = msgspec.msgpack.decode(request)
+        self.requests.append(message)
+        honest = msgspec.msgpack.encode(message | {"index": self.index.version})
+        reply = msgspec.msgpack.decode(Broker(self.index).answer(honest))
+        return msgspec.msgpack.encode(reply | {"body": self.tamper(message["step"], reply["body"])})
+
+    def shape(self):
+        """Everything in the requests but the content of their ciphertexts."""
+        return [message | {"body": len(message["body"])} for message in self.requests]
+
+    def ciphertexts(self, step):
+        """The top byte of each element of every vector, and of every key."""
+        product, bodies, keys = self.index.matrices[step].product, [], []
+        for data in (message["body"] for message in self.requests if message["step"] == step):
+            count = len(data) // product.request_size
+            split = count * product.columns * product.query_bytes
+            words = packing.unpack(data[:split], product.query_bytes, np.uint32)
+            bodies += list((words >> 24).astype(np.uint8).reshape(count, -1))
+            words = packing.unpack(data[split:], 6, np.uint64)
+            keys += list((words >> 56).astype(np.uint8).reshape(count, -1))
+        return bodies, keys
+
+
+def looks_uniform(octets):
+    return stats.chisquare(np.bincount(octets.ravel() >> 5, minlength=8)).pvalue > UNLIKELY
+
+
+def test_rule_1_no_two_vectors_share_a_secret_or_a_key(index, vectors):
+    spy = Spy(index)
+    client = Client(spy)
+    for searcher in client, client, Client(spy):
+        random.seed(0)
+        np.random.seed(0)  # noqa: NPY002
+        searcher.search(vectors[0], 3)
+    for step, count in ("rank", 3), ("fetch", 9):
+        for sent in spy.ciphertexts(step):
+            assert len(sent) == count
+            # Under one secret, the pads would cancel and leave the difference of the messages.
+            assert all(looks_uniform(first - second) for first, second in combinations(sent, 2))
+
+
+def test_rule_1_the_operating_system_is_the_only_source(index, vectors, monkeypatch):
+    def requests(seed):
+        monkeypatch.setattr(os, "urandom", random.Random(seed).randbytes)
+        Client(spy := Spy(index)).search(vectors[0], 2)
+        return spy.requests
+
+    assert requests(1) == requests(1) != requests(2)
+
+
+def test_rule_1_a_retry_is_encrypted_afresh(index, vectors):
+    class Changing(Spy):
+        def exchange(self, request, reply_limit):
+            reply = super().exchange(request, reply_limit)
+            return reply if len(self.requests) > 1 else Broker(index).answer(stale)
+
+    stale = msgspec.msgpack.encode({"protocol": 1, "index": "older", "step": "rank", "body": b""})
+    spy = Changing(index)
+    assert Client(spy).search(vectors[0], 1)[0].id == 0
+    first, second = spy.ciphertexts("rank")[0]
+    assert looks_uniform(first - second)
+
+
+def test_rule_2_a_manifest_cannot_choose_parameters_or_masks(index, vectors, monkeypatch):
+    def weaken(manifest):
+        for part in manifest, manifest["route"]["product"], manifest["records"]["product"]:
+            part.update(n=8, modulus_bits=200, error_deviation=0, masks=bytes(8192))
+
+    def bodies(edit):
+        monkeypatch.setattr(os, "urandom", random.Random(0).randbytes)
+        Client(spy := Spy(index, edit)).search(vectors[0], 2)
+        return [message["body"] for message in spy.requests]
+
+    assert bodies(weaken) == bodies(lambda manifest: None)
+
+
+def test_rule_2_a_seed_of_zeros_gives_masks_like_any_other(index, vectors):
+    spy = Spy(index, lambda manifest: manifest["route"]["product"].update(seed=bytes(32)))
+    Client(spy).search(vectors[0], 1)
+    assert all(looks_uniform(sent[0]) for sent in spy.ciphertexts("rank"))
+
+
+@pytest.mark.parametrize(
+    ("name", "error"),
+    [("owner/model", MessageError), ("/etc/passwd", MessageError), ("ab12", EncoderMismatchError)],
+)
+def test_rule_2_the_client_never_loads_what_a_manifest_names(name, error, index, monkeypatch):
+    class Own:
+        name, fingerprint = "own", "00"
+
+    loaded = []
+    monkeypatch.setattr("nearveil.client.load_encoder", lambda model: loaded.append(model) or Own)
+    spy = Spy(index, lambda manifest: manifest["space"].update(encoder=name))
+    with pytest.raises(error):
+        Client(spy).search("boots")
+    assert set(loaded) <= {None}
+    assert spy.requests == []
+
+
+@pytest.mark.parametrize("step", [1e9, 1e15, 3e38])
+def test_rule_3_a_huge_scale_does_not_erase_the_pad(step, index, vectors):
+    def inflate(manifest):
+        scales = np.zeros((3, sum(manifest["route"]["groups"])), "<f4")
+        scales[:2] = [[step], [1]]
+        manifest["route"]["scales"] = scales.tobytes()
+
+    spy = Spy(index, inflate)
+    Client(spy).search(vectors[0], 1)
+    (body,), _ = spy.ciphertexts("rank")
+    assert looks_uniform(body)
+    assert np.count_nonzero(body == 0) < len(body) / 32
+
+
+def test_rule_3_the_cipher_takes_only_integers(index):
+    product = index.manifest.route.product
+    with pytest.raises(TypeError, match="uint32"):
+        Cipher(product).encrypt(np.full((1, product.columns), 1e30))
+
+
+def fill(part, name, value):
+    part[name] = np.full(len(part[name]) // 4, value, "<f4").tobytes()
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda m: fill(m["route"], "scales", np.inf),
+        lambda m: fill(m["route"], "centres", np.nan),
+        lambda m: m["space"].update(scale=float("nan")),
+        lambda m: m["space"].update(scale=0.0),
+        lambda m: m["space"].update(centre=np.full(32, np.inf).tobytes()),
+        lambda m: m["space"].update(dimensions=10**9, width=10**9),
+        lambda m: m["route"].update(groups=[10**12]),
+        lambda m: m["route"].update(groups=[]),
+        lambda m: m["route"].update(sizes=bytes(len(m["route"]["sizes"]))),
+        lambda m: m["route"]["product"].update(bands=[[64, 2**40]]),
+        lambda m: m["records"]["product"]["bands"][0].__setitem__(1, 2**22),
+        lambda m: m["records"].update(starts=b""),
+    ],
+)
+def test_rule_3_a_manifest_out_of_bounds_is_refused_before_any_request(edit, index, vectors):
+    with pytest.raises(MessageError, match="manifest is malformed"):
+        Client(spy := Spy(index, edit)).search(vectors[0], 1)
+    assert spy.requests == []
+
+
+LIES = {
+    "honest": lambda step, body: body,
+    "zero scores": lambda step, body: bytes(len(body)) if step == "rank" else body,
+    "random scores": lambda step, body: os.urandom(len(body)) if step == "rank" else body,
+    "random records": lambda step, body: os.urandom(len(body)) if step == "fetch" else body,
+}
+
+
+@pytest.mark.parametrize("k", [1, 7])
+@pytest.mark.parametrize("which", ["index", "tiny_index"])
+def test_rule_4_traffic_depends_only_on_the_manifest_and_k(which, k, request, vectors):
+    index = request.getfixturevalue(which)
+    queries = np.array([vectors[0], vectors[1] * 1e50, np.eye(32)[0] * 1e-50])
+    expected = [
+        {
+            "protocol": 1,
+            "index": index.version,
+            "step": step,
+            "body": count * matrix.product.request_size,
+        }
+        for (step, matrix), count in zip(index.matrices.items(), [1, k], strict=True)
+    ]
+    for name, lie in LIES.items():
+        for query in queries[:, : index.manifest.space.dimensions]:
+            spy = Spy(index, tamper=lie)
+            if name == "random records":
+                with pytest.raises(MessageError, match="damaged record"):
+                    Client(spy).search(query, k)
+            else:
+                Client(spy).search(query, k)
+            assert spy.shape() == expected

@@ -1,0 +1,155 @@
+"""Searches against scikit-learn's exact scores."""
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.metrics.pairwise import cosine_similarity, euclidean_distances, linear_kernel
+
+from nearveil import Broker, Client, Index
+from nearveil.lattice import noise
+
+
+def exact_scores(metric, queries, items):
+    if metric == "l2":
+        distance = euclidean_distances if sparse.issparse(items) else cdist
+        return -distance(queries, items)
+    if metric == "jaccard":
+        return 1 - cdist(queries.toarray() != 0, items.toarray() != 0, "jaccard")
+    return (cosine_similarity if metric == "cosine" else linear_kernel)(queries, items)
+
+
+def measure(index, items, queries, k=10):
+    """Return the recall, and each returned score beside the true one."""
+    client, shares, pairs = Client(Broker(index)), [], []
+    for query, row in zip(
+        queries, exact_scores(index.manifest.space.metric, queries, items), strict=True
+    ):
+        hits = client.search(query, k)
+        ids, scores = [hit.id for hit in hits], [hit.score for hit in hits]
+        assert len(set(ids)) == len(ids) == min(k, len(row))
+        assert scores == sorted(scores, reverse=True)
+        shares.append(np.mean(row[ids] >= np.sort(row)[-len(ids)] - 1e-14))
+        pairs += zip(scores, row[ids], strict=True)
+    return np.mean(shares), *np.array(pairs).T
+
+
+@pytest.mark.parametrize("metric", ["cosine", "l2", "dot"])
+def test_recall_and_scores_hold_on_fresh_queries(metric, blobs):
+    items = blobs(30_000, 48) * np.random.default_rng(0).uniform(30, 40, (30_000, 1))
+    index = Index.build(items, metric=metric, recall=0.95)
+    recall, scores, true = measure(index, items, 35 * blobs(150, 48, seed=1))
+    assert "probed" in index.report.layout
+    assert recall >= 0.94
+    assert scores == pytest.approx(true, rel=0.01)
+
+
+def test_the_reported_recall_is_the_one_that_searches_get():
+    rng = np.random.default_rng(0)
+    items, queries = rng.normal(size=(20_000, 48)), rng.normal(size=(200, 48))
+    index = Index.build(items, recall=0.7, queries=queries)
+    assert 0.7 <= index.report.recall < 0.8
+    assert measure(index, items, queries)[0] == pytest.approx(index.report.recall, abs=0.01)
+    assert index.report.queries == "200 of your queries"
+
+
+def test_an_items_distance_to_itself_is_only_the_noise_of_encryption(index, vectors):
+    # The bias makes the plaintext score exactly zero here, so what remains must fit the formula.
+    client, product = Client(Broker(index)), index.manifest.route.product
+    radii = np.frombuffer(index.manifest.route.scales, "<f4").reshape(3, -1)[1]
+    span = 1.5 * (radii.max() * index.manifest.space.scale) ** 2 / 0.49
+    bound = 7 * span * noise.deviation(128 * product.bands[0][1] ** 0.5, product.query_bytes)
+    for row in range(30):
+        (hit,) = client.search(vectors[row], 1)
+        assert hit.id == row
+        assert hit.score**2 / 2 < bound
+
+
+@pytest.mark.parametrize(("count", "dimensions"), [(1, 2), (3, 1536), (700, 1536), (150_000, 2)])
+def test_sizes_at_the_limits(count, dimensions):
+    rng = np.random.default_rng(0)
+    items = rng.normal(size=(count, dimensions))
+    index = Index.build(items, metric="l2")
+    recall, scores, true = measure(index, items, rng.normal(size=(30, dimensions)))
+    assert recall >= 0.9
+    assert scores == pytest.approx(true, rel=0.01, abs=0.005)
+
+
+def test_k_of_100(index, vectors, blobs):
+    assert measure(index, vectors, blobs(5, 32, seed=1), k=100)[0] > 0.8
+
+
+@pytest.mark.parametrize("distinct", [1, 40])
+def test_duplicates_are_all_separate_hits(distinct):
+    items = np.repeat(np.random.default_rng(0).normal(size=(distinct, 64)), 6000 // distinct, 0)
+    recall, scores, _ = measure(Index.build(items), items, items[::500])
+    assert recall == 1
+    assert scores == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize("metric", ["l2", "dot"])
+def test_outliers_are_found_and_blur_nothing_else(metric, blobs):
+    items = blobs(9000, 40)
+    items[:5] *= 1e3
+    items[5] *= 1e8
+    index = Index.build(items, metric=metric)
+    recall, scores, true = measure(index, items, blobs(60, 40, seed=1))
+    assert recall >= 0.9
+    assert np.mean(abs(scores - true) < 0.02 * abs(true)) > 0.95  # an outlier's own are coarser
+    if metric == "l2":
+        assert [Client(Broker(index)).search(row, 1)[0].id for row in items[:6]] == [*range(6)]
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine"])
+def test_columns_on_very_different_scales(metric):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(5060, 6)) * [1e5, 300, 1, 1, 0.01, 0]
+    rows[:, 0] += 1.7e9 if metric == "l2" else 1e6
+    items, queries = rows[60:], rows[:60]
+    assert measure(Index.build(items, metric=metric), items, queries)[0] >= 0.9
+
+
+def test_a_row_of_zeros_has_cosine_zero():
+    hits = Client(Broker(Index.build([[1, 0], [0, 0], [-1, 0]]))).search([2, 0], 5)
+    assert [(hit.id, hit.score) for hit in hits] == [(0, 1), (1, 0), (2, -1)]
+
+
+@pytest.mark.parametrize("metric", ["cosine", "l2", "jaccard"])
+def test_wide_sparse_vectors_get_exact_scores(metric):
+    rng = np.random.default_rng(0)
+    topics = rng.integers(100_000, size=(150, 60))
+    columns = topics[rng.integers(150, size=(430, 1)), rng.integers(60, size=(430, 25))]
+    places = np.repeat(np.arange(430), 25), columns.ravel()
+    rows = sparse.csr_array((rng.uniform(1, 2, 430 * 25), places), (430, 100_000))
+    items, queries = rows[30:], rows[:30]
+    recall, scores, true = measure(Index.build(items, metric=metric), items, queries, k=2)
+    assert recall >= 0.9
+    assert scores == pytest.approx(true, abs=1e-5)
+
+
+def test_records_come_back_byte_for_byte(tmp_path):
+    rng = np.random.default_rng(0)
+    lengths = [16_000, 0, *rng.integers(300, size=298)]
+    table = pl.DataFrame(
+        {
+            "id": [f"00{row}" for row in range(300)],
+            "note": ["".join(map(chr, rng.integers(1, 128, length))) for length in lengths],
+            "tags": [["naïve", "日本", str(row)] for row in range(300)],
+            "price": [None if row % 7 else row / 3 for row in range(300)],
+            "vector": rng.normal(size=(300, 8)).tolist(),
+        }
+    )
+    Index.build(table).save(tmp_path / "records.nv")
+    client = Client(Broker(Index.open(tmp_path / "records.nv")))
+    expected = {row["id"]: row for row in table.drop("vector").iter_rows(named=True)}
+    fetched = {}
+    for vector in table["vector"][:20]:
+        fetched |= {hit.id: {"id": hit.id, **hit.record} for hit in client.search(vector, 100)}
+    assert fetched == expected
+
+
+def test_real_images(shared):
+    data = np.load(shared / "data/vectors/fashion_pca128.npz")
+    items, queries = data["base"], data["queries"][:200]
+    assert measure(Index.build(items, metric="l2"), items, queries)[0] >= 0.9
