@@ -32,9 +32,7 @@ def pricerunner(folder, shared):
     """Offers with their records, searched for the first words of product names."""
     source = shared / "data/catalogs/pricerunner.parquet"
     table, encoder = pl.read_parquet(source), load_encoder()
-    table.with_row_index("id").select("id", *table.columns[1:]).write_parquet(
-        folder / "offers.parquet"
-    )
+    table.drop("id").with_row_index("id").write_parquet(folder / "offers.parquet")
     built = harness.build(folder / "offers.parquet", folder / "index.nv", "--text", "title")
     names = table["cluster_label"].unique(maintain_order=True).sample(1000, seed=0)
     queries = [" ".join(name.split()[:3]) for name in names]
@@ -100,7 +98,7 @@ def main(shared, million):
         results["tenseal"] = harness.tenseal(shared)
         results["million"] = {
             str(recall): vector_case(folder, base, queries, "--recall", recall)
-            for recall in (0.9, 0.95, 0.8, 0.98)
+            for recall in (0.9, 0.95, 0.8)
         }
     results["faiss"], results["download"] = plaintext_faiss(base, queries)
     results["help_s"] = import_seconds("-m", "nearveil", "--help")

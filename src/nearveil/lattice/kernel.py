@@ -21,8 +21,8 @@ from nearveil.lattice.targets import Target, best_target
 TARGET = best_target(*cpu_target.target_context.codegen().magic_tuple()[1:])
 
 _STEP_BYTES = TILE_ROWS * TILE_COLUMNS
-_CHUNK_COLUMNS = 128  # 8 KB of a tile stays in the first cache while every vector passes over it
-_AHEAD_BYTES = 8192
+_CHUNK_COLUMNS = 256  # 16 KB of a tile stays in the first cache while every vector passes over it
+_AHEAD_BYTES = 3072
 _LINE_BYTES = 64
 
 
@@ -115,7 +115,7 @@ def emit_chunk(builder: ir.IRBuilder, target: Target, operands: list[ir.Value]) 
             for place in places:
                 if place % _LINE_BYTES == 0:
                     ahead = at(entries, i8, step, i64(place + _AHEAD_BYTES))
-                    builder.call(prefetch, [ahead, i32(0), i32(3), i32(1)])
+                    builder.call(prefetch, [ahead, i32(0), i32(2), i32(1)])  # data, into L2
             for digit in range(digits_at_once(target)):
                 row = builder.mul(digit_stride, i64(digit))
                 four = builder.load(at(digits, i32, row, column), align=1)

@@ -58,7 +58,9 @@ def find_model(model: str | os.PathLike[str]) -> ModelFolder:
 
 
 def missing_extra(name: str) -> InputError:
-    return InputError(f"encoder {name!r} needs the onnx extra: pip install 'nearveil[onnx]'")
+    return InputError(
+        f"encoder {name!r} needs the onnx extra: in nearveil's folder, pip install '.[onnx]'"
+    )
 
 
 def _download(name: str) -> Path:

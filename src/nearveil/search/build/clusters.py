@@ -60,6 +60,7 @@ class Layout:
             groups=tuple(len(group) for group in self.groups),
             sizes=np.array([len(quantised.clusters[c]) for c in order], "<u4").tobytes(),
             centres=codebook.centres[order].astype("<f4").tobytes(),
+            stretches=codebook.stretches[order].tobytes(),
             scales=scales[:, order].tobytes(),
             product=matrix.product,
         )
@@ -100,11 +101,11 @@ def _layouts(
     clustered = [partition.cluster(items.points, rows, size, report) for rows in tiers]
     quantised = Quantised.of(items, [members for tier in clustered for members in tier])
     firsts = np.cumsum([0, *map(len, clustered)])
-    maps = [partition.neighbours(c) for c in np.split(quantised.codebook.centres, firsts[1:-1])]
+    rivals = [partition.rivalry(c) for c in np.split(quantised.codebook.centres, firsts[1:-1])]
 
     @cache
     def measure(probes: int) -> Layout:
-        dealt = zip(firsts, (partition.deal(*near, probes) for near in maps), strict=False)
+        dealt = zip(firsts, (partition.deal(tier, probes) for tier in rivals), strict=False)
         groups = [first + group for first, tier in dealt for group in tier]
         return Layout(
             quantised, groups, *calibration.recall(quantised.rehearse(groups, calibration))
@@ -126,7 +127,7 @@ def _fewest_probes(
         if measure(high).lower_bound < min(target, measure(low).lower_bound + 0.002):
             high = low  # more probes no longer help
             break
-    while measure(high).lower_bound >= target and high - low > max(1, high // 32):
+    while measure(high).lower_bound >= target and high - low > 1 + high // 64:
         middle = (low + high) // 2
         low, high = (low, middle) if measure(middle).lower_bound >= target else (middle, high)
     progress("Measuring recall", 1, 1)

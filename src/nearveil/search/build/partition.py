@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from nearveil.search.build.items import chunks
 from nearveil.search.space import Floats, squares
@@ -14,6 +15,7 @@ Rows = NDArray[np.int64]
 ROUNDS = 16
 _SLACK = 1.04  # spare room, through which points move between clusters
 _NEIGHBOURS = 48
+_RIVALS = 256
 _SAMPLE = 2048
 _OUTLIER_DISTANCE = 8  # times the distance within which nine tenths of the points lie
 
@@ -47,10 +49,10 @@ def centres_of(points: Points, clusters: list[Rows]) -> Points:
     return np.array(means, np.float32)
 
 
-def neighbours(points: Points) -> tuple[Rows, Floats]:
+def neighbours(points: Points, most: int) -> tuple[Rows, Floats]:
     """Each centre's nearest centres and their squared distances, itself first."""
     centres = points.astype(np.float64)
-    lengths, count = squares(centres), min(_NEIGHBOURS, len(centres))
+    lengths, count = squares(centres), min(most, len(centres))
     nearest, distances = np.empty((len(centres), count), np.int64), np.empty((len(centres), count))
     for run in chunks(len(centres), len(centres)):
         apart = np.maximum(lengths[run, None] + lengths - 2 * centres[run] @ centres.T, 0)
@@ -61,18 +63,29 @@ def neighbours(points: Points) -> tuple[Rows, Floats]:
     return nearest, distances
 
 
-def deal(nearest: Rows, distances: Floats, count: int) -> list[Rows]:
-    """Deal clusters into groups so that neighbours, which one query wants together, part."""
-    count = min(count, len(nearest))
-    apart = distances[:, 1:] + 1e-60
-    closeness = (apart[:, :1] / apart) ** 4
-    group, filled = np.full(len(nearest), count), np.zeros(count + 1)  # the last holds the undealt
-    for member in np.tile(np.argsort(apart.sum(axis=1)), 3):
+def rivalry(centres: Points) -> sparse.csr_array:
+    """How much each pair of clusters is wanted by the same queries, judged by their distance."""
+    nearest, distances = neighbours(centres, _RIVALS + 1)
+    nearest, distances = nearest[:, 1:], distances[:, 1:]
+    usual = np.median(distances[:, :1]) + 1e-60 if distances.size else 1.0
+    weights = (usual / np.maximum(distances, usual / 16)) ** 4
+    starts = np.arange(len(centres) + 1) * nearest.shape[1]
+    one_way = sparse.csr_array((weights.ravel(), nearest.ravel(), starts), (len(centres),) * 2)
+    return one_way.maximum(one_way.T)
+
+
+def deal(rivals: sparse.csr_array, count: int) -> list[Rows]:
+    """Deal clusters into groups so that rivals part, since a query probes one of each group."""
+    clusters = rivals.shape[0]
+    count = min(count, clusters)
+    group, filled = np.full(clusters, count), np.zeros(count + 1)  # the last holds the undealt
+    for member in np.tile(np.argsort(-rivals.sum(axis=1)), 4):
         filled[group[member]] -= 1
-        clash = np.bincount(group[nearest[member, 1:]], closeness[member], count + 1)
-        group[member] = (clash + 1e-9 * filled)[:count].argmin()
+        own = slice(*rivals.indptr[member : member + 2])
+        clash = np.bincount(group[rivals.indices[own]], rivals.data[own], count + 1)
+        group[member] = np.lexsort((filled[:count], clash[:count]))[0]
         filled[group[member]] += 1
-    return _members(np.arange(len(nearest)), group)
+    return _members(np.arange(clusters), group)
 
 
 def _bisect(points: Points, rows: Rows, count: int, rng: np.random.Generator) -> list[Rows]:
@@ -100,7 +113,7 @@ def _refine(points: Points, clusters: list[Rows], size: int) -> list[Rows]:
     """One round of Lloyd's algorithm among neighbouring clusters, within the size limit."""
     centres = centres_of(points, clusters)
     wishes, gains = [], []
-    for members, near in zip(clusters, neighbours(centres)[0], strict=True):
+    for members, near in zip(clusters, neighbours(centres, _NEIGHBOURS)[0], strict=True):
         # Measured from the cluster's own centre, float32 suffices however small the cluster is.
         others = centres[near] - centres[near[0]]
         gain = (points[members] - centres[near[0]]) @ others.T

@@ -27,8 +27,10 @@ class Quantised:
     def of(cls, items: Items, clusters: list[Rows]) -> Self:
         metric, centres = items.space.metric, centres_of(items.points, clusters)
         pairs = zip(clusters, precise(metric, centres), strict=True)
-        rows, scales = zip(*(_quantise(metric, items.points[m], c) for m, c in pairs), strict=True)
-        return cls(clusters, list(rows), Codebook(metric, centres, *np.array(scales).T))
+        parts = (_quantise(metric, items.points[members], centre) for members, centre in pairs)
+        rows, stretches, scales = zip(*parts, strict=True)
+        codebook = Codebook(metric, centres, np.array(stretches), *np.array(scales).T)
+        return cls(clusters, list(rows), codebook)
 
     @property
     def query_bytes(self) -> Literal[3, 4]:
@@ -53,14 +55,13 @@ class Quantised:
             deviation = noise.deviation(norm, self.query_bytes)
             for member in np.unique(chosen):
                 asking, members = np.flatnonzero(chosen == member), self.clusters[member]
-                weights, spans, bases = self.codebook.aim(
-                    points[asking], np.full_like(asking, member)
-                )
-                turns = weights.astype(np.float32) @ self.rows[member].T.astype(np.float32)
+                aim = self.codebook.aim(points[asking], np.full_like(asking, member))
+                turns = aim.weights.astype(np.float32) @ self.rows[member].T.astype(np.float32)
                 turns += deviation * rng.standard_normal(turns.shape, np.float32)
-                turns[calibration.held_out[asking, None] == members] = -np.inf
-                top = np.argpartition(turns, -min(k, len(members)), axis=1)[:, -k:]
-                scores = np.take_along_axis(turns, top, 1) * spans[:, None] + bases[:, None]
+                scores = aim.read(turns.astype(np.float64), np.arange(len(asking))[:, None])
+                scores[calibration.held_out[asking, None] == members] = -np.inf
+                top = np.argpartition(scores, -min(k, len(members)), axis=1)[:, -k:]
+                scores = np.take_along_axis(scores, top, 1)
                 scores = np.hstack([best[asking], scores])
                 names = np.hstack([found[asking], members[top]])
                 kept = np.argpartition(scores, -k, axis=1)[:, -k:]
@@ -71,20 +72,25 @@ class Quantised:
 
 def _quantise(
     metric: Metric, members: NDArray[np.float32], centre: Floats
-) -> tuple[NDArray[np.int8], tuple[float, float, float]]:
-    """Return a cluster's rows, with its step, radius and bias step."""
+) -> tuple[NDArray[np.int8], NDArray[np.uint8], tuple[float, float, float]]:
+    """Return a cluster's rows, its columns' stretches, and its step, radius and bias step."""
     points = precise(metric, members)
     residuals = points - centre
-    step, digits = _digits(residuals, 127)
+    extents = abs(residuals).max(axis=0)
+    step = _step(extents.max() / (127 * 255))
+    stretches = np.ceil(extents / (127 * step)).clip(1, 255)
+    digits = np.rint(residuals / (step * stretches))
+    rounded = digits * (step * stretches)
+    radius = np.sqrt(squares(rounded).max())
+
     bias = similarity(metric, points, points) - similarity(metric, points, centre)
-    bias -= step * np.einsum("ij,ij->i", residuals, digits)
-    bias_step, bias_digits = _digits(0 * bias if metric == "dot" else bias, BIAS_LIMIT)
-    high, low = np.divmod(bias_digits + 128, 256)
+    bias = 0 * bias if metric == "dot" else bias - np.einsum("ij,ij->i", residuals, rounded)
+    bias_step = _step(abs(bias).max() / BIAS_LIMIT)
+    high, low = np.divmod(np.rint(bias / bias_step) + 128, 256)
     rows = np.column_stack([digits, high, low - 128]).astype(np.int8)
-    return rows, (step, float(np.float32(step * np.sqrt(squares(digits).max()))), bias_step)
+    return rows, stretches.astype(np.uint8), (step, _step(radius), bias_step)
 
 
-def _digits(values: Floats, limit: int) -> tuple[float, Floats]:
-    """A step that float32 holds exactly, and the values as whole steps up to the limit."""
-    step = float(np.float32(max(abs(values).max() / limit, 1e-37)))
-    return step, np.rint(values / step)
+def _step(value: float) -> float:
+    """Rounded as the manifest will hold it, and never zero."""
+    return float(np.float32(max(value, 1e-37)))

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from nearveil.lattice.packing import to_words
 from nearveil.lattice.product import Product, padded
 from nearveil.lattice.query import Cipher
+from nearveil.lattice.ring import centred
 from nearveil.search.arrays import best_first, read_array
 from nearveil.search.records import Ask
 from nearveil.search.space import Floats, Metric, Space, squares, unit
@@ -28,6 +29,7 @@ from nearveil.search.space import Floats, Metric, Space, squares, unit
 RANK = "rank"
 BIAS_COLUMNS = 2
 BIAS_LIMIT = 127 * 256
+_BEST_POSSIBLE = {"l2": 0.0, "dot": np.inf}
 
 Integers = NDArray[np.int64]
 
@@ -46,13 +48,31 @@ def precise(metric: Metric, points: NDArray[np.floating]) -> Floats:
 
 
 @dataclass(frozen=True)
+class Aim:
+    """How to ask some clusters, and how to read their answers. Each array has a row per cluster."""
+
+    weights: Floats
+    """In turns."""
+    spans: Floats
+    """The difference in similarity that one turn stands for."""
+    middle_turns: Floats
+    middle_similarities: Floats
+
+    def read(self, turns: Floats, rows: Integers) -> Floats:
+        """The similarities that answers stand for, given the row of the aim that each is to."""
+        offsets = centred(turns - self.middle_turns[rows])
+        return self.middle_similarities[rows] + offsets * self.spans[rows]
+
+
+@dataclass(frozen=True)
 class Codebook:
     """What turns a query into weights for a cluster's columns. Each array has a row per cluster."""
 
     metric: Metric
     centres: NDArray[np.float32]
+    stretches: NDArray[np.uint8]
     steps: Floats
-    """The unit of a residual."""
+    """Times its column's stretch, the unit of a residual."""
     radii: Floats
     """The length of the longest residual."""
     bias_steps: Floats
@@ -69,19 +89,21 @@ class Codebook:
         """How well each cluster suits each point; higher is better."""
         return points @ self._anchors.T - self._handicaps
 
-    def aim(self, points: Floats, clusters: Integers) -> tuple[Floats, Floats, Floats]:
-        """For paired points and clusters, return the weights in turns, a span and a base.
+    def aim(self, points: Floats, clusters: Integers) -> Aim:
+        """Weigh the columns of each cluster for the point that is paired with it."""
+        points, anchors = precise(self.metric, points), self._anchors[clusters]
+        offsets = points - (0 * anchors if self.metric == "dot" else anchors)
+        steps = self.steps[clusters, None] * self.stretches[clusters]
+        bias_steps = self.bias_steps[clusters]
+        weights = np.hstack([offsets * steps, np.outer(bias_steps, [256, 1])])
 
-        A row times its weights stays within half a turn. Times the span, plus the base, it is the
-        similarity.
-        """
-        points = precise(self.metric, points)
-        centres, bias_steps = self._anchors[clusters], self.bias_steps[clusters, None]
-        offsets = points - (0 * centres if self.metric == "dot" else centres)
-        weights = np.hstack([offsets * self.steps[clusters, None], bias_steps * [256, 1]])
-        reach = np.sqrt(squares(offsets)) * self.radii[clusters] + bias_steps[:, 0] * BIAS_LIMIT
-        spans = np.maximum(reach / 0.49, 1e-200)
-        return weights / spans[:, None], spans, similarity(self.metric, points, centres)
+        # The noise is a share of the span, so the span is only what the similarities can reach.
+        bases = similarity(self.metric, points, anchors)
+        reach = np.sqrt(squares(offsets)) * self.radii[clusters]
+        lowest = -reach - bias_steps * BIAS_LIMIT
+        highest = np.minimum(reach, _BEST_POSSIBLE.get(self.metric, 1) - bases)
+        spans, middles = np.maximum((highest - lowest) / 0.96, 1e-200), (highest + lowest) / 2
+        return Aim(weights / spans[:, None], spans, middles / spans, bases + middles)
 
 
 class Clusters(msgspec.Struct, frozen=True, dict=True, tag="clusters", tag_field="name"):
@@ -91,6 +113,8 @@ class Clusters(msgspec.Struct, frozen=True, dict=True, tag="clusters", tag_field
     """Uint32: the items of each cluster. Slots are numbered cluster after cluster."""
     centres: bytes
     """Float32, (clusters, width)."""
+    stretches: bytes
+    """Uint8, (clusters, width)."""
     scales: bytes
     """Float32, (3, clusters): the steps, radii and bias steps of the codebook."""
     product: Product
@@ -111,7 +135,8 @@ class ClusterFinder:
         self._sizes = read_array(route.sizes, "<u4", count).astype(np.int64)
         centres = read_array(route.centres, "<f4", count, space.width)
         scales = read_array(route.scales, "<f4", 3, count).astype(np.float64)
-        self._codebook = Codebook(space.metric, centres, *scales)
+        stretches = read_array(route.stretches, "u1", count, space.width)
+        self._codebook = Codebook(space.metric, centres, stretches, *scales)
         self._firsts = np.cumsum([0, *route.groups], dtype=np.int64)
         self._groups = np.split(np.arange(count, dtype=np.int64), self._firsts[1:-1])
         shapes = [padded(int(self._sizes[g].max()), len(g) * self._run) for g in self._groups]
@@ -124,18 +149,18 @@ class ClusterFinder:
     def find(self, ask: Ask, point: Floats, k: int) -> tuple[Integers, Floats]:
         """Return the best k slots and their similarities, best first."""
         probed = probes(self._codebook.promise(point[None]), self._groups)[0]
-        weights, spans, bases = self._codebook.aim(point, probed)
+        aim = self._codebook.aim(point, probed)
         first_rows, first_columns = self._corners.T
         starts = first_columns + (probed - self._firsts[:-1]) * self._run
         vector = np.zeros((1, self._cipher.product.columns), np.uint32)
-        vector[0, starts[:, None] + np.arange(self._run)] = to_words(weights)
+        vector[0, starts[:, None] + np.arange(self._run)] = to_words(aim.weights)
 
         turns = ask(RANK, self._cipher, vector)[0]
 
         sizes = self._sizes[probed]
         group = np.repeat(np.arange(len(probed)), sizes)
         row = np.arange(len(group)) - (np.cumsum(sizes) - sizes)[group]
-        similarities = turns[first_rows[group] + row] * spans[group] + bases[group]
+        similarities = aim.read(turns[first_rows[group] + row], group)
         best = best_first(similarities, k)
         return self._first_slots[probed[group[best]]] + row[best], similarities[best]
 
