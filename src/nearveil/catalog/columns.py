@@ -1,4 +1,4 @@
-"""Decide which columns of a table hold the id, the text and the vector."""
+"""Decide which columns of a table hold the id, the text, the vector and the tags."""
 
 import re
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ ID_NAMES = (
 )
 QUERY_NAMES = ("query", "queries", "query_text", "search", "search_term", "question", "keywords")
 VECTOR_NAMES = ("vector", "vectors", "embedding", "embeddings", "emb", "vec")
+TAG_NAMES = ("tags", "tag_list", "interests", "keywords", "topics", "categories", "genres")
 _TITLE_NAMES = (
     *("title", "product_title", "product_name", "item_name", "name", "headline", "product"),
     *QUERY_NAMES,
@@ -23,7 +24,7 @@ _BODY_NAMES = ("description", "product_description", "text", "body", "content", 
 # One column of each kind is embedded, in this order, because early words count most.
 _TEXT_KINDS = (_TITLE_NAMES, ("brand", "manufacturer"), ("mpn", "model_number"), _BODY_NAMES)
 KNOWN_TEXT_NAMES = tuple(name for kind in _TEXT_KINDS for name in kind)
-KNOWN_NAMES = (*ID_NAMES, *VECTOR_NAMES, *KNOWN_TEXT_NAMES)
+KNOWN_NAMES = (*ID_NAMES, *VECTOR_NAMES, *TAG_NAMES, *KNOWN_TEXT_NAMES)
 
 _ID_LIKE = re.compile(r"(?i:^id(\d*$|[\W_])|[\W_]id$)|^id[A-Z]|[a-z]I[dD]$")
 _LETTER = r"[\p{L}&&[^eE]]"  # Not the e of 1e-5.
@@ -62,6 +63,23 @@ def _is_long_list(column: pl.Series) -> bool:
     cells = column.drop_nulls().head(20)
     lengths = [cell.count(",") + 1 if isinstance(cell, str) else len(cell) for cell in cells]
     return min(lengths, default=0) >= _SHORTEST_UNNAMED_VECTOR
+
+
+def find_tags(table: Table, id_column: str | None) -> list[str]:
+    """The column with a usual name for tags, or else every column that holds lists of words."""
+    filled = [column for column in table.frame if column.name != id_column and column.count()]
+    if named := Table(pl.DataFrame(filled), table.name).find(TAG_NAMES):
+        return [named]
+    return [
+        column.name
+        for column in filled
+        if isinstance(column.dtype, pl.List | pl.Array)
+        and _worded_sample(column.explode()) is not None
+    ]
+
+
+def has_usual_text(table: Table) -> bool:
+    return bool(_named_texts(table))
 
 
 def find_texts(table: Table, id_column: str | None) -> list[str]:

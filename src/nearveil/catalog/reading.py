@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from nearveil.catalog import columns
-from nearveil.catalog.records import checked_ids, join_texts, make_records, warnings_about
+from nearveil.catalog.content import Wishes, choose_content
+from nearveil.catalog.records import checked_ids, make_records, warnings_about
 from nearveil.catalog.sources import open_source
-from nearveil.catalog.vector_columns import column_vectors, spread_vectors
 from nearveil.catalog.vectors import Matrix
 from nearveil.errors import InputError
 from nearveil.tables import Table, frame_of_dicts
@@ -18,16 +18,19 @@ from nearveil.tables import Table, frame_of_dicts
 
 @dataclass(frozen=True, eq=False)
 class Catalog:
-    """Items to search. Exactly one of `vectors` and `texts` is set, with one entry a record."""
+    """Items to search. Exactly one of `vectors`, `texts` and `tags` is set, one entry a record."""
 
     records: pl.DataFrame
     """What a search returns: "id", then the other fields, all of them plain JSON values."""
     vectors: "Matrix | None" = None
     """Finite and shaped (items, dimensions). It may share memory with the source."""
     texts: list[str] | None = field(default=None, repr=False)
+    tags: list[frozenset[str]] | None = field(default=None, repr=False)
+    """Trimmed, and otherwise as typed. An item may have none."""
     id_column: str | None = None
     text_columns: tuple[str, ...] = ()
     vector_column: str | None = None
+    tags_column: str | None = None
     notes: tuple[str, ...] = ()
     """What the user should be told."""
 
@@ -39,20 +42,29 @@ def read_catalog(
     id_column: str | None = None,
     text_columns: Sequence[str] = (),
     vector_column: str | None = None,
+    tags_column: str | None = None,
+    prefer_tags: bool = False,
 ) -> Catalog:
-    """Read a file, an array, a sparse matrix, a data frame, or a list of dicts or of strings.
+    """Read a file, an array, a sparse matrix, a data frame, or a list of dicts, texts or tags.
 
     Columns that are not named are found. Without `ids` or an id column, ids count from 0.
+    With `prefer_tags`, a column of tags wins over vectors and text that were not named.
     """
     text_columns = [text_columns] if isinstance(text_columns, str) else list(text_columns)
     if ids is not None and id_column:
         raise InputError("both ids and an id column were given; give one of them")
-    if text_columns and vector_column:
-        raise InputError("both text columns and a vector column were given; give one of them")
-    named = [name for name in (id_column, *text_columns, vector_column) if name]
-    opened = open_source(source, named)
+    kinds = {
+        "text columns": text_columns,
+        "a vector column": vector_column,
+        "a tags column": tags_column,
+    }
+    if len(given := [kind for kind, names in kinds.items() if names]) > 1:
+        raise InputError(f"both {given[0]} and {given[1]} were given; give one of them")
+    named = [name for name in (id_column, *text_columns, vector_column, tags_column) if name]
+    opened = open_source(source, named, prefer_tags=prefer_tags and not text_columns)
     if isinstance(opened, Table):
-        return _from_table(opened, ids, id_column, text_columns, vector_column)
+        wishes = Wishes(text_columns, vector_column, tags_column, prefer_tags)
+        return _from_table(opened, ids, id_column, wishes)
     if named:
         raise InputError(
             f"the source holds bare vectors, so it has no column {named[0]!r}; "
@@ -61,88 +73,55 @@ def read_catalog(
     return Catalog(_given_ids(ids, opened.shape[0]).to_frame("id"), opened)
 
 
-def read_queries(source: object) -> "Matrix | list[str]":
-    """Read query vectors shaped (queries, dimensions), or query texts."""
-    table = open_source(source, queries=True)
+def read_queries(
+    source: object, prefer_tags: bool = False
+) -> "Matrix | list[str] | list[frozenset[str]]":
+    """Read query vectors shaped (queries, dimensions), query texts, or sets of tags."""
+    table = open_source(source, queries=True, prefer_tags=prefer_tags)
     if not isinstance(table, Table):
         return table
-    content = _content(table, columns.find_id(table), (), None, columns.QUERY_NAMES)
+    wishes = Wishes(prefer_tags=prefer_tags, preferred_names=columns.QUERY_NAMES)
+    content = choose_content(table, columns.find_id(table), wishes)
     if content.vectors is not None:
         return content.vectors
-    texts = join_texts(table, content.text_columns)
-    if not texts or not all(texts):
-        place = table.place(texts.index("")) if texts else "every line"
+    queries = content.tags or content.texts or []
+    if not queries or not all(queries):
+        place = table.place([*map(bool, queries)].index(False)) if queries else "every line"
         raise InputError(f"{table.name}, {place}: the query is empty; fill it in or remove it")
-    return texts
-
-
-@dataclass(frozen=True)
-class _Content:
-    """What a table is searched by, and the columns that therefore stay out of its records."""
-
-    vectors: "Matrix | None" = None
-    text_columns: Sequence[str] = ()
-    vector_column: str | None = None
-    left_out: Sequence[str] = ()
-    notes: Sequence[str] = ()
-
-
-def _content(
-    table: Table,
-    id_column: str | None,
-    text_columns: Sequence[str],
-    vector_column: str | None,
-    preferred_texts: Sequence[str] = (),
-) -> _Content:
-    if text_columns:
-        named = list(dict.fromkeys(table.require(name) for name in text_columns))
-        unused = table.find(columns.VECTOR_NAMES)
-        if unused is None or unused in (id_column, *named):
-            return _Content(text_columns=named)
-        note = f"column {unused!r} is left out, since the text is searched instead"
-        return _Content(text_columns=named, left_out=[unused], notes=[note])
-    if vector := table.require(vector_column) if vector_column else columns.find_vector(table):
-        return _Content(column_vectors(table, vector), vector_column=vector, left_out=[vector])
-    if preferred := table.find(preferred_texts):
-        return _Content(text_columns=[preferred])
-    if found := columns.find_texts(table, id_column):
-        if table.find(columns.KNOWN_TEXT_NAMES):
-            return _Content(text_columns=found)
-        note = "no column has a usual name for text, so it was guessed; name another with --text"
-        return _Content(text_columns=found, notes=[note])
-    names = columns.find_dimensions(table, id_column)
-    note = f"the {len(names)} columns from {names[0]!r} to {names[-1]!r} make up each vector"
-    return _Content(spread_vectors(table, names), left_out=names, notes=[note])
+    return queries
 
 
 def _from_table(
-    table: Table,
-    ids: Iterable[Any] | None,
-    id_column: str | None,
-    text_columns: Sequence[str],
-    vector_column: str | None,
+    table: Table, ids: Iterable[Any] | None, id_column: str | None, wishes: Wishes
 ) -> Catalog:
     if ids is None:
         id_column = table.require(id_column) if id_column else columns.find_id(table)
     item_ids = checked_ids(table, id_column) if id_column else _given_ids(ids, table.frame.height)
-    content = _content(table, id_column, text_columns, vector_column)
-    texts = join_texts(table, content.text_columns) if content.vectors is None else None
-    if texts is not None and not any(texts):
+    content = choose_content(table, id_column, wishes)
+    if content.texts is not None and not any(content.texts):
         raise InputError(
             f"{table.name} has no text in {', '.join(content.text_columns)}; "
             f"name another column (--text) from {table.listing()}"
         )
+    if content.tags is not None and not any(content.tags):
+        raise InputError(
+            f"{table.name} has no tags in {content.tags_column}; "
+            f"name another column (--tags) from {table.listing()}"
+        )
     dropped = {id_column, *content.left_out}
     fields = pl.DataFrame([column for column in table.frame if column.name not in dropped])
     records, renamed = make_records(item_ids, fields)
+    warnings = warnings_about(table, content.texts, content.tags)
     return Catalog(
         records,
-        content.vectors,
-        texts,
-        id_column,
-        tuple(content.text_columns),
-        content.vector_column,
-        (*table.notes, *content.notes, *renamed, *warnings_about(table, texts)),
+        vectors=content.vectors,
+        texts=content.texts,
+        tags=content.tags,
+        id_column=id_column,
+        text_columns=tuple(content.text_columns),
+        vector_column=content.vector_column,
+        tags_column=content.tags_column,
+        notes=(*table.notes, *content.notes, *renamed, *warnings),
     )
 
 

@@ -119,12 +119,15 @@ def _without_markup(text: str) -> str:
     return " ".join(text.split())
 
 
-def warnings_about(table: Table, texts: Sequence[str] | None) -> list[str]:
+def warnings_about(
+    table: Table, texts: Sequence[str] | None, tags: Sequence[frozenset[str]] | None
+) -> list[str]:
     """Items that are allowed but probably not meant."""
     notes = []
-    if texts is not None and not all(texts):
-        blank = pl.Series([not text for text in texts])
-        notes.append(f"there is no text to match at {_places(table, blank)}")
+    for lack, contents in (("there is no text", texts), ("there are no tags", tags)):
+        if contents is not None and not all(contents):
+            blank = pl.Series([not content for content in contents])
+            notes.append(f"{lack} to match at {_places(table, blank)}")
     if (price := table.find(["price"])) and not table.frame[price].dtype.is_nested():
         free = plain(table.frame[price]).cast(pl.String).str.contains(_ZERO_PRICE)
         if free.any():

@@ -11,6 +11,7 @@ import polars as pl
 from nearveil.catalog.array_files import read_fvecs, read_npy, read_npz, stack_rows
 from nearveil.catalog.columns import KNOWN_NAMES
 from nearveil.catalog.merchant import read_feed, tidy_feed
+from nearveil.catalog.tags import holds_tag_lists, table_of_tag_lists
 from nearveil.catalog.vectors import Matrix, checked
 from nearveil.errors import InputError
 from nearveil.tables import Table, file_kind, frame_of_dicts, open_text, read_table
@@ -20,9 +21,17 @@ _ARRAY_READERS = {"fvecs": read_fvecs, "npy": read_npy, "npz": read_npz}
 
 
 def open_source(
-    source: Any, named_columns: Sequence[str] = (), *, queries: bool = False
+    source: Any,
+    named_columns: Sequence[str] = (),
+    *,
+    queries: bool = False,
+    prefer_tags: bool = False,
 ) -> "Table | Matrix":
-    """Among queries, a 1-D array is one vector and a .txt file has one text a line."""
+    """Among queries, a 1-D array is one vector and a .txt file has one text a line.
+
+    Bare strings make a column named "text", or "tags" if tags are preferred.
+    """
+    bare_column = "tags" if prefer_tags else "text"
     expected = (*KNOWN_NAMES, *named_columns)
     if isinstance(source, str | os.PathLike):
         path = Path(source)
@@ -31,7 +40,7 @@ def open_source(
             return _matrix(_ARRAY_READERS[kind](path), str(path), queries)
         is_txt = kind == "text" and path.suffix.lower() == ".txt"
         if is_txt and (queries or not _has_columns(path, expected)):
-            return _read_lines(path)
+            return _read_lines(path, bare_column)
         return tidy_feed(read_feed(path) if kind == "xml" else read_table(path, expected))
     if hasattr(source, "tocsr"):
         return _matrix(source, "the sparse matrix", queries)
@@ -41,8 +50,10 @@ def open_source(
             return _matrix(array, "the array", queries)
         source = list(array)
     if isinstance(source, list | tuple) and source and not isinstance(source[0], Mapping):
+        if holds_tag_lists(source):
+            return table_of_tag_lists(source)
         if any(isinstance(item, str) for item in source):
-            return _table_of_texts(source)
+            return _table_of_texts(source, bare_column)
         return _matrix(stack_rows(source, "the list"), "the list", queries)
     return tidy_feed(read_table(source, expected))
 
@@ -51,11 +62,11 @@ def _matrix(array: Any, name: str, queries: bool) -> Matrix:
     return checked(array.reshape(1, -1) if queries and array.ndim == 1 else array, name)
 
 
-def _table_of_texts(texts: Sequence[object]) -> Table:
+def _table_of_texts(texts: Sequence[object], column: str) -> Table:
     for row, text in enumerate(texts):
         if not isinstance(text, str):
             raise InputError(f"the list, row {row}: {text!r:.40} is not text; give only strings")
-    return Table(frame_of_dicts([{"text": text} for text in texts]), "the list")
+    return Table(frame_of_dicts([{column: text} for text in texts]), "the list")
 
 
 def _has_columns(path: Path, expected: Sequence[str]) -> bool:
@@ -64,8 +75,8 @@ def _has_columns(path: Path, expected: Sequence[str]) -> bool:
     return layout.recognised or layout.separator == "\t"
 
 
-def _read_lines(path: Path) -> Table:
+def _read_lines(path: Path, column: str) -> Table:
     with open_text(path) as file:
         texts = {line: text.strip() for line, text in enumerate(file, 1) if text.strip()}
-    frame = pl.DataFrame({"text": list(texts.values())}, {"text": pl.String})
+    frame = pl.DataFrame({column: list(texts.values())}, {column: pl.String})
     return Table(frame, str(path), list(texts))

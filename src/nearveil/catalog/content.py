@@ -1,0 +1,98 @@
+"""Choose what a table is searched by: its vectors, its text or its tags."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from nearveil.catalog import columns
+from nearveil.catalog.records import join_texts
+from nearveil.catalog.tags import column_tags
+from nearveil.catalog.vector_columns import column_vectors, spread_vectors
+from nearveil.catalog.vectors import Matrix
+from nearveil.errors import InputError
+from nearveil.tables import Table
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the caller asked for. At most one kind of column is named."""
+
+    text_columns: Sequence[str] = ()
+    vector_column: str | None = None
+    tags_column: str | None = None
+    prefer_tags: bool = False
+    preferred_names: Sequence[str] = ()
+    """Columns to take before any other text."""
+
+
+@dataclass(frozen=True)
+class Content:
+    """One of vectors, texts and tags, and the columns that therefore stay out of the records."""
+
+    vectors: "Matrix | None" = None
+    texts: list[str] | None = None
+    tags: list[frozenset[str]] | None = None
+    text_columns: Sequence[str] = ()
+    vector_column: str | None = None
+    tags_column: str | None = None
+    left_out: Sequence[str] = ()
+    notes: Sequence[str] = ()
+
+
+def choose_content(table: Table, id_column: str | None, wishes: Wishes) -> Content:
+    if wishes.text_columns:
+        named = list(dict.fromkeys(table.require(name) for name in wishes.text_columns))
+        return _without_vectors(table, _texts(table, named), id_column)
+    if wishes.vector_column:
+        return _vectors(table, table.require(wishes.vector_column))
+    if tags := _wanted_tags(table, id_column, wishes):
+        return _without_vectors(table, _tags(table, tags), id_column)
+    if vector := columns.find_vector(table):
+        return _vectors(table, vector)
+    if preferred := table.find(wishes.preferred_names):
+        return _texts(table, [preferred])
+    if not columns.has_usual_text(table) and len(found := columns.find_tags(table, id_column)) == 1:
+        return _tags(table, found[0])
+    if found := columns.find_texts(table, id_column):
+        if table.find(columns.KNOWN_TEXT_NAMES):
+            return _texts(table, found)
+        note = "no column has a usual name for text, so it was guessed; name another with --text"
+        return _texts(table, found, [note])
+    names = columns.find_dimensions(table, id_column)
+    note = f"the {len(names)} columns from {names[0]!r} to {names[-1]!r} make up each vector"
+    return Content(spread_vectors(table, names), left_out=names, notes=[note])
+
+
+def _wanted_tags(table: Table, id_column: str | None, wishes: Wishes) -> str | None:
+    if wishes.tags_column:
+        return table.require(wishes.tags_column)
+    if not wishes.prefer_tags:
+        return None
+    found = columns.find_tags(table, id_column)
+    if len(found) > 1:
+        raise InputError(
+            f"{table.name} has several columns of lists ({', '.join(found)}); "
+            "name the one that holds the tags (--tags), or call it tags"
+        )
+    return found[0] if found else table.find(wishes.preferred_names)
+
+
+def _vectors(table: Table, name: str) -> Content:
+    return Content(column_vectors(table, name), vector_column=name, left_out=[name])
+
+
+def _texts(table: Table, names: Sequence[str], notes: Sequence[str] = ()) -> Content:
+    return Content(texts=join_texts(table, names), text_columns=names, notes=notes)
+
+
+def _tags(table: Table, name: str) -> Content:
+    return Content(tags=column_tags(table, name), tags_column=name)
+
+
+def _without_vectors(table: Table, content: Content, id_column: str | None) -> Content:
+    """Vectors that are not searched would only swell every record."""
+    unused = table.find(columns.VECTOR_NAMES)
+    if unused is None or unused in (id_column, content.tags_column, *content.text_columns):
+        return content
+    searched = "the text is" if content.tags is None else "the tags are"
+    note = f"column {unused!r} is left out, since {searched} searched instead"
+    return replace(content, left_out=[unused], notes=[note])

@@ -1,0 +1,97 @@
+"""Signatures of sets that agree as often as the sets overlap (Broder, 1997).
+
+Each hash orders the columns by scramble(column + 1) times an odd multiplier, modulo 2^32. That is
+a permutation which needs no table, and a set's hash names its first member in that order.
+"""
+
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil.hashing.options import whole_number
+from nearveil.hashing.rows import Rows, blocks
+from nearveil.hashing.seeds import Seed, random_stream
+from nearveil.hashing.transformer import Transformer
+
+_CACHED_VALUES = 1 << 16
+
+
+@dataclass(eq=False)
+class MinHash(Transformer):
+    """The signature of each row's set of nonzero columns, as uint32 shaped (rows, n_hashes).
+
+    Two signatures agree at each place with the sets' Jaccard index as the chance. Values are
+    scrambled, so any few of their bits make a shorter hash, and their order means nothing. The
+    empty set gives zeros, and no other set has a zero anywhere.
+
+    `fit` reads only the number of features, and sets `multipliers_`.
+    """
+
+    n_hashes: int = 128
+    _: KW_ONLY
+    random_state: Seed = None
+
+    def _fit(self, rows: Rows) -> None:
+        count = whole_number("n_hashes", self.n_hashes)
+        drawn = random_stream(self.random_state).randint(0, 2**32, count, dtype=np.uint32)
+        self.multipliers_ = drawn | np.uint32(1)
+
+    def _transform(self, rows: Rows) -> NDArray[np.uint32]:
+        signatures = np.zeros((rows.shape[0], len(self.multipliers_)), np.uint32)
+        columns, starts = _members(rows)
+        for batch, members in _batches(columns, starts, len(self.multipliers_)):
+            signatures[batch] = _signatures(members, self.multipliers_).T
+        return signatures
+
+
+def _members(rows: Rows) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Every row's nonzero columns end to end, and the place where each row starts."""
+    if isinstance(rows, np.ndarray):
+        places = np.flatnonzero(rows != 0).astype(np.int64, copy=False)
+        row_starts = np.arange(len(rows) + 1, dtype=np.int64) * rows.shape[1]
+        return places % rows.shape[1], np.searchsorted(places, row_starts)
+    if not (rows.has_canonical_format and rows.data.all()):
+        rows = rows.copy()
+        rows.sum_duplicates()
+        rows.eliminate_zeros()
+    return rows.indices, rows.indptr
+
+
+def _batches(
+    columns: NDArray[Any], starts: NDArray[Any], hashes: int
+) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+    """Rows of like size, and their columns shaped (members, rows). Empty rows are left out."""
+    sizes = np.diff(starts)
+    order = np.argsort(sizes)
+    ascending = sizes[order].astype(np.int64)
+    first = int(np.searchsorted(ascending, 1))
+    while first < len(order):
+        stop = int(np.searchsorted(ascending, ascending[first] * 5 // 4, side="right"))
+        alike, largest = order[first:stop], int(ascending[stop - 1])
+        steps = np.arange(largest, dtype=np.int64)[:, None]
+        for block in blocks(len(alike), max(largest, hashes // 4), _CACHED_VALUES):
+            batch = alike[block]
+            # Smaller sets repeat their last member, which changes no minimum.
+            yield batch, columns[starts[batch] + np.minimum(steps, sizes[batch] - 1)]
+        first = stop
+
+
+def _signatures(members: NDArray[Any], multipliers: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """Shaped (hashes, rows), so that NumPy's inner loops are long and stay in the cache."""
+    scrambled = _scramble(members.astype(np.uint32) + np.uint32(1))
+    least = np.empty((len(multipliers), members.shape[1]), np.uint32)
+    for block in blocks(len(multipliers), members.size, _CACHED_VALUES):
+        np.min(scrambled * multipliers[block, None, None], axis=1, out=least[block])
+    return _scramble(least)
+
+
+def _scramble(words: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """MurmurHash3's finaliser, in place: one to one, and only 0 gives 0."""
+    for shift, factor in ((16, 0x85EB_CA6B), (13, 0xC2B2_AE35)):
+        words ^= words >> np.uint32(shift)
+        words *= np.uint32(factor)
+    words ^= words >> np.uint32(16)
+    return words

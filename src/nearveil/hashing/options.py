@@ -1,0 +1,27 @@
+"""Check the options that the hashers share."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+from nearveil.errors import InputError
+
+
+def whole_number(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
+    """The value as a Python integer, whose arithmetic cannot overflow."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        allowed = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise InputError(f"{name} is {value!r}; give a whole number {allowed}")
+    return int(value)
+
+
+def positive_number(name: str, value: Any, below: float = math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < below:
+        allowed = "finite number above 0" if below == math.inf else f"number between 0 and {below}"
+        raise InputError(f"{name} is {value!r}; give a {allowed}")
+    return float(value)
+
+
+def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} is {value!r}; choose {' or '.join(map(repr, choices))}")

@@ -1,0 +1,35 @@
+"""Draw a hash family from a public seed, the same on every machine. Never use this for secrets."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from nearveil.hashing.options import whole_number
+from nearveil.hashing.rows import blocks
+
+Seed: TypeAlias = "int | np.random.RandomState | None"
+
+
+def random_stream(seed: Seed) -> np.random.RandomState:
+    """NumPy freezes the stream of `RandomState` across releases, unlike that of `Generator`."""
+    if isinstance(seed, np.random.RandomState):
+        return seed
+    if seed is None:
+        return np.random.RandomState()
+    number = whole_number("random_state", seed, low=0)
+    if number < 2**32:
+        return np.random.RandomState(number)
+    words = [number >> shift & 0xFFFF_FFFF for shift in range(0, number.bit_length(), 32)]
+    return np.random.RandomState(np.array(words, np.uint32))
+
+
+def random_vectors(
+    draw: Callable[..., Any], count: int, features: int, dtype: DTypeLike = np.float64
+) -> NDArray[Any]:
+    """Shaped (count, features) but stored by feature, the order that a sparse product reads."""
+    by_feature = np.empty((features, count), dtype)
+    for block in blocks(features, count):
+        by_feature[block] = draw(size=by_feature[block].shape)
+    return by_feature.T
