@@ -15,7 +15,7 @@ from nearveil.hashing.rows import as_rows, blocks, dense, extremes
 MOST_BITS = 32
 _BLOCK_ROWS = 16_384
 _BLOCK_KEY_BITS = 1 << 22
-_SHORT_AXIS_BYTES = 256
+_SHORT_AXIS_BYTES = 1_024
 _BIT_VALUES = np.array([128, 64, 32, 16, 8, 4, 2, 1], np.uint8)
 
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from nearveil.errors import InputError
 from nearveil.hashing.options import whole_number
-from nearveil.hashing.rows import Rows, products
+from nearveil.hashing.rows import Rows, product_blocks
 from nearveil.hashing.seeds import Seed, random_stream, random_vectors
 from nearveil.hashing.transformer import Transformer
 
@@ -40,7 +40,7 @@ class HyperplaneHash(Transformer):
         tables, bits, features = self.normals_.shape
         place_values = np.uint64(1) << np.arange(bits, dtype=np.uint64)[::-1]
         buckets = np.empty((rows.shape[0], tables), np.uint64)
-        for block, heights in products(rows, self.normals_.reshape(-1, features)):
+        for block, heights in product_blocks(rows, self.normals_.reshape(-1, features)):
             buckets[block] = (heights > 0).reshape(-1, tables, bits) @ place_values
         return buckets
 

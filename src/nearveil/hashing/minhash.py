@@ -43,7 +43,7 @@ class MinHash(Transformer):
         signatures = np.zeros((rows.shape[0], len(self.multipliers_)), np.uint32)
         columns, starts = _members(rows)
         for batch, members in _batches(columns, starts, len(self.multipliers_)):
-            signatures[batch] = _signatures(members, self.multipliers_).T
+            signatures[batch] = _signatures(members, self.multipliers_)
         return signatures
 
 
@@ -80,11 +80,18 @@ def _batches(
 
 
 def _signatures(members: NDArray[Any], multipliers: NDArray[np.uint32]) -> NDArray[np.uint32]:
-    """Shaped (hashes, rows), so that NumPy's inner loops are long and stay in the cache."""
+    """NumPy is quick when its inner loop is long, so the longer of rows and hashes goes last."""
     scrambled = _scramble(members.astype(np.uint32) + np.uint32(1))
-    least = np.empty((len(multipliers), members.shape[1]), np.uint32)
-    for block in blocks(len(multipliers), members.size, _CACHED_VALUES):
-        np.min(scrambled * multipliers[block, None, None], axis=1, out=least[block])
+    size, count = members.shape
+    is_huge_set = size * len(multipliers) > 4 * _CACHED_VALUES
+    if count > len(multipliers) or is_huge_set:
+        least = np.empty((len(multipliers), count), np.uint32)
+        for block in blocks(len(multipliers), members.size, _CACHED_VALUES):
+            (scrambled * multipliers[block, None, None]).min(axis=1, out=least[block])
+        return _scramble(least).T
+    least = np.empty((count, len(multipliers)), np.uint32)
+    for block in blocks(count, size * len(multipliers), _CACHED_VALUES):
+        (scrambled[:, block, None] * multipliers).min(axis=0, out=least[block])
     return _scramble(least)
 
 

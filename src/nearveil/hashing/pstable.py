@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from nearveil.errors import InputError
 from nearveil.hashing.options import check_choice, positive_number, whole_number
-from nearveil.hashing.rows import Rows, as_rows, dense, products
+from nearveil.hashing.rows import Rows, as_rows, dense, product_blocks
 from nearveil.hashing.seeds import Seed, random_stream, random_vectors
 from nearveil.hashing.transformer import Transformer
 
@@ -75,7 +75,7 @@ class PStableHash(Transformer):
     def _transform(self, rows: Rows) -> NDArray[np.int64]:
         hashes = np.empty((rows.shape[0], len(self.vectors_)), np.int64)
         with np.errstate(over="ignore", invalid="ignore"):
-            for block, windows in products(rows, self.vectors_):
+            for block, windows in product_blocks(rows, self.vectors_):
                 windows += self.offsets_
                 windows /= self.width_
                 if not -(2.0**63) < windows.min() <= windows.max() < 2.0**63:

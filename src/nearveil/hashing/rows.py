@@ -60,17 +60,23 @@ def blocks(count: int, width: int, values: int = _BLOCK_VALUES) -> Iterator[slic
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
-def products(rows: Rows, vectors: NDArray[Any]) -> Iterator[tuple[slice, NDArray[Any]]]:
-    """Block by block, each row's dot product with each vector, in the vectors' number type."""
-    count, features = rows.shape
-    if isinstance(rows, np.ndarray):
-        for block in blocks(count, max(features, len(vectors))):
-            yield block, rows[block].astype(vectors.dtype, copy=False) @ vectors.T
-        return
-    for block in blocks(count, len(vectors)):
-        # Built from the parts, since SciPy's slicing copies and its `astype` sorts its input.
-        starts = rows.indptr[block.start : block.stop + 1]
-        entries = slice(starts[0], starts[-1])
-        values = rows.data[entries].astype(vectors.dtype, copy=False)
-        parts = (values, rows.indices[entries], starts - starts[0])
-        yield block, type(rows)(parts, shape=(len(starts) - 1, features)) @ vectors.T
+def product(rows: Rows, vectors: NDArray[Any]) -> NDArray[Any]:
+    """Each row's dot product with each vector, in the vectors' number type."""
+    if not isinstance(rows, np.ndarray):
+        # SciPy's own `astype` would sort the caller's matrix.
+        values = rows.data.astype(vectors.dtype, copy=False)
+        return type(rows)((values, rows.indices, rows.indptr), shape=rows.shape) @ vectors.T
+    if len(rows) == 1:
+        # BLAS would wake its threads, which takes milliseconds on a busy machine.
+        return np.einsum("f,vf->v", rows[0].astype(vectors.dtype, copy=False), vectors)[None]
+    products = np.empty((len(rows), len(vectors)), vectors.dtype)
+    for block in blocks(*rows.shape):
+        np.matmul(rows[block].astype(vectors.dtype, copy=False), vectors.T, out=products[block])
+    return products
+
+
+def product_blocks(rows: Rows, vectors: NDArray[Any]) -> Iterator[tuple[slice, NDArray[Any]]]:
+    """The product in parts, for a caller that keeps much less than all of it."""
+    for block in blocks(rows.shape[0], len(vectors)):
+        is_whole = block.stop - block.start == rows.shape[0]
+        yield block, product(rows if is_whole else rows[block], vectors)
