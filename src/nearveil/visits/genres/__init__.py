@@ -1,0 +1,7 @@
+"""What kind of site each visit was to, decided offline."""
+
+from nearveil.visits.genres.genre_set import Genres
+from nearveil.visits.genres.hosts import site_of
+from nearveil.visits.genres.names import DEFAULT_GENRES, NO_INTEREST, OTHER, SENSITIVE
+
+__all__ = ["DEFAULT_GENRES", "NO_INTEREST", "OTHER", "SENSITIVE", "Genres", "site_of"]

@@ -1,0 +1,102 @@
+"""Large tables of domain and genre: a user's own, or the UT1 lists of Université Toulouse Capitole."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+import polars as pl
+
+from nearveil.errors import InputError
+from nearveil.tables import file_kind, open_text, read_table
+from nearveil.visits.genres.hosts import in_ascii, is_name
+from nearveil.visits.genres.names import WORDS_FILE, genre_name, listed
+from nearveil.visits.genres.rules import (
+    DOMAIN_PADDING,
+    GENRE_COLUMNS,
+    HOST_COLUMNS,
+    SCHEME,
+    column,
+)
+
+DomainSource = str | os.PathLike[str] | pl.DataFrame
+
+
+class Domains:
+    """A domain covers its subdomains. The longest match wins, and then the earliest row."""
+
+    def __init__(self, sources: Iterable[DomainSource]) -> None:
+        frames = [pl.DataFrame(schema={"domain": pl.String, "genre": pl.String})]
+        for source in sources:
+            is_folder = isinstance(source, str | os.PathLike) and Path(source).is_dir()
+            frames.append(_read_ut1(Path(str(source))) if is_folder else _read_table(source))
+        self._table = pl.concat(frames).unique("domain", keep="first").sort("domain").rechunk()
+        self.genres: list[str] = self._table["genre"].unique().sort().to_list()
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self._table.write_csv().encode()).hexdigest()
+
+    def of(self, hosts: pl.Series) -> pl.Series:
+        """Each host's genre, or null."""
+        genres = pl.repeat(None, len(hosts), dtype=pl.String, eager=True)
+        if self._table.is_empty():
+            return genres
+        has_parents = pl.Series([is_name(host) for host in hosts], dtype=pl.Boolean)
+        domains = self._table["domain"]
+        while hosts.count():
+            # A binary search, since a join would hash millions of domains for every batch.
+            nearest = self._table[domains.search_sorted(hosts).clip(0, len(domains) - 1)]
+            found = nearest["genre"].set(nearest["domain"].ne_missing(hosts), None)
+            genres = genres.fill_null(found)
+            hosts = hosts.str.extract(r"\.(.+)").set(genres.is_not_null() | ~has_parents, None)
+        return genres
+
+
+def _read_table(source: DomainSource) -> pl.DataFrame:
+    table = read_table(source, HOST_COLUMNS + GENRE_COLUMNS)
+    domains, genres = _tidy(column(table, HOST_COLUMNS)), column(table, GENRE_COLUMNS)
+    filled = (domains != "") | (genres != "")
+    faults = {
+        "has no domain; fill it in, or remove the row": filled & (domains == ""),
+        "has no genre; fill it in, or remove the row": filled & (genres == ""),
+        "is not one domain; give patterns and paths as rules": domains.str.contains(r"[\s*/,;]"),
+    }
+    for fault, rows in faults.items():
+        if rows.any():
+            raise InputError(f"{table.name}, {table.place(rows.arg_true()[0])} {fault}")
+    genres = genres.replace({label: genre_name(label) for label in genres.unique()})
+    return pl.DataFrame({"domain": domains, "genre": genres}).filter(filled)
+
+
+def _read_ut1(folder: Path) -> pl.DataFrame:
+    """Lists that name a threat or a policy, and no topic, are left out."""
+    genres = listed(WORDS_FILE, "ut1")
+    files = [path for depth in ("", "*/", "*/*/") for path in folder.glob(f"{depth}domains")]
+    # The archive has several names for one list, as links.
+    lists = {path.resolve() for path in files if path.is_file() and path.stat().st_size}
+    frames = []
+    # A short list is the more specific, so it goes first.
+    for path in sorted(lists, key=lambda path: (path.stat().st_size, path.parent.name)):
+        label = genre_name(path.parent.name)
+        if genres.get(label) != "none":
+            file_kind(path)
+            with open_text(path) as file:
+                lines = pl.Series([file.read()]).str.split("\n").explode()
+            domains = _tidy(lines.str.strip_chars()).to_frame("domain")
+            domains = domains.filter(pl.col("domain").str.contains("^[^#]"))
+            frames.append(domains.with_columns(genre=pl.lit(genres.get(label, label))))
+    if not frames:
+        raise InputError(
+            f"{folder} holds no list of a topic, such as games/domains; "
+            "give the unpacked UT1 folder, or a table with the columns domain and genre"
+        )
+    return pl.concat(frames)
+
+
+def _tidy(domains: pl.Series) -> pl.Series:
+    bare = domains.str.to_lowercase().str.replace(SCHEME, "").str.strip_suffix("/")
+    bare = bare.str.replace_all(DOMAIN_PADDING, "")
+    foreign = bare.filter(bare.str.len_bytes() != bare.str.len_chars())
+    return bare.replace({name: in_ascii(name) for name in foreign}) if len(foreign) else bare

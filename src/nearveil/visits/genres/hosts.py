@@ -1,0 +1,63 @@
+"""The parts of a host's name, by the Public Suffix List with its private suffixes."""
+
+import re
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import publicsuffixlist
+
+SUFFIX_FILE = Path(publicsuffixlist.PSLFILE)
+
+# An address, or the path that stands in for the host in a log that has none.
+_NOT_A_NAME = re.compile(r"[:/]|^[\d.]*$")
+
+
+class Host(NamedTuple):
+    """For mail.example.co.uk: ("mail",), "example" and "co.uk"."""
+
+    subdomains: tuple[str, ...]
+    name: str
+    suffix: str
+
+
+def is_name(host: str) -> bool:
+    return not _NOT_A_NAME.search(host)
+
+
+def split_host(host: str) -> Host:
+    """An address, a path or a single label is all name."""
+    suffix = _suffixes().publicsuffix(host) if is_name(host) else None
+    if suffix == host:  # gov.uk and github.io are public suffixes, and also sites.
+        suffix = host.partition(".")[2]
+    if not suffix:
+        return Host((), host, "")
+    *subdomains, name = host.removesuffix(".").removesuffix(f".{suffix}").split(".")
+    return Host(tuple(subdomains), name, suffix)
+
+
+def site_of(host: str) -> str:
+    """The domain that one owner holds. a.github.io is a site, and an address stays whole."""
+    _, name, suffix = split_host(host)
+    return f"{name}.{suffix}" if suffix else name
+
+
+def in_ascii(host: str) -> str:
+    """A name as browsers send it. One that IDNA cannot express stays as it is."""
+    with suppress(UnicodeError):
+        return host.encode("idna").decode()
+    return host
+
+
+def in_own_script(label: str) -> str:
+    """The letters behind a label such as xn--bcher-kva."""
+    if label.startswith("xn--"):
+        with suppress(UnicodeError):
+            return label.encode().decode("idna")
+    return label
+
+
+@cache
+def _suffixes() -> publicsuffixlist.PublicSuffixList:
+    return publicsuffixlist.PublicSuffixList()

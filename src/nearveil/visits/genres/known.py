@@ -1,0 +1,61 @@
+"""Genres that follow from a host's name alone: well-known sites and naming conventions."""
+
+from nearveil.visits.genres.hosts import Host
+from nearveil.visits.genres.names import SENSITIVE, SITES_FILE, listed
+
+LOGIN_PATH = (
+    r"(?i)^/(?:(?:ap|accounts?|auth|users?)/)?"
+    r"(?:wp-)?(?:log[-_]?(?:in|on|out)|sign[-_]?(?:in|up|out)|oauth2?|sso|saml2?)(?:[/.?#]|$)"
+)
+
+
+class KnownSites:
+    """The model-labelled list in sites.toml."""
+
+    def __init__(self) -> None:
+        self._sites = {
+            entry if "." in entry else f"{entry}.com": genre
+            for entry, genre in listed(SITES_FILE, "sites").items()
+        }
+        self._subdomains = listed(SITES_FILE, "subdomains")
+        self._sections = listed(SITES_FILE, "sections")
+        self._suffixes = listed(SITES_FILE, "suffixes")
+
+    def genre(self, host: Host) -> str | None:
+        """The most specific evidence wins: mail.example.edu is mail, not education."""
+        genre, unlisted = self._longest_entry(host)
+        genre = genre or self._suffix_genre(host.suffix)
+        if genre in SENSITIVE:  # Even the login page of such a site gives its topic away.
+            return genre
+        for label in unlisted:
+            word = label.partition("-")[0].rstrip("0123456789")
+            if word in self._subdomains:
+                return self._subdomains[word]
+            if word in self._sections and genre in (None, "search", "news"):
+                return self._sections[word]
+        return genre
+
+    def lists(self, host: Host) -> bool:
+        """Whether the host, or a domain above it, is on the list."""
+        return self._longest_entry(host)[0] is not None
+
+    def _longest_entry(self, host: Host) -> tuple[str | None, tuple[str, ...]]:
+        """The entry's genre, and the subdomains that it leaves out."""
+        national = host.suffix == "com" or _is_national(host.suffix)
+        for start in range(len(host.subdomains) + 1):
+            stem = ".".join((*host.subdomains[start:], host.name))
+            genre = self._sites.get(f"{stem}.{host.suffix}")
+            if genre or (national and (genre := self._sites.get(f"{stem}.*"))):
+                return genre, host.subdomains[:start]
+        # A private suffix such as cloudfront.net can speak for all of its customers.
+        return self._sites.get(f"*.{host.suffix}"), host.subdomains
+
+    def _suffix_genre(self, suffix: str) -> str | None:
+        first, _, rest = suffix.partition(".")
+        return self._suffixes.get(f"{first}.*" if len(rest) == 2 else suffix)
+
+
+def _is_national(suffix: str) -> bool:
+    """As de and co.uk are, but not github.io, where anybody can take any name."""
+    *second_level, country = suffix.split(".")
+    return len(country) == 2 and second_level in ([], ["co"], ["com"])

@@ -1,0 +1,35 @@
+"""The built-in genres, and the data files that describe them."""
+
+import tomllib
+from functools import cache
+from pathlib import Path
+
+OTHER = "other"
+
+NO_INTEREST = ("search", "mail", "login", "infrastructure")
+"""Genres that everybody visits, whatever they care about."""
+
+SENSITIVE = ("health", "sexuality", "religion", "politics", "debt")
+
+DEFAULT_GENRES = (
+    *NO_INTEREST,
+    *("social", "news", "entertainment", "games", "gambling", "sports", "shopping", "finance"),
+    *("technology", "education", "work", "travel", "vehicles", "food", "home", "government"),
+    *SENSITIVE,
+    OTHER,
+)
+
+SITES_FILE = Path(__file__).with_name("sites.toml")
+WORDS_FILE = Path(__file__).with_name("words.toml")
+
+
+def genre_name(label: str) -> str:
+    """One spelling for "Online  Games" and "online games"."""
+    return " ".join(label.split()).lower()
+
+
+@cache
+def listed(path: Path, section: str) -> dict[str, str]:
+    """The genre of each entry in one section of a data file."""
+    genres = tomllib.loads(path.read_text(encoding="utf-8"))[section]
+    return {entry: genre for genre, entries in genres.items() for entry in entries.split()}

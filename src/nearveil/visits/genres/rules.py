@@ -1,0 +1,109 @@
+"""A user's own rules on host and path, and the two-column tables that hold rules and domains."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from nearveil.errors import InputError
+from nearveil.tables import Table, read_table
+from nearveil.visits.genres.hosts import in_ascii
+from nearveil.visits.genres.names import genre_name
+
+HOST_COLUMNS = ("host", "domain", "hostname", "site", "website", "pattern", "url", "rule")
+GENRE_COLUMNS = ("genre", "category", "label", "topic", "class")
+_PATH_COLUMNS = ("path", "urlpath", "pathprefix")
+
+SCHEME = r"^[a-z][a-z\d+.-]*://"
+# "www." and "*." are how people write "this site", so they do not narrow a domain.
+DOMAIN_PADDING = r"^(\*?\.|www\.)|(\.|:\d+)$"
+
+RuleSource = str | os.PathLike[str] | Mapping[str, str] | pl.DataFrame
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`host` covers its subdomains and `path` whatever lies under it. In both, * is any text."""
+
+    host: str
+    path: str
+    genre: str
+
+    @property
+    def host_regex(self) -> str:
+        return rf"(?:^|\.){_regex(self.host)}$"
+
+    @property
+    def path_regex(self) -> str:
+        # /news covers /news/today and /news.html, but not /newsletter.
+        return f"(?i)^{_regex(self.path)}" + (r"(?:[/.?#]|$)" if self.path[-1].isalnum() else "")
+
+    def covers(self, visits: pl.DataFrame) -> pl.Series:
+        """Where a log has no host, the host column holds the path."""
+        host = pl.col("host")
+        covered = host.str.contains(self.host_regex) if self.host != "*" else host.is_not_null()
+        if self.path:
+            covered &= pl.col("path").str.contains(self.path_regex)
+        return visits.select(covered.fill_null(False)).to_series()
+
+
+def read_rules(sources: Iterable[RuleSource]) -> list[Rule]:
+    """Rules in order of precedence, from tables and from mappings of pattern to genre."""
+    rules = []
+    for source in sources:
+        if isinstance(source, Mapping):
+            rules += [_rule(*pair, f"the rule {pair[0]!r}") for pair in source.items()]
+        else:
+            rules += _table_rules(read_table(source, HOST_COLUMNS + GENRE_COLUMNS + _PATH_COLUMNS))
+    return rules
+
+
+def column(table: Table, names: Sequence[str]) -> pl.Series:
+    """The column with one of these names, as trimmed text in which a blank cell is ""."""
+    name = table.find(names)
+    if name is None:
+        raise InputError(
+            f"{table.name} has no column named {names[0]} or {names[1]}, only {table.listing()}; "
+            'its first row should name the columns, as in "host,genre"'
+        )
+    if table.frame[name].dtype.is_nested():
+        raise InputError(f"{table.name}: column {name!r} holds lists; give one value a row")
+    return table.frame[name].cast(pl.String).str.strip_chars().fill_null("")
+
+
+def _table_rules(table: Table) -> list[Rule]:
+    blank = pl.repeat("", table.frame.height, eager=True)
+    has_paths = table.find(_PATH_COLUMNS) is not None
+    paths = column(table, _PATH_COLUMNS) if has_paths else blank
+    hosts = blank if has_paths and not table.find(HOST_COLUMNS) else column(table, HOST_COLUMNS)
+    rows = zip(hosts, paths, column(table, GENRE_COLUMNS), strict=True)
+    return [
+        _rule(
+            f"{host.rstrip('/')}/{path.lstrip('/')}" if path else host,
+            genre,
+            f"{table.name}, {table.place(row)}",
+        )
+        for row, (host, path, genre) in enumerate(rows)
+        if host or path or genre
+    ]
+
+
+def _rule(pattern: str, genre: str, place: str) -> Rule:
+    host, _, path = re.sub(SCHEME, "", pattern.strip().lower()).partition("/")
+    if not genre.strip() or not (host or path):
+        lacking = "host or path" if genre.strip() else "genre"
+        raise InputError(f"{place} has no {lacking}; fill it in, or remove the rule")
+    if re.search(r"[\s,;|\\^$()]", host):
+        raise InputError(
+            f"{place}: {host!r} is not a host; give one a rule, with * for any text, as in *navy*"
+        )
+    host = in_ascii(re.sub(DOMAIN_PADDING, "", host)) or "*"
+    path = path.rstrip("/*")
+    wild = "*" if pattern.rstrip().endswith("*") and not pattern.rstrip().endswith("/*") else ""
+    return Rule(host, f"/{path}{wild}" if path else "", genre_name(genre))
+
+
+def _regex(pattern: str) -> str:
+    return ".*".join(map(pl.escape_regex, pattern.split("*")))

@@ -1,0 +1,136 @@
+"""Each user's week as the vector of the behavioural LSH paper: weekday by hour by genre.
+
+A visit falls in one cell, numbered (weekday * 24 + hour) * genres + genre, with Monday as day 0.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from scipy import sparse
+
+from nearveil.errors import InputError
+from nearveil.visits.genres import Genres
+from nearveil.visits.genres.numbering import Numbering
+
+WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+HOURS_A_WEEK = 7 * 24
+
+_BATCH_ROWS = 1_000_000
+# Visits wait as 8 bytes each until there are this many, since a merge copies every count.
+_WAITING_VISITS = 8_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Profiles:
+    users: tuple[str, ...]
+    """In sorted order, one for each row."""
+    counts: sparse.csr_array
+    """Visits, as uint32 shaped (users, 168 * genres)."""
+    timezone: str | None
+    genres: Genres
+
+    @cached_property
+    def vectors(self) -> sparse.csr_array:
+        """The paper's binary vectors: 1 wherever there was a visit."""
+        # Not bytes, which would overflow silently in a product of two profiles.
+        ones = np.ones(self.counts.nnz, np.float32)
+        return sparse.csr_array((ones, self.counts.indices, self.counts.indptr), self.counts.shape)
+
+    @cached_property
+    def visits(self) -> NDArray[np.int64]:
+        """The number of visits by each user."""
+        return np.add.reduceat(self.counts.data, self.counts.indptr[:-1]).astype(np.int64)
+
+    def row(self, user: str) -> int:
+        if user not in self._rows:
+            some = ", ".join(repr(name[:40]) for name in self.users[:5])
+            raise InputError(f"the log has no user {user!r}; its users include {some}")
+        return self._rows[user]
+
+    def week(self, user: str | None = None) -> NDArray[np.int64]:
+        """Visits shaped (7, 24, genres), by one user or by all of them together."""
+        counts = self.counts if user is None else self.counts[[self.row(user)]]
+        totals = np.ones(counts.shape[0], np.uint32) @ counts
+        return totals.astype(np.int64).reshape(7, 24, -1)
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        return {user: row for row, user in enumerate(self.users)}
+
+
+def cell_numbers(visits: pl.DataFrame, genres: Genres) -> NDArray[np.int32]:
+    """Each visit's place in a profile vector."""
+    return hours_of_week(visits["time"]) * np.int32(len(genres.names)) + genres.numbers(visits)
+
+
+def hours_of_week(times: pl.Series) -> NDArray[np.int32]:
+    """Hours since Monday's midnight on the wall clock, from 0 to 167."""
+    if times.dtype != pl.Datetime or times.has_nulls():
+        raise InputError("every visit needs a date and time; read the log with read_visits")
+    minutes = times.dt.epoch("ms").to_numpy() // 60_000
+    if len(minutes) and (span := int(np.ptp(minutes)) + 1) < len(minutes) // 2:
+        # The zone's rules are slow to apply, and a busy log has fewer minutes than visits.
+        first = minutes.min()
+        zoned = pl.Datetime("ms", getattr(times.dtype, "time_zone", None))
+        grid = pl.Series((first + np.arange(span, dtype=np.int64)) * 60_000).cast(zoned)
+        return hours_of_week(grid).take(minutes - first)
+    return (times.dt.weekday().to_numpy().astype(np.int32) - 1) * 24 + times.dt.hour().to_numpy()
+
+
+def build_profiles(visits: Any, genres: Genres | None = None) -> Profiles:
+    """Count the visits of `read_visits`, `scan_visits` or a frame with their columns.
+
+    Memory grows with the distinct hosts and the filled cells, and not with the visits.
+    """
+    genres = genres or Genres()
+    width = HOURS_A_WEEK * len(genres.names)
+    counts = sparse.csr_array((0, width), dtype=np.uint32)
+    numbering, names = Numbering(), [pl.Series(dtype=pl.String)]
+    waiting: list[NDArray[np.int64]] = []
+    for batch in _batches(visits):
+        rows, new = numbering.of(batch["user"])
+        names.append(new)
+        waiting.append(rows * np.int64(width) + cell_numbers(batch, genres))
+        if sum(map(len, waiting)) >= _WAITING_VISITS:
+            counts, waiting = _added(counts, waiting, numbering.count), []
+    if waiting:
+        counts = _added(counts, waiting, numbering.count)
+    users = pl.concat([name.alias("user") for name in names])
+    order = users.arg_sort()
+    return Profiles(tuple(users.gather(order)), counts[order.to_numpy()], _zone(visits), genres)
+
+
+def _batches(visits: Any) -> Iterator[pl.DataFrame]:
+    source = getattr(visits, "table", visits)
+    for frame in [source] if isinstance(source, pl.DataFrame) else source:
+        if not isinstance(frame, pl.DataFrame) or not {"user", "time"} <= set(frame.columns):
+            raise InputError(
+                "build_profiles takes visits with the columns user, time and host; "
+                "read the log with read_visits or scan_visits first"
+            )
+        yield from frame.iter_slices(_BATCH_ROWS)
+
+
+def _zone(visits: Any) -> str | None:
+    if isinstance(visits, pl.DataFrame):
+        return getattr(visits.schema["time"], "time_zone", None)
+    return getattr(visits, "timezone", None)
+
+
+def _added(
+    counts: sparse.csr_array, waiting: list[NDArray[np.int64]], users: int
+) -> sparse.csr_array:
+    """`waiting` holds user * width + cell for each visit."""
+    width = counts.shape[1]
+    # Narrow keys sort twice as fast, and SciPy then keeps narrow indices.
+    dtype = np.int32 if users * width < 2**31 else np.int64
+    keys, repeats = np.unique(np.concatenate(waiting, dtype=dtype), return_counts=True)
+    starts = np.searchsorted(keys, np.arange(users + 1, dtype=dtype) * width).astype(np.int32)
+    cells = (keys % width).astype(np.int32)
+    counts.resize((users, width))
+    return counts + sparse.csr_array((repeats.astype(np.uint32), cells, starts), (users, width))
