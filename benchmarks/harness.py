@@ -81,6 +81,16 @@ def search(index, queries, k):
         }
 
 
+def vector_case(folder, base, queries, *options):
+    """Build, serve and search vectors by l2, for k = 10."""
+    np.save(folder / "base.npy", base)
+    built = build(folder / "base.npy", folder / "index.nv", "--metric", "l2", *options)
+    found, costs = search(folder / "index.nv", queries, 10)
+    result = built | costs | l2_recall(base, queries, found, 10) | {"download_bytes": base.size}
+    print(result, flush=True)
+    return result
+
+
 def l2_recall(base, queries, found, k):
     """Recall by exact distances, and how often the nearest item was found. Ties count as found."""
     base, queries = base.astype(np.float64), queries.astype(np.float64)

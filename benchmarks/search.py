@@ -19,15 +19,6 @@ from nearveil.text import load_encoder
 FASHION = "/usr/share/datasets/fashion-mnist/{}-images-idx3-ubyte.gz"
 
 
-def vector_case(folder, base, queries, *options):
-    np.save(folder / "base.npy", base)
-    built = harness.build(folder / "base.npy", folder / "index.nv", "--metric", "l2", *options)
-    found, costs = harness.search(folder / "index.nv", queries, 10)
-    result = built | costs | harness.l2_recall(base, queries, found, 10)
-    print(result, flush=True)
-    return result | {"download_bytes": base.size}
-
-
 def pricerunner(folder, shared):
     """Offers with their records, searched for the first words of product names."""
     source = shared / "data/catalogs/pricerunner.parquet"
@@ -89,15 +80,18 @@ def main(shared, million):
     with harness.scratch_folder() as folder:
         results = {
             "sizes": {
-                f"{n:,} SIFT": vector_case(folder, base[:n], queries) for n in (1000, 100_000)
+                f"{n:,} SIFT": harness.vector_case(folder, base[:n], queries)
+                for n in (1000, 100_000)
             }
         }
         results["sizes"]["PriceRunner"] = pricerunner(folder, shared)
         for dimensions in 384, 768:
-            results["sizes"][f"Fashion {dimensions}"] = vector_case(folder, *fashion(dimensions))
+            results["sizes"][f"Fashion {dimensions}"] = harness.vector_case(
+                folder, *fashion(dimensions)
+            )
         results["tenseal"] = harness.tenseal(shared)
         results["million"] = {
-            str(recall): vector_case(folder, base, queries, "--recall", recall)
+            str(recall): harness.vector_case(folder, base, queries, "--recall", recall)
             for recall in (0.9, 0.95, 0.8)
         }
     results["faiss"], results["download"] = plaintext_faiss(base, queries)

@@ -46,5 +46,15 @@ def index(vectors):
 
 
 @pytest.fixture(scope="session")
+def hilbert_index(vectors):
+    return Index.build(vectors, metric="l2", route="hilbert", recall=0.7)
+
+
+@pytest.fixture(scope="session")
+def lsh_index(vectors):
+    return Index.build(vectors, metric="l2", route="lsh", recall=0.5)
+
+
+@pytest.fixture(scope="session")
 def tiny_index():
     return Index.build(np.eye(4), ids=["a", "b", "c", "d"])

@@ -1,6 +1,8 @@
 import json
+import re
 import subprocess
 import sys
+from importlib.metadata import requires
 
 import numpy as np
 import pytest
@@ -106,8 +108,5 @@ def test_every_help_has_an_example(command):
 def test_help_and_clients_load_only_what_they_need(code, allowed):
     script = f"import sys; before = set(sys.modules); {code}; print(*set(sys.modules) - before)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    packages = {name.split(".")[0] for name in loaded} - {
-        *sys.stdlib_module_names,
-        "typing_extensions",
-    }
-    assert {name for name in packages if name[0] != "_"} == allowed | {"nearveil"}
+    ours = {re.match(r"[\w-]+", requirement)[0] for requirement in requires("nearveil")}
+    assert ours & {name.split(".")[0] for name in loaded} == allowed

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from nearveil.errors import (
     BrokerError,
     DamagedIndexError,
+    DamagedRecordError,
     EncoderMismatchError,
     InputError,
     MessageError,
@@ -23,18 +24,21 @@ if TYPE_CHECKING:
     from nearveil.search.broker import Broker
     from nearveil.search.client import Hit
     from nearveil.search.index import Index
+    from nearveil.visits import read_visits
 
 __all__ = [
     "Broker",
     "BrokerError",
     "Client",
     "DamagedIndexError",
+    "DamagedRecordError",
     "EncoderMismatchError",
     "Hit",
     "Index",
     "InputError",
     "MessageError",
     "NearveilError",
+    "read_visits",
 ]
 
 _HOMES = {
@@ -42,6 +46,7 @@ _HOMES = {
     "Client": "nearveil.client",
     "Hit": "nearveil.search.client",
     "Index": "nearveil.search.index",
+    "read_visits": "nearveil.visits",
 }
 
 

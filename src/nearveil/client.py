@@ -1,13 +1,15 @@
 """The client that users hold: it picks a transport, and turns text into vectors on the device."""
 
 import os
+from collections.abc import Iterable, Iterator, Mapping, Set
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from nearveil.errors import EncoderMismatchError, InputError, WrongSpaceError
-from nearveil.search.client import Hit, Searcher, Traffic, Transport
+from nearveil.errors import DamagedRecordError, EncoderMismatchError, InputError, WrongSpaceError
+from nearveil.search.channel import Traffic, Transport
+from nearveil.search.client import Hit, Searcher
 from nearveil.search.space import Floats, Space
 from nearveil.text import Encoder, load_encoder
 
@@ -42,11 +44,32 @@ class Client:
         return self._searcher.traffic
 
     def search(self, query: Any, k: int = 3) -> list[Hit]:
-        """Return the k items nearest a text or one vector, best first; all, if there are fewer."""
+        """Return the k items nearest a text, a list of tags or one vector, best first."""
         if isinstance(query, str):
             return self._searcher.search(lambda space: self._encode(query, space), k)
+        if isinstance(query, Mapping):
+            return self._searcher.search(lambda space: _as_vector(space.ordered(query)), k)
+        if _is_tags(query):
+            return self._searcher.search(lambda space: _tag_vector(query, space), k)
         vector = _as_vector(query)
         return self._searcher.search(lambda space: vector, k)
+
+    def search_each(self, queries: Iterable[Any], k: int = 3) -> Iterator[list[Hit]]:
+        """Search for each query in turn. Prefer this to a loop of your own.
+
+        A damaged record is raised only once every query has been sent. Stopping at it would tell a
+        cheating broker which query had fetched the record that it damaged.
+        """
+        damage = None
+        for query in queries:
+            try:
+                hits = self.search(query, k)
+            except DamagedRecordError as error:
+                damage = error
+            if damage is None:
+                yield hits
+        if damage:
+            raise damage
 
     @cached_property
     def _encoder(self) -> Encoder:
@@ -55,6 +78,8 @@ class Client:
     def _encode(self, text: str, space: Space) -> Floats:
         if not text.strip():
             raise InputError("the query is empty; give some words to search for")
+        if space.tags:
+            raise WrongSpaceError("this index was built from tags; give --tags, or a list of tags")
         if not space.encoder:
             raise WrongSpaceError(
                 "this index was built from vectors, so it cannot be searched by text; "
@@ -69,13 +94,23 @@ class Client:
         return np.asarray(self._encoder.encode([text])[0], np.float64)
 
 
+def _is_tags(query: Any) -> bool:
+    return isinstance(query, list | tuple | Set) and all(isinstance(tag, str) for tag in query)
+
+
+def _tag_vector(tags: Iterable[str], space: Space) -> Floats:
+    vector = np.zeros(space.dimensions)
+    vector[space.dimensions_of(tags)] = 1
+    return vector
+
+
 def _as_vector(query: Any) -> Floats:
     try:
         vector = np.asarray(query.toarray() if hasattr(query, "toarray") else query)
     except ValueError:
         raise InputError("the query's rows differ in length; give one vector") from None
     if vector.dtype.kind not in "biuf":
-        raise InputError("the query is neither a text nor a vector of real numbers")
+        raise InputError("the query is neither a text nor a vector of real numbers, nor tags")
     if vector.ndim != 1 and vector.shape[:-1] != (1,):
         raise InputError(f"the query has shape {vector.shape}; search for one vector at a time")
     return vector.astype(np.float64).ravel()

@@ -29,5 +29,9 @@ class StaleManifestError(MessageError):
     """A request was made for another index than the one that the broker serves."""
 
 
+class DamagedRecordError(MessageError):
+    """A fetched record cannot be read. A broker that sees you react learns what you fetched."""
+
+
 class BrokerError(NearveilError):
     """The broker cannot be reached, or refused a request."""

@@ -8,6 +8,12 @@ POINT_WIDTH = 16_384
 """The columns into which wide sparse vectors are folded."""
 MAGNITUDE = 1e100
 """Of one value in a vector."""
+SPREAD = 1e15
+"""How far the largest value may exceed a usual row's largest, under l2 and dot."""
+CURVE_DIMENSIONS = 64
+LISTS = CURVE_DIMENSIONS + 1
+WINDOW_BYTES = 2_500_000_000
+"""Of the matrix of windows, on the `hilbert` and `lsh` routes."""
 HITS = 100
 RECORD_BYTES = 16_384
 COLUMN_BYTES = 8 << 20

@@ -2,6 +2,7 @@
 
 import os
 import random
+from contextlib import suppress
 from itertools import combinations
 
 import msgspec
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from nearveil import Broker, Client, EncoderMismatchError, MessageError
+from nearveil import Broker, Client, DamagedRecordError, EncoderMismatchError, MessageError
 from nearveil.lattice import packing
 from nearveil.lattice.query import Cipher
 
@@ -36,7 +37,7 @@ class Spy:
 
     def shape(self):
         """Everything in the requests but the content of their ciphertexts."""
-        return [message | {"body": len(message["body"])} for message in self.requests]
+        return [m | {"body": len(m["body"]), "token": len(m["token"])} for m in self.requests]
 
     def ciphertexts(self, step):
         """The top byte of each element of every vector, and of every key."""
@@ -127,10 +128,10 @@ def test_rule_2_the_client_never_loads_what_a_manifest_names(name, error, index,
     assert spy.requests == []
 
 
-@pytest.mark.parametrize("step", [1e9, 1e15, 3e38])
+@pytest.mark.parametrize("step", [1e9, 1e15, 9e29])
 def test_rule_3_a_huge_scale_does_not_erase_the_pad(step, index, vectors):
     def inflate(manifest):
-        scales = np.zeros((3, sum(manifest["route"]["groups"])), "<f4")
+        scales = np.full((3, sum(manifest["route"]["groups"])), 1e-30)
         scales[:2] = [[step], [1]]
         manifest["route"]["scales"] = scales.tobytes()
 
@@ -154,7 +155,8 @@ def fill(part, name, value):
 @pytest.mark.parametrize(
     "edit",
     [
-        lambda m: fill(m["route"], "scales", np.inf),
+        lambda m: fill(m["route"], "scales", np.nan),
+        lambda m: fill(m["route"], "scales", 1e30),
         lambda m: fill(m["route"], "centres", np.nan),
         lambda m: m["space"].update(scale=float("nan")),
         lambda m: m["space"].update(scale=0.0),
@@ -174,34 +176,44 @@ def test_rule_3_a_manifest_out_of_bounds_is_refused_before_any_request(edit, ind
     assert spy.requests == []
 
 
-LIES = {
-    "honest": lambda step, body: body,
-    "zero scores": lambda step, body: bytes(len(body)) if step == "rank" else body,
-    "random scores": lambda step, body: os.urandom(len(body)) if step == "rank" else body,
-    "random records": lambda step, body: os.urandom(len(body)) if step == "fetch" else body,
-}
-
-
 @pytest.mark.parametrize("k", [1, 7])
-@pytest.mark.parametrize("which", ["index", "tiny_index"])
+@pytest.mark.parametrize("which", ["index", "tiny_index", "hilbert_index", "lsh_index"])
 def test_rule_4_traffic_depends_only_on_the_manifest_and_k(which, k, request, vectors):
     index = request.getfixturevalue(which)
     queries = np.array([vectors[0], vectors[1] * 1e50, np.eye(32)[0] * 1e-50])
-    expected = [
-        {
-            "protocol": 1,
-            "index": index.version,
-            "step": step,
-            "body": count * matrix.product.request_size,
-        }
-        for (step, matrix), count in zip(index.matrices.items(), [1, k], strict=True)
-    ]
-    for name, lie in LIES.items():
-        for query in queries[:, : index.manifest.space.dimensions]:
-            spy = Spy(index, tamper=lie)
-            if name == "random records":
-                with pytest.raises(MessageError, match="damaged record"):
-                    Client(spy).search(query, k)
-            else:
-                Client(spy).search(query, k)
-            assert spy.shape() == expected
+    sizes, shapes = [sent for sent, _ in index.manifest.round_trips(k)], []
+    for lied_about in {None, *index.matrices, *["walk"] * bool(index.guide)}:
+        for lie in bytes, os.urandom, lambda size: b"\xff" * size:
+
+            def tamper(step, body, lie=lie, lied_about=lied_about):
+                return lie(len(body)) if step == lied_about else body
+
+            for query in queries[:, : index.manifest.space.dimensions]:
+                with suppress(MessageError):
+                    Client(spy := Spy(index, tamper=tamper)).search(query, k)
+                shapes.append(spy.shape())
+    assert [message["body"] for message in shapes[0]] == sizes
+    assert {*shapes[0][0]} == {"protocol", "index", "step", "body", "token"}
+    assert all(shape == shapes[0] for shape in shapes)
+
+
+def test_rule_4_a_batch_does_not_stop_at_a_damaged_record(index, vectors):
+    spy = Spy(
+        index, tamper=lambda step, body: os.urandom(len(body)) if len(spy.requests) == 4 else body
+    )
+    results = Client(spy).search_each(vectors[:5], 1)
+    assert next(results)[0].id == 0
+    with pytest.raises(DamagedRecordError):
+        next(results)
+    assert len(spy.requests) == 10
+
+
+def test_rule_1_each_round_of_a_walk_has_its_own_secret(hilbert_index, vectors):
+    client = Client(spy := Spy(hilbert_index))
+    for _ in range(2):
+        client.search(vectors[0], 1)
+    walks = [message["body"] for message in spy.requests if message["step"] == "walk"]
+    tops = [(packing.unpack(body, 6, np.uint64)[:4096] >> 56).astype(np.uint8) for body in walks]
+    assert len(tops) == 8
+    assert all(looks_uniform(first - second) for first, second in combinations(tops, 2))
+    assert all(looks_uniform(top[:2048] - top[2048:]) for top in tops)

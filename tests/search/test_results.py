@@ -7,7 +7,8 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import cosine_similarity, euclidean_distances, linear_kernel
 
-from nearveil import Broker, Client, Index
+from nearveil import Broker, Client, Index, InputError
+from nearveil.catalog import read_queries
 from nearveil.lattice import noise
 
 
@@ -57,7 +58,7 @@ def test_the_reported_recall_is_the_one_that_searches_get():
 def test_an_items_distance_to_itself_is_only_the_noise_of_encryption(index, vectors):
     # The bias makes the plaintext score exactly zero here, so what remains must fit the formula.
     client, product = Client(Broker(index)), index.manifest.route.product
-    radii = np.frombuffer(index.manifest.route.scales, "<f4").reshape(3, -1)[1]
+    radii = np.frombuffer(index.manifest.route.scales, "<f8").reshape(3, -1)[1]
     span = 1.5 * (radii.max() * index.manifest.space.scale) ** 2 / 0.49
     bound = 7 * span * noise.deviation(128 * product.bands[0][1] ** 0.5, product.query_bytes)
     for row in range(30):
@@ -111,7 +112,7 @@ def test_columns_on_very_different_scales(metric):
 
 
 def test_a_row_of_zeros_has_cosine_zero():
-    hits = Client(Broker(Index.build([[1, 0], [0, 0], [-1, 0]]))).search([2, 0], 5)
+    hits = Client(Broker(Index.build([[1, 0], [0, 0], [-1, 0]]))).search([2e-170, 0], 5)
     assert [(hit.id, hit.score) for hit in hits] == [(0, 1), (1, 0), (2, -1)]
 
 
@@ -126,6 +127,29 @@ def test_wide_sparse_vectors_get_exact_scores(metric):
     recall, scores, true = measure(Index.build(items, metric=metric), items, queries, k=2)
     assert recall >= 0.9
     assert scores == pytest.approx(true, abs=1e-5)
+
+
+def test_jaccard_ranks_by_jaccard_and_not_by_cosine():
+    subset, overlapping = {*"abcd"}, {*"abcdefg", *"uvwxyz"}
+    index = Index.build([subset, overlapping], metric="jaccard")
+    (hit,) = Client(Broker(index)).search({*"abcdefghij"}, 1)
+    assert (hit.id, hit.score) == (1, 7 / 16)
+
+
+def test_scores_stay_true_where_one_column_dwarfs_the_rest():
+    rows = np.random.default_rng(0).normal(size=(20_050, 16)) * [15, 3e4, *[1] * 14]
+    _, scores, true = measure(Index.build(rows[50:], metric="l2"), rows[50:], rows[:50])
+    assert scores == pytest.approx(true, rel=0.01)
+
+
+def test_named_columns_match_by_name_and_a_pandas_index_is_no_dimension(tmp_path):
+    (tmp_path / "items.csv").write_text(",x,y,z\n0,1,0,0\n1,0,1,0\n")
+    (tmp_path / "queries.csv").write_text("Y,z,x\n0,0,1\n")
+    client = Client(Broker(Index.build(tmp_path / "items.csv")))
+    (hits,) = client.search_each(read_queries(tmp_path / "queries.csv"), 1)
+    assert hits[0].as_dict() == {"id": 0, "score": 1}
+    with pytest.raises(InputError, match="column 'w'"):
+        client.search({"x": 1, "y": 0, "z": 0, "w": 0})
 
 
 def test_records_come_back_byte_for_byte(tmp_path):
@@ -147,6 +171,51 @@ def test_records_come_back_byte_for_byte(tmp_path):
     for vector in table["vector"][:20]:
         fetched |= {hit.id: {"id": hit.id, **hit.record} for hit in client.search(vector, 100)}
     assert fetched == expected
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"route": "hilbert", "metric": "cosine"},
+        {"route": "hilbert", "metric": "l2", "projection": "jl", "lists": 17},
+        {"route": "hilbert", "metric": "l2", "arrangement": "shifted", "dimensions": 6},
+        {"route": "lsh", "metric": "cosine"},
+        {"route": "lsh", "metric": "l2", "bits": 3, "lists": 4},
+    ],
+    ids=str,
+)
+def test_the_other_routes_reach_the_recall_that_they_report(options, blobs):
+    items, queries = blobs(4000, 80) + 3, blobs(60, 80, seed=1) + 3
+    index = Index.build(items, recall=0.6, queries=queries, **options)
+    recall, scores, true = measure(index, items, queries)
+    assert recall > 0.55
+    assert recall == pytest.approx(index.report.recall, abs=0.03)
+    assert scores == pytest.approx(true, rel=0.01)
+
+
+@pytest.mark.parametrize("route", ["hilbert", "lsh"])
+@pytest.mark.parametrize("count", [1, 3])
+def test_the_other_routes_serve_tiny_catalogues(route, count):
+    items = np.arange(2.0 * count).reshape(count, 2)
+    assert measure(Index.build(items, metric="l2", route=route), items, items + 0.1)[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("route", "metric"),
+    [("clusters", "jaccard"), ("hilbert", "jaccard"), ("hilbert", "cosine"), ("lsh", "jaccard")],
+)
+def test_lists_of_tags_on_every_route(route, metric):
+    rng = np.random.default_rng(0)
+    topics = rng.integers(5000, size=(200, 30))
+    ads = [{f"Tag {n}" for n in rng.choice(topics[row % 200], 20)} for row in range(3000)]
+    client = Client(Broker(Index.build(ads, route=route, metric=metric, recall=0.5)))
+    for row in range(0, 3000, 300):
+        profile = {*sorted(ads[row])[2:], "Unheard of", "Nor this"}
+        shared, sizes = len(profile & ads[row]), (len(profile), len(ads[row]))
+        true = shared / (sum(sizes) - shared if metric == "jaccard" else np.prod(sizes) ** 0.5)
+        best = client.search([tag.upper() for tag in profile], 3)[0]
+        assert (best.id, best.score) == (row, pytest.approx(true))
+    assert [hit.score for hit in client.search(["nothing known"], 2)] == [0, 0]
 
 
 def test_real_images(shared):

@@ -74,7 +74,7 @@ def test_a_mistyped_name_and_a_missing_extra_name_the_fix(folder, monkeypatch):
     with pytest.raises(InputError, match="hybrid, wordllama"):
         load_encoder("hybird")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(InputError, match=r"nearveil\[onnx\]"):
+    with pytest.raises(InputError, match=r"onnx extra"):
         load_encoder(folder)
 
 

@@ -126,7 +126,7 @@ def find_dimensions(table: Table, id_column: str | None) -> Sequence[str]:
     names = [
         column.name
         for column in table.frame
-        if column.name != id_column
+        if column.name not in (id_column, *row_numbers(table))
         and not _ID_LIKE.search(column.name)
         and (column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.String))
     ]
@@ -136,13 +136,21 @@ def find_dimensions(table: Table, id_column: str | None) -> Sequence[str]:
             "name the column to search (--text)"
         )
     if table.lines is not None:
-        _check_header(table)
+        _check_header(table, names)
     return names
 
 
-def _check_header(table: Table) -> None:
+def row_numbers(table: Table) -> list[str]:
+    """The first column, if it is the unnamed count of rows that pandas writes."""
+    first = table.frame.to_series(0)
+    if first.name != "column_1":
+        return []
+    counted = pl.int_range(len(first), eager=True).cast(pl.String)
+    return [first.name] if first.cast(pl.String).equals(counted) else []
+
+
+def _check_header(table: Table, names: list[str]) -> None:
     """In a file of bare numbers, a missing header would swallow the first vector."""
-    names = table.frame.columns
     if names[0] == "column_1":
         raise InputError(
             f"{table.name} has a first column with no name, which may be an index or a dimension; "
@@ -151,5 +159,5 @@ def _check_header(table: Table) -> None:
     is_numbers = all(re.fullmatch(r"[-+.]*\d[-+\d.,eE_]*", name) for name in names)
     if is_numbers and names != [str(number) for number in range(len(names))]:
         raise InputError(
-            f"{table.name} starts with numbers ({table.listing()}); add a line of column names"
+            f"{table.name} starts with numbers ({names[0]}, ...); add a line of column names"
         )

@@ -34,6 +34,7 @@ class Content:
     text_columns: Sequence[str] = ()
     vector_column: str | None = None
     tags_column: str | None = None
+    dimension_names: Sequence[str] = ()
     left_out: Sequence[str] = ()
     notes: Sequence[str] = ()
 
@@ -59,7 +60,9 @@ def choose_content(table: Table, id_column: str | None, wishes: Wishes) -> Conte
         return _texts(table, found, [note])
     names = columns.find_dimensions(table, id_column)
     note = f"the {len(names)} columns from {names[0]!r} to {names[-1]!r} make up each vector"
-    return Content(spread_vectors(table, names), left_out=names, notes=[note])
+    left_out = [*names, *columns.row_numbers(table)]
+    vectors = spread_vectors(table, names)
+    return Content(vectors, dimension_names=names, left_out=left_out, notes=[note])
 
 
 def _wanted_tags(table: Table, id_column: str | None, wishes: Wishes) -> str | None:

@@ -31,6 +31,8 @@ class Catalog:
     text_columns: tuple[str, ...] = ()
     vector_column: str | None = None
     tags_column: str | None = None
+    dimension_names: tuple[str, ...] = ()
+    """Set if the vectors came from a column for each dimension."""
     notes: tuple[str, ...] = ()
     """What the user should be told."""
 
@@ -75,13 +77,15 @@ def read_catalog(
 
 def read_queries(
     source: object, prefer_tags: bool = False
-) -> "Matrix | list[str] | list[frozenset[str]]":
-    """Read query vectors shaped (queries, dimensions), query texts, or sets of tags."""
+) -> "Matrix | list[str] | list[frozenset[str]] | list[dict[str, float]]":
+    """Read query vectors shaped (queries, dimensions), texts, sets of tags, or named values."""
     table = open_source(source, queries=True, prefer_tags=prefer_tags)
     if not isinstance(table, Table):
         return table
     wishes = Wishes(prefer_tags=prefer_tags, preferred_names=columns.QUERY_NAMES)
     content = choose_content(table, columns.find_id(table), wishes)
+    if content.vectors is not None and (names := content.dimension_names):
+        return [dict(zip(names, row, strict=True)) for row in content.vectors.tolist()]
     if content.vectors is not None:
         return content.vectors
     queries = content.tags or content.texts or []
@@ -121,6 +125,7 @@ def _from_table(
         text_columns=tuple(content.text_columns),
         vector_column=content.vector_column,
         tags_column=content.tags_column,
+        dimension_names=tuple(content.dimension_names),
         notes=(*table.notes, *content.notes, *renamed, *warnings),
     )
 

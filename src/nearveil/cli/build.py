@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 )
 @click.option(
     "--route",
-    type=click.Choice(["clusters"], case_sensitive=False),
+    type=click.Choice(["clusters", "hilbert", "lsh"], case_sensitive=False),
     default="clusters",
     help="How a search finds its candidates.",
 )
@@ -32,9 +32,25 @@ if TYPE_CHECKING:
 @click.option("--id", "id_column", metavar="COLUMN", help="The column of ids.")
 @click.option("--text", "text_columns", metavar="COLUMN", multiple=True, help="A column to encode.")
 @click.option("--vector", "vector_column", metavar="COLUMN", help="The column of vectors.")
+@click.option("--tags", "tags_column", metavar="COLUMN", help="The column of tags.")
 @click.option("--encoder", metavar="MODEL", help="A text model's name or folder.")
+@click.option("--lists", "--tables", type=int, help="hilbert, lsh: lists or tables.  [default: 10]")
+@click.option(
+    "--projection",
+    type=click.Choice(["pca", "jl", "minhash"], case_sensitive=False),
+    help="hilbert: how vectors are shortened.  [default: pca; minhash for jaccard]",
+)
+@click.option(
+    "--dimensions", type=int, help="hilbert: of each curve.  [default: 16; 2 for minhash]"
+)
+@click.option(
+    "--arrangement",
+    type=click.Choice(["rotated", "shifted"], case_sensitive=False),
+    help="hilbert: how the lists differ.  [default: rotated]",
+)
+@click.option("--bits", type=int, help="lsh: hyperplanes a table.  [default: 10]")
 def build(source: Path, out: Path, **options: Any) -> None:
-    """Prepare a catalogue of text or vectors for private search.
+    """Prepare a catalogue of text, tags or vectors for private search.
 
     SOURCE is CSV, TSV, JSON Lines, Parquet, a Google Merchant feed, .npy, .fvecs or SciPy's .npz.
     """
@@ -53,16 +69,20 @@ def build(source: Path, out: Path, **options: Any) -> None:
 
 def _facts(index: "Index", out: Path) -> Iterator[tuple[str, object]]:
     report, space = index.report, index.manifest.space
-    yield "Items", f"{report.items:,} of {space.dimensions:,} dimensions, by {space.metric}"
+    shape = f"{len(space.tags):,} tags" if space.tags else f"{space.dimensions:,} dimensions"
+    yield "Items", f"{report.items:,} in {shape}, by {space.metric}"
     yield "Ids", f"column {report.id_column}" if report.id_column else "row numbers from 0"
     if report.encoder:
         yield "Text", f"{', '.join(report.text_columns)}; encoder {report.encoder}"
     if report.vector_column:
         yield "Vectors", f"column {report.vector_column}"
+    if report.tags_column:
+        yield "Tags", f"column {report.tags_column}"
     yield "Layout", report.layout
     yield "Recall@10", f"{report.recall:.3f}, measured on {report.queries}"
     if report.recall < report.target_recall:
         yield "Warning", f"no layout reached {report.target_recall:g}; this is the best one found"
+    yield "Scores", f"95% within {report.score_error:.2%}" if report.score_error else "exact"
     yield "A search", ", ".join(f"{size(index.bytes_per_search(k))} for k = {k}" for k in (3, 10))
     yield "Manifest", f"{size(len(index.manifest_bytes))}, downloaded once"
     yield "On disk", f"{size(out.stat().st_size)} in {out}"

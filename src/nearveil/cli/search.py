@@ -12,28 +12,38 @@ from nearveil import limits
 @click.command(epilog='Example: nearveil search http://127.0.0.1:8400 --text "hiking boots"')
 @click.argument("broker", metavar="URL|INDEX")
 @click.option("--text", help="Words to search for.")
+@click.option("--tags", multiple=True, metavar="TAG,...", help="Tags to search for.")
 @click.option("--vectors", type=click.Path(path_type=Path), help="A file of queries, one a row.")
 @click.option("-k", type=click.IntRange(1, limits.HITS), default=3, help="Hits for each query.")
 @click.option("--encoder", metavar="MODEL", help="The text model, if not the default.")
 @click.option("--json", "as_json", is_flag=True, help="Print whole records, a line per query.")
 def search(
-    broker: str, text: str | None, vectors: Path | None, k: int, encoder: str | None, as_json: bool
+    broker: str,
+    text: str | None,
+    tags: tuple[str, ...],
+    vectors: Path | None,
+    k: int,
+    encoder: str | None,
+    as_json: bool,
 ) -> None:
     """Find the nearest items, without the broker learning the query or the result."""
     import nearveil
 
-    if (text is None) == (vectors is None):
-        raise click.UsageError("give either --text or --vectors")
-    queries: Any = [text]
+    if (text is not None) + bool(tags) + (vectors is not None) != 1:
+        raise click.UsageError("give one of --text, --tags and --vectors")
+    queries: Any = [",".join(tags).split(",") if tags else text]
     if vectors is not None:
         from nearveil.catalog import read_queries
 
         queries = read_queries(vectors)
     remote = "://" in broker
+    if not remote and not Path(broker).exists():
+        raise click.BadParameter(
+            "there is no such file, and a URL starts with http://", param_hint="URL|INDEX"
+        )
     transport = broker if remote else nearveil.Broker(nearveil.Index.open(broker))
     client = nearveil.Client(transport, encoder=encoder)
-    for number, query in enumerate(queries):
-        hits = client.search(query, k)
+    for number, hits in enumerate(client.search_each(queries, k)):
         if as_json:
             click.echo(json.dumps({"hits": [hit.as_dict() for hit in hits]}))
         else:

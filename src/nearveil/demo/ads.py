@@ -8,7 +8,8 @@ from nearveil.client import Client
 from nearveil.progress import Progress
 from nearveil.search import messages
 from nearveil.search.broker import Broker
-from nearveil.search.client import Hit, Traffic
+from nearveil.search.channel import Traffic
+from nearveil.search.client import Hit
 from nearveil.search.index import Index
 from nearveil.web.app import create_app
 from nearveil.web.server import serving

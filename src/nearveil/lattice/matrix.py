@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.errors import MessageError
-from nearveil.lattice import kernel, sampling
+from nearveil.lattice import kernel, noise, sampling
 from nearveil.lattice.fold import fold, hint_rows
 from nearveil.lattice.packing import pack, round_top, to_words, unpack
 from nearveil.lattice.product import ANSWER_BYTES, KEY_BYTES, MASK_BYTES, Product, padded
@@ -73,6 +73,13 @@ class Matrix:
                 report(len(answer_masks), polynomial_count(rows))
         packed = pack(to_words(np.array(answer_masks)), MASK_BYTES)
         return cls(Product(seed, shapes, query_bytes, packed), entries)
+
+    @classmethod
+    def of_bytes(cls, columns: NDArray[np.int8], report: Callable[[int, int], None]) -> Self:
+        """Prepare these runs of bytes as columns, each of which a client can read exactly."""
+        block = np.ascontiguousarray(columns.T)
+        narrow = noise.bytes_are_exact(largest_row_norm([block]), 3, len(block))
+        return cls.prepare([block], 3 if narrow else 4, report)
 
     def answer(self, request: bytes | memoryview, most: int = 1) -> bytes:
         """Answer up to `most` encrypted vectors, in one pass over memory."""

@@ -3,6 +3,7 @@
 import math
 from statistics import NormalDist
 
+from nearveil.lattice import lookup
 from nearveil.lattice.product import ANSWER_BYTES, KEY_BYTES, MASK_BYTES
 from nearveil.lattice.ring import DIGIT_BITS, MODULUS_BITS, N
 from nearveil.lattice.sampling import ERROR_DEVIATION
@@ -36,3 +37,10 @@ def bytes_are_exact(row_norm: float, query_bytes: int, rows: int) -> bool:
     """Whether a column of bytes, 1/256 of a turn apart, meets `FAILURE_RATE`."""
     deviations = -NormalDist().inv_cdf(FAILURE_RATE / (2 * rows))
     return deviations * deviation(row_norm, query_bytes) < 1 / 512
+
+
+def lookup_deviation(table_norm: float) -> float:
+    """The standard deviation of the noise on a lookup in a table of this Euclidean norm."""
+    error = (ERROR_DEVIATION * 2.0**-MODULUS_BITS) ** 2
+    sent = (table_norm**2 + _SECRET_NORM) * (error + _rounding(8 * lookup.UP_BYTES))
+    return math.sqrt(sent + (1 + _SECRET_NORM) * (error + _rounding(8 * lookup.DOWN_BYTES)))

@@ -5,7 +5,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from nearveil.lattice.ring import Reals, centred
+from nearveil.lattice.ring import MODULUS_BITS, Reals, centred
 
 Word = TypeVar("Word", np.uint32, np.uint64)
 
@@ -42,3 +42,13 @@ def unpack(data: bytes | memoryview, size: int, word: type[Word]) -> NDArray[Wor
     for place, plane in enumerate(planes, words.itemsize - size):
         octets[:, place] = plane
     return words
+
+
+def pack_residues(residues: NDArray[np.int64], size: int) -> bytes:
+    """Round values modulo q to their top `size` bytes."""
+    return pack((residues << 64 - MODULUS_BITS).view(np.uint64), size)
+
+
+def unpack_residues(data: bytes | memoryview, size: int) -> NDArray[np.int64]:
+    """Invert `pack_residues`."""
+    return unpack(data, size, np.uint64).view(np.int64) >> 64 - MODULUS_BITS

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from nearveil.errors import MessageError
 from nearveil.lattice import sampling
-from nearveil.lattice.packing import pack, unpack
+from nearveil.lattice.packing import pack, pack_residues, unpack
 from nearveil.lattice.product import ANSWER_BYTES, KEY_BYTES, MASK_BYTES, Product
 from nearveil.lattice.ring import (
     DIGIT_BITS,
@@ -18,12 +17,12 @@ from nearveil.lattice.ring import (
     centred,
     coefficients,
     exact,
+    limb_spectra,
+    multiply,
     polynomial_count,
     spectrum,
     substitute,
 )
-
-_LIMB_BITS = MODULUS_BITS // 2
 
 
 @dataclass(frozen=True)
@@ -42,9 +41,7 @@ class Cipher:
         self._masks = spectrum(
             sampling.query_masks(product.seed, polynomial_count(product.columns))
         )
-        self._key_mask = spectrum(
-            np.stack(np.divmod(sampling.key_mask(product.seed), 1 << _LIMB_BITS))
-        )
+        self._key_mask = limb_spectra(sampling.key_mask(product.seed), 2)
         ends = unpack(product.answer_masks, MASK_BYTES, np.uint32).view(np.int32)
         self._answer_masks = spectrum(ends.reshape(-1, 2, N) * 2.0**-32)
 
@@ -67,22 +64,14 @@ class Cipher:
         bodies = pads + sampling.errors(count, columns).astype(np.uint32) + vectors
 
         # y = w s + e + 2^28 s(X^5) modulo q
-        high, low = exact(self._key_mask * slots).swapaxes(0, 1)
-        keys = (high << _LIMB_BITS) + low + sampling.errors(count, N)
+        keys = multiply(self._key_mask, slots[:, 0]) + sampling.errors(count, N)
         keys += substitute(secrets, 5) << (MODULUS_BITS - DIGIT_BITS)
-        keys <<= 64 - MODULUS_BITS
 
-        request = pack(bodies, self.product.query_bytes) + pack(keys.view(np.uint64), KEY_BYTES)
-        return Query(request, slots)
+        return Query(pack(bodies, self.product.query_bytes) + pack_residues(keys, KEY_BYTES), slots)
 
     def decrypt(self, query: Query, reply: bytes | memoryview) -> Reals:
         """Return M v for each vector, shaped (count, rows), in turns within [-1/2, 1/2]."""
         count, slots = len(query.secrets), query.secrets
-        if len(reply) != count * self.product.reply_size:
-            raise MessageError(
-                f"the broker's answer has {len(reply):,} bytes, "
-                f"not the {count * self.product.reply_size:,} that its manifest promises"
-            )
         plain, flipped = self._answer_masks.swapaxes(0, 1)
         pads = coefficients(plain * slots + flipped * slots.conj()).reshape(count, -1)
         bodies = unpack(reply, ANSWER_BYTES, np.uint32).view(np.int32).reshape(count, -1)

@@ -44,6 +44,22 @@ def exact(spectra: Spectra) -> NDArray[np.int64]:
     return np.rint(product, out=product).astype(np.int64)
 
 
+def limb_spectra(residues: NDArray[np.int64], limbs: int) -> Spectra:
+    """Split polynomials modulo q into signed limbs, for `multiply`: (..., limbs, N / 2)."""
+    bits, parts = MODULUS_BITS // limbs, []
+    for _ in range(limbs):
+        residues, limb = np.divmod(residues + (1 << bits - 1), 1 << bits)
+        parts.append(limb - (1 << bits - 1))
+    return spectrum(np.stack(parts, axis=-2))
+
+
+def multiply(limbs: Spectra, small: Spectra) -> NDArray[np.int64]:
+    """Products modulo q. They wrap modulo 2^64 on the way, which q divides."""
+    products = exact(limbs * small[..., None, :])
+    shifts = np.arange(0, MODULUS_BITS, MODULUS_BITS // limbs.shape[-2], dtype=np.int64)
+    return (products << shifts[:, None]).sum(axis=-2)
+
+
 def substitute(polynomials: NDArray[np.int64], power: int) -> NDArray[np.int64]:
     """Map p(X) to p(X^power), for an odd power."""
     wraps, place = np.divmod(np.arange(N, dtype=np.int64) * power, N)

@@ -42,6 +42,12 @@ def query_masks(seed: bytes, count: int) -> NDArray[np.int32]:
     return np.frombuffer(expand(seed, "query masks", 4 * count * N), "<i4").reshape(count, N)
 
 
+def wide_masks(seed: bytes, label: str, count: int) -> NDArray[np.int64]:
+    """Masks uniform modulo q and centred on zero, shaped (count, N)."""
+    words = np.frombuffer(expand(seed, label, 8 * count * N), "<i8").reshape(count, N)
+    return words >> (64 - MODULUS_BITS)
+
+
 def key_mask(seed: bytes) -> NDArray[np.int64]:
-    """The mask w, uniform modulo q and centred on zero."""
-    return np.frombuffer(expand(seed, "key mask", 8 * N), "<i8") >> (64 - MODULUS_BITS)
+    """The mask w."""
+    return wide_masks(seed, "key mask", 1)[0]

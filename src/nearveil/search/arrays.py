@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+Integers = NDArray[np.int64]
+
 
 def read_array(data: bytes, dtype: str, *shape: int) -> NDArray[Any]:
     """View bytes as an array of this shape, or raise ValueError."""

@@ -1,17 +1,19 @@
 """The broker: bytes in, bytes out. It keeps nothing of any client."""
 
 from nearveil import limits
-from nearveil.errors import MessageError, StaleManifestError
+from nearveil.errors import InputError, MessageError, StaleManifestError
 from nearveil.search import messages
 from nearveil.search.index import Index
-from nearveil.search.records import FETCH
+from nearveil.search.routes.hilbert import WALK
 
 
 class Broker:
     """Answers encrypted requests on an index. One broker may serve many threads."""
 
     def __init__(self, index: Index) -> None:
-        self.index = index
+        if not isinstance(index, Index):
+            raise InputError("a broker takes an index, as in Broker(Index.open(path))")
+        self.index, self._products = index, index.manifest.products()
         largest = max(sent for sent, _ in index.manifest.round_trips(limits.HITS))
         self.request_limit = largest + messages.ENVELOPE_BYTES
         """No valid request is longer."""
@@ -23,11 +25,14 @@ class Broker:
         message = messages.decode(request, messages.Request)
         if message.index != self.index.version:
             raise StaleManifestError("the broker serves another index; fetch its manifest again")
-        matrix = self.index.matrices.get(message.step)
-        if matrix is None:
-            raise MessageError(f"the request's step is not one of {', '.join(self.index.matrices)}")
-        body = matrix.answer(message.body, most=limits.HITS if message.step == FETCH else 1)
-        return messages.encode(messages.Reply(memoryview(body)))
+        if message.step == WALK and self.index.guide:
+            body, token = self.index.guide.answer(message.body, message.token)
+        elif message.step in self._products:
+            _, most = self._products[message.step]
+            body, token = self.index.matrices[message.step].answer(message.body, most), b""
+        else:
+            raise MessageError(f"this index has no step {message.step!r}")
+        return messages.encode(messages.Reply(memoryview(body), token))
 
     def warm_up(self) -> None:
         """Compile or load the kernel and touch the index, so that the first search is quick."""

@@ -7,29 +7,18 @@ stop early or send anything because of the query or of what was decrypted.
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from nearveil import limits
 from nearveil.errors import InputError, MessageError, StaleManifestError, WrongSpaceError
-from nearveil.lattice.query import Cipher
 from nearveil.search import messages
+from nearveil.search.channel import Channel, Traffic, Transport
 from nearveil.search.manifest import Manifest, version_of
 from nearveil.search.records import damaged_record, unpack_vector
 from nearveil.search.space import Floats, Space, squares
-
-
-class Transport(Protocol):
-    """The way to a broker."""
-
-    def manifest(self, fresh: bool) -> bytes:
-        """Return the manifest, which may be a stored copy unless it must be fresh."""
-
-    def exchange(self, request: bytes, reply_limit: int) -> bytes:
-        """Send a request and return its reply, reading no more than the limit."""
 
 
 @dataclass(frozen=True)
@@ -43,18 +32,6 @@ class Hit:
 
     def as_dict(self) -> dict[str, Any]:
         return {"id": self.id, "score": self.score, **self.record}
-
-
-@dataclass
-class Traffic:
-    """Running totals of a client's searches, without manifests or HTTP headers."""
-
-    round_trips: int = 0
-    sent: int = 0
-    received: int = 0
-
-    def reset(self) -> None:
-        self.round_trips = self.sent = self.received = 0
 
 
 class Searcher:
@@ -90,7 +67,7 @@ class _Session:
     """One version of the broker's index."""
 
     def __init__(self, transport: Transport, manifest: bytes, traffic: Traffic) -> None:
-        self._transport, self._traffic, self._version = transport, traffic, version_of(manifest)
+        self._channel = Channel(transport, version_of(manifest), traffic)
         self.manifest = messages.decode(manifest, Manifest)
         try:
             self._finder = self.manifest.route.open(self.manifest.space)
@@ -100,8 +77,9 @@ class _Session:
     def search(self, vector: Floats, k: int) -> list[Hit]:
         space, records = self.manifest.space, self.manifest.records
         query = space.query(vector)
-        slots, similarities = self._finder.find(self._ask, space.point(query), k)
-        rows = records.fetch(self._ask, slots, k)
+        with np.errstate(all="ignore"):  # a warning may be set to raise, and would stop us early
+            slots, similarities = self._finder.find(self._channel, query, k)
+        rows = records.fetch(self._channel, slots, k)
 
         if any(len(row) != len(records.fields) + records.has_vectors for row in rows):
             raise damaged_record()
@@ -113,22 +91,11 @@ class _Session:
         hits = [_hit(records.fields, row, score) for row, score in scored]
         return sorted(hits, key=lambda hit: -hit.score)
 
-    def _ask(self, step: str, cipher: Cipher, vectors: NDArray[np.uint32]) -> Floats:
-        query = cipher.encrypt(vectors)
-        request = messages.encode(messages.Request(self._version, step, memoryview(query.request)))
-        limit = len(vectors) * cipher.product.reply_size + messages.ENVELOPE_BYTES
-        reply = self._transport.exchange(request, limit)
-        self._traffic.round_trips += 1
-        self._traffic.sent += len(request)
-        self._traffic.received += len(reply)
-        return cipher.decrypt(query, messages.decode(reply, messages.Reply).body)
-
 
 def _hit(fields: tuple[str, ...], row: list[Any], score: float) -> Hit:
     try:
         key, *values = msgspec.json.decode(msgspec.json.encode(row))  # only plain values pass
-        return Hit(
-            msgspec.convert(key, str | int), score, dict(zip(fields[1:], values, strict=True))
-        )
+        record = dict(zip(fields[1:], values, strict=True))
+        return Hit(msgspec.convert(key, str | int), score, record)
     except (ValueError, TypeError, RecursionError):
         raise damaged_record() from None

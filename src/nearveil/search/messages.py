@@ -10,6 +10,9 @@ PROTOCOL = 1
 ENVELOPE_BYTES = 256
 """The most that a message adds to its body."""
 
+Token = Annotated[bytes, msgspec.Meta(max_length=64)]
+"""What a broker needs to answer the next round of a walk. The client hands it back unread."""
+
 
 class Versioned(msgspec.Struct, frozen=True, kw_only=True):
     protocol: int = PROTOCOL
@@ -20,10 +23,12 @@ class Request(Versioned, frozen=True):
     """The version of the manifest that the request was made from."""
     step: Annotated[str, msgspec.Meta(max_length=16)]
     body: memoryview
+    token: Token = b""
 
 
 class Reply(Versioned, frozen=True):
     body: memoryview
+    token: Token = b""
 
 
 Message = TypeVar("Message", bound=Versioned)

@@ -5,7 +5,7 @@ long and short records pack without waste.
 """
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -14,16 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil import limits
-from nearveil.errors import MessageError
+from nearveil.errors import DamagedRecordError
 from nearveil.lattice.product import Product
 from nearveil.lattice.query import Cipher
 from nearveil.search.arrays import read_array
-
-Ask = Callable[[str, Cipher, NDArray[np.uint32]], NDArray[np.float64]]
-"""One round trip: given a step, its cipher and vectors, returns the broker's matrix times them."""
+from nearveil.search.channel import Channel
 
 FETCH = "fetch"
-_BYTE = 1 << 24  # 1/256 of a turn
 
 
 class Records(msgspec.Struct, frozen=True, dict=True):
@@ -51,12 +48,10 @@ class Records(msgspec.Struct, frozen=True, dict=True):
     def cipher(self) -> Cipher:
         return Cipher(self.product)
 
-    def fetch(self, ask: Ask, slots: NDArray[np.int64], k: int) -> list[list[Any]]:
+    def fetch(self, channel: Channel, slots: NDArray[np.int64], k: int) -> list[list[Any]]:
         """Fetch the records of up to k slots. Dummies always bring the request to exactly k."""
         columns = np.searchsorted(self.first_slots, slots, side="right") - 1
-        vectors = np.zeros((k, self.product.columns), np.uint32)
-        vectors[np.arange(len(slots)), columns] = _BYTE
-        contents = np.rint(ask(FETCH, self.cipher, vectors) * 256).astype(np.int32).astype(np.uint8)
+        contents = channel.retrieve(FETCH, self.cipher, columns, k)
         places = slots - self.first_slots[columns]
         return [self._read(contents[i], place) for i, place in enumerate(places.tolist())]
 
@@ -71,16 +66,17 @@ class Records(msgspec.Struct, frozen=True, dict=True):
             raise damaged_record() from None
 
 
-def damaged_record() -> MessageError:
+def damaged_record() -> DamagedRecordError:
     """The one error for any bad record, so that its text tells nothing of what was decrypted."""
-    return MessageError("the broker sent a damaged record; its index may need to be built again")
+    return DamagedRecordError(
+        "the broker sent a damaged record; its index may need to be built again"
+    )
 
 
 def pack_vector(values: NDArray[Any], indices: NDArray[Any] | None = None) -> Sequence[bytes]:
     """A vector as it ends a record: float32 values, and their int32 dimensions if it is sparse."""
-    return values.astype("<f4").tobytes(), b"" if indices is None else indices.astype(
-        "<i4"
-    ).tobytes()
+    places = b"" if indices is None else indices.astype("<i4").tobytes()
+    return values.astype("<f4").tobytes(), places
 
 
 def unpack_vector(packed: Any, dimensions: int) -> NDArray[np.float64]:

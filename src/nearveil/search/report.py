@@ -8,6 +8,7 @@ class Report(msgspec.Struct, frozen=True):
     id_column: str | None
     text_columns: tuple[str, ...]
     vector_column: str | None
+    tags_column: str | None
     encoder: str | None
     layout: str
     target_recall: float
@@ -15,4 +16,6 @@ class Report(msgspec.Struct, frozen=True):
     """The share of the true best ten that searches for the calibration queries return."""
     queries: str
     """Which queries those were."""
+    score_error: float
+    """As a share of a query's largest score, what 95% of scores are within. Zero if exact."""
     notes: tuple[str, ...]

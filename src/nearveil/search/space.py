@@ -5,7 +5,9 @@ made binary (jaccard). Routes search among *points*, which are the normalised ve
 fewer columns if they are wide and sparse.
 """
 
+from collections.abc import Iterable, Mapping
 from functools import cached_property
+from itertools import count
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -32,16 +34,28 @@ class Space(msgspec.Struct, frozen=True, dict=True):
     """Int16 for each dimension: plus or minus its column of a point from 1, or 0 to drop it."""
     encoder: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{0,128}\Z")] = ""
     """The fingerprint of the text encoder, if the items were text."""
+    tags: tuple[str, ...] = ()
+    """The tag of each dimension, if the items were tags. The dimensions past these are spare."""
+    names: tuple[str, ...] = ()
+    """The name of each dimension, if the items were a table with a column for each."""
 
     def __post_init__(self) -> None:
         if np.abs(self.origin).max() > limits.MAGNITUDE:
             raise ValueError("the centre is out of range")
-        if not (
-            np.abs(self.columns).max() <= self.width
-            if self.sketch
-            else self.width == self.dimensions
-        ):
+        needed = np.abs(self.columns).max() if self.sketch else self.dimensions
+        if max(needed, 1) != self.width:
             raise ValueError("the width does not fit the dimensions")
+        if self.tags and len(self.tags) + limits.NONZEROS != self.dimensions:
+            raise ValueError("the tags do not fit the dimensions")
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether true scores need the items' sparse vectors, and not only their points."""
+        return bool(self.sketch) or self.metric == "jaccard"
+
+    @cached_property
+    def _tag_dimensions(self) -> dict[str, int]:
+        return {tag: dimension for dimension, tag in enumerate(self.tags)}
 
     @cached_property
     def origin(self) -> Floats:
@@ -59,12 +73,36 @@ class Space(msgspec.Struct, frozen=True, dict=True):
                 "make queries the way the items were made"
             )
 
+    def ordered(self, values: Mapping[str, Any]) -> list[Any]:
+        """A query's named values, in the order of the items' columns if those had names too."""
+        by_name = {str(name).strip().casefold(): value for name, value in values.items()}
+        wanted = [name.casefold() for name in self.names] or [*by_name]
+        if odd := sorted(by_name.keys() ^ set(wanted)):
+            raise WrongSpaceError(
+                f"the query and the index do not both have the column {odd[0]!r:.60}; "
+                "give the query the same columns as the catalogue, or a bare vector"
+            )
+        return [by_name[name] for name in wanted]
+
+    def dimensions_of(self, tags: Iterable[str]) -> list[int]:
+        """The dimensions of a set of tags. Unknown ones take spares, so they lower every score."""
+        if not self.tags:
+            raise WrongSpaceError("this index was not built from tags; search it by text or vector")
+        folded = fold_tags(tags)
+        if len(folded) > limits.NONZEROS:
+            raise InputError(f"a set has {len(folded):,} tags; the limit is {limits.NONZEROS:,}")
+        spares = count(len(self.tags))
+        known = self._tag_dimensions
+        return sorted(known[tag] if tag in known else next(spares) for tag in folded)
+
     def normalised(self, vectors: NDArray[Any]) -> NDArray[np.float32]:
         """Normalise dense rows."""
         if self.metric == "jaccard":
             return np.asarray(vectors != 0, np.float32)
         moved = (vectors - self.origin) / self.scale
-        return (unit(moved) if self.metric == "cosine" else moved).astype(np.float32)
+        if self.metric == "cosine":  # tiny values would vanish when squared
+            moved = unit(np.ldexp(moved, -np.frexp(abs(moved).max(axis=1, keepdims=True))[1]))
+        return moved.astype(np.float32)
 
     def query(self, vector: Floats) -> Floats:
         """Check and normalise one query."""
@@ -108,6 +146,11 @@ class Space(msgspec.Struct, frozen=True, dict=True):
         if self.metric == "dot":
             return similarities * self.scale**2
         return np.clip(similarities, -1, 1)
+
+
+def fold_tags(tags: Iterable[str]) -> set[str]:
+    """Tags match whatever their case and the spaces around them."""
+    return {tag.strip().casefold() for tag in tags} - {""}
 
 
 def squares(rows: NDArray[Any]) -> Floats:

@@ -35,12 +35,13 @@ def check_destination(path: Path) -> None:
         raise InputError(f"{path} exists and is not an index; name a new file for the index")
 
 
-def write(path: Path, sections: Sections) -> None:
+def write(path: Path, sections: Sections, *, private: bool) -> None:
+    """Write a whole index. A private one is readable by its owner alone, from its first byte."""
     check_destination(path)
     header = msgspec.msgpack.encode(
         {name: (len(data), zlib.crc32(data.data)) for name, data in sections.items()}
     )
-    with replacing(path.resolve()) as file:
+    with replacing(path.resolve(), private=private) as file:
         file.write(_PREAMBLE.pack(_MAGIC, FORMAT, len(header), zlib.crc32(header)) + header)
         for data in sections.values():
             file.write(bytes(-file.tell() % _ALIGNMENT))

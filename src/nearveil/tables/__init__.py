@@ -1,7 +1,8 @@
 """The one reader of tables: CSV, TSV, JSON Lines, Parquet, data frames and lists of dicts."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
@@ -12,7 +13,15 @@ from nearveil.tables.files import file_kind, open_text
 from nearveil.tables.objects import frame_of_dicts, frame_of_pandas, read_json
 from nearveil.tables.table import Table, name_key
 
-__all__ = ["Table", "file_kind", "frame_of_dicts", "name_key", "open_text", "read_table"]
+__all__ = [
+    "Table",
+    "file_kind",
+    "frame_of_dicts",
+    "name_key",
+    "open_text",
+    "parquet_errors",
+    "read_table",
+]
 
 
 def read_table(source: object, expected: Collection[str] = ()) -> Table:
@@ -51,8 +60,15 @@ def _read_file(path: Path, expected: Collection[str]) -> Table:
 
 
 def _read_parquet(path: Path) -> Table:
-    try:
+    with parquet_errors(path):
         return Table(pl.read_parquet(path.resolve(), glob=False), str(path))
+
+
+@contextmanager
+def parquet_errors(path: Path) -> Iterator[None]:
+    """Turn a failure to decode the file into an InputError."""
+    try:
+        yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise InputError(
             f"{path} is a truncated or damaged Parquet file ({error}); export it again"

@@ -13,17 +13,16 @@ import polars as pl
 
 from nearveil.errors import InputError
 from nearveil.tables.files import open_text
-from nearveil.tables.layout import ONE_COLUMN, Layout, find_layout
+from nearveil.tables.layout import SAMPLE_LINES, Layout, find_layout
 from nearveil.tables.table import Table, free_name, name_key
 
-_SAMPLE_LINES = 60
 _TOTALS = ("total", "totals", "grandtotal", "sum")
 
 
 def file_layout(path: Path, expected: Collection[str]) -> Layout:
     """The separator and the header, from the file's first lines."""
     with open_text(path) as file:
-        return find_layout(list(islice(file, _SAMPLE_LINES)), expected)
+        return find_layout(list(islice(file, SAMPLE_LINES)), expected)
 
 
 def read_delimited(path: Path, expected: Collection[str]) -> Table:
@@ -52,27 +51,26 @@ def read_delimited(path: Path, expected: Collection[str]) -> Table:
 def _parse(path: Path, layout: Layout) -> dict[int, list[str]]:
     try:
         return dict(_rows(path, layout, quoted=True))
-    except _QuoteError:
-        # Tab-separated feeds need no quoting, so a title there may simply begin with a quote.
-        if layout.separator not in ("\t", ONE_COLUMN):
+    except QuoteError:
+        if not layout.quotes_optional:
             raise
         return dict(_rows(path, layout, quoted=False))
 
 
-class _QuoteError(InputError):
+class QuoteError(InputError):
     """The quotes in a row do not pair up."""
+
+    def __init__(self, path: Path, line: int, error: csv.Error) -> None:
+        super().__init__(
+            f"{path}, line {line}: a quote is unpaired, a cell is enormous or the file is cut "
+            f'short ({error}); end a quoted cell with " and write a quote inside it as ""'
+        )
 
 
 def _rows(path: Path, layout: Layout, *, quoted: bool) -> Iterator[tuple[int, list[str]]]:
     """Each row that holds anything, from the header on, with the line where it starts."""
     with open_text(path) as file:
-        reader = csv.reader(
-            islice(file, layout.skipped_lines, None),
-            delimiter=layout.separator,
-            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-            skipinitialspace=True,
-            strict=True,
-        )
+        reader = layout.reader(islice(file, layout.skipped_lines, None), quoted=quoted)
         line = layout.skipped_lines + 1
         try:
             for cells in reader:
@@ -80,10 +78,7 @@ def _rows(path: Path, layout: Layout, *, quoted: bool) -> Iterator[tuple[int, li
                     yield line, trimmed
                 line = layout.skipped_lines + reader.line_num + 1
         except csv.Error as error:
-            raise _QuoteError(
-                f"{path}, line {line}: a quote is unpaired, a cell is enormous or the file is cut "
-                f'short ({error}); end a quoted cell with " and write a quote inside it as ""'
-            ) from error
+            raise QuoteError(path, line, error) from error
 
 
 def _fit_rows(path: Path, rows: dict[int, list[str]], header: list[str]) -> None:

@@ -11,23 +11,29 @@ from nearveil.errors import InputError
 
 Kind = Literal["fvecs", "json", "npy", "npz", "parquet", "text", "xml"]
 
+HEAD_BYTES = 65_536
+
 _SIGNATURES: dict[bytes, Kind] = {b"PAR1": "parquet", b"\x93NUMPY": "npy"}
-_ARCHIVES = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PK\x03\x04")
+_ARCHIVES = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PK\x03\x04", b"BZh91AY")
 _JSON_START = re.compile(rb'\{\s*["}]|\[\s*[-\d\[\]{"]')
 _XML_START = re.compile(rb"<(\?xml|!|[\w:]+(\s+[\w:]+=|\s*>\s*<|\s*/>))")
 
 
+class ForeignFileError(InputError):
+    """A file holds nothing of the kind that was asked for."""
+
+
 def file_kind(path: Path) -> Kind:
     """Raises InputError for a file that is missing, empty or of no format that we read."""
-    try:
-        with path.open("rb") as file:
-            head = file.read(65_536)
-    except OSError as error:
-        cause = (error.strerror or str(error)).lower()
-        raise InputError(f"cannot read {path}: {cause}; give the path of a file") from error
+    with reading(path), path.open("rb") as file:
+        return content_kind(path, file.read(HEAD_BYTES))
+
+
+def content_kind(path: Path, head: bytes) -> Kind:
+    """The kind of a file that starts with these bytes."""
     text = head.removeprefix(codecs.BOM_UTF8).lstrip()
-    if not text and len(head) < 65_536:
-        raise InputError(f"{path} is empty; give a file with at least one row")
+    if not text and len(head) < HEAD_BYTES:
+        raise ForeignFileError(f"{path} is empty; give a file with at least one row")
     if path.suffix.lower() == ".fvecs":  # The one format with no signature.
         return "fvecs"
     for signature, kind in _SIGNATURES.items():
@@ -36,9 +42,11 @@ def file_kind(path: Path) -> Kind:
     if head.startswith(b"PK\x03\x04") and b".npy" in head[:256]:
         return "npz"
     if head.startswith(_ARCHIVES):
-        raise InputError(f"{path} is an archive or a workbook; unpack it, or save it as CSV UTF-8")
+        raise ForeignFileError(
+            f"{path} is an archive or a workbook; unpack it, or save it as CSV UTF-8"
+        )
     if b"\0" in head or head.startswith(b"%PDF"):
-        raise InputError(
+        raise ForeignFileError(
             f"{path} is neither UTF-8 text nor a binary format that nearveil reads; "
             "save it as CSV UTF-8, JSON Lines or Parquet"
         )
@@ -51,9 +59,18 @@ def file_kind(path: Path) -> Kind:
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
     """Open UTF-8 text, with or without a byte order mark. Every line ending reads as \\n."""
+    with reading(path), path.open(encoding="utf-8-sig") as file:
+        yield file
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a failure to read or decode the file into an InputError."""
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            yield file
+        yield
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        cause = (error.strerror or str(error)).lower()
+        raise InputError(f"cannot read {path}: {cause}; give the path of a file") from error
     except UnicodeDecodeError as error:
         near = error.object[max(0, error.start - 20) : error.end + 10]
         raise InputError(

@@ -2,11 +2,16 @@
 
 import csv
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from nearveil.tables.table import name_key
 
+if TYPE_CHECKING:
+    from _csv import Reader
+
+SAMPLE_LINES = 60
 SEPARATORS = "\t,;|"
 ONE_COLUMN = "\x1f"
 """A separator that text does not contain, so that each line stays whole."""
@@ -19,6 +24,21 @@ class Layout:
     """The lines above the header."""
     recognised: bool
     """Whether the header holds a name that the caller expected."""
+
+    def reader(self, lines: Iterable[str], *, quoted: bool = True) -> "Reader":
+        """Parses rows, and raises csv.Error at a quote that is not paired."""
+        return csv.reader(
+            lines,
+            delimiter=self.separator,
+            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+            skipinitialspace=True,
+            strict=True,
+        )
+
+    @property
+    def quotes_optional(self) -> bool:
+        """Tab-separated files need no quoting, so a title there may simply begin with a quote."""
+        return self.separator in ("\t", ONE_COLUMN)
 
 
 def find_layout(lines: Sequence[str], expected: Collection[str]) -> Layout:
@@ -37,7 +57,9 @@ def _read_with(
     filled = {start: sum(map(bool, cells)) for start, cells in rows.items()}
     usual = Counter(sorted(filled.values(), reverse=True)).most_common(1)[0][0]
     # A title fills fewer cells than the rows under it, even when a spreadsheet pads it.
-    first_full = next(start for start in rows if filled[start] >= usual)
+    # Pandas leaves the first cell of its header empty, above the row numbers.
+    corner = {start: usual > 2 and not cells[0] for start, cells in rows.items()}
+    first_full = next(start for start in rows if filled[start] + corner[start] >= usual)
     known = {start: len(keys & set(map(name_key, cells))) for start, cells in rows.items()}
     # Further down, one expected name may be mere data, but two make a header.
     named = [start for start in rows if known[start] > (start > first_full)]

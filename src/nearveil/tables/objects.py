@@ -64,10 +64,21 @@ def frame_of_pandas(frame: Any) -> pl.DataFrame:
     for name, values in frame.items():
         if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
             column = pl.Series(values.to_numpy(), nan_to_null=True)
+        elif values.dtype.kind == "M":
+            column = _column_of_times(values)
         else:
             column = _column(name, values.astype(object).where(values.notna(), None).tolist())
         columns[free_name(str(name), columns)] = column
     return pl.DataFrame(columns)
+
+
+def _column_of_times(values: Any) -> pl.Series:
+    zone = values.dt.tz
+    naive = values if zone is None else values.dt.tz_convert(None)
+    column = pl.Series(naive.to_numpy().astype("datetime64[us]"))
+    if zone is None:
+        return column
+    return column.dt.replace_time_zone("UTC").dt.convert_time_zone(getattr(zone, "key", "UTC"))
 
 
 def _column(name: object, values: list[Any]) -> pl.Series:

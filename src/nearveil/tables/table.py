@@ -57,3 +57,8 @@ def free_name(name: str, taken: Iterable[str]) -> str:
         number += 1
         candidate = f"{name}_{number}"
     return candidate
+
+
+def column(name: str) -> pl.Expr:
+    """A user's column. `pl.col` would read "*" or "^a$" as a pattern."""
+    return pl.col(f"^{pl.escape_regex(name)}$" if name.startswith(("*", "^")) else name)

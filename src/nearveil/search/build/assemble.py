@@ -1,8 +1,9 @@
 """A build from top to bottom: embed, calibrate, choose a layout, prepare the matrices."""
 
 import os
-from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
+
+import numpy as np
 
 from nearveil.catalog import Catalog, read_queries
 from nearveil.errors import InputError
@@ -14,33 +15,25 @@ from nearveil.search.build.calibration import (
     sample_rows,
     typed_queries,
 )
-from nearveil.search.build.clusters import choose_layout
-from nearveil.search.build.items import Items
-from nearveil.search.build.records import build_records, encode_records, with_vectors
+from nearveil.search.build.clusters import build_clusters
+from nearveil.search.build.goal import Goal
+from nearveil.search.build.hilbert import build_hilbert
+from nearveil.search.build.items import Items, tag_vectors
+from nearveil.search.build.lsh import build_lsh
+from nearveil.search.build.records import (
+    build_records,
+    check_nonzeros,
+    encode_records,
+    needs_vectors,
+    with_vectors,
+)
 from nearveil.search.manifest import Manifest
 from nearveil.search.records import FETCH
 from nearveil.search.report import Report
-from nearveil.search.routes.clusters import RANK
 from nearveil.search.space import Metric
 from nearveil.text import Encoder, load_encoder
 
-ROUTES = ("clusters",)
-
-
-@dataclass(frozen=True)
-class Goal:
-    metric: Metric
-    route: str
-    recall: float
-
-    def __post_init__(self) -> None:
-        for name, choices in ("metric", get_args(Metric)), ("route", ROUTES):
-            if getattr(self, name) not in choices:
-                raise InputError(f"{name} is {getattr(self, name)!r}; choose {', '.join(choices)}")
-        if not 0 < self.recall <= 1:
-            raise InputError(
-                f"recall is {self.recall}; choose a share above 0 and up to 1, like 0.9"
-            )
+_BUILDERS = {"clusters": build_clusters, "hilbert": build_hilbert, "lsh": build_lsh}
 
 
 def assemble(
@@ -49,20 +42,22 @@ def assemble(
     queries: Any,
     model: str | os.PathLike[str] | None,
     progress: Progress,
-) -> tuple[Manifest, dict[str, Matrix], Report]:
+) -> tuple[Manifest, dict[str, Matrix], Report, bytes]:
     records = encode_records(catalog.records)
-    queries = None if queries is None else read_queries(queries)
+    queries = (
+        None if queries is None else read_queries(queries, prefer_tags=catalog.tags is not None)
+    )
     items, encoder = _embed(catalog, goal.metric, model, progress)
-    exact_records = with_vectors(records, items)
+    check_nonzeros(items)
     calibration = _calibrate(catalog, items, queries, encoder, progress)
 
-    layout = choose_layout(items, calibration, goal.recall, progress)
-    route, rank_matrix = layout.build(progress)
-    records = exact_records or records
+    routed = _BUILDERS[goal.route](items, calibration, goal, progress)
+    if exact := needs_vectors(items, routed.verdict.score_error):
+        records = with_vectors(records, items)
     table, fetch_matrix = build_records(
-        [records[item] for item in layout.slots().tolist()],
+        [records[item] for item in routed.slots.tolist()],
         catalog.records.columns,
-        exact_records is not None,
+        exact,
         progress,
     )
     report = Report(
@@ -70,14 +65,17 @@ def assemble(
         id_column=catalog.id_column,
         text_columns=catalog.text_columns,
         vector_column=catalog.vector_column,
+        tags_column=catalog.tags_column,
         encoder=encoder.name if encoder else None,
-        layout=layout.describe(),
+        layout=routed.layout,
         target_recall=goal.recall,
-        recall=float(layout.recall),
+        recall=routed.verdict.recall,
+        score_error=0.0 if exact else routed.verdict.score_error,
         queries=calibration.description,
         notes=catalog.notes,
     )
-    return Manifest(items.space, route, table), {RANK: rank_matrix, FETCH: fetch_matrix}, report
+    matrices = routed.matrices | {FETCH: fetch_matrix}
+    return Manifest(items.space, routed.route, table), matrices, report, routed.model
 
 
 def _embed(
@@ -85,12 +83,15 @@ def _embed(
 ) -> tuple[Items, Encoder | None]:
     if catalog.texts is None:
         if model is not None:
-            raise InputError("the catalogue holds vectors, so it needs no encoder; leave that out")
-        return Items.fit(catalog.vectors, metric, ""), None
+            raise InputError("the catalogue is not text, so it needs no encoder; leave that out")
+        if catalog.tags is not None:
+            return Items.fit_tags(catalog.tags, metric), None
+        return Items.fit(catalog.vectors, metric, names=catalog.dimension_names), None
     if metric == "jaccard":
-        raise InputError("jaccard compares sets, and this catalogue is text; use cosine")
+        raise InputError("jaccard compares sets, and this catalogue is text; use cosine, or --tags")
     encoder = load_encoder(model)
-    return Items.fit(encoder.encode(catalog.texts, progress), metric, encoder.fingerprint), encoder
+    vectors = encoder.encode(catalog.texts, progress)
+    return Items.fit(vectors, metric, encoder=encoder.fingerprint), encoder
 
 
 def _calibrate(
@@ -104,9 +105,17 @@ def _calibrate(
         return blended_queries(items, progress)
     if not isinstance(queries, list):
         vectors = queries[sample_rows(queries.shape[0])]
-    elif encoder is None:
-        raise InputError("the queries are text and the catalogue holds vectors; give query vectors")
     else:
-        vectors = encoder.encode([queries[row] for row in sample_rows(len(queries))])
+        kept = [queries[row] for row in sample_rows(len(queries))]
+        if isinstance(kept[0], dict):
+            vectors = np.array([items.space.ordered(query) for query in kept])
+        elif not isinstance(kept[0], str):
+            vectors = tag_vectors(items.space, kept)
+        elif encoder is None:
+            raise InputError(
+                "the queries are text and the items are not; give query vectors or tags"
+            )
+        else:
+            vectors = encoder.encode(kept)
     placed = Items.place(items.space, vectors)
     return Calibration(items, placed, f"{len(placed):,} {kind}", progress)

@@ -1,6 +1,7 @@
 """Measuring recall: queries like the ones that users send, and their exact answers."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,14 @@ BEST = 10
 _BLEND = 0.15
 _TITLE_WORDS = 12
 _CONFIDENCE = 1.65  # standard errors, for a one-sided bound of 95%
+
+
+@dataclass(frozen=True)
+class Verdict:
+    recall: float
+    lower_bound: float
+    score_error: float
+    """As a share of a query's largest score; 95% of scores are nearer than this to the truth."""
 
 
 class Calibration:
@@ -37,17 +46,20 @@ class Calibration:
         self._query_squares = row_products(queries.vectors, queries.vectors)[:, None]
         self._thresholds = self._kth_best_scores(progress)
 
-    def recall(self, found: NDArray[np.int64]) -> tuple[float, float]:
-        """The recall of (queries, k) item numbers, -1 for none, and a lower bound on it."""
-        products = np.stack(
-            [row_products(self._items.vectors[rank], self.queries.vectors) for rank in found.T], 1
-        )
-        space = self._items.space
-        scores = space.similarities(products, self._query_squares, self._item_squares[found])
+    def judge(self, found: NDArray[np.int64], estimates: Floats) -> Verdict:
+        """Judge (queries, k) item numbers, -1 for none, and their estimated similarities."""
+        space, vectors = self._items.space, self._items.vectors
+        products = np.stack([row_products(vectors[rank], self.queries.vectors) for rank in found.T])
+        exact = space.similarities(products.T, self._query_squares, self._item_squares[found])
         rounding = 1e-14 * (abs(self._thresholds) + self._query_squares)
-        right = (scores >= self._thresholds - rounding) & (found >= 0)
-        shares = right.mean(axis=1)
-        return shares.mean(), shares.mean() - _CONFIDENCE * shares.std() / np.sqrt(len(shares))
+        shares = ((exact >= self._thresholds - rounding) & (found >= 0)).mean(axis=1)
+        doubt = _CONFIDENCE * shares.std() / np.sqrt(len(shares))
+
+        scores = space.scores(exact)
+        errors = abs(space.scores(np.where(found >= 0, estimates, exact)) - scores)
+        errors /= abs(scores).max(axis=1, keepdims=True) + 1e-200
+        recall = float(shares.mean())
+        return Verdict(recall, recall - doubt, float(np.quantile(errors, 0.95)))
 
     def _kth_best_scores(self, progress: Progress) -> Floats:
         items, queries = self._items, self.queries.vectors.astype(np.float64)
@@ -56,9 +68,8 @@ class Calibration:
         best = np.full((len(self.queries), self.k), -np.inf)
         for rows in chunks(len(items), max(len(self.queries), items.points.shape[1] // 8)):
             products = dense(queries @ items.vectors[rows].astype(np.float64).T)
-            scores = items.space.similarities(
-                products, self._query_squares, self._item_squares[rows]
-            )
+            lengths = self._query_squares, self._item_squares[rows]
+            scores = items.space.similarities(products, *lengths)
             own = np.flatnonzero((rows.start <= self.held_out) & (self.held_out < rows.stop))
             scores[own, self.held_out[own] - rows.start] = -np.inf
             better = np.flatnonzero(scores.max(axis=1) > best[:, 0])
@@ -88,14 +99,14 @@ def blended_queries(items: Items, progress: Progress) -> Calibration:
     rng, space = np.random.default_rng(0), items.space
     sources, others = rng.integers(len(items), size=(2, QUERIES))
     main, extra = items.vectors[sources], items.vectors[others]
-    if space.metric == "jaccard":
-        main, extra = sparse.csr_array(main), sparse.csr_array(extra)
+    if space.metric == "jaccard" or space.tags:
         main.data *= rng.random(main.nnz) >= _BLEND
         extra.data *= rng.random(extra.nnz) < _BLEND
-        mixed = ((main + extra) != 0).astype(np.float32)
+        queries = Items.place(space, (main + extra) != 0)
     else:
         mixed = (1 - _BLEND) * main + _BLEND * extra
         mixed = unit_rows(mixed) if space.metric == "cosine" else mixed
+        queries = Items.of_normalised(space, mixed)
     description = f"{QUERIES:,} held-out items, each mixed with {_BLEND:.0%} of another"
     held_out = sources if len(items) > BEST else None
-    return Calibration(items, Items.of_normalised(space, mixed), description, progress, held_out)
+    return Calibration(items, queries, description, progress, held_out)

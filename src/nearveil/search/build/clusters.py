@@ -16,11 +16,12 @@ from nearveil.lattice.matrix import Matrix
 from nearveil.lattice.product import TILE_ROWS
 from nearveil.progress import Progress
 from nearveil.search.build import partition
-from nearveil.search.build.calibration import Calibration
+from nearveil.search.build.calibration import Calibration, Verdict
+from nearveil.search.build.goal import Goal, Routed
 from nearveil.search.build.items import Items
 from nearveil.search.build.partition import Rows
 from nearveil.search.build.quantise import Quantised
-from nearveil.search.routes.clusters import BIAS_COLUMNS, Clusters
+from nearveil.search.routes.clusters import BIAS_COLUMNS, RANK, Clusters
 
 LEAST_CANDIDATES = 4096  # scoring fewer would save less than a millisecond
 MOST_CANDIDATES = 262_144  # 2 GB of fold
@@ -34,8 +35,7 @@ class Layout:
     quantised: Quantised
     groups: list[Rows]
     """The clusters of each group."""
-    recall: float
-    lower_bound: float
+    verdict: Verdict
 
     def describe(self) -> str:
         sizes = [len(members) for members in self.quantised.clusters]
@@ -43,11 +43,7 @@ class Layout:
             return "every item is scored"
         return f"{len(sizes):,} clusters of up to {max(sizes):,} items, {len(self.groups):,} probed"
 
-    def slots(self) -> Rows:
-        """The item in each slot."""
-        return np.concatenate([self.quantised.clusters[c] for c in np.concatenate(self.groups)])
-
-    def build(self, progress: Progress) -> tuple[Clusters, Matrix]:
+    def build(self, progress: Progress) -> Routed:
         quantised, order = self.quantised, np.concatenate(self.groups)
         matrix = Matrix.prepare(
             [quantised.block(group) for group in self.groups],
@@ -55,7 +51,8 @@ class Layout:
             lambda done, total: progress("Preparing the scan", done, total),
         )
         codebook = quantised.codebook
-        scales = np.array([codebook.steps, codebook.radii, codebook.bias_steps], "<f4")
+        scales = np.array([codebook.steps, codebook.radii, codebook.bias_steps], "<f8")
+        slots = np.concatenate([quantised.clusters[c] for c in order])
         route = Clusters(
             groups=tuple(len(group) for group in self.groups),
             sizes=np.array([len(quantised.clusters[c]) for c in order], "<u4").tobytes(),
@@ -63,31 +60,30 @@ class Layout:
             stretches=codebook.stretches[order].tobytes(),
             scales=scales[:, order].tobytes(),
             product=matrix.product,
+            set_sizes=b"" if quantised.set_sizes is None else _runs(quantised.set_sizes[slots]),
         )
-        return route, matrix
+        return Routed(route, {RANK: matrix}, slots, self.describe(), self.verdict)
 
 
-def choose_layout(
-    items: Items, calibration: Calibration, target: float, progress: Progress
-) -> Layout:
-    """The cheapest layout that reaches the target, or else the best that was found."""
-    cells = len(items) * (items.space.width + BIAS_COLUMNS)
+def build_clusters(
+    items: Items, calibration: Calibration, goal: Goal, progress: Progress
+) -> Routed:
+    """Build the cheapest layout that reaches the goal's recall, or else the best that was found."""
+    cells, tiers = len(items) * (items.space.width + BIAS_COLUMNS), partition.tiers(items.points)
+
+    def layout_of(size: int) -> Layout:
+        measure = _layouts(items, tiers, size, calibration, progress)
+        return _fewest_probes(measure, size, goal.recall, progress)
+
     size = TILE_ROWS * math.ceil(math.sqrt(cells / _COLUMNS_PER_ROW) / TILE_ROWS)
-    tiers = partition.tiers(items.points)
-    best = _fewest_probes(
-        _layouts(items, tiers, size, calibration, progress), size, target, progress
-    )
+    best, smallest = layout_of(size), max(_LEAST_SIZE, cells / _MOST_COLUMNS)
     # Where a few columns dwarf the rest, eight bits are too coarse. Smaller clusters refine them.
-    while best.lower_bound < target and (size := size // 4) >= max(
-        _LEAST_SIZE, cells / _MOST_COLUMNS
-    ):
-        finer = _fewest_probes(
-            _layouts(items, tiers, size, calibration, progress), size, target, progress
-        )
-        if finer.lower_bound < min(target, best.lower_bound + 0.01):
+    while best.verdict.lower_bound < goal.recall and (size := size // 4) >= smallest:
+        finer = layout_of(size)
+        if finer.verdict.lower_bound < min(goal.recall, best.verdict.lower_bound + 0.01):
             break
         best = finer
-    return best
+    return best.build(progress)
 
 
 def _layouts(
@@ -107,9 +103,7 @@ def _layouts(
     def measure(probes: int) -> Layout:
         dealt = zip(firsts, (partition.deal(tier, probes) for tier in rivals), strict=False)
         groups = [first + group for first, tier in dealt for group in tier]
-        return Layout(
-            quantised, groups, *calibration.recall(quantised.rehearse(groups, calibration))
-        )
+        return Layout(quantised, groups, quantised.rehearse(groups, calibration))
 
     return measure
 
@@ -118,17 +112,26 @@ def _fewest_probes(
     measure: Callable[[int], Layout], size: int, target: float, progress: Progress
 ) -> Layout:
     """Double the probes until the target is reached, then bisect."""
+
+    def assured(probes: int) -> float:
+        return measure(probes).verdict.lower_bound
+
     rows = max(size, TILE_ROWS)
     high = -(-LEAST_CANDIDATES // rows)
     low, most = high - 1, min(MOST_CANDIDATES // rows, len(measure(high).quantised.clusters))
-    while measure(high).lower_bound < target and high < most:
-        progress("Measuring recall", int(100 * measure(high).recall), int(100 * target) + 1)
+    while assured(high) < target and high < most:
+        progress("Measuring recall", int(100 * assured(high)), int(100 * target) + 1)
         low, high = high, min(2 * high, most)
-        if measure(high).lower_bound < min(target, measure(low).lower_bound + 0.002):
+        if assured(high) < min(target, assured(low) + 0.002):
             high = low  # more probes no longer help
             break
-    while measure(high).lower_bound >= target and high - low > 1 + high // 64:
+    while assured(high) >= target and high - low > 1 + high // 64:
         middle = (low + high) // 2
-        low, high = (low, middle) if measure(middle).lower_bound >= target else (middle, high)
+        low, high = (low, middle) if assured(middle) >= target else (middle, high)
     progress("Measuring recall", 1, 1)
     return measure(high)
+
+
+def _runs(values: Rows) -> bytes:
+    starts = np.flatnonzero(np.diff(values, prepend=-1))
+    return np.array([starts, values[starts]], "<u4").tobytes()

@@ -1,15 +1,18 @@
 """A catalogue's vectors, fitted into a space."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 from scipy import sparse
 
 from nearveil import limits
 from nearveil.errors import InputError
-from nearveil.search.space import Floats, Metric, Space, unit
+from nearveil.search.space import Floats, Metric, Space, fold_tags, squares, unit
 
 Vectors = Any
 """Rows of a NumPy array or of a SciPy CSR array."""
@@ -27,14 +30,26 @@ class Items:
     points: NDArray[np.float32]
 
     @classmethod
-    def fit(cls, vectors: Vectors, metric: Metric, encoder: str) -> Self:
-        return cls.place(_fit_space(vectors, metric, encoder), vectors)
+    def fit(cls, vectors: Vectors, metric: Metric, **labels: Any) -> Self:
+        """Labels are the space's encoder, tags or names."""
+        return cls.place(replace(_fit_space(vectors, metric), **labels), vectors)
+
+    @classmethod
+    def fit_tags(cls, sets: Sequence[Collection[str]], metric: Metric) -> Self:
+        tags = tuple(sorted(fold_tags(chain.from_iterable(sets))))
+        most = limits.SPARSE_DIMENSIONS - limits.NONZEROS
+        if not 1 <= len(tags) <= most:
+            raise InputError(f"the items have {len(tags):,} distinct tags; give 1 to {most:,}")
+        dimensions = len(tags) + limits.NONZEROS
+        unfitted = Space(metric, dimensions, 1, sketch=bytes(2 * dimensions), tags=tags)
+        vectors = tag_vectors(unfitted, sets)
+        return cls.fit(vectors, metric, tags=tags)
 
     @classmethod
     def place(cls, space: Space, vectors: Vectors) -> Self:
         """Put the user's vectors into a space."""
         space.check(vectors.shape)
-        if sparse.issparse(vectors) and not space.centre:
+        if space.is_sparse or (sparse.issparse(vectors) and not space.centre):
             return cls.of_normalised(space, _normalise_sparse(space, vectors))
         normalised = np.empty(vectors.shape, np.float32)
         for rows in chunks(*vectors.shape):
@@ -55,6 +70,23 @@ class Items:
 
     def __len__(self) -> int:
         return len(self.points)
+
+    def set_sizes(self) -> NDArray[np.int64]:
+        """The nonzero values of each sparse vector."""
+        return np.diff(self.vectors.indptr).astype(np.int64)
+
+    def inlier_mean(self) -> NDArray[np.float32]:
+        """The mean of a sample of the points, less its farthest hundredth."""
+        sample = self.points[:: -(-len(self) // 4096)]
+        distances = squares(sample - np.median(sample, axis=0))
+        return sample[distances <= np.quantile(distances, 0.99)].mean(axis=0).astype("<f4")
+
+
+def tag_vectors(space: Space, sets: Sequence[Collection[str]]) -> Vectors:
+    rows = [space.dimensions_of(tags) for tags in sets]
+    columns = np.fromiter(chain.from_iterable(rows), np.int32)
+    parts = np.ones(len(columns), np.float32), columns, np.cumsum([0, *map(len, rows)])
+    return sparse.csr_array(parts, (len(rows), space.dimensions))
 
 
 def chunks(rows: int, columns: int) -> list[slice]:
@@ -81,7 +113,7 @@ def unit_rows(vectors: Vectors) -> Vectors:
     return (sparse.diags_array(1 / np.where(lengths > 0, lengths, 1)) @ vectors).astype(np.float32)
 
 
-def _fit_space(vectors: Vectors, metric: Metric, encoder: str) -> Space:
+def _fit_space(vectors: Vectors, metric: Metric) -> Space:
     count, dimensions = vectors.shape
     largest = max(abs(float(vectors.max())), abs(float(vectors.min())))
     if largest > limits.MAGNITUDE:
@@ -89,6 +121,7 @@ def _fit_space(vectors: Vectors, metric: Metric, encoder: str) -> Space:
     centre = sketch = b""
     width, scale = dimensions, 1.0
     if metric in ("l2", "dot"):  # so that squares neither overflow nor vanish in float32
+        _check_spread(vectors, largest)
         scale = float(2.0 ** np.ceil(np.log2(max(largest, 1 / limits.MAGNITUDE))))
     if not sparse.issparse(vectors):
         if metric == "l2":  # an offset, such as a timestamp's, would use up float32's digits
@@ -97,7 +130,18 @@ def _fit_space(vectors: Vectors, metric: Metric, encoder: str) -> Space:
         room = min(max(_POINT_CELLS // count, _LEAST_WIDTH), limits.POINT_WIDTH)
         columns = _sketch(np.bincount(vectors.indices, minlength=dimensions), room)
         width, sketch = max(1, int(abs(columns).max())), columns.tobytes()
-    return Space(metric, dimensions, width, scale, centre, sketch, encoder)
+    return Space(metric, dimensions, width, scale, centre, sketch)
+
+
+def _check_spread(vectors: Vectors, largest: float) -> None:
+    sample = dense(abs(vectors[:: -(-vectors.shape[0] // 4096)].astype(np.float64)).max(axis=1))
+    usual = np.quantile(sample[sample > 0], 0.5, method="lower") if sample.any() else largest
+    if largest > limits.SPREAD * usual:
+        row = dense(abs(vectors).max(axis=1)).argmax()
+        raise InputError(
+            f"row {row} holds a value of size {largest:.3g} where {usual:.3g} is usual, and the "
+            f"limit is {limits.SPREAD:g} times that; if it marks a missing value, remove the row"
+        )
 
 
 def _sketch(uses: NDArray[np.intp], width: int) -> NDArray[np.int16]:
@@ -105,9 +149,8 @@ def _sketch(uses: NDArray[np.intp], width: int) -> NDArray[np.int16]:
     ranked = np.argsort(-uses, kind="stable")[: np.count_nonzero(uses)]
     own = width if len(ranked) <= width else width // 2
     ranks = np.arange(len(ranked))
-    shared = (own + 1 + ranks % max(width - own, 1)) * np.random.default_rng(0).choice(
-        [-1, 1], len(ranks)
-    )
+    signs = np.random.default_rng(0).choice([-1, 1], len(ranks))
+    shared = (own + 1 + ranks % max(width - own, 1)) * signs
     columns = np.zeros(len(uses), "<i2")
     columns[ranked] = np.where(ranks < own, ranks + 1, shared)
     return columns
@@ -115,6 +158,6 @@ def _sketch(uses: NDArray[np.intp], width: int) -> NDArray[np.int16]:
 
 def _normalise_sparse(space: Space, vectors: Vectors) -> Vectors:
     if space.metric == "jaccard":
-        return (vectors != 0).astype(np.float32)
-    scaled = vectors.astype(np.float64) / space.scale
+        return sparse.csr_array(vectors != 0, dtype=np.float32)
+    scaled = sparse.csr_array(vectors.astype(np.float64)) / space.scale
     return unit_rows(scaled) if space.metric == "cosine" else scaled.astype(np.float32)

@@ -7,10 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.lattice import noise
-from nearveil.search.build.calibration import Calibration
+from nearveil.search.build.calibration import Calibration, Verdict
 from nearveil.search.build.items import Items
 from nearveil.search.build.partition import Rows, centres_of
-from nearveil.search.routes.clusters import BIAS_LIMIT, Codebook, precise, probes, similarity
+from nearveil.search.routes.clusters import (
+    BIAS_LIMIT,
+    Codebook,
+    jaccard,
+    precise,
+    probes,
+    similarity,
+)
 from nearveil.search.space import Floats, Metric, squares
 
 _FEW_COLUMNS = 8192  # a fourth byte for so few costs little, and quarters the noise
@@ -22,15 +29,20 @@ class Quantised:
     """The items of each cluster."""
     rows: list[NDArray[np.int8]]
     codebook: Codebook
+    set_sizes: Rows | None
+    """Of every item, if the metric is jaccard."""
 
     @classmethod
     def of(cls, items: Items, clusters: list[Rows]) -> Self:
         metric, centres = items.space.metric, centres_of(items.points, clusters)
+        sizes = items.set_sizes() if metric == "jaccard" else None
+        if sizes is not None:  # so that the manifest can list the sizes as runs
+            clusters = [members[sizes[members].argsort()] for members in clusters]
         pairs = zip(clusters, precise(metric, centres), strict=True)
         parts = (_quantise(metric, items.points[members], centre) for members, centre in pairs)
         rows, stretches, scales = zip(*parts, strict=True)
         codebook = Codebook(metric, centres, np.array(stretches), *np.array(scales).T)
-        return cls(clusters, list(rows), codebook)
+        return cls(clusters, list(rows), codebook, sizes)
 
     @property
     def query_bytes(self) -> Literal[3, 4]:
@@ -44,7 +56,7 @@ class Quantised:
             block[: len(self.rows[member]), place] = self.rows[member]
         return block.reshape(height, -1)
 
-    def rehearse(self, groups: list[Rows], calibration: Calibration) -> Rows:
+    def rehearse(self, groups: list[Rows], calibration: Calibration) -> Verdict:
         """Search in the clear with the client's own weights, adding the noise of encryption."""
         points, k = calibration.queries.points.astype(np.float64), calibration.k
         probed = probes(self.codebook.promise(points), groups)
@@ -59,6 +71,9 @@ class Quantised:
                 turns = aim.weights.astype(np.float32) @ self.rows[member].T.astype(np.float32)
                 turns += deviation * rng.standard_normal(turns.shape, np.float32)
                 scores = aim.read(turns.astype(np.float64), np.arange(len(asking))[:, None])
+                if self.set_sizes is not None:
+                    asked = calibration.queries.set_sizes()[asking, None]
+                    scores = jaccard(scores, points[asking, None], asked, self.set_sizes[members])
                 scores[calibration.held_out[asking, None] == members] = -np.inf
                 top = np.argpartition(scores, -min(k, len(members)), axis=1)[:, -k:]
                 scores = np.take_along_axis(scores, top, 1)
@@ -67,7 +82,7 @@ class Quantised:
                 kept = np.argpartition(scores, -k, axis=1)[:, -k:]
                 best[asking] = np.take_along_axis(scores, kept, 1)
                 found[asking] = np.take_along_axis(names, kept, 1)
-        return np.where(np.isfinite(best), found, -1)
+        return calibration.judge(np.where(np.isfinite(best), found, -1), best)
 
 
 def _quantise(
@@ -92,5 +107,4 @@ def _quantise(
 
 
 def _step(value: float) -> float:
-    """Rounded as the manifest will hold it, and never zero."""
-    return float(np.float32(max(value, 1e-37)))
+    return max(float(value), 1e-200)

@@ -12,13 +12,15 @@ from scipy import sparse
 
 from nearveil import limits
 from nearveil.errors import InputError
-from nearveil.lattice import noise
-from nearveil.lattice.matrix import Matrix, largest_row_norm
+from nearveil.lattice.matrix import Matrix
 from nearveil.progress import Progress
 from nearveil.search.build.items import Items
 from nearveil.search.records import Records, pack_vector
 
+_STEP = "Packing records"
 _SMALL_VECTORS = 1 << 20  # bytes that add little to a fetch
+_LARGE_VECTORS = 1 << 26  # bytes that are worth it where scores would otherwise be rough
+_SCORE_ERROR = 0.01
 _ROW_COST = 1.8  # against a column: a row is fewer bytes on the wire, but is also a row of the fold
 _LEAST_RATIO = 1 / 16  # keeps a column within the size that clients will decompress
 
@@ -37,21 +39,25 @@ def encode_records(table: pl.DataFrame) -> list[bytes]:
     return records
 
 
-def with_vectors(records: list[bytes], items: Items) -> list[bytes] | None:
-    """Append each item's vector, where that is cheap or where points cannot give true scores."""
-    space, vectors = items.space, items.vectors
-    if space.metric == "jaccard":
-        vectors = sparse.csr_array(vectors)
+def check_nonzeros(items: Items) -> None:
+    if items.space.is_sparse and (sizes := items.set_sizes()).max() > limits.NONZEROS:
+        raise InputError(
+            f"row {sizes.argmax()} has {sizes.max():,} nonzero values and the limit is "
+            f"{limits.NONZEROS:,}; keep its largest, or project the vectors to fewer dimensions"
+        )
+
+
+def needs_vectors(items: Items, score_error: float) -> bool:
+    """Whether records should carry their vectors, from which the client computes exact scores."""
+    vectors = items.vectors
     size = vectors.nnz * 8 if sparse.issparse(vectors) else vectors.nbytes
-    if size > _SMALL_VECTORS and not space.sketch and space.metric != "jaccard":
-        return None
+    affordable = _LARGE_VECTORS if score_error > _SCORE_ERROR else _SMALL_VECTORS
+    return items.space.is_sparse or size <= affordable
+
+
+def with_vectors(records: list[bytes], items: Items) -> list[bytes]:
+    vectors = items.vectors
     if sparse.issparse(vectors):
-        counts = np.diff(vectors.indptr)
-        if counts.max() > limits.NONZEROS:
-            raise InputError(
-                f"row {counts.argmax()} has {counts.max():,} nonzero values and the limit is "
-                f"{limits.NONZEROS:,}; keep its largest, or project the vectors to fewer dimensions"
-            )
         runs = pairwise(vectors.indptr.tolist())
         packed = [pack_vector(vectors.data[a:b], vectors.indices[a:b]) for a, b in runs]
     else:
@@ -67,21 +73,17 @@ def build_records(
     lengths = np.fromiter(map(len, records), np.float64, len(records))
     weights = lengths
     for done in range(2):  # the first pass learns how well each stretch compresses
-        progress("Packing records", done, 3)
+        progress(_STEP, done, 3)
         bounds = _cut(weights)
         columns = [_compress(records[start:end]) for start, end in pairwise(bounds)]
-        ratios = np.array([len(column) for column in columns]) / np.add.reduceat(
-            lengths, bounds[:-1]
-        )
+        ratios = np.array(list(map(len, columns))) / np.add.reduceat(lengths, bounds[:-1])
         weights = lengths * np.repeat(np.maximum(ratios, _LEAST_RATIO), np.diff(bounds))
-    progress("Packing records", 2, 3)
 
     height = max(map(len, columns))
-    block = np.frombuffer(b"".join(c.ljust(height, b"\0") for c in columns), np.int8)
-    block = np.ascontiguousarray(block.reshape(-1, height).T)
-    narrow = noise.bytes_are_exact(largest_row_norm([block]), 3, height)
-    matrix = Matrix.prepare([block], 3 if narrow else 4)
-    progress("Packing records", 3, 3)
+    padded = np.frombuffer(b"".join(column.ljust(height, b"\0") for column in columns), np.int8)
+    matrix = Matrix.of_bytes(
+        padded.reshape(-1, height), lambda done, total: progress(_STEP, 2 + done, 2 + total)
+    )
     starts = np.array(bounds[:-1], "<u4").tobytes()
     return Records(tuple(fields), has_vectors, starts, matrix.product), matrix
 

@@ -12,7 +12,7 @@ with the distance to the query, where they matter. For the dot metric, pivot and
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -22,8 +22,8 @@ from nearveil.lattice.packing import to_words
 from nearveil.lattice.product import Product, padded
 from nearveil.lattice.query import Cipher
 from nearveil.lattice.ring import centred
-from nearveil.search.arrays import best_first, read_array
-from nearveil.search.records import Ask
+from nearveil.search.arrays import Integers, best_first, read_array
+from nearveil.search.channel import Channel
 from nearveil.search.space import Floats, Metric, Space, squares, unit
 
 RANK = "rank"
@@ -31,14 +31,18 @@ BIAS_COLUMNS = 2
 BIAS_LIMIT = 127 * 256
 _BEST_POSSIBLE = {"l2": 0.0, "dot": np.inf}
 
-Integers = NDArray[np.int64]
-
 
 def similarity(metric: Metric, points: Floats, others: Floats) -> Floats:
     """Of paired rows: their dot product, or for l2 minus half their squared distance."""
     if metric == "l2":
         return -squares(points - others) / 2
     return np.asarray(np.einsum("...i,...i", points, others))
+
+
+def jaccard(cosines: Floats, points: Floats, query_sizes: Any, item_sizes: Integers) -> Floats:
+    """Jaccard indices, from the cosines between the points of sets and from the sets' sizes."""
+    shared = cosines * np.sqrt(squares(points) * query_sizes * item_sizes)
+    return shared / np.maximum(query_sizes + item_sizes - shared, 1)
 
 
 def precise(metric: Metric, points: NDArray[np.floating]) -> Floats:
@@ -116,11 +120,17 @@ class Clusters(msgspec.Struct, frozen=True, dict=True, tag="clusters", tag_field
     stretches: bytes
     """Uint8, (clusters, width)."""
     scales: bytes
-    """Float32, (3, clusters): the steps, radii and bias steps of the codebook."""
+    """Float64, (3, clusters): the steps, radii and bias steps of the codebook."""
     product: Product
+    set_sizes: bytes
+    """For jaccard, uint32, (2, runs): the first slot of each run of items, and their size."""
 
     def open(self, space: Space) -> "ClusterFinder":
         return ClusterFinder(self, space)
+
+    def products(self) -> dict[str, tuple[Product, int]]:
+        """The product of each step before the fetch, and the most vectors in one request."""
+        return {RANK: (self.product, 1)}
 
     def round_trips(self) -> list[tuple[int, int]]:
         """The bytes sent and received in each round trip before the fetch."""
@@ -134,7 +144,9 @@ class ClusterFinder:
         count, self._run = sum(route.groups), space.width + BIAS_COLUMNS
         self._sizes = read_array(route.sizes, "<u4", count).astype(np.int64)
         centres = read_array(route.centres, "<f4", count, space.width)
-        scales = read_array(route.scales, "<f4", 3, count).astype(np.float64)
+        scales = read_array(route.scales, "<f8", 3, count)
+        if not ((scales > 0) & (scales < 1e30)).all():
+            raise ValueError("a scale is out of range")
         stretches = read_array(route.stretches, "u1", count, space.width)
         self._codebook = Codebook(space.metric, centres, stretches, *scales)
         self._firsts = np.cumsum([0, *route.groups], dtype=np.int64)
@@ -142,27 +154,38 @@ class ClusterFinder:
         shapes = [padded(int(self._sizes[g].max()), len(g) * self._run) for g in self._groups]
         if tuple(shapes) != route.product.bands or not self._sizes.all():
             raise ValueError("the clusters do not fit the matrix")
-        self._corners = np.cumsum([(0, 0), *shapes[:-1]], axis=0, dtype=np.int64)
+        first_rows, self._first_columns = np.cumsum([(0, 0), *shapes[:-1]], 0, np.int64).T
+        self._row_groups = np.repeat(np.arange(len(shapes)), [rows for rows, _ in shapes])
+        self._row_places = np.arange(route.product.rows) - first_rows[self._row_groups]
+        runs = max(1, len(route.set_sizes) // 8) if space.metric == "jaccard" else 0
+        self._set_sizes = read_array(route.set_sizes, "<u4", 2, runs).astype(np.int64)
         self._first_slots = np.cumsum(self._sizes) - self._sizes
-        self._cipher = Cipher(route.product)
+        self._space, self._cipher = space, Cipher(route.product)
 
-    def find(self, ask: Ask, point: Floats, k: int) -> tuple[Integers, Floats]:
+    def find(self, channel: Channel, query: Floats, k: int) -> tuple[Integers, Floats]:
         """Return the best k slots and their similarities, best first."""
+        point = self._space.point(query)
         probed = probes(self._codebook.promise(point[None]), self._groups)[0]
         aim = self._codebook.aim(point, probed)
-        first_rows, first_columns = self._corners.T
-        starts = first_columns + (probed - self._firsts[:-1]) * self._run
+        starts = self._first_columns + (probed - self._firsts[:-1]) * self._run
         vector = np.zeros((1, self._cipher.product.columns), np.uint32)
         vector[0, starts[:, None] + np.arange(self._run)] = to_words(aim.weights)
 
-        turns = ask(RANK, self._cipher, vector)[0]
+        turns = channel.product(RANK, self._cipher, vector)[0]
 
-        sizes = self._sizes[probed]
-        group = np.repeat(np.arange(len(probed)), sizes)
-        row = np.arange(len(group)) - (np.cumsum(sizes) - sizes)[group]
-        similarities = aim.read(turns[first_rows[group] + row], group)
-        best = best_first(similarities, k)
-        return self._first_slots[probed[group[best]]] + row[best], similarities[best]
+        # Every row is read, even past its cluster's end. The broker chooses the sizes, so work
+        # that followed them would show in the delay before the fetch.
+        group, row = self._row_groups, self._row_places
+        slots = self._first_slots[probed][group] + row
+        similarities = aim.read(turns, group)
+        if self._space.metric == "jaccard":
+            starts, sizes = self._set_sizes
+            item_sizes = sizes[np.searchsorted(starts, slots, side="right") - 1]
+            similarities = jaccard(similarities, point, squares(query), item_sizes)
+        filled = row < self._sizes[probed][group]
+        best = best_first(np.where(filled, similarities, -np.inf), k)
+        best = best[filled[best]]
+        return slots[best], similarities[best]
 
 
 def probes(promise: Floats, groups: list[Integers]) -> Integers:

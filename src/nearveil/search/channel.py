@@ -1,0 +1,74 @@
+"""The client's round trips to one version of an index."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil.errors import MessageError
+from nearveil.lattice.query import Cipher
+from nearveil.search import messages
+
+_BYTE = 1 << 24  # 1/256 of a turn
+
+
+class Transport(Protocol):
+    """The way to a broker."""
+
+    def manifest(self, fresh: bool) -> bytes:
+        """Return the manifest, which may be a stored copy unless it must be fresh."""
+
+    def exchange(self, request: bytes, reply_limit: int) -> bytes:
+        """Send a request and return its reply, reading no more than the limit."""
+
+
+@dataclass
+class Traffic:
+    """Running totals of a client's searches, without manifests or HTTP headers."""
+
+    round_trips: int = 0
+    sent: int = 0
+    received: int = 0
+
+    def reset(self) -> None:
+        self.round_trips = self.sent = self.received = 0
+
+
+@dataclass(frozen=True)
+class Channel:
+    transport: Transport
+    version: str
+    traffic: Traffic
+
+    def ask(self, step: str, body: bytes, reply_size: int, token: bytes = b"") -> messages.Reply:
+        """Send ciphertexts, and return a reply whose body is of the size that was due."""
+        request = messages.encode(messages.Request(self.version, step, memoryview(body), token))
+        data = self.transport.exchange(request, reply_size + messages.ENVELOPE_BYTES)
+        self.traffic.round_trips += 1
+        self.traffic.sent += len(request)
+        self.traffic.received += len(data)
+        reply = messages.decode(data, messages.Reply)
+        if len(reply.body) != reply_size:
+            raise MessageError(
+                f"the broker's answer has {len(reply.body):,} bytes, "
+                f"not the {reply_size:,} that its manifest promises"
+            )
+        return reply
+
+    def product(
+        self, step: str, cipher: Cipher, vectors: NDArray[np.uint32]
+    ) -> NDArray[np.float64]:
+        """The broker's matrix times each vector, in turns."""
+        query = cipher.encrypt(vectors)
+        reply = self.ask(step, query.request, len(vectors) * cipher.product.reply_size)
+        return cipher.decrypt(query, reply.body)
+
+    def retrieve(
+        self, step: str, cipher: Cipher, columns: NDArray[np.int64], count: int
+    ) -> NDArray[np.uint8]:
+        """Read columns of the broker's matrix. Dummies bring the request to exactly `count`."""
+        vectors = np.zeros((count, cipher.product.columns), np.uint32)
+        vectors[np.arange(len(columns)), columns] = _BYTE
+        turns = self.product(step, cipher, vectors)[: len(columns)]
+        return np.rint(turns * 256).astype(np.int32).astype(np.uint8)

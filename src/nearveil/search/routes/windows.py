@@ -1,0 +1,106 @@
+"""The end of the `hilbert` and `lsh` routes: retrieve one window of items a list, and rank them.
+
+A window is a column of bytes with a fixed layout, and any bytes read as some window. That matters:
+a client that stopped at a damaged one would show a cheating broker which it had asked for.
+"""
+
+from functools import cached_property
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil import limits
+from nearveil.lattice.product import Product
+from nearveil.lattice.query import Cipher
+from nearveil.search.arrays import Integers, best_first
+from nearveil.search.channel import Channel
+from nearveil.search.space import Floats, Space, squares
+
+WINDOWS = "windows"
+
+Lists = Annotated[int, msgspec.Meta(ge=1, le=limits.LISTS)]
+
+
+def window_layout(space: Space, size: int, entries: int) -> np.dtype[np.void]:
+    """Dense items are 8-bit residuals from an anchor. Sparse ones are exact, one after another."""
+    fields: list[tuple[str, str, Any]] = [("slots", "<u4", (size,))]
+    if not space.is_sparse:
+        fields += [("steps", "<f4", (size,)), ("anchor", "<f4", (space.width,))]
+        return np.dtype([*fields, ("codes", "i1", (size, space.width))])
+    index = "<u2" if space.dimensions <= 1 << 16 else "<u4"
+    fields += [("counts", "<u2", (size,)), ("dimensions", index, (entries,))]
+    return np.dtype(
+        fields if space.metric == "jaccard" else [*fields, ("values", "<f4", (entries,))]
+    )
+
+
+def rank(space: Space, windows: NDArray[np.void], query: Floats, k: int) -> tuple[Integers, Floats]:
+    """The best k distinct slots in these windows, with their similarities."""
+    measure = _measure_sparse if space.is_sparse else _measure_dense
+    products, item_squares = measure(space, windows, query)
+    slots, firsts = np.unique(windows["slots"], return_index=True)
+    similarities = space.similarities(products[firsts], squares(query), item_squares[firsts])
+    best = best_first(similarities, k)
+    return slots[best].astype(np.int64), similarities[best]
+
+
+class Windows(msgspec.Struct, frozen=True, dict=True):
+    lists: Lists
+    """How many windows a search reads."""
+    size: Annotated[int, msgspec.Meta(ge=1, le=limits.MESSAGE_BYTES)]
+    """The items in a window."""
+    entries: Annotated[int, msgspec.Meta(ge=0, le=limits.MESSAGE_BYTES)]
+    """The room for nonzero values in a window of sparse items."""
+    product: Product
+
+    @cached_property
+    def _cipher(self) -> Cipher:
+        return Cipher(self.product)
+
+    def round_trip(self) -> tuple[int, int]:
+        return self.lists * self.product.request_size, self.lists * self.product.reply_size
+
+    def check(self, space: Space, columns: int) -> None:
+        """Raise ValueError unless the matrix holds this many windows."""
+        height = window_layout(space, self.size, self.entries).itemsize
+        if height > self.product.rows or not 1 <= columns <= self.product.columns:
+            raise ValueError("the windows do not fit their matrix")
+        if max(self.round_trip()) > limits.MESSAGE_BYTES:
+            raise ValueError(f"the windows of a search exceed {limits.MESSAGE_BYTES:,} bytes")
+
+    def best(
+        self, channel: Channel, space: Space, columns: Integers, query: Floats, k: int
+    ) -> tuple[Integers, Floats]:
+        layout = window_layout(space, self.size, self.entries)
+        contents = channel.retrieve(WINDOWS, self._cipher, columns, self.lists)
+        return rank(
+            space, np.frombuffer(contents[:, : layout.itemsize].tobytes(), layout), query, k
+        )
+
+
+def _finite(values: NDArray[np.float32]) -> Floats:
+    return np.where(np.isfinite(values), values, 0).astype(np.float64)
+
+
+def _measure_dense(space: Space, windows: NDArray[np.void], query: Floats) -> tuple[Floats, Floats]:
+    items = _finite(windows["steps"])[..., None] * windows["codes"]
+    items += _finite(windows["anchor"])[:, None]
+    return np.einsum("wij,j->wi", items, query).ravel(), squares(items).ravel()
+
+
+def _measure_sparse(
+    space: Space, windows: NDArray[np.void], query: Floats
+) -> tuple[Floats, Floats]:
+    dimensions = np.minimum(windows["dimensions"], space.dimensions - 1)
+    values = np.ones(dimensions.shape) if space.metric == "jaccard" else _finite(windows["values"])
+    ends = np.cumsum(windows["counts"], axis=1, dtype=np.int64)
+    size, places = ends.shape[1], np.arange(dimensions.shape[1], dtype=np.int64)
+    owners = [np.searchsorted(row, places, side="right") for row in ends]  # padding goes to `size`
+
+    def totals(terms: Floats) -> Floats:
+        pairs = zip(owners, terms, strict=True)
+        return np.concatenate([np.bincount(owner, row, size + 1)[:size] for owner, row in pairs])
+
+    return totals(values * query[dimensions]), totals(values**2)
