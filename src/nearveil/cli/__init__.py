@@ -9,6 +9,7 @@ from nearveil.cli.demo import demo
 from nearveil.cli.search import search
 from nearveil.cli.serve import serve
 from nearveil.cli.text import printable
+from nearveil.cli.visits import visits
 from nearveil.errors import InputError, NearveilError
 
 
@@ -27,7 +28,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, build, serve, search],
+    commands=[demo, build, serve, search, visits],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
     epilog="Example: nearveil demo",
 )

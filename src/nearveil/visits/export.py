@@ -1,0 +1,86 @@
+"""Save visits as a table that reads back the same, time zone included."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from nearveil.errors import InputError
+from nearveil.files import replacing
+from nearveil.visits.options import COLUMNS, SCHEMA
+
+SAVED_COLUMNS = (*COLUMNS, "utc")
+HEADER = (*SAVED_COLUMNS, "timezone")
+
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_SUFFIXES = (*_SEPARATORS, ".jsonl", ".ndjson", ".json", ".parquet")
+_TEXT = pl.selectors.by_name("user", "host", "path", "title", "category", require_all=False)
+_FORMULA = r"^[-=+@'\t\r]"
+_TIME = "%Y-%m-%dT%H:%M:%S%.f"
+
+
+def write_visits(batches: Iterable[pl.DataFrame], timezone: str, path: Path) -> None:
+    """Replace `path` with a file that only its owner can read, in the format that its name says."""
+    suffix = path.suffix.lower()
+    if suffix not in _SUFFIXES:
+        raise InputError(
+            f"cannot tell a format from {path}; end it in .csv, .tsv, .jsonl or .parquet"
+        )
+    if not path.parent.is_dir() or path.is_dir():
+        raise InputError(f"cannot write {path}; name a file in a folder that exists")
+    saved = (_saved(batch, timezone) for batch in batches)
+    with replacing(path, private=True) as file:
+        if suffix == ".parquet":
+            _write_parquet(saved, file)
+        elif suffix in _SEPARATORS:
+            _write_delimited(saved, file, _SEPARATORS[suffix])
+        else:
+            for batch in saved:
+                _times_as_text(batch).write_ndjson(file)
+
+
+def as_records(saved: pl.LazyFrame, *, escaped: bool) -> pl.LazyFrame:
+    """Undo the saving. A visit's instant, where known, is exact in any zone."""
+    records = saved.with_columns(time=pl.coalesce(pl.col("utc", "time").cast(pl.String)))
+    return records.with_columns(_TEXT.str.strip_prefix("'")) if escaped else records
+
+
+def _saved(batch: pl.DataFrame, timezone: str) -> pl.DataFrame:
+    absent = {name: pl.lit(None, SCHEMA[name]) for name in SAVED_COLUMNS if name not in batch}
+    return batch.with_columns(**absent, timezone=pl.lit(timezone)).select(HEADER)
+
+
+def _times_as_text(batch: pl.DataFrame) -> pl.DataFrame:
+    return batch.with_columns(
+        pl.col("time").dt.to_string(_TIME), pl.col("utc").dt.to_string(_TIME + "Z")
+    )
+
+
+def _write_delimited(batches: Iterable[pl.DataFrame], file: BinaryIO, separator: str) -> None:
+    # The byte order mark tells a spreadsheet that this is UTF-8.
+    file.write(f"{separator.join(HEADER)}\n".encode("utf-8-sig"))
+    file.flush()
+    for batch in batches:
+        # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+        guarded = _times_as_text(batch).with_columns(_TEXT.str.replace(_FORMULA, "'$0"))
+        # Quotes keep a cell whole in a spreadsheet that splits at semicolons too.
+        guarded.write_csv(
+            file, include_header=False, separator=separator, quote_style="non_numeric"
+        )
+
+
+def _write_parquet(batches: Iterable[pl.DataFrame], file: BinaryIO) -> None:
+    failures: list[BaseException] = []
+
+    def source(*_pushdowns: object) -> Iterator[pl.DataFrame]:
+        try:
+            yield from batches
+        except InputError as error:  # Polars would wrap it in an error of its own.
+            failures.append(error)
+
+    schema = _saved(SCHEMA.to_frame(), "UTC").schema
+    register_io_source(source, schema=schema).sink_parquet(file)
+    if failures:
+        raise failures[0]

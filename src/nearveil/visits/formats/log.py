@@ -1,0 +1,55 @@
+"""What every format hands on: batches of records, with a column for each role."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import polars as pl
+
+from nearveil.tables.table import column
+from nearveil.visits.summary import Drop
+
+LOG_ERRORS = "backslashreplace"
+"""Servers log whatever bytes their clients send, so a log need not be UTF-8."""
+
+
+@dataclass(frozen=True)
+class Log:
+    """A batch has `time`, one of `url`, `host` and `path`, and any other role in `columns.py`.
+
+    In `drop`, a format gives its own reason that a record is no visit. In `misaligned`, it marks
+    records that it read although they disagree with their header.
+    """
+
+    name: str
+    batches: Callable[[], Iterator[pl.LazyFrame]]
+    timezone: str | None = None
+    """The zone that the source itself states for the person."""
+    in_utc: bool = False
+    """Whether the time column's name says that times with no zone are UTC."""
+    is_history: bool = False
+    """Whether this is one person's browser history."""
+    notes: tuple[str, ...] = ()
+
+
+def with_roles(
+    frame: pl.LazyFrame, roles: Mapping[str, str], broken: pl.Expr, **more: pl.Expr
+) -> pl.LazyFrame:
+    """Name each column for its role, and mark the broken records."""
+    cells = {role: column(name) for role, name in roles.items()}
+    return frame.select(**cells, **more, drop=pl.when(broken).then(Drop.UNREADABLE.literal))
+
+
+def log_lines(block: str) -> pl.LazyFrame:
+    """The lines that are not blank, in a column `line`."""
+    lines = pl.scan_lines(block.encode())
+    return lines.filter(pl.col("line").str.contains(r"[^\s\x00]"))
+
+
+def sections(block: str) -> Iterator[tuple[str | None, str]]:
+    """Each line that starts with #, with the records under it. Those above the first get None."""
+    above, *rest = ("\n" + block if block.startswith("#") else block).split("\n#")
+    if above:
+        yield None, above
+    for section in rest:
+        directive, _, records = section.partition("\n")
+        yield directive, records

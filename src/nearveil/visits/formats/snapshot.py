@@ -1,0 +1,70 @@
+"""Private copies, so that a running browser's history is read whole and never changed.
+
+A browser locks its database and keeps its latest visits in a write-ahead log beside it. Opening
+the original fails on the lock or misses that log; a copy of both files opens normally.
+"""
+
+import shutil
+import sqlite3
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from nearveil.errors import InputError
+from nearveil.tables.blocks import PackedFile
+from nearveil.tables.files import reading
+
+COMPANIONS = ("-wal", "-journal")
+_ATTEMPTS = 8
+
+
+@contextmanager
+def private_copy(file: PackedFile) -> Iterator[Path]:
+    """The unpacked file and its companions, in a folder that only this account can enter."""
+    with tempfile.TemporaryDirectory(prefix="nearveil-") as folder:
+        copy = Path(folder) / "copy"
+        for attempt in range(_ATTEMPTS):
+            if _copied_whole(file, copy):
+                break
+            time.sleep(0.02 * attempt)
+        else:
+            raise InputError(f"{file.path} keeps changing; close its browser and try again")
+        yield copy
+
+
+@contextmanager
+def snapshot(file: PackedFile) -> Iterator[sqlite3.Connection]:
+    """A connection to a private copy of a SQLite database."""
+    with private_copy(file) as copy:
+        try:
+            with closing(sqlite3.connect(copy)) as database:
+                database.text_factory = lambda text: text.decode(errors="replace")
+                yield database
+        except sqlite3.Error as error:
+            raise InputError(
+                f"{file.path} is a truncated or damaged history ({error}); copy it again"
+            ) from error
+
+
+def _copied_whole(file: PackedFile, copy: Path) -> bool:
+    """A write-ahead log that merely grew is sound: SQLite stops at its last whole commit."""
+    original = file.path.resolve()
+    before = _state(original)
+    with file.open() as content, copy.open("wb") as target:
+        shutil.copyfileobj(content, target, 1 << 20)
+    for ending in COMPANIONS:
+        Path(f"{copy}{ending}").unlink(missing_ok=True)
+        companion = Path(f"{original}{ending}")
+        with reading(companion), suppress(FileNotFoundError):
+            shutil.copyfile(companion, f"{copy}{ending}")
+    return _state(original) == before
+
+
+def _state(database: Path) -> tuple[int, int, bytes]:
+    """Changes when the main file is written, or its write-ahead log starts afresh."""
+    status, log, salts = database.stat(), Path(f"{database}-wal"), b""
+    with reading(log), suppress(FileNotFoundError), log.open("rb") as file:
+        salts = file.read(32)
+    return status.st_mtime_ns, status.st_size, salts

@@ -1,0 +1,112 @@
+"""The W3C extended log, as IIS, Blue Coat and CloudFront write it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from nearveil.errors import InputError
+from nearveil.tables.blocks import PackedFile
+from nearveil.visits.columns import choose_columns
+from nearveil.visits.formats.log import LOG_ERRORS, Log, log_lines, sections, with_roles
+from nearveil.visits.options import LogOptions
+
+_NAMES = {
+    "user": ["cs-username", "cs-user", "cs-userdn"],
+    "client": ["c-ip", "c-dns"],
+    "time": ["time", "time-local", "timestamp", "x-timestamp-unix"],
+    "date": ["date", "date-local"],
+    "url": ["cs-uri", "cs-url", "c-uri"],
+    "host": ["x-host-header", "cs-host", "r-host", "r-dns"],
+    "path": ["cs-uri-stem", "cs-uri-path"],
+    "category": ["cs-categories", "cs-category", "sc-filter-category"],
+    "status": ["sc-status"],
+}
+_FILTER_RESULTS = ("OBSERVED", "PROXIED", "DENIED")
+_CELL = r'"(?:[^"]|"")*"|\S+'
+_DAY = 86_400
+
+
+def is_w3c(lines: list[str]) -> bool:
+    return any(re.match("#(Fields|Software):", line, re.IGNORECASE) for line in lines[:60])
+
+
+def open_w3c(file: PackedFile, options: LogOptions) -> Log:
+    return Log(str(file.path), lambda: _batches(file, options))
+
+
+@dataclass
+class _Header:
+    fields: list[str] = field(default_factory=list)
+    latest: str | None = None
+    """The date and time of #Date, then of the last record that took its day from it."""
+
+
+def _batches(file: PackedFile, options: LogOptions) -> Iterator[pl.LazyFrame]:
+    header = _Header()
+    for block in file.blocks(LOG_ERRORS):
+        for directive, records in sections(block):
+            name, _, value = (directive or "").partition(":")
+            if name.lower() == "fields":
+                header.fields = value.split()
+            elif name.lower() == "date":
+                header.latest = value.strip()
+            if records.strip():
+                yield _records(str(file.path), header, records, options)
+
+
+def _records(source: str, header: _Header, records: str, options: LogOptions) -> pl.LazyFrame:
+    fields = header.fields
+    if not fields:
+        raise InputError(
+            f"{source} is a W3C log with no #Fields line above its records; "
+            "give the log with its header"
+        )
+    roles = choose_columns(source, fields, options, _NAMES)
+    line, cells = pl.col("line"), pl.col("cells").list
+    tabbed = records.partition("\n")[0].count("\t") >= len(fields) - 1
+    split = line.str.split("\t") if tabbed else line.str.extract_all(_CELL)
+    places = {name: pl.lit(fields.index(name)) for name in roles.values()}
+    if "category" in roles and "sc-filter-result" in fields:
+        # Blue Coat writes cells that #Fields omits. Its filter result shows where the rest went.
+        found = cells.eval(pl.element().is_in(_FILTER_RESULTS).arg_true()).list.first()
+        shift = (found.cast(pl.Int64) - fields.index("sc-filter-result")).fill_null(0)
+        places[roles["category"]] += shift
+    values = {
+        name: cells.get(place, null_on_oob=True).str.strip_chars('"').replace("-", None)
+        for name, place in places.items()
+    }
+    short = cells.len() <= max(fields.index(name) for name in roles.values())
+    frame = log_lines(records).select(cells=split).with_columns(**values)
+    counted = with_roles(frame, roles, short, misaligned=cells.len() != len(fields))
+    if "date" not in roles and roles["time"].lower() in ("time", "time-local"):
+        counted = _with_dates(source, header, counted.collect()).lazy()
+    if roles["time"].lower() == "time":
+        counted = counted.with_columns(pl.col("time") + "Z")
+    return counted
+
+
+def _with_dates(source: str, header: _Header, records: pl.DataFrame) -> pl.DataFrame:
+    """Count days on from #Date. A clock that falls by over half a day has passed midnight."""
+    start = pl.Series([header.latest], dtype=pl.String).str.to_datetime(
+        "%Y-%m-%d %H:%M:%S", strict=False
+    )[0]
+    if start is None:
+        raise InputError(
+            f"{source} has times but no dates; add a line such as '#Date: 2024-12-31 00:00:00' "
+            "above its records"
+        )
+    clock = pl.col("time").str.to_time("%H:%M:%S%.f", strict=False)
+    seconds = (clock.cast(pl.Int64) // 10**9).forward_fill()
+    start_seconds = start.hour * 3600 + start.minute * 60 + start.second
+    step = seconds - seconds.shift().fill_null(start_seconds)
+    # Lines are a little out of order, so just after midnight one may still be from the day before.
+    days = ((step < -_DAY / 2).cast(pl.Int64) - (step > _DAY - 600)).fill_null(0).cum_sum()
+    date = pl.lit(start.date()) + pl.duration(days=days.clip(0))
+    dated = records.with_columns(date=date.cast(pl.String))
+    latest = dated.select(
+        (pl.col("date") + " " + clock.dt.to_string("%H:%M:%S")).drop_nulls().last()
+    )
+    header.latest = latest.item() or header.latest
+    return dated

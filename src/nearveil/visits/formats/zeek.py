@@ -1,0 +1,109 @@
+"""Zeek's http, ssl and dns logs, as TSV or JSON.
+
+The user is the client's address: `username` is set only by HTTP basic authentication.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from nearveil.errors import InputError
+from nearveil.tables.batches import BROKEN, json_batches
+from nearveil.tables.blocks import PackedFile
+from nearveil.tables.files import ForeignFileError
+from nearveil.tables.table import column
+from nearveil.visits.columns import choose_columns
+from nearveil.visits.formats.log import LOG_ERRORS, Log, sections, with_roles
+from nearveil.visits.options import LogOptions
+
+_HOSTS = ("host", "server_name", "query")
+_NAMES = {
+    "time": ["ts"],
+    "client": ["id.orig_h"],
+    "host": _HOSTS,
+    "path": ["uri"],
+    "status": ["status_code"],
+}
+_EXTRA = "\0extra"
+
+
+def is_zeek(lines: list[str]) -> bool:
+    headerless = r"\d{9,}\.\d{6}\tC\w+\t"
+    return any(re.match(rf"#separator |#fields\t|{headerless}", line) for line in lines[:10])
+
+
+def is_zeek_json(keys: Sequence[str]) -> bool:
+    return "ts" in keys and ("id.orig_h" in keys or "id_orig_h" in keys)
+
+
+def open_zeek_json(file: PackedFile, keys: Sequence[str], options: LogOptions) -> Log:
+    # Unset keys are left out, so the first records need not show the one that holds the host.
+    if not {*_HOSTS, "cipher", "established", "trans_depth", "trans_id"} & {*keys}:
+        _roles(file, keys, options)
+    roles = _roles(file, [*keys, *(key for key in _HOSTS if key not in keys)], options)
+    hosts = [roles["host"]] if options.host_column else _HOSTS
+    columns = list(dict.fromkeys([*roles.values(), *hosts]))
+
+    def batches() -> Iterator[pl.LazyFrame]:
+        for frame in json_batches(file, columns, LOG_ERRORS):
+            merged = frame.with_columns(pl.coalesce(map(column, hosts)).alias(roles["host"]))
+            yield with_roles(merged, roles, pl.col(BROKEN))
+
+    return Log(str(file.path), batches)
+
+
+def open_zeek(file: PackedFile, options: LogOptions) -> Log:
+    return Log(str(file.path), lambda: _batches(file, options))
+
+
+def _roles(file: PackedFile, fields: Sequence[str], options: LogOptions) -> dict[str, str]:
+    if not ({*_HOSTS} & {*fields} or options.host_column or options.url_column):
+        raise ForeignFileError(
+            f"{file.path} is a Zeek log that names no hosts; give http.log, ssl.log or dns.log"
+        )
+    return choose_columns(str(file.path), fields, options, _NAMES)
+
+
+def _batches(file: PackedFile, options: LogOptions) -> Iterator[pl.LazyFrame]:
+    header = {"separator": "\t", "unset_field": "-", "empty_field": "(empty)"}
+    for block in file.blocks(LOG_ERRORS):
+        for directive, records in sections(block):
+            if directive and (setting := re.match(r"([a-z_]+).(.*)", directive)):
+                header[setting[1]] = _unescaped(setting[2])
+            if records and not records.isspace():
+                yield _records(file, header, records, options)
+
+
+def _unescaped(text: str) -> str:
+    return re.sub(r"\\x([0-7][0-9a-f])", lambda code: chr(int(code[1], 16)), text)
+
+
+def _records(
+    file: PackedFile, header: dict[str, str], records: str, options: LogOptions
+) -> pl.LazyFrame:
+    separator = header["separator"]
+    if "fields" not in header or len(separator.encode()) != 1:
+        raise InputError(
+            f"{file.path} is a Zeek log with no #fields line, or no one-byte #separator, above its "
+            "records; give the log with its header"
+        )
+    fields = header["fields"].rstrip(separator).split(separator)
+    roles = _roles(file, fields, options)
+    frame = pl.scan_csv(
+        records.encode(),
+        has_header=False,
+        separator=separator,
+        quote_char=None,
+        schema=dict.fromkeys([*fields, _EXTRA], pl.String),
+        missing_columns="insert",
+        extra_columns="ignore",
+        truncate_ragged_lines=True,
+    )
+    unset = [header["unset_field"], header["empty_field"]]
+    ragged = pl.col(_EXTRA).is_not_null()
+    if all(unset):
+        ragged |= column(fields[-1]).is_null()
+    filled = frame.filter(column(fields[0]).is_not_null()).with_columns(ragged.alias(BROKEN))
+    cells = (pl.when(~column(name).is_in(unset)).then(column(name)) for name in {*roles.values()})
+    return with_roles(filled.with_columns(cells), roles, pl.col(BROKEN))

@@ -1,0 +1,50 @@
+"""What a caller may say about the logs, and the columns that come back."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import polars as pl
+
+from nearveil.errors import InputError
+
+SCHEMA = pl.Schema(
+    {
+        "user": pl.String(),
+        "time": pl.Datetime("us"),
+        "host": pl.String(),
+        "path": pl.String(),
+        "title": pl.String(),
+        "category": pl.String(),
+        "utc": pl.Datetime("us", "UTC"),
+    }
+)
+COLUMNS = ("user", "time", "host", "path", "title", "category")
+"""The default columns. `time` is the wall clock; `utc` is null where the source gave no zone."""
+
+DateOrder = Literal["dmy", "mdy"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogOptions:
+    user_column: str | None = None
+    time_column: str | None = None
+    date_column: str | None = None
+    """Where the day stands apart from the time of day."""
+    url_column: str | None = None
+    host_column: str | None = None
+    title_column: str | None = None
+    category_column: str | None = None
+    date_order: DateOrder | None = None
+    """Whether 01/02/2024 has the day or the month first."""
+    user: str | None = None
+    """The person whose histories these are, for sources that name nobody."""
+    include_synced: bool = False
+    """Keep visits that were made on another device or imported from another browser."""
+    my_browsers: bool = False
+    """Also read the histories of this account's own browsers."""
+
+    def __post_init__(self) -> None:
+        if self.date_order not in (None, "dmy", "mdy"):
+            raise InputError(f"the date order is {self.date_order!r}; give 'dmy' or 'mdy'")
+        if self.user is not None and not self.user.strip():
+            raise InputError("the user's name is empty; give a name, or leave --user out")

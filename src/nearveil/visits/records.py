@@ -1,0 +1,165 @@
+"""Turn a batch of records, of any format, into visits and counted drops."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from nearveil.visits import addresses
+from nearveil.visits.options import DateOrder
+from nearveil.visits.summary import REASONS, Drop
+from nearveil.visits.times import parse_times
+
+_TEXT_ROLES = ("user", "client", "url", "host", "path", "title", "category", "transition", "status")
+_UNSET = ["", "-"]
+_TIME_OF_DAY = r"^\s*\d\d?(?:[:h]\d\d|\.\d\d(?:\.\d\d)?(?:\s*[aApP]|\s*$)|\s*[aApP]\.?[mM])"
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a source's records do not say themselves."""
+
+    owner: str
+    """The user, if no column names one."""
+    timezone: str
+    in_utc: bool
+    date_order: Callable[[], DateOrder]
+    columns: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Batch:
+    visits: pl.DataFrame
+    """With `user`, `time`, `utc` and the columns that were asked for."""
+    records: int
+    dropped: Counter[str]
+    facts: Counter[str]
+    """How many visits rest on each assumption."""
+    first_unreadable: tuple[int, str] | None
+    """The record's place in the batch, and the cause."""
+
+
+def to_visits(lazy: pl.LazyFrame, context: Context) -> Batch:
+    records = lazy.collect()
+    written = time_values(records)
+    times = parse_times(written, context.date_order)
+    if context.in_utc:
+        times = times.with_columns(pl.col("offset").fill_null(0))
+    records = records.with_columns(_text(records, role) for role in _TEXT_ROLES if role in records)
+    frame = records.drop("host", strict=False).hstack([*times, *_hosts(records)])
+
+    names = [role for role in ("user", "client") if role in records]
+    frame = (
+        frame.with_columns(map(_set, names))
+        .with_columns(named=pl.coalesce(names) if names else pl.lit(context.owner))
+        .with_columns(drop=_drop(records))
+    )
+    dropped = frame["drop"].drop_nulls()
+    kept = frame.filter(pl.col("drop").is_null()) if len(dropped) else frame
+    counts = Counter(dict(dropped.value_counts().iter_rows()))
+    return Batch(
+        _visits(kept, context),
+        records.height,
+        counts,
+        _facts(kept),
+        _first_unreadable(frame, written) if counts[Drop.UNREADABLE] else None,
+    )
+
+
+def time_values(records: pl.DataFrame) -> pl.Series:
+    """The time column, joined to the date column wherever it holds only a time of day."""
+    time = records["time"]
+    if "date" not in records or time.dtype not in (pl.String, pl.Time):
+        return time
+    clock = pl.col("time").cast(pl.String)
+    day = pl.col("date").cast(pl.String).str.replace(r"[T ]0?0:00(:00)?(\.0+)?$", "")
+    joined = pl.when(clock.str.contains(_TIME_OF_DAY)).then(day + " " + clock).otherwise(clock)
+    return records.select(joined).to_series()
+
+
+def _text(records: pl.DataFrame, role: str) -> pl.Expr:
+    cells, dtype = pl.col(role), records.schema[role]
+    if isinstance(dtype, pl.List):
+        return cells.cast(pl.List(pl.String)).list.join(";")
+    if dtype.is_float():  # pandas turns whole numbers into floats when one is missing.
+        return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    return cells.cast(pl.String)
+
+
+def _set(role: str) -> pl.Expr:
+    trimmed = pl.col(role).str.strip_chars()
+    return pl.when(~trimmed.is_in(_UNSET)).then(trimmed)
+
+
+def _hosts(records: pl.DataFrame) -> pl.DataFrame:
+    """A URL outranks a host column, which may hold only the domain or name the logging machine."""
+    url, host = pl.col("url"), pl.col("host")
+    if "url" in records and "host" in records:
+        address = (
+            pl.when(url.str.contains("://", literal=True) | host.is_null())
+            .then(url)
+            .otherwise(host)
+        )
+    else:
+        address = pl.col(next(role for role in ("url", "host", "path") if role in records))
+    return addresses.hosts(records.select(address).to_series())
+
+
+def _drop(records: pl.DataFrame) -> pl.Expr:
+    reasons = [pl.col("drop"), pl.when(pl.col("clock").is_null()).then(Drop.UNREADABLE.literal)]
+    if "status" in records:
+        reasons.append(pl.when(pl.col("status") == "407").then(Drop.PROXY_CHALLENGE.literal))
+    if "transition" in records:
+        subframe = pl.col("transition").str.contains("(?i)subframe")
+        reasons.append(pl.when(subframe).then(Drop.SUBFRAME.literal))
+    no_user = pl.when(pl.col("named").is_null()).then(Drop.NO_USER.literal)
+    return pl.coalesce(*reasons, "fault", no_user).cast(REASONS)
+
+
+def _visits(kept: pl.DataFrame, context: Context) -> pl.DataFrame:
+    utc = (pl.col("clock") - pl.duration(seconds="offset", time_unit="us")).dt.replace_time_zone(
+        "UTC"
+    )
+    wall = pl.col("utc").dt.convert_time_zone(context.timezone).dt.replace_time_zone(None)
+    absent = pl.lit(None, pl.String)
+    paths = [addresses.path(pl.col(role)) for role in ("path", "url") if role in kept]
+    optional = {
+        "host": pl.col("host"),
+        "path": pl.coalesce(*paths, absent),
+        "title": pl.col("title").str.strip_chars().replace("", None) if "title" in kept else absent,
+        "category": _set("category") if "category" in kept else absent,
+    }
+    return (
+        kept.with_columns(utc=utc)
+        .with_columns(
+            user="named",
+            time=pl.coalesce(wall, "clock"),
+            **{name: value for name, value in optional.items() if name in context.columns},
+        )
+        .select(dict.fromkeys(["user", "time", "utc", *context.columns]).keys())
+    )
+
+
+def _facts(kept: pl.DataFrame) -> Counter[str]:
+    clock, offset = pl.col("clock"), pl.col("offset")
+    tests = {
+        "zoned": offset.is_not_null(),
+        "pathed": pl.col("host").str.starts_with("/"),
+        "timed": (clock.cast(pl.Int64) % (86_400 * 10**6) != 0) | offset.is_not_null(),
+    }
+    if "misaligned" in kept:
+        tests["misaligned"] = pl.col("misaligned")
+    facts = Counter(kept.select(**{k: test.sum() for k, test in tests.items()}).row(0, named=True))
+    if "client" in kept:
+        facts["addressed"] = kept["user"].null_count() if "user" in kept else kept.height
+    elif "user" not in kept:
+        facts["owned"] = kept.height
+    return facts
+
+
+def _first_unreadable(frame: pl.DataFrame, written: pl.Series) -> tuple[int, str]:
+    place: int = (frame["drop"] == Drop.UNREADABLE.value).arg_true()[0]
+    if frame["clock"][place] is not None or written[place] is None:
+        return place, "cells missing or out of place"
+    return place, f"{str(written[place])[:40]!r} is not a date and time"

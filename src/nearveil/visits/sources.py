@@ -1,0 +1,148 @@
+"""From paths, folders and data frames to open logs, and the person that each one stands for."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+import polars as pl
+
+from nearveil.errors import InputError
+from nearveil.tables.blocks import PackedFile
+from nearveil.tables.files import ForeignFileError, reading
+from nearveil.tables.objects import frame_of_pandas
+from nearveil.visits.formats import open_log
+from nearveil.visits.formats.log import Log
+from nearveil.visits.formats.snapshot import COMPANIONS
+from nearveil.visits.formats.table import open_frame
+from nearveil.visits.options import LogOptions
+from nearveil.visits.own_browsers import own_histories
+
+OWN_USER = "me"
+
+_ENDINGS = (
+    r"(\.(csv|tsv|tab|txt|log|json|jsonl|ndjson|parquet|sqlite3?|db|history|places|gz|zstd?))+$"
+)
+# Names that browsers give to everyone's files and folders, and so tell nobody apart.
+_STOCK_NAME = (
+    r"(browser)?history|verlauf|places|default|profile \d+|profiles|user data|takeout|safari|"
+    r"(google.)?chrome|google|chromium|(microsoft.)?edge|microsoft|brave.*|firefox|mozilla|"
+    r"\w+\.default.*|library|application support|appdata|local|roaming|snap|common|\..*"
+)
+_PROFILE_MARKS = {"History": "Preferences", "places.sqlite": "prefs.js"}
+
+
+@dataclass
+class Source:
+    log: Log
+    owner: str
+    """The user, if the log names none."""
+    file: PackedFile | None = None
+    found: bool = False
+    """Whether we came upon it ourselves, so that it is no error if it is not a log."""
+
+
+def open_sources(given: object, options: LogOptions) -> tuple[list[Source], list[str]]:
+    """The sources, and why each other file in a folder was passed over."""
+    items = list(given) if _is_many(given) else [given]  # type: ignore[call-overload]
+    paths = [Path(item).expanduser() for item in items if isinstance(item, str | os.PathLike)]
+    frames = [_lazy(item) for item in items if not isinstance(item, str | os.PathLike)]
+    own = own_histories() if options.my_browsers else []
+    if options.my_browsers and not own:
+        raise InputError(f"found no browser history under {Path.home()}; give the history's path")
+    if not (paths or frames or own):
+        raise InputError("there is nothing to read; give a history or a log, or --my-browsers")
+
+    files: dict[Path, tuple[Path, bool]] = {}
+    for path, found in [*((path, True) for path in own), *_files(paths)]:
+        files.setdefault(path.resolve(), (path, found))
+    sources, skipped = [], []
+    for path, found in files.values():
+        try:
+            file = PackedFile(path)
+            sources.append(Source(open_log(file, options), OWN_USER, file, found))
+        except InputError as error:
+            if path in own and isinstance(error.__cause__, PermissionError):
+                skipped.append(f"{path} is protected; on macOS, give the terminal Full Disk Access")
+            elif found and isinstance(error, ForeignFileError):
+                skipped.append(str(error))
+            else:
+                raise
+    _name_owners([source for source in sources if source.file and source.file.path not in own])
+    for number, frame in enumerate(frames, 1):
+        name = "data frame" if len(frames) == 1 else f"data frame {number}"
+        sources.append(Source(open_frame(f"the {name}", frame, options), name))
+    for source in sources:
+        source.owner = (options.user or source.owner).strip()
+    return sources, skipped
+
+
+def _is_many(given: object) -> bool:
+    return (
+        isinstance(given, Iterable)
+        and not isinstance(given, str | bytes)
+        and not (isinstance(given, pl.DataFrame) or hasattr(given, "iloc"))
+    )
+
+
+def _lazy(item: object) -> pl.LazyFrame:
+    if isinstance(item, pl.DataFrame | pl.LazyFrame):
+        return item.lazy()
+    if hasattr(item, "iloc") and hasattr(item, "columns"):
+        return frame_of_pandas(item).lazy()
+    raise InputError(
+        f"cannot read visits from this {type(item).__name__}; give a path or a data frame"
+    )
+
+
+def _files(paths: list[Path]) -> Iterator[tuple[Path, bool]]:
+    for path in paths:
+        if path.is_dir():
+            inside = list(_walk(path))
+            if not inside:
+                raise InputError(f"the folder {path} has no files; give a history or a log")
+            yield from ((file, True) for file in inside)
+        elif path.exists() and not path.is_file():
+            raise InputError(f"{path} is a pipe or a device; save the log as a file and give that")
+        else:
+            yield path, False
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    with reading(folder):
+        entries = sorted(folder.iterdir())
+    # A browser's profile also holds passwords and cookies, which we have no reason to open.
+    for history, mark in _PROFILE_MARKS.items():
+        if folder / history in entries and folder / mark in entries:
+            entries = [folder / history]
+    for entry in entries:
+        if entry.name.startswith(".") or entry.name.endswith((*COMPANIONS, "-shm")):
+            continue
+        if entry.is_file():
+            yield entry
+        elif entry.is_dir() and not entry.is_symlink():
+            yield from _walk(entry)
+
+
+def _name_owners(sources: list[Source]) -> None:
+    """Name each after its file. Namesakes in different folders get their folders' names too."""
+    namesakes: dict[str, list[tuple[Source, Path]]] = defaultdict(list)
+    for source in sources:
+        path = Path(os.path.abspath(source.log.name))  # noqa: PTH100 (a link keeps its own name)
+        named = path.with_name(re.sub(_ENDINGS, "", path.name, flags=re.IGNORECASE) or path.name)
+        if source.log.is_history:
+            telling = (p for p in (named, *named.parents) if p.name and not _is_stock(p.name))
+            named = next(telling, named)
+        namesakes[named.name].append((source, named))
+    for group in namesakes.values():
+        levels = zip(*(named.parent.parts for _, named in group), strict=False)
+        shared = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
+        for source, named in group:
+            source.owner = "/".join(named.parts[shared:])
+
+
+def _is_stock(name: str) -> bool:
+    return bool(re.fullmatch(_STOCK_NAME, name, re.IGNORECASE))

@@ -1,0 +1,168 @@
+"""Read visits, whole or a batch at a time."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import polars as pl
+
+from nearveil.errors import InputError
+from nearveil.progress import Progress, silent
+from nearveil.tables.files import ForeignFileError
+from nearveil.visits.date_order import find_date_order
+from nearveil.visits.options import COLUMNS, SCHEMA, DateOrder, LogOptions
+from nearveil.visits.records import Batch, Context, time_values, to_visits
+from nearveil.visits.sources import Source, open_sources
+from nearveil.visits.summary import Summary
+from nearveil.visits.tally import SourceTally, Tally
+from nearveil.visits.zones import machine_zone, zone_name
+
+_BATCHES_IN_FLIGHT = 3
+_STEP = "Reading visits"
+
+
+@dataclass(frozen=True)
+class Visits:
+    table: pl.DataFrame
+    """Sorted by user and then by time; ties keep the order of the source."""
+    summary: Summary
+    timezone: str
+
+
+class VisitStream:
+    """Batches of visits in the order of the sources. Each iteration reads them afresh."""
+
+    def __init__(
+        self,
+        sources: object,
+        timezone: str | None,
+        progress: Progress,
+        columns: Sequence[str],
+        options: LogOptions,
+    ) -> None:
+        if unknown := set(columns) - set(SCHEMA):
+            raise InputError(f"visits have no column {min(unknown)!r}; choose from {list(SCHEMA)}")
+        self.columns = tuple(dict.fromkeys(columns))
+        self.summary = Summary()
+        """Complete once the last batch has been taken."""
+        self._progress, self._options = progress, options
+        self._sources, self._skipped = open_sources(sources, options)
+        stated = timezone or self._stored_zone()
+        self._zone_is_assumed = not stated
+        self.timezone = zone_name(stated) if stated else machine_zone()
+
+    @property
+    def paths(self) -> list[Path]:
+        """The files that will be read."""
+        return [source.file.path for source in self._sources if source.file]
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        tally, skipped = Tally(self.timezone), list(self._skipped)
+        self.summary = tally.summary
+        total = sum(source.file.size for source in self._sources if source.file)
+        done = sources_read = 0
+        for source in self._sources:
+            counts = SourceTally(source)
+            try:
+                for batch in self._batches(source):
+                    counts.add(batch)
+                    tally.add(batch)
+                    if source.file:
+                        self._progress(_STEP, done + source.file.position, total)
+                    if batch.visits.height:
+                        yield batch.visits.select(self.columns)
+            except ForeignFileError as error:
+                if counts.records or not source.found:
+                    raise
+                skipped.append(str(error))
+            else:
+                tally.close_source(counts)
+                sources_read += 1
+            done += source.file.size if source.file else 0
+        if not sources_read:
+            raise InputError(f"found no history or log to read: {skipped[0]}")
+        if total:
+            self._progress(_STEP, total, total)
+        if self._zone_is_assumed and tally.zoned_visits:
+            self.summary.notes.append(
+                f"hours are in this machine's time zone, {self.timezone}; "
+                "if the people were elsewhere, give --timezone"
+            )
+        tally.close(skipped)
+
+    def collect(self) -> Visits:
+        """All the batches as one table."""
+        empty = SCHEMA.to_frame().select(self.columns)
+        table = pl.concat([empty, *self])
+        if order := [name for name in ("user", "time") if name in self.columns]:
+            table = table.sort(order, maintain_order=True)
+        return Visits(table, self.summary, self.timezone)
+
+    def _stored_zone(self) -> str | None:
+        zones = {s.log.timezone: s.log.name for s in self._sources if s.log.timezone}
+        if len(zones) > 1:
+            found = " and ".join(f"{name} is in {zone}" for zone, name in list(zones.items())[:2])
+            raise InputError(f"{found}; choose one zone with --timezone")
+        return next(iter(zones), None)
+
+    def _batches(self, source: Source) -> Iterator[Batch]:
+        """Threads turn records into visits while this one reads on. Polars releases the GIL."""
+        log, lock = source.log, Lock()
+
+        @cache
+        def surveyed() -> DateOrder:
+            times = (time_values(records.collect()) for records in log.batches())
+            return find_date_order(log.name, times, self._options.date_order)
+
+        def date_order() -> DateOrder:
+            with lock:
+                return surveyed()
+
+        context = Context(source.owner, self.timezone, log.in_utc, date_order, self.columns)
+        waiting: deque[Future[Batch]] = deque()
+        try:
+            with ThreadPoolExecutor(_BATCHES_IN_FLIGHT) as pool:
+                for records in log.batches():
+                    waiting.append(pool.submit(to_visits, records, context))
+                    if len(waiting) >= _BATCHES_IN_FLIGHT:
+                        yield waiting.popleft().result()
+                while waiting:
+                    yield waiting.popleft().result()
+        except pl.exceptions.PolarsError as error:
+            raise InputError(
+                f"cannot read visits from {log.name} ({str(error).splitlines()[0]}); "
+                "check that its columns hold plain text, numbers or times"
+            ) from error
+
+
+def scan_visits(
+    sources: object = (),
+    *,
+    timezone: str | None = None,
+    progress: Progress = silent,
+    columns: Sequence[str] = COLUMNS,
+    **options: Any,
+) -> VisitStream:
+    """Stream the visits of one or many paths, folders or data frames.
+
+    `timezone` is where the people were. It defaults to the zone that a source states, or else
+    this machine's. `options` are the fields of `LogOptions`.
+    """
+    return VisitStream(sources, timezone, progress, columns, LogOptions(**options))
+
+
+def read_visits(
+    sources: object = (),
+    *,
+    timezone: str | None = None,
+    progress: Progress = silent,
+    columns: Sequence[str] = COLUMNS,
+    **options: Any,
+) -> Visits:
+    """Read all that `scan_visits` would stream into one table."""
+    return VisitStream(sources, timezone, progress, columns, LogOptions(**options)).collect()

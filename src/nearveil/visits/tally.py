@@ -1,0 +1,117 @@
+"""Keep the summary while batches pass, and put what was assumed into words."""
+
+from collections import Counter, defaultdict
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import polars as pl
+
+from nearveil.errors import InputError
+from nearveil.visits.records import Batch
+from nearveil.visits.sources import Source
+from nearveil.visits.summary import Drop, Summary
+
+_HOPELESS_RECORDS = 10_000
+_LISTED = 5
+
+
+class SourceTally:
+    """The counts of one source."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.records = 0
+        self.visits = 0
+        self.dropped: Counter[str] = Counter()
+        self.facts: Counter[str] = Counter()
+        self._unreadable = ""
+
+    def add(self, batch: Batch) -> None:
+        if batch.first_unreadable and not self._unreadable:
+            place, cause = batch.first_unreadable
+            self._unreadable = f"record {self.records + place + 1:,}: {cause}"
+        self.records += batch.records
+        self.visits += batch.visits.height
+        self.dropped += batch.dropped
+        self.facts += batch.facts
+        if self.records >= _HOPELESS_RECORDS:
+            self.refuse_if_unreadable()
+
+    def refuse_if_unreadable(self) -> None:
+        if self.records and self.dropped[Drop.UNREADABLE] == self.records:
+            raise InputError(
+                f"no record of {self.source.log.name} can be read ({self._unreadable}); check that "
+                "it is whole, and that times are like 2024-12-31 23:59:00 (see --time-column)"
+            )
+
+    def notes(self) -> list[str]:
+        facts, visits = self.facts, self.visits
+        addressed = facts["addressed"]
+        tests = {
+            "no user names, so each client address stands for a user": 0 < addressed == visits,
+            "where a record has no user name, its client address stands in": 0 < addressed < visits,
+            "no hosts, so each path stands in for one": facts["pathed"],
+            f"no user names, so every visit is by {self.source.owner!r}": facts["owned"]
+            and not self.source.log.is_history,
+            "dates have no time of day, so every visit is at midnight": visits
+            and not facts["timed"],
+            f"{facts['misaligned']:,} records have more or fewer cells than the header names; "
+            "they were read from the left": facts["misaligned"],
+            f"the first unreadable one is {self._unreadable}": self._unreadable,
+            "no records": not self.records,
+            "no visits, because no record names a host": 0
+            < self.records
+            == self.dropped[Drop.NO_HOST],
+        }
+        return [*self.source.log.notes, *(note for note, holds in tests.items() if holds)]
+
+
+class Tally:
+    """Fills in a summary."""
+
+    def __init__(self, timezone: str) -> None:
+        self.summary = Summary()
+        self._zone = ZoneInfo(timezone)
+        self._users: set[str] = set()
+        self._sources_by_note: dict[str, list[str]] = defaultdict(list)
+        self.zoned_visits = 0
+
+    def add(self, batch: Batch) -> None:
+        summary, visits = self.summary, batch.visits
+        summary.records += batch.records
+        summary.visits += visits.height
+        summary.dropped = dict(sorted((Counter(summary.dropped) + batch.dropped).items()))
+        self.zoned_visits += batch.facts["zoned"]
+        self._users.update(visits["user"].unique())
+        summary.users = len(self._users)
+        ends = [end for end in (summary.first, summary.last, *self._ends(visits)) if end]
+        # Within one zone Python compares wall clocks, which repeat when daylight saving ends.
+        summary.first = min(ends, key=datetime.timestamp, default=None)
+        summary.last = max(ends, key=datetime.timestamp, default=None)
+
+    def _ends(self, visits: pl.DataFrame) -> list[datetime]:
+        wall, utc = pl.col("time").filter(pl.col("utc").is_null()), pl.col("utc")
+        ends = visits.select(a=wall.min(), b=wall.max(), c=utc.min(), d=utc.max()).row(0)
+        return [
+            end.astimezone(self._zone) if end.tzinfo else end.replace(tzinfo=self._zone)
+            for end in ends
+            if end
+        ]
+
+    def close_source(self, tally: SourceTally) -> None:
+        tally.refuse_if_unreadable()
+        for note in tally.notes():
+            self._sources_by_note[note].append(tally.source.log.name)
+
+    def close(self, skipped: list[str]) -> None:
+        """Write the notes. A folder of a thousand files gets a few lines, not a thousand."""
+        notes = [
+            f"{names[0]}{f' and {len(names) - 1:,} more' if names[1:] else ''}: {note}"
+            for note, names in self._sources_by_note.items()
+        ]
+        self.summary.notes += _shortened(notes, 4 * _LISTED, "notes")
+        self.summary.notes += _shortened([f"skipped: {why}" for why in skipped], _LISTED, "skipped")
+
+
+def _shortened(notes: list[str], most: int, what: str) -> list[str]:
+    return notes[:most] + ([f"{len(notes) - most:,} more {what}"] if len(notes) > most else [])
