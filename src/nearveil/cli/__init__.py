@@ -6,6 +6,7 @@ import click
 
 from nearveil.cli.build import build
 from nearveil.cli.demo import demo
+from nearveil.cli.profile import profile
 from nearveil.cli.search import search
 from nearveil.cli.serve import serve
 from nearveil.cli.text import printable
@@ -28,7 +29,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, build, serve, search, visits],
+    commands=[demo, build, serve, search, visits, profile],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
     epilog="Example: nearveil demo",
 )

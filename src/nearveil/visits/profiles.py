@@ -26,6 +26,43 @@ _WAITING_VISITS = 8_000_000
 
 
 @dataclass(frozen=True, eq=False)
+class Week:
+    owner: str
+    """A user, or the number of users that are counted together."""
+    counts: NDArray[np.int64]
+    """Visits shaped (7, 24, genres)."""
+    names: tuple[str, ...]
+    timezone: str | None
+
+    @property
+    def visits(self) -> int:
+        return int(self.counts.sum())
+
+    @cached_property
+    def hours(self) -> NDArray[np.int64]:
+        """Visits shaped (7, 24)."""
+        return self.counts.sum(axis=2)
+
+    @cached_property
+    def genres(self) -> dict[str, int]:
+        """The visits to each genre that had any, most first."""
+        totals = self.counts.sum(axis=(0, 1))
+        order = np.argsort(-totals, kind="stable")
+        return {self.names[genre]: int(totals[genre]) for genre in order if totals[genre]}
+
+    def as_dict(self) -> dict[str, object]:
+        return {
+            "user": self.owner,
+            "visits": self.visits,
+            "timezone": self.timezone,
+            "genres": self.genres,
+            "hours": self.hours.tolist(),
+            "bits": self.counts.size,
+            "ones": np.flatnonzero(self.counts).tolist(),
+        }
+
+
+@dataclass(frozen=True, eq=False)
 class Profiles:
     users: tuple[str, ...]
     """In sorted order, one for each row."""
@@ -52,11 +89,17 @@ class Profiles:
             raise InputError(f"the log has no user {user!r}; its users include {some}")
         return self._rows[user]
 
-    def week(self, user: str | None = None) -> NDArray[np.int64]:
-        """Visits shaped (7, 24, genres), by one user or by all of them together."""
-        counts = self.counts if user is None else self.counts[[self.row(user)]]
-        totals = np.ones(counts.shape[0], np.uint32) @ counts
-        return totals.astype(np.int64).reshape(7, 24, -1)
+    def week(self, user: str | None = None) -> Week:
+        """The visits of one user, or of all of them together."""
+        counts, width = self.counts, self.counts.shape[1]
+        if user is None:
+            totals = (np.ones(len(self.users), np.uint32) @ counts).astype(np.int64)
+            user = self.users[0] if len(self.users) == 1 else f"{len(self.users):,} users"
+        else:
+            cells = slice(*counts.indptr[self.row(user) :][:2])
+            totals = np.zeros(width, np.int64)
+            totals[counts.indices[cells]] = counts.data[cells]
+        return Week(user, totals.reshape(7, 24, -1), self.genres.names, self.timezone)
 
     @cached_property
     def _rows(self) -> dict[str, int]:
@@ -90,17 +133,16 @@ def build_profiles(visits: Any, genres: Genres | None = None) -> Profiles:
     genres = genres or Genres()
     width = HOURS_A_WEEK * len(genres.names)
     counts = sparse.csr_array((0, width), dtype=np.uint32)
-    numbering, names = Numbering(), [pl.Series(dtype=pl.String)]
+    numbering = Numbering()
     waiting: list[NDArray[np.int64]] = []
     for batch in _batches(visits):
-        rows, new = numbering.of(batch["user"])
-        names.append(new)
+        rows, _ = numbering.of(batch["user"])
         waiting.append(rows * np.int64(width) + cell_numbers(batch, genres))
         if sum(map(len, waiting)) >= _WAITING_VISITS:
-            counts, waiting = _added(counts, waiting, numbering.count), []
+            counts, waiting = _added(counts, waiting, len(numbering)), []
     if waiting:
-        counts = _added(counts, waiting, numbering.count)
-    users = pl.concat([name.alias("user") for name in names])
+        counts = _added(counts, waiting, len(numbering))
+    users = numbering.values
     order = users.arg_sort()
     return Profiles(tuple(users.gather(order)), counts[order.to_numpy()], _zone(visits), genres)
 

@@ -1,4 +1,4 @@
-"""Large tables of domain and genre: a user's own, or the UT1 lists of Université Toulouse Capitole."""
+"""Large tables of domain and genre: your own, or Université Toulouse Capitole's UT1 lists."""
 
 import hashlib
 import os
@@ -10,15 +10,9 @@ import polars as pl
 
 from nearveil.errors import InputError
 from nearveil.tables import file_kind, open_text, read_table
-from nearveil.visits.genres.hosts import in_ascii, is_name
+from nearveil.visits.genres.cells import GENRE_COLUMNS, HOST_COLUMNS, column, tidy_hosts
+from nearveil.visits.genres.hosts import is_name
 from nearveil.visits.genres.names import WORDS_FILE, genre_name, listed
-from nearveil.visits.genres.rules import (
-    DOMAIN_PADDING,
-    GENRE_COLUMNS,
-    HOST_COLUMNS,
-    SCHEME,
-    column,
-)
 
 DomainSource = str | os.PathLike[str] | pl.DataFrame
 
@@ -31,7 +25,11 @@ class Domains:
         for source in sources:
             is_folder = isinstance(source, str | os.PathLike) and Path(source).is_dir()
             frames.append(_read_ut1(Path(str(source))) if is_folder else _read_table(source))
-        self._table = pl.concat(frames).unique("domain", keep="first").sort("domain").rechunk()
+        table = pl.concat(frames)
+        # People write www.example.com for the whole site, unless example.com has its own row.
+        sites = table.filter(pl.col("domain").str.starts_with("www."))
+        table = pl.concat([table, sites.with_columns(pl.col("domain").str.strip_prefix("www."))])
+        self._table = table.unique("domain", keep="first").sort("domain").rechunk()
         self.genres: list[str] = self._table["genre"].unique().sort().to_list()
 
     @cached_property
@@ -56,7 +54,7 @@ class Domains:
 
 def _read_table(source: DomainSource) -> pl.DataFrame:
     table = read_table(source, HOST_COLUMNS + GENRE_COLUMNS)
-    domains, genres = _tidy(column(table, HOST_COLUMNS)), column(table, GENRE_COLUMNS)
+    domains, genres = tidy_hosts(column(table, HOST_COLUMNS)), column(table, GENRE_COLUMNS)
     filled = (domains != "") | (genres != "")
     faults = {
         "has no domain; fill it in, or remove the row": filled & (domains == ""),
@@ -84,7 +82,7 @@ def _read_ut1(folder: Path) -> pl.DataFrame:
             file_kind(path)
             with open_text(path) as file:
                 lines = pl.Series([file.read()]).str.split("\n").explode()
-            domains = _tidy(lines.str.strip_chars()).to_frame("domain")
+            domains = tidy_hosts(lines.str.strip_chars()).to_frame("domain")
             domains = domains.filter(pl.col("domain").str.contains("^[^#]"))
             frames.append(domains.with_columns(genre=pl.lit(genres.get(label, label))))
     if not frames:
@@ -93,10 +91,3 @@ def _read_ut1(folder: Path) -> pl.DataFrame:
             "give the unpacked UT1 folder, or a table with the columns domain and genre"
         )
     return pl.concat(frames)
-
-
-def _tidy(domains: pl.Series) -> pl.Series:
-    bare = domains.str.to_lowercase().str.replace(SCHEME, "").str.strip_suffix("/")
-    bare = bare.str.replace_all(DOMAIN_PADDING, "")
-    foreign = bare.filter(bare.str.len_bytes() != bare.str.len_chars())
-    return bare.replace({name: in_ascii(name) for name in foreign}) if len(foreign) else bare

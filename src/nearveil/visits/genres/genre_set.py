@@ -67,6 +67,7 @@ class Genres:
             )
         self.categories: dict[str, str | None] = {}
         """The genre that each of the log's categories was taken for, or None."""
+        self._rule_uses = np.zeros(len(self._rules), np.int64)
         self._dtype = pl.Enum(self.names)
         self._hosts = Numbering()
         self._by_host = np.empty(0, np.int16)
@@ -86,6 +87,22 @@ class Genres:
             "revision": _REVISION,
         }
         return fingerprint_of([SITES_FILE, WORDS_FILE, SUFFIX_FILE], settings)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns of a visit that matter to its genre. A reader may skip the others."""
+        needed = {
+            "host": True,
+            "path": self.builtin or any(rule.path for rule in self._rules),
+            "title": self.builtin,
+            "category": self.use_categories,
+        }
+        return tuple(name for name in needed if needed[name])
+
+    @property
+    def unused_rules(self) -> list[str]:
+        """The rules that have decided no visit so far."""
+        return [str(self._rules[number]) for number in np.flatnonzero(self._rule_uses == 0)]
 
     def of(self, batch: pl.DataFrame) -> pl.Series:
         """Each visit's genre, as an Enum of `names`. Only the `host` column is required."""
@@ -118,7 +135,7 @@ class Genres:
 
     def _titles(self, batch: pl.DataFrame, hosts: NDArray[np.int32], new: int) -> list[list[str]]:
         """The first few distinct titles of each new host."""
-        first = self._hosts.count - new
+        first = len(self._hosts) - new
         titles: list[list[str]] = [[] for _ in range(new)]
         if self.builtin and batch["title"].count():
             titled = pl.DataFrame({"host": hosts - first, "title": batch["title"]})
@@ -145,7 +162,7 @@ class Genres:
     def _apply_categories(self, labels: pl.Series, genres: NDArray[np.int16]) -> None:
         distinct = labels.drop_nulls().unique(maintain_order=True)
         if new := [label for label in distinct if label not in self.categories]:
-            self.categories |= zip(new, match_categories(new, self.names), strict=True)
+            self.categories |= zip(new, _match_categories(new, self.names), strict=True)
         named = {label: self.categories[label] for label in distinct if self.categories[label]}
         if named:
             taken = labels.replace_strict(named, default=None)
@@ -159,30 +176,29 @@ class Genres:
             if rule.path:
                 first[rule.covers(batch).to_numpy() & (first > number)] = number
         ruled = first < len(self._rules)
+        self._rule_uses += np.bincount(first[ruled], minlength=len(self._rules))
         genres[ruled] = self._places(pl.Series([rule.genre for rule in self._rules]))[first[ruled]]
 
     def _places(self, genres: pl.Series) -> NDArray[np.int16]:
         return genres.cast(self._dtype).to_physical().to_numpy().astype(np.int16)
 
 
-def match_categories(labels: Sequence[str], names: Sequence[str]) -> list[str | None]:
+def _match_categories(labels: Sequence[str], names: Sequence[str]) -> list[str | None]:
     """A category is the genre of its own name, or else the built-in one nearest in meaning."""
     return [
         genre_name(label) if genre_name(label) in names else None if guess == OTHER else guess
-        for label, guess in zip(labels, guesser().of_texts(labels), strict=True)
+        for label, guess in zip(labels, guesser().of_labels(labels), strict=True)
     ]
 
 
 def _classify(hosts: pl.Series, titles: Sequence[Sequence[str]]) -> list[str]:
     known, parts = KnownSites(), [split_host(host) for host in hosts]
-    genres = [known.genre(host) for host in parts]
-    rest = [row for row, genre in enumerate(genres) if genre is None]
-    guesses = iter(
-        guesser().of_hosts([parts[row] for row in rest], [titles[row] for row in rest])
-        if rest
-        else ()
-    )
-    return [genre or next(guesses) for genre in genres]
+    genres = [known.genre(host) or OTHER for host in parts]
+    if rest := [row for row, genre in enumerate(genres) if genre == OTHER]:
+        guesses = guesser().of_hosts([parts[row] for row in rest], [titles[row] for row in rest])
+        for row, guess in zip(rest, guesses, strict=True):
+            genres[row] = known.last_resort(parts[row]) if guess == OTHER else guess
+    return genres
 
 
 def _chunks(rows: pl.Series) -> Iterable[pl.Series]:

@@ -1,8 +1,9 @@
 """Guess a genre from words, with the text encoder.
 
-Each genre is described by the words in words.toml. A text scores by how near it lies to a genre's
-centre and to the genre's nearest word, and below a threshold it is "other". A host's name is
-mostly words run together, so the described words are first picked out of it.
+words.toml describes each genre by words and phrases. A text scores by how near it lies to a genre's
+centre and to the genre's nearest entry, and below a threshold it is "other". A host's name is
+mostly words run together, which the encoder cuts badly, so described words inside it add a bonus.
+The settings for names were chosen on the tuning fifth of the tables in benchmarks/genres.md.
 """
 
 import re
@@ -10,61 +11,102 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from nearveil.text import Encoder, load_encoder
-from nearveil.text.encoder import unit_rows
+from nearveil.text.encoder import Vectors, unit_rows
 from nearveil.visits.genres.hosts import Host, in_own_script
 from nearveil.visits.genres.names import OTHER, WORDS_FILE, listed
 
-_THRESHOLD = 0.42
-_SHORTEST_INSIDE = 5
-"""Shorter words hide in too many others, so they count only at either end of a name."""
+Scores = NDArray[np.float32]
+
+_NAME_THRESHOLD = 0.36
+_TEXT_THRESHOLD = 0.3
+_LABEL_THRESHOLD = 0.45
+_BONUS_A_LETTER = 0.05
+_FULL_BONUS_LETTERS = 7
+# Shorter words hide in too many others, so they count only at either end of a name.
+_SHORTEST_INSIDE = 4
 _TITLE_CHARACTERS = 120
 _LETTERS = re.compile(r"[^\W\d_]{2,}")
-_BATCH = 4_096
 
 
 class Guesser:
-    """Nothing is learned from what it is shown: the same words always get the same genre."""
+    """It learns nothing from what it is shown: the same words always get the same genre."""
 
     def __init__(self) -> None:
-        described = listed(WORDS_FILE, "words")
-        self._encoder = encoder()
-        self._words = list(described)
-        self._genres, starts = zip(*_first_places(list(described.values())).items(), strict=True)
-        self._starts = np.array(starts, np.int64)
-        vectors = self._encoder.encode(self._words)
-        self._vectors = vectors
-        self._centres = unit_rows(np.add.reduceat(vectors, self._starts))
+        words, ignored = listed(WORDS_FILE, "words"), listed(WORDS_FILE, "ignored")
+        described = words | listed(WORDS_FILE, "phrases", ";")
+        self._genres = list(dict.fromkeys(words.values()))
+        self._neutral = {word for word, kind in ignored.items() if kind == "neutral"}
+        self._columns = {word: self._genres.index(genre) for word, genre in words.items()}
+        self._longest_first = sorted([*words, *ignored], key=len, reverse=True)
+        columns = np.array([self._genres.index(genre) for genre in described.values()])
+        order = np.argsort(columns, kind="stable")
+        self._starts = np.searchsorted(columns[order], np.arange(len(self._genres)))
+        self._vectors = self._encode(list(described))[order]
+        self._centres = unit_rows(np.add.reduceat(self._vectors, self._starts))
 
     def of_texts(self, texts: Sequence[str]) -> list[str]:
-        return self._choose(self._scores(texts))
+        return self._choose(self._scores(texts) / _TEXT_THRESHOLD)
+
+    def of_labels(self, labels: Sequence[str]) -> list[str]:
+        """Names of categories, which should say nearly what a genre's words say."""
+        return self._choose(self._scores(labels) / _LABEL_THRESHOLD)
 
     def of_hosts(self, hosts: Sequence[Host], titles: Sequence[Sequence[str]]) -> list[str]:
         """`titles` holds a few for each host, or none."""
-        names = self._name_words(hosts)
-        return self._choose(self._scores(names))
+        names = [_name_words(host) for host in hosts]
+        scores = (self._scores(names) + self._bonuses(names)) / _NAME_THRESHOLD
+        titled = [row for row, some in enumerate(titles) if some]
+        texts = [" ".join(title[:_TITLE_CHARACTERS] for title in titles[row]) for row in titled]
+        # Titles say more than a name does, so the name only settles a close call.
+        by_title = self._scores(texts) / _TEXT_THRESHOLD
+        telling = by_title.max(axis=1) >= 1
+        by_name = scores[titled]
+        scores[titled] = np.where(telling[:, None], by_title + by_name.clip(0) / 4, by_name)
+        return self._choose(scores)
 
-    def _scores(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        vectors = self._encoder.encode(texts)
+    def _scores(self, texts: Sequence[str]) -> Scores:
+        """Shaped (texts, genres)."""
+        vectors = self._encode(texts)
         nearest = np.maximum.reduceat(vectors @ self._vectors.T, self._starts, axis=1)
         return (nearest + vectors @ self._centres.T) / 2
 
-    def _choose(self, scores: NDArray[np.float32]) -> list[str]:
-        sure = scores.max(axis=1) >= _THRESHOLD
-        return [self._genres[b] if ok else OTHER for b, ok in zip(scores.argmax(axis=1), sure)]
+    def _encode(self, texts: Sequence[str]) -> Vectors:
+        rows = (_LETTERS.findall(text.lower()) for text in texts)
+        return encoder().encode(
+            [" ".join(word for word in row if word not in self._neutral) for row in rows]
+        )
 
-    def _name_words(self, hosts: Sequence[Host]) -> list[str]:
-        return [" ".join(_LETTERS.findall(in_own_script(host.name))) for host in hosts]
+    def _bonuses(self, names: Sequence[str]) -> Scores:
+        bonuses = np.zeros((len(names), len(self._genres)), np.float32)
+        found = pl.Series(names, dtype=pl.String).str.extract_many(
+            self._longest_first, leftmost=True
+        )
+        for row, (name, words) in enumerate(zip(names, found.to_list(), strict=True)):
+            for word in words:
+                at_an_end = f" {word}" in f" {name}" or f"{word} " in f"{name} "
+                if word in self._columns and (at_an_end or len(word) >= _SHORTEST_INSIDE):
+                    bonuses[row, self._columns[word]] += min(len(word), _FULL_BONUS_LETTERS)
+        return bonuses * np.float32(_BONUS_A_LETTER)
+
+    def _choose(self, scores: Scores) -> list[str]:
+        """`scores` are in units of the threshold."""
+        genres = np.array(self._genres)[scores.argmax(axis=1)]
+        return np.where(scores.max(axis=1) >= 1, genres, OTHER).tolist()
 
 
-def _first_places(genres: list[str]) -> dict[str, int]:
-    return {genre: genres.index(genre) for genre in dict.fromkeys(genres)}
+def _name_words(host: Host) -> str:
+    # Short subdomains are codes, such as www and en.
+    labels = [host.name, *(label for label in host.subdomains if len(label) > 3)]
+    return " ".join(_LETTERS.findall(" ".join(map(in_own_script, labels)).lower()))
 
 
 @cache
 def encoder() -> Encoder:
+    """Meaning alone, since spelling would liken "bank" to "blank"."""
     return load_encoder("wordllama")
 
 

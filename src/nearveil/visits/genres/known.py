@@ -1,7 +1,7 @@
 """Genres that follow from a host's name alone: well-known sites and naming conventions."""
 
 from nearveil.visits.genres.hosts import Host
-from nearveil.visits.genres.names import SENSITIVE, SITES_FILE, listed
+from nearveil.visits.genres.names import OTHER, SENSITIVE, SITES_FILE, listed
 
 LOGIN_PATH = (
     r"(?i)^/(?:(?:ap|accounts?|auth|users?)/)?"
@@ -20,6 +20,7 @@ class KnownSites:
         self._subdomains = listed(SITES_FILE, "subdomains")
         self._sections = listed(SITES_FILE, "sections")
         self._suffixes = listed(SITES_FILE, "suffixes")
+        self._platforms = listed(SITES_FILE, "platforms")
 
     def genre(self, host: Host) -> str | None:
         """The most specific evidence wins: mail.example.edu is mail, not education."""
@@ -34,6 +35,9 @@ class KnownSites:
             if word in self._sections and genre in (None, "search", "news"):
                 return self._sections[word]
         return genre
+
+    def last_resort(self, host: Host) -> str:
+        return self._platforms.get(host.suffix, OTHER)
 
     def lists(self, host: Host) -> bool:
         """Whether the host, or a domain above it, is on the list."""

@@ -28,8 +28,12 @@ def genre_name(label: str) -> str:
     return " ".join(label.split()).lower()
 
 
-@cache
-def listed(path: Path, section: str) -> dict[str, str]:
+def listed(path: Path, section: str, separator: str | None = None) -> dict[str, str]:
     """The genre of each entry in one section of a data file."""
-    genres = tomllib.loads(path.read_text(encoding="utf-8"))[section]
-    return {entry: genre for genre, entries in genres.items() for entry in entries.split()}
+    genres = _sections(path)[section]
+    return {entry: genre for genre, text in genres.items() for entry in text.split(separator)}
+
+
+@cache
+def _sections(path: Path) -> dict[str, dict[str, str]]:
+    return tomllib.loads(path.read_text(encoding="utf-8"))

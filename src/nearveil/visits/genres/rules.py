@@ -1,24 +1,19 @@
-"""A user's own rules on host and path, and the two-column tables that hold rules and domains."""
+"""A user's own rules on host and path."""
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import polars as pl
 
 from nearveil.errors import InputError
 from nearveil.tables import Table, read_table
-from nearveil.visits.genres.hosts import in_ascii
+from nearveil.visits.genres.cells import GENRE_COLUMNS, HOST_COLUMNS, SCHEME, column, tidy_hosts
+from nearveil.visits.genres.hosts import is_name
 from nearveil.visits.genres.names import genre_name
 
-HOST_COLUMNS = ("host", "domain", "hostname", "site", "website", "pattern", "url", "rule")
-GENRE_COLUMNS = ("genre", "category", "label", "topic", "class")
 _PATH_COLUMNS = ("path", "urlpath", "pathprefix")
-
-SCHEME = r"^[a-z][a-z\d+.-]*://"
-# "www." and "*." are how people write "this site", so they do not narrow a domain.
-DOMAIN_PADDING = r"^(\*?\.|www\.)|(\.|:\d+)$"
 
 RuleSource = str | os.PathLike[str] | Mapping[str, str] | pl.DataFrame
 
@@ -31,9 +26,14 @@ class Rule:
     path: str
     genre: str
 
+    def __str__(self) -> str:
+        return f"{self.host}{self.path}={self.genre}"
+
     @property
     def host_regex(self) -> str:
-        return rf"(?:^|\.){_regex(self.host)}$"
+        # An address has no subdomains: 10.1.* must not cover 192.10.1.5.
+        start = r"(?:^|\.)" if is_name(self.host.replace("*", "")) else "^"
+        return f"{start}{_regex(self.host)}$"
 
     @property
     def path_regex(self) -> str:
@@ -41,7 +41,6 @@ class Rule:
         return f"(?i)^{_regex(self.path)}" + (r"(?:[/.?#]|$)" if self.path[-1].isalnum() else "")
 
     def covers(self, visits: pl.DataFrame) -> pl.Series:
-        """Where a log has no host, the host column holds the path."""
         host = pl.col("host")
         covered = host.str.contains(self.host_regex) if self.host != "*" else host.is_not_null()
         if self.path:
@@ -58,19 +57,6 @@ def read_rules(sources: Iterable[RuleSource]) -> list[Rule]:
         else:
             rules += _table_rules(read_table(source, HOST_COLUMNS + GENRE_COLUMNS + _PATH_COLUMNS))
     return rules
-
-
-def column(table: Table, names: Sequence[str]) -> pl.Series:
-    """The column with one of these names, as trimmed text in which a blank cell is ""."""
-    name = table.find(names)
-    if name is None:
-        raise InputError(
-            f"{table.name} has no column named {names[0]} or {names[1]}, only {table.listing()}; "
-            'its first row should name the columns, as in "host,genre"'
-        )
-    if table.frame[name].dtype.is_nested():
-        raise InputError(f"{table.name}: column {name!r} holds lists; give one value a row")
-    return table.frame[name].cast(pl.String).str.strip_chars().fill_null("")
 
 
 def _table_rules(table: Table) -> list[Rule]:
@@ -99,10 +85,9 @@ def _rule(pattern: str, genre: str, place: str) -> Rule:
         raise InputError(
             f"{place}: {host!r} is not a host; give one a rule, with * for any text, as in *navy*"
         )
-    host = in_ascii(re.sub(DOMAIN_PADDING, "", host)) or "*"
-    path = path.rstrip("/*")
-    wild = "*" if pattern.rstrip().endswith("*") and not pattern.rstrip().endswith("/*") else ""
-    return Rule(host, f"/{path}{wild}" if path else "", genre_name(genre))
+    host = tidy_hosts(pl.Series([host]))[0].removeprefix("www.") or "*"
+    path = path.removesuffix("/*").strip("/")
+    return Rule(host, "" if path in ("", "*") else f"/{path}", genre_name(genre))
 
 
 def _regex(pattern: str) -> str:

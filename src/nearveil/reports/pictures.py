@@ -1,0 +1,59 @@
+"""The look that all plots share, and saving them."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nearveil.errors import InputError
+from nearveil.files import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+ACCENT = "#2b6cb0"
+
+_FORMATS = (".png", ".svg", ".pdf")
+_STYLE: dict[Any, Any] = {
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "figure.constrained_layout.use": True,
+    "savefig.dpi": 150,
+    "svg.fonttype": "none",
+    # Users' names stay text, where a pair of dollar signs would start a formula.
+    "text.parse_math": False,
+}
+
+
+def label(text: str, longest: int) -> str:
+    """A user's text, cut to fit and without the control characters that would spoil an SVG."""
+    shown = "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in text)
+    return shown if len(shown) <= longest else shown[: longest - 1] + "\N{HORIZONTAL ELLIPSIS}"
+
+
+def check_picture_path(path: Path) -> None:
+    """Refuse a path that `picture` could not write, before any long work."""
+    if path.suffix.lower() not in _FORMATS:
+        raise InputError(f"cannot draw a picture as {path}; end its name with .png, .svg or .pdf")
+    if not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: {path.parent} is not a folder; create it first")
+    if path.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder; give the name of a file")
+
+
+@contextmanager
+def picture(path: Path, width: float, height: float) -> Iterator["Figure"]:
+    """Yield a figure of this size in inches, then save it for its owner's eyes only."""
+    from matplotlib import style
+    from matplotlib.figure import Figure
+
+    check_picture_path(path)
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        # A letter that the font lacks is drawn as a box, which says as much as the warning.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure = Figure(figsize=(width, height))
+        yield figure
+        with replacing(path, private=True) as file:
+            figure.savefig(file, format=path.suffix[1:].lower())
