@@ -16,7 +16,7 @@ from typing import Any
 import polars as pl
 
 from nearveil.errors import InputError
-from nearveil.tables.blocks import LINE_CHARACTERS, PackedFile, lines_of
+from nearveil.tables.blocks import LINE_BYTES, PackedFile, lines_of
 from nearveil.tables.delimited import QuoteError
 from nearveil.tables.layout import SAMPLE_LINES, find_layout
 from nearveil.tables.table import column, free_name
@@ -24,7 +24,7 @@ from nearveil.tables.table import column, free_name
 BROKEN = "\0broken"
 
 # A history holds data: URLs that are longer than the module's default of 128 KB.
-csv.field_size_limit(max(csv.field_size_limit(), LINE_CHARACTERS))
+csv.field_size_limit(max(csv.field_size_limit(), LINE_BYTES))
 
 
 class DelimitedFile:
@@ -50,9 +50,12 @@ class DelimitedFile:
         )
         holds_data = pl.any_horizontal(column(name).str.contains(r"\S") for name in self.columns)
         blocks = self._file.blocks()
-        *title, block = next(blocks, "").split("\n", self.layout.skipped_lines)
-        lines_read = len(title)
-        while block:
+        lines_read = 0
+        for whole in blocks:
+            *title, block = whole.split(b"\n", max(0, self.layout.skipped_lines - lines_read))
+            lines_read += len(title)
+            if not block:
+                continue
             frame = self._parse_regular(block)
             if frame is None:
                 frame, lines_read = self._parse_rows(block, blocks, lines_read)
@@ -60,34 +63,33 @@ class DelimitedFile:
                 lines_read += frame.height
             cells = (column(name).str.strip_chars().replace("", None) for name in columns)
             yield frame.lazy().filter(holds_data).select(*cells, BROKEN).filter(~is_header)
-            block = next(blocks, "")
 
-    def _parse_regular(self, block: str) -> pl.DataFrame | None:
-        content, separator = block.encode(), self.layout.separator
-        unended = block[block.rfind("\n") + 1 :]
+    def _parse_regular(self, block: bytes) -> pl.DataFrame | None:
+        separator = self.layout.separator
+        unended = block[block.rfind(b"\n") + 1 :].decode()
         if unended and unended.count(separator) < len(self.columns) - 1:
             return None
         mark = re.escape(separator)
         cell = f'(?:"(?:[^"]|"")*"|[^"{mark}]*)'
         with suppress(pl.exceptions.PolarsError):
-            if '"' in block:
-                lines = pl.read_lines(content).to_series()
+            if b'"' in block:
+                lines = pl.read_lines(block).to_series()
                 if not lines.str.contains(f"^{cell}(?:{mark}{cell})*$").all():
                     return None
             schema = dict.fromkeys(self.columns, pl.String)
-            frame = pl.read_csv(content, has_header=False, separator=separator, schema=schema)
+            frame = pl.read_csv(block, has_header=False, separator=separator, schema=schema)
             return frame.with_columns(pl.lit(False).alias(BROKEN))
         return None
 
     def _parse_rows(
-        self, block: str, blocks: Iterator[str], lines_read: int
+        self, block: bytes, blocks: Iterator[bytes], lines_read: int
     ) -> tuple[pl.DataFrame, int]:
         """Parse a block, and the next too if a quoted cell runs on into it."""
         waiting, width = deque(lines_of(block)), len(self.columns)
         taken: list[str] = []
 
         def lines() -> Iterator[str]:
-            while waiting or (more := next(blocks, "")):
+            while waiting or (more := next(blocks, b"")):
                 if not waiting:
                     waiting.extend(lines_of(more))
                 taken.append(waiting.popleft())
@@ -122,12 +124,12 @@ def json_batches(
     schema = dict.fromkeys(columns, pl.String)
     for block in file.blocks(errors):
         try:
-            frame = pl.read_ndjson(block.encode(), schema=schema)
+            frame = pl.read_ndjson(block, schema=schema)
             broken: pl.Expr | pl.Series = pl.lit(False)
         except pl.exceptions.PolarsError:
             rows = [json_object(line) for line in lines_of(block) if line.strip()]
             broken = pl.Series([row is None for row in rows], dtype=pl.Boolean)
-            if rows[-1:] == [None] and not block.endswith("\n"):
+            if rows[-1:] == [None] and not block.endswith(b"\n"):
                 raise _cut_short(file) from None
             frame = text_frame([row or {} for row in rows], columns)
         yield frame.with_columns(broken.alias(BROKEN)).lazy()
@@ -136,7 +138,7 @@ def json_batches(
 def json_object(line: str) -> dict[str, Any] | None:
     """None unless the line is one whole object."""
     try:
-        value = json.loads(line)
+        value = json.loads(line.rstrip().removesuffix(","))
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None

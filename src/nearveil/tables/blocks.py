@@ -1,11 +1,13 @@
 """Read a file of any length, gzip and zstd included, a block of whole lines at a time."""
 
+import codecs
 import gzip
 import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from io import BufferedReader, RawIOBase, TextIOWrapper
+from io import BufferedReader, RawIOBase
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +19,13 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-LINE_CHARACTERS = 4 << 20
+LINE_BYTES = 4 << 20
 """Above the 2 MB that Chrome allows a URL."""
 EXPANSION = 250
 """How many times its own size a file may unpack to. Real logs reach 5 to 50."""
 FREE_EXPANSION_BYTES = 32 << 20
 """What any file may unpack to."""
-BLOCK_CHARACTERS = 16 << 20
+BLOCK_BYTES = 8 << 20
 
 _UNPACKERS: dict[bytes, Callable[[BufferedReader], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -59,34 +61,50 @@ class PackedFile:
                 with self._unpack(file) as unpacker:
                     yield BufferedReader(_Unpacking(self.path, file, unpacker))
 
-    def blocks(self, errors: str = "strict", size: int | None = None) -> Iterator[str]:
-        """UTF-8 text in which every line ending reads as \\n. No line spans two blocks."""
-        with self.open() as content, TextIOWrapper(content, "utf-8-sig", errors) as text:
-            while block := text.read(size or BLOCK_CHARACTERS):
-                block += text.readline(LINE_CHARACTERS + 1)
-                self._refuse_enormous_lines(block)
+    def blocks(self, errors: str = "strict", size: int | None = None) -> Iterator[bytes]:
+        """UTF-8 in which every line ending reads as \\n. No line spans two blocks.
+
+        They stay bytes for Polars: decoding and encoding them costs more than parsing them.
+        """
+        with self.open() as content:
+            unended = content.read(3).removeprefix(codecs.BOM_UTF8)
+            while chunk := content.read(size or BLOCK_BYTES):
+                end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
                 self.position = content.tell()
-                yield block
+                if end:
+                    yield self._tidy(unended + memoryview(chunk)[:end], errors)
+                unended = chunk[end:] if end else unended + chunk
+                self._refuse_enormous_lines(unended)
+            if unended:
+                yield self._tidy(unended, errors)
 
-    def first_lines(self, errors: str = "strict") -> list[str]:
+    def first_lines(self, errors: str = "strict", size: int = HEAD_BYTES) -> list[str]:
         """Enough lines to tell a format by."""
-        return lines_of(next(self.blocks(errors, HEAD_BYTES), ""))
+        return lines_of(b"".join(islice(self.blocks(errors, size), 2)))
 
-    def _refuse_enormous_lines(self, block: str) -> None:
+    def _tidy(self, block: bytes, errors: str) -> bytes:
+        if b"\r" in block:
+            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        self._refuse_enormous_lines(block)
+        if block.isascii():
+            return block
+        # Files that were joined end to end have a byte order mark at each seam.
+        return block.decode("utf-8", errors).replace("\n\ufeff", "\n").encode()
+
+    def _refuse_enormous_lines(self, block: bytes) -> None:
         start = 0
-        while len(block) - start > LINE_CHARACTERS:
-            start = block.rfind("\n", start, start + LINE_CHARACTERS + 1) + 1
+        while len(block) - start > LINE_BYTES:
+            start = block.rfind(b"\n", start, start + LINE_BYTES + 1) + 1
             if not start:
                 raise InputError(
-                    f"{self.path} has a line of over {LINE_CHARACTERS:,} characters; "
+                    f"{self.path} has a line of over {LINE_BYTES >> 20} MB; "
                     "give a file with one record a line"
                 )
 
 
-def lines_of(block: str) -> list[str]:
-    """Lines with their endings. Unlike `splitlines`, it leaves a title's form feed alone."""
-    *whole, last = block.split("\n")
-    return [line + "\n" for line in whole] + ([last] if last else [])
+def lines_of(block: bytes) -> list[str]:
+    """The lines of a block, with their endings."""
+    return [line.decode() for line in block.splitlines(keepends=True)]
 
 
 class _Unpacking(RawIOBase):

@@ -6,7 +6,7 @@ import polars as pl
 
 from nearveil.errors import InputError
 from nearveil.visits.options import DateOrder
-from nearveil.visits.times import NUMERIC_DATE
+from nearveil.visits.time_spellings import NUMERIC_DATE
 
 _FIX = "give --date-order dmy if the day is first, or --date-order mdy if the month is"
 

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+PLATFORM = sys.platform
+
 # Each browser's folder on Linux, on macOS and on Windows.
 _CHROMIUM = (
     ("google-chrome*", "Google/Chrome*", "Google/Chrome*/User Data"),
@@ -22,7 +24,7 @@ _NOBODYS_PROFILES = ("System Profile", "Guest Profile")
 def own_histories() -> list[Path]:
     """Every profile's history, whether or not this process may read it."""
     home = Path.home()
-    places = {"darwin": _macos, "win32": _windows}.get(sys.platform, _linux)(home)
+    places = {"darwin": _macos, "win32": _windows}.get(PLATFORM, _linux)(home)
     found = {path for folder, pattern in places for path in _matches(folder, pattern)}
     return sorted(path for path in found if path.parent.name not in _NOBODYS_PROFILES)
 

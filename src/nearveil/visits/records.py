@@ -3,17 +3,17 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 import polars as pl
 
 from nearveil.visits import addresses
 from nearveil.visits.options import DateOrder
 from nearveil.visits.summary import REASONS, Drop
-from nearveil.visits.times import parse_times
+from nearveil.visits.times import parse_times, time_values
 
 _TEXT_ROLES = ("user", "client", "url", "host", "path", "title", "category", "transition", "status")
-_UNSET = ["", "-"]
-_TIME_OF_DAY = r"^\s*\d\d?(?:[:h]\d\d|\.\d\d(?:\.\d\d)?(?:\s*[aApP]|\s*$)|\s*[aApP]\.?[mM])"
+_UNSET = ["", "-", "\\N", "#N/A"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,9 @@ class Context:
 @dataclass(frozen=True)
 class Batch:
     visits: pl.DataFrame
-    """With `user`, `time`, `utc` and the columns that were asked for."""
+    users: list[str]
+    ends: list[datetime]
+    """The earliest and latest instants, and the same of the times with no zone."""
     records: int
     dropped: Counter[str]
     facts: Counter[str]
@@ -51,15 +53,20 @@ def to_visits(lazy: pl.LazyFrame, context: Context) -> Batch:
 
     names = [role for role in ("user", "client") if role in records]
     frame = (
-        frame.with_columns(map(_set, names))
+        frame.with_columns(_labels(frame[role]) for role in (*names, "category") if role in frame)
         .with_columns(named=pl.coalesce(names) if names else pl.lit(context.owner))
         .with_columns(drop=_drop(records))
     )
     dropped = frame["drop"].drop_nulls()
     kept = frame.filter(pl.col("drop").is_null()) if len(dropped) else frame
     counts = Counter(dict(dropped.value_counts().iter_rows()))
+    visits = _visits(kept, context)
+    wall, utc = pl.col("time").filter(pl.col("utc").is_null()), pl.col("utc")
+    ends = visits.select(a=wall.min(), b=wall.max(), c=utc.min(), d=utc.max()).row(0)
     return Batch(
-        _visits(kept, context),
+        visits.select(context.columns),
+        visits["user"].unique().to_list(),
+        [end for end in ends if end],
         records.height,
         counts,
         _facts(kept),
@@ -67,29 +74,25 @@ def to_visits(lazy: pl.LazyFrame, context: Context) -> Batch:
     )
 
 
-def time_values(records: pl.DataFrame) -> pl.Series:
-    """The time column, joined to the date column wherever it holds only a time of day."""
-    time = records["time"]
-    if "date" not in records or time.dtype not in (pl.String, pl.Time):
-        return time
-    clock = pl.col("time").cast(pl.String)
-    day = pl.col("date").cast(pl.String).str.replace(r"[T ]0?0:00(:00)?(\.0+)?$", "")
-    joined = pl.when(clock.str.contains(_TIME_OF_DAY)).then(day + " " + clock).otherwise(clock)
-    return records.select(joined).to_series()
-
-
 def _text(records: pl.DataFrame, role: str) -> pl.Expr:
     cells, dtype = pl.col(role), records.schema[role]
     if isinstance(dtype, pl.List):
         return cells.cast(pl.List(pl.String)).list.join(";")
-    if dtype.is_float():  # pandas turns whole numbers into floats when one is missing.
+    if dtype.is_float():
         return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     return cells.cast(pl.String)
 
 
-def _set(role: str) -> pl.Expr:
-    trimmed = pl.col(role).str.strip_chars()
-    return pl.when(~trimmed.is_in(_UNSET)).then(trimmed)
+def _labels(labels: pl.Series) -> pl.Series:
+    """One spelling for each name, and null for none. There are few, so each is tidied once."""
+    distinct = labels.unique().drop_nulls()
+    # pandas writes 17 as 17.0 in a column that has a gap.
+    tidy = distinct.str.strip_chars().str.normalize().str.replace(r"^(\d+)\.0$", "$1")
+    tidy = tidy.set(tidy.is_in(_UNSET), None)
+    changed = tidy.ne_missing(distinct)
+    return (
+        labels.replace(distinct.filter(changed), tidy.filter(changed)) if changed.any() else labels
+    )
 
 
 def _hosts(records: pl.DataFrame) -> pl.DataFrame:
@@ -124,11 +127,12 @@ def _visits(kept: pl.DataFrame, context: Context) -> pl.DataFrame:
     wall = pl.col("utc").dt.convert_time_zone(context.timezone).dt.replace_time_zone(None)
     absent = pl.lit(None, pl.String)
     paths = [addresses.path(pl.col(role)) for role in ("path", "url") if role in kept]
+    title = pl.col("title").str.strip_chars().str.normalize().replace("", None)
     optional = {
         "host": pl.col("host"),
         "path": pl.coalesce(*paths, absent),
-        "title": pl.col("title").str.strip_chars().replace("", None) if "title" in kept else absent,
-        "category": _set("category") if "category" in kept else absent,
+        "title": title if "title" in kept else absent,
+        "category": pl.col("category") if "category" in kept else absent,
     }
     return (
         kept.with_columns(utc=utc)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -58,7 +59,8 @@ def open_sources(given: object, options: LogOptions) -> tuple[list[Source], list
 
     files: dict[Path, tuple[Path, bool]] = {}
     for path, found in [*((path, True) for path in own), *_files(paths)]:
-        files.setdefault(path.resolve(), (path, found))
+        first, was_found = files.get(path.resolve(), (path, True))
+        files[path.resolve()] = first, found and was_found
     sources, skipped = [], []
     for path, found in files.values():
         try:
@@ -76,8 +78,13 @@ def open_sources(given: object, options: LogOptions) -> tuple[list[Source], list
         name = "data frame" if len(frames) == 1 else f"data frame {number}"
         sources.append(Source(open_frame(f"the {name}", frame, options), name))
     for source in sources:
-        source.owner = (options.user or source.owner).strip()
+        source.owner = _tidy(options.user or source.owner)
     return sources, skipped
+
+
+def _tidy(name: str) -> str:
+    """macOS spells accents apart in a file's name, and Linux allows names that are not UTF-8."""
+    return unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode().strip())
 
 
 def _is_many(given: object) -> bool:

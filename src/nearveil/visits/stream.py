@@ -16,10 +16,11 @@ from nearveil.progress import Progress, silent
 from nearveil.tables.files import ForeignFileError
 from nearveil.visits.date_order import find_date_order
 from nearveil.visits.options import COLUMNS, SCHEMA, DateOrder, LogOptions
-from nearveil.visits.records import Batch, Context, time_values, to_visits
+from nearveil.visits.records import Batch, Context, to_visits
 from nearveil.visits.sources import Source, open_sources
 from nearveil.visits.summary import Summary
 from nearveil.visits.tally import SourceTally, Tally
+from nearveil.visits.times import time_values
 from nearveil.visits.zones import machine_zone, zone_name
 
 _BATCHES_IN_FLIGHT = 3
@@ -47,14 +48,14 @@ class VisitStream:
     ) -> None:
         if unknown := set(columns) - set(SCHEMA):
             raise InputError(f"visits have no column {min(unknown)!r}; choose from {list(SCHEMA)}")
-        self.columns = tuple(dict.fromkeys(columns))
+        self.columns = tuple(dict.fromkeys(columns or COLUMNS))
         self.summary = Summary()
         """Complete once the last batch has been taken."""
         self._progress, self._options = progress, options
         self._sources, self._skipped = open_sources(sources, options)
-        stated = timezone or self._stored_zone()
-        self._zone_is_assumed = not stated
-        self.timezone = zone_name(stated) if stated else machine_zone()
+        stated = self._stored_zone() if timezone is None else timezone
+        self._zone_is_assumed = stated is None
+        self.timezone = machine_zone() if stated is None else zone_name(stated)
 
     @property
     def paths(self) -> list[Path]:
@@ -75,7 +76,7 @@ class VisitStream:
                     if source.file:
                         self._progress(_STEP, done + source.file.position, total)
                     if batch.visits.height:
-                        yield batch.visits.select(self.columns)
+                        yield batch.visits
             except ForeignFileError as error:
                 if counts.records or not source.found:
                     raise

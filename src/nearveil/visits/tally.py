@@ -4,8 +4,6 @@ from collections import Counter, defaultdict
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-import polars as pl
-
 from nearveil.errors import InputError
 from nearveil.visits.records import Batch
 from nearveil.visits.sources import Source
@@ -82,21 +80,15 @@ class Tally:
         summary.visits += visits.height
         summary.dropped = dict(sorted((Counter(summary.dropped) + batch.dropped).items()))
         self.zoned_visits += batch.facts["zoned"]
-        self._users.update(visits["user"].unique())
+        self._users.update(batch.users)
         summary.users = len(self._users)
-        ends = [end for end in (summary.first, summary.last, *self._ends(visits)) if end]
+        ends = [end for end in (summary.first, summary.last) if end] + [
+            end.astimezone(self._zone) if end.tzinfo else end.replace(tzinfo=self._zone)
+            for end in batch.ends
+        ]
         # Within one zone Python compares wall clocks, which repeat when daylight saving ends.
         summary.first = min(ends, key=datetime.timestamp, default=None)
         summary.last = max(ends, key=datetime.timestamp, default=None)
-
-    def _ends(self, visits: pl.DataFrame) -> list[datetime]:
-        wall, utc = pl.col("time").filter(pl.col("utc").is_null()), pl.col("utc")
-        ends = visits.select(a=wall.min(), b=wall.max(), c=utc.min(), d=utc.max()).row(0)
-        return [
-            end.astimezone(self._zone) if end.tzinfo else end.replace(tzinfo=self._zone)
-            for end in ends
-            if end
-        ]
 
     def close_source(self, tally: SourceTally) -> None:
         tally.refuse_if_unreadable()

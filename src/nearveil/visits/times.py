@@ -10,17 +10,12 @@ from datetime import datetime
 import polars as pl
 
 from nearveil.visits.options import DateOrder
-
-NUMERIC_DATE = (
-    r"^\W*(?:\p{L}+\W+)?(?<a>\d\d?)(?<mark>[-/.]) ?(?<b>\d\d?)[-/.] ?(?:\d{4}|\d\d)(?:\D|$)"
-)
-"""A date that does not say whether its day or its month is first."""
+from nearveil.visits.time_spellings import parse_spellings
 
 _CLOCK = pl.Datetime("us")
 _MICROSECONDS_1601_TO_1970 = 11_644_473_600 * 10**6
 _SPREADSHEET_DAYS_TO_1970 = 25_569
 _YEARS = datetime(1970, 1, 1), datetime(2200, 1, 1)
-_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 _QUICK_FORMATS = {
     "%Y-%m-%d %H:%M:%S": None,
     "%Y-%m-%dT%H:%M:%S": None,
@@ -31,16 +26,28 @@ _QUICK_FORMATS = {
     "%Y-%m-%dT%H:%M:%S%.fZ": 0,
 }
 _NUMBER = r"^\d+(?:[.,]\d+)?$"
-_WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? "
-_TIME_OF_DAY = (
-    r"(?:,? |t|:|_|,? at )(?<hour>\d\d?)(?:[:.h]?(?<minute>\d\d)(?:[:.]?(?<second>\d\d)"
-    r"(?:[.,](?<fraction>\d+))?)?)? ?(?:(?<half>[ap])\.?m\.?)?"
-)
-_ZONE = r" ?(?<utc>z|utc|gmt)? ?(?:(?<sign>[-+])(?<hours>\d\d?):?(?<minutes>\d\d)?)?"
-_PARTS = (
-    r"^(?<a>\d+|[a-z]+)(?:st|nd|rd|th)?[-/. ] ?(?<b>\d+|[a-z]+)(?:st|nd|rd|th)?"
-    rf"[-/., ]{{1,2}}(?<c>\d+)(?:{_TIME_OF_DAY}{_ZONE})?(?: ?\(.*\)|\[.*\])?$"
-)
+_TIME_OF_DAY = r"^\s*\d\d?(?:[:h]\d\d|\.\d\d(?:\.\d\d)?(?:\s*[aApP]|\s*$)|\s*[aApP]\.?[mM])"
+_DAY_FRACTION = r"^0(?:[.,]\d{3,})?$"
+
+
+def time_values(records: pl.DataFrame) -> pl.Series:
+    """The time column, joined to the date column wherever it holds only a time of day."""
+    time = records["time"]
+    is_whole = (
+        (time >= 1).any() if time.dtype.is_numeric() else time.dtype in (pl.Datetime, pl.Date)
+    )
+    if "date" not in records or is_whole:
+        return time
+    clock = pl.col("time").cast(pl.String)
+    day = pl.col("date").cast(pl.String).str.replace(r"(?:[T ]0?0:00(?::00)?)?(?:\.0+)?$", "")
+    # A spreadsheet's unformatted cells count days, and hold a time as a fraction of one.
+    serial = pl.when(day.str.len_bytes() == 5).then(day.cast(pl.Int32, strict=False))
+    day = pl.coalesce((serial - _SPREADSHEET_DAYS_TO_1970).cast(pl.Date).cast(pl.String), day)
+    fraction = pl.when(clock.str.contains(_DAY_FRACTION)).then(clock.str.replace(",", "."))
+    seconds = (fraction.cast(pl.Float64) * 86_400).round().clip(0, 86_399).cast(pl.Int64)
+    clock = pl.coalesce((seconds * 10**9).cast(pl.Time).cast(pl.String), clock)
+    joined = pl.when(clock.str.contains(_TIME_OF_DAY)).then(day + " " + clock).otherwise(clock)
+    return records.select(joined).to_series()
 
 
 def parse_times(values: pl.Series, date_order: Callable[[], DateOrder]) -> pl.DataFrame:
@@ -132,56 +139,6 @@ def _from_numbers(whole: pl.Series, real: pl.Series) -> pl.DataFrame:
 
 
 def _from_any_spelling(text: pl.Series, date_order: Callable[[], DateOrder]) -> pl.DataFrame:
-    tidy = (
-        text.str.to_lowercase()
-        .str.replace_all(r"\s+", " ")
-        .str.strip_chars(" '\"")
-        .str.replace(r"^\[(.*)\]$", "$1")
-        .str.replace(_WEEKDAY, "")
-        .str.replace(r"^(\d{4})(\d\d)(\d\d)([t _])", "$1-$2-$3$4")
-        .str.replace(r"^([a-z]+ \d+) (\d+:[\d:.]+(?: utc| gmt| [-+]\d+)?) (\d{4})$", "$1 $3 $2")
-    )
-    numbers = _from_number_text(tidy.str.replace(",", ".", literal=True))
-    parts = tidy.str.extract_groups(_PARTS).struct.unnest()
-    day_first = tidy.str.contains(NUMERIC_DATE).any() and date_order() == "dmy"
-    written = parts.select(clock=_clock(day_first), offset=_offset())
-    is_number = numbers["clock"].is_not_null()
+    numbers = _from_number_text(text.str.strip_chars().str.replace(",", ".", literal=True))
+    written, is_number = parse_spellings(text, date_order), numbers["clock"].is_not_null()
     return pl.DataFrame([numbers[n].zip_with(is_number, written[n]) for n in written.columns])
-
-
-def _clock(day_first: bool) -> pl.Expr:
-    a, b, c = pl.col("a"), pl.col("b"), pl.col("c")
-    year_first = a.str.contains(r"^\d{4}$")
-    month_first = a.str.contains("^[a-z]") | (~b.str.contains("^[a-z]") & (not day_first))
-    year = pl.when(year_first).then(a).otherwise(c).cast(pl.Int32, strict=False)
-    century = pl.when(year < 70).then(2000).when(year < 100).then(1900).otherwise(0)
-    month = pl.when(month_first & ~year_first).then(a).otherwise(b)
-    names = {name: str(number) for number, name in enumerate(_MONTHS.split(), 1)}
-    day = pl.when(year_first).then(c).when(month_first).then(b).otherwise(a)
-    hour, half = pl.col("hour").cast(pl.Int32, strict=False), pl.col("half")
-    hour = (
-        pl.when(half.is_not_null() & (hour <= 12))
-        .then(hour % 12 + 12 * (half == "p"))
-        .otherwise(hour.fill_null(0))
-    )
-    return pl.format(
-        "{}-{}-{} {}:{}:{}.{}",
-        year + century,
-        month.str.head(3).replace(names),
-        day,
-        hour,
-        *(pl.col(name).fill_null("00").str.head(6) for name in ("minute", "second", "fraction")),
-    ).str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False)
-
-
-def _offset() -> pl.Expr:
-    hours, minutes = (pl.col(name).cast(pl.Int32, strict=False) for name in ("hours", "minutes"))
-    seconds = hours * 3600 + minutes.fill_null(0) * 60
-    return (
-        pl.when(pl.col("sign") == "-")
-        .then(-seconds)
-        .when(pl.col("sign") == "+")
-        .then(seconds)
-        .when(pl.col("utc").is_not_null())
-        .then(0)
-    )

@@ -3,7 +3,7 @@
 import re
 
 from nearveil.tables.batches import json_object
-from nearveil.tables.blocks import PackedFile, lines_of
+from nearveil.tables.blocks import PackedFile
 from nearveil.tables.files import ForeignFileError, content_kind
 from nearveil.visits.formats import browsers, combined, documents, squid, table, w3c, zeek
 from nearveil.visits.formats.log import LOG_ERRORS, Log
@@ -15,14 +15,14 @@ _TEXT_LOGS = (
     (squid.is_squid, squid.open_squid),
     (combined.is_combined, combined.open_combined),
 )
-_KEY_SAMPLE_CHARACTERS = 1 << 20
+_KEY_SAMPLE_BYTES = 1 << 19
 
 
 def open_log(file: PackedFile, options: LogOptions) -> Log:
     """Raises ForeignFileError, here or from the batches, for a file that holds no visits."""
     if file.head.startswith(browsers.SQLITE_SIGNATURE):
         return browsers.open_browser(file, options)
-    lines = lines_of(file.head.decode("utf-8-sig", LOG_ERRORS))
+    lines = file.head.decode("utf-8-sig", LOG_ERRORS).splitlines()
     # Logs come first, because a stray NUL in one would make it look binary.
     for recognises, opens in _TEXT_LOGS:
         if recognises(lines):
@@ -36,7 +36,7 @@ def open_log(file: PackedFile, options: LogOptions) -> Log:
         raise ForeignFileError(f"{file.path} is {kind} data; give a history, a log or a table")
     if not _is_json_lines(lines):
         return documents.open_document(file, options)
-    sample = lines_of(next(file.blocks(LOG_ERRORS, _KEY_SAMPLE_CHARACTERS)))
+    sample = file.first_lines(LOG_ERRORS, _KEY_SAMPLE_BYTES)
     keys = list(dict.fromkeys(key for line in sample for key in json_object(line) or ()))
     if zeek.is_zeek_json(keys):
         return zeek.open_zeek_json(file, keys, options)
@@ -46,7 +46,7 @@ def open_log(file: PackedFile, options: LogOptions) -> Log:
 def _is_json_lines(lines: list[str]) -> bool:
     """Otherwise it is one document: an array, or an object that holds one or spans lines."""
     filled = [line.strip() for line in lines if line.strip()]
-    if not filled or re.search(r"^\[|[\[{,]$", filled[0]):
+    if not filled or re.search(r"^\[|[\[{]$", filled[0]):
         return False
     if len(filled) > 1:
         return any(json_object(line) for line in filled[:10])

@@ -39,17 +39,16 @@ def with_roles(
     return frame.select(**cells, **more, drop=pl.when(broken).then(Drop.UNREADABLE.literal))
 
 
-def log_lines(block: str) -> pl.LazyFrame:
+def log_lines(block: bytes) -> pl.LazyFrame:
     """The lines that are not blank, in a column `line`."""
-    lines = pl.scan_lines(block.encode())
-    return lines.filter(pl.col("line").str.contains(r"[^\s\x00]"))
+    return pl.scan_lines(block).filter(pl.col("line").str.contains(r"[^\s\x00]"))
 
 
-def sections(block: str) -> Iterator[tuple[str | None, str]]:
-    """Each line that starts with #, with the records under it. Those above the first get None."""
-    above, *rest = ("\n" + block if block.startswith("#") else block).split("\n#")
-    if above:
-        yield None, above
-    for section in rest:
-        directive, _, records = section.partition("\n")
-        yield directive, records
+def sections(block: bytes) -> Iterator[tuple[str, bytes]]:
+    """Each line that starts with #, with the records under it. Those above the first get ""."""
+    if b"#" not in block:
+        yield "", block
+        return
+    for section in (b"\n#\n" + block).split(b"\n#"):
+        directive, _, records = section.partition(b"\n")
+        yield directive.decode(), records

@@ -17,12 +17,19 @@ from nearveil.visits.formats.log import LOG_ERRORS, Log, log_lines, with_roles
 from nearveil.visits.options import LogOptions
 from nearveil.visits.summary import Drop
 
-_RECORD = r"^\s*\d+\.\d+\s+-?\d+\s+\S+\s+[A-Z_]+/\d+\s+\d+\s+\S+\s+\S+\s+\S.*\s[A-Z_]+/\S"
+_RECORD = r"^\d+\.\d+ +-?\d+ [^ ]+ [A-Z_]+/\d+ \d+ [^ ]+ [^ ]+ [^ ].* [A-Z_]+/[^ ]"
 _COLUMNS = ("time", "client", "status", "url", "user")
+_SCHEMA = pl.Schema(
+    {
+        "time": pl.Datetime("us", "UTC"),
+        **dict.fromkeys(_COLUMNS[1:], pl.String()),
+        "broken": pl.Boolean(),
+    }
+)
 
 
 def is_squid(lines: list[str]) -> bool:
-    return any(re.match(_RECORD, line[:20_000]) for line in lines)
+    return any(re.match(_RECORD, " ".join(line[:20_000].split())) for line in lines)
 
 
 def open_squid(file: PackedFile, options: LogOptions) -> Log:
@@ -32,36 +39,42 @@ def open_squid(file: PackedFile, options: LogOptions) -> Log:
 
     def batches() -> Iterator[pl.LazyFrame]:
         for block in file.blocks(LOG_ERRORS):
-            records = with_roles(_records(log_lines(block)), roles, pl.col("broken"))
-            yield records.with_columns(drop=pl.coalesce("drop", hostless))
+            records = log_lines(block).map_batches(
+                _records, schema=_SCHEMA, projection_pushdown=False
+            )
+            yield with_roles(records, roles, pl.col("broken")).with_columns(
+                drop=pl.coalesce("drop", hostless)
+            )
 
     return Log(str(file.path), batches)
 
 
-def _records(lines: pl.LazyFrame) -> pl.LazyFrame:
-    line, cells = pl.col("line"), pl.col("cells").struct
-    # Splitting is several times as fast as capturing with a regular expression.
-    after_time = cells[1].str.strip_chars_start(" ")
-    return (
-        lines.select(broken=~line.str.contains(_RECORD), cells=line.str.splitn(" ", 2))
-        .select("broken", time=cells[0], cells=after_time.str.splitn(" ", 7))
-        .select(
-            "broken",
-            time=(pl.col("time").cast(pl.Float64, strict=False) * 1e3)
-            .round()
-            .cast(pl.Int64, strict=False)
-            .mul(1000)
-            .cast(pl.Datetime("us", "UTC")),
-            client=cells[1],
-            status=cells[2].str.tail(3),
-            url=cells[5],
-            user=cells[6].map_batches(_users, pl.String, is_elementwise=True),
+def _records(frame: pl.DataFrame) -> pl.DataFrame:
+    """Splitting is several times as fast as capturing with a regular expression."""
+    lines = frame["line"]
+    whole = lines.str.contains(_RECORD)
+    if len(odd := (~whole).arg_true()):
+        respaced = lines.gather(odd).str.strip_chars().str.replace_all(r"\s+", " ")
+        lines, whole = (
+            lines.scatter(odd, respaced),
+            whole.scatter(odd, respaced.str.contains(_RECORD)),
         )
+    time, rest = lines.str.splitn(" ", 2).struct.unnest()
+    _, client, result, _, _, url, user, tail = (
+        rest.str.strip_chars_start(" ").str.splitn(" ", 8).struct.unnest()
     )
-
-
-def _users(tails: pl.Series) -> pl.Series:
-    """A name may hold spaces, so it ends where the hierarchy code begins."""
-    names = tails.str.replace(r"\s+[A-Z_]+/\S.*", "")
-    escaped = names.filter(names.str.contains(r"[%\\]")).unique()
-    return names.replace({name: unquote(name.replace("\\\\", "\\")) for name in escaped})
+    # A name may hold spaces, so it ends only where the hierarchy code begins.
+    if len(spaced := (whole & ~tail.str.contains("^[A-Z_]+/")).arg_true()):
+        names = user.gather(spaced) + " " + tail.gather(spaced)
+        user = user.scatter(spaced, names.str.replace(" [A-Z_]+/.*", ""))
+    escaped = user.filter(user.str.contains(r"[%\\]")).unique()
+    milliseconds = (time.cast(pl.Float64, strict=False) * 1e3).round().cast(pl.Int64, strict=False)
+    cells = (
+        (milliseconds * 1000).cast(_SCHEMA["time"]),
+        client,
+        result.str.tail(3),
+        url,
+        user.replace({name: unquote(name.replace("\\\\", "\\")) for name in escaped}),
+        ~whole,
+    )
+    return pl.DataFrame(dict(zip(_SCHEMA, cells, strict=True)))

@@ -47,7 +47,7 @@ def _batches(file: PackedFile, options: LogOptions) -> Iterator[pl.LazyFrame]:
     header = _Header()
     for block in file.blocks(LOG_ERRORS):
         for directive, records in sections(block):
-            name, _, value = (directive or "").partition(":")
+            name, _, value = directive.partition(":")
             if name.lower() == "fields":
                 header.fields = value.split()
             elif name.lower() == "date":
@@ -56,7 +56,7 @@ def _batches(file: PackedFile, options: LogOptions) -> Iterator[pl.LazyFrame]:
                 yield _records(str(file.path), header, records, options)
 
 
-def _records(source: str, header: _Header, records: str, options: LogOptions) -> pl.LazyFrame:
+def _records(source: str, header: _Header, records: bytes, options: LogOptions) -> pl.LazyFrame:
     fields = header.fields
     if not fields:
         raise InputError(
@@ -65,7 +65,7 @@ def _records(source: str, header: _Header, records: str, options: LogOptions) ->
         )
     roles = choose_columns(source, fields, options, _NAMES)
     line, cells = pl.col("line"), pl.col("cells").list
-    tabbed = records.partition("\n")[0].count("\t") >= len(fields) - 1
+    tabbed = records.partition(b"\n")[0].count(b"\t") >= len(fields) - 1
     split = line.str.split("\t") if tabbed else line.str.extract_all(_CELL)
     places = {name: pl.lit(fields.index(name)) for name in roles.values()}
     if "category" in roles and "sc-filter-result" in fields:

@@ -69,7 +69,7 @@ def _batches(file: PackedFile, options: LogOptions) -> Iterator[pl.LazyFrame]:
     header = {"separator": "\t", "unset_field": "-", "empty_field": "(empty)"}
     for block in file.blocks(LOG_ERRORS):
         for directive, records in sections(block):
-            if directive and (setting := re.match(r"([a-z_]+).(.*)", directive)):
+            if setting := re.match(r"([a-z_]+).(.*)", directive):
                 header[setting[1]] = _unescaped(setting[2])
             if records and not records.isspace():
                 yield _records(file, header, records, options)
@@ -80,7 +80,7 @@ def _unescaped(text: str) -> str:
 
 
 def _records(
-    file: PackedFile, header: dict[str, str], records: str, options: LogOptions
+    file: PackedFile, header: dict[str, str], records: bytes, options: LogOptions
 ) -> pl.LazyFrame:
     separator = header["separator"]
     if "fields" not in header or len(separator.encode()) != 1:
@@ -91,7 +91,7 @@ def _records(
     fields = header["fields"].rstrip(separator).split(separator)
     roles = _roles(file, fields, options)
     frame = pl.scan_csv(
-        records.encode(),
+        records,
         has_header=False,
         separator=separator,
         quote_char=None,
