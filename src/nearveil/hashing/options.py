@@ -25,3 +25,9 @@ def positive_number(name: str, value: Any, below: float = math.inf) -> float:
 def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
     if value not in choices:
         raise InputError(f"{name} is {value!r}; choose {' or '.join(map(repr, choices))}")
+
+
+def share(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise InputError(f"{name} is {value!r}; give a number from 0 to 1")
+    return float(value)

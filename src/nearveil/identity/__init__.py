@@ -1,0 +1,1 @@
+"""Identify and authenticate people from their browsing."""

@@ -1,0 +1,136 @@
+"""What the paper's matchers share, and the exact one."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+
+from nearveil.errors import InputError
+from nearveil.hashing.rows import Rows, as_rows, blocks, extremes
+from nearveil.hashing.transformer import Transformer
+from nearveil.identity.paper.distances import as_profiles, is_empty, profile_distances
+from nearveil.limits import MAGNITUDE
+
+_PAIRS_AT_ONCE = 1 << 24
+
+
+@dataclass(eq=False)
+class Matcher(Transformer):
+    """Compares probes with one profile for each user. Score columns follow `classes_`."""
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Enrol one row for each user. `y` names them, and by default they are numbered from 0."""
+        rows = as_rows(X)
+        names = np.arange(rows.shape[0]) if y is None else np.asarray(y)
+        if names.shape != (rows.shape[0],) or not len(names):
+            raise InputError(
+                f"X has {rows.shape[0]} rows and y is shaped {names.shape}; "
+                "give at least one row, and one name for each"
+            )
+        classes, order, repeats = np.unique(names, return_index=True, return_counts=True)
+        if len(classes) < len(names):
+            raise InputError(
+                f"user {str(classes[repeats.argmax()])!r} has {repeats.max()} rows; "
+                "merge them into one profile"
+            )
+        self._order = order
+        super().fit(X)
+        self.classes_: NDArray[Any] = classes
+        return self
+
+    def decision_function(self, X: Any) -> NDArray[np.float64]:
+        """Scores for ranking users, shaped (probes, users). Higher is closer."""
+        return self.transform(X)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The closest user to each probe. An exact tie goes to the first in `classes_`."""
+        probes = _checked(self._fitting_rows(X))
+        if (empty := is_empty(probes)).any():
+            raise InputError(
+                f"row {empty.argmax()} of X is an empty profile, which is nobody's; leave it out"
+            )
+        closest = np.empty(probes.shape[0], np.int64)
+        for block in self._blocks(probes):
+            closest[block] = self._scores(probes[block]).argmax(axis=1)
+        return self.classes_[closest]
+
+    def score(self, X: Any, y: ArrayLike) -> float:
+        """The share of probes that are identified."""
+        return float(np.mean(self.predict(X) == np.asarray(y)))
+
+    def claim_scores(self, X: Any) -> NDArray[np.float64]:
+        """Negated distances for authentication, shaped (probes, users).
+
+        Each depends on its probe and user alone, and is -inf if either profile is empty.
+        """
+        probes = _checked(self._fitting_rows(X))
+        scores = self._in_blocks(lambda some: -self._claim_distances(some), probes)
+        scores[is_empty(probes)] = scores[:, is_empty(self.profiles_)] = -np.inf
+        return scores
+
+    def authenticate(self, X: Any, users: ArrayLike, *, threshold: float) -> NDArray[np.bool_]:
+        """Algorithm 2: whether each probe is nearer than `threshold` to the user that it claims."""
+        scores, claims = self.claim_scores(X), np.atleast_1d(users).tolist()
+        columns = {user: column for column, user in enumerate(self.classes_.tolist())}
+        if len(claims) not in (1, len(scores)):
+            raise InputError(
+                f"there are {len(claims)} users for {len(scores)} probes; give one, or one for each"
+            )
+        if unknown := [user for user in claims if user not in columns]:
+            raise InputError(f"user {unknown[0]!r} is not enrolled; claim one of classes_")
+        return -scores[np.arange(len(scores)), [columns[user] for user in claims]] < threshold
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags
+
+        tags = super().__sklearn_tags__()
+        tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        return tags
+
+    def _fit(self, rows: Rows) -> None:
+        self.profiles_: sparse.csr_array = _checked(rows)[self._order]
+
+    def _transform(self, rows: Rows) -> NDArray[np.float64]:
+        return self._in_blocks(self._scores, _checked(rows))
+
+    @abstractmethod
+    def _scores(self, probes: sparse.csr_array) -> NDArray[np.float64]: ...
+
+    @abstractmethod
+    def _claim_distances(self, probes: sparse.csr_array) -> NDArray[np.float64]: ...
+
+    def _values_a_probe(self) -> int:
+        return len(self.classes_)
+
+    def _blocks(self, probes: sparse.csr_array) -> list[slice]:
+        return list(blocks(probes.shape[0], self._values_a_probe(), _PAIRS_AT_ONCE))
+
+    def _in_blocks(
+        self, score: Callable[[sparse.csr_array], NDArray[np.float64]], probes: sparse.csr_array
+    ) -> NDArray[np.float64]:
+        scores = np.empty((probes.shape[0], len(self.classes_)))
+        for block in self._blocks(probes):
+            scores[block] = score(probes[block])
+        return scores
+
+
+@dataclass(eq=False)
+class NearestNeighbour(Matcher):
+    """The exact nearest neighbour. Both scores are the negated Euclidean distance."""
+
+    def _scores(self, probes: sparse.csr_array) -> NDArray[np.float64]:
+        return -self._claim_distances(probes)
+
+    def _claim_distances(self, probes: sparse.csr_array) -> NDArray[np.float64]:
+        return profile_distances(probes, self.profiles_)
+
+
+def _checked(rows: Rows) -> sparse.csr_array:
+    profiles = as_profiles(rows)
+    if profiles.nnz and np.abs(extremes(profiles.data)).max() > MAGNITUDE:
+        raise InputError(f"X has a value beyond {MAGNITUDE:g}; scale it down")
+    return profiles

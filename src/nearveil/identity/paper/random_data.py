@@ -1,0 +1,71 @@
+"""The random profiles of the paper's section 4.4, and its measures of a data set."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from nearveil.errors import InputError
+from nearveil.hashing.options import share, whole_number
+from nearveil.hashing.rows import as_rows, blocks
+from nearveil.hashing.seeds import Seed, random_stream
+from nearveil.identity.paper.distances import as_profiles
+
+MOST_BITS = 2_000_000_000
+
+
+def random_profiles(
+    users: int = 100,
+    dimensions: int = 15_625,
+    *,
+    sparsity: float = 0.3,
+    noise: float = 0.15,
+    random_state: Seed = None,
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Training and testing profiles, each shaped (users, dimensions).
+
+    A training bit is 0 with chance `sparsity`, and is flipped for testing with chance `noise`.
+    """
+    shape = whole_number("users", users), whole_number("dimensions", dimensions)
+    zeros, flips = share("sparsity", sparsity), share("noise", noise)
+    if shape[0] * shape[1] > MOST_BITS:
+        raise InputError(
+            f"users times dimensions is {shape[0] * shape[1]:,} and the limit is {MOST_BITS:,}; "
+            "lower one of them"
+        )
+    stream = random_stream(random_state)
+    training, testing = np.empty(shape, np.bool_), np.empty(shape, np.bool_)
+    for block in blocks(*shape):
+        training[block] = stream.random_sample(training[block].shape) >= zeros
+        testing[block] = training[block] ^ (stream.random_sample(training[block].shape) < flips)
+    return training, testing
+
+
+def sparsity(training: Any) -> float:
+    """The share of zeros."""
+    return 1 - _share_filled(as_profiles(as_rows(training, "training")))
+
+
+def noise(training: Any, testing: Any) -> float:
+    """The share of places at which the users' training and testing profiles differ."""
+    before, after = as_rows(training, "training"), as_rows(testing, "testing")
+    if before.shape != after.shape:
+        raise InputError(
+            f"training is shaped {before.shape} and testing {after.shape}; "
+            "give the same users in the same order"
+        )
+    return _share_filled(as_profiles(before) != as_profiles(after))
+
+
+def true_noise(training: Any, testing: Any) -> float:
+    """noise / (1 - sparsity): the changed places for each filled one. It can exceed 1."""
+    if not (filled := 1 - sparsity(training)):
+        raise InputError("every training profile is empty; true noise needs a filled place")
+    return noise(training, testing) / filled
+
+
+def _share_filled(profiles: sparse.csr_array) -> float:
+    if not profiles.shape[0]:
+        raise InputError("there are no profiles; give at least one row")
+    return profiles.nnz / (profiles.shape[0] * profiles.shape[1])
