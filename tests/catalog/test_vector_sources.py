@@ -110,3 +110,39 @@ def test_bare_numbers_do_not_lose_their_first_row(tmp_path):
     np.savetxt(tmp_path / "bare.csv", VECTORS, delimiter=",")
     with pytest.raises(InputError, match="add a line of column names"):
         read_catalog(tmp_path / "bare.csv")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "0,25;1200,5\n-3;1,5E+01",
+        "0,25;1.200,5\n\N{MINUS SIGN}3;15",
+        "0,25;1\xa0200,5\n-3;15",
+        "0.25;1,200.5\n-3;15",
+    ],
+)
+def test_numbers_as_spreadsheets_write_them(tmp_path, rows):
+    (path := tmp_path / "points.csv").write_text(f"x;y\n{rows}\n", encoding="utf-8")
+    assert read_catalog(path).vectors.tolist() == [[0.25, 1200.5], [-3, 15]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [("1,200;3\n4;5", "'1,200' may have a decimal mark"), ("0,5;3\n0.5;5", "is not a number")],
+)
+def test_a_decimal_mark_is_never_guessed(tmp_path, rows, message):
+    (path := tmp_path / "points.csv").write_text(f"x;y\n{rows}\n")
+    with pytest.raises(InputError, match=message):
+        read_catalog(path)
+
+
+def test_quoted_numbers_in_a_list():
+    assert read_catalog([{"vector": ["0.5", "2"]}]).vectors.tolist() == [[0.5, 2]]
+
+
+def test_a_column_of_class_labels_does_not_displace_the_numbers():
+    catalog = read_catalog(
+        [{"x": n, "y": 1, "z": 2, "kind": ("oak", "elm")[n % 2]} for n in range(4)]
+    )
+    assert catalog.vectors[3].tolist() == [3, 1, 2]
+    assert catalog.records.columns == ["id", "kind"]

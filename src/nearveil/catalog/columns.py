@@ -28,6 +28,7 @@ KNOWN_NAMES = (*ID_NAMES, *VECTOR_NAMES, *TAG_NAMES, *KNOWN_TEXT_NAMES)
 
 _ID_LIKE = re.compile(r"(?i:^id(\d*$|[\W_])|[\W_]id$)|^id[A-Z]|[a-z]I[dD]$")
 _LETTER = r"[\p{L}&&[^eE]]"  # Not the e of 1e-5.
+_FEWEST_LABELLED_DIMENSIONS = 3
 _SAMPLE_ROWS = 1_000
 _SHORTEST_UNNAMED_VECTOR = 16
 
@@ -96,6 +97,13 @@ def find_texts(table: Table, id_column: str | None) -> list[str]:
     return prose or wordiest[:1]
 
 
+def only_label_numbers(table: Table, texts: Sequence[str], id_column: str | None) -> bool:
+    """Whether these columns only sort rows of numbers into a few classes, as a species does."""
+    if table.find(KNOWN_TEXT_NAMES) or 2 * table.frame.select(texts).n_unique() > len(table.frame):
+        return False
+    return len(_dimension_names(table, id_column)) >= _FEWEST_LABELLED_DIMENSIONS
+
+
 def _named_texts(table: Table) -> list[str]:
     usable = [column for column in table.frame if column.count() and _is_text(column)]
     texts = Table(pl.DataFrame(usable), table.name)
@@ -121,15 +129,20 @@ def _mostly(sample: pl.Series, pattern: str) -> bool:
     return 2 * sample.str.contains(pattern).sum() > len(sample)
 
 
-def find_dimensions(table: Table, id_column: str | None) -> Sequence[str]:
-    """For a table with neither text nor lists: the columns of numbers that make up each vector."""
-    names = [
+def _dimension_names(table: Table, id_column: str | None) -> list[str]:
+    return [
         column.name
         for column in table.frame
         if column.name not in (id_column, *row_numbers(table))
         and not _ID_LIKE.search(column.name)
         and (column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.String))
+        and _worded_sample(column) is None
     ]
+
+
+def find_dimensions(table: Table, id_column: str | None) -> Sequence[str]:
+    """For a table with neither text nor lists: the columns of numbers that make up each vector."""
+    names = _dimension_names(table, id_column)
     if len(names) < 2:
         raise InputError(
             f"{table.name} has no column of text or vectors among {table.listing()}; "

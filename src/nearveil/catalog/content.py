@@ -53,7 +53,8 @@ def choose_content(table: Table, id_column: str | None, wishes: Wishes) -> Conte
         return _texts(table, [preferred])
     if not columns.has_usual_text(table) and len(found := columns.find_tags(table, id_column)) == 1:
         return _tags(table, found[0])
-    if found := columns.find_texts(table, id_column):
+    found = columns.find_texts(table, id_column)
+    if found and not columns.only_label_numbers(table, found, id_column):
         if table.find(columns.KNOWN_TEXT_NAMES):
             return _texts(table, found)
         note = "no column has a usual name for text, so it was guessed; name another with --text"

@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 
 import polars as pl
 
+from nearveil.catalog.numbers import parse_numbers
 from nearveil.catalog.vectors import Matrix, check_lengths, checked
 from nearveil.errors import InputError
 from nearveil.tables import Table
@@ -25,6 +27,9 @@ def column_vectors(table: Table, name: str) -> Matrix:
     if column.has_nulls():
         row = column.is_null().arg_true()[0]
         raise InputError(f"{where}, {table.place(row)}: no vector; add one or remove the row")
+    if column.dtype == pl.List(pl.String):  # JSON from some tools quotes its numbers.
+        with suppress(pl.exceptions.InvalidOperationError):
+            column = column.cast(pl.List(pl.Float64))
     if not holds_vectors(column):
         cells = ((row, cell) for row, cell in enumerate(column) if not _is_list_of_numbers(cell))
         row, cell = next(cells, (0, column[0]))
@@ -66,14 +71,7 @@ def _not_numbers(where: str, place: str, cell: object) -> InputError:
 def spread_vectors(table: Table, names: Sequence[str]) -> Matrix:
     """The vectors of a table that has one column for each dimension."""
     numbers = table.frame.select(names)
-    for name in names:
-        column = numbers[name]
-        if column.dtype == pl.String or column.dtype.is_decimal():
-            parsed = column.cast(pl.Float64, strict=False)
-            if len(wrong := (parsed.is_null() & column.is_not_null()).arg_true()):
-                raise InputError(
-                    f"{table.name}, column {name!r}, {table.place(wrong[0])}: "
-                    f"{column[wrong[0]]!r} is not a number; write numbers like 1234.5"
-                )
-            numbers = numbers.with_columns(parsed)
+    if (text := numbers.select(pl.selectors.string())).width:
+        numbers = numbers.with_columns(parse_numbers(table, text))
+    numbers = numbers.cast({pl.selectors.decimal(): pl.Float64})
     return checked(numbers.to_numpy(order="c"), table.name, table.place)

@@ -16,15 +16,12 @@ from typing import Any
 import polars as pl
 
 from nearveil.errors import InputError
-from nearveil.tables.blocks import LINE_BYTES, PackedFile, lines_of
+from nearveil.tables.blocks import PackedFile, lines_of
 from nearveil.tables.delimited import QuoteError
 from nearveil.tables.layout import SAMPLE_LINES, find_layout
 from nearveil.tables.table import column, free_name
 
 BROKEN = "\0broken"
-
-# A history holds data: URLs that are longer than the module's default of 128 KB.
-csv.field_size_limit(max(csv.field_size_limit(), LINE_BYTES))
 
 
 class DelimitedFile:

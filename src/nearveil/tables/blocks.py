@@ -12,15 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from nearveil.errors import InputError
-from nearveil.tables.files import HEAD_BYTES, reading
+from nearveil.tables.files import HEAD_BYTES, LINE_BYTES, reading
 
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
 
-LINE_BYTES = 4 << 20
-"""Above the 2 MB that Chrome allows a URL."""
 EXPANSION = 250
 """How many times its own size a file may unpack to. Real logs reach 5 to 50."""
 FREE_EXPANSION_BYTES = 32 << 20

@@ -6,10 +6,14 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from nearveil.tables.files import LINE_BYTES
 from nearveil.tables.table import name_key
 
 if TYPE_CHECKING:
     from _csv import Reader
+
+# The default of 128 KB is less than a data: URL, and can be raised only for the whole process.
+csv.field_size_limit(max(csv.field_size_limit(), LINE_BYTES))
 
 SAMPLE_LINES = 60
 SEPARATORS = "\t,;|"
