@@ -148,6 +148,9 @@ def main(folder):
             "unlisted": accuracy(held_out.filter(~pl.col("listed"))),
             "listed": accuracy(held_out.filter("listed")),
         }
+        if name == "ut1":  # Many names in its largest category have nothing to do with jobs.
+            rest = held_out.filter(~pl.col("listed"), pl.col("category") != "jobs")
+            results[name]["unlisted_without_jobs"] = accuracy(rest)
     results["proxy"] = coverage(proxy)
     harness.save("genres", results)
 

@@ -85,7 +85,7 @@ def genre_options(command: Callable[..., None]) -> Callable[..., None]:
 def show_genre_notes(genres: "Genres") -> None:
     """Say on standard error what became of rules and categories, once the visits are read."""
     if unused := genres.unused_rules:
-        _note(f"no visit fell to the rules {_some(unused)}; to match part of a name, write *part*")
+        _note(f"no visit fell to the rules {_some(unused)}; a host must match whole, except at a *")
     if genres.use_categories and not genres.categories:
         _note("the log has no categories; if it has a column of them, give --category-column")
     taken = genres.categories.items()

@@ -49,7 +49,7 @@ def show_busiest(profiles: Profiles, top: int) -> None:
 def _heat_map(week: Week, shades: str, cell_width: int) -> list[Text]:
     # Each shade's greatest count. Squares, since one busy hour would wash out the rest.
     steps = np.linspace(0, 1, len(shades)) ** 2
-    bounds = np.ceil(steps * week.hours.max()).astype(np.int64)
+    bounds = (steps * week.hours.max()).astype(np.int64)
     cells = [Text(shades[0].ljust(cell_width), "dim")]
     cells += [Text(shade * cell_width, _COLOUR) for shade in shades[1:]]
     lines = [Text("    " + "".join(f"{hour:<{3 * cell_width}}" for hour in range(0, 24, 3)))]

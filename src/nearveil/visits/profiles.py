@@ -3,7 +3,7 @@
 A visit falls in one cell, numbered (weekday * 24 + hour) * genres + genre, with Monday as day 0.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -149,7 +149,8 @@ def build_profiles(visits: Any, genres: Genres | None = None) -> Profiles:
 
 def _batches(visits: Any) -> Iterator[pl.DataFrame]:
     source = getattr(visits, "table", visits)
-    for frame in [source] if isinstance(source, pl.DataFrame) else source:
+    is_stream = isinstance(source, Iterable) and not isinstance(source, pl.DataFrame)
+    for frame in source if is_stream else [source]:
         if not isinstance(frame, pl.DataFrame) or not {"user", "time"} <= set(frame.columns):
             raise InputError(
                 "build_profiles takes visits with the columns user, time and host; "

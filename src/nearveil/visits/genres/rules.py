@@ -38,7 +38,7 @@ class Rule:
     @property
     def path_regex(self) -> str:
         # /news covers /news/today and /news.html, but not /newsletter.
-        return f"(?i)^{_regex(self.path)}" + (r"(?:[/.?#]|$)" if self.path[-1].isalnum() else "")
+        return f"(?i)^{_regex(self.path)}" + (r"(?:[/.]|$)" if self.path[-1].isalnum() else "")
 
     def covers(self, visits: pl.DataFrame) -> pl.Series:
         host = pl.col("host")
@@ -85,6 +85,8 @@ def _rule(pattern: str, genre: str, place: str) -> Rule:
         raise InputError(
             f"{place}: {host!r} is not a host; give one a rule, with * for any text, as in *navy*"
         )
+    if re.search(r"[?#]", pattern):
+        raise InputError(f"{place}: visits keep no query or fragment; end the rule before ? or #")
     host = tidy_hosts(pl.Series([host]))[0].removeprefix("www.") or "*"
     path = path.removesuffix("/*").strip("/")
     return Rule(host, "" if path in ("", "*") else f"/{path}", genre_name(genre))
