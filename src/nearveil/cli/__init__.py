@@ -4,8 +4,11 @@ from typing import Any
 
 import click
 
+from nearveil.cli.audit import audit
 from nearveil.cli.build import build
 from nearveil.cli.demo import demo
+from nearveil.cli.evaluate import evaluate
+from nearveil.cli.generate import generate
 from nearveil.cli.profile import profile
 from nearveil.cli.search import search
 from nearveil.cli.serve import serve
@@ -29,7 +32,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, build, serve, search, visits, profile],
+    commands=[demo, build, serve, search, visits, profile, evaluate, audit, generate],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
     epilog="Example: nearveil demo",
 )

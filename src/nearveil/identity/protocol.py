@@ -1,0 +1,179 @@
+"""Cut a log into the past, which is enrolled, and probes from the future, which are scored."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from nearveil.errors import InputError
+from nearveil.hashing.options import positive_number, whole_number
+
+Cut: TypeAlias = Literal["user", "date"] | date
+"""A midnight for each user, one midnight for all, or the first day of the later part."""
+Per: TypeAlias = Literal["all", "day"] | int
+"""A probe is all of a user's later visits, one day of them, or a run of so many."""
+
+LEAST_VISITS_A_DAY = 20
+
+_DAY = pl.col("time").dt.date()
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    earlier: pl.DataFrame
+    later: pl.DataFrame
+    """Both are sorted by user and then by time."""
+    users: list[str]
+    """Those of the earlier part, in sorted order. The later part has no others."""
+    left_out: int
+    """Users with nothing to enrol or, when each has their own cut, with only one day."""
+    first_later_day: date | None
+    """None when each user has their own."""
+
+
+@dataclass(frozen=True, eq=False)
+class Probes:
+    table: pl.DataFrame
+    """Visits without their user, and with a `bag` column that numbers the probes from 0."""
+    truth: NDArray[np.int64]
+    """Each probe's owner, as a place in the split's `users`."""
+    available: int
+    """The number of probes before any sampling."""
+
+    @cached_property
+    def counts(self) -> dict[int, int]:
+        """The number of probes of each owner who has any, in order."""
+        return dict(Counter(self.truth.tolist()))
+
+    def __len__(self) -> int:
+        return len(self.truth)
+
+    def __getitem__(self, run: slice) -> "Probes":
+        first, stop, _ = run.indices(len(self))
+        start, end = self.table["bag"].search_sorted(pl.Series([first, stop]), "left")
+        table = self.table[start:end].with_columns(pl.col("bag") - first)
+        return Probes(table, self.truth[run], self.available)
+
+
+def visit_table(visits: Any, users: int | None = None, seed: int = 0) -> pl.DataFrame:
+    """The checked table of `read_visits`, or of a random sample of at most so many users."""
+    table = getattr(visits, "table", visits)
+    if not isinstance(table, pl.DataFrame) or not {"user", "time", "host"} <= set(table.columns):
+        raise InputError("visits need the columns user, time and host; read them with read_visits")
+    if table.schema["time"] != pl.Datetime or any(
+        table["user", "time", "host"].null_count().row(0)
+    ):
+        raise InputError("every visit needs a user, a time and a host; read them with read_visits")
+    table = table.with_columns(pl.col("user", "host").cast(pl.String))
+    rng = np.random.default_rng(whole_number("seed", seed, low=0))
+    if users is None:
+        return table
+    names = table["user"].unique().sort()
+    chosen = names.gather(rng.permutation(len(names))[: whole_number("users", users, low=2)])
+    return table.filter(pl.col("user").is_in(chosen.implode()))
+
+
+def split_visits(visits: Any, cut: Cut = "user", *, share: float = 0.7) -> Split:
+    """Cut at the midnight that puts closest to `share` of the visits before it.
+
+    A cut within a day would leave parts of one sitting on both sides, and flatter every method.
+    """
+    positive_number("share", share, below=1)
+    table = visit_table(visits).sort("user", "time", maintain_order=True)
+    everybody = table["user"].n_unique()
+    if cut == "user":
+        table = table.join(_first_later_days(table, share), on="user", maintain_order="left")
+        is_earlier = table.select(pl.col("first_later_day") > _DAY).to_series()
+        table, day = table.drop("first_later_day"), None
+    else:
+        day = _one_day(table, cut, share)
+        is_earlier = table.select(day > _DAY).to_series()
+    earlier = table.filter(is_earlier)
+    users = earlier["user"].unique(maintain_order=True)
+    later = table.filter(~is_earlier, pl.col("user").is_in(users.implode()))
+    if len(users) < 2 or later.is_empty():
+        raise InputError(
+            f"the log has {everybody:,} user{'s' * (everybody != 1)}, and "
+            f"{later['user'].n_unique():,} with visits on both sides of the split; comparing users "
+            "takes two or more, with visits on different days. Give a longer log or another split"
+        )
+    return Split(earlier, later, users.to_list(), everybody - len(users), day)
+
+
+def make_probes(split: Split, per: Per, *, most: int | None = None, seed: int = 0) -> Probes:
+    """Probes from the later part. A day needs 20 visits, and runs are full and never overlap.
+
+    Past `most` probes, a random sample is kept that is as even over the users as it can be.
+    """
+    later = split.later
+    owners = later["user"].cast(pl.Enum(split.users)).to_physical().to_numpy().astype(np.int64)
+    opens = np.diff(owners, prepend=-1) != 0
+    if per == "day":
+        days = later.select(_DAY.to_physical()).to_series().to_numpy()
+        opens[1:] |= days[1:] != days[:-1]
+        least = LEAST_VISITS_A_DAY
+    elif per == "all":
+        least = 1
+    else:
+        least = whole_number("the number of visits in a probe", per, high=2**31)
+        opens = _places_in_runs(owners) % least == 0
+    firsts = np.flatnonzero(opens)
+    kept = np.flatnonzero(np.diff(firsts, append=len(owners)) >= least)
+    available = len(kept)
+    if most is not None and available > most:
+        kept = kept[_even_sample(owners[firsts[kept]], most, seed)]
+    numbers = np.full(len(firsts), -1, np.int64)
+    numbers[kept] = np.arange(len(kept))
+    table = later.drop("user").with_columns(bag=numbers[np.cumsum(opens) - 1])
+    return Probes(table.filter(pl.col("bag") >= 0), owners[firsts[kept]], available)
+
+
+def probe_sets(split: Split, kinds: Sequence[Per], most: int, seed: int) -> dict[Per, Probes]:
+    """The probes of each kind that the log has."""
+    made = {per: make_probes(split, per, most=most, seed=seed) for per in kinds}
+    if not any(made.values()):
+        raise InputError("no user has enough later visits for such probes; ask for shorter ones")
+    return {per: probes for per, probes in made.items() if probes}
+
+
+def probe_name(per: Per) -> str:
+    names: dict[Per, str] = {"all": "All later visits", "day": "One day", 1: "1 visit"}
+    return names.get(per) or f"{per:,} visits"
+
+
+def _first_later_days(table: pl.DataFrame, share: float) -> pl.DataFrame:
+    """The cut of each user who has two days or more."""
+    days = table.group_by("user", _DAY.alias("day")).len().sort("user", "day")
+    before = (pl.col("len").cum_sum() / pl.col("len").sum()).over("user")
+    days = days.with_columns(miss=(before - share).abs())
+    days = days.filter(pl.col("day") < pl.col("day").max().over("user"))
+    last = pl.col("day").get(pl.col("miss").arg_min())
+    return days.group_by("user").agg(first_later_day=last + timedelta(days=1))
+
+
+def _one_day(table: pl.DataFrame, cut: Cut, share: float) -> date:
+    if isinstance(cut, date):
+        return date(cut.year, cut.month, cut.day)
+    if cut != "date":
+        raise InputError(f"the split is {cut!r}; choose 'user', 'date' or a date")
+    days = _first_later_days(table.select("time", user=0), share)["first_later_day"]
+    return days[0] if len(days) else date.min
+
+
+def _places_in_runs(values: NDArray[np.int64]) -> NDArray[np.int64]:
+    """For sorted values, how many equal ones come before each."""
+    return np.arange(len(values)) - np.searchsorted(values, values)
+
+
+def _even_sample(owners: NDArray[np.int64], size: int, seed: int) -> NDArray[np.int64]:
+    """Sorted places of every owner's first pick, then of every owner's second, and so on."""
+    rng = np.random.default_rng(seed)
+    shuffled = np.lexsort((rng.random(len(owners)), owners))
+    turns = _places_in_runs(owners) + rng.random(len(owners))
+    return np.sort(shuffled[np.argsort(turns)[:size]])
