@@ -48,7 +48,7 @@ def with_pandas(kind, log, hosts):
     genre = names.map(pd.Series(numbers, table["host"])).to_numpy()[codes]
     rows, people = pd.factorize(users)
     profiles = np.zeros((len(people), 168, len(genres)), bool)
-    profiles[rows, times.dt.weekday * 24 + times.dt.hour, genre] = True
+    profiles[rows, times.dt.day_of_week * 24 + times.dt.hour, genre] = True
     return len(people), profiles.sum(), profiles.sum(axis=(0, 2)) @ np.arange(168)
 
 

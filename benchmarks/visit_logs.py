@@ -1,7 +1,9 @@
 """Generated logs for the visits benchmark: 2,000 users and 20,000 hosts, both Zipf-distributed."""
 
 import sqlite3
+import sys
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -123,3 +125,12 @@ def _write(path, header, frames, separator=","):
         for frame in frames:
             options = {"separator": separator, "null_value": "-", "quote_style": "never"}
             frame.write_csv(file, include_header=False, **options)
+
+
+if __name__ == "__main__":
+    kind, path, rows = sys.argv[1:]
+    writers = {"squid": write_squid, "zeek": write_zeek, "csv": write_csv, "history": write_history}
+    if kind == "hosts":
+        host_table().write_csv(path)
+    else:
+        writers[kind](Path(path), int(rows))

@@ -74,7 +74,13 @@ class DelimitedFile:
                 if not lines.str.contains(f"^{cell}(?:{mark}{cell})*$").all():
                     return None
             schema = dict.fromkeys(self.columns, pl.String)
-            frame = pl.read_csv(block, has_header=False, separator=separator, schema=schema)
+            frame = pl.read_csv(
+                block,
+                has_header=False,
+                separator=separator,
+                schema=schema,
+                missing_columns="insert",
+            )
             return frame.with_columns(pl.lit(False).alias(BROKEN))
         return None
 
@@ -106,12 +112,14 @@ class DelimitedFile:
                 cells = next(self.layout.reader(taken, quoted=False))
                 reader = self.layout.reader(lines())
             lines_read += len(taken)
-            if 0 < len(cells) < width and not taken[-1].endswith("\n"):
+            if not cells:
+                continue
+            if len(cells) < width and not taken[-1].endswith("\n"):
                 raise _cut_short(self._file)
             broken.append(any(cell.strip() for cell in cells[width:]))
             rows.append(cells[:width] + [""] * (width - len(cells)))
         frame = pl.DataFrame(rows, dict.fromkeys(self.columns, pl.String), orient="row")
-        return frame.with_columns(pl.Series(BROKEN, broken)), lines_read
+        return frame.with_columns(pl.Series(BROKEN, broken, pl.Boolean)), lines_read
 
 
 def json_batches(

@@ -23,7 +23,7 @@ EXPANSION = 250
 """How many times its own size a file may unpack to. Real logs reach 5 to 50."""
 FREE_EXPANSION_BYTES = 32 << 20
 """What any file may unpack to."""
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 16 << 20
 
 _UNPACKERS: dict[bytes, Callable[[BufferedReader], Any]] = {
     b"\x1f\x8b": gzip.open,

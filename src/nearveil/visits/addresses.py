@@ -4,6 +4,7 @@ import polars as pl
 
 from nearveil.visits.summary import REASONS, Drop
 
+_SAMPLE_ROWS = 200
 _PLAIN_HOST = r"^[a-z0-9_-][a-z0-9_.-]*[a-z0-9_-]$"
 _START = r"^(?:(?i:https?:)?//)?"
 _AUTHORITY = _START + r"(?:[^/?#:]*(?::[^/?#]*)?@)?(\[[^/\]]*\]|[^/?#:\s]*)(?::\d*)?(?:[/?#]|$)"
@@ -17,13 +18,10 @@ def hosts(addresses: pl.Series) -> pl.DataFrame:
 
     An address that is only a path stands in for its host.
     """
-    quick = (
-        addresses.str.strip_prefix("https://")
-        .str.strip_prefix("http://")
-        .str.splitn("/", 2)
-        .struct[0]
-        .str.strip_suffix(":443")
-    )
+    quick = addresses.clone()
+    if addresses.head(_SAMPLE_ROWS).str.contains("[:/]").sum() > _SAMPLE_ROWS // 20:
+        unprefixed = quick.str.strip_prefix("https://").str.strip_prefix("http://")
+        quick = unprefixed.str.split_exact("/", 0).struct[0].str.strip_suffix(":443")
     # Capturing with a regular expression is ten times as slow, so it gets only the odd addresses.
     odd = (~quick.str.contains(_PLAIN_HOST).fill_null(False)).arg_true()
     faults = pl.repeat(None, len(quick), dtype=REASONS, eager=True)

@@ -8,9 +8,10 @@ from datetime import datetime
 import polars as pl
 
 from nearveil.visits import addresses
-from nearveil.visits.options import DateOrder
+from nearveil.visits.options import SCHEMA, DateOrder
 from nearveil.visits.summary import REASONS, Drop
 from nearveil.visits.times import parse_times, time_values
+from nearveil.visits.zones import wall_clock
 
 _TEXT_ROLES = ("user", "client", "url", "host", "path", "title", "category", "transition", "status")
 _UNSET = ["", "-", "\\N", "#N/A"]
@@ -43,7 +44,7 @@ class Batch:
 
 
 def to_visits(lazy: pl.LazyFrame, context: Context) -> Batch:
-    records = lazy.collect()
+    records = lazy.collect().rechunk()
     written = time_values(records)
     times = parse_times(written, context.date_order)
     if context.in_utc:
@@ -121,10 +122,7 @@ def _drop(records: pl.DataFrame) -> pl.Expr:
 
 
 def _visits(kept: pl.DataFrame, context: Context) -> pl.DataFrame:
-    utc = (pl.col("clock") - pl.duration(seconds="offset", time_unit="us")).dt.replace_time_zone(
-        "UTC"
-    )
-    wall = pl.col("utc").dt.convert_time_zone(context.timezone).dt.replace_time_zone(None)
+    utc = (kept["clock"].cast(pl.Int64) - kept["offset"].cast(pl.Int64) * 10**6).cast(SCHEMA["utc"])
     absent = pl.lit(None, pl.String)
     paths = [addresses.path(pl.col(role)) for role in ("path", "url") if role in kept]
     title = pl.col("title").str.strip_chars().str.normalize().replace("", None)
@@ -134,15 +132,12 @@ def _visits(kept: pl.DataFrame, context: Context) -> pl.DataFrame:
         "title": title if "title" in kept else absent,
         "category": pl.col("category") if "category" in kept else absent,
     }
-    return (
-        kept.with_columns(utc=utc)
-        .with_columns(
-            user="named",
-            time=pl.coalesce(wall, "clock"),
-            **{name: value for name, value in optional.items() if name in context.columns},
-        )
-        .select(dict.fromkeys(["user", "time", "utc", *context.columns]).keys())
-    )
+    return kept.with_columns(
+        user="named",
+        time=wall_clock(utc, context.timezone).fill_null(kept["clock"]),
+        utc=utc,
+        **{name: value for name, value in optional.items() if name in context.columns},
+    ).select(dict.fromkeys(["user", "time", "utc", *context.columns]).keys())
 
 
 def _facts(kept: pl.DataFrame) -> Counter[str]:

@@ -127,7 +127,7 @@ class VisitStream:
         context = Context(source.owner, self.timezone, log.in_utc, date_order, self.columns)
         waiting: deque[Future[Batch]] = deque()
         try:
-            with ThreadPoolExecutor(_BATCHES_IN_FLIGHT) as pool:
+            with ThreadPoolExecutor(_BATCHES_IN_FLIGHT - 1) as pool:
                 for records in log.batches():
                     waiting.append(pool.submit(to_visits, records, context))
                     if len(waiting) >= _BATCHES_IN_FLIGHT:

@@ -53,7 +53,7 @@ def time_values(records: pl.DataFrame) -> pl.Series:
 def parse_times(values: pl.Series, date_order: Callable[[], DateOrder]) -> pl.DataFrame:
     """Read times of any type. `date_order` is asked only if some date needs it."""
     if values.dtype.is_numeric():
-        times = _from_numbers(values.cast(pl.Int64, strict=False), values.cast(pl.Float64))
+        times = _from_numbers(values)
     elif isinstance(values.dtype, pl.Datetime) and values.dtype.time_zone:
         utc = values.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         times = _times(utc.cast(_CLOCK), 0)
@@ -99,22 +99,22 @@ def _strptime(text: pl.Series, spelling: str) -> pl.Series:
 
 def _from_number_text(text: pl.Series) -> pl.DataFrame:
     # A spreadsheet's 1.7E+09 has lost the digits that tell the time.
-    digits = text.set(~text.str.contains(r"^[\d.]+$"), None)
-    return _from_numbers(digits.cast(pl.Int64, strict=False), digits.cast(pl.Float64, strict=False))
+    rounded = text.str.contains("[eE]")
+    return _from_numbers(text.set(rounded, None) if rounded.any() else text)
 
 
-def _from_numbers(whole: pl.Series, real: pl.Series) -> pl.DataFrame:
+def _from_numbers(values: pl.Series) -> pl.DataFrame:
     """The unit and the epoch show in the size: no two of them overlap from 1973 to 2100."""
-    number = pl.col("real")
+    number, whole = pl.col("real"), pl.col("value").cast(pl.Int64, strict=False)
 
     def scaled(microseconds: float) -> pl.Expr:
         return (number * microseconds).round().cast(pl.Int64, strict=False)
 
     def digits(spelling: str) -> pl.Expr:
-        text = pl.col("whole").cast(pl.String)
+        text = whole.cast(pl.String)
         return text.str.to_datetime(spelling, time_unit="us", strict=False).cast(pl.Int64)
 
-    exact = pl.coalesce("whole", scaled(1))
+    exact = pl.coalesce(whole, scaled(1))
     # A spreadsheet counts days, and keeps about ten digits of a day's fraction.
     serial = ((number - _SPREADSHEET_DAYS_TO_1970) * 86_400).round().cast(pl.Int64, strict=False)
     readings = [
@@ -127,10 +127,12 @@ def _from_numbers(whole: pl.Series, real: pl.Series) -> pl.DataFrame:
         (1.97e7, 2.1e7, digits("%Y%m%d"), None),
         (1.97e13, 2.1e13, digits("%Y%m%d%H%M%S"), None),
     ]
-    frame = pl.DataFrame({"whole": whole, "real": real.fill_nan(None)})
+    frame = pl.DataFrame({"value": values, "real": values.cast(pl.Float64, strict=False)})
     least, most = frame.select(least=number.min(), most=number.max()).fill_null(0).row(0)
     clock, offset = pl.when(number.is_null()).then(pl.lit(None, pl.Int64)), pl.lit(None, pl.Int32)
     for low, high, microseconds, zone in readings:
+        if low <= least and most <= high:
+            return _times(frame.select(microseconds.cast(_CLOCK)).to_series(), zone)
         if least <= high and low <= most:
             fits = number.is_between(low, high)
             clock = pl.when(fits).then(microseconds).otherwise(clock)  # type: ignore[assignment]

@@ -8,6 +8,7 @@ import polars as pl
 from nearveil.tables.table import column
 from nearveil.visits.summary import Drop
 
+NOT_BLANK = r"[^\s\x00]"
 LOG_ERRORS = "backslashreplace"
 """Servers log whatever bytes their clients send, so a log need not be UTF-8."""
 
@@ -41,7 +42,7 @@ def with_roles(
 
 def log_lines(block: bytes) -> pl.LazyFrame:
     """The lines that are not blank, in a column `line`."""
-    return pl.scan_lines(block).filter(pl.col("line").str.contains(r"[^\s\x00]"))
+    return pl.scan_lines(block).filter(pl.col("line").str.contains(NOT_BLANK))
 
 
 def sections(block: bytes) -> Iterator[tuple[str, bytes]]:

@@ -13,19 +13,20 @@ import polars as pl
 
 from nearveil.tables.blocks import PackedFile
 from nearveil.visits.columns import choose_columns
-from nearveil.visits.formats.log import LOG_ERRORS, Log, log_lines, with_roles
+from nearveil.visits.formats.log import LOG_ERRORS, NOT_BLANK, Log, with_roles
 from nearveil.visits.options import LogOptions
 from nearveil.visits.summary import Drop
 
-_RECORD = r"^\d+\.\d+ +-?\d+ [^ ]+ [A-Z_]+/\d+ \d+ [^ ]+ [^ ]+ [^ ].* [A-Z_]+/[^ ]"
-_COLUMNS = ("time", "client", "status", "url", "user")
-_SCHEMA = pl.Schema(
-    {
-        "time": pl.Datetime("us", "UTC"),
-        **dict.fromkeys(_COLUMNS[1:], pl.String()),
-        "broken": pl.Boolean(),
-    }
+_RESULT = r"[A-Z_]+/\d\d\d"
+_HIERARCHY = r"[A-Z_]+/\S"
+# A name may hold spaces, so it ends only where the hierarchy code begins.
+_RECORD = (
+    rf"^\s*(?P<time>\d+\.\d+)\s+-?\d+\s+(?P<client>\S+)\s+(?P<status>{_RESULT})\s+\d+\s+\S+\s+"
+    rf"(?P<url>\S+)\s+(?P<user>\S.*?)\s+{_HIERARCHY}"
 )
+_TIME_WIDTH = len("1700000000.000")
+_COLUMNS = ("time", "client", "status", "url", "user")
+_SCHEMA = pl.Schema(dict.fromkeys(_COLUMNS, pl.String()) | {"time": pl.Datetime("us", "UTC")})
 
 
 def is_squid(lines: list[str]) -> bool:
@@ -39,42 +40,41 @@ def open_squid(file: PackedFile, options: LogOptions) -> Log:
 
     def batches() -> Iterator[pl.LazyFrame]:
         for block in file.blocks(LOG_ERRORS):
-            records = log_lines(block).map_batches(
-                _records, schema=_SCHEMA, projection_pushdown=False
+            records = pl.scan_lines(block).map_batches(
+                _records, schema=_SCHEMA, projection_pushdown=False, predicate_pushdown=False
             )
-            yield with_roles(records, roles, pl.col("broken")).with_columns(
-                drop=pl.coalesce("drop", hostless)
-            )
+            named = with_roles(records, roles, pl.col("time").is_null())
+            yield named.with_columns(drop=pl.coalesce("drop", hostless))
 
     return Log(str(file.path), batches)
 
 
-def _records(frame: pl.DataFrame) -> pl.DataFrame:
-    """Splitting is several times as fast as capturing with a regular expression."""
-    lines = frame["line"]
-    whole = lines.str.contains(_RECORD)
-    if len(odd := (~whole).arg_true()):
-        respaced = lines.gather(odd).str.strip_chars().str.replace_all(r"\s+", " ")
-        lines, whole = (
-            lines.scatter(odd, respaced),
-            whole.scatter(odd, respaced.str.contains(_RECORD)),
-        )
-    time, rest = lines.str.splitn(" ", 2).struct.unnest()
-    _, client, result, _, _, url, user, tail = (
-        rest.str.strip_chars_start(" ").str.splitn(" ", 8).struct.unnest()
+def _records(block: pl.DataFrame) -> pl.DataFrame:
+    """Splitting is several times as fast as the regular expression, which gets only odd lines."""
+    lines = block.filter(pl.col("line") != "")["line"].rechunk()
+    padded = lines.str.slice(_TIME_WIDTH).str.strip_chars_start(" ")
+    _, client, status, _, _, url, user, rest = padded.str.splitn(" ", 8).struct.unnest()
+    cells = lines.str.head(_TIME_WIDTH), client, status, url, user
+    records = pl.DataFrame(dict(zip(_COLUMNS, cells, strict=True)))
+    usual = rest.str.contains(f"^{_HIERARCHY}").fill_null(False)
+    results = status.unique()
+    if len(odd_results := results.filter(~results.str.contains(f"^{_RESULT}$"))):
+        usual &= ~status.is_in(odd_results.implode())
+    if len(odd := (~usual).arg_true()):
+        found = lines.gather(odd).str.extract_groups(_RECORD).struct.unnest()
+        records = pl.DataFrame([column.scatter(odd, found[column.name]) for column in records])
+        records = records.filter(usual.scatter(odd, lines.gather(odd).str.contains(NOT_BLANK)))
+    seconds = records["time"].cast(pl.Float64, strict=False)
+    return records.with_columns(
+        time=((seconds * 1e3).round().cast(pl.Int64, strict=False) * 1000).cast(_SCHEMA["time"]),
+        status=records["status"].str.tail(3),
+        user=_decoded(records["user"]),
     )
-    # A name may hold spaces, so it ends only where the hierarchy code begins.
-    if len(spaced := (whole & ~tail.str.contains("^[A-Z_]+/")).arg_true()):
-        names = user.gather(spaced) + " " + tail.gather(spaced)
-        user = user.scatter(spaced, names.str.replace(" [A-Z_]+/.*", ""))
-    escaped = user.filter(user.str.contains(r"[%\\]")).unique()
-    milliseconds = (time.cast(pl.Float64, strict=False) * 1e3).round().cast(pl.Int64, strict=False)
-    cells = (
-        (milliseconds * 1000).cast(_SCHEMA["time"]),
-        client,
-        result.str.tail(3),
-        url,
-        user.replace({name: unquote(name.replace("\\\\", "\\")) for name in escaped}),
-        ~whole,
-    )
-    return pl.DataFrame(dict(zip(_SCHEMA, cells, strict=True)))
+
+
+def _decoded(users: pl.Series) -> pl.Series:
+    names = users.unique()
+    escaped = names.filter(names.str.contains(r"[%\\]"))
+    if not len(escaped):
+        return users
+    return users.replace({name: unquote(name.replace("\\\\", "\\")) for name in escaped})
