@@ -208,13 +208,16 @@ def test_a_folder_is_read_once_and_says_what_it_passed_over(tmp_path):
     (tmp_path / "old/access.log.1.gz").write_bytes(gzip.compress(squid().encode()))
     (tmp_path / "access.log").write_text(squid())
     (tmp_path / "conn.log").write_text(zeek("ts id.orig_h proto", "1714996800.0 ::1 tcp"))
+    (tmp_path / "software.log").write_text(zeek("ts host name", "1714996800.0 10.0.0.1 curl"))
     (tmp_path / "README").write_text("Logs of the proxy\n")
     summary = read_visits([tmp_path, tmp_path / "access.log"], timezone="UTC").summary
     assert summary.visits == 2
     assert [note.split()[1] for note in summary.notes] == [
         str(tmp_path / "README"),
         str(tmp_path / "conn.log"),
+        str(tmp_path / "software.log"),
     ]
+    assert "Logs of the proxy" not in summary.notes[0]
     with pytest.raises(InputError, match="README is no history"):
         read_visits([tmp_path, tmp_path / "README"])
 

@@ -69,6 +69,14 @@ def test_the_hour_holds_across_daylight_saving():
     assert visits.summary.as_dict()["last"] == "2024-07-15T09:00:00-04:00"
 
 
+def test_a_short_batch_across_a_change_of_clocks():
+    minutes = ["2024-03-10T06:59Z", "2024-03-10T07:00Z"]
+    assert read(*minutes).table["time"].dt.to_string("%H:%M").to_list() == ["01:59", "03:00"]
+    assert read("2024-01-15T14:00Z", "2024-07-15T13:00Z", "2024-12-15T14:00Z").table[
+        "time"
+    ].dt.hour().to_list() == [9, 9, 9]
+
+
 def test_first_and_last_are_right_in_the_repeated_hour():
     ends = read("2024-11-03T05:50Z", "2024-11-03T06:10Z").summary.as_dict()
     assert ends["first"] == "2024-11-03T01:50:00-04:00"

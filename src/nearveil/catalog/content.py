@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from nearveil.catalog import columns
 from nearveil.catalog.records import join_texts
-from nearveil.catalog.tags import column_tags
+from nearveil.catalog.tags import column_tags, lists_members
 from nearveil.catalog.vector_columns import column_vectors, spread_vectors
 from nearveil.catalog.vectors import Matrix
 from nearveil.errors import InputError
@@ -48,6 +48,9 @@ def choose_content(table: Table, id_column: str | None, wishes: Wishes) -> Conte
     if tags := _wanted_tags(table, id_column, wishes):
         return _without_vectors(table, _tags(table, tags), id_column)
     if vector := columns.find_vector(table):
+        is_set = wishes.prefer_tags or vector == table.find(columns.TAG_NAMES)
+        if is_set and lists_members(table.frame[vector].head(1000).to_list()):
+            return _tags(table, vector)
         return _vectors(table, vector)
     if preferred := table.find(wishes.preferred_names):
         return _texts(table, [preferred])

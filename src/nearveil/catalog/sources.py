@@ -11,7 +11,7 @@ import polars as pl
 from nearveil.catalog.array_files import read_fvecs, read_npy, read_npz, stack_rows
 from nearveil.catalog.columns import KNOWN_NAMES
 from nearveil.catalog.merchant import read_feed, tidy_feed
-from nearveil.catalog.tags import holds_tag_lists, table_of_tag_lists
+from nearveil.catalog.tags import holds_tag_lists, lists_members, table_of_tag_lists
 from nearveil.catalog.vectors import Matrix, checked
 from nearveil.errors import InputError
 from nearveil.tables import Table, file_kind, frame_of_dicts, open_text, read_table
@@ -50,7 +50,7 @@ def open_source(
             return _matrix(array, "the array", queries)
         source = list(array)
     if isinstance(source, list | tuple) and source and not isinstance(source[0], Mapping):
-        if holds_tag_lists(source):
+        if holds_tag_lists(source) or (prefer_tags and lists_members(source)):
             return table_of_tag_lists(source)
         if any(isinstance(item, str) for item in source):
             return _table_of_texts(source, bare_column)

@@ -41,6 +41,16 @@ def holds_tag_lists(rows: Sequence[Any]) -> bool:
     return False
 
 
+def lists_members(rows: Sequence[Any]) -> bool:
+    """Whether lists of whole numbers name sets' members. A set's vector repeats its zeros."""
+    sample = rows[:1000]
+    if not all(_is_collection(row) and all(isinstance(v, Integral) for v in row) for row in sample):
+        return False
+    return all(len({*row}) == len(row) for row in sample) and any(
+        max(row, default=0) > 1 for row in sample
+    )
+
+
 def table_of_tag_lists(rows: Sequence[Any]) -> Table:
     lists = []
     for number, row in enumerate(rows):
@@ -59,11 +69,11 @@ def _is_collection(row: object) -> bool:
 
 def _cell_tags(cell: Any, where: str) -> frozenset[str]:
     if isinstance(cell, str):
-        cell = _split(cell.strip())
+        cell = split_tags(cell.strip())
     return frozenset(_trimmed(cell if isinstance(cell, list) else [cell], where))
 
 
-def _split(cell: str) -> list[Any]:
+def split_tags(cell: str) -> list[Any]:
     """Exports also write a list into a cell, as JSON or as Python and NumPy print it."""
     if not _WRITTEN_LIST.fullmatch(cell):
         return _SEPARATOR.split(cell)
@@ -72,9 +82,8 @@ def _split(cell: str) -> list[Any]:
     except (RecursionError, ValueError):
         pass
     try:
-        return [ast.literal_eval(quoted) for quoted in _QUOTED.findall(cell)] or _SEPARATOR.split(
-            cell[1:-1]
-        )
+        quoted = [ast.literal_eval(text) for text in _QUOTED.findall(cell)]
+        return quoted or _SEPARATOR.split(cell[1:-1])
     except (SyntaxError, ValueError):
         return _SEPARATOR.split(cell)
 

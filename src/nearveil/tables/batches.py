@@ -29,21 +29,16 @@ class DelimitedFile:
 
     def __init__(self, file: PackedFile, expected: Collection[str]) -> None:
         self._file = file
-        lines = file.first_lines()[:SAMPLE_LINES]
-        self.layout = find_layout(lines, expected)
-        try:
-            cells = next(self.layout.reader(lines[self.layout.skipped_lines :]), [])
-        except csv.Error as error:
-            raise QuoteError(file.path, self.layout.skipped_lines + 1, error) from error
-        self._header = [cell.strip() for cell in cells]
+        self.layout = find_layout(file.first_lines()[:SAMPLE_LINES], expected)
         self.columns: list[str] = []
-        for number, name in enumerate(self._header, 1):
+        for number, name in enumerate(self.layout.header, 1):
             self.columns.append(free_name(name or f"column_{number}", self.columns))
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.LazyFrame]:
         """Cells are trimmed text, or null if empty."""
         is_header = pl.all_horizontal(
-            column(name).eq_missing(self._header[self.columns.index(name)]) for name in columns
+            column(name).eq_missing(self.layout.header[self.columns.index(name)])
+            for name in columns
         )
         holds_data = pl.any_horizontal(column(name).str.contains(r"\S") for name in self.columns)
         blocks = self._file.blocks()
@@ -142,11 +137,11 @@ def json_batches(
 
 def json_object(line: str) -> dict[str, Any] | None:
     """None unless the line is one whole object."""
+    text = line.strip().removesuffix(",")
     try:
-        value = json.loads(line.rstrip().removesuffix(","))
+        return json.loads(text) if text.startswith("{") else None
     except (ValueError, RecursionError):
         return None
-    return value if isinstance(value, dict) else None
 
 
 def text_frame(rows: Sequence[dict[str, Any]], columns: Sequence[str]) -> pl.DataFrame:

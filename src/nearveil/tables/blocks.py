@@ -21,8 +21,8 @@ else:
 
 EXPANSION = 250
 """How many times its own size a file may unpack to. Real logs reach 5 to 50."""
-FREE_EXPANSION_BYTES = 32 << 20
-"""What any file may unpack to."""
+FREE_EXPANSION_BYTES = 15 << 20
+"""What any file may unpack to. It is under a block, so a bomb is refused before it is parsed."""
 BLOCK_BYTES = 16 << 20
 
 _UNPACKERS: dict[bytes, Callable[[BufferedReader], Any]] = {

@@ -28,6 +28,7 @@ class Layout:
     """The lines above the header."""
     recognised: bool
     """Whether the header holds a name that the caller expected."""
+    header: Sequence[str] = ()
 
     def reader(self, lines: Iterable[str], *, quoted: bool = True) -> "Reader":
         """Parses rows, and raises csv.Error at a quote that is not paired."""
@@ -78,7 +79,7 @@ def _read_with(
         return (-1,), Layout(separator, header, False)
     splits = filled[header] > 1 and regular > 0.5
     rank = (known[header], splits and known[header] > 0, regular, width)
-    return rank, Layout(separator, header, known[header] > 0)
+    return rank, Layout(separator, header, known[header] > 0, rows[header])
 
 
 def _filled_rows(separator: str, lines: Sequence[str]) -> dict[int, list[str]]:

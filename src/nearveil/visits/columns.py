@@ -18,7 +18,7 @@ _TABLE_NAMES = {
     "member_id employee employee_id customer customer_id subject subject_id student student_id "
     "src_user source_user user_email email anon_id",
     "client": "client client_ip client_address client_id c-ip src_ip source_ip remote_addr "
-    "ip ip_address device device_id machine machine_id",
+    "ip ip_address device_id machine_id",
     "time": "timestamp datetime visit_time visited_at visit_timestamp event_time event_timestamp "
     "time_usec time ts time_of_day timestamp_utc datetime_utc time_utc utc_time utc local_time "
     "timestamp_ms time_ms epoch unix_time accessed_at access_time request_time start_time used_at "
@@ -35,6 +35,7 @@ _TABLE_NAMES = {
     "status": "status status_code sc-status http_status",
 }
 TABLE_NAMES: Names = {role: names.split() for role, names in _TABLE_NAMES.items()}
+TAKEOUT_TIME = "time_usec"
 _FLAGGED = ("user", "time", "date", "url", "host", "title", "category")
 
 
@@ -49,6 +50,8 @@ def choose_columns(
     """The column for each role that has one. A flag outranks a name."""
     table = Table(pl.DataFrame(schema=dict.fromkeys(columns, pl.String)), source)
     found = {role: column for role in names if (column := table.find(names[role]))}
+    if TAKEOUT_TIME in columns:  # Takeout's client_id is a device of the one person.
+        found.pop("client", None)
     try:
         flagged = {role: table.require(name) for role, name in _flags(options).items()}
     except InputError as error:
@@ -63,6 +66,11 @@ def choose_columns(
         "times (--time-column)": "time" not in roles,
         "URLs or hosts (--url-column, --host-column)": not roles.keys() & {"url", "host", "path"},
     }
+    if len(columns) < 2 and not roles:  # Its first line, which may be a secret, is no header.
+        raise ForeignFileError(
+            f"{source} is no history or log that nearveil knows; give a browser's history, "
+            "a proxy's or server's log, or a table of times and URLs"
+        )
     if any(missing.values()):
         wanted = " or of ".join(what for what, absent in missing.items() if absent)
         verdict = "is no history or log that nearveil knows, and " if not roles else ""

@@ -67,8 +67,10 @@ def open_sources(given: object, options: LogOptions) -> tuple[list[Source], list
             file = PackedFile(path)
             sources.append(Source(open_log(file, options), OWN_USER, file, found))
         except InputError as error:
-            if path in own and isinstance(error.__cause__, PermissionError):
-                skipped.append(f"{path} is protected; on macOS, give the terminal Full Disk Access")
+            if path in own and isinstance(error.__cause__, OSError):
+                skipped.append(
+                    f"{path} cannot be opened; on macOS, give the terminal Full Disk Access"
+                )
             elif found and isinstance(error, ForeignFileError):
                 skipped.append(str(error))
             else:

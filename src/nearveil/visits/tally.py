@@ -27,7 +27,7 @@ class SourceTally:
     def add(self, batch: Batch) -> None:
         if batch.first_unreadable and not self._unreadable:
             place, cause = batch.first_unreadable
-            self._unreadable = f"record {self.records + place + 1:,}: {cause}"
+            self._unreadable = f"record {self.records + place + 1:,} ({cause})"
         self.records += batch.records
         self.visits += batch.visits.height
         self.dropped += batch.dropped
@@ -38,28 +38,29 @@ class SourceTally:
     def refuse_if_unreadable(self) -> None:
         if self.records and self.dropped[Drop.UNREADABLE] == self.records:
             raise InputError(
-                f"no record of {self.source.log.name} can be read ({self._unreadable}); check that "
-                "it is whole, and that times are like 2024-12-31 23:59:00 (see --time-column)"
+                f"cannot read {self._unreadable} of {self.source.log.name}, nor any other; "
+                "check that it is whole and has times like 2024-12-31 23:59 (see --time-column)"
             )
 
     def notes(self) -> list[str]:
         facts, visits = self.facts, self.visits
         addressed = facts["addressed"]
+        owned = facts["owned"] and not self.source.log.is_history
+        hostless = 0 < self.records == self.dropped[Drop.NO_HOST]
+        owner, misaligned = self.source.owner, facts["misaligned"]
+        more = self.dropped[Drop.UNREADABLE] - 1
+        others = f", nor {more:,} more" if more else ""
+        ragged = f"{misaligned:,} records have more or fewer cells than the header names"
         tests = {
             "no user names, so each client address stands for a user": 0 < addressed == visits,
             "where a record has no user name, its client address stands in": 0 < addressed < visits,
             "no hosts, so each path stands in for one": facts["pathed"],
-            f"no user names, so every visit is by {self.source.owner!r}": facts["owned"]
-            and not self.source.log.is_history,
-            "dates have no time of day, so every visit is at midnight": visits
-            and not facts["timed"],
-            f"{facts['misaligned']:,} records have more or fewer cells than the header names; "
-            "they were read from the left": facts["misaligned"],
-            f"the first unreadable one is {self._unreadable}": self._unreadable,
+            f"found no user column (--user-column), so every visit is by {owner!r}": owned,
+            "no time of day, so every visit is at midnight": visits and not facts["timed"],
+            f"{ragged}; they were read from the left": misaligned,
+            f"cannot read {self._unreadable}{others}": self._unreadable,
             "no records": not self.records,
-            "no visits, because no record names a host": 0
-            < self.records
-            == self.dropped[Drop.NO_HOST],
+            "no visits, because no record names a host": hostless,
         }
         return [*self.source.log.notes, *(note for note, holds in tests.items() if holds)]
 

@@ -11,20 +11,17 @@ from nearveil.errors import InputError
 from nearveil.tables.batches import text_frame
 from nearveil.tables.blocks import PackedFile
 from nearveil.tables.files import ForeignFileError
-from nearveil.visits.columns import TABLE_NAMES, choose_columns
+from nearveil.visits.columns import TAKEOUT_TIME, choose_columns
 from nearveil.visits.formats.log import Log, with_roles
 from nearveil.visits.options import LogOptions
 
 DOCUMENT_CHARACTERS = 500_000_000
 """A document is held whole. A million visits from Takeout are about 350 MB."""
 _BATCH_ROWS = 200_000
-_TAKEOUT_KEY = "time_usec"
-# Takeout's client_id is a device of the one person.
-_TAKEOUT_NAMES = {role: TABLE_NAMES[role] for role in ("time", "url", "title", "transition")}
 
 
 def open_document(file: PackedFile, options: LogOptions) -> Log:
-    is_takeout = f'"{_TAKEOUT_KEY}"'.encode() in file.head or b'"Browser History"' in file.head
+    is_takeout = f'"{TAKEOUT_TIME}"'.encode() in file.head or b'"Browser History"' in file.head
     is_takeout &= not file.head.lstrip().startswith(b"[")
 
     def batches() -> Iterator[pl.LazyFrame]:
@@ -32,8 +29,7 @@ def open_document(file: PackedFile, options: LogOptions) -> Log:
         if not rows:
             return
         keys = list(dict.fromkeys(key for row in rows for key in row))
-        names = _TAKEOUT_NAMES if is_takeout else TABLE_NAMES
-        roles = choose_columns(str(file.path), keys, options, names)
+        roles = choose_columns(str(file.path), keys, options)
         for start in range(0, len(rows), _BATCH_ROWS):
             frame = text_frame(rows[start : start + _BATCH_ROWS], list({*roles.values()}))
             yield with_roles(frame.lazy(), roles, pl.lit(False))
@@ -55,7 +51,7 @@ def _rows(file: PackedFile) -> list[dict[str, Any]]:
         )
     if isinstance(document, dict) and document.get("Browser History") == []:
         return []
-    return max(lists, key=lambda rows: (any(_TAKEOUT_KEY in row for row in rows), len(rows)))
+    return max(lists, key=lambda rows: (any(TAKEOUT_TIME in row for row in rows), len(rows)))
 
 
 def _document(file: PackedFile) -> Any:

@@ -39,7 +39,7 @@ def snapshot(file: PackedFile) -> Iterator[sqlite3.Connection]:
     """A connection to a private copy of a SQLite database."""
     with private_copy(file) as copy:
         try:
-            with closing(sqlite3.connect(copy)) as database:
+            with closing(sqlite3.connect(copy, check_same_thread=False)) as database:
                 database.text_factory = lambda text: text.decode(errors="replace")
                 yield database
         except sqlite3.Error as error:

@@ -58,9 +58,11 @@ def open_zeek(file: PackedFile, options: LogOptions) -> Log:
 
 
 def _roles(file: PackedFile, fields: Sequence[str], options: LogOptions) -> dict[str, str]:
-    if not ({*_HOSTS} & {*fields} or options.host_column or options.url_column):
+    # In known_hosts.log and software.log, `host` is a machine on the network, and has no client.
+    has_visits = {*_HOSTS} & {*fields} and {"id.orig_h", "id_orig_h"} & {*fields}
+    if not (has_visits or options.host_column or options.url_column):
         raise ForeignFileError(
-            f"{file.path} is a Zeek log that names no hosts; give http.log, ssl.log or dns.log"
+            f"{file.path} is a Zeek log with no client and host; give http.log, ssl.log or dns.log"
         )
     return choose_columns(str(file.path), fields, options, _NAMES)
 
