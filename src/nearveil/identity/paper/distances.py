@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nearveil.hashing.rows import Rows, blocks
+from nearveil.identity.paper.kernels import in_threads, multiply_hashes
 
-_EXACT_IN_FLOAT32 = 2**24
 _VALUES_IN_CACHE = 1 << 18
 
 
@@ -41,7 +41,7 @@ def squared_lengths(rows: Rows) -> NDArray[np.float64]:
 def profile_distances(probes: sparse.csr_array, users: sparse.csr_array) -> NDArray[np.float64]:
     """Shaped (probes, users)."""
     products = np.empty((probes.shape[0], users.shape[0]))
-    for block in blocks(*probes.shape, _VALUES_IN_CACHE):
+    for block in blocks(probes.shape[0], probes.shape[1], _VALUES_IN_CACHE):
         products[block] = (users @ probes[block].toarray().T).T
     return _distances(products, squared_lengths(probes), squared_lengths(users))
 
@@ -53,11 +53,17 @@ def hash_distances(
     probe_squares = squared_lengths(probes)
     # No partial sum of a product exceeds the product of the lengths.
     largest = np.sqrt(probe_squares.max(initial=0) * user_squares.max())
-    dtype = np.float32 if largest < _EXACT_IN_FLOAT32 else np.float64
-    left, products = probes.astype(dtype), np.empty((len(probes), len(users)))
-    # A few probes are bound by memory, and many by how well BLAS fills its own blocks.
-    for block in blocks(*users.shape, _VALUES_IN_CACHE * min(32, 1 + len(probes) // 8)):
-        products[:, block] = left @ users[block].astype(dtype).T
+    products = np.empty((len(probes), len(users)))
+
+    def multiply(share: slice) -> None:
+        multiply_hashes(probes, users[share], products[:, share])
+
+    if probes.dtype == users.dtype == np.int16 and largest < 2**31:
+        in_threads(multiply, len(users), len(probes) * users.size)
+    else:
+        wide = probes.astype(np.float64)
+        for block in blocks(len(users), users.shape[1]):
+            products[:, block] = wide @ users[block].astype(np.float64).T
     return _distances(products, probe_squares, user_squares)
 
 

@@ -4,9 +4,8 @@ The paper's pseudocode draws new vectors for a probe, which would make the hashe
 Its text reuses them, and so do we.
 """
 
-import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,6 @@ from nearveil.identity.paper.parameters import Parameters
 
 # A projection is this many deviations from zero with a chance of 1e-32.
 _DEVIATIONS = 12
-_WORK_FOR_A_THREAD = 20_000_000
 
 
 class RandomFamily:
@@ -42,23 +40,22 @@ class RandomFamily:
         is_used = np.zeros(self._features, np.bool_)
         is_used[rows.indices] = True
         features, places = np.flatnonzero(is_used), np.cumsum(is_used, dtype=np.int32) - 1
-        weights = (rows.data / width).astype(np.float32)
+        weights = (rows.data / (width * kernels.UNIT)).astype(np.float32)
         compact = rows.indptr.astype(np.int64), places[rows.indices], weights
-        threads = min(os.cpu_count() or 1, 1 + rows.nnz * n_hashes // _WORK_FOR_A_THREAD)
-        shares = np.array_split(np.arange(0, n_hashes, kernels.LANES), threads)
+        firsts = range(0, n_hashes, kernels.LANES)
 
-        def hash_share(firsts: NDArray[np.int64], number: int, hashes: NDArray[Any]) -> None:
+        def hash_tiles(number: int, hashes: NDArray[Any], share: slice) -> None:
             tile, quantiles = kernels.empty_tile(len(features)), kernels.gaussian_quantiles()
-            for first in firsts:
+            for first in firsts[share]:
                 kernels.fill_tile(tile, self._keys[number], features, first, quantiles)
                 kernels.hash_tile(tile, *compact, self._offsets[number], first, hashes)
 
-        with ThreadPoolExecutor(threads) as pool:
-            for number in range(len(self._keys)):
-                hashes = np.empty((rows.shape[0], n_hashes), dtype)
-                for job in [pool.submit(hash_share, share, number, hashes) for share in shares]:
-                    job.result()
-                yield hashes
+        for number in range(len(self._keys)):
+            hashes = np.empty((rows.shape[0], n_hashes), dtype)
+            kernels.in_threads(
+                partial(hash_tiles, number, hashes), len(firsts), rows.nnz * n_hashes
+            )
+            yield hashes
 
     def hasher(self, number: int) -> PStableHash:
         """One round with its vectors written out. It rounds in float64, and we in float32."""
@@ -68,7 +65,7 @@ class RandomFamily:
         tiles = {first: kernels.empty_tile(len(features)) for first in firsts}
         for first, tile in tiles.items():
             kernels.fill_tile(tile, self._keys[number], features, first, quantiles)
-        vectors = np.hstack(list(tiles.values()))[:, :n_hashes].T
+        vectors = np.hstack(list(tiles.values()))[:, :n_hashes].T / kernels.UNIT
         hasher = PStableHash(width=width, vectors=vectors, offset=self._offsets[number] * width)
         return hasher.fit(vectors[:1])
 

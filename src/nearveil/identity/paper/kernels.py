@@ -6,6 +6,9 @@ its feature and its hash: 16 scrambled bits pick one of 65,536 Gaussian quantile
 reads them.
 """
 
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
@@ -18,18 +21,22 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 LANES = 64
-_CACHE_LINE_FLOATS = 16
+UNIT = 4_096
+"""An entry is an int16 in steps of 1 / UNIT, which halves the cache that a tile needs."""
+_CACHE_LINE_ENTRIES = 32
+_PROBES_IN_CACHE = 32
+_OPERATIONS_FOR_A_THREAD = 20_000_000
 
 
 @cache
-def gaussian_quantiles() -> NDArray[np.float32]:
-    return ndtri((np.arange(1 << 16) + 0.5) / (1 << 16)).astype(np.float32)
+def gaussian_quantiles() -> NDArray[np.int16]:
+    return np.rint(UNIT * ndtri((np.arange(1 << 16) + 0.5) / (1 << 16))).astype(np.int16)
 
 
-def empty_tile(features: int) -> NDArray[np.float32]:
+def empty_tile(features: int) -> NDArray[np.int16]:
     """Shaped (features, LANES), and aligned so that no load straddles two cache lines."""
-    spare = np.empty(features * LANES + _CACHE_LINE_FLOATS, np.float32)
-    start = -(spare.ctypes.data // spare.itemsize) % _CACHE_LINE_FLOATS
+    spare = np.empty(features * LANES + _CACHE_LINE_ENTRIES, np.int16)
+    start = -(spare.ctypes.data // spare.itemsize) % _CACHE_LINE_ENTRIES
     return spare[start : start + features * LANES].reshape(features, LANES)
 
 
@@ -58,15 +65,16 @@ def _combine(_typing: Any, tile: Any, places: Any, weights: Any, sums: Any) -> A
         )
         lanes, int32 = ir.VectorType(ir.FloatType(), LANES), ir.IntType(32)
         zeros, first_lane = ir.Constant(lanes, None), ir.Constant(ir.VectorType(int32, LANES), None)
-        rows = builder.bitcast(tile.data, lanes.as_pointer())
+        rows = builder.bitcast(tile.data, ir.VectorType(ir.IntType(16), LANES).as_pointer())
         total = cgutils.alloca_once_value(builder, zeros)
         with cgutils.for_range(builder, places.nitems) as loop:
             place = builder.load(builder.gep(places.data, [loop.index]))
             weight = builder.load(builder.gep(weights.data, [loop.index]))
             spread = builder.insert_element(zeros, weight, int32(0))
             spread = builder.shuffle_vector(spread, zeros, first_lane)
-            term = builder.fmul(builder.load(builder.gep(rows, [place]), align=4), spread)
-            builder.store(builder.fadd(builder.load(total), term), total)
+            entries = builder.sitofp(builder.load(builder.gep(rows, [place]), align=2), lanes)
+            term = builder.fmul(entries, spread, flags=["contract"])
+            builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
         builder.store(builder.load(total), builder.bitcast(sums.data, lanes.as_pointer()), align=4)
 
     return types.void(tile, places, weights, sums), generate
@@ -76,7 +84,7 @@ def _combine(_typing: Any, tile: Any, places: Any, weights: Any, sums: Any) -> A
 def hash_tile(
     tile: Any, starts: Any, places: Any, weights: Any, offsets: Any, first_hash: int, hashes: Any
 ) -> None:
-    """Write floor(x.v + b) for a tile's vectors. The CSR rows and b are in units of the width."""
+    """Write floor(x.v + b) for a tile's vectors. The caller has divided by width and UNIT."""
     sums = np.empty(LANES, np.float32)
     shifts = offsets[first_hash : first_hash + LANES]
     for row in range(len(hashes)):
@@ -98,3 +106,60 @@ def agreements(probes: Any, users: Any) -> Any:
                 count = np.int32(count + (probes[probe, place] == users[user, place]))
             counts[probe, user] = count
     return counts
+
+
+@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def multiply_hashes(probes: Any, users: Any, products: Any) -> None:
+    """products = probes @ users.T for int16 rows, whose sums must fit in 32 bits.
+
+    Four probes meet four users at a time, so each load serves four sums. At an edge, the last row
+    is repeated.
+    """
+    zeros = (np.int32(0), np.int32(0), np.int32(0), np.int32(0))
+    for first in range(0, len(probes), _PROBES_IN_CACHE):
+        for user in range(0, len(users), 4):
+            columns = _four_from(user, len(users))
+            u0, u1, u2, u3 = _rows(users, columns)
+            for probe in range(first, min(first + _PROBES_IN_CACHE, len(probes)), 4):
+                rows = _four_from(probe, len(probes))
+                p0, p1, p2, p3 = _rows(probes, rows)
+                s0 = s1 = s2 = s3 = zeros
+                for place in range(users.shape[1]):
+                    four = u0[place], u1[place], u2[place], u3[place]
+                    s0, s1 = _added(s0, p0[place], four), _added(s1, p1[place], four)
+                    s2, s3 = _added(s2, p2[place], four), _added(s3, p3[place], four)
+                for row, sums in enumerate((s0, s1, s2, s3)):
+                    for column in range(4):
+                        products[rows[row], columns[column]] = sums[column]
+
+
+@njit(inline="always")  # type: ignore[untyped-decorator]
+def _four_from(first: int, count: int) -> Any:
+    return first, min(first + 1, count - 1), min(first + 2, count - 1), min(first + 3, count - 1)
+
+
+@njit(inline="always")  # type: ignore[untyped-decorator]
+def _rows(matrix: Any, four: Any) -> Any:
+    return matrix[four[0]], matrix[four[1]], matrix[four[2]], matrix[four[3]]
+
+
+@njit(inline="always")  # type: ignore[untyped-decorator]
+def _added(sums: Any, factor: Any, four: Any) -> Any:
+    # Numba would widen the sums to 64 bits, for which processors have no 16-bit multiply-add.
+    return (
+        np.int32(sums[0] + factor * four[0]),
+        np.int32(sums[1] + factor * four[1]),
+        np.int32(sums[2] + factor * four[2]),
+        np.int32(sums[3] + factor * four[3]),
+    )
+
+
+def in_threads(job: Callable[[slice], None], count: int, operations: int) -> None:
+    """Share `count` items among as many threads as so many operations are worth."""
+    threads = min(os.cpu_count() or 1, count, 1 + operations // _OPERATIONS_FOR_A_THREAD)
+    if threads <= 1:
+        job(slice(0, count))
+        return
+    shares = (slice(n * count // threads, (n + 1) * count // threads) for n in range(threads))
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(job, shares))

@@ -46,7 +46,7 @@ def derive_parameters(
         raise InputError(f"contrast is {contrast!r}; give a number above 1")
     rivals, near = whole_number("users", users) - 1, positive_number("far", far) / contrast
     width, misses = _round_misses(rule, rivals, contrast)
-    options = []
+    options: list[tuple[int, int]] = []
     for rounds in _ROUNDS:
         if options and rounds >= min(options)[0]:
             break

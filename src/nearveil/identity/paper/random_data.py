@@ -1,16 +1,15 @@
 """The random profiles of the paper's section 4.4, and its measures of a data set."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from nearveil.errors import InputError
 from nearveil.hashing.options import share, whole_number
-from nearveil.hashing.rows import as_rows, blocks
+from nearveil.hashing.rows import Rows, as_rows, blocks, dense
 from nearveil.hashing.seeds import Seed, random_stream
-from nearveil.identity.paper.distances import as_profiles
 
 MOST_BITS = 2_000_000_000
 
@@ -44,7 +43,8 @@ def random_profiles(
 
 def sparsity(training: Any) -> float:
     """The share of zeros."""
-    return 1 - _share_filled(as_profiles(as_rows(training, "training")))
+    rows = as_rows(training, "training")
+    return 1 - _share(rows, (dense(rows[block]) != 0 for block in blocks(*rows.shape)))
 
 
 def noise(training: Any, testing: Any) -> float:
@@ -55,7 +55,7 @@ def noise(training: Any, testing: Any) -> float:
             f"training is shaped {before.shape} and testing {after.shape}; "
             "give the same users in the same order"
         )
-    return _share_filled(as_profiles(before) != as_profiles(after))
+    return _share(before, (dense(before[b]) != dense(after[b]) for b in blocks(*before.shape)))
 
 
 def true_noise(training: Any, testing: Any) -> float:
@@ -65,7 +65,16 @@ def true_noise(training: Any, testing: Any) -> float:
     return noise(training, testing) / filled
 
 
-def _share_filled(profiles: sparse.csr_array) -> float:
+def profile_measures(training: Any, testing: Any) -> dict[str, float]:
+    return {
+        "dimensions": training.shape[1],
+        "sparsity": sparsity(training),
+        "noise": noise(training, testing),
+        "true_noise": true_noise(training, testing),
+    }
+
+
+def _share(profiles: Rows, flags: Iterable[NDArray[np.bool_]]) -> float:
     if not profiles.shape[0]:
         raise InputError("there are no profiles; give at least one row")
-    return profiles.nnz / (profiles.shape[0] * profiles.shape[1])
+    return int(sum(map(np.count_nonzero, flags))) / (profiles.shape[0] * profiles.shape[1])
