@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Set
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -45,14 +46,7 @@ class Client:
 
     def search(self, query: Any, k: int = 3) -> list[Hit]:
         """Return the k items nearest a text, a list of tags or one vector, best first."""
-        if isinstance(query, str):
-            return self._searcher.search(lambda space: self._encode(query, space), k)
-        if isinstance(query, Mapping):
-            return self._searcher.search(lambda space: _as_vector(space.ordered(query)), k)
-        if _is_tags(query):
-            return self._searcher.search(lambda space: _tag_vector(query, space), k)
-        vector = _as_vector(query)
-        return self._searcher.search(lambda space: vector, k)
+        return self._searcher.search(lambda space: self._vector(query, space), k)
 
     def search_each(self, queries: Iterable[Any], k: int = 3) -> Iterator[list[Hit]]:
         """Search for each query in turn. Prefer this to a loop of your own.
@@ -75,11 +69,18 @@ class Client:
     def _encoder(self) -> Encoder:
         return load_encoder(self._model)
 
+    def _vector(self, query: Any, space: Space) -> Floats:
+        if isinstance(query, Mapping):
+            return _as_vector(space.ordered(query))
+        if space.tags or _is_tags(query):
+            vector = np.zeros(space.dimensions)
+            vector[space.dimensions_of(_as_tags(query))] = 1
+            return vector
+        return self._encode(query, space) if isinstance(query, str) else _as_vector(query)
+
     def _encode(self, text: str, space: Space) -> Floats:
         if not text.strip():
             raise InputError("the query is empty; give some words to search for")
-        if space.tags:
-            raise WrongSpaceError("this index was built from tags; give --tags, or a list of tags")
         if not space.encoder:
             raise WrongSpaceError(
                 "this index was built from vectors, so it cannot be searched by text; "
@@ -98,10 +99,15 @@ def _is_tags(query: Any) -> bool:
     return isinstance(query, list | tuple | Set) and all(isinstance(tag, str) for tag in query)
 
 
-def _tag_vector(tags: Iterable[str], space: Space) -> Floats:
-    vector = np.zeros(space.dimensions)
-    vector[space.dimensions_of(tags)] = 1
-    return vector
+def _as_tags(query: Any) -> list[str]:
+    if isinstance(query, str):
+        from nearveil.catalog.tags import split_tags
+
+        query = split_tags(query.strip())
+    tags = list(query) if isinstance(query, Iterable) else [query]
+    if not all(isinstance(tag, str | Integral) for tag in tags):
+        raise WrongSpaceError("this index was built from tags; give words or whole numbers")
+    return [str(tag) for tag in tags]
 
 
 def _as_vector(query: Any) -> Floats:

@@ -13,6 +13,10 @@ class DamagedIndexError(InputError):
     """A file is not a whole index of a format that this release reads."""
 
 
+class DamagedGalleryError(InputError):
+    """A file is not a whole gallery of a format that this release reads."""
+
+
 class WrongSpaceError(InputError):
     """A query is of another kind or dimension than the index's items."""
 

@@ -12,11 +12,23 @@ SPREAD = 1e15
 """How far the largest value may exceed a usual row's largest, under l2 and dot."""
 CURVE_DIMENSIONS = 64
 LISTS = CURVE_DIMENSIONS + 1
+CANDIDATES = 1 << 20
+"""That one search scores, on the `clusters` route."""
+WINDOW_ITEMS = 40_000
+"""That one search reads, on the other routes."""
 WINDOW_BYTES = 2_500_000_000
 """Of the matrix of windows, on the `hilbert` and `lsh` routes."""
 HITS = 100
 RECORD_BYTES = 16_384
 COLUMN_BYTES = 8 << 20
 """Of the records that are fetched together, once decompressed."""
+PROBE_VISITS = 10
+"""The fewest visits that are judged."""
+ENROLMENT_VISITS = 40
+OWN_DAYS = 5
+"""That a user needs in a gallery with no background, each of at least `PROBE_VISITS`."""
+BACKGROUND_USERS = 8
+BACKGROUND_VISITS = 100
+"""The fewest users that make a background, and the fewest visits of each."""
 MANIFEST_BYTES = 64 << 20
 MESSAGE_BYTES = 64 << 20

@@ -197,6 +197,12 @@ def test_rule_4_traffic_depends_only_on_the_manifest_and_k(which, k, request, ve
     assert all(shape == shapes[0] for shape in shapes)
 
 
+def test_windows_too_large_to_rank_in_even_time_are_refused(lsh_index, vectors):
+    spy = Spy(lsh_index, lambda manifest: manifest["route"]["windows"].update(size=1 << 26))
+    with pytest.raises(MessageError, match="more than 40,000 items"):
+        Client(spy).search(vectors[0], 1)
+
+
 def test_rule_4_a_batch_does_not_stop_at_a_damaged_record(index, vectors):
     spy = Spy(
         index, tamper=lambda step, body: os.urandom(len(body)) if len(spy.requests) == 4 else body

@@ -136,6 +136,20 @@ def test_jaccard_ranks_by_jaccard_and_not_by_cosine():
     assert (hit.id, hit.score) == (1, 7 / 16)
 
 
+def test_whole_numbers_are_tags_under_jaccard():
+    client = Client(
+        Broker(Index.build([[12, 907, 2044], [5, 12, 77], [1, 2, 3]], metric="jaccard"))
+    )
+    for query in [5, 77], {5, 77}, np.array([5, 77]), "5; 77":
+        assert [(hit.id, hit.score) for hit in client.search(query, 1)] == [(1, 2 / 3)]
+
+
+def test_windows_tell_apart_the_items_of_tight_distant_groups():
+    rng = np.random.default_rng(0)
+    rows = (rng.normal(size=(10, 8)) * 300)[rng.integers(10, size=320)] + rng.normal(size=(320, 8))
+    assert measure(Index.build(rows[20:], metric="l2", route="lsh"), rows[20:], rows[:20])[0] > 0.9
+
+
 def test_scores_stay_true_where_one_column_dwarfs_the_rest():
     rows = np.random.default_rng(0).normal(size=(20_050, 16)) * [15, 3e4, *[1] * 14]
     _, scores, true = measure(Index.build(rows[50:], metric="l2"), rows[50:], rows[:50])

@@ -31,7 +31,11 @@ def search(
 
     if (text is not None) + bool(tags) + (vectors is not None) != 1:
         raise click.UsageError("give one of --text, --tags and --vectors")
-    queries: Any = [",".join(tags).split(",") if tags else text]
+    queries: Any = [text]
+    if tags:
+        from nearveil.catalog.tags import split_tags
+
+        queries = [[str(tag) for given in tags for tag in split_tags(given.strip())]]
     if vectors is not None:
         from nearveil.catalog import read_queries
 

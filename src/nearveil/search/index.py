@@ -74,7 +74,7 @@ class Index:
         from nearveil.search.build.assemble import assemble
         from nearveil.search.build.goal import Goal
 
-        goal = Goal(metric, route, recall, **settings)
+        goal = Goal.of(metric, route, recall, settings)
         progress("Reading the catalogue", 0, 1)
         catalog = read_catalog(
             source,

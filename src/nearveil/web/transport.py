@@ -63,10 +63,10 @@ class HttpTransport:
         if response.status == HTTPStatus.CONFLICT:
             raise StaleManifestError("the broker's index keeps changing; try again shortly")
         if response.status != HTTPStatus.OK:
+            hint = "" if body else "; check that the URL is a nearveil broker's"
             reason = content[:_REASON_BYTES].decode(errors="replace")
             raise BrokerError(
-                f"{self._url}{path} answered with status {response.status} ({reason!r}); "
-                "check that the URL is a nearveil broker's"
+                f"{self._url}{path} answered with status {response.status} ({reason!r}){hint}"
             )
         if len(content) > limit:
             raise MessageError(f"the broker's reply is longer than the {limit:,} bytes expected")

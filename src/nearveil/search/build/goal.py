@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import get_args
+from typing import Any, Self, get_args
 
 from nearveil import limits
 from nearveil.errors import InputError
+from nearveil.hashing.options import check_choice, whole_number
 from nearveil.lattice.matrix import Matrix
 from nearveil.search.arrays import Integers
 from nearveil.search.build.calibration import Verdict
@@ -37,17 +38,23 @@ class Goal:
     arrangement: str | None = None
     bits: int | None = None
 
+    @classmethod
+    def of(cls, metric: Metric, route: str, recall: float, settings: dict[str, Any]) -> Self:
+        """Check what a user gave."""
+        check_choice("route", route, _CHOICES["route"])
+        given = {name: value for name, value in settings.items() if value is not None}
+        if unused := sorted(given.keys() - _SETTINGS[route]):
+            raise InputError(f"the {route} route has no setting {unused[0]}; leave it out")
+        for name, value in {"metric": metric, **given}.items():
+            if name in _CHOICES:
+                check_choice(name, value, _CHOICES[name])
+            else:
+                given[name] = whole_number(name, value, high=_LARGEST[name])
+        return cls(metric, route, recall, **given)
+
     def __post_init__(self) -> None:
-        given = {name: value for name, value in vars(self).items() if value is not None}
-        for name, value in given.items():
-            if name in _CHOICES and value not in _CHOICES[name]:
-                raise InputError(f"{name} is {value!r}; choose {', '.join(_CHOICES[name])}")
-            if name in _LARGEST and not (isinstance(value, int) and 1 <= value <= _LARGEST[name]):
-                raise InputError(f"{name} is {value!r}; choose from 1 to {_LARGEST[name]}")
         if not (isinstance(self.recall, Real) and 0 < self.recall <= 1):
             raise InputError(f"recall is {self.recall!r}; choose a share up to 1, like 0.9")
-        if unused := sorted(given.keys() - {"metric", "route", "recall", *_SETTINGS[self.route]}):
-            raise InputError(f"the {self.route} route has no setting {unused[0]}; leave it out")
         if self.metric == "dot" and self.route != "clusters":
             raise InputError(
                 f"the {self.route} route finds near items, and the largest dot products need not "

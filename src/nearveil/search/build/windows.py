@@ -58,15 +58,17 @@ def choose_plan(
         progress("Measuring recall", size, least * int(_GROWTH[-1]))
         plan = plan_for(size)
         layout = _layout(items, plan.members)
-        if (needed := layout.itemsize * (len(plan.members) + FOLD_COLUMNS)) > limits.WINDOW_BYTES:
+        needed = layout.itemsize * (len(plan.members) + FOLD_COLUMNS)
+        if needed > limits.WINDOW_BYTES or size * plan.asked.shape[1] > limits.WINDOW_ITEMS:
             break
         best = plan, _rehearse(items, calibration, plan, layout)
         if best[1].lower_bound >= target:
             break
     if best is None:
         raise InputError(
-            f"this route would need {needed / 1e9:.1f} GB of windows for {len(items):,} items, and "
-            f"the limit is {limits.WINDOW_BYTES / 1e9:.1f} GB; use --route clusters, or fewer lists"
+            f"{len(items):,} items are too many for this route, whose windows may take "
+            f"{limits.WINDOW_BYTES / 1e9:.1f} GB and give a search {limits.WINDOW_ITEMS:,} items; "
+            "use --route clusters, or fewer lists"
         )
     progress("Measuring recall", 1, 1)
     return best
@@ -114,7 +116,9 @@ def _fill_dense(items: Items, members: Integers, windows: NDArray[np.void]) -> N
     middling = squares(points).argsort(axis=1)[:, members.shape[1] // 2]  # so never an outlier
     windows["anchor"] = points[np.arange(len(points)), middling]
     points -= windows["anchor"][:, None]
-    windows["steps"] = np.maximum(abs(points).max(axis=2) / 127, 1e-37)
+    windows["steps"] = np.maximum(
+        abs(points).max(axis=2) / np.iinfo(windows["codes"].dtype).max, 1e-37
+    )
     windows["codes"] = np.rint(points / windows["steps"][..., None])
 
 

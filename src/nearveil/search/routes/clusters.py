@@ -18,6 +18,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from nearveil import limits
 from nearveil.lattice.packing import to_words
 from nearveil.lattice.product import Product, padded
 from nearveil.lattice.query import Cipher
@@ -154,6 +155,8 @@ class ClusterFinder:
         shapes = [padded(int(self._sizes[g].max()), len(g) * self._run) for g in self._groups]
         if tuple(shapes) != route.product.bands or not self._sizes.all():
             raise ValueError("the clusters do not fit the matrix")
+        if route.product.rows > limits.CANDIDATES:
+            raise ValueError(f"a search would score more than {limits.CANDIDATES:,} items")
         first_rows, self._first_columns = np.cumsum([(0, 0), *shapes[:-1]], 0, np.int64).T
         self._row_groups = np.repeat(np.arange(len(shapes)), [rows for rows, _ in shapes])
         self._row_places = np.arange(route.product.rows) - first_rows[self._row_groups]

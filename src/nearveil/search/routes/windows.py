@@ -19,16 +19,19 @@ from nearveil.search.channel import Channel
 from nearveil.search.space import Floats, Space, squares
 
 WINDOWS = "windows"
+_NARROW = 32  # so few columns can afford 16 bits, and have near neighbours that need them
 
 Lists = Annotated[int, msgspec.Meta(ge=1, le=limits.LISTS)]
 
 
 def window_layout(space: Space, size: int, entries: int) -> np.dtype[np.void]:
-    """Dense items are 8-bit residuals from an anchor. Sparse ones are exact, one after another."""
+    """Dense items are rounded residuals from an anchor. Sparse ones are exact, end to end."""
     fields: list[tuple[str, str, Any]] = [("slots", "<u4", (size,))]
     if not space.is_sparse:
         fields += [("steps", "<f4", (size,)), ("anchor", "<f4", (space.width,))]
-        return np.dtype([*fields, ("codes", "i1", (size, space.width))])
+        return np.dtype(
+            [*fields, ("codes", "<i2" if space.width <= _NARROW else "i1", (size, space.width))]
+        )
     index = "<u2" if space.dimensions <= 1 << 16 else "<u4"
     fields += [("counts", "<u2", (size,)), ("dimensions", index, (entries,))]
     return np.dtype(
@@ -40,20 +43,26 @@ def rank(space: Space, windows: NDArray[np.void], query: Floats, k: int) -> tupl
     """The best k distinct slots in these windows, with their similarities."""
     measure = _measure_sparse if space.is_sparse else _measure_dense
     products, item_squares = measure(space, windows, query)
-    slots, firsts = np.unique(windows["slots"], return_index=True)
-    similarities = space.similarities(products[firsts], squares(query), item_squares[firsts])
-    best = best_first(similarities, k)
-    return slots[best].astype(np.int64), similarities[best]
+    similarities = space.similarities(products, squares(query), item_squares)
+    # Repeats are dropped among the few best only: the time to sort them all would depend on them.
+    best = best_first(similarities, k * len(windows))
+    slots = windows["slots"].ravel()[best].astype(np.int64)
+    firsts = np.sort(np.unique(slots, return_index=True)[1])[:k]
+    return slots[firsts], similarities[best[firsts]]
 
 
 class Windows(msgspec.Struct, frozen=True, dict=True):
     lists: Lists
     """How many windows a search reads."""
-    size: Annotated[int, msgspec.Meta(ge=1, le=limits.MESSAGE_BYTES)]
+    size: Annotated[int, msgspec.Meta(ge=1)]
     """The items in a window."""
     entries: Annotated[int, msgspec.Meta(ge=0, le=limits.MESSAGE_BYTES)]
     """The room for nonzero values in a window of sparse items."""
     product: Product
+
+    def __post_init__(self) -> None:
+        if self.lists * self.size > limits.WINDOW_ITEMS:
+            raise ValueError(f"a search would read more than {limits.WINDOW_ITEMS:,} items")
 
     @cached_property
     def _cipher(self) -> Cipher:
