@@ -1,0 +1,140 @@
+"""Visits without their URLs, in *bags*: runs of one person's visits that are judged together."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from nearveil.errors import InputError
+
+DAY = 86_400
+VISIT = np.dtype([("second", "<i8"), ("host", "<u4"), ("domain", "<u4"), ("genre", "<u2")])
+"""The wall clock in seconds from 1970, hashes of the host and of its parent, and a genre."""
+
+Per = Literal["all", "day"] | int
+Integers = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Bags:
+    visits: NDArray[np.void]
+    """In time order within each bag."""
+    starts: Integers
+    """Where each bag starts, and where the last one ends. No bag is empty."""
+    owners: Integers
+    """The number of each bag's user."""
+
+    @classmethod
+    def of_each(cls, histories: Sequence[NDArray[np.void]]) -> Self:
+        """One bag for each user."""
+        starts = np.cumsum([0, *map(len, histories)], dtype=np.int64)
+        return cls(np.concatenate(histories), starts, np.arange(len(histories), dtype=np.int64))
+
+    def __len__(self) -> int:
+        return len(self.owners)
+
+    def __getitem__(self, bag: int) -> NDArray[np.void]:
+        return self.visits[self.starts[bag] : self.starts[bag + 1]]
+
+    @property
+    def sizes(self) -> Integers:
+        return np.diff(self.starts)
+
+    @property
+    def numbers(self) -> Integers:
+        """The bag of each visit."""
+        return np.repeat(np.arange(len(self), dtype=np.int64), self.sizes)
+
+    @property
+    def last_seconds(self) -> Integers:
+        return self.visits["second"][self.starts[1:] - 1]
+
+    def cut(self, per: Per) -> Self:
+        """Cut each bag into days, or into runs of so many visits and a remainder."""
+        if per == "all":
+            return self
+        numbers = self.numbers
+        if per == "day":
+            parts = self.visits["second"] // DAY
+        else:
+            parts = (np.arange(len(numbers)) - self.starts[numbers]) // per
+        firsts = np.flatnonzero(np.diff(numbers, prepend=-1) | np.diff(parts, prepend=0))
+        return type(self)(
+            self.visits, np.append(firsts, len(numbers)), self.owners[numbers[firsts]]
+        )
+
+    def where(self, kept: NDArray[np.bool_]) -> Self:
+        """Only these visits. A bag that is left with none goes."""
+        sizes = np.bincount(self.numbers[kept], minlength=len(self))
+        starts = np.cumsum(np.append(0, sizes[sizes > 0]), dtype=np.int64)
+        return type(self)(self.visits[kept], starts, self.owners[sizes > 0])
+
+    def only(self, kept: NDArray[np.bool_]) -> Self:
+        """Only these bags."""
+        return self.where(np.repeat(kept, self.sizes))
+
+    def runs(self, visits: int, bags: int) -> Iterator[Self]:
+        """Consecutive bags, no more of them at a time than a step's memory should hold."""
+        first = 0
+        while first < len(self):
+            end = int(np.searchsorted(self.starts, self.starts[first] + visits, side="right")) - 1
+            end = max(first + 1, min(end, first + bags))
+            starts = self.starts[first : end + 1]
+            yield type(self)(
+                self.visits[starts[0] : starts[-1]], starts - starts[0], self.owners[first:end]
+            )
+            first = end
+
+
+def hashed(
+    table: pl.DataFrame, salt: bytes, genres: NDArray[np.integer] | None = None
+) -> NDArray[np.void]:
+    """A table's visits with hashes in place of hosts, in the table's order."""
+    times, hosts = table["time"], table["host"]
+    if times.dtype != pl.Datetime or times.has_nulls() or hosts.has_nulls():
+        raise InputError("every visit needs a time and a host; read the log with read_visits")
+    distinct = hosts.unique()
+    digests = b"".join(_digest(host, salt) + _digest(_parent(host), salt) for host in distinct)
+    places = hosts.cast(pl.Enum(distinct.cast(pl.String))).to_physical().to_numpy()
+    visits = np.zeros(len(table), VISIT)
+    visits["host"], visits["domain"] = np.frombuffer(digests, "<u4").reshape(-1, 2)[places].T
+    clock = times.dt.replace_time_zone(None) if getattr(times.dtype, "time_zone", None) else times
+    visits["second"] = clock.to_numpy().astype("datetime64[s]").view(np.int64)
+    if genres is not None:
+        visits["genre"] = genres
+    return visits
+
+
+def grouped(visits: NDArray[np.void], labels: pl.Series) -> tuple[list[str], Bags, Integers]:
+    """One bag for each label in sorted order, and the place in `visits` of each bagged visit."""
+    names = labels.unique().sort()
+    numbers = names.search_sorted(labels).to_numpy().astype(np.int64)
+    order = np.lexsort((visits["second"], numbers))
+    starts = np.searchsorted(numbers[order], np.arange(len(names) + 1))
+    return names.to_list(), Bags(visits[order], starts, np.arange(len(names))), order
+
+
+def merged(old: NDArray[np.void], new: NDArray[np.void]) -> NDArray[np.void]:
+    """One history from two that may overlap. A visit in both counts once."""
+    both = np.concatenate([old, new])
+    kinds = np.unique(both["second"] << 32 | both["host"], return_inverse=True)[1]
+    known = np.bincount(kinds[: len(old)], minlength=len(both))
+    # A page may ask one host many times in a second, so repeats are matched one for one.
+    order = np.argsort(kinds[len(old) :], kind="stable")
+    arriving = kinds[len(old) :][order]
+    repeats = np.arange(len(new)) - np.searchsorted(arriving, arriving)
+    both = np.concatenate([old, new[np.sort(order[repeats >= known[arriving]])]])
+    return both[np.argsort(both["second"], kind="stable")]
+
+
+def _digest(text: str, salt: bytes) -> bytes:
+    return hashlib.blake2b(text.encode(), digest_size=4, key=salt).digest()
+
+
+def _parent(host: str) -> str:
+    """A host less its first label, which joins img1.example.com to img2.example.com."""
+    return host.partition(".")[2] if host.count(".") > 1 else host

@@ -1,0 +1,116 @@
+"""What a gallery needs of a method, and the methods that need no background."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from nearveil.identity.bags import Bags, Integers
+from nearveil.identity.features import WIDTH, host_features, hours_of_week
+from nearveil.identity.paper import Matcher
+
+Scores = NDArray[np.float64]
+Rows = sparse.csr_array
+
+
+class Scorer(Protocol):
+    """Some users' templates, ready for probes. Higher scores are closer."""
+
+    def compare(self, probes: Bags) -> tuple[Scores, Scores]:
+        """Scores for ranking and for thresholds, each shaped (probes, users)."""
+
+    def explain(self, probes: Bags, users: Integers) -> tuple[Scores, Scores]:
+        """Score each probe against one user. Also return, shaped (2, visits), how much each
+        visit's host and hour spoke for that user."""
+
+
+class Model(Protocol):
+    def train(self, histories: Bags, names: Sequence[str]) -> Rows:
+        """One template for each history. Each depends on no other of them."""
+
+    def scorer(self, templates: Rows, names: Sequence[str]) -> Scorer: ...
+
+
+def presence(bags: Integers, columns: Integers, shape: tuple[int, int]) -> Rows:
+    """Ones wherever a bag has a column, however often."""
+    rows = sparse.coo_array((np.ones(len(bags), np.float32), (bags, columns)), shape).tocsr()
+    rows.data[:] = 1
+    return rows
+
+
+class Familiarity:
+    """With nobody to compare with: the share of a probe's steps that its user is known to take."""
+
+    def train(self, histories: Bags, names: Sequence[str]) -> Rows:
+        days = histories.cut("day")
+        seen = presence(np.tile(days.numbers, 2), host_features(days).ravel(), (len(days), WIDTH))
+        owners = np.searchsorted(histories.starts, days.starts[:-1], side="right") - 1
+        counts = presence(owners, np.arange(len(days)), (len(histories), len(days))) @ seen
+        counts.data = 1 - 0.5**counts.data
+        return counts.sorted_indices()
+
+    def scorer(self, templates: Rows, names: Sequence[str]) -> Scorer:
+        return _FamiliarityScorer(templates)
+
+
+@dataclass(frozen=True)
+class _FamiliarityScorer:
+    templates: Rows
+
+    def compare(self, probes: Bags) -> tuple[Scores, Scores]:
+        everyone = range(self.templates.shape[0])
+        scores = np.array(
+            [self.explain(probes, np.full(len(probes), user))[0] for user in everyone]
+        )
+        return scores.T, scores.T
+
+    def explain(self, probes: Bags, users: Integers) -> tuple[Scores, Scores]:
+        numbers = probes.numbers
+        known = np.mean([self.templates[users[numbers], row] for row in host_features(probes)], 0)
+        weights = np.array([known - 0.5, np.zeros(len(known))]) / probes.sizes[numbers]
+        return np.bincount(numbers, known) / probes.sizes, weights
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The paper's binary weekday by hour by genre vectors, under one of its matchers."""
+
+    genres: int
+    matcher: Callable[[], Matcher]
+
+    def cells(self, bags: Bags) -> Integers:
+        return hours_of_week(bags.visits["second"]) * self.genres + bags.visits["genre"]
+
+    def vectors(self, bags: Bags) -> Rows:
+        return presence(bags.numbers, self.cells(bags), (len(bags), 7 * 24 * self.genres))
+
+    def train(self, histories: Bags, names: Sequence[str]) -> Rows:
+        return self.vectors(histories)
+
+    def scorer(self, templates: Rows, names: Sequence[str]) -> Scorer:
+        return _GridScorer(self, templates[:, : 7 * 24 * self.genres])
+
+
+@dataclass(frozen=True)
+class _GridScorer:
+    grid: Grid
+    templates: Rows
+
+    @cached_property
+    def _matcher(self) -> Matcher:
+        return self.grid.matcher().fit(self.templates)
+
+    def compare(self, probes: Bags) -> tuple[Scores, Scores]:
+        vectors = self.grid.vectors(probes)
+        return self._matcher.decision_function(vectors), self._matcher.claim_scores(vectors)
+
+    def explain(self, probes: Bags, users: Integers) -> tuple[Scores, Scores]:
+        scores = self._matcher.claim_scores(self.grid.vectors(probes))[
+            np.arange(len(probes)), users
+        ]
+        known = self.templates[users[probes.numbers], self.grid.cells(probes)]
+        return scores, np.tile((known - 0.5) / probes.sizes[probes.numbers], (2, 1))

@@ -1,0 +1,91 @@
+"""The values that a gallery's file holds."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil.identity import paper
+from nearveil.identity.bags import VISIT, Bags
+from nearveil.identity.models import Familiarity, Grid, Model, Rows
+from nearveil.identity.templates import Contrast, checked_rows
+from nearveil.identity.thresholds import Lines, Thresholds
+
+Method = Literal["templates", "mch", "bins", "nearest"]
+
+_MATCHERS: dict[str, Any] = {
+    "mch": partial(paper.ModeClosestHash, random_state=0),
+    "bins": partial(paper.Bins, random_state=0),
+    "nearest": paper.NearestNeighbour,
+}
+
+
+class Settings(msgspec.Struct, frozen=True):
+    """Fixed by the first enrolment."""
+
+    method: Method
+    salt: bytes
+    timezone: str
+    genres: str
+    """The fingerprint of the genre set, for the paper's methods."""
+    genre_count: int
+    matcher: dict[str, int | float]
+
+    def grid(self) -> Grid:
+        return Grid(self.genre_count, partial(_MATCHERS[self.method], **self.matcher))
+
+    def fit(self, histories: Bags, names: Sequence[str]) -> tuple[Model, Rows]:
+        """A model with these users as its background, and their templates."""
+        if self.method == "templates":
+            return Contrast.fit(histories, names)
+        return self.grid(), self.grid().train(histories, names)
+
+
+class Background(msgspec.Struct, frozen=True):
+    """What was learnt from other people. It is frozen, so enrolling one user changes no other."""
+
+    users: list[str]
+    thresholds: Thresholds
+    contrast: Contrast | None
+
+
+class History(msgspec.Struct, frozen=True):
+    data: bytes
+    enrolled: bool
+    """False for someone who only serves as background."""
+
+    @property
+    def visits(self) -> NDArray[np.void]:
+        return np.frombuffer(self.data, VISIT)
+
+
+class Template(msgspec.Struct, frozen=True):
+    features: bytes
+    """Int32, ascending."""
+    weights: bytes
+    """Float32."""
+    visits: int
+    days: int
+    first: int
+    last: int
+    ready: bool
+    lines: Lines | None
+    """The user's own thresholds, in a gallery with no background."""
+
+
+def model_of(settings: Settings, background: Background | None) -> Model:
+    if settings.method != "templates":
+        return settings.grid()
+    return background.contrast if background and background.contrast else Familiarity()
+
+
+def rows_of(templates: Sequence[Template]) -> Rows:
+    features = np.frombuffer(b"".join(template.features for template in templates), "<i4")
+    weights = np.frombuffer(b"".join(template.weights for template in templates), "<f4")
+    starts = np.cumsum(
+        [0, *(len(template.features) // 4 for template in templates)], dtype=np.int32
+    )
+    return checked_rows(weights, features, starts)

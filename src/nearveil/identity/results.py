@@ -1,0 +1,95 @@
+"""What a gallery answers, and the reasons that it gives."""
+
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil.identity.features import hours_of_week
+from nearveil.identity.models import Scores
+from nearveil.visits.profiles import WEEKDAYS
+
+Decision = Literal["accept", "challenge", "reject", "insufficient"]
+
+_HOSTS_GIVEN = 3
+_HOURS_GIVEN = 1
+
+
+class _Result:
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)  # type: ignore[call-overload]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    user: str
+    score: float
+
+
+@dataclass(frozen=True)
+class Identification(_Result):
+    probe: str
+    match: str | None
+    """The best candidate, or None if it may be none of them."""
+    candidates: list[Candidate]
+    visits: int
+    reasons: list[str]
+    """For and against the best candidate."""
+
+
+@dataclass(frozen=True)
+class Verification(_Result):
+    user: str
+    period: str
+    score: float | None
+    decision: Decision
+    visits: int
+    reasons: list[str]
+
+
+@dataclass(frozen=True)
+class Alarm(_Result):
+    user: str
+    time: str
+    """On the wall clock, of the visit that raised it."""
+    visit: int
+    """How many of the user's visits had been watched by then."""
+    evidence: float
+    reasons: list[str]
+
+
+@dataclass(frozen=True)
+class Member(_Result):
+    user: str
+    visits: int
+    days: int
+    first: str
+    last: str
+    ready: bool
+    """Whether there is enough history to judge by."""
+
+
+def clock(second: int) -> str:
+    return np.datetime64(int(second), "s").astype(datetime).isoformat()
+
+
+def reasons(visits: NDArray[np.void], hosts: NDArray[np.object_], weights: Scores) -> list[str]:
+    """The hosts and hours of one probe that weighed most, for its user and against."""
+    _, firsts, kinds = np.unique(visits["host"], return_index=True, return_inverse=True)
+    by_host = np.bincount(kinds, weights[0])
+    by_hour = np.bincount(hours_of_week(visits["second"]), weights[1])
+    found = [(by_host[kind], hosts[firsts[kind]]) for kind in _extremes(by_host, _HOSTS_GIVEN)]
+    for hour in _extremes(by_hour, _HOURS_GIVEN):
+        found.append((by_hour[hour], f"{WEEKDAYS[hour // 24]} {hour % 24:02}:00"))
+    found.sort(key=lambda pair: -abs(pair[0]))
+    return [
+        f"{'for' if weight > 0 else 'against'}: {name} ({weight:+.2f})" for weight, name in found
+    ]
+
+
+def _extremes(weights: Scores, count: int) -> list[int]:
+    order = np.argsort(weights).tolist()
+    lowest, highest = order[:count], order[-count:]
+    return [i for i in lowest if weights[i] < -0.005] + [i for i in highest if weights[i] > 0.005]

@@ -1,0 +1,157 @@
+"""The gallery's SQLite file. Every value carries a checksum, and deleted bytes are overwritten."""
+
+import os
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import msgspec
+
+from nearveil.errors import DamagedGalleryError, InputError, NearveilError
+
+FORMAT = 1
+_APPLICATION_ID = 0x4E56_474C  # "NVGL"
+_WAIT_SECONDS = 3600  # a second writer waits its turn, however long the first one trains
+_TABLES = ("shared", "templates", "histories")
+
+Table = Literal["shared", "templates", "histories"]
+Value = TypeVar("Value")
+
+
+class Store:
+    """Three tables from a name to a MessagePack value. Use it inside `reading` or `writing`."""
+
+    def __init__(self, path: Path, *, create: bool) -> None:
+        self.path = path
+        try:
+            # SQLite gives its journal the file's mode, so both are private from their first byte.
+            os.close(os.open(path, os.O_RDONLY | (os.O_CREAT if create else 0), 0o600))
+        except OSError as error:
+            raise InputError(
+                f"cannot open the gallery {path}: {error.strerror}; `nearveil enroll` makes one"
+            ) from None
+        with self._explained():
+            self._db = sqlite3.connect(
+                path.resolve(), _WAIT_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            self._db.execute("PRAGMA secure_delete = ON")
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """See one state of the file throughout."""
+        with self._transaction("BEGIN"):
+            yield
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Change all or nothing, while any other writer waits."""
+        with self._transaction("BEGIN IMMEDIATE"):
+            if self._is_blank():
+                self.path.chmod(0o600)
+                self._db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                self._db.execute(f"PRAGMA user_version = {FORMAT}")
+                for table in _TABLES:
+                    self._db.execute(f"CREATE TABLE {table} (name TEXT PRIMARY KEY, value BLOB)")
+            yield
+
+    def version(self) -> tuple[int, int]:
+        """Differs after any change, by this connection or by another."""
+        return self._pragma("data_version"), self._db.total_changes
+
+    def names(self, table: Table, longer_than: int = 0) -> list[str]:
+        if self._is_blank():
+            return []
+        query = f"SELECT name FROM {table} WHERE length(value) > ? ORDER BY name"
+        return [name for (name,) in self._db.execute(query, (longer_than,))]
+
+    def get(self, table: Table, name: str, kind: type[Value]) -> Value | None:
+        if self._is_blank():
+            return None
+        row = self._db.execute(f"SELECT value FROM {table} WHERE name = ?", (name,)).fetchone()
+        return None if row is None else self._decode(name, row[0], kind)
+
+    def require(self, table: Table, name: str, kind: type[Value]) -> Value:
+        if (value := self.get(table, name, kind)) is None:
+            raise self._damaged("a part is missing")
+        return value
+
+    def items(self, table: Table, kind: type[Value]) -> Iterator[tuple[str, Value]]:
+        if not self._is_blank():
+            for name, data in self._db.execute(f"SELECT name, value FROM {table} ORDER BY name"):
+                yield name, self._decode(name, data, kind)
+
+    def put(self, table: Table, name: str, value: object) -> None:
+        data = msgspec.msgpack.encode(value)
+        self._db.execute(
+            f"REPLACE INTO {table} VALUES (?, ?)", (name, _checksum(name, data) + data)
+        )
+
+    def delete(self, table: Table, name: str) -> None:
+        self._db.execute(f"DELETE FROM {table} WHERE name = ?", (name,))
+
+    def compact(self) -> None:
+        """Rewrite the file, which also drops any stale copy that a page had kept."""
+        with self._explained():
+            self._db.execute("VACUUM")
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[None]:
+        with self._explained():
+            self._db.execute(begin)
+            try:
+                self._check_format()
+                yield
+                self._db.execute("COMMIT")
+            finally:
+                with suppress(sqlite3.Error):
+                    self._db.rollback()
+
+    def _check_format(self) -> None:
+        if self._pragma("application_id") != _APPLICATION_ID and not self._is_blank():
+            raise InputError(f"{self.path} is a database but not a gallery; name another file")
+        if (version := self._pragma("user_version")) > FORMAT:
+            raise DamagedGalleryError(
+                f"{self.path} is a gallery of format {version} and this release reads format "
+                f"{FORMAT}; upgrade nearveil"
+            )
+
+    def _is_blank(self) -> bool:
+        return not self._pragma("schema_version")
+
+    def _pragma(self, name: str) -> int:
+        return self._db.execute(f"PRAGMA {name}").fetchone()[0]
+
+    def _decode(self, name: object, data: object, kind: type[Value]) -> Value:
+        if not (isinstance(name, str) and isinstance(data, bytes)):
+            raise self._damaged("a value is of the wrong type")
+        if data[:4] != _checksum(name, data[4:]):
+            raise self._damaged("a checksum does not match")
+        try:
+            return msgspec.msgpack.decode(memoryview(data)[4:], type=kind)
+        except msgspec.DecodeError:
+            raise self._damaged("a value cannot be read") from None
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            name = getattr(error, "sqlite_errorname", "")
+            if name.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_BUSY", "SQLITE_READONLY")):
+                raise NearveilError(f"{self.path} was left as it was: {error}") from None
+            raise self._damaged(str(error)[:80]) from None
+
+    def _damaged(self, cause: str) -> DamagedGalleryError:
+        return DamagedGalleryError(
+            f"{self.path} is damaged or is not a gallery ({cause}); restore it, or enrol anew"
+        )
+
+
+def _checksum(name: str, data: bytes) -> bytes:
+    return zlib.crc32(data, zlib.crc32(name.encode())).to_bytes(4, "little")
