@@ -45,6 +45,8 @@ def test_the_data_files_give_each_entry_one_of_the_26_genres():
         ("bestpaydayloans.example", "debt"),
         ("stmarysparish.example", "religion"),
         ("/products/shoes", "shopping"),
+        ("recipes.tumblr.com", "food"),
+        ("qzxv.blogspot.fr", "social"),
         ("amazon.github.io", "technology"),
         *((host, "other") for host in ("essex.example", "qzxv.example", "10.1.2.3", "::1", "/")),
         *((host, "other") for host in ("", None, "a..b", "xn--.example")),

@@ -91,7 +91,9 @@ def write_page(evaluation: Evaluation, path: Path) -> None:
         "Authentication",
         "Every probe claims to be every user. FAR is the share of false claims accepted, and FRR "
         "the share of true ones rejected. They meet at the equal error rate (EER), shown as a dot, "
-        "and the paper's accuracy is 100% less that. Thresholds are chosen on these same probes.",
+        "and the paper's accuracy is 100% less that. FAR and FRR are also given at a "
+        f"FAR of at most {100 * evaluation.far:g}%. A claim is accepted at the score shown or "
+        "above; these thresholds are chosen on the same probes.",
     )
     page.plot("ROC curve of each method", 3.9, partial(_draw_curves, evaluation))
     for per in evaluation.probes:
@@ -136,9 +138,9 @@ def _authentication(evaluation: Evaluation, per: Per) -> Table:
     for result in _of(evaluation, per):
         found = result.measures
         equal = with_interval(found.eer), f"{found.eer_threshold:.5g}"
-        rates = percent(found.far.value), with_interval(found.frr)
+        rates = percent(found.far.value), with_interval(found.frr), f"{found.far_threshold:.5g}"
         rows.append((METHODS[result.method], *equal, *rates))
-    header = "Method", "EER %", "Threshold", "FAR %", "FRR % there"
+    header = "Method", "EER %", "At score", "FAR %", "FRR %", "At score"
     return Table(_title("Authentication", evaluation, per), header, rows)
 
 

@@ -22,7 +22,9 @@ class Table:
 
 
 def percent(rate: float) -> str:
-    return f"{100 * rate:.2g}" if 0 < rate < 0.001 else f"{100 * rate:.1f}"
+    if 0 < rate < 0.001:
+        return f"{100 * rate:.3f}"
+    return f"{100 * rate:.1f}".replace("100.0", "100")
 
 
 def with_interval(estimate: Estimate) -> str:

@@ -29,7 +29,8 @@ def column(table: Table, names: Sequence[str]) -> pl.Series:
 
 def tidy_hosts(hosts: pl.Series) -> pl.Series:
     """Hosts as visits have them. A leading "*." goes, since a domain covers its subdomains."""
-    bare = hosts.str.to_lowercase().str.replace_all(rf"{SCHEME}|^\*?\.|\.?/?$", "")
+    bare = hosts.str.to_lowercase().str.replace(SCHEME, "").str.strip_prefix("*.")
+    bare = bare.str.strip_chars_end("/").str.strip_chars(".")
     ported = bare.filter(bare.str.contains(r"^\[|^[^:]*:\d+$"))
     foreign = bare.filter(bare.str.len_bytes() != bare.str.len_chars())
     changes = {host: in_ascii(_without_port(host)) for host in [*ported, *foreign]}

@@ -192,7 +192,8 @@ def _match_categories(labels: Sequence[str], names: Sequence[str]) -> list[str |
 
 
 def _classify(hosts: pl.Series, titles: Sequence[Sequence[str]]) -> list[str]:
-    known, parts = KnownSites(), [split_host(host) for host in hosts]
+    known = KnownSites()
+    parts = [known.tenant(split_host(host)) for host in hosts]
     genres = [known.genre(host) or OTHER for host in parts]
     if rest := [row for row, genre in enumerate(genres) if genre == OTHER]:
         guesses = guesser().of_hosts([parts[row] for row in rest], [titles[row] for row in rest])

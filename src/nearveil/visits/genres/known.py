@@ -36,12 +36,17 @@ class KnownSites:
                 return self._sections[word]
         return genre
 
+    def tenant(self, host: Host) -> Host:
+        """For recipes.tumblr.com, the name that counts is "recipes"."""
+        own, site = [label for label in host.subdomains if label != "www"], ".".join(host[1:])
+        return Host((), own[0], site) if len(own) == 1 and self._platform(site) else host
+
     def last_resort(self, host: Host) -> str:
-        return self._platforms.get(host.suffix, OTHER)
+        return self._platform(host.suffix) or OTHER
 
     def lists(self, host: Host) -> bool:
         """Whether the host, or a domain above it, is on the list."""
-        return self._longest_entry(host)[0] is not None
+        return self._longest_entry(self.tenant(host))[0] is not None
 
     def _longest_entry(self, host: Host) -> tuple[str | None, tuple[str, ...]]:
         """The entry's genre, and the subdomains that it leaves out."""
@@ -53,6 +58,9 @@ class KnownSites:
                 return genre, host.subdomains[:start]
         # A private suffix such as cloudfront.net can speak for all of its customers.
         return self._sites.get(f"*.{host.suffix}"), host.subdomains
+
+    def _platform(self, domain: str) -> str | None:
+        return self._platforms.get(domain) or self._platforms.get(f"{domain.partition('.')[0]}.*")
 
     def _suffix_genre(self, suffix: str) -> str | None:
         first, _, rest = suffix.partition(".")
