@@ -46,8 +46,11 @@ def split_facts(split: Split, probes: Mapping[Per, Probes]) -> list[tuple[str, s
     if split.left_out:
         cause = f"no visit before {day}" if day else "visits on only one day"
         users += f", leaving out {split.left_out:,} with {cause}"
-    sides = f"{len(split.earlier):,} visits enrolled and {len(split.later):,} held back"
-    facts = [("Users", users), ("Split", f"{sides}, from {day or 'a day chosen for each user'}")]
+    sides = f"{len(split.earlier):,} visits enrolled, {len(split.later):,} held back"
+    facts = [
+        ("Users", users),
+        ("Split", f"{sides} from {day}" if day else f"{sides}, user by user"),
+    ]
     for per, some in probes.items():
         if len(some) < some.available:
             kept = f"{len(some):,} of {some.available:,} probes"

@@ -1,0 +1,219 @@
+"""Compare the methods on one log: the paper's Tables 1 to 3, and ROC curves."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from nearveil.errors import InputError
+from nearveil.hashing.options import check_choice, positive_number
+from nearveil.identity import metrics
+from nearveil.identity.metrics import ErrorCurve, Estimate, Floats
+from nearveil.identity.paper import (
+    Bins,
+    Matcher,
+    ModeClosestHash,
+    NearestNeighbour,
+)
+from nearveil.identity.paper.parameters import Parameters
+from nearveil.identity.paper.random_data import profile_measures
+from nearveil.identity.protocol import (
+    Cut,
+    Per,
+    Probes,
+    Split,
+    probe_sets,
+    split_visits,
+    visit_table,
+)
+from nearveil.identity.templates import Templates
+from nearveil.progress import Progress, silent
+from nearveil.visits.genres import Genres
+from nearveil.visits.profiles import HOURS_A_WEEK, cell_numbers
+
+METHODS = {
+    "templates": "Templates",
+    "nearest": "Nearest neighbour",
+    "bins-vote": "Bins by vote",
+    "bins-distance": "Bins by distance",
+    "mch": "Mode Closest Hash",
+}
+PROBES: tuple[Per, ...] = ("all", "day", 50)
+MOST_USERS = 10_000
+MOST_PAIRS = 5_000_000
+"""Of probes and users, for each kind of probe. Past this, the probes are sampled."""
+
+_MATCHERS: dict[str, Callable[..., Matcher]] = {
+    "nearest": lambda **_hashing: NearestNeighbour(),
+    "bins-vote": partial(Bins, by="vote"),
+    "bins-distance": partial(Bins, by="distance"),
+    "mch": ModeClosestHash,
+}
+_Scorer: TypeAlias = Callable[[pl.DataFrame], tuple[Floats, Floats]]
+"""From probes to their scores for ranking and for claims."""
+
+
+@dataclass(frozen=True, eq=False)
+class Measures:
+    top1: Estimate
+    top5: Estimate
+    """Both are means over users."""
+    top1_over_probes: float
+    user_top1: Floats
+    """For each user who has a probe, in sorted order."""
+    eer: Estimate
+    eer_threshold: float
+    far: Estimate
+    frr: Estimate
+    far_threshold: float
+    """The threshold of `far` and `frr`, chosen on these probes for the stated false-accept rate."""
+    curve: ErrorCurve
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    method: str
+    per: Per
+    parameters: Parameters | None
+    measures: Measures
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    split: Split
+    probes: dict[Per, Probes]
+    """A kind of which the log has no probe is left out."""
+    far: float
+    profile_measures: dict[str, float]
+    """The paper's sparsity, noise and true noise, if one of its methods ran."""
+    results: list[Result]
+
+
+def measure(
+    scores: Floats, truth: Any, claims: Floats | None = None, *, far: float = 0.01, seed: int = 0
+) -> Measures:
+    """Every rate of one method. `claims` are its scores for authentication, if they differ."""
+    claims = scores if claims is None else claims
+    first, five = (metrics.top_k_credit(scores, truth, k) for k in (1, 5))
+    curve = metrics.error_curve(*metrics.genuine_and_impostor(claims, truth))
+    point = curve.at_far(far)
+    equal, accepts, rejects = metrics.resampled_errors(claims, truth, curve, point, seed=seed)
+    return Measures(
+        top1=metrics.mean_over_users(first, truth, seed=seed),
+        top5=metrics.mean_over_users(five, truth, seed=seed),
+        top1_over_probes=float(first.mean()),
+        user_top1=metrics.user_means(first, truth),
+        eer=Estimate.of(curve.equal_error_rate, equal),
+        eer_threshold=curve.at_equal_error().threshold,
+        far=Estimate.of(point.far, accepts),
+        frr=Estimate.of(point.frr, rejects),
+        far_threshold=point.threshold,
+        curve=curve.thinned(),
+    )
+
+
+def evaluate(
+    visits: Any,
+    *,
+    methods: Sequence[str] = tuple(METHODS),
+    probes: Sequence[Per] = PROBES,
+    cut: Cut = "user",
+    share: float = 0.7,
+    far: float = 0.01,
+    genres: Genres | None = None,
+    hashing: Mapping[str, Any] | None = None,
+    users: int | None = None,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Evaluation:
+    """Enrol each user's earlier visits, and score probes of their later ones against everybody.
+
+    `hashing` holds options for Bins and Mode Closest Hash. `users` takes a random sample of users.
+    """
+    for method in methods:
+        check_choice("method", method, tuple(METHODS))
+    positive_number("far", far, below=1)
+    table = visit_table(visits, users, seed)
+    if (count := table["user"].n_unique()) > MOST_USERS:
+        raise InputError(
+            f"the log has {count:,} users and evaluation takes at most {MOST_USERS:,}; "
+            "take a sample, as with --users 1000"
+        )
+    width = 0
+    if set(methods) - {"templates"}:
+        progress("Giving visits genres", 0, 1)
+        genres = genres or Genres()
+        table = table.with_columns(cell=cell_numbers(table, genres))
+        width = HOURS_A_WEEK * len(genres.names)
+        progress("Giving visits genres", 1, 1)
+    split = split_visits(table, cut, share=share)
+    scored = probe_sets(split, probes, MOST_PAIRS // len(split.users), seed)
+    results = []
+    for method in dict.fromkeys(methods):
+        progress(METHODS[method], 0, len(scored))
+        score, parameters = _enrol(method, split, width, {"random_state": seed, **(hashing or {})})
+        for done, (per, some) in enumerate(scored.items(), 1):
+            ranks, claims = score(some.table)
+            measures = measure(ranks, some.truth, claims, far=far, seed=seed)
+            results.append(Result(method, per, parameters, measures))
+            progress(METHODS[method], done, len(scored))
+    return Evaluation(split, scored, far, _profile_measures(split, width) if width else {}, results)
+
+
+def evaluate_profiles(
+    training: Any, testing: Any, seed: int = 0, progress: Progress = silent
+) -> dict[str, Measures]:
+    """Run the paper's methods on profiles in which row i of both is user i, as in section 4.4."""
+    if not 2 <= (users := training.shape[0]) <= math.isqrt(MOST_PAIRS) or testing.shape[0] != users:
+        raise InputError(
+            f"there are {users:,} training and {testing.shape[0]:,} testing profiles; "
+            f"give the same number of each, from 2 to {math.isqrt(MOST_PAIRS):,}"
+        )
+    found = {}
+    for method, make in _MATCHERS.items():
+        progress(METHODS[method], 0, 1)
+        matcher = make(random_state=seed).fit(training)
+        ranks, claims = matcher.decision_function(testing), matcher.claim_scores(testing)
+        found[method] = measure(ranks, np.arange(users), claims, seed=seed)
+        progress(METHODS[method], 1, 1)
+    return found
+
+
+def _enrol(
+    method: str, split: Split, width: int, options: Mapping[str, Any]
+) -> tuple[_Scorer, Parameters | None]:
+    if method == "templates":
+        templates = Templates().fit(split.earlier.select("user", "time", "host"))
+
+        def by_templates(probes: pl.DataFrame) -> tuple[Floats, Floats]:
+            scores = np.asarray(templates.decision_function(probes), np.float64)
+            return scores, scores
+
+        return by_templates, None
+    matcher = _MATCHERS[method](**options).fit(_user_bits(split.earlier, width))
+
+    def by_matcher(probes: pl.DataFrame) -> tuple[Floats, Floats]:
+        bits = _bits(probes, width)
+        return matcher.decision_function(bits), matcher.claim_scores(bits)
+
+    return by_matcher, matcher.family_.parameters if hasattr(matcher, "family_") else None
+
+
+def _bits(visits: pl.DataFrame, width: int) -> sparse.csr_array:
+    """The paper's binary vector for each bag."""
+    bags, cells = visits["bag"].to_numpy(), visits["cell"].to_numpy()
+    return sparse.csr_array((np.ones(len(bags), np.bool_), (bags, cells)), (bags.max() + 1, width))
+
+
+def _user_bits(visits: pl.DataFrame, width: int) -> sparse.csr_array:
+    return _bits(visits.select("cell", bag=pl.col("user").rle_id()), width)
+
+
+def _profile_measures(split: Split, width: int) -> dict[str, float]:
+    returning = split.earlier.filter(pl.col("user").is_in(split.later["user"].unique().implode()))
+    return profile_measures(_user_bits(returning, width), _user_bits(split.later, width))
