@@ -69,6 +69,11 @@ def test_squid_counts_every_line_that_is_no_visit(read):
     }
 
 
+def test_squid_with_blank_lines_anywhere(read):
+    summary = read("\n" + squid() + "\n \n" + squid(user="u 2") + "\n\n").summary
+    assert (summary.records, summary.users) == (2, 2)
+
+
 def test_stray_bytes_do_not_stop_a_log(read):
     content = squid("http://a.example/caf\xe9").encode("latin-1") + b"\0\0\0\n" + squid().encode()
     assert read(content).summary.visits == 2

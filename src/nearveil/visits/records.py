@@ -52,12 +52,10 @@ def to_visits(lazy: pl.LazyFrame, context: Context) -> Batch:
     records = records.with_columns(_text(records, role) for role in _TEXT_ROLES if role in records)
     frame = records.drop("host", strict=False).hstack([*times, *_hosts(records)])
 
-    names = [role for role in ("user", "client") if role in records]
-    frame = (
-        frame.with_columns(_labels(frame[role]) for role in (*names, "category") if role in frame)
-        .with_columns(named=pl.coalesce(names) if names else pl.lit(context.owner))
-        .with_columns(drop=_drop(records))
+    frame = frame.with_columns(
+        _labels(frame[role]) for role in ("user", "category") if role in frame
     )
+    frame = frame.with_columns(named=_names(frame, context.owner)).with_columns(drop=_drop(records))
     dropped = frame["drop"].drop_nulls()
     kept = frame.filter(pl.col("drop").is_null()) if len(dropped) else frame
     counts = Counter(dict(dropped.value_counts().iter_rows()))
@@ -82,6 +80,15 @@ def _text(records: pl.DataFrame, role: str) -> pl.Expr:
     if dtype.is_float():
         return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     return cells.cast(pl.String)
+
+
+def _names(records: pl.DataFrame, owner: str) -> pl.Series | pl.Expr:
+    """The user, or else the client's address, or else the owner of the whole source."""
+    if "user" not in records:
+        return _labels(records["client"]) if "client" in records else pl.lit(owner)
+    if "client" in records and records["user"].has_nulls():
+        return records["user"].fill_null(_labels(records["client"]))
+    return records["user"]
 
 
 def _labels(labels: pl.Series) -> pl.Series:

@@ -1,6 +1,6 @@
 """What every format hands on: batches of records, with a column for each role."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -43,6 +43,20 @@ def with_roles(
 def log_lines(block: bytes) -> pl.LazyFrame:
     """The lines that are not blank, in a column `line`."""
     return pl.scan_lines(block).filter(pl.col("line").str.contains(NOT_BLANK))
+
+
+def unquoted_cells(block: bytes, separator: str, names: Sequence[str]) -> pl.LazyFrame:
+    """A row of text for every line. Missing cells are null, and further ones are left out."""
+    return pl.scan_csv(
+        block,
+        has_header=False,
+        separator=separator,
+        quote_char=None,
+        schema=dict.fromkeys(names, pl.String),
+        missing_columns="insert",
+        extra_columns="ignore",
+        truncate_ragged_lines=True,
+    )
 
 
 def sections(block: bytes) -> Iterator[tuple[str, bytes]]:

@@ -5,15 +5,18 @@
 Only `elapsed` is padded. The time is when the line was written, so a tunnel's is its end.
 """
 
+import io
 import re
 from collections.abc import Iterator
+from functools import partial
 from urllib.parse import unquote
 
+import numpy as np
 import polars as pl
 
 from nearveil.tables.blocks import PackedFile
 from nearveil.visits.columns import choose_columns
-from nearveil.visits.formats.log import LOG_ERRORS, NOT_BLANK, Log, with_roles
+from nearveil.visits.formats.log import LOG_ERRORS, NOT_BLANK, Log, unquoted_cells, with_roles
 from nearveil.visits.options import LogOptions
 from nearveil.visits.summary import Drop
 
@@ -24,7 +27,8 @@ _RECORD = (
     rf"^\s*(?P<time>\d+\.\d+)\s+-?\d+\s+(?P<client>\S+)\s+(?P<status>{_RESULT})\s+\d+\s+\S+\s+"
     rf"(?P<url>\S+)\s+(?P<user>\S.*?)\s+{_HIERARCHY}"
 )
-_TIME_WIDTH = len("1700000000.000")
+_PADDING = 5
+_CELLS = ("time", "elapsed", "client", "status", "bytes", "method", "url", "user", "hierarchy")
 _COLUMNS = ("time", "client", "status", "url", "user")
 _SCHEMA = pl.Schema(dict.fromkeys(_COLUMNS, pl.String()) | {"time": pl.Datetime("us", "UTC")})
 
@@ -40,36 +44,47 @@ def open_squid(file: PackedFile, options: LogOptions) -> Log:
 
     def batches() -> Iterator[pl.LazyFrame]:
         for block in file.blocks(LOG_ERRORS):
-            records = pl.scan_lines(block).map_batches(
-                _records, schema=_SCHEMA, projection_pushdown=False, predicate_pushdown=False
-            )
+            records = pl.defer(partial(_records, block), schema=_SCHEMA)
             named = with_roles(records, roles, pl.col("time").is_null())
             yield named.with_columns(drop=pl.coalesce("drop", hostless))
 
     return Log(str(file.path), batches)
 
 
-def _records(block: pl.DataFrame) -> pl.DataFrame:
-    """Splitting is several times as fast as the regular expression, which gets only odd lines."""
-    lines = block.filter(pl.col("line") != "")["line"].rechunk()
-    padded = lines.str.slice(_TIME_WIDTH).str.strip_chars_start(" ")
-    _, client, status, _, _, url, user, rest = padded.str.splitn(" ", 8).struct.unnest()
-    cells = lines.str.head(_TIME_WIDTH), client, status, url, user
-    records = pl.DataFrame(dict(zip(_COLUMNS, cells, strict=True)))
-    usual = rest.str.contains(f"^{_HIERARCHY}").fill_null(False)
-    results = status.unique()
+def _records(block: bytes) -> pl.DataFrame:
+    """The CSV parser is several times as fast as a regular expression, which gets the odd lines."""
+    cells = unquoted_cells(_unpadded(block), " ", _CELLS)
+    records = cells.select(
+        *_COLUMNS, usual=pl.col("hierarchy").str.contains(f"^{_HIERARCHY}")
+    ).collect()
+    usual, results = records.drop_in_place("usual").fill_null(False), records["status"].unique()
     if len(odd_results := results.filter(~results.str.contains(f"^{_RESULT}$"))):
-        usual &= ~status.is_in(odd_results.implode())
+        usual &= ~records["status"].is_in(odd_results.implode())
     if len(odd := (~usual).arg_true()):
-        found = lines.gather(odd).str.extract_groups(_RECORD).struct.unnest()
+        lines = pl.read_lines(block).to_series().gather(odd)
+        found = lines.str.extract_groups(_RECORD).struct.unnest()
         records = pl.DataFrame([column.scatter(odd, found[column.name]) for column in records])
-        records = records.filter(usual.scatter(odd, lines.gather(odd).str.contains(NOT_BLANK)))
+        records = records.filter(usual.scatter(odd, lines.str.contains(NOT_BLANK)))
     seconds = records["time"].cast(pl.Float64, strict=False)
     return records.with_columns(
         time=((seconds * 1e3).round().cast(pl.Int64, strict=False) * 1000).cast(_SCHEMA["time"]),
         status=records["status"].str.tail(3),
         user=_decoded(records["user"]),
     )
+
+
+def _unpadded(block: bytes) -> bytes:
+    """Pad `elapsed` with zeros, so that every space separates two cells."""
+    copy = io.BytesIO(block)
+    codes = np.frombuffer(copy.getbuffer(), np.uint8)
+    places = np.append(0, np.flatnonzero(codes == ord("\n")) + 1) + len("1700000000.000 ")
+    places = places[places + _PADDING < len(codes)]
+    for _ in range(_PADDING):
+        places = places[codes[places] == ord(" ")]
+        codes[places] = ord("0")
+        places += 1
+    del codes  # While a view of it lives, the buffer would be copied again.
+    return copy.getvalue()
 
 
 def _decoded(users: pl.Series) -> pl.Series:

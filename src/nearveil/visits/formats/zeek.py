@@ -14,7 +14,7 @@ from nearveil.tables.blocks import PackedFile
 from nearveil.tables.files import ForeignFileError
 from nearveil.tables.table import column
 from nearveil.visits.columns import choose_columns
-from nearveil.visits.formats.log import LOG_ERRORS, Log, sections, with_roles
+from nearveil.visits.formats.log import LOG_ERRORS, Log, sections, unquoted_cells, with_roles
 from nearveil.visits.options import LogOptions
 
 _HOSTS = ("host", "server_name", "query")
@@ -92,16 +92,7 @@ def _records(
         )
     fields = header["fields"].rstrip(separator).split(separator)
     roles = _roles(file, fields, options)
-    frame = pl.scan_csv(
-        records,
-        has_header=False,
-        separator=separator,
-        quote_char=None,
-        schema=dict.fromkeys([*fields, _EXTRA], pl.String),
-        missing_columns="insert",
-        extra_columns="ignore",
-        truncate_ragged_lines=True,
-    )
+    frame = unquoted_cells(records, separator, [*fields, _EXTRA])
     unset = [header["unset_field"], header["empty_field"]]
     ragged = pl.col(_EXTRA).is_not_null()
     if all(unset):
