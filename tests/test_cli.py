@@ -85,7 +85,13 @@ def test_a_failed_build_leaves_the_index_whole(shop, tmp_path):
 
 def test_the_demo_finds_ads_for_its_profile():
     output = run("demo").stdout
-    for fact in "Waterproof hiking boots", "KB sent", "2 round trips", "What the broker saw":
+    for fact in (
+        "Waterproof hiking boots",
+        "KB sent",
+        "2 round trips",
+        "What the broker saw",
+        "none of them",
+    ):
         assert fact in output
 
 

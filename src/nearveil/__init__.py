@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from nearveil.errors import (
     BrokerError,
+    DamagedGalleryError,
     DamagedIndexError,
     DamagedRecordError,
     EncoderMismatchError,
@@ -21,6 +22,7 @@ from nearveil.errors import (
 
 if TYPE_CHECKING:
     from nearveil.client import Client
+    from nearveil.identity.gallery import Gallery
     from nearveil.search.broker import Broker
     from nearveil.search.client import Hit
     from nearveil.search.index import Index
@@ -30,9 +32,11 @@ __all__ = [
     "Broker",
     "BrokerError",
     "Client",
+    "DamagedGalleryError",
     "DamagedIndexError",
     "DamagedRecordError",
     "EncoderMismatchError",
+    "Gallery",
     "Hit",
     "Index",
     "InputError",
@@ -44,6 +48,7 @@ __all__ = [
 _HOMES = {
     "Broker": "nearveil.search.broker",
     "Client": "nearveil.client",
+    "Gallery": "nearveil.identity.gallery",
     "Hit": "nearveil.search.client",
     "Index": "nearveil.search.index",
     "read_visits": "nearveil.visits",

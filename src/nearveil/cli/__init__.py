@@ -7,8 +7,10 @@ import click
 from nearveil.cli.audit import audit
 from nearveil.cli.build import build
 from nearveil.cli.demo import demo
+from nearveil.cli.enroll import enroll, gallery
 from nearveil.cli.evaluate import evaluate
 from nearveil.cli.generate import generate
+from nearveil.cli.judge import identify, verify, watch
 from nearveil.cli.profile import profile
 from nearveil.cli.search import search
 from nearveil.cli.serve import serve
@@ -32,10 +34,13 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, build, serve, search, visits, profile, evaluate, audit, generate],
+    commands=[
+        *(demo, build, serve, search, visits, profile),
+        *(enroll, gallery, identify, verify, watch, evaluate, audit, generate),
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
     epilog="Example: nearveil demo",
 )
 @click.version_option(package_name="nearveil", prog_name="nearveil")
 def main() -> None:
-    """Private search: find the nearest items in a catalogue whose broker learns nothing."""
+    """Match behavioural profiles: search a catalogue privately, or tell whose browsing a log is."""

@@ -8,13 +8,15 @@ from nearveil.cli.text import printable, size
 @click.command(epilog='Example: nearveil demo --text "sourdough baking"')
 @click.option("--text", help="A profile of your own, in words.")
 def demo(text: str | None) -> None:
-    """Match a sample profile against sample ads, through a real broker on loopback."""
+    """Match a profile against sample ads through a real broker, then catch a sample takeover."""
     from nearveil.cli.display import show_facts, show_hits, showing_progress
     from nearveil.demo.ads import PROFILE, match_sample_ads
+    from nearveil.demo.identity import ENROLLED, tour_identity
 
     profile = PROFILE if text is None else text
     with showing_progress() as progress:
         match = match_sample_ads(profile, progress)
+        tour = tour_identity(progress)
 
     click.secho("\nThe profile, which stays on this device", bold=True)
     click.echo(printable(profile))
@@ -31,3 +33,10 @@ def demo(text: str | None) -> None:
     click.secho("\nWhat the broker saw", bold=True)
     show_facts((step, f"{size(len(body)):>6}  {body[:24].hex()}...") for step, body in match.seen)
     click.echo("Any profile gives these same sizes, and fresh random-looking bytes every time.")
+
+    click.secho(f"\nIdentity: three weeks of {ENROLLED} generated users are enrolled", bold=True)
+    for found in tour.probes:
+        click.echo(f"The {found.probe} matches {found.match or 'none of them'}.")
+    click.secho(f"\nA stranger takes over the account {tour.owner} on 25 January", bold=True)
+    for day in tour.days:
+        click.echo(f"{day.period}  {day.decision:<12}  {day.reasons[0]}")

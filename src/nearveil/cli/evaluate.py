@@ -6,11 +6,9 @@ import click
 
 from nearveil.cli.genre_options import GenreFlags, genre_options, show_genre_notes
 from nearveil.cli.log_options import Logs, log_options
-from nearveil.cli.study_options import RATE, Study, probe_kinds, study_options
-from nearveil.errors import InputError
+from nearveil.cli.study_options import RATE, Study, hashing_options, probe_kinds, study_options
 
 _METHODS = ("templates", "nearest", "bins", "bins-vote", "bins-distance", "mch")
-_ABOVE_ZERO = click.FloatRange(0, min_open=True)
 
 
 @click.command(epilog="Example: nearveil evaluate proxy.log --report evaluation.html")
@@ -30,10 +28,7 @@ _ABOVE_ZERO = click.FloatRange(0, min_open=True)
 @click.option(
     "--far", type=RATE, default=0.01, help="Give false rejects at this false-accept rate."
 )
-@click.option("-k", "--hashes", "n_hashes", type=click.IntRange(1), help="Hashes in a round.")
-@click.option("-w", "--width", type=_ABOVE_ZERO, help="The width of a hash's window.")
-@click.option("-L", "--rounds", type=click.IntRange(1), help="Rounds that vote.")
-@click.option("--miss-rate", type=RATE, help="Derive k, w and L to miss the nearest user so often.")
+@hashing_options
 @study_options
 @log_options
 @genre_options
@@ -44,17 +39,13 @@ def evaluate(
     methods: tuple[str, ...],
     per: list[Any],
     far: float,
-    **hashing: Any,
+    hashing: dict[str, Any],
 ) -> None:
     """Measure how well each method identifies and authenticates a log's users.
 
     Earlier visits are enrolled and later ones are scored. Bins and Mode Closest Hash (mch) take
     the paper's k, w and L unless you give others. Brackets hold 95% intervals.
     """
-    hashing = {name: value for name, value in hashing.items() if value is not None}
-    if "miss_rate" in hashing and len(hashing) > 1:
-        raise InputError("--miss-rate derives k, w and L; give it or them, not both")
-
     from nearveil.cli.display import showing_progress
     from nearveil.identity import evaluation
     from nearveil.reports import evaluation as report

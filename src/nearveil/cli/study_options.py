@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 RATE = click.FloatRange(0, 1, min_open=True, max_open=True)
 
+_ABOVE_ZERO = click.FloatRange(0, min_open=True)
 _FILE = click.Path(path_type=Path)
 _SUFFIXES = {"report": (".html", ".htm"), "csv": (".csv",), "user_csv": (".csv",)}
 _FLAGS: dict[str, dict[str, Any]] = {
@@ -100,6 +101,28 @@ def study_options(command: Callable[..., None]) -> Callable[..., None]:
     return decorated
 
 
+def hashing_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the paper's k, w and L. The command receives those given as one parameter, `hashing`."""
+
+    @click.option("-k", "--hashes", "n_hashes", type=click.IntRange(1), help="Hashes in a round.")
+    @click.option("-w", "--width", type=_ABOVE_ZERO, help="The width of a hash's window.")
+    @click.option("-L", "--rounds", type=click.IntRange(1), help="Rounds that vote.")
+    @click.option(
+        "--miss-rate", type=RATE, help="Derive k, w and L to miss the nearest user so often."
+    )
+    @wraps(command)
+    def with_hashing(**parameters: Any) -> None:
+        flags = {
+            name: parameters.pop(name) for name in ("n_hashes", "width", "rounds", "miss_rate")
+        }
+        hashing = {name: value for name, value in flags.items() if value is not None}
+        if "miss_rate" in hashing and len(hashing) > 1:
+            raise InputError("--miss-rate derives k, w and L; give it or them, not both")
+        command(hashing=hashing, **parameters)
+
+    return with_hashing
+
+
 def probe_kinds(_context: click.Context, _option: click.Parameter, text: str) -> list["Per"]:
     """The callback of an option such as `--per all,day,50`."""
     kinds: list[Any] = [word.strip() for word in text.lower().split(",")]
@@ -117,14 +140,16 @@ def check_output(path: Path, suffixes: tuple[str, ...]) -> None:
         raise InputError(f"cannot write {path}; name a file in a folder that exists")
 
 
-def show_table(table: "Table") -> None:
+def show_table(table: "Table", *, figures: bool = True) -> None:
     from rich.console import Console
     from rich.table import Table as Grid
     from rich.text import Text
 
     grid = Grid(box=None, pad_edge=False, padding=(0, 0, 0, 2))
     for place, name in enumerate(table.header):
-        grid.add_column(Text(name), justify="right" if place else "left", overflow="fold")
+        grid.add_column(
+            Text(name), justify="right" if place and figures else "left", overflow="fold"
+        )
     for row in table.rows:
         grid.add_row(*(Text(printable(cell)) for cell in row))
     console = Console()

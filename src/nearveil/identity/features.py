@@ -34,6 +34,8 @@ BLOCKS = {
     "host and size of its burst": Block(0.6, of_time=True),
     "hour of the week": Block(0.15, of_time=True, of_hosts=False),
     "hour of the day": Block(0.15, of_time=True, of_hosts=False, counted=True),
+    "quarter of the day": Block(0.15, of_time=True, of_hosts=False),
+    "size of a burst": Block(0.25, of_time=True, of_hosts=False, counted=True),
     "pace": Block(0.35, of_time=True, of_hosts=False, counted=True),
 }
 _WEIGHTS, _OF_TIME, OF_HOSTS, _COUNTED = map(np.array, zip(*BLOCKS.values(), strict=True))
@@ -81,6 +83,8 @@ def visit_features(bags: Bags) -> tuple[Integers, NDArray[np.bool_]]:
         (burst_sizes << 32 | hosts, opens_burst),
         (hours, True),
         (hours % 24, True),
+        ((hours + 4) % 24 // 6, True),
+        (burst_sizes, opens_burst),
         (2 * half_octaves + (before != hosts), follows),
     ]
     values, present = (

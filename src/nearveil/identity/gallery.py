@@ -52,10 +52,16 @@ class Gallery:
         self._store.close()
 
     @property
-    def settings(self) -> Settings | None:
-        """The method and time zone that the first enrolment fixed."""
+    def timezone(self) -> str | None:
+        """The zone of the first log that was enrolled. Every later one is read in it."""
         with self._lock, self._store.reading():
-            return self._store.get("shared", "settings", Settings)
+            settings = self._store.get("shared", "settings", Settings)
+        return settings.timezone if settings else None
+
+    @property
+    def columns(self) -> list[str]:
+        """What the gallery reads of a log. Titles stay out, so a host has one genre in any log."""
+        return ["user", "time", *(name for name in self._genres.columns if name != "title")]
 
     @property
     def background_users(self) -> int:
@@ -81,12 +87,12 @@ class Gallery:
             background: A log of other people, to contrast users with. They are not enrolled.
             refit: Renew the background and the thresholds, and retrain everyone.
             progress: Called as the steps advance.
-            matcher: For "mch" and "bins": `n_hashes`, `width` and `rounds`.
+            matcher: For "mch" and "bins": `n_hashes`, `width` and `rounds`, or `miss_rate`.
         """
-        stored = self.settings
-        log = None if visits is None else _read(visits, stored.timezone if stored else None)
-        if log is None and stored is None:
+        zone = self.timezone
+        if visits is None and zone is None:
             raise InputError("the gallery is empty; give a log to enrol")
+        log = None if visits is None else _read(visits, zone)
         with self._lock, self._store.writing():
             settings = self._settle(log, method, matcher)
             if background is not None:
@@ -207,7 +213,9 @@ class Gallery:
                 "the gallery was made with another genre set; give the same genre rules and tables "
                 "as at enrolment, or enrol into a new gallery"
             )
-        genres = self._genres.numbers(log.table) if settings.genres else None
+        genres = (
+            self._genres.numbers(log.table.drop("title", strict=False)) if settings.genres else None
+        )
         names, bags, order = grouped(hashed(log.table, settings.salt, genres), log.table["user"])
         clear = log.table["host"].gather(order) if hosts else pl.Series(dtype=pl.String)
         return Probes(names, bags, clear.to_numpy())

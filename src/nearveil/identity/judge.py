@@ -74,7 +74,9 @@ class Judge:
                     names[first] if enough and passed else None,
                     [Candidate(names[user], float(ranks[bag, user])) for user in best[bag]],
                     size,
-                    reasons(bags[bag], hosts[bag], weights[bag]) if enough else [_FEW_VISITS],
+                    reasons(bags[bag], hosts[bag], weights[bag], passed)
+                    if enough
+                    else [_FEW_VISITS],
                 )
 
     def verify(self, probes: Probes, per: Per, far: float) -> Iterator[Verification]:
@@ -87,9 +89,8 @@ class Judge:
                 yield Verification(user, period, None, "insufficient", len(bag), [cause])
             else:
                 decision = _decide(score, self._lines(template.lines, len(bag), far))
-                yield Verification(
-                    user, period, score, decision, len(bag), reasons(bag, hosts, weights)
-                )
+                why = reasons(bag, hosts, weights, decision == "accept")
+                yield Verification(user, period, score, decision, len(bag), why)
 
     def templates(self, names: Sequence[str]) -> list[Template | None]:
         return [self._store.get("templates", name, Template) for name in names]

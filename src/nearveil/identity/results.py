@@ -75,15 +75,17 @@ def clock(second: int) -> str:
     return np.datetime64(int(second), "s").astype(datetime).isoformat()
 
 
-def reasons(visits: NDArray[np.void], hosts: NDArray[np.object_], weights: Scores) -> list[str]:
-    """The hosts and hours of one probe that weighed most, for its user and against."""
+def reasons(
+    visits: NDArray[np.void], hosts: NDArray[np.object_], weights: Scores, in_favour: bool
+) -> list[str]:
+    """The hosts and hours of one probe that weighed most, those behind the result first."""
     _, firsts, kinds = np.unique(visits["host"], return_index=True, return_inverse=True)
     by_host = np.bincount(kinds, weights[0])
     by_hour = np.bincount(hours_of_week(visits["second"]), weights[1])
     found = [(by_host[kind], hosts[firsts[kind]]) for kind in _extremes(by_host, _HOSTS_GIVEN)]
     for hour in _extremes(by_hour, _HOURS_GIVEN):
         found.append((by_hour[hour], f"{WEEKDAYS[hour // 24]} {hour % 24:02}:00"))
-    found.sort(key=lambda pair: -abs(pair[0]))
+    found.sort(key=lambda pair: ((pair[0] > 0) != in_favour, -abs(pair[0])))
     return [
         f"{'for' if weight > 0 else 'against'}: {name} ({weight:+.2f})" for weight, name in found
     ]

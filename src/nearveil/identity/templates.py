@@ -23,7 +23,7 @@ from nearveil.identity.models import Rows, Scores
 from nearveil.identity.training import Examples, Negatives
 
 MOST_BACKGROUND_USERS = 200
-_NEGATIVES = 3000
+_NEGATIVES = 10_000
 _VISITS_AT_ONCE = 1_000_000
 
 

@@ -20,7 +20,7 @@ _HALF_LIFE_DAYS = 30
 _HABIT_HALF_LIFE_DAYS = 60
 _USER_COST = 10.0
 _POSITIVE_WEIGHT = 5
-_WEIGHTS_KEPT = 256, 1024
+_WEIGHTS_KEPT = 256, 2048
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,9 @@ class Negatives:
     def train(self, examples: Examples, selves: list[int], sizes: Integers) -> Rows:
         """Templates for the examples' users. `selves` is each one's number here, or -1."""
         bounds = pairwise(np.searchsorted(examples.users, np.arange(len(selves) + 1)).tolist())
-        jobs = zip(range(len(selves)), bounds, selves, np.clip(sizes, *_WEIGHTS_KEPT), strict=True)
+        jobs = zip(
+            range(len(selves)), bounds, selves, np.clip(2 * sizes, *_WEIGHTS_KEPT), strict=True
+        )
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             features, weights = zip(
                 *pool.map(lambda job: self._one(examples, *job), jobs), strict=True

@@ -59,7 +59,7 @@ class Evidence:
             trail.watched += len(run)
             trail.evidence = max(0.0, trail.evidence + thresholds.evidence_of(score))
             if trail.evidence >= level:
-                why = reasons(run, hosts, weights)
+                why = reasons(run, hosts, weights, in_favour=False)
                 alarms.append(
                     Alarm(user, clock(run["second"][-1]), trail.watched, trail.evidence, why)
                 )

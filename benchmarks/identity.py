@@ -1,0 +1,187 @@
+"""The `templates` method beside logistic regression, its stated rates on later data, and its scale.
+
+python benchmarks/identity.py SHARED accuracy|rates|scale
+"""
+
+import resource
+import sys
+import time
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import harness
+import numpy as np
+import polars as pl
+
+from nearveil import Gallery, read_visits
+from nearveil.identity import metrics
+from nearveil.identity.protocol import split_visits
+from nearveil.identity.synthetic import generate_visits
+from nearveil.identity.templates import Templates
+
+LOGS = "proxy", "boston"
+USER = pl.col("user")
+
+
+def timed(work, *arguments, **options):
+    start = time.perf_counter()
+    return work(*arguments, **options), time.perf_counter() - start
+
+
+def measures(scores, truth):
+    """Top-1 and equal error rate, each followed by its bootstrap replicates over users."""
+    means = metrics.user_means(metrics.top_k_credit(scores, truth), truth)
+    curve = metrics.error_curve(*metrics.genuine_and_impostor(scores, truth))
+    errors = metrics.resampled_errors(scores, truth, curve, curve.at_equal_error())[0]
+    top1 = [means.mean(), *metrics.resampled_means(means)]
+    return 100 * np.array([top1, [curve.equal_error_rate, *errors]])
+
+
+def summary(values):
+    return {
+        name: [row[0], *np.quantile(row[1:], [0.025, 0.975])]
+        for name, row in zip(("top1", "eer"), values, strict=True)
+    }
+
+
+def accuracy(shared, folder):
+    """By the study's own split, probes and logistic regression."""
+    sys.path.insert(0, str(shared / "studies"))
+    import identity_baselines as study
+
+    def table(visits, label):
+        columns = {label: visits[label].tolist(), "host": visits.host.tolist()}
+        return pl.DataFrame(columns | {"time": visits.timestamp.to_numpy()})
+
+    results, cells = {}, {"templates": [], "logistic": []}
+    for name in LOGS:
+        log = study.load([shared / f"data/browsing/{name}.parquet"])
+        earlier, tasks = log[log.train], study.tasks(log)
+        logistic, logistic_seconds = timed(study.METHODS["logistic regression"], earlier)
+        templates = Templates().fit(visits := table(earlier, "user"))
+        with Gallery(folder / f"{name}.db") as gallery:
+            seconds = timed(gallery.enroll, visits)[1]
+        results[name] = {"logistic_fit_s": logistic_seconds, "enrol_s": seconds}
+        for task, title in ("A", "all"), ("B", "day"), ("C", "50"):
+            scores = {
+                "templates": templates.decision_function(table(tasks[task], "bag")),
+                "logistic": logistic(tasks[task]),
+            }
+            found = {m: measures(s, study.labels(tasks[task])) for m, s in scores.items()}
+            results[name][title] = {method: summary(values) for method, values in found.items()}
+            for method in cells if task != "A" else ():
+                cells[method].append(found[method])
+    ours, theirs = (np.mean(values, axis=0) for values in cells.values())
+    means = {"templates": ours, "logistic": theirs, "difference": ours - theirs}
+    return results | {"mean": {name: summary(values) for name, values in means.items()}}
+
+
+def shares(results):
+    decisions = [result.decision for result in results if result.decision != "insufficient"]
+    return {name: decisions.count(name) / len(decisions) for name in ("accept", "reject")}
+
+
+def claims(visits, victims, rng):
+    """Every user's visits under the name of another, no two under one name."""
+    impostors = visits["user"].unique().sort().to_list()
+    pairs = zip(impostors, rng.permutation(victims).tolist(), strict=False)
+    names = {impostor: victim for impostor, victim in pairs if impostor != victim}
+    return visits.filter(USER.is_in(list(names))).with_columns(USER.replace(names))
+
+
+def takeovers(gallery, own, intruders, false_alarms, rng):
+    """Splice 1,000 of a stranger's visits after each owner's, at their own hours of the week."""
+    delays, watch = [], gallery.watch(false_alarms)
+    false = len(watch.feed(own))
+    lengths = dict(own.group_by("user").len().iter_rows())
+    for _ in range(4):
+        spliced = claims(intruders, sorted(lengths), rng).group_by("user").head(1000)
+        spliced = spliced.with_columns(pl.col("time") + timedelta(weeks=200)).select(own.columns)
+        alarms = gallery.watch(false_alarms).feed(pl.concat([own, spliced]))
+        for user in spliced["user"].unique():
+            after = [
+                a.visit - lengths[user]
+                for a in alarms
+                if a.user == user and a.visit > lengths[user]
+            ]
+            delays.append(min(after, default=np.inf))
+    return {
+        "false_alarms": 1000 * false / len(own),
+        "median_visits": min(np.median(delays), 9999),
+        "caught": np.isfinite(delays).mean(),
+    }
+
+
+def rates(shared, folder):
+    """Two thirds of the users are enrolled on their earlier visits; the rest are strangers."""
+    results, rng = {}, np.random.default_rng(0)
+    for name in LOGS:
+        log = read_visits(
+            shared / f"data/browsing/{name}.parquet", columns=["user", "time", "host"]
+        )
+        split = split_visits(log)
+        strangers, users = split.users[::3], sorted(set(split.users) - set(split.users[::3]))
+        own, others = (split.later.filter(USER.is_in(some)) for some in (users, strangers))
+        found = results[name] = {}
+        with Gallery(folder / f"{name}.db") as gallery:
+            gallery.enroll(split.earlier.filter(USER.is_in(users)))
+            for per in "day", 50:
+                for far in 0.001, 0.01, 0.1:
+
+                    def impostors(visits, per=per, far=far, users=users):
+                        tries = (claims(visits, users, rng) for _ in range(12))
+                        return shares(
+                            [r for t in tries for r in gallery.verify(t, per=per, far=far)]
+                        )
+
+                    found[f"{per} {far}"] = {
+                        "owners": shares(gallery.verify(own, per=per, far=far)),
+                        "enrolled": impostors(own),
+                        "strangers": impostors(others),
+                    }
+            found["matched"] = {
+                "owners": np.mean([r.match == r.probe for r in gallery.identify(own)]),
+                "strangers": np.mean([r.match is not None for r in gallery.identify(others)]),
+            }
+            found["watch"] = {rate: takeovers(gallery, own, others, rate, rng) for rate in (0.2, 1)}
+        alone = {"owners": [], "strangers": []}
+        for user in users[:25]:
+            with Gallery(folder / f"{name} {user}.db") as gallery:
+                gallery.enroll(split.earlier.filter(user == USER))
+                alone["owners"] += gallery.verify(own.filter(user == USER))
+                for stranger in rng.choice(strangers, 3):
+                    visits = others.filter(stranger == USER).with_columns(user=pl.lit(user))
+                    alone["strangers"] += gallery.verify(visits)
+        found["alone"] = {who: shares(decisions) for who, decisions in alone.items()}
+    return results
+
+
+def scale(shared, folder):
+    """Generated users with about 200 visits each; a probe is one later day."""
+    results = {}
+    for users in 1000, 10_000, 100_000:
+        log, later = (
+            generate_visits(users, days=10, visits_a_day=22),
+            pl.col("time") >= datetime(2024, 1, 10),
+        )
+        days = log.filter(later & (pl.len().over("user", later) >= 20)).head(30_000)
+        log = log.filter(~later)
+        with Gallery(folder / f"{users}.db") as gallery:
+            seconds = timed(gallery.enroll, log)[1]
+            del log
+            probes = [read_visits(day) for day in days.partition_by("user")[:200]]
+            found = {"enrol_s": seconds, "open_s": timed(gallery.identify, probes[0])[1]}
+            for job in gallery.identify, gallery.verify:
+                found[f"{job.__name__}_ms"] = 1e3 * np.median([timed(job, p)[1] for p in probes])
+                answers, seconds = timed(job, read_visits(days))
+                found[f"{job.__name__}_batched_ms"] = 1e3 * seconds / len(answers)
+        found["peak_bytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        results[users] = found | {"file_bytes": (folder / f"{users}.db").stat().st_size}
+        print(results[users], flush=True)
+    return results
+
+
+if __name__ == "__main__":
+    with harness.scratch_folder() as scratch:
+        part = {"accuracy": accuracy, "rates": rates, "scale": scale}[sys.argv[2]]
+        harness.save(f"identity_{sys.argv[2]}", part(Path(sys.argv[1]), scratch))

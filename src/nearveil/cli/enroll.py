@@ -1,0 +1,89 @@
+"""`nearveil enroll` and `nearveil gallery`"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nearveil.cli.gallery_options import Case, Output, case_options, gallery_path, output_options
+from nearveil.cli.study_options import hashing_options
+
+if TYPE_CHECKING:
+    from nearveil.identity.enrolment import Enrolment
+
+
+@click.command(epilog="Example: nearveil enroll march.log --gallery staff.db")
+@click.option(
+    "--method",
+    type=click.Choice(["templates", "mch", "bins", "nearest"], case_sensitive=False),
+    help="Fixed by the first enrolment.  [default: templates]",
+)
+@click.option(
+    "--background",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="A log of other people, to contrast users with.",
+)
+@click.option("--refit", is_flag=True, help="Renew the background, and retrain everyone.")
+@hashing_options
+@case_options
+def enroll(
+    case: Case, method: Any, background: tuple[Path, ...], refit: bool, hashing: dict[str, Any]
+) -> None:
+    """Add a log's users to a gallery, or add to their histories."""
+    from nearveil.cli.display import showing_progress
+
+    has_log = case.logs.paths or case.logs.options["my_browsers"] or not (refit or background)
+    with case.open(create=True) as opened:
+        visits = case.read(opened) if has_log else None
+        if visits:
+            case = replace(case, logs=case.logs.in_zone(visits.timezone))
+        others = case.read(opened, background) if background else None
+        with showing_progress() as progress:
+            done = opened.enroll(
+                visits, method=method, background=others, refit=refit, progress=progress, **hashing
+            )
+    _show(done)
+
+
+@click.group(epilog="Example: nearveil gallery list --gallery staff.db")
+def gallery() -> None:
+    """List a gallery's users, or erase one."""
+
+
+@gallery.command("list", epilog="Example: nearveil gallery list --gallery staff.db")
+@gallery_path
+@output_options
+def list_users(path: Path, output: Output) -> None:
+    """Show each user's enrolled history, and whether it is enough to judge by."""
+    from nearveil import Gallery
+
+    with Gallery(path, create=False) as opened:
+        output.deliver("Users", opened.users())
+
+
+@gallery.command(epilog="Example: nearveil gallery forget u17 --gallery staff.db")
+@click.argument("user")
+@gallery_path
+def forget(user: str, path: Path) -> None:
+    """Erase a user, and refit every template whose background held them."""
+    from nearveil import Gallery
+    from nearveil.cli.display import showing_progress
+
+    with Gallery(path, create=False) as opened, showing_progress() as progress:
+        done = opened.forget(user, progress)
+    _show(done)
+
+
+def _show(done: "Enrolment") -> None:
+    from nearveil.cli.display import show_facts
+
+    alone = "none, so each user is judged by their own days"
+    show_facts(
+        [
+            ("Users", f"{done.users:,}, of whom {done.trained:,} were trained now"),
+            ("Background", f"{done.background} users" if done.background else alone),
+            *(("Note", note) for note in done.notes),
+        ]
+    )

@@ -1,0 +1,66 @@
+"""`nearveil identify`, `nearveil verify` and `nearveil watch`"""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nearveil.cli.gallery_options import Case, Output, case_options, output_options
+from nearveil.cli.study_options import probe_kinds
+from nearveil.cli.text import printable
+
+if TYPE_CHECKING:
+    from nearveil.identity.gallery import Gallery
+
+
+@click.command(epilog="Example: nearveil identify unknown.log --gallery staff.db")
+@click.option("--top", type=click.IntRange(1), default=5, help="Candidates for each probe.")
+@click.option("--far", default=0.05, help="The chance that a stranger matches anybody.")
+@case_options
+@output_options
+def identify(case: Case, output: Output, top: int, far: float) -> None:
+    """Tell whose browsing each user of a log is, or that it is nobody's in the gallery."""
+    with case.open() as gallery:
+        results = gallery.identify(case.read(gallery), top=top, far=far)
+        _state_rates(gallery, f"About {100 * far:g}% of strangers match somebody")
+    output.deliver("Matches", results)
+
+
+@click.command(epilog="Example: nearveil verify today.log --gallery staff.db --far 0.01")
+@click.option("--per", default="day", callback=probe_kinds, help="day, all, or a number of visits.")
+@click.option("--far", default=0.01, help="The chance that an impostor's period is accepted.")
+@case_options
+@output_options
+def verify(case: Case, output: Output, per: list[Any], far: float) -> None:
+    """Judge whether each account's browsing is its owner's: accept, challenge or reject."""
+    if len(per) > 1:
+        raise click.BadParameter("give one of day, all, or a number", param_hint="--per")
+    with case.open() as gallery:
+        results = gallery.verify(case.read(gallery), per=per[0], far=far)
+        _state_rates(gallery, f"About {100 * far:g}% of impostors' periods are accepted")
+    output.deliver("Decisions", results)
+
+
+@click.command(epilog="Example: nearveil watch today.log --gallery staff.db")
+@click.option("--false-alarms", default=0.2, help="In a thousand of the owners' own visits.")
+@case_options
+@output_options
+def watch(case: Case, output: Output, false_alarms: float) -> None:
+    """Add up evidence along each account's visits, and raise an alarm where it was taken over."""
+    with case.open() as gallery:
+        watching = gallery.watch(false_alarms)
+        alarms = watching.feed(case.read(gallery))
+    if skipped := sorted(watching.unwatched):
+        names = printable(", ".join(skipped[:5]))
+        click.echo(f"Note: {len(skipped):,} users are not enrolled or not ready: {names}", err=True)
+    output.deliver("Alarms", alarms)
+
+
+def _state_rates(gallery: "Gallery", promise: str) -> None:
+    from nearveil.identity.thresholds import FALSE_REJECTS, OWN_DAYS_CHALLENGED
+
+    if not gallery.background_users:
+        promise = (
+            "With no background, no false-accept rate is claimed. Of an owner's own days, about "
+            f"{OWN_DAYS_CHALLENGED:.0%} are not accepted and {FALSE_REJECTS:.0%} are rejected"
+        )
+    click.echo(f"{promise}. A score is no proof about a person.", err=True)

@@ -1,0 +1,41 @@
+"""A short tour of identity, on generated browsing: enrol, identify, and catch a takeover."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import polars as pl
+
+from nearveil.identity.gallery import Gallery
+from nearveil.identity.results import Identification, Verification
+from nearveil.identity.synthetic import generate_visits
+from nearveil.progress import Progress
+
+ENROLLED = 20
+
+
+@dataclass(frozen=True)
+class Tour:
+    owner: str
+    probes: list[Identification]
+    """The owner's last week, and a stranger's."""
+    days: list[Verification]
+    """The owner's account in that week, with the stranger on it for the second half."""
+
+
+def tour_identity(progress: Progress) -> Tour:
+    visits = generate_visits(ENROLLED + 4, days=28, visits_a_day=40)
+    user, day = pl.col("user"), pl.col("time").dt.day()
+    busiest = visits.group_by("user").len().sort("len", "user", descending=True)["user"]
+    owner, stranger, *others = busiest.to_list()
+    week = visits.filter(day > 21)
+    names = {owner: "owner's week", stranger: "stranger's week"}
+    probes = week.filter(user.is_in(list(names))).with_columns(user.replace(names))
+    account = week.filter(
+        user == pl.when(day <= 24).then(pl.lit(owner)).otherwise(pl.lit(stranger))
+    )
+    with TemporaryDirectory() as folder, Gallery(Path(folder) / "demo.db") as gallery:
+        enrolled = user.is_in([owner, *others[: ENROLLED - 1]])
+        gallery.enroll(visits.filter(enrolled & (day <= 21)), progress=progress)
+        days = gallery.verify(account.with_columns(user=pl.lit(owner)))
+        return Tour(owner, gallery.identify(probes), days)

@@ -1,0 +1,100 @@
+import json
+from datetime import datetime
+
+import polars as pl
+import pytest
+from click.testing import CliRunner
+
+from nearveil.cli import main
+from nearveil.identity.synthetic import generate_visits
+
+HOSTILE = "=1+1\x1b[2J"
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def lines(result):
+    assert result.exit_code == 0, result.output
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder, is_early = tmp_path_factory.mktemp("case"), pl.col("time") < datetime(2024, 1, 22)
+    log = generate_visits(12).with_columns(pl.col("user").replace({"u000002": HOSTILE}))
+    log.filter(is_early).write_parquet(folder / "earlier.parquet")
+    log.filter(~is_early).write_parquet(folder / "later.parquet")
+    done = run(
+        "enroll",
+        folder / "earlier.parquet",
+        "--gallery",
+        folder / "g.db",
+        "--timezone",
+        "Asia/Tokyo",
+    )
+    assert "12 users" in done.stdout
+    return folder
+
+
+def test_identify_prints_the_contracts_shape(folder):
+    found = lines(
+        run(
+            "identify", folder / "later.parquet", "--gallery", folder / "g.db", "--top", 2, "--json"
+        )
+    )
+    assert len(found) == 12
+    for result in found:
+        assert len(result["candidates"]) == 2
+        assert result["candidates"][0]["user"] == result["probe"]
+        assert result["match"] in (result["probe"], None)
+
+
+@pytest.mark.parametrize("per", ["day", "all", "50"])
+def test_verify_prints_the_contracts_shape(folder, per):
+    results = lines(
+        run(
+            "verify", folder / "later.parquet", "--gallery", folder / "g.db", "--per", per, "--json"
+        )
+    )
+    assert {"user", "period", "score", "decision", "reasons"} <= set(results[0])
+    assert sum(r["visits"] for r in results) == len(pl.read_parquet(folder / "later.parquet"))
+    assert "accept" in {r["decision"] for r in results}
+
+
+def test_names_stay_text_in_a_terminal_and_a_spreadsheet(folder, tmp_path):
+    result = run(
+        "verify",
+        folder / "later.parquet",
+        "--gallery",
+        folder / "g.db",
+        "--csv",
+        tmp_path / "out.csv",
+    )
+    assert "\x1b" not in result.stdout
+    assert "'" + HOSTILE in pl.read_csv(tmp_path / "out.csv")["user"]
+
+
+def test_list_forget_and_watch(folder, tmp_path):
+    (path := tmp_path / "g.db").write_bytes((folder / "g.db").read_bytes())
+    assert run("gallery", "forget", "u000003", "--gallery", path).exit_code == 0
+    users = [line["user"] for line in lines(run("gallery", "list", "--gallery", path, "--json"))]
+    assert len(users) == 11
+    assert "u000003" not in users
+    assert "u000003" in run("watch", folder / "later.parquet", "--gallery", path).stderr
+
+
+def test_bad_input_exits_with_2_and_leaves_no_gallery(folder, tmp_path):
+    log, gallery = folder / "later.parquet", ("--gallery", folder / "g.db")
+    cases = [
+        ("verify", log, "--gallery", tmp_path / "missing.db"),
+        ("verify", log, *gallery, "--timezone", "UTC"),
+        ("verify", log, *gallery, "--far", 5),
+        ("verify", log, *gallery, "--per", 3),
+        ("identify", log, "--gallery", log),
+        ("enroll", tmp_path / "missing.log", "--gallery", tmp_path / "new.db"),
+        ("gallery", "forget", "nobody", *gallery),
+    ]
+    assert [run(*case).exit_code for case in cases] == [2] * len(cases)
+    assert list(tmp_path.iterdir()) == []

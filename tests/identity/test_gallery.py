@@ -1,0 +1,283 @@
+import os
+import signal
+import sqlite3
+import stat
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import sparse
+from sklearn.svm import LinearSVC
+
+from nearveil import DamagedGalleryError, Gallery, InputError, read_visits
+from nearveil.identity import kernels
+from nearveil.identity.synthetic import generate_visits
+from nearveil.visits.genres import Genres
+
+USER, CUT = pl.col("user"), datetime(2024, 1, 29)
+
+
+@pytest.fixture(scope="module")
+def log():
+    return generate_visits(60, days=42, visits_a_day=40)
+
+
+@pytest.fixture(scope="module")
+def names(log):
+    """Busiest first."""
+    return log.group_by("user").len().sort("len", "user", descending=True)["user"].to_list()
+
+
+@pytest.fixture(scope="module")
+def earlier(log):
+    return lambda users: log.filter(USER.is_in(users), pl.col("time") < CUT)
+
+
+@pytest.fixture(scope="module")
+def later(log):
+    return lambda users: log.filter(USER.is_in(users), pl.col("time") >= CUT)
+
+
+@pytest.fixture(scope="module")
+def enrolled(tmp_path_factory, earlier, names):
+    """The bytes of a gallery of every second user."""
+    path = tmp_path_factory.mktemp("gallery") / "half.db"
+    with Gallery(path) as gallery:
+        gallery.enroll(earlier(names[::2]))
+    return path.read_bytes()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "gallery.db"
+
+
+@pytest.fixture
+def gallery(enrolled, path):
+    path.write_bytes(enrolled)
+    with Gallery(path) as opened:
+        yield opened
+
+
+def claiming(visits, user):
+    return visits.with_columns(user=pl.lit(user))
+
+
+def share(results, decision):
+    return np.mean([r.decision == decision for r in results if r.decision != "insufficient"])
+
+
+def test_the_svm_agrees_with_liblinear():
+    rng = np.random.default_rng(0)
+    rows = sparse.random_array((400, 60), density=0.1, rng=rng, dtype=np.float32, format="csr")
+    positive = rows @ rng.normal(size=60) > 0.5
+    sides = [
+        (s.indptr.astype(np.int64), s.indices.astype(np.uint32), s.data, np.full(s.shape[0], 0.05))
+        for s in (rows[~positive], rows[positive])
+    ]
+    expected = LinearSVC(C=0.05, fit_intercept=False).fit(rows, positive).coef_[0]
+    assert kernels.separate(*sides, np.ones(60, np.float32)) == pytest.approx(expected, abs=0.01)
+
+
+def test_identify_finds_the_enrolled_and_not_strangers(gallery, later, names):
+    found = {result.probe: result for result in gallery.identify(later(names), top=3)}
+    assert np.mean([found[name].match == name for name in names[::2]]) > 0.9
+    assert np.mean([found[name].match is None for name in names[1::2]]) >= 0.8
+    for result in found.values():
+        scores = [candidate.score for candidate in result.candidates]
+        assert len(scores) == 3
+        assert scores == sorted(scores, reverse=True)
+
+
+@pytest.mark.parametrize("far", [0.01, 0.1])
+def test_the_false_accept_rate_holds_for_strangers(gallery, later, names, far):
+    strangers, results = later(names[1::2]), []
+    for shift in range(10):
+        claims = dict(zip(names[1::2], np.roll(names[::2], shift).tolist(), strict=True))
+        results += gallery.verify(strangers.with_columns(USER.replace(claims)), far=far)
+    assert far / 3 < share(results, "accept") < 2 * far
+    assert share(gallery.verify(later(names[::2]), far=far), "accept") > 0.8
+
+
+def test_verify_and_identify_give_one_score(gallery, later, names):
+    (verified,) = gallery.verify(later(names[:1]), per="all")
+    (identified,) = gallery.identify(later(names[:1]))
+    assert verified.score == pytest.approx(identified.candidates[0].score, rel=1e-4)
+
+
+def test_reasons_name_the_probes_hosts(gallery, later, names):
+    (result,) = gallery.verify(later(names[:1]), per="all")
+    verdict, host, _ = result.reasons[0].split()
+    assert verdict == "for:"
+    assert host in later(names[:1])["host"]
+
+
+def test_what_cannot_be_judged_is_insufficient(gallery, earlier, later, names):
+    gallery.enroll(claiming(earlier(names[:1]).head(39), "new"))
+    own = later(names[:1])
+    cases = claiming(own, "nobody"), claiming(own, "new"), own.head(9)
+    results = [gallery.verify(visits, per="all", far=0.5)[0] for visits in cases]
+    assert {(r.decision, r.score) for r in results} == {("insufficient", None)}
+    assert gallery.identify(own.head(9))[0].match is None
+    with pytest.raises(InputError):
+        gallery.verify(own.clear())
+
+
+def test_the_file_is_private_and_holds_no_host(earlier, names, path):
+    with Gallery(path) as gallery:
+        gallery.enroll(visits := earlier(names[:2]))
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert not any(host.encode() in path.read_bytes() for host in visits["host"].unique())
+
+
+def test_enrolling_again_changes_nothing(gallery, earlier, names, path, enrolled):
+    assert gallery.enroll(earlier(names[::2])).trained == 0
+    assert gallery.enroll(earlier(names[:1])[100:300]).trained == 0
+    assert path.read_bytes() == enrolled
+
+
+def test_overlapping_logs_add_up_to_the_whole(gallery, log, names):
+    whole = log.filter(names[0] == USER)
+    gallery.enroll(whole.filter(pl.col("time") > datetime(2024, 1, 20)))
+    assert {user.user: user.visits for user in gallery.users()}[names[0]] == len(whole)
+
+
+def test_enrolling_one_user_changes_no_other(gallery, earlier, later, names):
+    before = gallery.verify(later(names[4:9:2]))
+    assert gallery.enroll(pl.concat([earlier(names[1:2]), later(names[:1])])).trained == 2
+    assert gallery.verify(later(names[4:9:2])) == before
+    assert gallery.identify(later(names[1:2]))[0].match == names[1]
+    assert gallery.enroll(None, refit=True).trained == 31
+
+
+def test_forgetting_leaves_what_never_enrolling_would(gallery, earlier, later, names, path):
+    with sqlite3.connect(path) as db:
+        (history,) = db.execute("SELECT value FROM histories WHERE name = ?", names[:1]).fetchone()
+    assert gallery.forget(names[0]).trained == 29
+    assert names[0].encode() not in path.read_bytes()
+    assert history[500:540] not in path.read_bytes()
+    after = gallery.verify(later(names[2:5:2]))
+    gallery.enroll(None, refit=True)
+    assert gallery.verify(later(names[2:5:2])) == after
+    with pytest.raises(InputError, match="no user"):
+        gallery.forget(names[0])
+
+
+def test_an_open_gallery_sees_another_writer(gallery, later, names, path):
+    assert gallery.identify(later(names[:1]))[0].match == names[0]
+    with Gallery(path) as other:
+        other.forget(names[0])
+    assert gallery.identify(later(names[:1]))[0].match is None
+
+
+def test_writers_at_once_lose_nothing(earlier, names, path):
+    def enrol(some):
+        with Gallery(path) as gallery:
+            gallery.enroll(earlier(some))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(enrol, [names[start:12:4] for start in range(4)]))
+    assert [user.user for user in Gallery(path).users()] == sorted(names[:12])
+
+
+def test_a_killed_writer_leaves_the_old_gallery(gallery, log, path, enrolled, tmp_path):
+    log.write_parquet(tmp_path / "log.parquet")
+    script = (
+        "import os, sys, nearveil\n"
+        "def die(step, done, total):\n"
+        "    if step == 'Training templates': os.kill(os.getpid(), 9)\n"
+        "g = nearveil.Gallery(sys.argv[1]); g._store._db.execute('PRAGMA cache_size = 10')\n"
+        "g.enroll(sys.argv[2], progress=die)"
+    )
+    run = subprocess.run([sys.executable, "-c", script, path, tmp_path / "log.parquet"])
+    assert run.returncode == -signal.SIGKILL
+    assert path.read_bytes() != enrolled  # it had begun to write
+    assert len(gallery.users()) == 30
+    assert path.read_bytes() == enrolled
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_few_users_are_judged_by_their_own_days(count, earlier, later, names, path):
+    with Gallery(path) as gallery:
+        assert gallery.enroll(earlier(names[:count])).background == 0
+        assert share(gallery.verify(later(names[:count])), "reject") < 0.35
+        days = [gallery.verify(claiming(later([other]), names[0])) for other in names[10:20]]
+        assert share([day for stranger in days for day in stranger], "accept") < 0.05
+        assert {result.match for result in gallery.identify(later(names[10:20]))} == {None}
+        with pytest.raises(InputError, match="no background"):
+            gallery.watch().feed(later(names[:1]))
+
+
+def test_one_user_with_a_background(earlier, later, names, path):
+    with Gallery(path) as gallery:
+        gallery.enroll(earlier(names[:1]), background=earlier(names[20:40]))
+        assert ([user.user for user in gallery.users()], gallery.background_users) == (
+            names[:1],
+            21,
+        )
+        assert share(gallery.verify(later(names[:1])), "accept") > 0.8
+        assert share(gallery.verify(claiming(later(names[1:2]), names[0])), "accept") < 0.2
+
+
+@pytest.mark.parametrize("users", [2, 10])
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [
+        ("nearest", {}),
+        ("mch", {"n_hashes": 200, "rounds": 3}),
+        ("bins", {"n_hashes": 50, "rounds": 3}),
+    ],
+)
+def test_the_papers_methods(method, settings, users, earlier, names, path):
+    with Gallery(path) as gallery:
+        gallery.enroll(visits := earlier(names[:users]), method=method, **settings)
+        assert all(r.candidates[0].user == r.probe for r in gallery.identify(visits))
+        assert share(gallery.verify(visits, per="all"), "accept") == 1
+        with pytest.raises(InputError, match=f"method {method}"):
+            gallery.enroll(visits, method="templates")
+    with pytest.raises(InputError, match="another genre set"):
+        Gallery(path, genres=Genres(rules=[{"*navy*": "navy"}])).verify(visits)
+
+
+def test_another_time_zone_is_refused(gallery, later, names):
+    with pytest.raises(InputError, match="Pacific/Chatham"):
+        gallery.verify(read_visits(later(names[:1]), timezone="Pacific/Chatham"))
+
+
+def test_a_watch_catches_a_takeover_however_the_stream_is_cut(gallery, later, names):
+    middle = datetime(2024, 2, 5)
+    own = later(names[:1]).filter(pl.col("time") < middle)
+    stream = pl.concat([own, claiming(later(names[1:2]).filter(pl.col("time") > middle), names[0])])
+    alarms = gallery.watch().feed(stream)
+    assert len(own) < alarms[0].visit <= len(own) + 150
+    watch = gallery.watch()
+    assert [alarm for part in stream.iter_slices(37) for alarm in watch.feed(part)] == alarms
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data[: len(data) // 2],
+        lambda data: os.urandom(5000),
+        lambda data: (
+            data[:4096] + bytes(byte ^ (i % 3001 == 0) for i, byte in enumerate(data[4096:]))
+        ),
+    ],
+    ids=["cut short", "foreign", "flipped bits"],
+)
+def test_a_damaged_gallery_is_refused(damage, enrolled, path, later, names):
+    path.write_bytes(damaged := damage(enrolled))
+    with pytest.raises(DamagedGalleryError):
+        Gallery(path).verify(later(names[:1]))
+    assert path.read_bytes() == damaged
+
+
+def test_another_database_is_left_alone(path, earlier, names):
+    with sqlite3.connect(path) as db:
+        db.execute("CREATE TABLE urls (url)")
+    with pytest.raises(InputError, match="not a gallery"):
+        Gallery(path).enroll(earlier(names[:1]))
