@@ -100,7 +100,10 @@ def _calibrate(
     if queries is not None:
         kind = "of your queries"
     elif catalog.texts is not None:
-        queries, kind = typed_queries(catalog.texts), "typed queries of 2 to 4 words from the items"
+        queries, kind = (
+            typed_queries(catalog.texts),
+            "typed queries: the first 1 to 3 words of items",
+        )
     else:
         return blended_queries(items, progress)
     if not isinstance(queries, list):

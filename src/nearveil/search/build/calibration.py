@@ -14,7 +14,6 @@ from nearveil.search.space import Floats
 QUERIES = 1000
 BEST = 10
 _BLEND = 0.15
-_TITLE_WORDS = 12
 _CONFIDENCE = 1.65  # standard errors, for a one-sided bound of 95%
 
 
@@ -85,13 +84,10 @@ def sample_rows(count: int) -> NDArray[np.int64]:
 
 
 def typed_queries(texts: Sequence[str]) -> list[str]:
-    """Two to four words from the start of random items, as a shopper types a part of a name."""
-    rng, queries = np.random.default_rng(0), []
-    for row in rng.integers(len(texts), size=QUERIES):
-        words = texts[row].split()[:_TITLE_WORDS]
-        kept = np.sort(rng.permutation(len(words))[: rng.integers(2, 5)])
-        queries.append(" ".join(words[place] for place in kept))
-    return queries
+    """The first one to three words of random items, as a shopper starts to type a name."""
+    rng = np.random.default_rng(0)
+    rows, lengths = rng.integers(len(texts), size=QUERIES), rng.integers(1, 4, size=QUERIES)
+    return [" ".join(texts[row].split()[:n]) for row, n in zip(rows, lengths, strict=True)]
 
 
 def blended_queries(items: Items, progress: Progress) -> Calibration:
