@@ -171,8 +171,8 @@ def evaluate_profiles(
     """Run the paper's methods on profiles in which row i of both is user i, as in section 4.4."""
     if not 2 <= (users := training.shape[0]) <= math.isqrt(MOST_PAIRS) or testing.shape[0] != users:
         raise InputError(
-            f"there are {users:,} training and {testing.shape[0]:,} testing profiles; "
-            f"give the same number of each, from 2 to {math.isqrt(MOST_PAIRS):,}"
+            f"there are {users:,} users and {testing.shape[0]:,} testing profiles; to evaluate "
+            f"them, give 2 to {math.isqrt(MOST_PAIRS):,} users and one testing profile for each"
         )
     found = {}
     for method, make in _MATCHERS.items():

@@ -141,7 +141,7 @@ def resampled_errors(
     for counts in _draws(len(own), **draws):
         genuine, impostor = counts @ own, counts @ others
         far, frr = impostor[:, :-1] / impostor[:, -1:], 1 - genuine[:, :-1] / genuine[:, -1:]
-        found.append([list(map(_crossing, far, frr)), far[:, place], frr[:, place]])
+        found.append(np.array([list(map(_crossing, far, frr)), far[:, place], frr[:, place]]))
     equal, far, frr = np.concatenate(found, axis=1)
     return equal, far, frr
 

@@ -136,7 +136,8 @@ def _draw_amounts(audit: Audit, figure: "Figure") -> None:
     axes, places = figure.subplots(), range(len(audit.probes))
     for (key, view), colour in zip(VIEWS.items(), COLOURS, strict=False):
         value, low, high = 100 * np.array([_result(audit, key, per).top1 for per in audit.probes]).T
-        axes.plot(places, value, "o-", color=colour, label=view.name, clip_on=False)
+        line = "o-" if view.hours else ".--"  # The two often coincide.
+        axes.plot(places, value, line, color=colour, label=view.name, clip_on=False)
         axes.fill_between(places, low, high, color=colour, alpha=0.12, linewidth=0)
     axes.axhline(100 * audit.chance(), color="black", linestyle=":", label="Chance")
     axes.set_xticks(places, [probe_name(per) for per in audit.probes])
