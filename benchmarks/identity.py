@@ -112,6 +112,19 @@ def takeovers(gallery, own, intruders, false_alarms, rng):
     }
 
 
+def few(split, users, strangers, count, stem):
+    """Twenty galleries with no background, each tried by its first user and by three strangers."""
+    days, rng = {"owners": [], "strangers": []}, np.random.default_rng(0)
+    for number, user in enumerate(users[:20]):
+        with Gallery(f"{stem} {count} {number}.db") as gallery:
+            gallery.enroll(split.earlier.filter(USER.is_in(users[number : number + count])))
+            days["owners"] += gallery.verify(split.later.filter(user == USER))
+            for stranger in rng.choice(strangers, 3).tolist():
+                visits = split.later.filter(stranger == USER).with_columns(user=pl.lit(user))
+                days["strangers"] += gallery.verify(visits)
+    return {who: shares(decisions) for who, decisions in days.items()}
+
+
 def rates(shared, folder):
     """Two thirds of the users are enrolled on their earlier visits; the rest are strangers."""
     results, rng = {}, np.random.default_rng(0)
@@ -144,15 +157,8 @@ def rates(shared, folder):
                 "strangers": np.mean([r.match is not None for r in gallery.identify(others)]),
             }
             found["watch"] = {rate: takeovers(gallery, own, others, rate, rng) for rate in (0.2, 1)}
-        alone = {"owners": [], "strangers": []}
-        for user in users[:25]:
-            with Gallery(folder / f"{name} {user}.db") as gallery:
-                gallery.enroll(split.earlier.filter(user == USER))
-                alone["owners"] += gallery.verify(own.filter(user == USER))
-                for stranger in rng.choice(strangers, 3):
-                    visits = others.filter(stranger == USER).with_columns(user=pl.lit(user))
-                    alone["strangers"] += gallery.verify(visits)
-        found["alone"] = {who: shares(decisions) for who, decisions in alone.items()}
+        for count in 1, 2:
+            found[f"gallery of {count}"] = few(split, users, strangers, count, folder / name)
     return results
 
 

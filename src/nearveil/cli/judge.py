@@ -61,6 +61,6 @@ def _state_rates(gallery: "Gallery", promise: str) -> None:
     if not gallery.background_users:
         promise = (
             "With no background, no false-accept rate is claimed. Of an owner's own days, about "
-            f"{OWN_DAYS_CHALLENGED:.0%} are not accepted and {FALSE_REJECTS:.0%} are rejected"
+            f"{FALSE_REJECTS:.0%} are rejected, and {OWN_DAYS_CHALLENGED:.0%} or more fall short"
         )
     click.echo(f"{promise}. A score is no proof about a person.", err=True)

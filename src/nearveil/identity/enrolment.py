@@ -18,7 +18,7 @@ from nearveil.progress import Progress
 
 _RECENT_VISITS = 50_000  # older ones would weigh almost nothing
 _USERS_AT_ONCE = 1000
-_LEAST_FAMILIARITY = Lines(accept=0.25, reject=0.1)  # however erratic the owner's own days are
+_LEAST_FAMILIARITY = Lines(accept=0.1, reject=0.03)  # however erratic the owner's own days are
 
 
 @dataclass(frozen=True)
@@ -60,17 +60,19 @@ def retrain(
             fitted = set(background.users) & set(changed)
             for number, name in enumerate(background.users):
                 if name in fitted:
-                    _put_template(store, name, _history(store, name), rows, number, None)
+                    store.put("templates", name, _template(_history(store, name), rows, number))
 
-    model, waiting = model_of(settings, background), [n for n in changed if n not in fitted]
+    others = {} if background else {name: _history(store, name)[-_RECENT_VISITS:] for name in able}
+    model, waiting = model_of(settings, background, others), [n for n in changed if n not in fitted]
     for start in range(0, len(waiting), _USERS_AT_ONCE):
         names = waiting[start : start + _USERS_AT_ONCE]
         histories = [_history(store, name) for name in names]
         rows = model.train(_recent(histories), names)
         for number, (name, visits) in enumerate(zip(names, histories, strict=True)):
-            short += not _put_template(
-                store, name, visits, rows, number, None if background else model
-            )
+            lines = None if background else _own_lines(model, name, visits, others)
+            ready = len(visits) >= limits.ENROLMENT_VISITS and bool(background or lines)
+            store.put("templates", name, _template(visits, rows, number, ready, lines))
+            short += not ready
         progress("Training templates", start + len(names), len(waiting))
 
     notes = []
@@ -111,27 +113,27 @@ def _fit_background(
     return background, rows
 
 
-def _put_template(
-    store: Store, name: str, visits: NDArray[np.void], rows: Rows, row: int, alone: Model | None
-) -> bool:
-    """Store a row as a user's template, and tell whether it can judge.
-
-    With no background, `alone` is the model by which the user's own days set their thresholds.
-    """
-    lines = own_lines(alone, _recent([visits]), name) if alone else None
-    if lines and isinstance(alone, Familiarity):
+def _own_lines(
+    model: Model, name: str, visits: NDArray[np.void], others: dict[str, NDArray[np.void]]
+) -> Lines | None:
+    lines = own_lines(model, _recent([visits]), name, [v for n, v in others.items() if n != name])
+    if lines and isinstance(model, Familiarity):
         floor = _LEAST_FAMILIARITY
-        lines = Lines(max(lines.accept, floor.accept), max(lines.reject, floor.reject))
+        return Lines(max(lines.accept, floor.accept), max(lines.reject, floor.reject))
+    return lines
+
+
+def _template(
+    visits: NDArray[np.void], rows: Rows, row: int, ready: bool = True, lines: Lines | None = None
+) -> Template:
     entries, seconds = slice(*rows.indptr[row : row + 2]), visits["second"]
-    template = Template(
+    return Template(
         rows.indices[entries].astype("<i4").tobytes(),
         rows.data[entries].astype("<f4").tobytes(),
         visits=len(visits),
         days=1 + int(np.count_nonzero(np.diff(seconds // DAY))),
         first=int(seconds[0]),
         last=int(seconds[-1]),
-        ready=len(visits) >= limits.ENROLMENT_VISITS and (alone is None or lines is not None),
+        ready=ready,
         lines=lines,
     )
-    store.put("templates", name, template)
-    return template.ready

@@ -1,7 +1,7 @@
 """What a bag of visits shows of a person, as hashed features in blocks of fixed weight."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,7 +74,7 @@ def visit_features(bags: Bags) -> tuple[Integers, NDArray[np.bool_]]:
     burst_sizes = np.minimum(np.bincount(bursts), _LONGEST_BURST)[bursts]
     half_octaves = np.frexp((1.0 + gaps) ** 2)[1]
     hours = hours_of_week(seconds)
-    blocks = [
+    blocks: list[tuple[Any, Any]] = [
         (0, ~follows),
         (hosts, True),
         (before << 32 | hosts, follows),

@@ -116,7 +116,7 @@ class Gallery:
                 self._store.delete("histories", user)
                 self._store.delete("templates", user)
                 settings = self._store.require("shared", "settings", Settings)
-                refit = background is not None and user in background.users
+                refit = background is None or user in background.users
                 result = enrolment.retrain(self._store, settings, [], refit, progress)
             self._judged = None
             self._store.compact()

@@ -51,7 +51,7 @@ class Judge:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self.settings = store, settings
         self.background = store.get("shared", "background", Background)
-        self._model = model_of(settings, self.background)
+        self._model = model_of(settings, self.background, {})
 
     def identify(self, probes: Probes, top: int, false_matches: float) -> Iterator[Identification]:
         names, own_lines, scorer = self._everyone

@@ -1,9 +1,9 @@
 """What a gallery needs of a method, and the methods that need no background."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,9 @@ from nearveil.identity.features import WIDTH, host_features, hours_of_week
 from nearveil.identity.paper import Matcher
 
 Scores = NDArray[np.float64]
-Rows = sparse.csr_array
+Rows: TypeAlias = sparse.csr_array
+
+_SHARED = 0.25
 
 
 class Scorer(Protocol):
@@ -42,8 +44,12 @@ def presence(bags: Integers, columns: Integers, shape: tuple[int, int]) -> Rows:
     return rows
 
 
+@dataclass(frozen=True)
 class Familiarity:
-    """With nobody to compare with: the share of a probe's steps that its user is known to take."""
+    """With no background: the share of a probe's hosts and steps that its user is known for."""
+
+    others: Mapping[str, NDArray[np.void]] = field(default_factory=dict)
+    """The histories of the few people at hand. What they do too says little of anyone."""
 
     def train(self, histories: Bags, names: Sequence[str]) -> Rows:
         days = histories.cut("day")
@@ -51,7 +57,16 @@ class Familiarity:
         owners = np.searchsorted(histories.starts, days.starts[:-1], side="right") - 1
         counts = presence(owners, np.arange(len(days)), (len(histories), len(days))) @ seen
         counts.data = 1 - 0.5**counts.data
+        row_names = np.repeat(names, np.diff(counts.indptr))
+        for other, features in self._features.items():
+            counts.data[np.isin(counts.indices, features) & (row_names != other)] *= _SHARED
         return counts.sorted_indices()
+
+    @cached_property
+    def _features(self) -> dict[str, Integers]:
+        return {
+            name: np.unique(host_features(Bags.of_each([v]))) for name, v in self.others.items()
+        }
 
     def scorer(self, templates: Rows, names: Sequence[str]) -> Scorer:
         return _FamiliarityScorer(templates)
@@ -69,10 +84,16 @@ class _FamiliarityScorer:
         return scores.T, scores.T
 
     def explain(self, probes: Bags, users: Integers) -> tuple[Scores, Scores]:
-        numbers = probes.numbers
-        known = np.mean([self.templates[users[numbers], row] for row in host_features(probes)], 0)
-        weights = np.array([known - 0.5, np.zeros(len(known))]) / probes.sizes[numbers]
-        return np.bincount(numbers, known) / probes.sizes, weights
+        numbers, features = probes.numbers, host_features(probes)
+        # A feature counts once a day, so neither a busy site nor a long probe sways the share.
+        _, kinds, repeats = np.unique(
+            probes.cut("day").numbers * WIDTH + features, False, True, True
+        )
+        shares = 1 / repeats[kinds]
+        shares /= np.bincount(numbers, shares.sum(axis=0))[numbers]
+        known = np.array([self.templates[users[numbers], row] for row in features])
+        weights = np.array([((known - 0.25) * shares).sum(axis=0), np.zeros(len(numbers))])
+        return np.add.reduceat((known * shares).sum(axis=0), probes.starts[:-1]), weights
 
 
 @dataclass(frozen=True)

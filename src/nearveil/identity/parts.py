@@ -1,6 +1,6 @@
 """The values that a gallery's file holds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -76,10 +76,12 @@ class Template(msgspec.Struct, frozen=True):
     """The user's own thresholds, in a gallery with no background."""
 
 
-def model_of(settings: Settings, background: Background | None) -> Model:
+def model_of(
+    settings: Settings, background: Background | None, others: Mapping[str, NDArray[np.void]]
+) -> Model:
     if settings.method != "templates":
         return settings.grid()
-    return background.contrast if background and background.contrast else Familiarity()
+    return background.contrast if background and background.contrast else Familiarity(others)
 
 
 def rows_of(templates: Sequence[Template]) -> Rows:

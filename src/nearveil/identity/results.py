@@ -91,7 +91,7 @@ def reasons(
     ]
 
 
-def _extremes(weights: Scores, count: int) -> list[int]:
+def _extremes(weights: NDArray[Any], count: int) -> list[int]:
     order = np.argsort(weights).tolist()
     lowest, highest = order[:count], order[-count:]
     return [i for i in lowest if weights[i] < -0.005] + [i for i in highest if weights[i] > 0.005]

@@ -102,19 +102,28 @@ def calibrate(
     )
 
 
-def own_lines(model: Model, history: Bags, name: str) -> Lines | None:
+def own_lines(
+    model: Model, history: Bags, name: str, others: Sequence[NDArray[np.void]]
+) -> Lines | None:
     """Judge each of one user's days by their other days. None if they have too few."""
     days = history.cut("day")
     judged = days.sizes >= limits.PROBE_VISITS
     if judged.sum() < limits.OWN_DAYS:
         return None
     folds = np.where(judged, np.cumsum(judged) % _OWN_FOLDS, -1)
-    others = [history.where(np.repeat(folds != fold, days.sizes))[0] for fold in range(_OWN_FOLDS)]
+    rests = [history.where(np.repeat(folds != fold, days.sizes))[0] for fold in range(_OWN_FOLDS)]
     names = [name] * _OWN_FOLDS
-    scorer = model.scorer(model.train(Bags.of_each(others), names), names)
+    scorer = model.scorer(model.train(Bags.of_each(rests), names), names)
     scores = scorer.explain(days.only(judged), folds[judged])[0]
     # The i-th lowest of n scores has i / (n + 1) of later days below it.
     accept, reject = np.quantile(scores, [OWN_DAYS_CHALLENGED, FALSE_REJECTS], method="weibull")
+    if others:  # too few to promise a rate, but enough to raise a line that they would pass
+        theirs = Bags.of_each(others).cut("day")
+        theirs = theirs.only(theirs.sizes >= limits.PROBE_VISITS)
+        if len(theirs):
+            accept = max(
+                accept, np.quantile(scorer.explain(theirs, 0 * theirs.owners)[0], 0.95) + 2e-6
+            )
     return Lines(float(accept) - 1e-6, float(reject) - 1e-6)  # a steady owner's days all tie
 
 
