@@ -206,7 +206,7 @@ def test_a_few_users_are_judged_by_their_own_days(count, earlier, later, names, 
         assert gallery.enroll(earlier(names[:count])).background == 0
         assert share(gallery.verify(later(names[:count])), "reject") < 0.35
         days = [gallery.verify(claiming(later([other]), names[0])) for other in names[10:20]]
-        assert share([day for stranger in days for day in stranger], "accept") < 0.05
+        assert share([day for stranger in days for day in stranger], "accept") < 0.15 / count**2
         assert {result.match for result in gallery.identify(later(names[10:20]))} == {None}
         with pytest.raises(InputError, match="no background"):
             gallery.watch().feed(later(names[:1]))
