@@ -22,14 +22,15 @@ PARTS = ("history", *FORMATS, *(f"{kind}-100m" for kind in FORMATS))
 
 
 def run(*command):
-    """What a fresh process printed, its seconds and its peak memory."""
+    """What a fresh process printed, its seconds by the wall and the CPU, and its peak memory."""
     start = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     output = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"failed: {' '.join(map(str, command))}")
-    return output, time.perf_counter() - start, usage.ru_maxrss * 1024
+    seconds = time.perf_counter() - start
+    return output, seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
 
 
 def measure(commands, rounds):
@@ -40,14 +41,20 @@ def measure(commands, rounds):
             runs[name].append(run(*command))
     results = {}
     for name, made in runs.items():
-        _, seconds, peaks = zip(*made, strict=True)
-        results[name] = {"median_s": statistics.median(seconds), "peak_bytes": max(peaks)}
-    return results, {output for made in runs.values() for output, _, _ in made}
+        _, seconds, cpu, peaks = zip(*made, strict=True)
+        results[name] = {
+            "median_s": statistics.median(seconds),
+            "seconds": seconds,
+            "cpu_seconds": cpu,
+            "peak_bytes": max(peaks),
+        }
+    return results, {output for made in runs.values() for output, *_ in made}
 
 
 def generate(kind, path, rows):
     """In a process of its own, since a child's peak memory starts at its parent's."""
     run(sys.executable, HERE / "visit_logs.py", kind, path, str(rows))
+    os.sync()  # Otherwise the first contender shares its cores with the writing.
 
 
 def history(folder):

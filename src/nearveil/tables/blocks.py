@@ -66,11 +66,11 @@ class PackedFile:
         """
         with self.open() as content:
             unended = content.read(3).removeprefix(codecs.BOM_UTF8)
-            while chunk := content.read(size or BLOCK_BYTES):
+            while chunk := content.read(self._to_line_end(content, size or BLOCK_BYTES)):
                 end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
                 self.position = content.tell()
                 if end:
-                    yield self._tidy(unended + memoryview(chunk)[:end], errors)
+                    yield self._tidy(unended + chunk[:end], errors)
                 unended = chunk[end:] if end else unended + chunk
                 self._refuse_enormous_lines(unended)
             if unended:
@@ -79,6 +79,16 @@ class PackedFile:
     def first_lines(self, errors: str = "strict", size: int = HEAD_BYTES) -> list[str]:
         """Enough lines to tell a format by."""
         return lines_of(b"".join(islice(self.blocks(errors, size), 2)))
+
+    def _to_line_end(self, content: BufferedReader, size: int) -> int:
+        """A chunk that ends with a line needs no cutting and joining, which copy all of it."""
+        if self.compressed:
+            return size
+        start = content.tell()
+        content.seek(start + size)
+        rest = len(content.readline(HEAD_BYTES))
+        content.seek(start)
+        return size + rest
 
     def _tidy(self, block: bytes, errors: str) -> bytes:
         if b"\r" in block:

@@ -120,7 +120,10 @@ def _hosts(records: pl.DataFrame) -> pl.DataFrame:
 def _drop(records: pl.DataFrame) -> pl.Expr:
     reasons = [pl.col("drop"), pl.when(pl.col("clock").is_null()).then(Drop.UNREADABLE.literal)]
     if "status" in records:
-        reasons.append(pl.when(pl.col("status") == "407").then(Drop.PROXY_CHALLENGE.literal))
+        # Squid writes its own code first, as in TCP_DENIED/407.
+        reasons.append(
+            pl.when(pl.col("status").str.ends_with("407")).then(Drop.PROXY_CHALLENGE.literal)
+        )
     if "transition" in records:
         subframe = pl.col("transition").str.contains("(?i)subframe")
         reasons.append(pl.when(subframe).then(Drop.SUBFRAME.literal))

@@ -45,14 +45,20 @@ def log_lines(block: bytes) -> pl.LazyFrame:
     return pl.scan_lines(block).filter(pl.col("line").str.contains(NOT_BLANK))
 
 
-def unquoted_cells(block: bytes, separator: str, names: Sequence[str]) -> pl.LazyFrame:
-    """A row of text for every line. Missing cells are null, and further ones are left out."""
+def unquoted_cells(
+    block: bytes, separator: str, names: Sequence[str], number: str | None = None
+) -> pl.LazyFrame:
+    """A row of text for every line. Missing cells are null, and further ones are left out.
+
+    The column named by `number` is parsed as floats, which are null where it holds anything else.
+    """
     return pl.scan_csv(
         block,
         has_header=False,
         separator=separator,
         quote_char=None,
-        schema=dict.fromkeys(names, pl.String),
+        schema={name: pl.Float64 if name == number else pl.String for name in names},
+        ignore_errors=True,
         missing_columns="insert",
         extra_columns="ignore",
         truncate_ragged_lines=True,

@@ -53,7 +53,7 @@ def open_squid(file: PackedFile, options: LogOptions) -> Log:
 
 def _records(block: bytes) -> pl.DataFrame:
     """The CSV parser is several times as fast as a regular expression, which gets the odd lines."""
-    cells = unquoted_cells(_unpadded(block), " ", _CELLS)
+    cells = unquoted_cells(_unpadded(block), " ", _CELLS, number="time")
     records = cells.select(
         *_COLUMNS, usual=pl.col("hierarchy").str.contains(f"^{_HIERARCHY}")
     ).collect()
@@ -63,12 +63,12 @@ def _records(block: bytes) -> pl.DataFrame:
     if len(odd := (~usual).arg_true()):
         lines = pl.read_lines(block).to_series().gather(odd)
         found = lines.str.extract_groups(_RECORD).struct.unnest()
+        found = found.cast({"time": pl.Float64}, strict=False)
         records = pl.DataFrame([column.scatter(odd, found[column.name]) for column in records])
         records = records.filter(usual.scatter(odd, lines.str.contains(NOT_BLANK)))
-    seconds = records["time"].cast(pl.Float64, strict=False)
+    seconds = records["time"]
     return records.with_columns(
         time=((seconds * 1e3).round().cast(pl.Int64, strict=False) * 1000).cast(_SCHEMA["time"]),
-        status=records["status"].str.tail(3),
         user=_decoded(records["user"]),
     )
 

@@ -97,6 +97,9 @@ def _records(
     ragged = pl.col(_EXTRA).is_not_null()
     if all(unset):
         ragged |= column(fields[-1]).is_null()
-    filled = frame.filter(column(fields[0]).is_not_null()).with_columns(ragged.alias(BROKEN))
-    cells = (pl.when(~column(name).is_in(unset)).then(column(name)) for name in {*roles.values()})
-    return with_roles(filled.with_columns(cells), roles, pl.col(BROKEN))
+    worded = {name for role, name in roles.items() if role not in ("time", "status")}
+    cells = (pl.when(~column(name).is_in(unset)).then(column(name)) for name in worded)
+    filled = frame.filter(column(fields[0]).is_not_null())
+    named = with_roles(filled.with_columns(*cells, ragged.alias(BROKEN)), roles, pl.col(BROKEN))
+    in_seconds = roles["time"] == fields[0] and re.match(rb"\d{9,10}\.\d", records)
+    return named.cast({"time": pl.Float64}, strict=False) if in_seconds else named
