@@ -36,7 +36,7 @@ def build(source, index, *options):
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     peak = 0
     while process.poll() is None:
-        peak = max(peak, _peak_memory(process.pid))
+        peak = max(peak, peak_memory(process.pid))
         time.sleep(0.05)
     if process.returncode:
         sys.exit(f"failed: {' '.join(map(str, command))}")
@@ -76,7 +76,7 @@ def search(index, queries, k):
             "p99_ms": np.quantile(walls, 0.99) * 1e3,
             "bytes": (traffic.sent + traffic.received) / count,
             "round_trips": traffic.round_trips / count,
-            "broker_peak_bytes": _peak_memory(process.pid),
+            "broker_peak_bytes": peak_memory(process.pid),
             "warm_start_s": start_seconds,
         }
 
@@ -138,6 +138,6 @@ def _broker(index):
         process.wait()
 
 
-def _peak_memory(pid):
+def peak_memory(pid="self"):
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next((int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM")), 0)

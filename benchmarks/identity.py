@@ -3,10 +3,11 @@
 python benchmarks/identity.py SHARED accuracy|rates|scale
 """
 
-import resource
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime, timedelta
+from multiprocessing import get_context
 from pathlib import Path
 
 import harness
@@ -162,27 +163,36 @@ def rates(shared, folder):
     return results
 
 
+def enrol(log, path):
+    with Gallery(path) as gallery:
+        return {"enrol_s": timed(gallery.enroll, log)[1], "enrol_peak_bytes": harness.peak_memory()}
+
+
+def judge(log, path):
+    days = read_visits(log)
+    probes = [read_visits(day) for day in pl.read_parquet(log).partition_by("user")[:200]]
+    with Gallery(path) as gallery:
+        found = {"open_s": timed(gallery.identify, probes[0])[1]}
+        for job in gallery.identify, gallery.verify:
+            found[f"{job.__name__}_ms"] = 1e3 * np.median([timed(job, p)[1] for p in probes])
+            answers, seconds = timed(job, days)
+            found[f"{job.__name__}_batched_ms"] = 1e3 * seconds / len(answers)
+    return found | {"judge_peak_bytes": harness.peak_memory(), "file_bytes": path.stat().st_size}
+
+
 def scale(shared, folder):
-    """Generated users with about 200 visits each; a probe is one later day."""
-    results = {}
+    """Generated users with about 200 visits each; a probe is one later day of 20 visits or more."""
+    results, is_later = {}, pl.col("time") >= datetime(2024, 1, 10)
     for users in 1000, 10_000, 100_000:
-        log, later = (
-            generate_visits(users, days=10, visits_a_day=22),
-            pl.col("time") >= datetime(2024, 1, 10),
-        )
-        days = log.filter(later & (pl.len().over("user", later) >= 20)).head(30_000)
-        log = log.filter(~later)
-        with Gallery(folder / f"{users}.db") as gallery:
-            seconds = timed(gallery.enroll, log)[1]
-            del log
-            probes = [read_visits(day) for day in days.partition_by("user")[:200]]
-            found = {"enrol_s": seconds, "open_s": timed(gallery.identify, probes[0])[1]}
-            for job in gallery.identify, gallery.verify:
-                found[f"{job.__name__}_ms"] = 1e3 * np.median([timed(job, p)[1] for p in probes])
-                answers, seconds = timed(job, read_visits(days))
-                found[f"{job.__name__}_batched_ms"] = 1e3 * seconds / len(answers)
-        found["peak_bytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        results[users] = found | {"file_bytes": (folder / f"{users}.db").stat().st_size}
+        log = generate_visits(users, days=10, visits_a_day=22)
+        log.filter(~is_later).write_parquet(folder / "earlier.parquet")
+        log = log.filter(is_later).filter(pl.len().over("user") >= 20).head(30_000)
+        log.write_parquet(folder / "later.parquet")
+        results[users] = {}
+        for job, name in (enrol, "earlier"), (judge, "later"):
+            with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+                done = fresh.submit(job, folder / f"{name}.parquet", folder / f"{users}.db")
+                results[users] |= done.result()
         print(results[users], flush=True)
     return results
 

@@ -1,9 +1,11 @@
 """Visits without their URLs, in *bags*: runs of one person's visits that are judged together."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from itertools import chain, count
+from typing import Any, Literal, Self
 
 import numpy as np
 import polars as pl
@@ -97,9 +99,8 @@ def hashed(
     times, hosts = table["time"], table["host"]
     if times.dtype != pl.Datetime or times.has_nulls() or hosts.has_nulls():
         raise InputError("every visit needs a time and a host; read the log with read_visits")
-    distinct = hosts.unique()
+    distinct, places = _numbered(hosts)
     digests = b"".join(_digest(host, salt) + _digest(_parent(host), salt) for host in distinct)
-    places = hosts.cast(pl.Enum(distinct.cast(pl.String))).to_physical().to_numpy()
     visits = np.zeros(len(table), VISIT)
     visits["host"], visits["domain"] = np.frombuffer(digests, "<u4").reshape(-1, 2)[places].T
     clock = times.dt.replace_time_zone(None) if getattr(times.dtype, "time_zone", None) else times
@@ -111,11 +112,12 @@ def hashed(
 
 def grouped(visits: NDArray[np.void], labels: pl.Series) -> tuple[list[str], Bags, Integers]:
     """One bag for each label in sorted order, and the place in `visits` of each bagged visit."""
-    names = labels.unique().sort()
-    numbers = names.search_sorted(labels).to_numpy().astype(np.int64)
+    names, numbers = _numbered(labels)
+    ranks = np.argsort(sorted(range(len(names)), key=names.__getitem__)).astype(np.int32)
+    numbers = ranks[numbers]
     order = np.lexsort((visits["second"], numbers))
-    starts = np.searchsorted(numbers[order], np.arange(len(names) + 1))
-    return names.to_list(), Bags(visits[order], starts, np.arange(len(names))), order
+    starts = np.cumsum(np.append(0, np.bincount(numbers)))
+    return sorted(names), Bags(visits[order], starts, np.arange(len(names))), order
 
 
 def merged(old: NDArray[np.void], new: NDArray[np.void]) -> NDArray[np.void]:
@@ -129,6 +131,16 @@ def merged(old: NDArray[np.void], new: NDArray[np.void]) -> NDArray[np.void]:
     repeats = np.arange(len(new)) - np.searchsorted(arriving, arriving)
     both = np.concatenate([old, new[np.sort(order[repeats >= known[arriving]])]])
     return both[np.argsort(both["second"], kind="stable")]
+
+
+def _numbered(column: pl.Series) -> tuple[list[Any], NDArray[np.int32]]:
+    """The distinct values, and each row's place among them. For one probe, a dict beats Polars."""
+    places: defaultdict[Any, int] = defaultdict(count().__next__)
+    parts = (column.slice(start, 100_000).to_list() for start in range(0, len(column), 100_000))
+    numbers = np.fromiter(
+        map(places.__getitem__, chain.from_iterable(parts)), np.int32, len(column)
+    )
+    return list(places), numbers
 
 
 def _digest(text: str, salt: bytes) -> bytes:

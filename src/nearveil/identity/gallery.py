@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, get_args
 
-import polars as pl
+import numpy as np
 
 from nearveil.errors import InputError
 from nearveil.identity import enrolment
@@ -92,11 +92,13 @@ class Gallery:
         zone = self.timezone
         if visits is None and zone is None:
             raise InputError("the gallery is empty; give a log to enrol")
-        log = None if visits is None else _read(visits, zone)
+        log = None if visits is None else self._read(visits, zone)
         with self._lock, self._store.writing():
             settings = self._settle(log, method, matcher)
             if background is not None:
-                others = self._probes(_read(background, settings.timezone), settings, hosts=False)
+                others = self._probes(
+                    self._read(background, settings.timezone), settings, hosts=False
+                )
                 refit |= bool(
                     enrolment.add_histories(self._store, others.names, others.bags, enrol=False)
                 )
@@ -104,6 +106,7 @@ class Gallery:
             if log is not None:
                 users = self._probes(log, settings, hosts=False)
                 changed = enrolment.add_histories(self._store, users.names, users.bags, enrol=True)
+                del log, users  # training reads the histories back a few at a time
             return enrolment.retrain(self._store, settings, changed, refit, progress)
 
     def forget(self, user: str, progress: Progress = silent) -> Enrolment:
@@ -201,8 +204,15 @@ class Gallery:
             )
         return settings
 
+    def _read(self, visits: Any, timezone: str | None) -> Visits:
+        if not isinstance(visits, Visits):
+            visits = read_visits(visits, timezone=timezone, columns=self.columns)
+        if visits.table.is_empty():
+            raise InputError("there are no visits, and an empty profile is nobody's; give a log")
+        return visits
+
     def _probes(self, visits: Any, settings: Settings, *, hosts: bool = True) -> Probes:
-        log = _read(visits, settings.timezone)
+        log = self._read(visits, settings.timezone)
         if log.timezone != settings.timezone:
             raise InputError(
                 f"the visits were read in the zone {log.timezone} and the gallery's hours are in "
@@ -217,8 +227,9 @@ class Gallery:
             self._genres.numbers(log.table.drop("title", strict=False)) if settings.genres else None
         )
         names, bags, order = grouped(hashed(log.table, settings.salt, genres), log.table["user"])
-        clear = log.table["host"].gather(order) if hosts else pl.Series(dtype=pl.String)
-        return Probes(names, bags, clear.to_numpy())
+        return Probes(
+            names, bags, log.table["host"].to_numpy()[order] if hosts else np.empty(0, object)
+        )
 
 
 class Watch:
@@ -233,15 +244,6 @@ class Watch:
         """Take the next visits, and return the alarms that they raise, earliest first."""
         with self._gallery._judging() as judge:
             return self._evidence.add(judge, self._gallery._probes(visits, judge.settings))
-
-
-def _read(visits: Any, timezone: str | None) -> Visits:
-    log = visits if isinstance(visits, Visits) else read_visits(visits, timezone=timezone)
-    if log.table.is_empty():
-        raise InputError(
-            "there are no visits, and an empty profile is nobody's; give a log of pages"
-        )
-    return log
 
 
 def _check_rate(name: str, rate: float) -> None:

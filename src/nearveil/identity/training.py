@@ -3,7 +3,8 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import partial
+from itertools import count, pairwise
 from typing import Self
 
 import numpy as np
@@ -76,25 +77,19 @@ class Negatives:
 
     def __init__(self, rows: Rows, costs: Scores, users: Integers) -> None:
         self._features, columns = np.unique(np.append(rows.indices, CONSTANT), return_inverse=True)
-        self._rows = sparse.csr_array(
-            (rows.data, columns[:-1], rows.indptr), (len(costs), len(self._features))
-        )
         self._parts = rows.indptr.astype(np.int64), columns[:-1].astype(np.uint32), rows.data.copy()
         self._costs, self._users, self._constant = costs, users, columns[-1]
-        self._mean = costs @ self._rows / costs.sum()
+        self._mean = (costs @ rows)[self._features] / costs.sum()
         self._columns = np.full(WIDTH, -1, np.int32)
         self._columns[self._features] = np.arange(len(self._features))
 
     def train(self, examples: Examples, selves: list[int], sizes: Integers) -> Rows:
         """Templates for the examples' users. `selves` is each one's number here, or -1."""
         bounds = pairwise(np.searchsorted(examples.users, np.arange(len(selves) + 1)).tolist())
-        jobs = zip(
-            range(len(selves)), bounds, selves, np.clip(2 * sizes, *_WEIGHTS_KEPT), strict=True
-        )
+        kept = np.clip(2 * sizes, *_WEIGHTS_KEPT)
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            features, weights = zip(
-                *pool.map(lambda job: self._one(examples, *job), jobs), strict=True
-            )
+            trained = pool.map(partial(self._one, examples), count(), bounds, selves, kept)
+            features, weights = zip(*trained, strict=True)
         starts = np.cumsum([0, *map(len, features)], dtype=np.int32)
         parts = np.concatenate(weights), np.concatenate(features, dtype=np.int32), starts
         return sparse.csr_array(parts, (len(selves), WIDTH))
@@ -103,10 +98,8 @@ class Negatives:
         self, examples: Examples, user: int, rows: tuple[int, int], own: int, kept: int
     ) -> tuple[Integers, NDArray[np.float32]]:
         starts = examples.rows.indptr[rows[0] : rows[1] + 1].astype(np.int64)
-        entries, habits = (
-            slice(starts[0], starts[-1]),
-            slice(*examples.habits.indptr[user : user + 2]),
-        )
+        entries = slice(starts[0], starts[-1])
+        habits = slice(*examples.habits.indptr[user : user + 2])
         features = examples.rows.indices[entries]
         columns = self._columns[features]
         unseen, places = np.unique(features[columns < 0], return_inverse=True)
@@ -121,13 +114,13 @@ class Negatives:
 
         costs = _POSITIVE_WEIGHT * examples.costs[rows[0] : rows[1]]
         positives = starts - starts[0], columns.view(np.uint32), examples.rows.data[entries], costs
-        weights = kernels.separate(
-            (*self._parts, self._costs * (self._users != own)), positives, spreads
-        )
+        negatives = *self._parts, self._costs * (self._users != own)
+        weights = kernels.separate(negatives, positives, spreads)
 
         strength = abs(weights)
         strength[self._constant] = np.inf
-        top = np.argpartition(strength, -min(kept, len(weights)))[-kept:]
+        top = np.flatnonzero(strength > 0)
+        top = top[np.argpartition(strength[top], -min(kept, len(top)))[-kept:]]
         # Other people score zero on average, so that users' scores can be compared.
         known = top[top < len(self._mean)]
         weights[self._constant] -= weights[known] @ self._mean[known] / self._mean[self._constant]
