@@ -134,7 +134,7 @@ def speed(log, rows, users):
         "users": len(profiles.users),
         "seconds": time.perf_counter() - start - sum(making),
         "filled_cells": profiles.counts.nnz,
-        "peak_bytes": harness._peak_memory("self"),
+        "peak_bytes": harness.peak_memory(),
     }
 
 

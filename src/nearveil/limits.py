@@ -29,6 +29,9 @@ OWN_DAYS = 5
 """That a user needs in a gallery with no background, each of at least `PROBE_VISITS`."""
 BACKGROUND_USERS = 8
 BACKGROUND_VISITS = 100
-"""The fewest users that make a background, and the fewest visits of each."""
+BACKGROUND_DAYS = 2
+"""The fewest users that make a background, and the least history of each."""
+ACCEPTED_HOSTS = 3
+"""The fewest distinct hosts that can be accepted with no background."""
 MANIFEST_BYTES = 64 << 20
 MESSAGE_BYTES = 64 << 20

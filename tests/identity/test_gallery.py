@@ -212,6 +212,38 @@ def test_a_few_users_are_judged_by_their_own_days(count, earlier, later, names, 
             gallery.watch().feed(later(names[:1]))
 
 
+def test_a_background_of_the_same_name_is_not_merged_into_a_user(earlier, names, path):
+    own, others = earlier(names[:1]), earlier(names[20:30])
+    with Gallery(path) as gallery:
+        gallery.enroll(own, background=others.with_columns(USER.replace({names[20]: names[0]})))
+        assert [user.visits for user in gallery.users()] == [len(own)]
+        assert gallery.bystanders() == sorted(names[21:30])
+
+
+def test_a_gallery_that_grows_day_by_day_renews_its_thresholds(earlier, names, path):
+    log = earlier(names[:12])
+    with Gallery(path) as gallery:
+        assert gallery.enroll(log.filter(pl.col("time") < datetime(2024, 1, 2))).background == 0
+        assert len(gallery.identify(log, top=4)[0].candidates) == 4
+        assert gallery.enroll(log.filter(pl.col("time") < datetime(2024, 1, 6))).background >= 8
+        assert "outgrown" in gallery.enroll(log).notes[0]
+
+
+def test_one_visit_after_a_long_absence_does_not_spoil_a_template(gallery, later, names):
+    before = gallery.verify(later(names[:1]), per="all")[0].score
+    gallery.enroll(later(names[:1]).head(1).with_columns(time=datetime(2030, 1, 1)))
+    assert gallery.verify(later(names[:1]), per="all")[0].score > 0.8 * before
+
+
+def test_hours_alone_never_accept(path):
+    times = pl.datetime_range(datetime(2024, 1, 1), datetime(2024, 1, 5), "10m", eager=True)
+    kiosk = pl.DataFrame({"time": times, "host": "intranet.example"})
+    with Gallery(path) as gallery:
+        gallery.enroll(pl.concat([claiming(kiosk, f"k{number}") for number in range(9)]))
+        intruder = claiming(kiosk, "k0").with_columns(host=pl.lit("elsewhere.example"))
+        assert share(gallery.verify(intruder, far=0.5), "accept") == 0
+
+
 def test_one_user_with_a_background(earlier, later, names, path):
     with Gallery(path) as gallery:
         gallery.enroll(earlier(names[:1]), background=earlier(names[20:40]))

@@ -8,6 +8,7 @@ import click
 
 from nearveil.cli.gallery_options import Case, Output, case_options, gallery_path, output_options
 from nearveil.cli.study_options import hashing_options
+from nearveil.cli.text import printable
 
 if TYPE_CHECKING:
     from nearveil.identity.enrolment import Enrolment
@@ -61,6 +62,8 @@ def list_users(path: Path, output: Output) -> None:
 
     with Gallery(path, create=False) as opened:
         output.deliver("Users", opened.users())
+        if others := opened.bystanders():
+            click.echo(f"Held only as background: {printable(', '.join(others))}", err=True)
 
 
 @gallery.command(epilog="Example: nearveil gallery forget u17 --gallery staff.db")

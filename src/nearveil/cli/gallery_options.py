@@ -98,8 +98,9 @@ def output_options(command: Command) -> Command:
     def with_output(as_json: bool, csv: Path | None, **parameters: Any) -> None:
         if csv:
             check_output(csv, (".csv",))
-            logs = parameters["case"].logs.paths if "case" in parameters else ()
-            if csv.exists() and any(log.exists() and csv.samefile(log) for log in logs):
+            case = parameters.get("case")
+            inputs = [case.path, *case.logs.paths] if case else [parameters["path"]]
+            if csv.exists() and any(path.exists() and csv.samefile(path) for path in inputs):
                 raise InputError(f"{csv} is one of the files being read; give another path")
         command(output=Output(as_json, csv), **parameters)
 

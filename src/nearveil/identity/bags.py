@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
 from typing import Any, Literal, Self
@@ -100,9 +100,9 @@ def hashed(
     if times.dtype != pl.Datetime or times.has_nulls() or hosts.has_nulls():
         raise InputError("every visit needs a time and a host; read the log with read_visits")
     distinct, places = _numbered(hosts)
-    digests = b"".join(_digest(host, salt) + _digest(_parent(host), salt) for host in distinct)
     visits = np.zeros(len(table), VISIT)
-    visits["host"], visits["domain"] = np.frombuffer(digests, "<u4").reshape(-1, 2)[places].T
+    visits["host"] = hashed_hosts(distinct, salt)[places]
+    visits["domain"] = hashed_hosts(map(_parent, distinct), salt)[places]
     clock = times.dt.replace_time_zone(None) if getattr(times.dtype, "time_zone", None) else times
     visits["second"] = clock.to_numpy().astype("datetime64[s]").view(np.int64)
     if genres is not None:
@@ -133,6 +133,15 @@ def merged(old: NDArray[np.void], new: NDArray[np.void]) -> NDArray[np.void]:
     return both[np.argsort(both["second"], kind="stable")]
 
 
+def day_count(visits: NDArray[np.void]) -> int:
+    return 1 + int(np.count_nonzero(np.diff(visits["second"] // DAY)))
+
+
+def hashed_hosts(hosts: Iterable[str], salt: bytes) -> NDArray[np.uint32]:
+    digests = (hashlib.blake2b(host.encode(), digest_size=4, key=salt).digest() for host in hosts)
+    return np.frombuffer(b"".join(digests), "<u4")
+
+
 def _numbered(column: pl.Series) -> tuple[list[Any], NDArray[np.int32]]:
     """The distinct values, and each row's place among them. For one probe, a dict beats Polars."""
     places: defaultdict[Any, int] = defaultdict(count().__next__)
@@ -141,10 +150,6 @@ def _numbered(column: pl.Series) -> tuple[list[Any], NDArray[np.int32]]:
         map(places.__getitem__, chain.from_iterable(parts)), np.int32, len(column)
     )
     return list(places), numbers
-
-
-def _digest(text: str, salt: bytes) -> bytes:
-    return hashlib.blake2b(text.encode(), digest_size=4, key=salt).digest()
 
 
 def _parent(host: str) -> str:

@@ -1,6 +1,5 @@
 """Changing a gallery: merge visits into histories, fit the background, train templates."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,15 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil import limits
-from nearveil.identity.bags import DAY, VISIT, Bags, merged
+from nearveil.identity.background import Histories, candidates, fit, history, is_outgrown, recent
+from nearveil.identity.bags import Bags, day_count, merged
 from nearveil.identity.models import Familiarity, Model, Rows
 from nearveil.identity.parts import Background, History, Settings, Template, model_of
 from nearveil.identity.store import Store
-from nearveil.identity.templates import MOST_BACKGROUND_USERS, Contrast
-from nearveil.identity.thresholds import Lines, calibrate, own_lines
+from nearveil.identity.templates import MOST_BACKGROUND_USERS
+from nearveil.identity.thresholds import Lines, own_lines
 from nearveil.progress import Progress
 
-_RECENT_VISITS = 50_000  # older ones would weigh almost nothing
 _USERS_AT_ONCE = 1000
 _LEAST_FAMILIARITY = Lines(accept=0.1, reject=0.03)  # however erratic the owner's own days are
 
@@ -33,90 +32,94 @@ class Enrolment:
     notes: tuple[str, ...]
 
 
-def add_histories(store: Store, names: Sequence[str], bags: Bags, *, enrol: bool) -> list[str]:
-    """Return the users for whom something was new."""
-    changed = []
-    for number, name in enumerate(names):
-        old = store.get("histories", name, History)
-        visits = merged(old.visits, bags[number]) if old else bags[number]
-        new = History(visits.tobytes(), enrol or bool(old and old.enrolled))
-        if new != old:
-            store.put("histories", name, new)
-            changed.append(name)
-    return changed
+def enrol_histories(store: Store, names: Sequence[str], bags: Bags) -> list[str]:
+    """Add to these users' histories, and return those for whom something was new."""
+    return [name for number, name in enumerate(names) if _add(store, name, bags[number], True)]
+
+
+def add_bystanders(store: Store, names: Sequence[str], bags: Bags) -> bool:
+    """Add people who only serve as background, and tell whether anything was new."""
+    return sum(_add(store, name, bags[number], False) for number, name in enumerate(names)) > 0
 
 
 def retrain(
     store: Store, settings: Settings, changed: Sequence[str], refit: bool, progress: Progress
 ) -> Enrolment:
-    """Train the changed users, or everyone if the background is renewed or can now be made."""
-    background, short, fitted = store.get("shared", "background", Background), 0, set()
-    able = store.names("histories", longer_than=limits.BACKGROUND_VISITS * VISIT.itemsize)
-    if refit or (background is None and len(able) >= limits.BACKGROUND_USERS):
-        changed, background = sorted({*changed, *store.names("templates")}), None
+    """Train the changed users, or everyone if there is no background or it has to be renewed."""
+    background, notes = store.get("shared", "background", Background), []
+    if background and changed and not refit and is_outgrown(store, background):
+        refit = True
+        notes.append("the histories had outgrown the background, so it was fitted again")
+    people, fitted = {}, set()
+    if refit or (changed and background is None):
+        changed, people = sorted({*changed, *store.sizes("templates")}), candidates(store)
+        background = None
         store.delete("shared", "background")
-        if len(able) >= limits.BACKGROUND_USERS:
-            background, rows = _fit_background(store, settings, able, progress)
-            fitted = set(background.users) & set(changed)
-            for number, name in enumerate(background.users):
+        if len(people) >= limits.BACKGROUND_USERS:
+            background, rows = fit(settings, people, progress)
+            store.put("shared", "background", background)
+            fitted = people.keys() & changed
+            for number, (name, visits) in enumerate(people.items()):
                 if name in fitted:
-                    store.put("templates", name, _template(_history(store, name), rows, number))
+                    store.put("templates", name, _template(visits, rows, number))
+        else:
+            notes.append(
+                f"a background needs {limits.BACKGROUND_USERS} people with "
+                f"{limits.BACKGROUND_VISITS} visits on {limits.BACKGROUND_DAYS} days or more, and "
+                f"the gallery has {len(people)}; --background adds some"
+            )
 
-    others = {} if background else {name: _history(store, name)[-_RECENT_VISITS:] for name in able}
-    model, waiting = model_of(settings, background, others), [n for n in changed if n not in fitted]
-    for start in range(0, len(waiting), _USERS_AT_ONCE):
-        names = waiting[start : start + _USERS_AT_ONCE]
-        histories = [_history(store, name) for name in names]
-        rows = model.train(_recent(histories), names)
-        for number, (name, visits) in enumerate(zip(names, histories, strict=True)):
-            lines = None if background else _own_lines(model, name, visits, others)
-            ready = len(visits) >= limits.ENROLMENT_VISITS and bool(background or lines)
-            store.put("templates", name, _template(visits, rows, number, ready, lines))
-            short += not ready
-        progress("Training templates", start + len(names), len(waiting))
-
-    notes = []
-    if short:
+    waiting = [name for name in changed if name not in fitted]
+    if short := _train(store, settings, background, people, waiting, progress):
         days = "" if background else f" on {limits.OWN_DAYS} days"
         notes.append(
             f"{short:,} users have too little history to be judged; "
             f"each needs {limits.ENROLMENT_VISITS} visits{days}"
         )
-    if background and min(len(able), MOST_BACKGROUND_USERS) >= 2 * len(background.users):
-        notes.append(f"the background has only {len(background.users)} users; --refit renews it")
-    size = len(background.users) if background else 0
-    return Enrolment(len(store.names("templates")), len(changed), size, tuple(notes))
+    users, size = len(store.sizes("templates")), len(background.users) if background else 0
+    if 0 < 2 * size <= min(users, MOST_BACKGROUND_USERS):
+        notes.append(f"the background has only {size} users; --refit draws it again")
+    return Enrolment(users, len(changed), size, tuple(notes))
 
 
-def _history(store: Store, name: str) -> NDArray[np.void]:
-    return store.require("histories", name, History).visits
+def _add(store: Store, name: str, visits: NDArray[np.void], enrolled: bool) -> bool:
+    """A name in another log may be another person's, so the two roles never share a history."""
+    old = store.get("histories", name, History)
+    if old and old.enrolled and not enrolled:
+        return False
+    is_same = old and old.enrolled == enrolled
+    new = History((merged(old.visits, visits) if old and is_same else visits).tobytes(), enrolled)
+    if new != old:
+        store.put("histories", name, new)
+    return new != old
 
 
-def _recent(histories: Sequence[NDArray[np.void]]) -> Bags:
-    return Bags.of_each([visits[-_RECENT_VISITS:] for visits in histories])
-
-
-def _fit_background(
-    store: Store, settings: Settings, able: list[str], progress: Progress
-) -> tuple[Background, Rows]:
-    """Store a new background, and return it with its users' templates."""
-    shuffled = sorted(able, key=lambda name: hashlib.sha256(name.encode()).digest())
-    names = shuffled[:MOST_BACKGROUND_USERS]
-    histories = _recent([_history(store, name) for name in names])
-    progress("Fitting the background", 0, 2)
-    model, rows = settings.fit(histories, names)
-    progress("Fitting the background", 1, 2)
-    thresholds = calibrate(settings.fit, histories, names)
-    progress("Fitting the background", 2, 2)
-    background = Background(names, thresholds, model if isinstance(model, Contrast) else None)
-    store.put("shared", "background", background)
-    return background, rows
+def _train(
+    store: Store,
+    settings: Settings,
+    background: Background | None,
+    people: Histories,
+    names: Sequence[str],
+    progress: Progress,
+) -> int:
+    """Store these users' templates, and return how many have too little history."""
+    model, short = model_of(settings, background, people), 0
+    for start in range(0, len(names), _USERS_AT_ONCE):
+        histories = {name: history(store, name) for name in names[start : start + _USERS_AT_ONCE]}
+        rows = model.train(recent(histories.values()), list(histories))
+        for number, (name, visits) in enumerate(histories.items()):
+            lines = None if background else _own_lines(model, name, visits, people)
+            ready = len(visits) >= limits.ENROLMENT_VISITS and bool(background or lines)
+            store.put("templates", name, _template(visits, rows, number, ready, lines))
+            short += not ready
+        progress("Training templates", start + len(histories), len(names))
+    return short
 
 
 def _own_lines(
-    model: Model, name: str, visits: NDArray[np.void], others: dict[str, NDArray[np.void]]
+    model: Model, name: str, visits: NDArray[np.void], people: Histories
 ) -> Lines | None:
-    lines = own_lines(model, _recent([visits]), name, [v for n, v in others.items() if n != name])
+    lines = own_lines(model, recent([visits]), name, [v for n, v in people.items() if n != name])
     if lines and isinstance(model, Familiarity):
         floor = _LEAST_FAMILIARITY
         return Lines(max(lines.accept, floor.accept), max(lines.reject, floor.reject))
@@ -131,7 +134,7 @@ def _template(
         rows.indices[entries].astype("<i4").tobytes(),
         rows.data[entries].astype("<f4").tobytes(),
         visits=len(visits),
-        days=1 + int(np.count_nonzero(np.diff(seconds // DAY))),
+        days=day_count(visits),
         first=int(seconds[0]),
         last=int(seconds[-1]),
         ready=ready,

@@ -89,24 +89,22 @@ class Gallery:
             progress: Called as the steps advance.
             matcher: For "mch" and "bins": `n_hashes`, `width` and `rounds`, or `miss_rate`.
         """
+        if unknown := matcher.keys() - {"n_hashes", "width", "rounds", "miss_rate"}:
+            raise InputError(f"enroll has no setting {min(unknown)}; leave it out")
         zone = self.timezone
         if visits is None and zone is None:
             raise InputError("the gallery is empty; give a log to enrol")
         log = None if visits is None else self._read(visits, zone)
         with self._lock, self._store.writing():
             settings = self._settle(log, method, matcher)
-            if background is not None:
-                others = self._probes(
-                    self._read(background, settings.timezone), settings, hosts=False
-                )
-                refit |= bool(
-                    enrolment.add_histories(self._store, others.names, others.bags, enrol=False)
-                )
             changed = []
             if log is not None:
                 users = self._probes(log, settings, hosts=False)
-                changed = enrolment.add_histories(self._store, users.names, users.bags, enrol=True)
+                changed = enrolment.enrol_histories(self._store, users.names, users.bags)
                 del log, users  # training reads the histories back a few at a time
+            if background is not None:
+                others = self._probes(background, settings, hosts=False)
+                refit |= enrolment.add_bystanders(self._store, others.names, others.bags)
             return enrolment.retrain(self._store, settings, changed, refit, progress)
 
     def forget(self, user: str, progress: Progress = silent) -> Enrolment:
@@ -131,6 +129,11 @@ class Gallery:
                 Member(name, t.visits, t.days, clock(t.first), clock(t.last), t.ready)
                 for name, t in self._store.items("templates", Template)
             ]
+
+    def bystanders(self) -> list[str]:
+        """The people who are held only as background. `forget` erases them too."""
+        with self._lock, self._store.reading():
+            return sorted(self._store.sizes("histories").keys() - self._store.sizes("templates"))
 
     def identify(self, visits: Any, *, top: int = 5, far: float = 0.05) -> list[Identification]:
         """Rank the users for each value of the log's user field.
@@ -247,5 +250,5 @@ class Watch:
 
 
 def _check_rate(name: str, rate: float) -> None:
-    if not 1e-6 <= rate <= 0.5:
+    if not isinstance(rate, float) or not 1e-6 <= rate <= 0.5:
         raise InputError(f"{name} is {rate!r}; give a share from 0.000001 to 0.5, such as 0.01")

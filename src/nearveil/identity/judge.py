@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from nearveil import limits
+from nearveil.errors import InputError
 from nearveil.identity.bags import Bags, Per
 from nearveil.identity.models import Scorer, Scores
 from nearveil.identity.parts import Background, Settings, Template, model_of, rows_of
@@ -21,11 +23,9 @@ from nearveil.identity.results import (
     reasons,
 )
 from nearveil.identity.store import Store
-from nearveil.identity.thresholds import Lines
 
 _VISITS_AT_ONCE = 200_000
 _SCORES_AT_ONCE = 1 << 22
-_FEW_VISITS = f"fewer than {limits.PROBE_VISITS} visits"
 
 
 @dataclass(frozen=True)
@@ -54,43 +54,30 @@ class Judge:
         self._model = model_of(settings, self.background, {})
 
     def identify(self, probes: Probes, top: int, false_matches: float) -> Iterator[Identification]:
-        names, own_lines, scorer = self._everyone
+        names, standings, scorer = self._everyone
         # A stranger has as many chances to pass as there are users.
-        far = -math.expm1(math.log1p(-false_matches) / max(1, len(names)))
-        for bags, hosts in probes.runs("all", _SCORES_AT_ONCE // max(1, len(names))):
-            if not names:
-                for owner, size in zip(bags.owners, bags.sizes.tolist(), strict=True):
-                    yield Identification(probes.names[owner], None, [], size, ["nobody is ready"])
-                continue
+        far = -math.expm1(math.log1p(-false_matches) / len(names))
+        for bags, hosts in probes.runs("all", _SCORES_AT_ONCE // len(names)):
             ranks, scores = scorer.compare(bags)
             best = np.argpartition(-ranks, min(top, len(names)) - 1, axis=1)[:, :top]
             best = np.take_along_axis(best, np.take_along_axis(-ranks, best, 1).argsort(1), 1)
             weights = np.split(scorer.explain(bags, best[:, 0])[1], bags.starts[1:-1], axis=1)
-            for bag, (first, size) in enumerate(zip(best[:, 0], bags.sizes.tolist(), strict=True)):
-                enough = size >= limits.PROBE_VISITS
-                passed = scores[bag, first] >= self._lines(own_lines[first], size, far).accept
-                yield Identification(
-                    probes.names[bags.owners[bag]],
-                    names[first] if enough and passed else None,
-                    [Candidate(names[user], float(ranks[bag, user])) for user in best[bag]],
-                    size,
-                    reasons(bags[bag], hosts[bag], weights[bag], passed)
-                    if enough
-                    else [_FEW_VISITS],
-                )
+            for bag, first in enumerate(best[:, 0]):
+                evidence = bags[bag], hosts[bag], scores[bag, first], weights[bag]
+                decision, why = self._decide(standings[first], *evidence, far)
+                candidates = [Candidate(names[user], float(ranks[bag, user])) for user in best[bag]]
+                match = names[first] if decision == "accept" else None
+                probe = probes.names[bags.owners[bag]]
+                yield Identification(probe, match, candidates, len(hosts[bag]), why)
 
     def verify(self, probes: Probes, per: Per, far: float) -> Iterator[Verification]:
         templates = self.templates(probes.names)
         for bag, hosts, owner, score, weights in self.score_claims(probes, per, templates):
-            user, period, template = probes.names[owner], _period(bag, per), templates[owner]
-            if template is None or not template.ready or len(bag) < limits.PROBE_VISITS:
-                cause = "not enrolled" if template is None else "too little enrolled history"
-                cause = _FEW_VISITS if template and template.ready else cause
-                yield Verification(user, period, None, "insufficient", len(bag), [cause])
-            else:
-                decision = _decide(score, self._lines(template.lines, len(bag), far))
-                why = reasons(bag, hosts, weights, decision == "accept")
-                yield Verification(user, period, score, decision, len(bag), why)
+            decision, why = self._decide(templates[owner], bag, hosts, score, weights, far)
+            shown = None if decision == "insufficient" else score
+            yield Verification(
+                probes.names[owner], _period(bag, per), shown, decision, len(bag), why
+            )
 
     def templates(self, names: Sequence[str]) -> list[Template | None]:
         return [self._store.get("templates", name, Template) for name in names]
@@ -108,26 +95,40 @@ class Judge:
                 yield bags[bag], hosts[bag], int(bags.owners[bag]), float(scores[bag]), part
 
     @cached_property
-    def _everyone(self) -> tuple[list[str], list[Lines | None], Scorer]:
-        ready = {
-            name: found for name, found in self._store.items("templates", Template) if found.ready
-        }
-        scorer = self._model.scorer(rows_of([*ready.values()]), [*ready])
-        return [*ready], [template.lines for template in ready.values()], scorer
+    def _everyone(self) -> tuple[list[str], list[Template], Scorer]:
+        """All users, their templates less the weights, and the scorer that holds those."""
+        found = dict(self._store.items("templates", Template))
+        if not found:
+            raise InputError(f"{self._store.path} has no users; enrol a log first")
+        scorer = self._model.scorer(rows_of([*found.values()]), [*found])
+        return [*found], [replace(t, features=b"", weights=b"") for t in found.values()], scorer
 
-    def _lines(self, own: Lines | None, visits: int, far: float) -> Lines:
-        if self.background:
-            return self.background.thresholds.lines(visits, far)
-        return own or Lines(math.inf, math.inf)
+    def _decide(
+        self,
+        template: Template | None,
+        visits: NDArray[np.void],
+        hosts: NDArray[np.object_],
+        score: float,
+        weights: Scores,
+        far: float,
+    ) -> tuple[Decision, list[str]]:
+        if template is None or not template.ready:
+            return "insufficient", ["too little enrolled history" if template else "not enrolled"]
+        if len(visits) < limits.PROBE_VISITS:
+            return "insufficient", [f"fewer than {limits.PROBE_VISITS} visits"]
+        background = self.background
+        lines = background.thresholds.lines(len(visits), far) if background else template.lines
+        if lines is None:
+            raise self._store.damaged("its background is missing")
+        # Hours and pace alone never vouch for anybody, nor a lone host that others may share.
+        vouched = weights[0].max() > 1e-9 and (background or len({*hosts}) >= limits.ACCEPTED_HOSTS)
+        if score >= lines.accept and vouched:
+            return "accept", reasons(visits, hosts, weights, in_favour=True)
+        decision: Decision = "challenge" if score >= lines.reject else "reject"
+        return decision, reasons(visits, hosts, weights, in_favour=False)
 
 
 _NOBODY = Template(b"", b"", 0, 0, 0, 0, ready=False, lines=None)
-
-
-def _decide(score: float, lines: Lines) -> Decision:
-    if score >= lines.accept:
-        return "accept"
-    return "challenge" if score >= lines.reject else "reject"
 
 
 def _period(visits: NDArray[np.void], per: Per) -> str:

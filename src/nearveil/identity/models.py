@@ -1,7 +1,7 @@
 """What a gallery needs of a method, and the methods that need no background."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol, TypeAlias
 
@@ -9,14 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from nearveil.identity.bags import Bags, Integers
+from nearveil.identity.bags import Bags, Integers, hashed_hosts
 from nearveil.identity.features import WIDTH, host_features, hours_of_week
 from nearveil.identity.paper import Matcher
+from nearveil.visits.genres.known import KnownSites
 
 Scores = NDArray[np.float64]
 Rows: TypeAlias = sparse.csr_array
 
 _SHARED = 0.25
+_MARGIN = 1.5
 
 
 class Scorer(Protocol):
@@ -48,19 +50,30 @@ def presence(bags: Integers, columns: Integers, shape: tuple[int, int]) -> Rows:
 class Familiarity:
     """With no background: the share of a probe's hosts and steps that its user is known for."""
 
-    others: Mapping[str, NDArray[np.void]] = field(default_factory=dict)
+    salt: bytes
+    others: Mapping[str, NDArray[np.void]]
     """The histories of the few people at hand. What they do too says little of anyone."""
 
     def train(self, histories: Bags, names: Sequence[str]) -> Rows:
         days = histories.cut("day")
-        seen = presence(np.tile(days.numbers, 2), host_features(days).ravel(), (len(days), WIDTH))
+        steps = host_features(days)
+        seen = presence(np.tile(days.numbers, 2), steps.ravel(), (len(days), WIDTH))
         owners = np.searchsorted(histories.starts, days.starts[:-1], side="right") - 1
         counts = presence(owners, np.arange(len(days)), (len(histories), len(days))) @ seen
         counts.data = 1 - 0.5**counts.data
         row_names = np.repeat(names, np.diff(counts.indptr))
+        famous = np.isin(days.visits["host"], self._famous) | np.isin(
+            days.visits["domain"], self._famous
+        )
+        shared = np.isin(counts.indices, steps[:, famous])
         for other, features in self._features.items():
-            counts.data[np.isin(counts.indices, features) & (row_names != other)] *= _SHARED
+            shared |= np.isin(counts.indices, features) & (row_names != other)
+        counts.data[shared] *= _SHARED
         return counts.sorted_indices()
+
+    @cached_property
+    def _famous(self) -> NDArray[np.uint32]:
+        return hashed_hosts(KnownSites().domains, self.salt)
 
     @cached_property
     def _features(self) -> dict[str, Integers]:
@@ -77,23 +90,27 @@ class _FamiliarityScorer:
     templates: Rows
 
     def compare(self, probes: Bags) -> tuple[Scores, Scores]:
-        everyone = range(self.templates.shape[0])
-        scores = np.array(
-            [self.explain(probes, np.full(len(probes), user))[0] for user in everyone]
-        )
-        return scores.T, scores.T
+        features, shares = _steps(probes)
+        places = np.tile(probes.numbers, 2), features.ravel()
+        rows = sparse.csr_array((shares.ravel(), places), (len(probes), WIDTH))
+        scores = (rows @ self.templates.T).toarray()
+        # A probe that is about as familiar to two users is as likely a stranger's.
+        runners_up = np.sort(np.hstack([scores, np.zeros((len(scores), 1))]), axis=1)[:, -2:-1]
+        return scores, np.where(scores >= _MARGIN * runners_up, scores, 0)
 
     def explain(self, probes: Bags, users: Integers) -> tuple[Scores, Scores]:
-        numbers, features = probes.numbers, host_features(probes)
-        # A feature counts once a day, so neither a busy site nor a long probe sways the share.
-        _, kinds, repeats = np.unique(
-            probes.cut("day").numbers * WIDTH + features, False, True, True
-        )
-        shares = 1 / repeats[kinds]
-        shares /= np.bincount(numbers, shares.sum(axis=0))[numbers]
+        numbers, (features, shares) = probes.numbers, _steps(probes)
         known = np.array([self.templates[users[numbers], row] for row in features])
-        weights = np.array([((known - 0.25) * shares).sum(axis=0), np.zeros(len(numbers))])
+        weights = np.array([((known - _SHARED / 4) * shares).sum(axis=0), np.zeros(len(numbers))])
         return np.add.reduceat((known * shares).sum(axis=0), probes.starts[:-1]), weights
+
+
+def _steps(probes: Bags) -> tuple[Integers, Scores]:
+    """Features, and their shares of a probe. Each counts once a day, so length has no sway."""
+    numbers, features = probes.numbers, host_features(probes)
+    _, kinds, repeats = np.unique(probes.cut("day").numbers * WIDTH + features, False, True, True)
+    shares = 1 / repeats[kinds]
+    return features, shares / np.bincount(numbers, shares.sum(axis=0))[numbers]
 
 
 @dataclass(frozen=True)

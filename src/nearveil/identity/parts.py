@@ -48,6 +48,9 @@ class Background(msgspec.Struct, frozen=True):
     """What was learnt from other people. It is frozen, so enrolling one user changes no other."""
 
     users: list[str]
+    visits: int
+    days: int
+    """Of all its users, when it was fitted."""
     thresholds: Thresholds
     contrast: Contrast | None
 
@@ -81,7 +84,11 @@ def model_of(
 ) -> Model:
     if settings.method != "templates":
         return settings.grid()
-    return background.contrast if background and background.contrast else Familiarity(others)
+    return (
+        background.contrast
+        if background and background.contrast
+        else Familiarity(settings.salt, others)
+    )
 
 
 def rows_of(templates: Sequence[Template]) -> Rows:

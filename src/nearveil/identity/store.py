@@ -30,9 +30,8 @@ class Store:
             # SQLite gives its journal the file's mode, so both are private from their first byte.
             os.close(os.open(path, os.O_RDONLY | (os.O_CREAT if create else 0), 0o600))
         except OSError as error:
-            raise InputError(
-                f"cannot open the gallery {path}: {error.strerror}; `nearveil enroll` makes one"
-            ) from None
+            fix = "name a file in a folder of yours" if create else "`nearveil enroll` makes one"
+            raise InputError(f"cannot open the gallery {path}: {error.strerror}; {fix}") from None
         with self._explained():
             self._db = sqlite3.connect(
                 path.resolve(), _WAIT_SECONDS, isolation_level=None, check_same_thread=False
@@ -52,8 +51,8 @@ class Store:
     def writing(self) -> Iterator[None]:
         """Change all or nothing, while any other writer waits."""
         with self._transaction("BEGIN IMMEDIATE"):
+            self.path.chmod(0o600)
             if self._is_blank():
-                self.path.chmod(0o600)
                 self._db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
                 self._db.execute(f"PRAGMA user_version = {FORMAT}")
                 for table in _TABLES:
@@ -64,11 +63,10 @@ class Store:
         """Differs after any change, by this connection or by another."""
         return self._pragma("data_version"), self._db.total_changes
 
-    def names(self, table: Table, longer_than: int = 0) -> list[str]:
-        if self._is_blank():
-            return []
-        query = f"SELECT name FROM {table} WHERE length(value) > ? ORDER BY name"
-        return [name for (name,) in self._db.execute(query, (longer_than,))]
+    def sizes(self, table: Table) -> dict[str, int]:
+        """Each name, with the bytes of its value."""
+        query = f"SELECT name, length(value) FROM {table} ORDER BY name"
+        return {} if self._is_blank() else dict(self._db.execute(query))
 
     def get(self, table: Table, name: str, kind: type[Value]) -> Value | None:
         if self._is_blank():
@@ -78,7 +76,7 @@ class Store:
 
     def require(self, table: Table, name: str, kind: type[Value]) -> Value:
         if (value := self.get(table, name, kind)) is None:
-            raise self._damaged("a part is missing")
+            raise self.damaged("a part is missing")
         return value
 
     def items(self, table: Table, kind: type[Value]) -> Iterator[tuple[str, Value]]:
@@ -97,8 +95,15 @@ class Store:
 
     def compact(self) -> None:
         """Rewrite the file, which also drops any stale copy that a page had kept."""
-        with self._explained():
+        with suppress(sqlite3.Error):
             self._db.execute("VACUUM")
+            # Another program may have switched the file to a write-ahead log.
+            if not self._pragma("wal_checkpoint(TRUNCATE)"):
+                return
+        raise NearveilError(
+            f"the change is made, but {self.path} could not be rewritten and may keep old bytes; "
+            "free some disk, close other programs that use it, and run VACUUM on it"
+        )
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[None]:
@@ -129,13 +134,13 @@ class Store:
 
     def _decode(self, name: object, data: object, kind: type[Value]) -> Value:
         if not (isinstance(name, str) and isinstance(data, bytes)):
-            raise self._damaged("a value is of the wrong type")
+            raise self.damaged("a value is of the wrong type")
         if data[:4] != _checksum(name, data[4:]):
-            raise self._damaged("a checksum does not match")
+            raise self.damaged("a checksum does not match")
         try:
             return msgspec.msgpack.decode(memoryview(data)[4:], type=kind)
         except msgspec.DecodeError:
-            raise self._damaged("a value cannot be read") from None
+            raise self.damaged("a value cannot be read") from None
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -145,9 +150,9 @@ class Store:
             name = getattr(error, "sqlite_errorname", "")
             if name.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_BUSY", "SQLITE_READONLY")):
                 raise NearveilError(f"{self.path} was left as it was: {error}") from None
-            raise self._damaged(str(error)[:80]) from None
+            raise self.damaged(str(error)[:80]) from None
 
-    def _damaged(self, cause: str) -> DamagedGalleryError:
+    def damaged(self, cause: str) -> DamagedGalleryError:
         return DamagedGalleryError(
             f"{self.path} is damaged or is not a gallery ({cause}); restore it, or enrol anew"
         )

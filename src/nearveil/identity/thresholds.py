@@ -98,7 +98,7 @@ def calibrate(
         [float(np.quantile(scores, FALSE_REJECTS)) for scores in genuine],
         edges,
         evidence.tolist(),
-        (1000 * np.asarray(alarms) / watched).tolist(),
+        (1000 * _cautious(np.asarray(alarms)) / watched).tolist(),
     )
 
 
@@ -128,12 +128,12 @@ def own_lines(
 
 
 def _earlier(histories: Bags) -> NDArray[np.bool_]:
-    """About the first 70% of each history, up to a midnight where there is one to use."""
+    """About the first 70% of each history, up to a midnight if that leaves enough on each side."""
     parts = []
     for user in range(len(histories)):
         days = histories[user]["second"] // DAY
         midnights = np.flatnonzero(np.diff(days)) + 1
-        usable = midnights[(midnights >= 0.4 * len(days)) & (midnights <= 0.75 * len(days))]
+        usable = midnights[np.minimum(midnights, len(days) - midnights) >= WATCH_VISITS]
         cut = usable[abs(usable - 0.7 * len(days)).argmin()] if len(usable) else 0.7 * len(days)
         parts.append(np.arange(len(days)) < cut)
     return np.concatenate(parts)
@@ -163,6 +163,12 @@ def _log_odds(ranges: Integers) -> Scores:
     strangers = -np.diff([1, *_EVIDENCE_RATES, 0])
     owners = (np.bincount(ranges, minlength=len(strangers)) + 10 * strangers) / (len(ranges) + 10)
     return np.minimum.accumulate(np.log(strangers / owners))
+
+
+def _cautious(alarms: Integers) -> Scores:
+    """Counts with one more for doubt, which shrinks as the level rises past the last alarm."""
+    quiet = _ALARM_LEVELS.take(np.count_nonzero(alarms), mode="clip")
+    return alarms + np.minimum(1, quiet / _ALARM_LEVELS) ** 2
 
 
 def _count_alarms(evidence: Scores) -> Integers:

@@ -19,6 +19,7 @@ from nearveil.identity.models import Rows, Scores
 _SCALES: tuple[Per, ...] = ("day", 20, 50, 200)
 _HALF_LIFE_DAYS = 30
 _HABIT_HALF_LIFE_DAYS = 60
+_LONGEST_ABSENCE = 14 * DAY
 _USER_COST = 10.0
 _POSITIVE_WEIGHT = 3
 _WEIGHTS_KEPT = 256, 2048
@@ -56,7 +57,10 @@ class Examples:
             rows = list(pool.map(encode, cuts))
         users = np.concatenate([bags.owners for bags in cuts])
         seconds = np.concatenate([bags.last_seconds for bags in cuts])
-        ages = (histories.last_seconds[users] - seconds) / DAY
+        # A long absence counts as a short one, or one visit after it would outweigh all before.
+        clock = np.cumsum(np.diff(histories.visits["second"], prepend=0).clip(0, _LONGEST_ABSENCE))
+        ends = np.concatenate([bags.starts[1:] for bags in cuts])
+        ages = (clock[histories.starts[1:][users] - 1] - clock[ends - 1]) / DAY
         # One long day should not outvote many short ones.
         _, day, alike = np.unique(users << 32 | seconds // DAY & 0xFFFFFFFF, False, True, True)
         costs = 0.5 ** (ages / _HALF_LIFE_DAYS) / alike[day] ** 0.4

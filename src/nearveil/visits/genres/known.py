@@ -22,6 +22,10 @@ class KnownSites:
         self._suffixes = listed(SITES_FILE, "suffixes")
         self._platforms = listed(SITES_FILE, "platforms")
 
+    @property
+    def domains(self) -> list[str]:
+        return list(self._sites)
+
     def genre(self, host: Host) -> str | None:
         """The most specific evidence wins: mail.example.edu is mail, not education."""
         genre, unlisted = self._longest_entry(host)
