@@ -10,7 +10,7 @@ import polars as pl
 from nearveil.files import replacing
 from nearveil.identity.metrics import Estimate
 from nearveil.identity.protocol import Per, Probes, Split, probe_name
-from nearveil.visits.export import _FORMULA
+from nearveil.visits.export import FORMULA_START
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,6 @@ def user_fields(split: Split, probes: Probes, top1: Iterable[float]) -> list[dic
 def write_csv(records: Sequence[Mapping[str, Any]], path: Path) -> None:
     """Replace `path` with a file that only its owner can read, and that holds no formula."""
     table = pl.DataFrame(records, infer_schema_length=None)
-    table = table.with_columns(pl.selectors.string().str.replace(_FORMULA, "'$0"))
+    table = table.with_columns(pl.selectors.string().str.replace(FORMULA_START, "'$0"))
     with replacing(path, private=True) as file:
         table.write_csv(file, include_bom=True, quote_style="non_numeric")

@@ -17,7 +17,7 @@ HEADER = (*SAVED_COLUMNS, "timezone")
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _SUFFIXES = (*_SEPARATORS, ".jsonl", ".ndjson", ".json", ".parquet")
 _TEXT = pl.selectors.by_name("user", "host", "path", "title", "category", require_all=False)
-_FORMULA = r"^[-=+@'\t\r]"
+FORMULA_START = r"^[-=+@'\t\r]"
 _TIME = "%Y-%m-%dT%H:%M:%S%.f"
 
 
@@ -64,7 +64,7 @@ def _write_delimited(batches: Iterable[pl.DataFrame], file: BinaryIO, separator:
     file.flush()
     for batch in batches:
         # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
-        guarded = _times_as_text(batch).with_columns(_TEXT.str.replace(_FORMULA, "'$0"))
+        guarded = _times_as_text(batch).with_columns(_TEXT.str.replace(FORMULA_START, "'$0"))
         # Quotes keep a cell whole in a spreadsheet that splits at semicolons too.
         guarded.write_csv(
             file, include_header=False, separator=separator, quote_style="non_numeric"
