@@ -1,6 +1,6 @@
 """Repeat the behavioural LSH paper, and time Mode Closest Hash beside scikit-learn.
 
-python benchmarks/behavioural_paper.py logs ../shared/data/browsing
+python benchmarks/behavioural_paper.py logs SHARED/data/browsing
 python benchmarks/behavioural_paper.py noise [SPARSITY ...]
 python benchmarks/behavioural_paper.py speed [SPARSITY ...]
 python benchmarks/behavioural_paper.py generator
