@@ -5,19 +5,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from nearveil.errors import InputError
+from nearveil.identity.protocol import Per
 
 DAY = 86_400
 VISIT = np.dtype([("second", "<i8"), ("host", "<u4"), ("domain", "<u4"), ("genre", "<u2")])
 """The wall clock in seconds from 1970, hashes of the host and of its parent, and a genre."""
 
-Per = Literal["all", "day"] | int
 Integers = NDArray[np.int64]
 
 

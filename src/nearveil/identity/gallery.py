@@ -12,10 +12,11 @@ import numpy as np
 
 from nearveil.errors import InputError
 from nearveil.identity import enrolment
-from nearveil.identity.bags import Per, grouped, hashed
+from nearveil.identity.bags import grouped, hashed
 from nearveil.identity.enrolment import Enrolment
 from nearveil.identity.judge import Judge, Probes
 from nearveil.identity.parts import Background, History, Method, Settings, Template
+from nearveil.identity.protocol import Per
 from nearveil.identity.results import Alarm, Identification, Member, Verification, clock
 from nearveil.identity.store import Store
 from nearveil.identity.watch import Evidence

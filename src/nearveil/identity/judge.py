@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from nearveil import limits
 from nearveil.errors import InputError
-from nearveil.identity.bags import Bags, Per
+from nearveil.identity.bags import Bags
 from nearveil.identity.models import Scorer, Scores
 from nearveil.identity.parts import Background, Settings, Template, model_of, rows_of
+from nearveil.identity.protocol import Per
 from nearveil.identity.results import (
     Candidate,
     Decision,

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil import limits
-from nearveil.identity.bags import DAY, Bags, Integers, Per
+from nearveil.identity.bags import DAY, Bags, Integers
 from nearveil.identity.models import Model, Rows, Scores
+from nearveil.identity.protocol import Per
 
 FALSE_REJECTS = 0.1
 """The share of an owner's held-back probes that fall below the line of rejection."""

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nearveil.identity import kernels
-from nearveil.identity.bags import DAY, Bags, Integers, Per
+from nearveil.identity.bags import DAY, Bags, Integers
 from nearveil.identity.features import CONSTANT, WIDTH, Vectors
 from nearveil.identity.models import Rows, Scores
+from nearveil.identity.protocol import Per
 
 _SCALES: tuple[Per, ...] = ("day", 20, 50, 200)
 _HALF_LIFE_DAYS = 30

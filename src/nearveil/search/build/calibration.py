@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from nearveil.hashing.rows import dense
 from nearveil.progress import Progress
-from nearveil.search.build.items import Items, chunks, dense, row_products, unit_rows
+from nearveil.search.build.items import Items, chunks, row_products, unit_rows
 from nearveil.search.space import Floats
 
 QUERIES = 1000

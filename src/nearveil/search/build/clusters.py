@@ -15,11 +15,11 @@ import numpy as np
 from nearveil.lattice.matrix import Matrix
 from nearveil.lattice.product import TILE_ROWS
 from nearveil.progress import Progress
+from nearveil.search.arrays import Integers
 from nearveil.search.build import partition
 from nearveil.search.build.calibration import Calibration, Verdict
 from nearveil.search.build.goal import Goal, Routed
 from nearveil.search.build.items import Items
-from nearveil.search.build.partition import Rows
 from nearveil.search.build.quantise import Quantised
 from nearveil.search.routes.clusters import BIAS_COLUMNS, RANK, Clusters
 
@@ -33,7 +33,7 @@ _MOST_COLUMNS = 1 << 21
 @dataclass(frozen=True)
 class Layout:
     quantised: Quantised
-    groups: list[Rows]
+    groups: list[Integers]
     """The clusters of each group."""
     verdict: Verdict
 
@@ -87,7 +87,7 @@ def build_clusters(
 
 
 def _layouts(
-    items: Items, tiers: list[Rows], size: int, calibration: Calibration, progress: Progress
+    items: Items, tiers: list[Integers], size: int, calibration: Calibration, progress: Progress
 ) -> Callable[[int], Layout]:
     """Cluster once, and return the function that measures a number of probes."""
 
@@ -132,6 +132,6 @@ def _fewest_probes(
     return measure(high)
 
 
-def _runs(values: Rows) -> bytes:
+def _runs(values: Integers) -> bytes:
     starts = np.flatnonzero(np.diff(values, prepend=-1))
     return np.array([starts, values[starts]], "<u4").tobytes()

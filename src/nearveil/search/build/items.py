@@ -12,6 +12,7 @@ from scipy import sparse
 
 from nearveil import limits
 from nearveil.errors import InputError
+from nearveil.hashing.rows import blocks, dense
 from nearveil.search.space import Floats, Metric, Space, fold_tags, squares, unit
 
 Vectors = Any
@@ -91,12 +92,7 @@ def tag_vectors(space: Space, sets: Sequence[Collection[str]]) -> Vectors:
 
 def chunks(rows: int, columns: int) -> list[slice]:
     """Runs of rows that are small enough to stay in the cache."""
-    stride = max(1, _CHUNK_CELLS // columns)
-    return [slice(start, min(start + stride, rows)) for start in range(0, rows, stride)]
-
-
-def dense(vectors: Vectors) -> NDArray[Any]:
-    return np.asarray(vectors.toarray() if sparse.issparse(vectors) else vectors)
+    return list(blocks(rows, columns, _CHUNK_CELLS))
 
 
 def row_products(left: Vectors, right: Vectors) -> Floats:

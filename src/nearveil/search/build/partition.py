@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from nearveil.search.arrays import Integers
 from nearveil.search.build.items import chunks
 from nearveil.search.space import Floats, squares
 
 Points = NDArray[np.float32]
-Rows = NDArray[np.int64]
 
 ROUNDS = 16
 _SLACK = 1.04  # spare room, through which points move between clusters
@@ -20,7 +20,7 @@ _SAMPLE = 2048
 _OUTLIER_DISTANCE = 8  # times the distance within which nine tenths of the points lie
 
 
-def tiers(points: Points) -> list[Rows]:
+def tiers(points: Points) -> list[Integers]:
     """Split off outliers, then their outliers. One far point would coarsen its whole cluster."""
     found, rows = [], np.arange(len(points))
     while len(rows):
@@ -33,7 +33,9 @@ def tiers(points: Points) -> list[Rows]:
     return found
 
 
-def cluster(points: Points, rows: Rows, size: int, report: Callable[[int], None]) -> list[Rows]:
+def cluster(
+    points: Points, rows: Integers, size: int, report: Callable[[int], None]
+) -> list[Integers]:
     """K-means in which no cluster has more than `size` of these rows. Each cluster is sorted."""
     count = 1 if len(rows) <= size else int(np.ceil(len(rows) * _SLACK / size))
     clusters = _bisect(points, rows, count, np.random.default_rng(0))
@@ -44,12 +46,12 @@ def cluster(points: Points, rows: Rows, size: int, report: Callable[[int], None]
     return [np.sort(members) for members in clusters]
 
 
-def centres_of(points: Points, clusters: list[Rows]) -> Points:
+def centres_of(points: Points, clusters: list[Integers]) -> Points:
     means = [points[members].mean(axis=0, dtype=np.float64) for members in clusters]
     return np.array(means, np.float32)
 
 
-def neighbours(points: Points, most: int) -> tuple[Rows, Floats]:
+def neighbours(points: Points, most: int) -> tuple[Integers, Floats]:
     """Each centre's nearest centres and their squared distances, itself first."""
     centres = points.astype(np.float64)
     lengths, count = squares(centres), min(most, len(centres))
@@ -74,7 +76,7 @@ def rivalry(centres: Points) -> sparse.csr_array:
     return one_way.maximum(one_way.T)
 
 
-def deal(rivals: sparse.csr_array, count: int) -> list[Rows]:
+def deal(rivals: sparse.csr_array, count: int) -> list[Integers]:
     """Deal clusters into groups so that rivals part, since a query probes one of each group."""
     clusters = rivals.shape[0]
     count = min(count, clusters)
@@ -88,7 +90,7 @@ def deal(rivals: sparse.csr_array, count: int) -> list[Rows]:
     return _members(np.arange(clusters), group)
 
 
-def _bisect(points: Points, rows: Rows, count: int, rng: np.random.Generator) -> list[Rows]:
+def _bisect(points: Points, rows: Integers, count: int, rng: np.random.Generator) -> list[Integers]:
     """Cut again and again across the line between two means. Any data gives equal sizes."""
     if count == 1:
         return [rows]
@@ -109,7 +111,7 @@ def _bisect(points: Points, rows: Rows, count: int, rng: np.random.Generator) ->
     return _bisect(points, low, left, rng) + _bisect(points, high, count - left, rng)
 
 
-def _refine(points: Points, clusters: list[Rows], size: int) -> list[Rows]:
+def _refine(points: Points, clusters: list[Integers], size: int) -> list[Integers]:
     """One round of Lloyd's algorithm among neighbouring clusters, within the size limit."""
     centres = centres_of(points, clusters)
     wishes, gains = [], []
@@ -126,7 +128,7 @@ def _refine(points: Points, clusters: list[Rows], size: int) -> list[Rows]:
     return _members(np.concatenate(clusters), labels)
 
 
-def _admit(homes: Rows, wishes: Rows, gains: Points, size: int) -> Rows:
+def _admit(homes: Integers, wishes: Integers, gains: Points, size: int) -> Integers:
     """Grant every wish, then send home those who gain least until no cluster is too large."""
     movers = np.flatnonzero(wishes != homes)
     movers = movers[np.lexsort((gains[movers], wishes[movers]))]
@@ -143,7 +145,7 @@ def _admit(homes: Rows, wishes: Rows, gains: Points, size: int) -> Rows:
     return labels
 
 
-def _members(rows: Rows, labels: Rows) -> list[Rows]:
+def _members(rows: Integers, labels: Integers) -> list[Integers]:
     """The rows under each label that has any."""
     parts = np.split(rows[np.argsort(labels, kind="stable")], np.cumsum(np.bincount(labels))[:-1])
     return [part for part in parts if len(part)]

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.lattice import noise
+from nearveil.search.arrays import Integers
 from nearveil.search.build.calibration import Calibration, Verdict
 from nearveil.search.build.items import Items
-from nearveil.search.build.partition import Rows, centres_of
+from nearveil.search.build.partition import centres_of
 from nearveil.search.routes.clusters import (
     BIAS_LIMIT,
     Codebook,
@@ -25,15 +26,15 @@ _FEW_COLUMNS = 8192  # a fourth byte for so few costs little, and quarters the n
 
 @dataclass(frozen=True)
 class Quantised:
-    clusters: list[Rows]
+    clusters: list[Integers]
     """The items of each cluster."""
     rows: list[NDArray[np.int8]]
     codebook: Codebook
-    set_sizes: Rows | None
+    set_sizes: Integers | None
     """Of every item, if the metric is jaccard."""
 
     @classmethod
-    def of(cls, items: Items, clusters: list[Rows]) -> Self:
+    def of(cls, items: Items, clusters: list[Integers]) -> Self:
         metric, centres = items.space.metric, centres_of(items.points, clusters)
         sizes = items.set_sizes() if metric == "jaccard" else None
         if sizes is not None:  # so that the manifest can list the sizes as runs
@@ -48,7 +49,7 @@ class Quantised:
     def query_bytes(self) -> Literal[3, 4]:
         return 4 if sum(rows.shape[1] for rows in self.rows) <= _FEW_COLUMNS else 3
 
-    def block(self, group: Rows) -> NDArray[np.int8]:
+    def block(self, group: Integers) -> NDArray[np.int8]:
         """A group's band of the matrix: its clusters side by side."""
         height, run = max(len(self.rows[member]) for member in group), self.rows[0].shape[1]
         block = np.zeros((height, len(group), run), np.int8)
@@ -56,7 +57,7 @@ class Quantised:
             block[: len(self.rows[member]), place] = self.rows[member]
         return block.reshape(height, -1)
 
-    def rehearse(self, groups: list[Rows], calibration: Calibration) -> Verdict:
+    def rehearse(self, groups: list[Integers], calibration: Calibration) -> Verdict:
         """Search in the clear with the client's own weights, adding the noise of encryption."""
         points, k = calibration.queries.points.astype(np.float64), calibration.k
         probed = probes(self.codebook.promise(points), groups)

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from nearveil import limits
 from nearveil.errors import InputError
+from nearveil.hashing.rows import dense
 from nearveil.lattice.matrix import FOLD_COLUMNS, Matrix
 from nearveil.progress import Progress
 from nearveil.search.arrays import Integers
 from nearveil.search.build.calibration import Calibration, Verdict
-from nearveil.search.build.items import Items, chunks, dense
+from nearveil.search.build.items import Items, chunks
 from nearveil.search.routes.windows import Windows, rank, window_layout
 from nearveil.search.space import squares
 
