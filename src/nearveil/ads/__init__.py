@@ -1,0 +1,1 @@
+"""Interests on the device, and the rules that choose ads."""
