@@ -10,13 +10,18 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import ASGIApp
 
 from nearveil.errors import MessageError, StaleManifestError
 from nearveil.search.broker import Broker
 from nearveil.web import MANIFEST_PATH, MEDIA_TYPE, QUERY_PATH
+from nearveil.web.origins import Origins
+from nearveil.web.policy import Policy
+
+_DEFAULT_POLICY = Policy()
 
 
-def create_app(broker: Broker) -> Starlette:
+def create_app(broker: Broker, policy: Policy = _DEFAULT_POLICY) -> ASGIApp:
     """An application to run under any ASGI server, or to mount in a larger one."""
     workers = ThreadPoolExecutor(os.cpu_count(), "nearveil")
 
@@ -43,7 +48,7 @@ def create_app(broker: Broker) -> Starlette:
         Route(MANIFEST_PATH, manifest),
         Route(QUERY_PATH, query, methods=["POST"]),
     ]
-    return Starlette(routes=routes)
+    return Origins(Starlette(routes=routes), policy.origins)
 
 
 async def _read_body(request: Request, limit: int) -> bytes:
