@@ -1,0 +1,223 @@
+"""What a device knows of its owner: pages read, ads shown, and what they have turned down.
+
+A profile keeps a sample of the distinct pages read, and groups them into interests when asked.
+A page's weight halves with every `HALF_LIFE` of age. The sample is drawn by those weights
+(priority sampling, by Duffield, Lund and Thorup), with a hash of the page for its luck. So the
+order of reading does not matter, and reading a history twice changes nothing.
+"""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil import limits
+from nearveil.ads import stored
+from nearveil.ads.clustering import group
+from nearveil.ads.page import NO_INTEREST, SENSITIVE, Page
+from nearveil.errors import InputError
+
+DAY = 86_400
+HALF_LIFE = 30 * DAY
+CAP_PERIOD = DAY
+LEAST_SIMILARITY = 0.15
+"""The mean cosine at which pages are about one thing. See benchmarks/ads.md."""
+
+_ID_DIGITS = 8
+
+
+@dataclass(frozen=True)
+class Interest:
+    id: str
+    """It names one of the pages, so it stays valid while the interest grows."""
+    label: str
+    """The title of its most typical page."""
+    weight: float
+    """Its share of the profile."""
+    pages: tuple[str, ...]
+    """The titles of its pages, most typical first."""
+    vector: NDArray[np.float32] = field(repr=False, compare=False)
+
+
+class Profile:
+    """One person's interests, frequency counts and blocked advertisers. It stays on the device."""
+
+    def __init__(self) -> None:
+        self._state = stored.State()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Profile":
+        """Raises InputError for anything but a whole profile."""
+        profile = cls()
+        profile._state = stored.decode(bytes(data))
+        return profile
+
+    def to_bytes(self) -> bytes:
+        return stored.encode(self._state)
+
+    @property
+    def encoder(self) -> str:
+        """The fingerprint of the encoder that made the pages' vectors."""
+        return self._state.encoder
+
+    def read(self, page: Page, *, allow: Collection[str] = ()) -> bool:
+        """Take in a page, and say whether it counted. `allow` names sensitive genres that may.
+
+        Vectors of two encoders cannot be compared, so a page from a new encoder starts the
+        interests afresh.
+        """
+        vector, state = _checked(page), self._state
+        genre = page.genre.strip().casefold()
+        if genre in NO_INTEREST or (genre in SENSITIVE and genre not in allow) or not vector.any():
+            return False
+        if page.encoder != state.encoder or state.dimensions not in (None, len(vector)):
+            self._state = state = stored.State(
+                page.encoder, impressions=state.impressions, blocked=state.blocked
+            )
+        reading = stored.Reading(stored.pack_direction(vector), _tidy(page.label), float(page.time))
+        key = page_key(page.label) if reading.label else _key(reading.direction)
+        if known := state.readings.get(key):
+            state.readings[key] = max(known, reading, key=lambda one: one.time)
+        elif priority(key, reading.time) > state.cutoff and not self._is_removed(key, reading):
+            state.readings[key] = reading
+            self._make_room()
+        return key in state.readings
+
+    def interests(self, now: float = stored.LAST_TIME) -> list[Interest]:
+        """The interests, strongest first. A page dated after `now` counts as read now."""
+        return [interest for interest, _ in self._grouped(now)]
+
+    def remove(self, interest_id: str) -> Interest:
+        """Forget an interest's pages. They, and pages like them, will not count again."""
+        state, wanted = self._state, interest_id.strip().lower()
+        for interest, keys in self._grouped(stored.LAST_TIME):
+            if wanted in map(_id, keys):
+                if len(state.removals) == stored.REMOVALS:
+                    raise InputError(
+                        f"a profile remembers {stored.REMOVALS} removed interests at most; erase it"
+                    )
+                directions = [state.readings.pop(key).direction for key in keys]
+                mean = stored.unpack_directions(directions).mean(axis=0)
+                cohesion = min(float(np.linalg.norm(mean)), 1.0)
+                removal = stored.Removal(frozenset(keys), stored.pack_direction(mean), cohesion)
+                state.removals.append(removal)
+                return interest
+        raise InputError(f"the profile has no interest {interest_id!r:.40}; list them for the ids")
+
+    @property
+    def blocked(self) -> frozenset[str]:
+        """The advertisers whose ads are never chosen, as `advertiser_name` spells them."""
+        return frozenset(self._state.blocked)
+
+    def block(self, advertiser: str) -> None:
+        name = advertiser_name(advertiser)
+        if not name:
+            raise InputError("the advertiser's name is empty; give it as the ad shows it")
+        if len(self._state.blocked | {name}) > stored.BLOCKED:
+            raise InputError(
+                f"a profile blocks {stored.BLOCKED:,} advertisers at most; unblock one"
+            )
+        self._state.blocked.add(name)
+
+    def unblock(self, advertiser: str) -> None:
+        if advertiser_name(advertiser) not in self._state.blocked:
+            raise InputError(f"the advertiser {advertiser!r:.60} is not blocked; check the name")
+        self._state.blocked.remove(advertiser_name(advertiser))
+
+    def saw(self, ad_id: str | int, now: float) -> None:
+        """Count one showing of an ad."""
+        _check_time(now)
+        if len(str(ad_id)) <= stored.ID_CHARACTERS:  # or a broker could bloat the profile
+            shown = [*self._recent_impressions(now), (float(now), ad_id)]
+            self._state.impressions = shown[-stored.IMPRESSIONS :]
+
+    def impressions(self, now: float) -> Counter[str | int]:
+        """How often each ad was shown in the last `CAP_PERIOD`."""
+        return Counter(ad_id for _, ad_id in self._recent_impressions(now))
+
+    def _recent_impressions(self, now: float) -> list[tuple[float, str | int]]:
+        return [shown for shown in self._state.impressions if abs(now - shown[0]) < CAP_PERIOD]
+
+    def _is_removed(self, key: bytes, reading: stored.Reading) -> bool:
+        """Whether the page was in a removed interest, or would have joined it."""
+        removals = self._state.removals
+        rows = stored.unpack_directions([reading.direction, *(one.direction for one in removals)])
+        return any(
+            key in removal.keys or cosine * removal.cohesion >= LEAST_SIMILARITY
+            for removal, cosine in zip(removals, rows[1:] @ rows[0], strict=True)
+        )
+
+    def _make_room(self) -> None:
+        readings = self._state.readings
+        if len(readings) > stored.PAGES:
+            lowest, key = min((priority(key, one.time), key) for key, one in readings.items())
+            self._state.cutoff = lowest
+            del readings[key]
+
+    def _grouped(self, now: float) -> list[tuple[Interest, list[bytes]]]:
+        keys = sorted(self._state.readings)
+        if not keys:
+            return []
+        readings = [self._state.readings[key] for key in keys]
+        vectors = stored.unpack_directions([reading.direction for reading in readings])
+        # A page kept by luck stands for the others of its age, which found no room.
+        times = np.array([max(min(one.time, now), self._state.cutoff) for one in readings])
+        weights = np.exp2(np.maximum((times - times.max()) / HALF_LIFE, -60))
+        weights /= weights.sum()
+        grouped = []
+        for rows in group(vectors, LEAST_SIMILARITY):
+            centre = weights[rows] @ vectors[rows]
+            ranked = np.array(rows)[np.argsort(-(vectors[rows] @ centre), kind="stable")]
+            labels = tuple(readings[row].label for row in ranked)
+            vector = np.asarray(centre / np.linalg.norm(centre), np.float32)
+            weight = float(weights[rows].sum())
+            interest = Interest(_id(keys[ranked[0]]), labels[0], weight, labels, vector)
+            grouped.append((interest, [keys[row] for row in ranked]))
+        return sorted(grouped, key=lambda pair: -pair[0].weight)
+
+
+def page_key(label: str) -> bytes:
+    return _key(" ".join(label.casefold().split()).encode(errors="replace"))
+
+
+def priority(key: bytes, time: float) -> float:
+    """A page's claim to a place: its time, moved on by a half-life for each halving of its luck."""
+    return time - HALF_LIFE * math.log2((int.from_bytes(key) + 1) / 256**stored.KEY_BYTES)
+
+
+def advertiser_name(name: str) -> str:
+    """One spelling for "Acme  Ltd" and "ACME Ltd"."""
+    return _tidy(name.casefold())
+
+
+def _key(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[: stored.KEY_BYTES]
+
+
+def _id(key: bytes) -> str:
+    return key.hex()[-_ID_DIGITS:]
+
+
+def _tidy(text: str) -> str:
+    return " ".join(text.encode(errors="replace").decode().split())[: stored.LABEL_CHARACTERS]
+
+
+def _checked(page: Page) -> NDArray[np.float64]:
+    vector = np.asarray(page.vector, np.float64)
+    if vector.ndim != 1 or len(vector) > limits.DENSE_DIMENSIONS or not np.isfinite(vector).all():
+        raise InputError(
+            f"a page's vector is one row of up to {limits.DENSE_DIMENSIONS:,} finite numbers"
+        )
+    if len(page.encoder) > stored.FINGERPRINT_CHARACTERS:
+        raise InputError("a page's encoder is not a fingerprint; make the page with nearveil")
+    _check_time(page.time)
+    return vector
+
+
+def _check_time(time: float) -> None:
+    if not 0 <= time <= stored.LAST_TIME:
+        raise InputError(f"the time {time!r} is out of range; give seconds since 1970")
