@@ -1,0 +1,122 @@
+"""The terms on which an ad runs: its advertiser, its bid, and when it starts and ends.
+
+Any catalogue may have a column called `start` or `bid`, so a column is taken only if most of its
+cells read as that term. Then a cell that does not is an error, since it would run an ad wrongly.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from nearveil.catalog.dates import are_dates, read_seconds
+from nearveil.catalog.numbers import parse_numbers
+from nearveil.errors import InputError
+from nearveil.tables import Table
+
+
+def _spellings(stems: str, endings: str) -> list[str]:
+    return [
+        f"{stem} {ending}".strip() for ending in endings.split("|") for stem in stems.split("|")
+    ]
+
+
+_WHEN = "date|at|on|time|datetime|date time|"
+_NAMES = {
+    "advertiser": [
+        name
+        for stem in ("advertiser", "sponsor", "merchant", "seller", "vendor")
+        for name in _spellings(stem, "|name|id")
+    ],
+    "bid": _spellings(
+        "bid|max bid|cpc|max cpc|cpc bid|cost per click|cpm|max cpm", "|amount|price"
+    ),
+    "start": _spellings("start|starts|begin|begins|campaign start|valid from|active from", _WHEN),
+    "end": _spellings(
+        "end|ends|expiration|expiry|expires|campaign end|valid until|valid to|active until", _WHEN
+    ),
+}
+_USES = {
+    "advertiser": "the advertiser",
+    "bid": "the bid",
+    "start": "the start date",
+    "end": "the end date",
+}
+_BLANKS = ["", "-", "--", "n/a", "na", "nan", "nat", "null", "none", "never", "ongoing"]
+_UNIT = re.compile(r"\s*(?:\(.*\)|\[.*\]|[\s_](?:usd|eur|gbp|utc))\s*$", re.IGNORECASE)
+_CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|\b\p{L}{3}\b|[A-Z]{3}|(?i:eur|usd|gbp|kr\.?|zł))"
+_MONEY = rf"^(?<before>{_CURRENCY})?\s*(?<amount>[.,]?\d[\d.,'\s]*?)\s*(?<after>{_CURRENCY})?$"
+_SYMBOLS = {"€": "EUR", "$": "USD", "US$": "USD", "£": "GBP"}
+_BID_DIGITS = 3
+
+
+def read_terms(records: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+    """A String column for each term that the records have, and notes that say which were taken.
+
+    A bid is a decimal number. `start` is the first second in which an ad runs and `end` the first
+    in which it does not, both counted from 1970. A blank cell is null.
+    """
+    terms: dict[str, pl.Series] = {}
+    sources: dict[str, pl.Series] = {}
+    notes = []
+    for role, names in _NAMES.items():
+        for cells in _candidates(records, names):
+            if lack := _lack(role, cells):
+                notes.append(f"ads ignore the column {cells.name!r}, since {lack}")
+            else:
+                sources[role] = cells
+                break
+    if "advertiser" in sources:
+        terms["advertiser"] = sources["advertiser"]
+    if "bid" in sources:
+        terms["bid"] = _bids(sources["bid"])
+    terms |= read_seconds(sources.get("start"), sources.get("end"))
+    if sources:
+        taken = ", ".join(f"{cells.name!r} as {_USES[role]}" for role, cells in sources.items())
+        notes.insert(0, f"ads take {taken}")
+    return pl.DataFrame(terms), notes
+
+
+def _candidates(records: pl.DataFrame, names: Sequence[str]) -> Iterator[pl.Series]:
+    """The columns that answer to these names and hold something, as trimmed text."""
+    plain = {_UNIT.sub("", one.name): one for one in records if not one.dtype.is_nested()}
+    headers = Table(pl.DataFrame(schema=list(plain)), "the catalogue")
+    for name in dict.fromkeys(filter(None, (headers.find([name]) for name in names))):
+        cells = plain[name].cast(pl.String).str.strip_chars()
+        if plain[name].dtype.is_float():  # as whole numbers are when some are missing
+            cells = cells.str.strip_suffix(".0")
+        cells = cells.set(cells.str.to_lowercase().is_in(_BLANKS).fill_null(False), None)
+        if cells.count():
+            yield cells
+
+
+def _lack(role: str, cells: pl.Series) -> str | None:
+    """Why a column cannot be this term, or None if it can."""
+    if role in ("start", "end") and not are_dates(cells):
+        return "it does not hold dates"
+    if role == "bid":
+        money = _money(cells)
+        if 2 * money["amount"].count() < cells.count():
+            return "it does not hold amounts of money"
+        if len(currencies := money["currency"].drop_nulls().unique().sort()) > 1:
+            return f"it mixes currencies, such as {currencies[0]} and {currencies[1]}"
+    return None
+
+
+def _money(cells: pl.Series) -> pl.DataFrame:
+    parts = cells.str.extract_groups(_MONEY).struct.unnest()
+    currency = pl.coalesce("before", "after").str.to_uppercase().replace(_SYMBOLS)
+    return parts.select("amount", currency=currency)
+
+
+def _bids(cells: pl.Series) -> pl.Series:
+    amounts = _money(cells)["amount"]
+    for row in (amounts.is_null() & cells.is_not_null()).arg_true().head(1):
+        raise InputError(
+            f"the catalogue's column {cells.name!r}: {cells[row]!r:.60} is not a bid; "
+            "write an amount such as 0.40, or leave the cell blank"
+        )
+    text = amounts.to_frame(cells.name)
+    bids = parse_numbers(Table(text, "the catalogue"), text).to_series()
+    # The manifest lists each distinct bid, and finer steps would change no ranking.
+    return bids.round_sig_figs(_BID_DIGITS).cast(pl.String)
