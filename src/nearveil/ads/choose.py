@@ -5,7 +5,7 @@ does not fit the broker's catalogue, the request goes out with the manifest's nu
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,16 +50,20 @@ def choose_ads(
     k: int = 3,
     targeting: Targeting | None = None,
     now: float | None = None,
+    *,
+    check: Callable[[Manifest], None] = lambda manifest: None,
 ) -> list[Ad]:
     """Return up to k ads, best first, and count them in the profile as shown.
 
     `now` is in seconds since 1970. Save the profile afterwards, or caps have nothing to count.
+    `check` may refuse a manifest, for reasons that have nothing to do with the profile.
     """
     rules, moment = targeting or Targeting(), time.time() if now is None else now
     interests = profile.interests(moment)
     asked: list[Interest] = []
 
     def plan_for(manifest: Manifest) -> "client.Plan":
+        check(manifest)
         space = manifest.space
         fitting = [one for one in interests if len(one.vector) == space.dimensions]
         asked[:] = fitting[: manifest.interests] if profile.encoder == space.encoder else []

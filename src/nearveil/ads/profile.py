@@ -42,6 +42,9 @@ class Interest:
     """The titles of its pages, most typical first."""
     vector: NDArray[np.float32] = field(repr=False, compare=False)
 
+    def as_dict(self) -> dict[str, object]:
+        return {"id": self.id, "label": self.label, "weight": self.weight, "pages": self.pages}
+
 
 class Profile:
     """One person's interests, frequency counts and blocked advertisers. It stays on the device."""

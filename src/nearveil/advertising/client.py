@@ -1,0 +1,64 @@
+"""The client that chooses ads for the person at this computer."""
+
+import os
+from collections.abc import Collection
+from typing import Any
+
+from nearveil.ads.choose import Ad, choose_ads
+from nearveil.ads.profile import Profile
+from nearveil.ads.targeting import Targeting
+from nearveil.advertising.history import check_encoder, read_history
+from nearveil.client import Client
+from nearveil.errors import InputError, WrongSpaceError
+from nearveil.search.channel import Transport
+from nearveil.search.manifest import Manifest
+
+
+class AdClient(Client):
+    """Chooses ads from a broker, which learns neither the profile, the rules nor the ads.
+
+    Args:
+        broker: A broker's URL, a `Broker` in this process, or any other transport.
+        profile: The profile to use and add to. By default it is new, and only in memory.
+        encoder: The text model's name or folder, if the index was not built with the default.
+        timeout: Seconds to wait for a broker over HTTP.
+    """
+
+    def __init__(
+        self,
+        broker: str | Transport,
+        profile: Profile | None = None,
+        *,
+        encoder: str | os.PathLike[str] | None = None,
+        timeout: float = 30.0,
+    ) -> None:
+        super().__init__(broker, encoder=encoder, timeout=timeout)
+        self.profile = profile or Profile()
+
+    def read(self, history: object = (), *, allow: Collection[str] = (), **options: Any) -> None:
+        """Add a history's pages to the profile, as `read_history` does. Nothing is sent."""
+        read_history(self.profile, history, encoder=self._encoder, allow=allow, **options)
+
+    def ads(self, k: int = 3, *, now: float | None = None, **rules: Any) -> list[Ad]:
+        """Return up to k ads, best first. `rules` are the fields of `Targeting`."""
+        targeting = Targeting(**rules)
+        check_encoder(self.profile, self._encoder)
+        manifests: list[Manifest] = []
+
+        def check(manifest: Manifest) -> None:
+            if not manifest.space.encoder:
+                raise WrongSpaceError(
+                    "this index was not built from text, so pages cannot be matched with it; "
+                    "build it from a catalogue with titles"
+                )
+            self._encode("any words", manifest.space)  # refuses another encoder's index
+            manifests.append(manifest)
+
+        ads = choose_ads(self._searcher, self.profile, k, targeting, now, check=check)
+        # Refused only now, or a broker could tell from our silence that we block someone.
+        if targeting.blocked and "advertiser" not in manifests[-1].traits.terms:
+            raise InputError(
+                "this catalogue names no advertisers, so none can be blocked; "
+                "build it with a column named advertiser"
+            )
+        return ads

@@ -1,0 +1,148 @@
+"""From a page's words to its vector and its genre.
+
+Any one sign makes a page sensitive: its site, its title, or its path. Leaving out a harmless page
+costs little, and an ad that gives away an illness costs much.
+"""
+
+import os
+import re
+import time as clock
+import unicodedata
+from collections.abc import Sequence
+from functools import cache
+from urllib.parse import unquote
+
+import polars as pl
+
+from nearveil.ads.page import Page
+from nearveil.errors import InputError
+from nearveil.text import Encoder, load_encoder
+from nearveil.visits import addresses
+from nearveil.visits.genres import NO_INTEREST, OTHER, SENSITIVE, Genres
+from nearveil.visits.genres.hosts import in_own_script, split_host
+from nearveil.visits.genres.names import WORDS_FILE, listed
+
+Model = Encoder | str | os.PathLike[str] | None
+
+_SEPARATOR = re.compile(r"\s+(?:[-|·•»:\N{EN DASH}\N{EM DASH}]|::)\s+|(?<=\.com):\s+")
+_WORD = re.compile(r"[^\W\d_]{2,}")
+_PATH_TOKEN = re.compile(r"\b[^\W\d]{3,20}\b")
+_PATH_FILLER = {"index", "html", "htm", "php", "asp", "aspx", "jsp", "cgi", "bin", "wiki", "www"}
+_SEARCH_PATH = re.compile(
+    r"(?i)^(?:/[a-z-]{2,5})?/(?:s|sch|search|results|suche|recherche)(?:[/.]|$)"
+)
+_CHORE_TITLES = {
+    "search": re.compile(r"(?i)\bsearch results?\b|^(?:results for|search:)|[-|] \w+ search$"),
+    "mail": re.compile(r"(?i)^(?:inbox|sent items|drafts)\b|[\w.+-]@[\w-]+\.\w"),
+    "login": re.compile(
+        r"(?i)\b(?:log|sign)[- ]?(?:in|out)\b|\b(?:reset|forgot) (?:\w+ )?password"
+    ),
+}
+# The genre list holds these for the sake of host names. In a title they mostly mean something else.
+_EVERYDAY_WORDS = {"date", "dates", "singles", "mature", "temple", "med", "credit", "consolidation"}
+
+
+def make_page(
+    title: str,
+    text: str = "",
+    *,
+    url: str | None = None,
+    time: float | None = None,
+    encoder: Model = None,
+) -> Page:
+    """One page, from its title and any of its text. `encoder` is the one that built the index.
+
+    `url` helps to judge the genre. `time` is in seconds since 1970, and is now by default.
+    """
+    title = " ".join(title.split())
+    if not title:
+        raise InputError("the page has no title; give one, since it explains the ads that follow")
+    address = pl.Series([url], dtype=pl.String)
+    place = addresses.hosts(address).select("host", path=addresses.path(pl.lit(address)))
+    host, path = place.row(0)
+    genres = Genres()
+    by_site = genres.of(place)[0] if host else OTHER
+    [genre] = page_genres([by_site], [title], [path])
+    if genre not in SENSITIVE and text.strip():
+        [by_text] = genres.of_texts([f"{title} {text}"])
+        genre = by_text if by_text in SENSITIVE else genre
+    model = as_encoder(encoder)
+    [vector] = model.encode([f"{without_site(title, host or '')} {text}"])
+    return Page(vector, genre, title, clock.time() if time is None else time, model.fingerprint)
+
+
+def as_encoder(model: Model) -> Encoder:
+    return model if isinstance(model, Encoder) else load_encoder(model)
+
+
+def page_genres(
+    by_site: Sequence[str], titles: Sequence[str], paths: Sequence[str | None]
+) -> list[str]:
+    """The genre of each page, given its site's."""
+    by_title = Genres().of_texts(titles)
+    return [_genre(*signs) for signs in zip(by_site, by_title, titles, paths, strict=True)]
+
+
+def _genre(by_site: str, by_title: str, title: str, path: str | None) -> str:
+    if by_site in NO_INTEREST:
+        return by_site
+    if _SEARCH_PATH.match(path or ""):
+        return "search"
+    for genre, pattern in _CHORE_TITLES.items():
+        if pattern.search(title):
+            return genre
+    by_words = map(_sensitive_words().get, _WORD.findall(_plain(f"{title} {path_words(path)}")))
+    for sign in (by_site, by_title, *by_words):
+        if sign in SENSITIVE:
+            return sign
+    # By meaning alone, a fitness tracker would pass for infrastructure.
+    return by_site if by_title in (OTHER, "infrastructure") else by_title
+
+
+def without_site(title: str, host: str, usual_ending: str | None = None) -> str:
+    """A title without its site's name, which would make all the site's pages look alike."""
+    parts, name = _SEPARATOR.split(title), _letters(split_host(host).name)
+
+    def names_site(part: str) -> bool:
+        letters = _letters(part)
+        shorter, longer = sorted([name, letters], key=len)
+        return len(shorter) > 2 and shorter in longer and len(longer) <= len(shorter) + 10
+
+    if len(parts) > 1 and (parts[-1] == usual_ending or names_site(parts[-1])):
+        parts.pop()
+    elif len(parts) > 1 and names_site(parts[0]):
+        parts.pop(0)
+    return " ".join(parts)
+
+
+def title_ending(title: str) -> str | None:
+    """The "Daily News" of "Rain on the way | Daily News"."""
+    *start, ending = _SEPARATOR.split(title)
+    return ending if start else None
+
+
+def path_words(path: str | None) -> str:
+    """The words of a path, without its numbers and codes."""
+    words = _PATH_TOKEN.findall(unquote(path or "").replace("_", " ").lower())
+    return " ".join(word for word in words if word not in _PATH_FILLER)
+
+
+def host_words(host: str) -> str:
+    return " ".join(_WORD.findall(in_own_script(split_host(host).name)))
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]", "", _plain(text))
+
+
+def _plain(text: str) -> str:
+    """In lower case and without accents, as the genres' words are listed."""
+    return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold()))
+
+
+@cache
+def _sensitive_words() -> dict[str, str]:
+    words = listed(WORDS_FILE, "words").items()
+    return {
+        _plain(w): genre for w, genre in words if genre in SENSITIVE and w not in _EVERYDAY_WORDS
+    }
