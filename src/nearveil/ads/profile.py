@@ -145,7 +145,7 @@ class Profile:
     def _recent_impressions(self, now: float) -> list[tuple[float, str | int]]:
         return [shown for shown in self._state.impressions if abs(now - shown[0]) < CAP_PERIOD]
 
-    def _is_removed(self, key: bytes, reading: stored.Reading) -> bool:
+    def _is_removed(self, key: str, reading: stored.Reading) -> bool:
         """Whether the page was in a removed interest, or would have joined it."""
         removals = self._state.removals
         rows = stored.unpack_directions([reading.direction, *(one.direction for one in removals)])
@@ -161,7 +161,7 @@ class Profile:
             self._state.cutoff = lowest
             del readings[key]
 
-    def _grouped(self, now: float) -> list[tuple[Interest, list[bytes]]]:
+    def _grouped(self, now: float) -> list[tuple[Interest, list[str]]]:
         keys = sorted(self._state.readings)
         if not keys:
             return []
@@ -183,13 +183,13 @@ class Profile:
         return sorted(grouped, key=lambda pair: -pair[0].weight)
 
 
-def page_key(label: str) -> bytes:
+def page_key(label: str) -> str:
     return _key(" ".join(label.casefold().split()).encode(errors="replace"))
 
 
-def priority(key: bytes, time: float) -> float:
+def priority(key: str, time: float) -> float:
     """A page's claim to a place: its time, moved on by a half-life for each halving of its luck."""
-    return time - HALF_LIFE * math.log2((int.from_bytes(key) + 1) / 256**stored.KEY_BYTES)
+    return time - HALF_LIFE * math.log2((int(key, 16) + 1) / 16**stored.KEY_DIGITS)
 
 
 def advertiser_name(name: str) -> str:
@@ -197,12 +197,12 @@ def advertiser_name(name: str) -> str:
     return _tidy(name.casefold())
 
 
-def _key(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()[: stored.KEY_BYTES]
+def _key(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[: stored.KEY_DIGITS]
 
 
-def _id(key: bytes) -> str:
-    return key.hex()[-_ID_DIGITS:]
+def _id(key: str) -> str:
+    return key[-_ID_DIGITS:]
 
 
 def _tidy(text: str) -> str:

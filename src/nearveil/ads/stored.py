@@ -17,7 +17,7 @@ BLOCKED = 1_024
 LABEL_CHARACTERS = 120
 ID_CHARACTERS = 512
 FINGERPRINT_CHARACTERS = 128
-KEY_BYTES = 8
+KEY_DIGITS = 16
 PROFILE_BYTES = 8 << 20
 LAST_TIME = 1e10
 """In the year 2286, which catches a time in milliseconds."""
@@ -26,7 +26,7 @@ MAGIC = b"nearveil profile "
 _HEADER = MAGIC + b"1\n"
 
 _Time = Annotated[float, Meta(ge=0, le=LAST_TIME)]
-_Key = Annotated[bytes, Meta(min_length=KEY_BYTES, max_length=KEY_BYTES)]
+_Key = Annotated[str, Meta(pattern=rf"\A[0-9a-f]{{{KEY_DIGITS}}}\Z")]
 _Direction = Annotated[bytes, Meta(min_length=1, max_length=limits.DENSE_DIMENSIONS)]
 _Label = Annotated[str, Meta(max_length=LABEL_CHARACTERS)]
 

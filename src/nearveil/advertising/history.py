@@ -115,7 +115,7 @@ def _candidates(table: pl.DataFrame, left_out: set[str]) -> list[_Visit]:
     # A site is judged by its name, since its first few titles need not be typical of it.
     visits = visits.with_columns(Genres().of(visits.select("host", "path")).cast(pl.String))
     titled_hosts = set(visits.filter(title.is_not_null())["host"])
-    found: dict[bytes, _Visit] = {}
+    found: dict[str, _Visit] = {}
     for host, path, heading, when, genre in visits.iter_rows():
         if genre not in left_out and (label := heading or _words(host, path, host in titled_hosts)):
             found[page_key(label)] = _Visit(host, path, label, when, genre)
