@@ -1,14 +1,50 @@
 """`nearveil demo`"""
 
+from contextlib import ExitStack, suppress
+
 import click
 
 from nearveil.cli.text import printable, size
+from nearveil.errors import InputError
+
+_PORT = 8401
 
 
 @click.command(epilog='Example: nearveil demo --text "sourdough baking"')
 @click.option("--text", help="A profile of your own, in words.")
-def demo(text: str | None) -> None:
+@click.option("--web", is_flag=True, help="Serve a sample publisher's site, for your browser.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    help=f"The site's port, {_PORT} by default. 0 takes a free one.",
+)
+def demo(text: str | None, web: bool, port: int | None) -> None:
     """Match a profile against sample ads through a real broker, then catch a sample takeover."""
+    if web and text is not None:
+        raise InputError("with --web the profile comes from what you read; leave out --text")
+    if port is not None and not web:
+        raise InputError("--port is for the sample site; add --web")
+    if web:
+        _serve_site(_PORT if port is None else port)
+    else:
+        _tour(text)
+
+
+def _serve_site(port: int) -> None:
+    from nearveil.cli.display import showing_progress
+    from nearveil.demo.web import demo_site
+    from nearveil.web.server import serve
+
+    def ready(url: str) -> None:
+        click.echo(f"Open {url} and read a few articles. Ctrl-C stops the site and its broker.")
+
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        with showing_progress() as progress:
+            site = stack.enter_context(demo_site(progress))
+        serve(site, "127.0.0.1", port, ready)
+
+
+def _tour(text: str | None) -> None:
     from nearveil.cli.display import show_facts, show_hits, showing_progress
     from nearveil.demo.ads import PROFILE, match_sample_ads
     from nearveil.demo.identity import ENROLLED, tour_identity

@@ -1,0 +1,55 @@
+"""Keep what a server receives, to show it."""
+
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from nearveil.errors import MessageError
+from nearveil.search import messages
+from nearveil.web import QUERY_PATH
+
+
+@dataclass(frozen=True)
+class Received:
+    method: str
+    target: str
+    headers: list[tuple[bytes, bytes]]
+    body: bytearray
+
+
+class Watcher:
+    """An application that remembers the latest requests to another."""
+
+    def __init__(self, app: ASGIApp, most: int | None = None) -> None:
+        self._app = app
+        self.requests: deque[Received] = deque(maxlen=most)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        target = f"{scope['path']}?{scope['query_string'].decode('latin-1')}".removesuffix("?")
+        request = Received(scope["method"], target, scope["headers"], bytearray())
+
+        async def receiving() -> Message:
+            message = await receive()
+            request.body.extend(message.get("body", b""))
+            return message
+
+        async def sending(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                self.requests.append(request)
+            await send(message)
+
+        return await self._app(scope, receiving, sending)
+
+    def ciphertexts(self) -> list[tuple[str, bytes]]:
+        """The step and the body of each query that a broker has received, oldest first."""
+        found = []
+        for request in list(self.requests):
+            if request.target == QUERY_PATH:
+                with suppress(MessageError):
+                    message = messages.decode(bytes(request.body), messages.Request)
+                    found.append((message.step, bytes(message.body)))
+        return found

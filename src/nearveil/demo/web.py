@@ -1,0 +1,90 @@
+"""A sample publisher's site, and a broker of the sample ads on another origin."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import polars as pl
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from nearveil.demo.pages import SITE, site_pages
+from nearveil.demo.watcher import Watcher
+from nearveil.progress import Progress, silent
+from nearveil.search.broker import Broker
+from nearveil.search.index import Index
+from nearveil.web.app import create_app
+from nearveil.web.server import serving
+from nearveil.web.slot.bundle import write_slot
+
+_ROUND_TRIPS = 2
+_BYTES_SHOWN = 64 * 28
+
+
+@contextmanager
+def demo_site(progress: Progress = silent) -> Iterator[ASGIApp]:
+    """Yield the publisher's application, while its broker runs on a free loopback port."""
+    with TemporaryDirectory() as folder:
+        write_slot(folder, progress=progress)
+        broker = Broker(sample_index(progress))
+        progress("Starting the broker", 0, 1)
+        broker.warm_up()
+        progress("Starting the broker", 1, 1)
+        watcher = Watcher(create_app(broker), most=16)
+        with serving(watcher) as broker_url:
+            site = publisher(site_pages(broker_url), Path(folder), watcher)
+            yield StrictPolicy(site, broker_url)
+
+
+def sample_index(progress: Progress = silent) -> Index:
+    """The sample ads, each with its picture inside its record."""
+    ads, pictures = pl.read_csv(SITE.parent / "ads.csv"), pl.read_csv(SITE / "pictures.csv")
+    catalogue = ads.join(pictures, on="id", maintain_order="left")
+    return Index.build(catalogue, filters=["category", "country"], progress=progress)
+
+
+def publisher(pages: dict[str, str], slot_folder: Path, broker: Watcher) -> Starlette:
+    async def page(request: Request) -> Response:
+        return HTMLResponse(pages[request.url.path])
+
+    async def seen(request: Request) -> Response:
+        return JSONResponse(
+            [
+                {"step": step, "size": len(body), "start": body[:_BYTES_SHOWN].hex()}
+                for step, body in broker.ciphertexts()[-_ROUND_TRIPS:]
+            ]
+        )
+
+    routes = [
+        *(Route(path, page) for path in pages),
+        Route("/seen", seen),
+        Mount("/nearveil", StaticFiles(directory=slot_folder)),
+        Mount("/", StaticFiles(directory=SITE)),
+    ]
+    return Starlette(routes=routes)
+
+
+class StrictPolicy:
+    """Sends the strictest Content-Security-Policy that the slot works under."""
+
+    def __init__(self, app: ASGIApp, *broker_urls: str) -> None:
+        self._app = app
+        self._policy = (
+            "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; img-src 'self' data:; "
+            f"connect-src 'self' {' '.join(broker_urls)}; "
+            "require-trusted-types-for 'script'; trusted-types nearveil"
+        ).encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def sending(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                policy = (b"content-security-policy", self._policy)
+                message["headers"] = [*message["headers"], policy]
+            await send(message)
+
+        await self._app(scope, receive, sending)

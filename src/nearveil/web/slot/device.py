@@ -1,0 +1,75 @@
+"""The slot's Python. It runs in a browser's worker, and does the jobs that pages send there."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import numpy.fft  # noqa: F401  NumPy would wait until the first request, when the reader does too
+
+from nearveil.ads.choose import Ad, Targeting, choose_ads
+from nearveil.ads.profile import Profile
+from nearveil.errors import DamagedRecordError, InputError, NearveilError
+from nearveil.search.client import Searcher
+from nearveil.web.slot.tag import read_tag
+from nearveil.web.slot.transport import WorkerTransport, to_javascript
+
+Json = dict[str, Any]
+
+_searchers: dict[str, Searcher] = {}
+
+
+def run(job: str, stored: Any, save: Callable[[Any], None], broker: Any) -> str:
+    """Do one job on the stored profile. Jobs and answers are JSON."""
+    profile = Profile()
+    with suppress(InputError):  # failing would show the broker which readers' profiles are damaged
+        profile = Profile.from_bytes(stored.to_bytes()) if stored else profile
+    before = profile.to_bytes()
+    try:
+        answer = _do(msgspec.json.decode(job), profile, broker)
+    except NearveilError as error:
+        answer = {"error": str(error)}
+    if (after := profile.to_bytes()) != before:
+        save(to_javascript(after))
+    return msgspec.json.encode(answer).decode()
+
+
+def _do(job: Json, profile: Profile, broker: Any) -> Json:
+    now = time.time()
+    match job["action"]:
+        case "ads":
+            return {"ads": _ads(job, profile, broker, now)}
+        case "show":
+            interests = [interest.as_dict() for interest in profile.interests(now)]
+            return {"interests": interests, "blocked": sorted(profile.blocked)}
+        case "read":
+            profile.read(read_tag(job["tag"], now))
+        case "remove":
+            profile.remove(job["interest"])
+        case "block":
+            profile.block(job["advertiser"])
+        case "unblock":
+            profile.unblock(job["advertiser"])
+    return {}
+
+
+def _ads(job: Json, profile: Profile, broker: Any, now: float) -> list[Json]:
+    searcher = _searchers.setdefault(broker.url, Searcher(WorkerTransport(broker)))
+    searcher.transport = WorkerTransport(broker)  # this job's timeout
+    targeting = Targeting(where=job["where"], cap=job["cap"])
+    try:
+        ads = choose_ads(searcher, profile, job["k"], targeting, now)
+    except DamagedRecordError:
+        return []  # a page that reacted would tell a cheating broker which record was fetched
+    return [_ad(ad) for ad in ads]
+
+
+def _ad(ad: Ad) -> Json:
+    return {
+        "id": ad.hit.id,
+        "record": ad.hit.record,
+        "advertiser": ad.hit.record.get("advertiser"),
+        "why": ad.why,
+        "interest": ad.interest and ad.interest.as_dict(),
+    }

@@ -1,0 +1,92 @@
+"""Python for the browser: Pyodide, NumPy and msgspec, cut down and packed once for each machine."""
+
+import hashlib
+import io
+import json
+import lzma
+import os
+import zipfile
+from importlib.resources import files
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from nearveil.files import replacing
+from nearveil.progress import Progress
+from nearveil.web.slot import modules
+from nearveil.web.slot.downloads import MSGSPEC, NUMPY, PYODIDE, XZ, Files, unzip
+
+_HERE = files("nearveil.web.slot")
+_RECIPE = ("downloads.py", "modules.py", "runtime.py", "licences/notice.txt")
+_PACKING = "Packing Python for browsers"
+# The decoder is a UMD script, which finds no place for its exports in a module unless given one.
+_XZ_MODULE = (
+    b"const exports = {}, require = () => {};\n%b\nexport default exports['xz-decompress'];"
+)
+
+
+def runtime_files(progress: Progress) -> Files:
+    """The files that change only when a pin does."""
+    root = os.environ.get("NEARVEIL_CACHE") or user_cache_path("nearveil", appauthor=False)
+    cache = Path(root) / "slot"
+    cache.mkdir(parents=True, exist_ok=True)
+    recipe = digest({name: _HERE.joinpath(name).read_bytes() for name in _RECIPE})
+    packed = cache / f"runtime-{recipe}.zip"
+    with FileLock(cache / "lock"):
+        if packed.is_file():
+            try:
+                return unzip(packed.read_bytes())
+            except zipfile.BadZipFile:
+                pass
+        made = _make(cache, progress)
+        with replacing(packed) as file, zipfile.ZipFile(file, "w") as archive:
+            for name, content in made.items():
+                archive.writestr(name, content)
+        return made
+
+
+def pack(contents: Files) -> bytes:
+    """One xz stream: a line of JSON with each file's name and size, then the files."""
+    ordered = sorted(contents.items(), key=lambda file: (Path(file[0]).suffix, file[0]))
+    plain = io.BytesIO()
+    plain.write(json.dumps([(name, len(content)) for name, content in ordered]).encode() + b"\n")
+    plain.writelines(content for _, content in ordered)
+    # Neither WebAssembly nor text is aligned, so positions are no context for the coder.
+    coder = {"id": lzma.FILTER_LZMA2, "preset": 6, "pb": 0}
+    return lzma.compress(plain.getvalue(), check=lzma.CHECK_CRC32, filters=[coder])
+
+
+def digest(contents: Files) -> str:
+    """A name that changes with any file."""
+    hashes = [(name, hashlib.sha256(contents[name]).hexdigest()) for name in sorted(contents)]
+    return hashlib.sha256(json.dumps(hashes).encode()).hexdigest()[:16]
+
+
+def _make(cache: Path, progress: Progress) -> Files:
+    pyodide, numpy, msgspec, xz = (
+        pin.files(cache, progress) for pin in (PYODIDE, NUMPY, MSGSPEC, XZ)
+    )
+    progress(_PACKING, 0, 1)
+    libraries = modules.libraries(unzip(pyodide["python_stdlib.zip"]), numpy, msgspec)
+    lock = {"info": json.loads(pyodide["pyodide-lock.json"])["info"], "packages": {}}
+    core = {"pyodide.asm.wasm": pyodide["pyodide.asm.wasm"], "lock.json": json.dumps(lock).encode()}
+    made = {
+        # Some servers do not know that .mjs is JavaScript.
+        "pyodide.js": pyodide["pyodide.mjs"].partition(b"//# sourceMappingURL")[0],
+        "pyodide.asm.js": pyodide["pyodide.asm.mjs"],
+        "xz.js": _XZ_MODULE % xz["dist/package/xz-decompress.min.js"],
+        "python.xz": pack(core | libraries),
+        "LICENSES.txt": _licences(numpy | msgspec),
+    }
+    progress(_PACKING, 1, 1)
+    return made
+
+
+def _licences(wheels: Files) -> bytes:
+    texts = {
+        name: (_HERE / "licences" / f"{name}.txt").read_bytes() for name in ("pyodide", "python")
+    }
+    texts |= {name: text for name, text in wheels.items() if ".dist-info/licenses/" in name}
+    sections = (f"\n\n===== {name} =====\n\n".encode() + text for name, text in texts.items())
+    return (_HERE / "licences" / "notice.txt").read_bytes() + b"".join(sections)
