@@ -21,3 +21,5 @@ class Page:
     """When it was read, in seconds since 1970."""
     encoder: str = ""
     """The fingerprint of the encoder that made the vector."""
+    baseline: float = 0.0
+    """The cosine that this encoder gives to unrelated texts."""

@@ -24,8 +24,8 @@ from nearveil.errors import InputError
 DAY = 86_400
 HALF_LIFE = 30 * DAY
 CAP_PERIOD = DAY
-LEAST_SIMILARITY = 0.15
-"""The mean cosine at which pages are about one thing. See benchmarks/ads.md."""
+LEAST_SIMILARITY = 0.175
+"""The mean cosine at which pages are about one thing, if unrelated texts have a cosine of 0."""
 
 _ID_DIGITS = 8
 
@@ -81,6 +81,7 @@ class Profile:
             self._state = state = stored.State(
                 page.encoder, impressions=state.impressions, blocked=state.blocked
             )
+        state.baseline = float(page.baseline)
         reading = stored.Reading(stored.pack_direction(vector), _tidy(page.label), float(page.time))
         key = page_key(page.label) if reading.label else _key(reading.direction)
         if known := state.readings.get(key):
@@ -145,12 +146,16 @@ class Profile:
     def _recent_impressions(self, now: float) -> list[tuple[float, str | int]]:
         return [shown for shown in self._state.impressions if abs(now - shown[0]) < CAP_PERIOD]
 
+    @property
+    def _least_similarity(self) -> float:
+        return self._state.baseline + LEAST_SIMILARITY * (1 - self._state.baseline)
+
     def _is_removed(self, key: str, reading: stored.Reading) -> bool:
         """Whether the page was in a removed interest, or would have joined it."""
         removals = self._state.removals
         rows = stored.unpack_directions([reading.direction, *(one.direction for one in removals)])
         return any(
-            key in removal.keys or cosine * removal.cohesion >= LEAST_SIMILARITY
+            key in removal.keys or cosine * removal.cohesion >= self._least_similarity
             for removal, cosine in zip(removals, rows[1:] @ rows[0], strict=True)
         )
 
@@ -172,7 +177,7 @@ class Profile:
         weights = np.exp2(np.maximum((times - times.max()) / HALF_LIFE, -60))
         weights /= weights.sum()
         grouped = []
-        for rows in group(vectors, LEAST_SIMILARITY):
+        for rows in group(vectors, self._least_similarity):
             centre = weights[rows] @ vectors[rows]
             ranked = np.array(rows)[np.argsort(-(vectors[rows] @ centre), kind="stable")]
             labels = tuple(readings[row].label for row in ranked)
@@ -215,8 +220,8 @@ def _checked(page: Page) -> NDArray[np.float64]:
         raise InputError(
             f"a page's vector is one row of up to {limits.DENSE_DIMENSIONS:,} finite numbers"
         )
-    if len(page.encoder) > stored.FINGERPRINT_CHARACTERS:
-        raise InputError("a page's encoder is not a fingerprint; make the page with nearveil")
+    if len(page.encoder) > stored.FINGERPRINT_CHARACTERS or not 0 <= page.baseline <= 1:
+        raise InputError("a page's encoder or baseline is out of range; make it with make_page")
     _check_time(page.time)
     return vector
 

@@ -50,6 +50,7 @@ class Removal(msgspec.Struct, array_like=True):
 
 class State(msgspec.Struct):
     encoder: Annotated[str, Meta(max_length=FINGERPRINT_CHARACTERS)] = ""
+    baseline: Annotated[float, Meta(ge=0, le=1)] = 0.0
     readings: Annotated[dict[_Key, Reading], Meta(max_length=PAGES)] = {}
     cutoff: Annotated[float, Meta(ge=-LAST_TIME, le=2 * LAST_TIME)] = -LAST_TIME
     """The highest priority of any page that found no room."""

@@ -146,8 +146,9 @@ def _pages(visits: list[_Visit], encoder: Encoder) -> list[Page]:
             texts[row] = pages.without_site(visits[row].label, host, ending)
             if genres[row] == OTHER and topic in SENSITIVE:
                 genres[row] = topic
+    baseline = pages.baseline_of(encoder)
     return [
-        Page(vector, genre, visit.label, visit.time, encoder.fingerprint)
+        Page(vector, genre, visit.label, visit.time, encoder.fingerprint, baseline)
         for vector, genre, visit in zip(encoder.encode(texts), genres, visits, strict=True)
     ]
 

@@ -7,20 +7,19 @@ costs little, and an ad that gives away an illness costs much.
 import os
 import re
 import time as clock
-import unicodedata
 from collections.abc import Sequence
-from functools import cache
 from urllib.parse import unquote
 
+import numpy as np
 import polars as pl
 
 from nearveil.ads.page import Page
+from nearveil.advertising.sensitive import plain, sensitive_genres
 from nearveil.errors import InputError
 from nearveil.text import Encoder, load_encoder
 from nearveil.visits import addresses
 from nearveil.visits.genres import NO_INTEREST, OTHER, SENSITIVE, Genres
 from nearveil.visits.genres.hosts import in_own_script, split_host
-from nearveil.visits.genres.names import WORDS_FILE, listed
 
 Model = Encoder | str | os.PathLike[str] | None
 
@@ -38,8 +37,10 @@ _CHORE_TITLES = {
         r"(?i)\b(?:log|sign)[- ]?(?:in|out)\b|\b(?:reset|forgot) (?:\w+ )?password"
     ),
 }
-# The genre list holds these for the sake of host names. In a title they mostly mean something else.
-_EVERYDAY_WORDS = {"date", "dates", "singles", "mature", "temple", "med", "credit", "consolidation"}
+_UNRELATED = (
+    *("Flights to Lisbon", "Oak dining table", "Learn Python in a week", "Cup final highlights"),
+    *("Tomato soup recipe", "Used cars for sale", "A history of Japan", "Wireless headphones"),
+)
 
 
 def make_page(
@@ -68,7 +69,15 @@ def make_page(
         genre = by_text if by_text in SENSITIVE else genre
     model = as_encoder(encoder)
     [vector] = model.encode([f"{without_site(title, host or '')} {text}"])
-    return Page(vector, genre, title, clock.time() if time is None else time, model.fingerprint)
+    when = clock.time() if time is None else time
+    return Page(vector, genre, title, when, model.fingerprint, baseline_of(model))
+
+
+def baseline_of(encoder: Encoder) -> float:
+    """The cosine of unrelated texts, to a tenth. Some models put it as high as 0.7."""
+    vectors = encoder.encode(_UNRELATED)
+    cosines = (vectors @ vectors.T)[np.triu_indices(len(vectors), 1)]
+    return round(min(max(float(cosines.mean()), 0.0), 0.9), 1)
 
 
 def as_encoder(model: Model) -> Encoder:
@@ -80,10 +89,13 @@ def page_genres(
 ) -> list[str]:
     """The genre of each page, given its site's."""
     by_title = Genres().of_texts(titles)
-    return [_genre(*signs) for signs in zip(by_site, by_title, titles, paths, strict=True)]
+    by_words = sensitive_genres(
+        [f"{t} {path_words(p)}" for t, p in zip(titles, paths, strict=True)]
+    )
+    return list(map(_genre, by_site, by_title, by_words, titles, paths))
 
 
-def _genre(by_site: str, by_title: str, title: str, path: str | None) -> str:
+def _genre(by_site: str, by_title: str, by_words: str | None, title: str, path: str | None) -> str:
     if by_site in NO_INTEREST:
         return by_site
     if _SEARCH_PATH.match(path or ""):
@@ -91,9 +103,8 @@ def _genre(by_site: str, by_title: str, title: str, path: str | None) -> str:
     for genre, pattern in _CHORE_TITLES.items():
         if pattern.search(title):
             return genre
-    by_words = map(_sensitive_words().get, _WORD.findall(_plain(f"{title} {path_words(path)}")))
-    for sign in (by_site, by_title, *by_words):
-        if sign in SENSITIVE:
+    for sign in by_site, by_title, by_words:
+        if sign and sign in SENSITIVE:
             return sign
     # By meaning alone, a fitness tracker would pass for infrastructure.
     return by_site if by_title in (OTHER, "infrastructure") else by_title
@@ -132,17 +143,4 @@ def host_words(host: str) -> str:
 
 
 def _letters(text: str) -> str:
-    return re.sub(r"[\W_]", "", _plain(text))
-
-
-def _plain(text: str) -> str:
-    """In lower case and without accents, as the genres' words are listed."""
-    return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold()))
-
-
-@cache
-def _sensitive_words() -> dict[str, str]:
-    words = listed(WORDS_FILE, "words").items()
-    return {
-        _plain(w): genre for w, genre in words if genre in SENSITIVE and w not in _EVERYDAY_WORDS
-    }
+    return re.sub(r"[\W_]", "", plain(text))
