@@ -1,5 +1,6 @@
 import datetime
 import decimal
+import gzip
 import json
 
 import pandas as pd
@@ -32,6 +33,9 @@ def saved(folder, content, name="items.csv"):
         'title | id\nCafé 22" TV, black | 007\nRed shoe | 8\n',
         "\n\n".join(json.dumps(row) for row in ROWS),
         json.dumps(ROWS, indent=2),
+        json.dumps(ROWS, ensure_ascii=False).encode("utf-16"),
+        CLEAN.replace("\n", "\r\n").encode("utf-16"),
+        gzip.compress(CLEAN.encode(), mtime=0),
     ],
 )
 def test_every_way_of_saving_gives_the_same_records(tmp_path, content):
@@ -50,6 +54,11 @@ def test_one_column_keeps_its_commas_and_a_tsv_its_bare_quotes(tmp_path):
     assert read_catalog(one_column).texts == ["shoe, red", "hat, blue"]
     tabs = saved(tmp_path, 'id\ttitle\n1\t"Best" mug\n2\t22" TV\n')
     assert read_catalog(tabs).texts == ['"Best" mug', '22" TV']
+
+
+def test_rows_may_leave_off_their_empty_last_cells(tmp_path):
+    records = read_catalog(saved(tmp_path, "id\ttitle\tprice\n1\tHat\n2\tCap\t3\n3\tMug")).records
+    assert records["price"].to_list() == [None, "3", None]
 
 
 def test_a_txt_file_is_a_table_only_if_it_has_a_header(tmp_path):
@@ -108,16 +117,17 @@ def test_ids_lose_nothing(ids, kept):
         ("", "is empty"),
         ("id,title\n", "no rows"),
         (CLEAN.encode("cp1252"), "not UTF-8"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
-        (b"\x1f\x8b\x08", "unpack it"),
+        (CLEAN.encode("utf-16-le"), "save it as CSV UTF-8"),
+        (b"PK\x03\x04", "unpack it"),
         (b"PAR1 and no more", "truncated or damaged Parquet"),
         ("id,title\n1,a\n\n1,b\n", "duplicate id '1' at line 2, line 4"),
         ("id,title\n1,a\n ,b\n", "id is empty at line 3"),
         ("id,title\n1,a\n2,b,c\n", "line 3: the header has 2 cells and this row 3"),
         ("id,title,price\n1,a,2\n2,b", "line 3.*cut short"),
         ('id,title\n1,"a\n2,b\n', "line 2: a quote is unpaired"),
-        ('{"id": 1, "title": "a"}\n{"id": 2, "ti', "line 2: not whole JSON"),
+        ('{"id": 1, "title": "a"}\n{"id": 2, "ti', "line 2: truncated or damaged JSON"),
         ("id,x,y\na,1,2\nTotal,1,2\n", "line 3.*totals"),
+        ("id,title\n1,a\nPrices may change\n", "line 3: the header has 2 cells and this row 1"),
         ("id,price\n1,2\n", "no column of text or vectors"),
     ],
 )

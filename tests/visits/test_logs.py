@@ -190,7 +190,7 @@ def test_a_bomb_is_refused(read, pack, monkeypatch):
     [
         (b"", "is empty"),
         (gzip.compress(b""), "is empty"),
-        (b"\x89PNG\r\n\x1a\n\0\0", "neither UTF-8 text nor"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "neither Unicode text nor"),
         (b"<html><body></body></html>", "is xml data"),
         (b"PK\x03\x04", "unpack it"),
         (b"Dear diary\nit rained\n", "no history or log"),

@@ -58,6 +58,7 @@ SAVED = {
     .replace("2024-03-14 09:05:00", "45365,0.378472222")
     .replace("2024-03-01 ", "45352,"),
     "accents apart": CLEAN.replace("é", "e\u0301"),
+    "unicode text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
     "gzip": gzip.compress(CLEAN.encode()),
     "json lines": FRAME.write_ndjson(),
     "json lines from windows": "\ufeff" + FRAME.write_ndjson().replace("\n", "\r\n\r\n"),
@@ -177,7 +178,7 @@ def test_a_bad_json_line_is_counted(read):
         (parquet(TYPED)[:-20], "truncated"),
         (CLEAN.replace("Café", '"Café'), "line 2: a quote is unpaired"),
         (CLEAN.encode("cp1252"), "not UTF-8"),
-        (CLEAN.encode("utf-16"), "save it as CSV UTF-8"),
+        (CLEAN.encode("utf-16-le"), "save it as CSV UTF-8"),
         (CLEAN.partition("\n")[2], "put column names on the first line"),
         ("user,time\nu1,2024-03-14 09:05\n", "no column of URLs or hosts"),
         (parquet(TYPED.with_columns(time=pl.lit([1]))), "plain text, numbers or times"),

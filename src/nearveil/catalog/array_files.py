@@ -1,8 +1,6 @@
 """Read vectors from .npy, .fvecs and SciPy .npz files, and from nested lists."""
 
 import tokenize
-import zipfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,12 +10,14 @@ from numpy.typing import NDArray
 
 from nearveil.catalog.vectors import check_lengths
 from nearveil.errors import InputError
+from nearveil.tables import PackedFile
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
-def read_npy(path: Path) -> NDArray[Any]:
+def read_npy(file: PackedFile) -> NDArray[Any]:
+    path = _unpacked(file)
     try:
         # Mapping first holds the header's shape to the file's size before anything is allocated.
         np.load(path, mmap_mode="r", allow_pickle=False)
@@ -33,8 +33,9 @@ def read_npy(path: Path) -> NDArray[Any]:
         ) from error
 
 
-def read_fvecs(path: Path) -> NDArray[np.float32]:
+def read_fvecs(file: PackedFile) -> NDArray[np.float32]:
     """Each row is a little-endian int32 length, then that many float32 values."""
+    path = _unpacked(file)
     words = np.fromfile(path, "<i4")
     length = int(words[0]) if len(words) else 0
     if length < 1 or path.stat().st_size % (4 * (length + 1)):
@@ -47,20 +48,29 @@ def read_fvecs(path: Path) -> NDArray[np.float32]:
     return rows[:, 1:].view("<f4")
 
 
-def read_npz(path: Path) -> "csr_array":
+def read_npz(file: PackedFile) -> "csr_array":
     from scipy.sparse import load_npz
 
+    path = _unpacked(file)
     try:
-        matrix = load_npz(path)
+        with file.open() as content:  # NumPy leaves a damaged file open if it opened it.
+            matrix = load_npz(content)
         # SciPy's conversions trust the indices, and would read out of bounds.
         if hasattr(matrix, "check_format"):
             matrix.check_format(full_check=True)
-    except (EOFError, KeyError, OSError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # zipfile, NumPy and SciPy each let through whatever damage causes.
         raise InputError(
             f"{path} is not a whole SciPy sparse matrix ({error}); "
             "write sparse vectors with scipy.sparse.save_npz and dense ones with numpy.save"
         ) from error
     return matrix
+
+
+def _unpacked(file: PackedFile) -> Path:
+    """NumPy reads these formats by path."""
+    if file.compressed:
+        raise InputError(f"{file.path} is a compressed array; unpack it first")
+    return file.path
 
 
 def stack_rows(rows: Sequence[Any], name: str) -> NDArray[Any]:

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
@@ -12,19 +11,19 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import iterparse
 
 from nearveil.errors import InputError
-from nearveil.tables import Table, frame_of_dicts
+from nearveil.tables import PackedFile, Table, frame_of_dicts
 
 _GOOGLE = "://base.google.com/ns/1.0}"
 _ATOM_NAMES = {"summary": "description", "content": "description"}
 _MARKUP_FIELDS = ("title", "description", "summary", "content")
 
 
-def read_feed(path: Path) -> Table:
+def read_feed(file: PackedFile) -> Table:
     """One row for each RSS item or Atom entry. A field that repeats becomes a list."""
-    items = []
+    path, items = file.path, []
     try:
-        with path.open("rb") as file:
-            for _, element in iterparse(file):
+        with file.open() as content:
+            for _, element in iterparse(content):
                 if _local_name(element) in ("item", "entry"):
                     items.append(_fields(element))
                     element.clear()
@@ -32,6 +31,8 @@ def read_feed(path: Path) -> Table:
         raise InputError(
             f"{path} declares XML entities, which can expand without bound; remove its DOCTYPE"
         ) from error
+    except InputError:
+        raise
     except (LookupError, ParseError, ValueError) as error:
         raise InputError(
             f"{path} is truncated or not well-formed XML ({error}); "

@@ -14,8 +14,8 @@ from nearveil.catalog.merchant import read_feed, tidy_feed
 from nearveil.catalog.tags import holds_tag_lists, lists_members, table_of_tag_lists
 from nearveil.catalog.vectors import Matrix, checked
 from nearveil.errors import InputError
-from nearveil.tables import Table, file_kind, frame_of_dicts, open_text, read_table
-from nearveil.tables.delimited import file_layout
+from nearveil.tables import PackedFile, Table, frame_of_dicts, read_table
+from nearveil.tables.delimited import DelimitedFile
 
 _ARRAY_READERS = {"fvecs": read_fvecs, "npy": read_npy, "npz": read_npz}
 
@@ -35,13 +35,14 @@ def open_source(
     expected = (*KNOWN_NAMES, *named_columns)
     if isinstance(source, str | os.PathLike):
         path = Path(source)
-        kind = file_kind(path)
+        file = PackedFile(path)
+        kind = file.kind
         if kind in _ARRAY_READERS:
-            return _matrix(_ARRAY_READERS[kind](path), str(path), queries)
+            return _matrix(_ARRAY_READERS[kind](file), str(path), queries)
         is_txt = kind == "text" and path.suffix.lower() == ".txt"
-        if is_txt and (queries or not _has_columns(path, expected)):
-            return _read_lines(path, bare_column)
-        return tidy_feed(read_feed(path) if kind == "xml" else read_table(path, expected))
+        if is_txt and (queries or not _has_columns(file, expected)):
+            return _read_lines(file, bare_column)
+        return tidy_feed(read_feed(file) if kind == "xml" else read_table(path, expected))
     if hasattr(source, "tocsr"):
         return _matrix(source, "the sparse matrix", queries)
     if hasattr(source, "__array__") and not hasattr(source, "columns"):
@@ -69,14 +70,13 @@ def _table_of_texts(texts: Sequence[object], column: str) -> Table:
     return Table(frame_of_dicts([{column: text} for text in texts]), "the list")
 
 
-def _has_columns(path: Path, expected: Sequence[str]) -> bool:
+def _has_columns(file: PackedFile, expected: Sequence[str]) -> bool:
     """Merchant feeds and spreadsheets' exports are also named .txt."""
-    layout = file_layout(path, expected)
+    layout = DelimitedFile(file, expected).layout
     return layout.recognised or layout.separator == "\t"
 
 
-def _read_lines(path: Path, column: str) -> Table:
-    with open_text(path) as file:
-        texts = {line: text.strip() for line, text in enumerate(file, 1) if text.strip()}
+def _read_lines(file: PackedFile, column: str) -> Table:
+    texts = file.lines()
     frame = pl.DataFrame({column: list(texts.values())}, {column: pl.String})
-    return Table(frame, str(path), list(texts))
+    return Table(frame, str(file.path), list(texts))

@@ -1,27 +1,21 @@
 """The one reader of tables: CSV, TSV, JSON Lines, Parquet, data frames and lists of dicts."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import polars as pl
 
 from nearveil.errors import InputError
-from nearveil.tables.delimited import read_delimited
-from nearveil.tables.files import file_kind, open_text
+from nearveil.tables.blocks import PackedFile
+from nearveil.tables.delimited import CELLS, LINE, DelimitedFile
 from nearveil.tables.objects import frame_of_dicts, frame_of_pandas, read_json
+from nearveil.tables.parquet import ParquetFile
 from nearveil.tables.table import Table, name_key
 
-__all__ = [
-    "Table",
-    "file_kind",
-    "frame_of_dicts",
-    "name_key",
-    "open_text",
-    "parquet_errors",
-    "read_table",
-]
+__all__ = ["PackedFile", "Table", "frame_of_dicts", "name_key", "read_table"]
+
+_TOTALS = ("total", "totals", "grandtotal", "sum")
 
 
 def read_table(source: object, expected: Collection[str] = ()) -> Table:
@@ -31,7 +25,7 @@ def read_table(source: object, expected: Collection[str] = ()) -> Table:
     delimited file that has a title above it. Cells of delimited files stay text.
     """
     if isinstance(source, str | os.PathLike):
-        table = _read_file(Path(source), expected)
+        table = _read_file(PackedFile(Path(source)), expected)
     elif isinstance(source, pl.DataFrame | pl.LazyFrame):
         table = Table(source.lazy().collect(), "the data frame")
     elif hasattr(source, "columns") and hasattr(source, "iloc"):
@@ -43,33 +37,56 @@ def read_table(source: object, expected: Collection[str] = ()) -> Table:
             f"cannot read this {type(source).__name__} as a table; "
             "give a path, a data frame, or a list in which every item is a dict"
         )
-    if table.frame.is_empty():
+    if table.frame.is_empty() or not table.frame.width:
         raise InputError(f"{table.name} has no rows of data; add at least one")
     return table
 
 
-def _read_file(path: Path, expected: Collection[str]) -> Table:
-    kind = file_kind(path)
-    if kind == "parquet":
-        return _read_parquet(path)
-    if kind == "json":
-        return read_json(path)
-    if kind == "text":
-        return read_delimited(path, expected)
-    raise InputError(f"{path} is {kind} data, not a table; give CSV, TSV, JSON Lines or Parquet")
+def _read_file(file: PackedFile, expected: Collection[str]) -> Table:
+    if file.kind == "parquet":
+        return Table(ParquetFile(file).read(), str(file.path))
+    if file.kind == "json":
+        return read_json(file)
+    if file.kind == "text":
+        return _read_delimited(file, expected)
+    raise InputError(
+        f"{file.path} is {file.kind} data, not a table; give CSV, TSV, JSON Lines or Parquet"
+    )
 
 
-def _read_parquet(path: Path) -> Table:
-    with parquet_errors(path):
-        return Table(pl.read_parquet(path.resolve(), glob=False), str(path))
+def _read_delimited(file: PackedFile, expected: Collection[str]) -> Table:
+    """Every cell is trimmed text, or null if empty, so "007" and "1,50" stay as typed."""
+    delimited = DelimitedFile(file, expected)
+    names, layout = delimited.columns, delimited.layout
+    if not (batches := [batch.collect() for batch in delimited.batches(names)]):
+        return Table(pl.DataFrame(), str(file.path))
+    frame = pl.concat(batches, rechunk=True)
+    _refuse_strays(file.path, frame, len(names))
+    kept = [
+        frame[name]
+        for name, title in zip(names, layout.header, strict=True)
+        if title or frame[name].count()
+    ]
+    notes = []
+    if layout.skipped_lines or not layout.recognised:
+        notes.append(f"took line {layout.skipped_lines + 1} of {file.path} as the column names")
+    return Table(pl.DataFrame(kept), str(file.path), frame[LINE].to_list(), tuple(notes))
 
 
-@contextmanager
-def parquet_errors(path: Path) -> Iterator[None]:
-    """Turn a failure to decode the file into an InputError."""
-    try:
-        yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+def _refuse_strays(path: Path, frame: pl.DataFrame, width: int) -> None:
+    """Refuse rows that cannot be placed under the header, or that are not data."""
+    is_odd = (frame[CELLS] > width) | (frame[CELLS] < min(width, 2))
+    for first, *_, line, cells in frame.filter(is_odd).head(1).iter_rows():
+        counts = f"{path}, line {line}: the header has {width} cells and this row {cells}"
+        if cells > width:
+            raise InputError(f"{counts}; put quotes around any cell that holds the separator")
         raise InputError(
-            f"{path} is a truncated or damaged Parquet file ({error}); export it again"
-        ) from error
+            f"{counts} ({first[:40]!r}); the file may be cut short: "
+            "complete the row, or remove it if it is not data"
+        )
+    for first, *_, line, _ in frame.tail(1).iter_rows():
+        if width > 1 and name_key(first or "") in _TOTALS:
+            raise InputError(
+                f"{path}, line {line}: the last row, {first!r}, looks like a spreadsheet's totals; "
+                "remove it, or move it up if it is data"
+            )

@@ -1,18 +1,21 @@
 """Read a file of any length, gzip and zstd included, a block of whole lines at a time."""
 
-import codecs
 import gzip
+import math
 import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from io import BufferedReader, RawIOBase
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import webencodings
+
 from nearveil.errors import InputError
-from nearveil.tables.files import HEAD_BYTES, LINE_BYTES, reading
+from nearveil.tables.files import HEAD_BYTES, LINE_BYTES, Kind, content_kind, reading
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -42,12 +45,17 @@ class PackedFile:
             start = file.read(4)
             self.size = path.stat().st_size
         self._unpack = next((f for m, f in _UNPACKERS.items() if start.startswith(m)), None)
+        self.compressed = self._unpack is not None
         with self.open() as content:
             self.head = content.read(HEAD_BYTES)
+        # Excel's "Unicode text" and PowerShell write UTF-16, which its byte order mark states.
+        text, self._encoding = webencodings.decode(self.head, webencodings.UTF8)
+        if self._encoding is not webencodings.UTF8:
+            self.head = text.encode()
 
-    @property
-    def compressed(self) -> bool:
-        return self._unpack is not None
+    @cached_property
+    def kind(self) -> Kind:
+        return content_kind(self.path, self.head)
 
     @contextmanager
     def open(self) -> Iterator[BufferedReader]:
@@ -59,36 +67,59 @@ class PackedFile:
                 with self._unpack(file) as unpacker:
                     yield BufferedReader(_Unpacking(self.path, file, unpacker))
 
+    def chunks(self, size: int | None = None) -> Iterator[bytes]:
+        """The text as UTF-8, unchecked and cut anywhere."""
+        with self.open() as content:
+            chunks = iter(lambda: content.read(_to_line_end(content, size or BLOCK_BYTES)), b"")
+            if self._encoding is not webencodings.UTF8:
+                texts, _ = webencodings.iter_decode(chunks, self._encoding, "strict")
+                chunks = map(str.encode, texts)
+            for chunk in chunks:
+                self.position = content.tell()
+                yield chunk
+
     def blocks(self, errors: str = "strict", size: int | None = None) -> Iterator[bytes]:
         """UTF-8 in which every line ending reads as \\n. No line spans two blocks.
 
         They stay bytes for Polars: decoding and encoding them costs more than parsing them.
         """
-        with self.open() as content:
-            unended = content.read(3).removeprefix(codecs.BOM_UTF8)
-            while chunk := content.read(self._to_line_end(content, size or BLOCK_BYTES)):
-                end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
-                self.position = content.tell()
-                if end:
-                    yield self._tidy(unended + chunk[:end], errors)
-                unended = chunk[end:] if end else unended + chunk
-                self._refuse_enormous_lines(unended)
-            if unended:
-                yield self._tidy(unended, errors)
+        unended = b""
+        for chunk in self.chunks(size):
+            end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
+            if end:
+                yield self._tidy(unended + chunk[:end], errors)
+            unended = chunk[end:] if end else unended + chunk
+            self._refuse_enormous_lines(unended)
+        if unended:
+            yield self._tidy(unended, errors)
+
+    def text(self, most_bytes: float = math.inf) -> str:
+        """The whole text, however long its lines."""
+        content = bytearray()
+        for chunk in self.chunks():
+            content += chunk
+            if len(content) > most_bytes:
+                raise InputError(
+                    f"{self.path} is one document of over {most_bytes / 1e6:.0f} MB; "
+                    "write it as JSON Lines, which may be of any length"
+                )
+        with reading(self.path):
+            return content.decode("utf-8-sig")
+
+    def lines(self) -> dict[int, str]:
+        """The whole text's lines that are not blank, trimmed, by their numbers from 1."""
+        lines = b"".join(self.blocks()).decode().split("\n")
+        return {number: text for number, line in enumerate(lines, 1) if (text := line.strip())}
 
     def first_lines(self, errors: str = "strict", size: int = HEAD_BYTES) -> list[str]:
         """Enough lines to tell a format by."""
         return lines_of(b"".join(islice(self.blocks(errors, size), 2)))
 
-    def _to_line_end(self, content: BufferedReader, size: int) -> int:
-        """A chunk that ends with a line needs no cutting and joining, which copy all of it."""
-        if self.compressed:
-            return size
-        start = content.tell()
-        content.seek(start + size)
-        rest = len(content.readline(HEAD_BYTES))
-        content.seek(start)
-        return size + rest
+    def cut_short(self, place: str = "") -> InputError:
+        return InputError(
+            f"{self.path}{place} is truncated: its last row is cut short; copy it again, or else "
+            "complete that row or remove it"
+        )
 
     def _tidy(self, block: bytes, errors: str) -> bytes:
         if b"\r" in block:
@@ -97,7 +128,8 @@ class PackedFile:
         if block.isascii():
             return block
         # Files that were joined end to end have a byte order mark at each seam.
-        return block.decode("utf-8", errors).replace("\n\ufeff", "\n").encode()
+        with reading(self.path):
+            return block.decode("utf-8-sig", errors).replace("\n\ufeff", "\n").encode()
 
     def _refuse_enormous_lines(self, block: bytes) -> None:
         start = 0
@@ -113,6 +145,17 @@ class PackedFile:
 def lines_of(block: bytes) -> list[str]:
     """The lines of a block, with their endings."""
     return [line.decode() for line in block.splitlines(keepends=True)]
+
+
+def _to_line_end(content: BufferedReader, size: int) -> int:
+    """A chunk that ends with a line needs no cutting and joining, which copy all of it."""
+    if not content.seekable():
+        return size
+    start = content.tell()
+    content.seek(start + size)
+    rest = len(content.readline(HEAD_BYTES))
+    content.seek(start)
+    return size + rest
 
 
 class _Unpacking(RawIOBase):

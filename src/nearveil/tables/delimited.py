@@ -1,117 +1,137 @@
-"""Read CSV, TSV and their kin as people and spreadsheets save them.
+"""Stream CSV, TSV and their kin, as people and spreadsheets save them, in frames of text.
 
-The standard library parses the rows. Polars leaves a bare quote, as in `22" TV`, undefined, and
-does not say on which line a row went wrong.
+Polars parses each block whose rows are all regular. It leaves a bare quote, as in `22" TV`,
+undefined and fails on a whole block for one bad row, so the standard library parses any other.
 """
 
 import csv
-from collections.abc import Collection, Iterator
-from itertools import islice
-from pathlib import Path
+import re
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 
 import polars as pl
 
 from nearveil.errors import InputError
-from nearveil.tables.files import open_text
-from nearveil.tables.layout import SAMPLE_LINES, Layout, find_layout
-from nearveil.tables.table import Table, free_name, name_key
+from nearveil.tables.blocks import PackedFile, lines_of
+from nearveil.tables.layout import SAMPLE_LINES, find_layout
+from nearveil.tables.table import column, free_name
 
-_TOTALS = ("total", "totals", "grandtotal", "sum")
-
-
-def file_layout(path: Path, expected: Collection[str]) -> Layout:
-    """The separator and the header, from the file's first lines."""
-    with open_text(path) as file:
-        return find_layout(list(islice(file, SAMPLE_LINES)), expected)
+LINE = "\0line"
+"""The column of the lines on which the rows start, counted from 1."""
+CELLS = "\0cells"
+"""The column that tells stray rows: it is above the header's width, or 1 for a lone cell."""
 
 
-def read_delimited(path: Path, expected: Collection[str]) -> Table:
-    """Every cell is trimmed text, or null if empty, so "007" and "1,50" stay as typed."""
-    layout = file_layout(path, expected)
-    rows = _parse(path, layout)
-    if not rows:
-        return Table(pl.DataFrame(), str(path))
-    header = rows.pop(layout.skipped_lines + 1)
-    # Files that were joined end to end repeat their header.
-    rows = {line: cells for line, cells in rows.items() if cells != header}
-    _fit_rows(path, rows, header)
-    _refuse_totals(path, rows)
+class DelimitedFile:
+    """Empty rows and repeats of the header are left out."""
 
-    columns: dict[str, pl.Series] = {}
-    for number, name in enumerate(header):
-        column = pl.Series([cells[number] or None for cells in rows.values()], dtype=pl.String)
-        if name or column.count():
-            columns[free_name(name or f"column_{number + 1}", columns)] = column
-    notes = []
-    if layout.skipped_lines or not layout.recognised:
-        notes.append(f"took line {layout.skipped_lines + 1} of {path} as the column names")
-    return Table(pl.DataFrame(columns), str(path), list(rows), tuple(notes))
+    def __init__(self, file: PackedFile, expected: Collection[str]) -> None:
+        self._file = file
+        self.layout = find_layout(file.first_lines()[:SAMPLE_LINES], expected)
+        names: dict[str, None] = {}
+        for number, name in enumerate(self.layout.header, 1):
+            names[free_name(name.replace("\0", "") or f"column_{number}", names)] = None
+        self.columns = list(names)
+        self._named = max((n for n, name in enumerate(self.layout.header, 1) if name), default=0)
 
-
-def _parse(path: Path, layout: Layout) -> dict[int, list[str]]:
-    try:
-        return dict(_rows(path, layout, quoted=True))
-    except QuoteError:
-        if not layout.quotes_optional:
-            raise
-        return dict(_rows(path, layout, quoted=False))
-
-
-class QuoteError(InputError):
-    """The quotes in a row do not pair up."""
-
-    def __init__(self, path: Path, line: int, error: csv.Error) -> None:
-        super().__init__(
-            f"{path}, line {line}: a quote is unpaired, a cell is enormous or the file is cut "
-            f'short ({error}); end a quoted cell with " and write a quote inside it as ""'
+    def batches(self, columns: Sequence[str]) -> Iterator[pl.LazyFrame]:
+        """These columns as trimmed text, or null if empty, with `LINE` and `CELLS`."""
+        if not self.columns:
+            return
+        header = dict(zip(self.columns, self.layout.header, strict=True))
+        is_header = pl.all_horizontal(
+            column(name).eq_missing(header[name] or None) for name in columns
         )
+        cells = [column(name).str.strip_chars().replace("", None) for name in columns]
+        holds_data = pl.any_horizontal(pl.selectors.string().str.contains(r"\S"))
+        blocks = self._file.blocks()
+        lines_read = 0
+        for whole in blocks:
+            *title, block = whole.split(b"\n", max(0, self.layout.skipped_lines - lines_read))
+            lines_read += len(title)
+            if not block:
+                continue
+            frame = self._parse_regular(block)
+            if frame is None:
+                frame, lines_read = self._parse_rows(block, blocks, lines_read)
+            else:
+                frame = frame.with_row_index(LINE, lines_read + 1)
+                lines_read += frame.height
+            filled = frame.lazy().filter(holds_data | (pl.col(CELLS) > len(self.columns)))
+            yield filled.select(*cells, LINE, CELLS).filter(~is_header)
 
-
-def _rows(path: Path, layout: Layout, *, quoted: bool) -> Iterator[tuple[int, list[str]]]:
-    """Each row that holds anything, from the header on, with the line where it starts."""
-    with open_text(path) as file:
-        reader = layout.reader(islice(file, layout.skipped_lines, None), quoted=quoted)
-        line = layout.skipped_lines + 1
-        try:
-            for cells in reader:
-                if any(trimmed := [cell.strip() for cell in cells]):
-                    yield line, trimmed
-                line = layout.skipped_lines + reader.line_num + 1
-        except csv.Error as error:
-            raise QuoteError(path, line, error) from error
-
-
-def _fit_rows(path: Path, rows: dict[int, list[str]], header: list[str]) -> None:
-    """Pad rows whose empty last cells were left off, and refuse those that cannot be placed."""
-    width = len(header)
-    named = max(number for number, name in enumerate(header, 1) if name)
-    last_line = max(rows, default=0)
-    only_last_is_short = sum(len(cells) < named for cells in rows.values()) == 1
-    for line, cells in rows.items():
-        if len(cells) == width:
-            continue
-        counts = f"{path}, line {line}: the header has {width} cells and this row {len(cells)}"
-        if any(cells[width:]):
-            raise InputError(f"{counts}; put quotes around any cell that holds the separator")
-        cut_short = only_last_is_short and line == last_line and not _ends_with_newline(path)
-        if len(cells) < named and (len(cells) == 1 or cut_short):
-            raise InputError(
-                f"{counts} ({cells[0][:40]!r}); the file may be cut short: "
-                "complete the row, or remove it if it is not data"
+    def _parse_regular(self, block: bytes) -> pl.DataFrame | None:
+        separator, width = self.layout.separator, len(self.columns)
+        unended = block[block.rfind(b"\n") + 1 :].decode()
+        if unended and unended.count(separator) < width - 1:
+            return None
+        mark = re.escape(separator)
+        cell = f'(?:"(?:[^"]|"")*"|[^"{mark}]*)'
+        with suppress(pl.exceptions.PolarsError):
+            if b'"' in block:
+                lines = pl.read_lines(block).to_series()
+                if not lines.str.contains(f"^{cell}(?:{mark}{cell})*$").all():
+                    return None
+            frame = pl.read_csv(
+                block,
+                has_header=False,
+                separator=separator,
+                schema=dict.fromkeys(self.columns, pl.String),
+                missing_columns="insert",
             )
-        cells.extend([""] * (width - len(cells)))
+            if _has_lone_cells(frame):
+                return None
+            return frame.with_columns(pl.lit(width, pl.UInt32).alias(CELLS))
+        return None
+
+    def _parse_rows(
+        self, block: bytes, blocks: Iterator[bytes], lines_read: int
+    ) -> tuple[pl.DataFrame, int]:
+        """Parse a block, and the next too if a quoted cell runs on into it."""
+        waiting, width = deque(lines_of(block)), len(self.columns)
+        taken: list[str] = []
+
+        def lines() -> Iterator[str]:
+            while waiting or (more := next(blocks, b"")):
+                if not waiting:
+                    waiting.extend(lines_of(more))
+                taken.append(waiting.popleft())
+                yield taken[-1]
+
+        rows = []
+        reader = self.layout.reader(lines())
+        while waiting:
+            taken.clear()
+            line = lines_read + 1
+            try:
+                cells = next(reader)
+            except csv.Error as error:
+                if not self.layout.quotes_optional:
+                    raise InputError(
+                        f"{self._file.path}, line {line}: a quote is unpaired, a cell is enormous "
+                        f'or the file is cut short ({error}); end a quoted cell with " and write '
+                        'a quote inside it as ""'
+                    ) from error
+                waiting.extendleft(reversed(taken[1:]))
+                del taken[1:]
+                cells = taken[0].split(self.layout.separator)
+                reader = self.layout.reader(lines())
+            lines_read += len(taken)
+            is_short = len(cells) < self._named
+            is_unended = not taken[-1].endswith("\n") and "".join(cells).strip()
+            if is_short and is_unended and not self.layout.ragged:
+                raise self._file.cut_short(f", line {line},")
+            count = len(cells) if is_short or "".join(cells[width:]).strip() else width
+            rows.append((*cells[:width], *[""] * (width - len(cells)), line, count))
+        schema = dict.fromkeys(self.columns, pl.String) | dict.fromkeys((LINE, CELLS), pl.UInt32)
+        return pl.DataFrame(rows, schema, orient="row"), lines_read
 
 
-def _refuse_totals(path: Path, rows: dict[int, list[str]]) -> None:
-    line, cells = next(reversed(rows.items()), (0, []))
-    if len(cells) > 1 and name_key(cells[0]) in _TOTALS:
-        raise InputError(
-            f"{path}, line {line}: the last row, {cells[0]!r}, looks like a spreadsheet's totals; "
-            "remove it, or move it up if it is data"
-        )
-
-
-def _ends_with_newline(path: Path) -> bool:
-    with path.open("rb") as file:
-        file.seek(-1, 2)
-        return file.read() in b"\r\n"
+def _has_lone_cells(frame: pl.DataFrame) -> bool:
+    """Polars does not tell a line with no separator, such as a footnote, from empty cells."""
+    first, *others = frame.get_columns()
+    if not others or not all(cells.has_nulls() for cells in others):
+        return False
+    lone = pl.all_horizontal(first.is_not_null(), *(cells.is_null() for cells in others))
+    return frame.select(lone.any()).item()

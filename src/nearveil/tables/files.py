@@ -1,11 +1,11 @@
-"""Open a user's file, and tell from its first bytes what it holds."""
+"""Tell from a file's first bytes what it holds, and name what keeps it from being read."""
 
 import codecs
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, TextIO
+from typing import Literal
 
 from nearveil.errors import InputError
 
@@ -25,14 +25,8 @@ class ForeignFileError(InputError):
     """A file holds nothing of the kind that was asked for."""
 
 
-def file_kind(path: Path) -> Kind:
-    """Raises InputError for a file that is missing, empty or of no format that we read."""
-    with reading(path), path.open("rb") as file:
-        return content_kind(path, file.read(HEAD_BYTES))
-
-
 def content_kind(path: Path, head: bytes) -> Kind:
-    """The kind of a file that starts with these bytes."""
+    """Raises ForeignFileError for a file that is empty or of no format that we read."""
     text = head.removeprefix(codecs.BOM_UTF8).lstrip()
     if not text and len(head) < HEAD_BYTES:
         raise ForeignFileError(f"{path} is empty; give a file with at least one row")
@@ -49,20 +43,13 @@ def content_kind(path: Path, head: bytes) -> Kind:
         )
     if b"\0" in head or head.startswith(b"%PDF"):
         raise ForeignFileError(
-            f"{path} is neither UTF-8 text nor a binary format that nearveil reads; "
+            f"{path} is neither Unicode text nor a binary format that nearveil reads; "
             "save it as CSV UTF-8, JSON Lines or Parquet"
         )
     if _XML_START.match(text):
         return "xml"
     is_json = _JSON_START.match(text) or path.suffix.lower() in (".json", ".jsonl", ".ndjson")
     return "json" if is_json else "text"
-
-
-@contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    """Open UTF-8 text, with or without a byte order mark. Every line ending reads as \\n."""
-    with reading(path), path.open(encoding="utf-8-sig") as file:
-        yield file
 
 
 @contextmanager
@@ -76,6 +63,6 @@ def reading(path: Path) -> Iterator[None]:
     except UnicodeDecodeError as error:
         near = error.object[max(0, error.start - 20) : error.end + 10]
         raise InputError(
-            f"{path} is not UTF-8 text (near {near!r}); save it as UTF-8 "
+            f"{path} is not {error.encoding.upper()} text (near {near!r}); save it as UTF-8 "
             '("CSV UTF-8" in a spreadsheet)'
         ) from error

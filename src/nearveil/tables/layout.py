@@ -29,16 +29,12 @@ class Layout:
     recognised: bool
     """Whether the header holds a name that the caller expected."""
     header: Sequence[str] = ()
+    ragged: bool = False
+    """Whether rows leave off their empty last cells, so that a short last row is not cut short."""
 
-    def reader(self, lines: Iterable[str], *, quoted: bool = True) -> "Reader":
+    def reader(self, lines: Iterable[str]) -> "Reader":
         """Parses rows, and raises csv.Error at a quote that is not paired."""
-        return csv.reader(
-            lines,
-            delimiter=self.separator,
-            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-            skipinitialspace=True,
-            strict=True,
-        )
+        return csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
 
     @property
     def quotes_optional(self) -> bool:
@@ -79,7 +75,8 @@ def _read_with(
         return (-1,), Layout(separator, header, False)
     splits = filled[header] > 1 and regular > 0.5
     rank = (known[header], splits and known[header] > 0, regular, width)
-    return rank, Layout(separator, header, known[header] > 0, rows[header])
+    ragged = any(len(cells) < filled[header] for cells in body[:-1])
+    return rank, Layout(separator, header, known[header] > 0, rows[header], ragged)
 
 
 def _filled_rows(separator: str, lines: Sequence[str]) -> dict[int, list[str]]:

@@ -1,5 +1,6 @@
 """Tables made of Python objects: JSON Lines, lists of dicts and pandas frames."""
 
+import codecs
 import io
 import json
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from nearveil.errors import InputError
-from nearveil.tables.files import open_text
+from nearveil.tables.blocks import PackedFile
 from nearveil.tables.table import Table, free_name
 
 _JSON = msgspec.json.Encoder(
@@ -19,17 +20,15 @@ _JSON = msgspec.json.Encoder(
 )
 
 
-def read_json(path: Path) -> Table:
+def read_json(file: PackedFile) -> Table:
     """Read one object a line, or one array of objects."""
-    with open_text(path) as file:
-        texts = {line: text for line, text in enumerate(file, 1) if text.strip()}
-    first_line, first = next(iter(texts.items()), (1, ""))
-    is_array = first.lstrip().startswith("[")
-    if is_array:
-        rows = _decode(path, first_line, "".join(texts.values()))
+    path, lines = file.path, None
+    if file.head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
+        rows = decode_json(path, file.text())
     else:
-        rows = [_decode(path, line, text) for line, text in texts.items()]
-    lines = None if is_array else list(texts)
+        texts = file.lines()
+        rows = [decode_json(path, text, line) for line, text in texts.items()]
+        lines = list(texts)
     for number, row in enumerate(rows):
         if not isinstance(row, dict):
             raise InputError(
@@ -39,14 +38,15 @@ def read_json(path: Path) -> Table:
     return Table(frame_of_dicts(rows), str(path), lines)
 
 
-def _decode(path: Path, line: int, text: str) -> Any:
+def decode_json(path: Path, text: str, line: int = 1) -> Any:
+    """`line` is where the text starts in its file."""
     try:
         return json.loads(text.rstrip())
     except (ValueError, RecursionError) as error:
         line += getattr(error, "lineno", 1) - 1
         raise InputError(
-            f"{path}, line {line}: not whole JSON ({getattr(error, 'msg', error)}); "
-            "write one complete object a line"
+            f"{path}, line {line}: truncated or damaged JSON ({getattr(error, 'msg', error)}); "
+            "export it again, as one whole object a line or as one array"
         ) from error
 
 

@@ -1,7 +1,7 @@
 """A table that remembers where it came from, so that errors can point into the user's file."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -49,11 +49,10 @@ def name_key(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold() or name
 
 
-def free_name(name: str, taken: Iterable[str]) -> str:
+def free_name(name: str, taken: Container[str]) -> str:
     """The name itself or, if it is taken, the name with the first free number."""
-    used = set(taken)
     candidate, number = name, 1
-    while candidate in used:
+    while candidate in taken:
         number += 1
         candidate = f"{name}_{number}"
     return candidate

@@ -2,9 +2,9 @@
 
 import re
 
-from nearveil.tables.batches import json_object
 from nearveil.tables.blocks import PackedFile
-from nearveil.tables.files import ForeignFileError, content_kind
+from nearveil.tables.files import ForeignFileError
+from nearveil.tables.json_lines import json_object
 from nearveil.visits.formats import browsers, combined, documents, squid, table, w3c, zeek
 from nearveil.visits.formats.log import LOG_ERRORS, Log
 from nearveil.visits.options import LogOptions
@@ -27,7 +27,7 @@ def open_log(file: PackedFile, options: LogOptions) -> Log:
     for recognises, opens in _TEXT_LOGS:
         if recognises(lines):
             return opens(file, options)
-    kind = content_kind(file.path, file.head)
+    kind = file.kind
     if kind == "parquet":
         return table.open_parquet(file, options)
     if kind == "text":

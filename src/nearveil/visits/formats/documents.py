@@ -1,21 +1,19 @@
 """One JSON document: Google Takeout's history, or any list of visits."""
 
-import json
 from collections.abc import Iterator
-from io import TextIOWrapper
 from typing import Any
 
 import polars as pl
 
-from nearveil.errors import InputError
-from nearveil.tables.batches import text_frame
 from nearveil.tables.blocks import PackedFile
 from nearveil.tables.files import ForeignFileError
+from nearveil.tables.json_lines import text_frame
+from nearveil.tables.objects import decode_json
 from nearveil.visits.columns import TAKEOUT_TIME, choose_columns
 from nearveil.visits.formats.log import Log, with_roles
 from nearveil.visits.options import LogOptions
 
-DOCUMENT_CHARACTERS = 500_000_000
+DOCUMENT_BYTES = 500_000_000
 """A document is held whole. A million visits from Takeout are about 350 MB."""
 _BATCH_ROWS = 200_000
 
@@ -39,7 +37,7 @@ def open_document(file: PackedFile, options: LogOptions) -> Log:
 
 def _rows(file: PackedFile) -> list[dict[str, Any]]:
     """The list of visits. Takeout translates its names, so the list is known by what it holds."""
-    document = _document(file)
+    document = decode_json(file.path, file.text(DOCUMENT_BYTES))
     values = document.values() if isinstance(document, dict) else [document]
     lists = [
         [row if isinstance(row, dict) else {} for row in v] for v in values if isinstance(v, list)
@@ -52,22 +50,3 @@ def _rows(file: PackedFile) -> list[dict[str, Any]]:
     if isinstance(document, dict) and document.get("Browser History") == []:
         return []
     return max(lists, key=lambda rows: (any(TAKEOUT_TIME in row for row in rows), len(rows)))
-
-
-def _document(file: PackedFile) -> Any:
-    pieces: list[str] = []
-    length = 0
-    with file.open() as content, TextIOWrapper(content, "utf-8-sig") as text:
-        while piece := text.read(1 << 24):
-            pieces.append(piece)
-            if (length := length + len(piece)) > DOCUMENT_CHARACTERS:
-                raise InputError(
-                    f"{file.path} is one JSON document of over {DOCUMENT_CHARACTERS:,} characters; "
-                    "write it as JSON Lines, which may be of any length"
-                )
-    try:
-        return json.loads("".join(pieces))
-    except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"{file.path} is truncated or damaged JSON ({error}); export it again"
-        ) from error

@@ -21,7 +21,7 @@ _ATTEMPTS = 8
 
 
 @contextmanager
-def private_copy(file: PackedFile) -> Iterator[Path]:
+def _private_copy(file: PackedFile) -> Iterator[Path]:
     """The unpacked file and its companions, in a folder that only this account can enter."""
     with tempfile.TemporaryDirectory(prefix="nearveil-") as folder:
         copy = Path(folder) / "copy"
@@ -37,7 +37,7 @@ def private_copy(file: PackedFile) -> Iterator[Path]:
 @contextmanager
 def snapshot(file: PackedFile) -> Iterator[sqlite3.Connection]:
     """A connection to a private copy of a SQLite database."""
-    with private_copy(file) as copy:
+    with _private_copy(file) as copy:
         try:
             with closing(sqlite3.connect(copy, check_same_thread=False)) as database:
                 database.text_factory = lambda text: text.decode(errors="replace")

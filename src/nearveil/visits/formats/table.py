@@ -1,24 +1,19 @@
 """Any table of visits: CSV, TSV, JSON Lines, Parquet or a data frame."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 import polars as pl
 
-from nearveil.errors import InputError
-from nearveil.tables import name_key, parquet_errors
-from nearveil.tables.batches import BROKEN, DelimitedFile, json_batches
-from nearveil.tables.blocks import EXPANSION, PackedFile
+from nearveil.tables import PackedFile, name_key
+from nearveil.tables.delimited import CELLS, DelimitedFile
+from nearveil.tables.json_lines import BROKEN, json_batches
+from nearveil.tables.parquet import BATCH_ROWS, ParquetFile
 from nearveil.tables.table import column
 from nearveil.visits import export
 from nearveil.visits.columns import choose_columns, expected_names
 from nearveil.visits.formats.log import Log, with_roles
-from nearveil.visits.formats.snapshot import private_copy
 from nearveil.visits.options import LogOptions
-
-_BATCH_ROWS = 500_000
-_FREE_ROWS = 10_000_000
 
 _Batches = Callable[[Sequence[str]], Iterator[pl.LazyFrame]]
 """Reads the given columns, and `BROKEN`."""
@@ -26,7 +21,12 @@ _Batches = Callable[[Sequence[str]], Iterator[pl.LazyFrame]]
 
 def open_delimited(file: PackedFile, options: LogOptions) -> Log:
     table = DelimitedFile(file, expected_names(options))
-    log = _open(str(file.path), table.columns, table.batches, options, escaped=True)
+    overfull = (pl.col(CELLS) > len(table.columns)).alias(BROKEN)
+
+    def batches(columns: Sequence[str]) -> Iterator[pl.LazyFrame]:
+        return (batch.with_columns(overfull) for batch in table.batches(columns))
+
+    log = _open(str(file.path), table.columns, batches, options, escaped=True)
     if not table.layout.skipped_lines:
         return log
     note = f"took line {table.layout.skipped_lines + 1} as the column names"
@@ -38,38 +38,27 @@ def open_json_lines(file: PackedFile, keys: Sequence[str], options: LogOptions) 
 
 
 def open_frame(name: str, frame: pl.LazyFrame, options: LogOptions) -> Log:
-    schema = frame.collect_schema()
-    return _open(name, schema.names(), lambda c: _slices(frame, c), options, schema=schema)
+    def batches(columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        return frame.select(map(column, columns)).collect_batches(chunk_size=BATCH_ROWS)
+
+    return _open_typed(name, frame.collect_schema(), batches, options)
 
 
 def open_parquet(file: PackedFile, options: LogOptions) -> Log:
-    with _parquet(file) as frame:
-        schema, rows = frame.collect_schema(), frame.select(pl.len()).collect().item()
-    if rows > max(_FREE_ROWS, EXPANSION * file.size):
-        raise InputError(
-            f"{file.path} claims {rows:,} rows in {file.size:,} bytes, like a decompression bomb; "
-            "if you trust it, convert it to CSV first"
-        )
+    parquet = ParquetFile(file)
+    return _open_typed(str(file.path), parquet.schema, parquet.batches, options)
 
+
+def _open_typed(
+    name: str,
+    schema: pl.Schema,
+    read: Callable[[Sequence[str]], Iterator[pl.DataFrame]],
+    options: LogOptions,
+) -> Log:
     def batches(columns: Sequence[str]) -> Iterator[pl.LazyFrame]:
-        with _parquet(file) as frame:
-            for number, batch in enumerate(_slices(frame, columns)):
-                file.position = file.size * number * _BATCH_ROWS // max(rows, 1)
-                yield batch
+        return (batch.lazy().with_columns(pl.lit(False).alias(BROKEN)) for batch in read(columns))
 
-    return _open(str(file.path), schema.names(), batches, options, schema=schema)
-
-
-@contextmanager
-def _parquet(file: PackedFile) -> Iterator[pl.LazyFrame]:
-    unpacked = private_copy(file) if file.compressed else nullcontext(file.path.resolve())
-    with unpacked as path, parquet_errors(file.path):
-        yield pl.scan_parquet(path, glob=False)
-
-
-def _slices(frame: pl.LazyFrame, columns: Sequence[str]) -> Iterator[pl.LazyFrame]:
-    for batch in frame.select(map(column, columns)).collect_batches(chunk_size=_BATCH_ROWS):
-        yield batch.lazy().with_columns(pl.lit(False).alias(BROKEN))
+    return _open(name, schema.names(), batches, options, schema=schema)
 
 
 def _open(

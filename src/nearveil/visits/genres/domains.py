@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from nearveil.errors import InputError
-from nearveil.tables import file_kind, open_text, read_table
+from nearveil.tables import PackedFile, read_table
 from nearveil.visits.genres.cells import GENRE_COLUMNS, HOST_COLUMNS, column, tidy_hosts
 from nearveil.visits.genres.hosts import is_name
 from nearveil.visits.genres.names import WORDS_FILE, genre_name, listed
@@ -79,9 +79,8 @@ def _read_ut1(folder: Path) -> pl.DataFrame:
     for path in sorted(lists, key=lambda path: (path.stat().st_size, path.parent.name)):
         label = genre_name(path.parent.name)
         if genres.get(label) != "none":
-            file_kind(path)
-            with open_text(path) as file:
-                lines = pl.Series([file.read()]).str.split("\n").explode()
+            blocks = PackedFile(path).blocks()
+            lines = pl.concat([pl.read_lines(block) for block in blocks]).to_series()
             domains = tidy_hosts(lines.str.strip_chars()).to_frame("domain")
             domains = domains.filter(pl.col("domain").str.contains("^[^#]"))
             frames.append(domains.with_columns(genre=pl.lit(genres.get(label, label))))

@@ -1,0 +1,62 @@
+"""Read Parquet with PyArrow. On a damaged page, Polars' own decoder aborts the whole process."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import polars as pl
+
+from nearveil.errors import InputError
+from nearveil.tables.blocks import EXPANSION, PackedFile
+
+BATCH_ROWS = 500_000
+_FREE_ROWS = 10_000_000
+
+
+class ParquetFile:
+    def __init__(self, file: PackedFile) -> None:
+        self._file = file
+        with self._open() as parquet:
+            self._empty = pl.DataFrame(parquet.schema_arrow.empty_table())
+            self._rows = parquet.metadata.num_rows
+        self.schema = self._empty.schema
+        if self._rows > max(_FREE_ROWS, EXPANSION * file.size):
+            raise InputError(
+                f"{file.path} claims {self._rows:,} rows in {file.size:,} bytes, like a "
+                "decompression bomb; if you trust it, convert it to CSV first"
+            )
+
+    def batches(self, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
+        done = 0
+        with self._open() as parquet:
+            for batch in parquet.iter_batches(BATCH_ROWS, columns=columns):
+                batch.validate(full=True)  # Polars trusts that text is UTF-8 and offsets fit.
+                done += len(batch)
+                self._file.position = self._file.size * done // max(self._rows, done, 1)
+                yield pl.DataFrame(batch)
+            if done != self._rows:
+                raise ValueError(f"it has {done:,} of its {self._rows:,} rows")
+
+    def read(self) -> pl.DataFrame:
+        return pl.concat([self._empty, *self.batches()], rechunk=True)
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        import pyarrow
+        from pyarrow import parquet
+
+        with self._file.open() as content:
+            # The format is read from its end, which a compressed stream cannot seek to.
+            source = content if content.seekable() else pyarrow.BufferReader(content.read())
+            try:
+                yield parquet.ParquetFile(source, page_checksum_verification=True)
+            except (
+                pyarrow.ArrowException,
+                pl.exceptions.PolarsError,
+                OSError,
+                ValueError,
+            ) as error:
+                raise InputError(
+                    f"{self._file.path} is a truncated or damaged Parquet file "
+                    f"({' '.join(str(error).split())[:200]}); export it again"
+                ) from error
