@@ -40,7 +40,8 @@ class Article:
         paragraphs = "".join(f"<p>{escape(part)}</p>" for part in self.text.split("\n\n"))
         return (
             f'{self.picture}<span class="section">{escape(self.section)}</span>'
-            f'<h1>{escape(self.title)}</h1><p class="summary">{escape(self.summary)}</p>{paragraphs}'
+            f"<h1>{escape(self.title)}</h1>"
+            f'<p class="summary">{escape(self.summary)}</p>{paragraphs}'
         )
 
     def link(self, current: str) -> str:

@@ -6,7 +6,10 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
-import numpy.fft  # noqa: F401  NumPy would wait until the first request, when the reader does too
+
+# NumPy would import these at their first use, a delay that could depend on the profile.
+import numpy.fft
+import numpy.ma  # noqa: F401
 
 from nearveil.ads.choose import Ad, Targeting, choose_ads
 from nearveil.ads.profile import Profile

@@ -22,8 +22,8 @@ _ABI = "cp314-cp314-pyemscripten_2026_0_wasm32"
 _LARGEST_BYTES = 16 << 20
 
 
-class DownloadError(NearveilError):
-    """A pinned package cannot be had."""
+class UnreachableError(NearveilError):
+    """A pinned package cannot be downloaded."""
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,11 @@ class Pin:
         """The archive's contents, from the cache if a whole copy is there."""
         path = cache / self.name
         if not (path.is_file() and self._matches(archive := path.read_bytes())):
-            progress(f"Downloading {self.name.partition('-cp')[0]}", 0, 1)
+            progress(step := f"Downloading {self.name.partition('-cp')[0]}", 0, 1)
             archive = self._download(path)
             with replacing(path) as file:
                 file.write(archive)
-            progress(f"Downloading {self.name.partition('-cp')[0]}", 1, 1)
+            progress(step, 1, 1)
         return unzip(archive) if path.suffix == ".whl" else _untar(archive)
 
     def _matches(self, archive: bytes) -> bool:
@@ -55,11 +55,11 @@ class Pin:
             with urlopen(self.url, timeout=30) as response:
                 archive = response.read(_LARGEST_BYTES)
         except (OSError, HTTPException) as error:
-            raise DownloadError(
+            raise UnreachableError(
                 f"cannot download {self.url} ({error}); go online, or save that file as {path}"
             ) from None
         if not self._matches(archive):
-            raise DownloadError(
+            raise NearveilError(
                 f"{self.url} is not the file that this release pins, so it was not used; "
                 "try again, or from another network"
             )

@@ -20,8 +20,8 @@ _STANDARD = """
     encodings/utf_8_sig os
 """.split()  # noqa: SIM905
 _UNUSED_NUMPY = """
-    _build_utils _pyinstaller conftest core ctypeslib distutils doc f2py ma matlib polynomial random
-    testing lib/recfunctions lib/_user_array_impl typing/mypy_plugin
+    _build_utils _pyinstaller conftest core ctypeslib distutils doc f2py matlib polynomial random
+    testing ma/mrecords ma/testutils lib/recfunctions lib/_user_array_impl typing/mypy_plugin
 """.split()  # noqa: SIM905
 _NUMPY_EXTENSIONS = ("numpy/_core/_multiarray_umath.", "numpy/fft/_pocketfft_umath.")
 # NumPy imports these as it starts. They hold documentation, and LAPACK, which no client calls.

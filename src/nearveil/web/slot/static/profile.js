@@ -12,6 +12,7 @@ export function refuse(isRefused) {
 
 export class ProfileElement extends HTMLElement {
   #root = shadowOf(this);
+  #status = Object.assign(make("span.note"), { role: "status" });
   #changes;
 
   connectedCallback() {
@@ -28,6 +29,7 @@ export class ProfileElement extends HTMLElement {
   async #refresh() {
     try {
       const { interests, blocked } = await ask({ action: "show" });
+      if (interests.length) this.#status.textContent = "";
       this.#show(
         interests.length
           ? make("ul.interests", ...interests.map((interest) => this.#interest(interest)))
@@ -41,8 +43,9 @@ export class ProfileElement extends HTMLElement {
   }
 
   #show(...parts) {
-    const eraseAll = this.#action("Erase profile", erase, (ad) => ad.interest);
-    this.#root.replaceChildren(make("div.profile", ...parts, eraseAll));
+    const eraseAll = () => erase().then(() => (this.#status.textContent = "Erased."));
+    const action = this.#action("Erase profile", eraseAll, (ad) => ad.interest);
+    this.#root.replaceChildren(make("div.profile", ...parts, action, this.#status));
   }
 
   #fail(error) {
