@@ -11,7 +11,8 @@ import numpy as np
 from nearveil.errors import DamagedRecordError, EncoderMismatchError, InputError, WrongSpaceError
 from nearveil.search.channel import Traffic, Transport
 from nearveil.search.client import Hit, Searcher
-from nearveil.search.space import Floats, Space
+from nearveil.search.space import Floats, Space, in_order
+from nearveil.search.traits import Where, parse_where
 from nearveil.text import Encoder, load_encoder
 
 
@@ -44,20 +45,37 @@ class Client:
         """The round trips and bytes of this client's searches so far."""
         return self._searcher.traffic
 
-    def search(self, query: Any, k: int = 3) -> list[Hit]:
-        """Return the k items nearest a text, a list of tags or one vector, best first."""
-        return self._searcher.search(lambda space: self._vector(query, space), k)
+    def search(
+        self, query: Any, k: int = 3, *, where: Where = None, distinct: str | bool = True
+    ) -> list[Hit]:
+        """Return the k items nearest a text, a list of tags or one vector, best first.
 
-    def search_each(self, queries: Iterable[Any], k: int = 3) -> Iterator[list[Hit]]:
+        Args:
+            query: What to search for.
+            k: How many hits to return. There may be fewer if a filter leaves few items.
+            where: "FIELD=VALUE", "FIELD!=VALUE", a list of those, or a dict of the values wanted.
+            distinct: The field of which each value may be hit once. True takes the one that the
+                index was built with, if any, and False allows repeats.
+        """
+        return self._searcher.search(lambda space: self._vector(query, space), k, where, distinct)
+
+    def search_each(
+        self,
+        queries: Iterable[Any],
+        k: int = 3,
+        *,
+        where: Where = None,
+        distinct: str | bool = True,
+    ) -> Iterator[list[Hit]]:
         """Search for each query in turn. Prefer this to a loop of your own.
 
         A damaged record is raised only once every query has been sent. Stopping at it would tell a
         cheating broker which query had fetched the record that it damaged.
         """
-        damage = None
+        damage, conditions = None, parse_where(where)
         for query in queries:
             try:
-                hits = self.search(query, k)
+                hits = self.search(query, k, where=conditions, distinct=distinct)
             except DamagedRecordError as error:
                 damage = error
             if damage is None:
@@ -71,7 +89,7 @@ class Client:
 
     def _vector(self, query: Any, space: Space) -> Floats:
         if isinstance(query, Mapping):
-            return _as_vector(space.ordered(query))
+            return _as_vector(in_order(space.names, query))
         if space.tags or _is_tags(query):
             vector = np.zeros(space.dimensions)
             vector[space.dimensions_of(_as_tags(query))] = 1

@@ -39,3 +39,7 @@ class DamagedRecordError(MessageError):
 
 class BrokerError(NearveilError):
     """The broker cannot be reached, or refused a request."""
+
+
+class UnavailableError(BrokerError):
+    """The broker cannot answer just now, and will again shortly."""

@@ -1,5 +1,6 @@
 """Replacing a file so that a reader, or a crash, finds the old one or the new one whole."""
 
+import glob
 import os
 import secrets
 from collections.abc import Iterator
@@ -20,4 +21,10 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         draft.replace(path)
     finally:
+        draft.unlink(missing_ok=True)
+
+
+def remove_drafts(path: Path) -> None:
+    """Remove what killed writers of `path` left. No other writer may be at work."""
+    for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.tmp"):
         draft.unlink(missing_ok=True)

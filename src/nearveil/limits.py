@@ -19,6 +19,11 @@ WINDOW_ITEMS = 40_000
 WINDOW_BYTES = 2_500_000_000
 """Of the matrix of windows, on the `hilbert` and `lsh` routes."""
 HITS = 100
+INTERESTS = 8
+"""In one request for ads."""
+TRAITS = 32
+TRAIT_CELLS = 1 << 26
+"""The fields that a client can filter or choose by, and those times the items."""
 RECORD_BYTES = 16_384
 COLUMN_BYTES = 8 << 20
 """Of the records that are fetched together, once decompressed."""

@@ -8,6 +8,8 @@ import pytest
 from llvmlite import ir
 
 from nearveil.lattice import kernel
+from nearveil.lattice.bank import Bank
+from nearveil.lattice.blocks import tiled
 from nearveil.lattice.targets import best_target
 
 SKYLAKE = "+avx2,+avx512f,+avx512bw,+avx512vl"
@@ -20,12 +22,12 @@ def test_the_kernel_equals_numpy(count, bits):
     lower = np.full((64, 70_000), -128, np.int8)  # overflows 32 bits, and would saturate 16
     words = rng.integers(2**32, size=(count, 71_004), dtype=np.uint32)
     words[0, 1004:] = 2**32 - 1
-    entries = np.concatenate([kernel.tiled(upper), kernel.tiled(lower)])
-    table = kernel.tile_table([(0, 128, 0, 1004), (128, 64, 1004, 70_000)])
+    entries = tiled([upper[:64], lower, upper[64:], lower // 2])
+    bank = Bank([np.array([(0, 1004), (1004, 70_000)] * 2)], [entries])
 
     kept = words.astype(np.int64) >> 32 - bits << 32 - bits
-    expected = np.hstack([kept[:, :1004] @ upper.T, kept[:, 1004:] @ lower.T]) % 2**32
-    assert np.array_equal(kernel.multiply(entries, table, words, bits, 192), expected)
+    expected = kept @ np.hstack([upper, np.vstack([lower, lower // 2])]).T % 2**32
+    assert np.array_equal(bank(words, bits), expected)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +66,7 @@ def test_each_target_compiles_to_its_vector_instruction(triple, features, instru
     except RuntimeError:
         pytest.skip(f"this LLVM has no back end for {triple}")
     module = ir.Module()
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 6), "chunk")
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 7), "chunk")
     builder = ir.IRBuilder(function.append_basic_block())
     kernel.emit_chunk(builder, best_target("generic", features), list(function.args))
     builder.ret_void()

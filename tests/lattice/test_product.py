@@ -3,8 +3,10 @@ import pytest
 from scipy.linalg import block_diag
 
 from nearveil.lattice import noise
-from nearveil.lattice.matrix import Matrix, largest_row_norm
+from nearveil.lattice.matrix import Matrix, answer, largest_row_norm
 from nearveil.lattice.query import Cipher
+from nearveil.search.hosts import PrivateMemory
+from nearveil.work import Work
 
 rng = np.random.default_rng(0)
 
@@ -12,7 +14,8 @@ rng = np.random.default_rng(0)
 def private_product(matrix, vectors):
     cipher = Cipher(matrix.product)
     query = cipher.encrypt(vectors)
-    return cipher.decrypt(query, matrix.answer(query.request, most=len(vectors)))
+    multiply = PrivateMemory().hold(matrix.blocks)
+    return cipher.decrypt(query, answer(matrix.product, multiply, query.request, len(vectors)))
 
 
 def errors_of(matrix, plain, count):
@@ -24,8 +27,27 @@ def errors_of(matrix, plain, count):
 def test_bands_may_straddle_blocks_and_polynomials():
     shapes = [(64, 8), (1984, 2100), (192, 36), (2112, 4)]
     blocks = [rng.integers(-128, 128, shape, np.int8) for shape in shapes]
-    errors = errors_of(Matrix.prepare(blocks, 3), block_diag(*blocks), 3)
+    errors = errors_of(Matrix.prepare(blocks, 3, Work()), block_diag(*blocks), 3)
     assert abs(errors).max() < 8 * noise.deviation(largest_row_norm(blocks), 3)
+
+
+def test_a_revision_prepares_only_the_blocks_that_changed_or_moved():
+    def band(*shape):
+        return rng.integers(-128, 128, shape, np.int8)
+
+    def revise(matrix, old, bands):
+        revised = matrix.revised(bands, Work())
+        plain = [old[b] if isinstance(b, int) else b for b in bands]
+        errors = errors_of(revised, block_diag(*plain), 2)
+        assert abs(errors).max() < 8 * noise.deviation(largest_row_norm(plain), 3)
+        before = {block.entries.digest for block in matrix.blocks}
+        return [block.entries.digest in before for block in revised.blocks]
+
+    old = [band(2112, 8), band(64, 12), band(64, 4)]
+    matrix = Matrix.prepare(old, 3, Work())
+    assert revise(matrix, old, [0, band(64, 12), 2, band(128, 2100)]) == [True, False]
+    assert revise(matrix, old, [0, 2]) == [True, False]
+    assert revise(matrix, old, [1, 0]) == [False, False]
 
 
 @pytest.mark.parametrize("query_bytes", [3, 4])
@@ -37,7 +59,7 @@ def test_noise_follows_the_formula_on_the_worst_matrices(query_bytes):
         rng.choice(np.int8([-128, 127]), (64, columns)),
     ]
     plain = np.vstack(kinds)
-    errors = errors_of(Matrix.prepare([plain], query_bytes), plain, 400)
+    errors = errors_of(Matrix.prepare([plain], query_bytes, Work()), plain, 400)
     for rows, measured in zip(kinds, np.split(errors, 3, axis=1), strict=True):
         predicted = noise.deviation(largest_row_norm([rows]), query_bytes)
         assert 0.7 * predicted < np.sqrt(np.mean(measured**2)) < 1.2 * predicted
@@ -50,7 +72,7 @@ def test_bytes_are_exact_up_to_the_bound_and_not_far_past_it():
         wanted = rng.integers(columns, size=50)
         vectors = np.zeros((50, columns), np.uint32)
         vectors[np.arange(50), wanted] = 1 << 24
-        got = np.rint(private_product(Matrix.prepare([plain], 3), vectors) * 256)
+        got = np.rint(private_product(Matrix.prepare([plain], 3, Work()), vectors) * 256)
         return np.count_nonzero((got - plain.T[wanted]) % 256)
 
     assert noise.bytes_are_exact(128 * 8000**0.5, 3, 64)

@@ -86,7 +86,7 @@ def test_a_failed_save_leaves_the_old_index_whole(saved, index, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         index.save(saved)
     assert saved.read_bytes() == before
-    assert list(saved.parent.iterdir()) == [saved]
+    assert not list(saved.parent.glob("*.tmp"))
 
 
 def test_saving_never_replaces_another_kind_of_file(tiny_index, tmp_path):

@@ -52,7 +52,7 @@ def test_the_walk_reaches_the_windows_of_a_clear_walk_with_the_same_carries(hilb
         hilbert_index.guide,
         Recorder(hilbert_index),
     )
-    finder = route.open(hilbert_index.manifest.space)
+    finder = route.open(hilbert_index.manifest.space, hilbert_index.report.items)
     channel, cell = Channel(broker, hilbert_index.version, Traffic()), Q // route.nodes
     keys = np.random.default_rng(0).integers(2**32, size=(100, 10))
     keys[:2] = [[0], [2**32 - 1]]

@@ -4,17 +4,20 @@ from typing import Any
 
 import click
 
+from nearveil.cli.ads import ads
 from nearveil.cli.audit import audit
 from nearveil.cli.build import build
 from nearveil.cli.demo import demo
 from nearveil.cli.enroll import enroll, gallery
 from nearveil.cli.evaluate import evaluate
 from nearveil.cli.generate import generate
+from nearveil.cli.interests import interests
 from nearveil.cli.judge import identify, verify, watch
 from nearveil.cli.profile import profile
 from nearveil.cli.search import search
 from nearveil.cli.serve import serve
 from nearveil.cli.text import printable
+from nearveil.cli.update import update
 from nearveil.cli.visits import visits
 from nearveil.errors import InputError, NearveilError
 
@@ -35,7 +38,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        *(demo, build, serve, search, visits, profile),
+        *(demo, build, update, serve, search, ads, interests, visits, profile),
         *(enroll, gallery, identify, verify, watch, evaluate, audit, generate),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},

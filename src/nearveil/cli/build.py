@@ -1,15 +1,13 @@
 """`nearveil build`"""
 
-from collections.abc import Iterator
+import json
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from nearveil.cli.text import size
-
-if TYPE_CHECKING:
-    from nearveil.search.index import Index
+from nearveil.cli.ray_option import ray_option
 
 
 @click.command(epilog="Example: nearveil build products.csv --out products.nv")
@@ -33,6 +31,10 @@ if TYPE_CHECKING:
 @click.option("--text", "text_columns", metavar="COLUMN", multiple=True, help="A column to encode.")
 @click.option("--vector", "vector_column", metavar="COLUMN", help="The column of vectors.")
 @click.option("--tags", "tags_column", metavar="COLUMN", help="The column of tags.")
+@click.option(
+    "--filter", "filters", metavar="FIELD", multiple=True, help="A field that --where may name."
+)
+@click.option("--distinct", metavar="FIELD", help="Searches return each of its values once.")
 @click.option("--encoder", metavar="MODEL", help="A text model's name or folder.")
 @click.option("--lists", "--tables", type=int, help="hilbert, lsh: lists or tables.  [default: 10]")
 @click.option(
@@ -49,42 +51,30 @@ if TYPE_CHECKING:
     help="hilbert: how the lists differ.  [default: rotated]",
 )
 @click.option("--bits", type=int, help="lsh: hyperplanes a table.  [default: 10]")
-def build(source: Path, out: Path, **options: Any) -> None:
+@ray_option
+@click.option("--json", "as_json", is_flag=True, help="Print the report as one line of JSON.")
+def build(source: Path, out: Path, ray: str | None, as_json: bool, **options: Any) -> None:
     """Prepare a catalogue of text, tags or vectors for private search.
 
     SOURCE is CSV, TSV, JSON Lines, Parquet, a Google Merchant feed, .npy, .fvecs or SciPy's .npz.
     """
-    from nearveil.cli.display import show_facts, showing_progress
+    from nearveil.cli.display import showing_progress
+    from nearveil.cli.index_display import index_summary, show_build
     from nearveil.search.index import Index
     from nearveil.search.storage import check_destination
 
     check_destination(out)
-    with showing_progress() as progress:
+    with ExitStack() as stack:
+        if ray:
+            from nearveil.cluster.tasks import mapping
+
+            options["mapper"] = stack.enter_context(mapping(ray))
+        progress = stack.enter_context(showing_progress())
         index = Index.build(source, progress=progress, **options)
         progress("Writing the index", 0, 1)
         index.save(out)
         progress("Writing the index", 1, 1)
-    show_facts(_facts(index, out))
-
-
-def _facts(index: "Index", out: Path) -> Iterator[tuple[str, object]]:
-    report, space = index.report, index.manifest.space
-    shape = f"{len(space.tags):,} tags" if space.tags else f"{space.dimensions:,} dimensions"
-    yield "Items", f"{report.items:,} in {shape}, by {space.metric}"
-    yield "Ids", f"column {report.id_column}" if report.id_column else "row numbers from 0"
-    if report.encoder:
-        yield "Text", f"{', '.join(report.text_columns)}; encoder {report.encoder}"
-    if report.vector_column:
-        yield "Vectors", f"column {report.vector_column}"
-    if report.tags_column:
-        yield "Tags", f"column {report.tags_column}"
-    yield "Layout", report.layout
-    yield "Recall@10", f"{report.recall:.3f}, measured on {report.queries}"
-    if report.recall < report.target_recall:
-        yield "Warning", f"no layout reached {report.target_recall:g}; this is the best one found"
-    yield "Scores", f"95% within {report.score_error:.2%}" if report.score_error else "exact"
-    yield "A search", ", ".join(f"{size(index.bytes_per_search(k))} for k = {k}" for k in (3, 10))
-    yield "Manifest", f"{size(len(index.manifest_bytes))}, downloaded once"
-    yield "On disk", f"{size(out.stat().st_size)} in {out}"
-    for note in report.notes:
-        yield "Note", note
+    if as_json:
+        click.echo(json.dumps(index_summary(index)))
+    else:
+        show_build(index, out)

@@ -43,6 +43,9 @@ def show_facts(facts: Iterable[tuple[str, object]]) -> None:
 
 def show_hits(hits: Sequence[Hit], title: str | None = None) -> None:
     """Print hits with their first few fields."""
+    if not hits:
+        Console().print(f"{title}: no hits" if title else "No hits", highlight=False)
+        return
     fields = list(hits[0].record)[:_FIELDS_SHOWN]
     table = Table(title=title, title_justify="left", box=None, pad_edge=False)
     table.add_column("score", justify="right", no_wrap=True)

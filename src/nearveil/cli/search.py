@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from nearveil import limits
+from nearveil.cli.search_options import broker_at, rule_options
 
 
 @click.command(epilog='Example: nearveil search http://127.0.0.1:8400 --text "hiking boots"')
@@ -15,6 +16,7 @@ from nearveil import limits
 @click.option("--tags", multiple=True, metavar="TAG,...", help="Tags to search for.")
 @click.option("--vectors", type=click.Path(path_type=Path), help="A file of queries, one a row.")
 @click.option("-k", type=click.IntRange(1, limits.HITS), default=3, help="Hits for each query.")
+@rule_options
 @click.option("--encoder", metavar="MODEL", help="The text model, if not the default.")
 @click.option("--json", "as_json", is_flag=True, help="Print whole records, a line per query.")
 def search(
@@ -23,6 +25,8 @@ def search(
     tags: tuple[str, ...],
     vectors: Path | None,
     k: int,
+    where: tuple[str, ...],
+    distinct: str | bool,
     encoder: str | None,
     as_json: bool,
 ) -> None:
@@ -40,14 +44,8 @@ def search(
         from nearveil.catalog import read_queries
 
         queries = read_queries(vectors)
-    remote = "://" in broker
-    if not remote and not Path(broker).exists():
-        raise click.BadParameter(
-            "there is no such file, and a URL starts with http://", param_hint="URL|INDEX"
-        )
-    transport = broker if remote else nearveil.Broker(nearveil.Index.open(broker))
-    client = nearveil.Client(transport, encoder=encoder)
-    for number, hits in enumerate(client.search_each(queries, k)):
+    client = nearveil.Client(broker_at(broker), encoder=encoder)
+    for number, hits in enumerate(client.search_each(queries, k, where=where, distinct=distinct)):
         if as_json:
             click.echo(json.dumps({"hits": [hit.as_dict() for hit in hits]}))
         else:

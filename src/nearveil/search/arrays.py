@@ -1,12 +1,19 @@
 """Arrays inside a manifest: little-endian bytes, checked as they are read."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Integers = NDArray[np.int64]
+
+
+class Candidates(NamedTuple):
+    """What a route found, shaped (vectors, candidates). An empty place has minus infinity."""
+
+    slots: Integers
+    similarities: NDArray[np.float64]
 
 
 def read_array(data: bytes, dtype: str, *shape: int) -> NDArray[Any]:
@@ -17,9 +24,3 @@ def read_array(data: bytes, dtype: str, *shape: int) -> NDArray[Any]:
     if not np.isfinite(array).all():
         raise ValueError("a value is not finite")
     return array
-
-
-def best_first(scores: NDArray[np.float64], k: int) -> NDArray[np.intp]:
-    """The places of the k highest scores, or of all if there are fewer."""
-    top = np.argpartition(-scores, k)[:k] if len(scores) > k else np.arange(len(scores))
-    return top[np.argsort(-scores[top], kind="stable")]

@@ -1,43 +1,120 @@
 """The broker: bytes in, bytes out. It keeps nothing of any client."""
 
+import threading
+from dataclasses import dataclass, field
+
 from nearveil import limits
 from nearveil.errors import InputError, MessageError, StaleManifestError
+from nearveil.lattice import matrix
 from nearveil.search import messages
+from nearveil.search.batching import Batcher
+from nearveil.search.hosts import Host, PrivateMemory
 from nearveil.search.index import Index
 from nearveil.search.routes.hilbert import WALK
 
+GRACE_SECONDS = 60.0
+"""For how long a version is still served once another has replaced it."""
 
-class Broker:
-    """Answers encrypted requests on an index. One broker may serve many threads."""
 
-    def __init__(self, index: Index) -> None:
+@dataclass
+class _Tally:
+    passes: int = 0
+    vectors: int = 0
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def add_pass(self, vectors: int) -> None:
+        with self.lock:
+            self.passes += 1
+            self.vectors += vectors
+
+
+class _Version:
+    """One index, loaded on a host."""
+
+    def __init__(self, index: Index, host: Host, tally: _Tally) -> None:
         if not isinstance(index, Index):
             raise InputError("a broker takes an index, as in Broker(Index.open(path))")
-        self.index, self._products = index, index.manifest.products()
-        largest = max(sent for sent, _ in index.manifest.round_trips(limits.HITS))
-        self.request_limit = largest + messages.ENVELOPE_BYTES
+        self._guide, self._products = index.guide, index.manifest.products()
+        self._batchers = {
+            step: Batcher(host.hold(held.blocks), tally.add_pass)
+            for step, held in index.matrices.items()
+        }
+        trips = index.manifest.round_trips(limits.HITS, index.manifest.interests)
+        self.request_limit = max(sent for sent, _ in trips) + messages.ENVELOPE_BYTES
+
+    def answer(self, step: str, body: memoryview, token: bytes) -> tuple[bytes, bytes]:
+        if step == WALK and self._guide:
+            return self._guide.answer(body, token)
+        if step not in self._products:
+            raise MessageError(f"this index has no step {step!r}")
+        product, most = self._products[step]
+        return matrix.answer(product, self._batchers[step], body, most), b""
+
+    def warm_up(self) -> None:
+        for step, (product, _) in self._products.items():
+            self.answer(step, memoryview(bytes(product.request_size)), b"")
+
+
+class Broker:
+    """Answers encrypted requests on an index. Threads that call it together share its passes.
+
+    Args:
+        index: What to serve, until `switch` names another.
+        host: Where its blocks are kept and multiplied; this process by default.
+    """
+
+    def __init__(self, index: Index, host: Host | None = None) -> None:
+        self._host, self._tally, self._switching = (
+            host or PrivateMemory(),
+            _Tally(),
+            threading.Lock(),
+        )
+        version = _Version(index, self._host, self._tally)
+        self.index, self._versions = index, {index.version: version}
+
+    @property
+    def request_limit(self) -> int:
         """No valid request is longer."""
+        return max(version.request_limit for version in self._versions.values())
+
+    @property
+    def ready(self) -> bool:
+        return self._host.ready
+
+    @property
+    def passes(self) -> int:
+        """The passes over a matrix so far."""
+        return self._tally.passes
+
+    @property
+    def vectors(self) -> int:
+        """The encrypted vectors that those passes answered."""
+        return self._tally.vectors
 
     def answer(self, request: bytes) -> bytes:
         """Return the reply to a request, or raise MessageError."""
-        if len(request) > self.request_limit:
-            raise MessageError(f"the request is longer than {self.request_limit:,} bytes")
         message = messages.decode(request, messages.Request)
-        if message.index != self.index.version:
+        if (version := self._versions.get(message.index)) is None:
             raise StaleManifestError("the broker serves another index; fetch its manifest again")
-        if message.step == WALK and self.index.guide:
-            body, token = self.index.guide.answer(message.body, message.token)
-        elif message.step in self._products:
-            _, most = self._products[message.step]
-            body, token = self.index.matrices[message.step].answer(message.body, most), b""
-        else:
-            raise MessageError(f"this index has no step {message.step!r}")
+        body, token = version.answer(message.step, message.body, message.token)
         return messages.encode(messages.Reply(memoryview(body), token))
 
+    def switch(self, index: Index) -> None:
+        """Serve this index from now on. The old one answers for another minute."""
+        version = _Version(index, self._host, self._tally)
+        version.warm_up()
+        with self._switching:
+            name, old = self.index.version, self._versions[self.index.version]
+            # Replaced and never changed, so requests read it without a lock.
+            self._versions = self._versions | {index.version: version}
+            self.index = index
+        timer = threading.Timer(GRACE_SECONDS, self._retire, (name, old))
+        timer.daemon = True
+        timer.start()
+
     def warm_up(self) -> None:
-        """Compile or load the kernel and touch the index, so that the first search is quick."""
-        for matrix in self.index.matrices.values():
-            matrix.answer(bytes(matrix.product.request_size))
+        """Compile or load the kernel, so that the first search is quick."""
+        self._versions[self.index.version].warm_up()
 
     def manifest(self, fresh: bool = True) -> bytes:
         """With `exchange`, this makes a broker the transport of a client in the same process."""
@@ -45,3 +122,8 @@ class Broker:
 
     def exchange(self, request: bytes, reply_limit: int) -> bytes:
         return self.answer(request)
+
+    def _retire(self, name: str, version: _Version) -> None:
+        with self._switching:
+            if self._versions.get(name) is version:  # else the same index was loaded again since
+                self._versions = {n: v for n, v in self._versions.items() if n != name}

@@ -16,9 +16,12 @@ from nearveil import limits
 from nearveil.errors import InputError, MessageError, StaleManifestError, WrongSpaceError
 from nearveil.search import messages
 from nearveil.search.channel import Channel, Traffic, Transport
+from nearveil.search.choice import Plan as Plan
+from nearveil.search.choice import choose
 from nearveil.search.manifest import Manifest, version_of
 from nearveil.search.records import damaged_record, unpack_vector
 from nearveil.search.space import Floats, Space, squares
+from nearveil.search.traits import Where, parse_where
 
 
 @dataclass(frozen=True)
@@ -41,17 +44,42 @@ class Searcher:
         self.transport, self.traffic = transport, Traffic()
         self._session: _Session | None = None
 
-    def search(self, vector_in: Callable[[Space], Floats], k: int) -> list[Hit]:
+    def search(
+        self,
+        vector_in: Callable[[Space], Floats],
+        k: int,
+        where: Where = None,
+        distinct: str | bool = True,
+    ) -> list[Hit]:
         """Return up to k hits, best first, for the vector that the query has in a given space."""
+        conditions = parse_where(where)
+
+        def plan_for(manifest: Manifest) -> Plan:
+            allowed = manifest.traits.allowed(conditions) if conditions else None
+            return Plan([vector_in(manifest.space)], [0] * k, allowed, distinct=distinct)
+
+        hits = [hit for _, hit in self._search(plan_for, k, is_many=False)]
+        return sorted(hits, key=lambda hit: -hit.score)
+
+    def search_many(self, plan_for: Callable[[Manifest], Plan], k: int) -> list[tuple[int, Hit]]:
+        """Search for up to `manifest.interests` vectors, in the traffic of exactly that many.
+
+        Return the hits in the order of the plan's turns, each with the number of its vector.
+        """
+        return self._search(plan_for, k, is_many=True)
+
+    def _search(
+        self, plan_for: Callable[[Manifest], Plan], k: int, is_many: bool
+    ) -> list[tuple[int, Hit]]:
         if not isinstance(k, Integral) or not 1 <= k <= limits.HITS:
             raise InputError(f"k is {k!r}; choose a whole number from 1 to {limits.HITS}")
         try:
             session = self._session or self._open(fresh=False)
-            return session.search(vector_in(session.manifest.space), int(k))
+            return session.search(plan_for(session.manifest), int(k), is_many)
         except (StaleManifestError, WrongSpaceError):
             # Neither depends on the query's content. A stored manifest may cause either.
             session = self._open(fresh=True)
-            return session.search(vector_in(session.manifest.space), int(k))
+            return session.search(plan_for(session.manifest), int(k), is_many)
 
     def _open(self, fresh: bool) -> "_Session":
         try:
@@ -70,32 +98,38 @@ class _Session:
         self._channel = Channel(transport, version_of(manifest), traffic)
         self.manifest = messages.decode(manifest, Manifest)
         try:
-            self._finder = self.manifest.route.open(self.manifest.space)
+            self._finder = self.manifest.route.open(self.manifest.space, self.manifest.traits.count)
         except ValueError as error:
             raise MessageError(f"the manifest is malformed: {error}") from None
 
-    def search(self, vector: Floats, k: int) -> list[Hit]:
+    def search(self, plan: Plan, k: int, is_many: bool) -> list[tuple[int, Hit]]:
         space, records = self.manifest.space, self.manifest.records
-        query = space.query(vector)
+        count = self.manifest.interests if is_many else 1
+        if len(plan.vectors) > count or len(plan.turns) > k or max(plan.turns, default=0) >= count:
+            raise InputError(f"a plan has at most {count} vectors, and {k} turns among them")
+        dummies = [np.ones(space.dimensions)] * (count - len(plan.vectors))
+        queries = np.array([space.query(vector) for vector in (*plan.vectors, *dummies)])
+        codes = self.manifest.traits.kinds(plan.distinct)
+
         with np.errstate(all="ignore"):  # a warning may be set to raise, and would stop us early
-            slots, similarities = self._finder.find(self._channel, query, k)
-        rows = records.fetch(self._channel, slots, k)
+            picks = choose(self._finder.find(self._channel, queries, plan.allowed), plan, codes)
+        rows = records.fetch(self._channel, np.array([pick.slot for pick in picks], np.int64), k)
 
-        if any(len(row) != len(records.fields) + records.has_vectors for row in rows):
+        pairs = zip(picks, rows, strict=True)
+        return [(p.vector, self._hit(row, queries[p.vector], p.similarity)) for p, row in pairs]
+
+    def _hit(self, row: list[Any], query: Floats, estimate: float) -> Hit:
+        space, records = self.manifest.space, self.manifest.records
+        if len(row) != len(records.fields) + records.has_vectors:
             raise damaged_record()
+        similarity = np.array(estimate)
         if records.has_vectors:
-            items = np.array([unpack_vector(row.pop(), space.dimensions) for row in rows])
-            products = np.einsum("ij,j", items, query)
-            similarities = space.similarities(products, squares(query), squares(items))
-        scored = zip(rows, space.scores(similarities).tolist(), strict=True)
-        hits = [_hit(records.fields, row, score) for row, score in scored]
-        return sorted(hits, key=lambda hit: -hit.score)
-
-
-def _hit(fields: tuple[str, ...], row: list[Any], score: float) -> Hit:
-    try:
-        key, *values = msgspec.json.decode(msgspec.json.encode(row))  # only plain values pass
-        record = dict(zip(fields[1:], values, strict=True))
-        return Hit(msgspec.convert(key, str | int), score, record)
-    except (ValueError, TypeError, RecursionError):
-        raise damaged_record() from None
+            item = unpack_vector(row.pop(), space.dimensions)
+            product = np.einsum("i,i", item, query)
+            similarity = space.similarities(product, squares(query), squares(item))
+        try:
+            key, *values = msgspec.json.decode(msgspec.json.encode(row))  # only plain values pass
+            record = dict(zip(records.fields[1:], values, strict=True))
+            return Hit(msgspec.convert(key, str | int), float(space.scores(similarity)), record)
+        except (ValueError, TypeError, RecursionError):
+            raise damaged_record() from None

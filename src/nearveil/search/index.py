@@ -1,15 +1,16 @@
-"""An index: a manifest for clients, the broker's matrices, and the report of its build."""
+"""An index: a manifest for clients, the broker's matrices, its source and its report."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
-import numpy as np
 
-from nearveil.errors import MessageError
+from nearveil.blobs import Blob
+from nearveil.errors import DamagedIndexError, MessageError
 from nearveil.lattice.matrix import Matrix
+from nearveil.lattice.ring import polynomial_count
 from nearveil.progress import Progress, silent
 from nearveil.search import messages, storage
 from nearveil.search.guide import Guide, Model
@@ -17,15 +18,24 @@ from nearveil.search.manifest import Manifest, version_of
 from nearveil.search.report import Report
 from nearveil.search.routes.hilbert import Hilbert
 from nearveil.search.space import Metric
+from nearveil.work import Mapper, Work, on_threads
+
+_SOURCE = "source/"
 
 
 class Index:
-    """A catalogue, prepared for private search. Get one from `build` or `open`."""
+    """A catalogue, prepared for private search. It never changes. See `build` and `open`."""
 
     def __init__(
-        self, manifest: Manifest, matrices: Mapping[str, Matrix], report: Report, model: bytes
+        self,
+        manifest: Manifest,
+        matrices: Mapping[str, Matrix],
+        report: Report,
+        model: bytes,
+        source: storage.Sections,
     ) -> None:
-        self.manifest, self.matrices, self.report, self._model = manifest, matrices, report, model
+        self.manifest, self.matrices, self.report = manifest, matrices, report
+        self._model, self._source = model, source
         self.guide: Guide | None = None
         if isinstance(manifest.route, Hilbert):
             self.guide = Guide(manifest.route, msgspec.msgpack.decode(model, type=Model))
@@ -46,8 +56,11 @@ class Index:
         text_columns: Sequence[str] = (),
         vector_column: str | None = None,
         tags_column: str | None = None,
+        filters: Sequence[str] = (),
+        distinct: str | None = None,
         encoder: str | os.PathLike[str] | None = None,
         progress: Progress = silent,
+        mapper: Mapper = on_threads,
         **settings: Any,
     ) -> Self:
         """Build an index, choosing the cheapest layout that reaches `recall` among the best ten.
@@ -64,8 +77,11 @@ class Index:
             text_columns: The columns to encode, if they should not be found by name.
             vector_column: The column of vectors, if there are several.
             tags_column: The column of tags to search by.
+            filters: The fields that a search's `where` may name.
+            distinct: A field of which searches return each value once, such as a product's id.
             encoder: A text model's name or folder, in place of the default.
             progress: Called as the steps advance.
+            mapper: Runs the preparation of blocks, like `map`; on this machine's cores by default.
             settings: For "hilbert": `lists`, `projection`, `dimensions` and `arrangement`.
                 For "lsh": `lists` and `bits`.
         """
@@ -73,6 +89,7 @@ class Index:
         from nearveil.catalog import read_catalog
         from nearveil.search.build.assemble import assemble
         from nearveil.search.build.goal import Goal
+        from nearveil.search.build.intake import encoder_for, source_of
 
         goal = Goal.of(metric, route, recall, settings)
         progress("Reading the catalogue", 0, 1)
@@ -86,31 +103,76 @@ class Index:
             prefer_tags=metric == "jaccard",
         )
         progress("Reading the catalogue", 1, 1)
-        return cls(*assemble(catalog, goal, queries, encoder, progress))
+        model = encoder_for(catalog.texts is not None, encoder)
+        report = Report(
+            id_column=catalog.id_column,
+            text_columns=catalog.text_columns,
+            vector_column=catalog.vector_column,
+            tags_column=catalog.tags_column,
+            encoder=model.name if model else None,
+            notes=catalog.notes,
+        )
+        items = source_of(catalog, goal, filters, distinct, queries, model, progress)
+        return cls(**vars(assemble(items, report, model, Work(progress, mapper))))
+
+    def updated(
+        self,
+        upsert: Any = None,
+        delete: Iterable[str | int] = (),
+        *,
+        ids: Any = None,
+        encoder: str | os.PathLike[str] | None = None,
+        progress: Progress = silent,
+    ) -> Self:
+        """Return the index with items added, replaced or removed. Its report says what was done.
+
+        Args:
+            upsert: Whole items with their ids, in any form that `build` takes.
+            delete: The ids to remove. One that the index lacks is noted, and is no error.
+            ids: The ids of an array's rows.
+            encoder: The text model, if the index was not built with the default.
+            progress: Called as the steps advance.
+        """
+        from nearveil.search.build.assemble import Parts
+        from nearveil.search.build.update import update
+
+        old = Parts(self.manifest, {**self.matrices}, self.report, self._model, self._source)
+        return type(self)(**vars(update(old, upsert, ids, delete, encoder, Work(progress))))
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
-        """Map an index from disk, after checking that it is whole."""
+        """Open an index on disk, after checking that it is whole."""
         sections = storage.read(Path(path))
         try:
-            manifest = messages.decode(sections["manifest"].tobytes(), Manifest)
-            report = msgspec.json.decode(sections["report"].tobytes(), type=Report)
-            products = manifest.products().items()
-            matrices = {step: Matrix(product, sections[step]) for step, (product, _) in products}
-            return cls(manifest, matrices, report, sections["model"].tobytes())
-        except (KeyError, ValueError, MessageError):
+            manifest = messages.decode(sections["manifest"].read().tobytes(), Manifest)
+            report = msgspec.json.decode(sections["report"].read().data, type=Report)
+            matrices = {}
+            for step, (product, _) in manifest.products().items():
+                numbers = range(polynomial_count(product.rows))
+                matrices[step] = Matrix.of(product, [sections[f"{step}/{n}"] for n in numbers])
+            source = {
+                name.removeprefix(_SOURCE): blob
+                for name, blob in sections.items()
+                if name.startswith(_SOURCE)
+            }
+            return cls(manifest, matrices, report, sections["model"].read().tobytes(), source)
+        except DamagedIndexError:
+            raise
+        except (KeyError, ValueError, RecursionError, MessageError):
             raise storage.damaged(Path(path), "its parts do not fit together") from None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file. An index already there stays whole until the new one replaces it."""
-        small = {
-            "manifest": self.manifest_bytes,
-            "report": msgspec.json.encode(self.report),
-            "model": self._model,
+        sections = {
+            "manifest": Blob.of(self.manifest_bytes),
+            "report": Blob.of(msgspec.json.encode(self.report)),
+            "model": Blob.of(self._model),
         }
-        sections = {name: np.frombuffer(data, np.int8) for name, data in small.items()}
-        sections |= {step: matrix.entries for step, matrix in self.matrices.items()}
-        storage.write(Path(path), sections, private=bool(self._model))
+        for step, matrix in self.matrices.items():
+            sections |= {f"{step}/{n}": block.entries for n, block in enumerate(matrix.blocks)}
+        sections |= {_SOURCE + name: blob for name, blob in self._source.items()}
+        # A secret model, or the queries of real users.
+        storage.write(Path(path), sections, private=bool(self._model) or "queries" in self._source)
 
     def bytes_per_search(self, k: int = 10) -> int:
         """What any search for k hits sends and receives, without envelopes and HTTP headers."""

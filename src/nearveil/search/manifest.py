@@ -1,6 +1,9 @@
 """The manifest: all that a client needs to know of an index. It is public, and not trusted."""
 
 import hashlib
+from typing import Annotated
+
+import msgspec
 
 from nearveil import limits
 from nearveil.lattice.product import Product
@@ -10,6 +13,7 @@ from nearveil.search.routes.clusters import Clusters
 from nearveil.search.routes.hilbert import Hilbert
 from nearveil.search.routes.lsh import Lsh
 from nearveil.search.space import Space
+from nearveil.search.traits import Traits
 
 Route = Clusters | Hilbert | Lsh
 
@@ -18,15 +22,18 @@ class Manifest(Versioned, frozen=True):
     space: Space
     route: Route
     records: Records
+    traits: Traits
+    interests: Annotated[int, msgspec.Meta(ge=1, le=limits.INTERESTS)] = 3
+    """The vectors in every request for ads, dummies included."""
 
     def products(self) -> dict[str, tuple[Product, int]]:
         """The product of each step, and the most vectors in one request."""
-        return self.route.products() | {FETCH: (self.records.product, limits.HITS)}
+        return self.route.products(self.interests) | {FETCH: (self.records.product, limits.HITS)}
 
-    def round_trips(self, k: int) -> list[tuple[int, int]]:
+    def round_trips(self, k: int, vectors: int = 1) -> list[tuple[int, int]]:
         """The bytes sent and received in each round trip of any search, envelopes aside."""
         fetch = self.records.product
-        return [*self.route.round_trips(), (k * fetch.request_size, k * fetch.reply_size)]
+        return [*self.route.round_trips(vectors), (k * fetch.request_size, k * fetch.reply_size)]
 
 
 def version_of(manifest: bytes) -> str:

@@ -5,7 +5,7 @@ made binary (jaccard). Routes search among *points*, which are the normalised ve
 fewer columns if they are wide and sparse.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import count
 from typing import Annotated, Any, Literal
@@ -73,17 +73,6 @@ class Space(msgspec.Struct, frozen=True, dict=True):
                 "make queries the way the items were made"
             )
 
-    def ordered(self, values: Mapping[str, Any]) -> list[Any]:
-        """A query's named values, in the order of the items' columns if those had names too."""
-        by_name = {str(name).strip().casefold(): value for name, value in values.items()}
-        wanted = [name.casefold() for name in self.names] or [*by_name]
-        if odd := sorted(by_name.keys() ^ set(wanted)):
-            raise WrongSpaceError(
-                f"the query and the index do not both have the column {odd[0]!r:.60}; "
-                "give the query the same columns as the catalogue, or a bare vector"
-            )
-        return [by_name[name] for name in wanted]
-
     def dimensions_of(self, tags: Iterable[str]) -> list[int]:
         """The dimensions of a set of tags. Unknown ones take spares, so they lower every score."""
         if not self.tags:
@@ -146,6 +135,18 @@ class Space(msgspec.Struct, frozen=True, dict=True):
         if self.metric == "dot":
             return similarities * self.scale**2
         return np.clip(similarities, -1, 1)
+
+
+def in_order(names: Sequence[str], values: Mapping[str, Any]) -> list[Any]:
+    """Named values, in the order of the items' columns if those had names too."""
+    by_name = {str(name).strip().casefold(): value for name, value in values.items()}
+    wanted = [name.casefold() for name in names] or [*by_name]
+    if odd := sorted(by_name.keys() ^ set(wanted)):
+        raise WrongSpaceError(
+            f"the query and the index do not both have the column {odd[0]!r:.60}; "
+            "give the query the same columns as the catalogue, or a bare vector"
+        )
+    return [by_name[name] for name in wanted]
 
 
 def fold_tags(tags: Iterable[str]) -> set[str]:

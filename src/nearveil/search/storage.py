@@ -1,26 +1,33 @@
-"""The index file: a preamble, a MessagePack header, then checksummed sections to map."""
+"""The index file: a preamble, a MessagePack header, then checksummed sections.
 
-import mmap
+Sections are read on demand and checked each time, so a file that changes after it was opened is
+refused and never served.
+"""
+
 import struct
-import zlib
-from collections.abc import Mapping
-from contextlib import suppress
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
-import numpy as np
-from numpy.typing import NDArray
+from filelock import FileLock
+from xxhash import xxh3_128, xxh3_128_digest
 
+from nearveil.blobs import Blob, Bytes, aligned
 from nearveil.errors import DamagedIndexError, InputError
-from nearveil.files import replacing
+from nearveil.files import remove_drafts, replacing
 
 FORMAT = 1
 _MAGIC = b"nearveil"
-_PREAMBLE = struct.Struct("<8sIII")  # magic, format, the header's length and CRC-32
-_ALIGNMENT = 4096
+_PREAMBLE = struct.Struct("<8sII16s")  # magic, format, the header's length and checksum
+_CHECK_BYTES = 1 << 19  # stays in the cache between the read and the hash
 
-Sections = Mapping[str, NDArray[np.int8]]
-_Header = dict[str, tuple[int, int]]  # each section's length and CRC-32, in the file's order
+Sections = Mapping[str, Blob]
+_Header = dict[str, tuple[Annotated[int, msgspec.Meta(ge=0)], bytes]]  # lengths and checksums
 
 
 def check_destination(path: Path) -> None:
@@ -35,65 +42,91 @@ def check_destination(path: Path) -> None:
         raise InputError(f"{path} exists and is not an index; name a new file for the index")
 
 
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Take turns with other writers of an index. Hold this from reading to saving an update."""
+    path = path.resolve()
+    lock = path.with_name(f".{path.name}.lock")
+    with FileLock(lock, is_singleton=True) if path.is_file() else nullcontext():
+        yield
+
+
 def write(path: Path, sections: Sections, *, private: bool) -> None:
     """Write a whole index. A private one is readable by its owner alone, from its first byte."""
     check_destination(path)
-    header = msgspec.msgpack.encode(
-        {name: (len(data), zlib.crc32(data.data)) for name, data in sections.items()}
-    )
-    with replacing(path.resolve(), private=private) as file:
-        file.write(_PREAMBLE.pack(_MAGIC, FORMAT, len(header), zlib.crc32(header)) + header)
-        for data in sections.values():
-            file.write(bytes(-file.tell() % _ALIGNMENT))
-            file.write(data.data)
+    header = msgspec.msgpack.encode({name: (b.size, b.digest) for name, b in sections.items()})
+    with writing(path):
+        remove_drafts(path.resolve())
+        with replacing(path.resolve(), private=private) as file:
+            file.write(
+                _PREAMBLE.pack(_MAGIC, FORMAT, len(header), xxh3_128_digest(header)) + header
+            )
+            for blob in sections.values():
+                file.write(blob.read().data)
 
 
 def read(path: Path) -> Sections:
-    """Map the sections read-only, having checked every byte of them."""
-    mapped = _map(path)
-    view = memoryview(mapped)
-    _, version, length, checksum = _PREAMBLE.unpack_from(view)
+    """Open the sections, having checked every byte of the file."""
+    file = _File(path)
+    preamble = file.start
+    if len(preamble) < _PREAMBLE.size or not preamble.startswith(_MAGIC):
+        raise DamagedIndexError(f"{path} is not an index; make one with `nearveil build`")
+    _, version, length, digest = _PREAMBLE.unpack(preamble)
     if version != FORMAT:
         raise DamagedIndexError(
             f"{path} is an index of format {version} and this release reads format {FORMAT}; "
             "upgrade nearveil"
         )
-
-    def checked(start: int, length: int, checksum: int) -> memoryview:
-        part = view[start : start + length]
-        if len(part) < length:
-            raise damaged(path, "it is cut short")
-        if zlib.crc32(part) != checksum:
-            raise damaged(path, "a checksum does not match")
-        return part
-
     try:
-        header = msgspec.msgpack.decode(checked(_PREAMBLE.size, length, checksum), type=_Header)
-    except msgspec.DecodeError:
+        header = msgspec.msgpack.decode(
+            file.read(_PREAMBLE.size, length, digest).data, type=_Header
+        )
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         raise damaged(path, "its header cannot be read") from None
-    sections, end = {}, _PREAMBLE.size + length
-    for name, (length, checksum) in header.items():
-        start = end + -end % _ALIGNMENT
-        sections[name] = np.frombuffer(checked(start, length, checksum), np.int8)
-        end = start + length
+    sections, start = {}, _PREAMBLE.size + length
+    for name, (length, digest) in header.items():
+        file.check(start, length, digest)
+        sections[name] = Blob(length, digest, partial(file.read, start, length, digest))
+        start += length
     return sections
 
 
-def damaged(path: Path, cause: str) -> DamagedIndexError:
+def damaged(path: Path | str, cause: str) -> DamagedIndexError:
     return DamagedIndexError(f"{path} is damaged: {cause}; copy it again or build it again")
 
 
-def _map(path: Path) -> mmap.mmap:
-    try:
-        with path.open("rb") as file:
-            start = file.read(_PREAMBLE.size)
-            if len(start) < _PREAMBLE.size or not start.startswith(_MAGIC):
-                raise DamagedIndexError(f"{path} is not an index; make one with `nearveil build`")
-            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    except OSError as error:
-        raise InputError(
-            f"{path}: {error.strerror}; name a file made by `nearveil build`"
-        ) from None
-    with suppress(AttributeError, OSError):  # only some systems map files in huge pages
-        mapped.madvise(mmap.MADV_HUGEPAGE)
-    return mapped
+class _File:
+    """Stays open while any of its sections is in use, even if another file takes its name."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self._file = path.open("rb")
+        except OSError as error:
+            raise InputError(
+                f"{path}: {error.strerror}; name a file made by `nearveil build`"
+            ) from None
+        weakref.finalize(self, self._file.close)
+        self._path, self._lock = path, threading.Lock()
+        self.start = self._file.read(_PREAMBLE.size)
+        self._size = self._file.seek(0, 2)
+
+    def read(self, start: int, length: int, digest: bytes) -> Bytes:
+        data = aligned(min(length, self._size))
+        self._scan(start, length, digest, data)
+        return data
+
+    def check(self, start: int, length: int, digest: bytes) -> None:
+        self._scan(start, length, digest, aligned(_CHECK_BYTES))
+
+    def _scan(self, start: int, length: int, digest: bytes, buffer: Bytes) -> None:
+        """Read through a buffer, which is used again and again if it is short."""
+        if start + length > self._size:
+            raise damaged(self._path, "it is cut short")
+        checksum = xxh3_128()
+        for done in range(0, length, _CHECK_BYTES):
+            part = buffer[done % len(buffer) :][: min(_CHECK_BYTES, length - done)].data
+            with self._lock:
+                self._file.seek(start + done)
+                checksum.update(part[: self._file.readinto(part)])
+        if checksum.digest() != digest:
+            raise damaged(self._path, "a checksum does not match")

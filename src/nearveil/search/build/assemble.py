@@ -1,124 +1,99 @@
-"""A build from top to bottom: embed, calibrate, choose a layout, prepare the matrices."""
+"""A build from top to bottom: fit a space, calibrate, choose a layout, prepare the matrices."""
 
-import os
-from typing import Any
+from dataclasses import dataclass
 
-import numpy as np
+import polars as pl
+from msgspec.structs import replace
 
-from nearveil.catalog import Catalog, read_queries
+from nearveil import limits
 from nearveil.errors import InputError
 from nearveil.lattice.matrix import Matrix
-from nearveil.progress import Progress
-from nearveil.search.build.calibration import (
-    Calibration,
-    blended_queries,
-    sample_rows,
-    typed_queries,
-)
+from nearveil.search import messages
+from nearveil.search.arrays import Integers
+from nearveil.search.build.calibration import Calibration, blended_queries, typed_queries
 from nearveil.search.build.clusters import build_clusters
-from nearveil.search.build.goal import Goal
 from nearveil.search.build.hilbert import build_hilbert
-from nearveil.search.build.items import Items, tag_vectors
+from nearveil.search.build.items import Items
 from nearveil.search.build.lsh import build_lsh
-from nearveil.search.build.records import (
-    build_records,
-    check_nonzeros,
-    encode_records,
-    needs_vectors,
-    with_vectors,
-)
-from nearveil.search.manifest import Manifest
-from nearveil.search.records import FETCH
+from nearveil.search.build.records import Slotted, build_records, check_nonzeros, needs_vectors
+from nearveil.search.build.source import Source, Stored, Wear
+from nearveil.search.build.traits import build_traits
+from nearveil.search.manifest import Manifest, Route
+from nearveil.search.records import FETCH, Records
 from nearveil.search.report import Report
-from nearveil.search.space import Metric
-from nearveil.text import Encoder, load_encoder
+from nearveil.search.space import Space
+from nearveil.search.storage import Sections
+from nearveil.text import Encoder
+from nearveil.work import Work
 
 _BUILDERS = {"clusters": build_clusters, "hilbert": build_hilbert, "lsh": build_lsh}
 
 
-def assemble(
-    catalog: Catalog,
-    goal: Goal,
-    queries: Any,
-    model: str | os.PathLike[str] | None,
-    progress: Progress,
-) -> tuple[Manifest, dict[str, Matrix], Report, bytes]:
-    records = encode_records(catalog.records)
-    queries = (
-        None if queries is None else read_queries(queries, prefer_tags=catalog.tags is not None)
-    )
-    items, encoder = _embed(catalog, goal.metric, model, progress)
-    check_nonzeros(items)
-    calibration = _calibrate(catalog, items, queries, encoder, progress)
+@dataclass(frozen=True)
+class Parts:
+    """Of an index."""
 
-    routed = _BUILDERS[goal.route](items, calibration, goal, progress)
-    if exact := needs_vectors(items, routed.verdict.score_error):
-        records = with_vectors(records, items)
-    table, fetch_matrix = build_records(
-        [records[item] for item in routed.slots.tolist()],
-        catalog.records.columns,
-        exact,
-        progress,
-    )
-    report = Report(
+    manifest: Manifest
+    matrices: dict[str, Matrix]
+    report: Report
+    model: bytes
+    source: Sections
+
+
+def assemble(source: Source, report: Report, encoder: Encoder | None, work: Work) -> Parts:
+    """Build from nothing but the source. The report says how that was read, and is completed."""
+    recipe, goal = source.recipe, source.recipe.goal
+    if isinstance(source.contents, pl.Series):
+        items = Items.fit_tags(source.contents.to_list(), goal.metric)
+    else:
+        items = Items.fit(source.contents, goal.metric, encoder=recipe.encoder, names=recipe.names)
+    check_nonzeros(items)
+    calibration = calibrate(source, items, encoder, work)
+
+    routed = _BUILDERS[goal.route](items, calibration, goal, work)
+    exact, space = needs_vectors(items, routed.verdict.score_error), items.space
+    records, fetch = build_records(Slotted(source, space, routed.slots, exact), work)
+    manifest, notes = manifest_of(source, space, routed.route, records, routed.slots)
+    report = replace(
+        report,
         items=len(items),
-        id_column=catalog.id_column,
-        text_columns=catalog.text_columns,
-        vector_column=catalog.vector_column,
-        tags_column=catalog.tags_column,
-        encoder=encoder.name if encoder else None,
         layout=routed.layout,
         target_recall=goal.recall,
         recall=routed.verdict.recall,
         score_error=0.0 if exact else routed.verdict.score_error,
         queries=calibration.description,
-        notes=catalog.notes,
+        notes=(*report.notes, *notes),
     )
-    matrices = routed.matrices | {FETCH: fetch_matrix}
-    return Manifest(items.space, routed.route, table), matrices, report, routed.model
+    stored = Stored(source, routed.slots, Wear(len(items), report.recall))
+    del items, calibration  # before the source is copied
+    matrices = routed.matrices | {FETCH: fetch}
+    return Parts(manifest, matrices, report, routed.model, stored.sections())
 
 
-def _embed(
-    catalog: Catalog, metric: Metric, model: str | os.PathLike[str] | None, progress: Progress
-) -> tuple[Items, Encoder | None]:
-    if catalog.texts is None:
-        if model is not None:
-            raise InputError("the catalogue is not text, so it needs no encoder; leave that out")
-        if catalog.tags is not None:
-            return Items.fit_tags(catalog.tags, metric), None
-        return Items.fit(catalog.vectors, metric, names=catalog.dimension_names), None
-    if metric == "jaccard":
-        raise InputError("jaccard compares sets, and this catalogue is text; use cosine, or --tags")
-    encoder = load_encoder(model)
-    vectors = encoder.encode(catalog.texts, progress)
-    return Items.fit(vectors, metric, encoder=encoder.fingerprint), encoder
-
-
-def _calibrate(
-    catalog: Catalog, items: Items, queries: Any, encoder: Encoder | None, progress: Progress
-) -> Calibration:
-    if queries is not None:
-        kind = "of your queries"
-    elif catalog.texts is not None:
-        queries, kind = (
-            typed_queries(catalog.texts),
-            "typed queries: the first 1 to 3 words of items",
+def manifest_of(
+    source: Source, space: Space, route: Route, records: Records, slots: Integers
+) -> tuple[Manifest, list[str]]:
+    """The manifest, and notes on the traits in it."""
+    recipe = source.recipe
+    traits, notes = build_traits(
+        source.records, slots, recipe.filters, recipe.distinct, bool(recipe.encoder)
+    )
+    manifest = Manifest(space, route, records, traits)
+    if (size := len(messages.encode(manifest))) > limits.MANIFEST_BYTES:
+        raise InputError(
+            f"the manifest would have {size:,} bytes and the limit is {limits.MANIFEST_BYTES:,}; "
+            "declare fewer fields with --filter, or split the catalogue"
         )
+    return manifest, notes
+
+
+def calibrate(source: Source, items: Items, encoder: Encoder | None, work: Work) -> Calibration:
+    if source.queries is not None:
+        queries, kind = source.queries, "of your queries"
+    elif encoder and source.openings is not None:
+        queries = encoder.encode(typed_queries(source.openings))
+        kind = "typed queries: the first 1 to 3 words of items"
     else:
-        return blended_queries(items, progress)
-    if not isinstance(queries, list):
-        vectors = queries[sample_rows(queries.shape[0])]
-    else:
-        kept = [queries[row] for row in sample_rows(len(queries))]
-        if isinstance(kept[0], dict):
-            vectors = np.array([items.space.ordered(query) for query in kept])
-        elif not isinstance(kept[0], str):
-            vectors = tag_vectors(items.space, kept)
-        elif encoder is None:
-            raise InputError(
-                "the queries are text and the items are not; give query vectors or tags"
-            )
-        else:
-            vectors = encoder.encode(kept)
-    placed = Items.place(items.space, vectors)
-    return Calibration(items, placed, f"{len(placed):,} {kind}", progress)
+        return blended_queries(items, work.progress)
+    placed = Items.place(items.space, queries)
+    return Calibration(items, placed, f"{len(placed):,} {kind}", work.progress)

@@ -1,9 +1,9 @@
 """Measuring recall: queries like the ones that users send, and their exact answers."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -14,6 +14,7 @@ from nearveil.search.space import Floats
 
 QUERIES = 1000
 BEST = 10
+TYPED_WORDS = 3
 _BLEND = 0.15
 _CONFIDENCE = 1.65  # standard errors, for a one-sided bound of 95%
 
@@ -84,11 +85,14 @@ def sample_rows(count: int) -> NDArray[np.int64]:
     return np.sort(np.random.default_rng(0).permutation(count)[:QUERIES])
 
 
-def typed_queries(texts: Sequence[str]) -> list[str]:
+def typed_queries(texts: pl.Series) -> list[str]:
     """The first one to three words of random items, as a shopper starts to type a name."""
     rng = np.random.default_rng(0)
-    rows, lengths = rng.integers(len(texts), size=QUERIES), rng.integers(1, 4, size=QUERIES)
-    return [" ".join(texts[row].split()[:n]) for row, n in zip(rows, lengths, strict=True)]
+    rows, lengths = (
+        rng.integers(len(texts), size=QUERIES),
+        rng.integers(TYPED_WORDS, size=QUERIES) + 1,
+    )
+    return [" ".join(text.split()[:n]) for text, n in zip(texts[rows], lengths, strict=True)]
 
 
 def blended_queries(items: Items, progress: Progress) -> Calibration:

@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 
 from nearveil.lattice.matrix import Matrix
-from nearveil.lattice.product import TILE_ROWS
+from nearveil.lattice.product import TILE_ROWS, Product
 from nearveil.progress import Progress
 from nearveil.search.arrays import Integers
 from nearveil.search.build import partition
@@ -21,11 +21,13 @@ from nearveil.search.build.calibration import Calibration, Verdict
 from nearveil.search.build.goal import Goal, Routed
 from nearveil.search.build.items import Items
 from nearveil.search.build.quantise import Quantised
-from nearveil.search.routes.clusters import BIAS_COLUMNS, RANK, Clusters
+from nearveil.search.routes.clusters import BIAS_COLUMNS, RANK, Clusters, Codebook
+from nearveil.work import Work
 
 LEAST_CANDIDATES = 4096  # scoring fewer would save less than a millisecond
 MOST_CANDIDATES = 262_144  # 2 GB of fold
 _COLUMNS_PER_ROW = 64  # of a cluster, where upload and candidates cost about the same
+_TEXT_VECTORS = 3  # a request for ads uploads each interest, and its interests share one pass
 _LEAST_SIZE = 16
 _MOST_COLUMNS = 1 << 21
 
@@ -37,45 +39,50 @@ class Layout:
     """The clusters of each group."""
     verdict: Verdict
 
-    def describe(self) -> str:
-        sizes = [len(members) for members in self.quantised.clusters]
-        if len(self.groups) == len(sizes):
-            return "every item is scored"
-        return f"{len(sizes):,} clusters of up to {max(sizes):,} items, {len(self.groups):,} probed"
-
-    def build(self, progress: Progress) -> Routed:
-        quantised, order = self.quantised, np.concatenate(self.groups)
-        matrix = Matrix.prepare(
-            [quantised.block(group) for group in self.groups],
-            quantised.query_bytes,
-            lambda done, total: progress("Preparing the scan", done, total),
-        )
-        codebook = quantised.codebook
-        scales = np.array([codebook.steps, codebook.radii, codebook.bias_steps], "<f8")
-        slots = np.concatenate([quantised.clusters[c] for c in order])
-        route = Clusters(
-            groups=tuple(len(group) for group in self.groups),
-            sizes=np.array([len(quantised.clusters[c]) for c in order], "<u4").tobytes(),
-            centres=codebook.centres[order].astype("<f4").tobytes(),
-            stretches=codebook.stretches[order].tobytes(),
-            scales=scales[:, order].tobytes(),
-            product=matrix.product,
-            set_sizes=b"" if quantised.set_sizes is None else _runs(quantised.set_sizes[slots]),
-        )
-        return Routed(route, {RANK: matrix}, slots, self.describe(), self.verdict)
+    def build(self, work: Work) -> Routed:
+        quantised = self.quantised
+        bands = [quantised.band(group) for group in self.groups]
+        matrix = Matrix.prepare(bands, quantised.query_bytes, work.called("Preparing the scan"))
+        groups = [[quantised.clusters[number] for number in group] for group in self.groups]
+        slots = np.concatenate([members for clusters in groups for members in clusters])
+        set_sizes = None if quantised.set_sizes is None else quantised.set_sizes[slots]
+        codebook = quantised.codebook.of(np.concatenate(self.groups))
+        route = route_of(groups, codebook, matrix.product, set_sizes)
+        return Routed(route, {RANK: matrix}, slots, describe(groups), self.verdict)
 
 
-def build_clusters(
-    items: Items, calibration: Calibration, goal: Goal, progress: Progress
-) -> Routed:
+def route_of(
+    groups: list[list[Integers]], codebook: Codebook, product: Product, set_sizes: Integers | None
+) -> Clusters:
+    """From the items of each cluster of each group. The codebook and sizes are in that order."""
+    return Clusters(
+        groups=tuple(map(len, groups)),
+        sizes=np.array([len(own) for clusters in groups for own in clusters], "<u4").tobytes(),
+        centres=codebook.centres.astype("<f4").tobytes(),
+        stretches=codebook.stretches.tobytes(),
+        scales=np.array([codebook.steps, codebook.radii, codebook.bias_steps], "<f8").tobytes(),
+        product=product,
+        set_sizes=b"" if set_sizes is None else _runs(set_sizes),
+    )
+
+
+def describe(groups: list[list[Integers]]) -> str:
+    sizes = [len(members) for clusters in groups for members in clusters]
+    if len(groups) == len(sizes):
+        return "every item is scored"
+    return f"{len(sizes):,} clusters of up to {max(sizes):,} items, {len(groups):,} probed"
+
+
+def build_clusters(items: Items, calibration: Calibration, goal: Goal, work: Work) -> Routed:
     """Build the cheapest layout that reaches the goal's recall, or else the best that was found."""
     cells, tiers = len(items) * (items.space.width + BIAS_COLUMNS), partition.tiers(items.points)
 
     def layout_of(size: int) -> Layout:
-        measure = _layouts(items, tiers, size, calibration, progress)
-        return _fewest_probes(measure, size, goal.recall, progress)
+        measure = _layouts(items, tiers, size, calibration, work.progress)
+        return _fewest_probes(measure, size, goal.recall, work.progress)
 
-    size = TILE_ROWS * math.ceil(math.sqrt(cells / _COLUMNS_PER_ROW) / TILE_ROWS)
+    balance = _COLUMNS_PER_ROW / (_TEXT_VECTORS if items.space.encoder else 1)
+    size = TILE_ROWS * math.ceil(math.sqrt(cells / balance) / TILE_ROWS)
     best, smallest = layout_of(size), max(_LEAST_SIZE, cells / _MOST_COLUMNS)
     # Where a few columns dwarf the rest, eight bits are too coarse. Smaller clusters refine them.
     while best.verdict.lower_bound < goal.recall and (size := size // 4) >= smallest:
@@ -83,7 +90,7 @@ def build_clusters(
         if finer.verdict.lower_bound < min(goal.recall, best.verdict.lower_bound + 0.01):
             break
         best = finer
-    return best.build(progress)
+    return best.build(work)
 
 
 def _layouts(

@@ -50,11 +50,11 @@ class Goal:
                 check_choice(name, value, _CHOICES[name])
             else:
                 given[name] = whole_number(name, value, high=_LARGEST[name])
-        return cls(metric, route, recall, **given)
+        if not (isinstance(recall, Real) and 0 < recall <= 1):
+            raise InputError(f"recall is {recall!r}; choose a share up to 1, like 0.9")
+        return cls(metric, route, float(recall), **given)
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.recall, Real) and 0 < self.recall <= 1):
-            raise InputError(f"recall is {self.recall!r}; choose a share up to 1, like 0.9")
         if self.metric == "dot" and self.route != "clusters":
             raise InputError(
                 f"the {self.route} route finds near items, and the largest dot products need not "

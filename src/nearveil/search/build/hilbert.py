@@ -14,7 +14,6 @@ from nearveil.errors import InputError
 from nearveil.hashing import JohnsonLindenstrauss
 from nearveil.lattice.ring import N
 from nearveil.lattice.sampling import SEED_BYTES
-from nearveil.progress import Progress
 from nearveil.search.arrays import Integers
 from nearveil.search.build import learned_index
 from nearveil.search.build.calibration import Calibration
@@ -26,6 +25,7 @@ from nearveil.search.routes.curves import QUANTILES, MinHashed, Projected
 from nearveil.search.routes.hilbert import INTERCEPT_POINT, Hilbert
 from nearveil.search.routes.windows import WINDOWS
 from nearveil.search.space import Floats
+from nearveil.work import Work
 
 _LISTS = 10
 _DIMENSIONS = 16
@@ -45,7 +45,7 @@ class _Walked:
     asked: Integers
 
 
-def build_hilbert(items: Items, calibration: Calibration, goal: Goal, progress: Progress) -> Routed:
+def build_hilbert(items: Items, calibration: Calibration, goal: Goal, work: Work) -> Routed:
     curves, lists = fit_curves(items, goal)
     keys, query_keys = (keys_of(curves, lists, rows) for rows in (items, calibration.queries))
     rng = np.random.default_rng()
@@ -61,7 +61,7 @@ def build_hilbert(items: Items, calibration: Calibration, goal: Goal, progress: 
         for number, order in enumerate(orders):
             lines.append(learned_index.fit(keys[number, order], nodes, rng))
             reached.append(learned_index.walk(lines[-1], query_keys[number], rng))
-            progress("Fitting the learned index", number + 1, lists)
+            work.progress("Fitting the learned index", number + 1, lists)
         shuffle = np.array([SystemRandom().sample(range(nodes), nodes) for _ in range(lists)])
         places = np.take_along_axis(shuffle, np.array(reached), 1)
         return _Walked(np.stack(lines, axis=1), shuffle, places.T + nodes * np.arange(lists))
@@ -75,8 +75,8 @@ def build_hilbert(items: Items, calibration: Calibration, goal: Goal, progress: 
         return Plan(np.concatenate([around(*pair, size) for pair in pairs]), index.asked)
 
     least = max(usual_size(items), math.ceil(2 * len(items) / _MOST_NODES))
-    plan, verdict = choose_plan(items, calibration, goal.recall, least, plan_for, progress)
-    windows, matrix = build_windows(items, plan, progress)
+    plan, verdict = choose_plan(items, calibration, goal.recall, least, plan_for, work.progress)
+    windows, matrix = build_windows(items, plan, work)
     nodes = nodes_for(windows.size)
     middles = (2 * walked(nodes).shuffle + 1) << INTERCEPT_POINT - 1
     tables = (table.astype("<i4").tobytes() for table in (walked(nodes).lines, middles))

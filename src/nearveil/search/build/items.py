@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 from msgspec.structs import replace
 from numpy.typing import NDArray
 from scipy import sparse
@@ -20,6 +21,7 @@ Vectors = Any
 
 _POINT_CELLS = 1 << 27  # sparse items are folded until all their points are no larger
 _LEAST_WIDTH = 256
+_HEADROOM = 1e6  # times the scale; squares are then far from overflowing
 _CHUNK_CELLS = 1 << 18
 
 
@@ -48,7 +50,9 @@ class Items:
 
     @classmethod
     def place(cls, space: Space, vectors: Vectors) -> Self:
-        """Put the user's vectors into a space."""
+        """Put the user's vectors, or a series of lists of tags, into a space."""
+        if isinstance(vectors, pl.Series):
+            vectors = tag_vectors(space, vectors.to_list())
         space.check(vectors.shape)
         if space.is_sparse or (sparse.issparse(vectors) and not space.centre):
             return cls.of_normalised(space, _normalise_sparse(space, vectors))
@@ -81,6 +85,18 @@ class Items:
         sample = self.points[:: -(-len(self) // 4096)]
         distances = squares(sample - np.median(sample, axis=0))
         return sample[distances <= np.quantile(distances, 0.99)].mean(axis=0).astype("<f4")
+
+
+def fits(space: Space, contents: Any) -> bool:
+    """Whether a space that was fitted to other items serves these as well."""
+    if isinstance(contents, pl.Series):
+        return set(space.tags).issuperset(contents.explode().drop_nulls())
+    if space.sketch and not space.columns[contents.indices].all():
+        return False
+    largest = max(abs(float(contents.max())), abs(float(contents.min())))
+    return largest <= (
+        _HEADROOM * space.scale if space.metric in ("l2", "dot") else limits.MAGNITUDE
+    )
 
 
 def tag_vectors(space: Space, sets: Sequence[Collection[str]]) -> Vectors:

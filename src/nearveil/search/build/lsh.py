@@ -4,7 +4,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from nearveil.progress import Progress
 from nearveil.search.arrays import Integers
 from nearveil.search.build.calibration import Calibration
 from nearveil.search.build.goal import Goal, Routed
@@ -14,13 +13,14 @@ from nearveil.search.routes.curves import KEY_BITS
 from nearveil.search.routes.lsh import Lsh, Tables, columns_of
 from nearveil.search.routes.windows import WINDOWS
 from nearveil.search.space import Floats
+from nearveil.work import Work
 
 _TABLES = 10
 _BITS = 10
 _SEED = 0
 
 
-def build_lsh(items: Items, calibration: Calibration, goal: Goal, progress: Progress) -> Routed:
+def build_lsh(items: Items, calibration: Calibration, goal: Goal, work: Work) -> Routed:
     count, bits = goal.lists or _TABLES, goal.bits or _BITS
     mean = items.inlier_mean()
     tables = Tables(mean, _SEED, count)
@@ -37,9 +37,9 @@ def build_lsh(items: Items, calibration: Calibration, goal: Goal, progress: Prog
         return Plan(np.concatenate(members), columns_of(query_keys, first_keys(size)))
 
     plan, verdict = choose_plan(
-        items, calibration, goal.recall, usual_size(items), plan_for, progress
+        items, calibration, goal.recall, usual_size(items), plan_for, work.progress
     )
-    windows, matrix = build_windows(items, plan, progress)
+    windows, matrix = build_windows(items, plan, work)
     route = Lsh(mean.tobytes(), _SEED, first_keys(windows.size).astype("<i8").tobytes(), windows)
     layout = f"{count} tables of {bits} bits, buckets of {windows.size}"
     return Routed(route, {WINDOWS: matrix}, np.arange(len(items)), layout, verdict)

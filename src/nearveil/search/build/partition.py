@@ -87,7 +87,7 @@ def deal(rivals: sparse.csr_array, count: int) -> list[Integers]:
         clash = np.bincount(group[rivals.indices[own]], rivals.data[own], count + 1)
         group[member] = np.lexsort((filled[:count], clash[:count]))[0]
         filled[group[member]] += 1
-    return _members(np.arange(clusters), group)
+    return members_by_label(np.arange(clusters), group)
 
 
 def _bisect(points: Points, rows: Integers, count: int, rng: np.random.Generator) -> list[Integers]:
@@ -125,7 +125,7 @@ def _refine(points: Points, clusters: list[Integers], size: int) -> list[Integer
         gains.append(gain[np.arange(len(best)), best])
     homes = np.repeat(np.arange(len(clusters)), [len(members) for members in clusters])
     labels = _admit(homes, np.concatenate(wishes), np.concatenate(gains), size)
-    return _members(np.concatenate(clusters), labels)
+    return members_by_label(np.concatenate(clusters), labels)
 
 
 def _admit(homes: Integers, wishes: Integers, gains: Points, size: int) -> Integers:
@@ -145,7 +145,7 @@ def _admit(homes: Integers, wishes: Integers, gains: Points, size: int) -> Integ
     return labels
 
 
-def _members(rows: Integers, labels: Integers) -> list[Integers]:
+def members_by_label(rows: Integers, labels: Integers) -> list[Integers]:
     """The rows under each label that has any."""
     parts = np.split(rows[np.argsort(labels, kind="stable")], np.cumsum(np.bincount(labels))[:-1])
     return [part for part in parts if len(part)]

@@ -38,7 +38,7 @@ class Quantised:
         metric, centres = items.space.metric, centres_of(items.points, clusters)
         sizes = items.set_sizes() if metric == "jaccard" else None
         if sizes is not None:  # so that the manifest can list the sizes as runs
-            clusters = [members[sizes[members].argsort()] for members in clusters]
+            clusters = [members[sizes[members].argsort(kind="stable")] for members in clusters]
         pairs = zip(clusters, precise(metric, centres), strict=True)
         parts = (_quantise(metric, items.points[members], centre) for members, centre in pairs)
         rows, stretches, scales = zip(*parts, strict=True)
@@ -49,13 +49,13 @@ class Quantised:
     def query_bytes(self) -> Literal[3, 4]:
         return 4 if sum(rows.shape[1] for rows in self.rows) <= _FEW_COLUMNS else 3
 
-    def block(self, group: Integers) -> NDArray[np.int8]:
-        """A group's band of the matrix: its clusters side by side."""
-        height, run = max(len(self.rows[member]) for member in group), self.rows[0].shape[1]
-        block = np.zeros((height, len(group), run), np.int8)
+    def band(self, group: Integers, height: int = 0) -> NDArray[np.int8]:
+        """A group's band of the matrix: its clusters side by side, at least this high."""
+        height = max(height, *(len(self.rows[member]) for member in group))
+        band = np.zeros((height, len(group), self.rows[0].shape[1]), np.int8)
         for place, member in enumerate(group):
-            block[: len(self.rows[member]), place] = self.rows[member]
-        return block.reshape(height, -1)
+            band[: len(self.rows[member]), place] = self.rows[member]
+        return band.reshape(height, -1)
 
     def rehearse(self, groups: list[Integers], calibration: Calibration) -> Verdict:
         """Search in the clear with the client's own weights, adding the noise of encryption."""

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 import msgspec
@@ -13,9 +14,12 @@ from scipy import sparse
 from nearveil import limits
 from nearveil.errors import InputError
 from nearveil.lattice.matrix import Matrix
-from nearveil.progress import Progress
+from nearveil.search.arrays import Integers
 from nearveil.search.build.items import Items
+from nearveil.search.build.source import Source, take
 from nearveil.search.records import Records, pack_vector
+from nearveil.search.space import Space
+from nearveil.work import Work, on_threads
 
 _STEP = "Packing records"
 _SMALL_VECTORS = 1 << 20  # bytes that add little to a fetch
@@ -25,18 +29,41 @@ _ROW_COST = 1.8  # against a column: a row is fewer bytes on the wire, but is al
 _LEAST_RATIO = 1 / 16  # keeps a column within the size that clients will decompress
 
 
-def encode_records(table: pl.DataFrame) -> list[bytes]:
-    """Each record as a MessagePack array, checked against the size limit."""
-    records = list(map(msgspec.msgpack.Encoder().encode, table.iter_rows()))
-    row = max(range(len(records)), key=lambda row: len(records[row]))
-    if len(records[row]) > limits.RECORD_BYTES:
-        record = table.row(row, named=True)
+@dataclass(frozen=True)
+class Slotted:
+    """A source's records, in the order of their slots."""
+
+    source: Source
+    space: Space
+    slots: Integers
+    has_vectors: bool
+
+    def encoded(self, start: int, end: int) -> list[bytes]:
+        """The records of a run of slots, each as a MessagePack array."""
+        items, encode = self.slots[start:end], msgspec.msgpack.Encoder().encode
+        rows = self.source.records[items].iter_rows()
+        if not self.has_vectors:
+            return list(map(encode, rows))
+        vectors = Items.place(self.space, take(self.source.contents, items)).vectors
+        if sparse.issparse(vectors):
+            runs = pairwise(vectors.indptr.tolist())
+            packed = [pack_vector(vectors.data[a:b], vectors.indices[a:b]) for a, b in runs]
+        else:
+            packed = [pack_vector(vector) for vector in vectors]
+        return [encode((*row, vector)) for row, vector in zip(rows, packed, strict=True)]
+
+
+def check_sizes(table: pl.DataFrame) -> None:
+    sizes = np.fromiter(
+        map(len, map(msgspec.msgpack.Encoder().encode, table.iter_rows())), np.int64
+    )
+    if sizes.max() > limits.RECORD_BYTES:
+        record = table.row(int(sizes.argmax()), named=True)
         longest = max(record, key=lambda name: len(msgspec.msgpack.encode(record[name])))
         raise InputError(
-            f"the record with id {record['id']!r:.80} has {len(records[row]):,} bytes and the "
+            f"the record with id {record['id']!r:.80} has {sizes.max():,} bytes and the "
             f"limit is {limits.RECORD_BYTES:,}; shorten its field {longest!r}"
         )
-    return records
 
 
 def check_nonzeros(items: Items) -> None:
@@ -55,37 +82,60 @@ def needs_vectors(items: Items, score_error: float) -> bool:
     return items.space.is_sparse or size <= affordable
 
 
-def with_vectors(records: list[bytes], items: Items) -> list[bytes]:
-    vectors = items.vectors
-    if sparse.issparse(vectors):
-        runs = pairwise(vectors.indptr.tolist())
-        packed = [pack_vector(vectors.data[a:b], vectors.indices[a:b]) for a, b in runs]
-    else:
-        packed = [pack_vector(vector) for vector in vectors]
-    split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
-    return [msgspec.msgpack.encode([*split(r), v]) for r, v in zip(records, packed, strict=True)]
-
-
-def build_records(
-    records: Sequence[bytes], fields: Sequence[str], has_vectors: bool, progress: Progress
-) -> tuple[Records, Matrix]:
-    """Pack records, given in the order of their slots."""
+def build_records(slotted: Slotted, work: Work) -> tuple[Records, Matrix]:
+    records = slotted.encoded(0, len(slotted.slots))
     lengths = np.fromiter(map(len, records), np.float64, len(records))
     weights = lengths
     for done in range(2):  # the first pass learns how well each stretch compresses
-        progress(_STEP, done, 3)
+        work.progress(_STEP, done, 2)
         bounds = _cut(weights)
-        columns = [_compress(records[start:end]) for start, end in pairwise(bounds)]
+        columns = list(on_threads(_compress, (records[a:b] for a, b in pairwise(bounds))))
         ratios = np.array(list(map(len, columns))) / np.add.reduceat(lengths, bounds[:-1])
         weights = lengths * np.repeat(np.maximum(ratios, _LEAST_RATIO), np.diff(bounds))
+    work.progress(_STEP, 2, 2)
+    return _prepare(slotted, bounds[:-1], columns, work)
 
+
+def revise_records(
+    slotted: Slotted, old: Records, matrix: Matrix, old_slots: Integers, work: Work
+) -> tuple[Records, Matrix]:
+    """Compress again only the columns that changed.
+
+    `old_slots` gives each slot's number before, or -1 for a record that is new or different.
+    """
+    old_columns, height = matrix.columns(), matrix.product.rows
+    homes = np.maximum.accumulate(old.first_slots.searchsorted(old_slots, "right") - 1).clip(0)
+    bounds = [*np.flatnonzero(np.diff(homes, prepend=-1)).tolist(), len(homes)]
+    old_bounds, starts, columns = old.first_slots.tolist(), [], []
+    for start, end in pairwise(bounds):
+        home = homes[start]
+        first, *following = old_bounds[home : home + 2]
+        # The last column's end is not on record, so it always counts as changed.
+        if following and np.array_equal(old_slots[start:end], np.arange(first, following[0])):
+            pieces = [(start, old_columns[home].tobytes())]
+        else:
+            pieces = _fitted(start, slotted.encoded(start, end), height)
+        starts += [first_slot for first_slot, _ in pieces]
+        columns += [column for _, column in pieces]
+    return _prepare(slotted, starts, columns, work)
+
+
+def _fitted(start: int, records: list[bytes], height: int) -> list[tuple[int, bytes]]:
+    """Halve a run of records until each part fits a column."""
+    column, half = _compress(records), len(records) // 2
+    if not half or max(len(column), sum(map(len, records)) * _LEAST_RATIO) <= height:
+        return [(start, column)]
+    return _fitted(start, records[:half], height) + _fitted(start + half, records[half:], height)
+
+
+def _prepare(
+    slotted: Slotted, starts: list[int], columns: list[bytes], work: Work
+) -> tuple[Records, Matrix]:
     height = max(map(len, columns))
     padded = np.frombuffer(b"".join(column.ljust(height, b"\0") for column in columns), np.int8)
-    matrix = Matrix.of_bytes(
-        padded.reshape(-1, height), lambda done, total: progress(_STEP, 2 + done, 2 + total)
-    )
-    starts = np.array(bounds[:-1], "<u4").tobytes()
-    return Records(tuple(fields), has_vectors, starts, matrix.product), matrix
+    matrix = Matrix.of_bytes(padded.reshape(-1, height), work.called("Preparing the fetch"))
+    fields, first_slots = tuple(slotted.source.records.columns), np.array(starts, "<u4").tobytes()
+    return Records(fields, slotted.has_vectors, first_slots, matrix.product), matrix
 
 
 def _cut(weights: NDArray[np.float64]) -> list[int]:

@@ -9,13 +9,15 @@ from numpy.typing import NDArray
 from nearveil import limits
 from nearveil.errors import InputError
 from nearveil.hashing.rows import dense
-from nearveil.lattice.matrix import FOLD_COLUMNS, Matrix
+from nearveil.lattice.blocks import FOLD_COLUMNS
+from nearveil.lattice.matrix import Matrix
 from nearveil.progress import Progress
 from nearveil.search.arrays import Integers
 from nearveil.search.build.calibration import Calibration, Verdict
 from nearveil.search.build.items import Items, chunks
-from nearveil.search.routes.windows import Windows, rank, window_layout
+from nearveil.search.routes.windows import Windows, score, window_layout
 from nearveil.search.space import squares
+from nearveil.work import Work
 
 _USUAL_SIZE = 128
 _USUAL_BYTES = 40_000
@@ -75,12 +77,10 @@ def choose_plan(
     return best
 
 
-def build_windows(items: Items, plan: Plan, progress: Progress) -> tuple[Windows, Matrix]:
+def build_windows(items: Items, plan: Plan, work: Work) -> tuple[Windows, Matrix]:
     layout = _layout(items, plan.members)
     columns = _pack(items, plan.members, layout).view(np.int8).reshape(len(plan.members), -1)
-    matrix = Matrix.of_bytes(
-        columns, lambda done, total: progress("Preparing windows", done, total)
-    )
+    matrix = Matrix.of_bytes(columns, work.called("Preparing windows"))
     entries = layout["dimensions"].shape[0] if items.space.is_sparse else 0
     return Windows(plan.asked.shape[1], plan.members.shape[1], entries, matrix.product), matrix
 
@@ -91,14 +91,16 @@ def _layout(items: Items, members: Integers) -> Layout:
 
 
 def _rehearse(items: Items, calibration: Calibration, plan: Plan, layout: Layout) -> Verdict:
-    """Search in the clear, through the same bytes and the client's own ranking."""
+    """Search in the clear, through the same bytes and the client's own scores."""
     shape = len(plan.asked), calibration.k
     found, estimates = np.full(shape, -1), np.zeros(shape)
     for row, columns in enumerate(plan.asked):
         query = dense(calibration.queries.vectors[row : row + 1])[0].astype(np.float64)
         windows = _pack(items, plan.members[columns], layout)
-        slots, similarities = rank(items.space, windows, query, calibration.k + 1)
-        kept = np.flatnonzero(slots != calibration.held_out[row])[: calibration.k]
+        slots, similarities = score(items.space, windows, query)
+        best = np.argsort(-similarities)[: (calibration.k + 1) * len(columns)]
+        firsts = best[np.sort(np.unique(slots[best], return_index=True)[1])]
+        kept = firsts[slots[firsts] != calibration.held_out[row]][: calibration.k]
         found[row, : len(kept)], estimates[row, : len(kept)] = slots[kept], similarities[kept]
     return calibration.judge(found, estimates)
 

@@ -10,6 +10,7 @@ where the pivot is the centre, and the bias makes this exact at q = x. Rounding 
 with the distance to the query, where they matter. For the dot metric, pivot and bias are zero.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
@@ -23,9 +24,10 @@ from nearveil.lattice.packing import to_words
 from nearveil.lattice.product import Product, padded
 from nearveil.lattice.query import Cipher
 from nearveil.lattice.ring import centred
-from nearveil.search.arrays import Integers, best_first, read_array
+from nearveil.search.arrays import Candidates, Integers, read_array
 from nearveil.search.channel import Channel
 from nearveil.search.space import Floats, Metric, Space, squares, unit
+from nearveil.search.traits import Mask
 
 RANK = "rank"
 BIAS_COLUMNS = 2
@@ -82,6 +84,17 @@ class Codebook:
     """The length of the longest residual."""
     bias_steps: Floats
 
+    def of(self, clusters: Integers) -> "Codebook":
+        return Codebook(self.metric, *(array[clusters] for array in self._arrays()))
+
+    @staticmethod
+    def joined(parts: Sequence["Codebook"]) -> "Codebook":
+        columns = zip(*(part._arrays() for part in parts), strict=True)
+        return Codebook(parts[0].metric, *map(np.concatenate, columns))
+
+    def _arrays(self) -> tuple[NDArray[Any], ...]:
+        return self.centres, self.stretches, self.steps, self.radii, self.bias_steps
+
     @cached_property
     def _anchors(self) -> Floats:
         return precise(self.metric, self.centres)
@@ -126,69 +139,87 @@ class Clusters(msgspec.Struct, frozen=True, dict=True, tag="clusters", tag_field
     set_sizes: bytes
     """For jaccard, uint32, (2, runs): the first slot of each run of items, and their size."""
 
-    def open(self, space: Space) -> "ClusterFinder":
-        return ClusterFinder(self, space)
+    def open(self, space: Space, items: int) -> "ClusterFinder":
+        return ClusterFinder(self, space, items)
 
-    def products(self) -> dict[str, tuple[Product, int]]:
+    def products(self, vectors: int) -> dict[str, tuple[Product, int]]:
         """The product of each step before the fetch, and the most vectors in one request."""
-        return {RANK: (self.product, 1)}
+        return {RANK: (self.product, vectors)}
 
-    def round_trips(self) -> list[tuple[int, int]]:
+    def round_trips(self, vectors: int) -> list[tuple[int, int]]:
         """The bytes sent and received in each round trip before the fetch."""
-        return [(self.product.request_size, self.product.reply_size)]
+        return [(vectors * self.product.request_size, vectors * self.product.reply_size)]
+
+    def cluster_sizes(self) -> Integers:
+        return read_array(self.sizes, "<u4", sum(self.groups)).astype(np.int64)
+
+    def numbers(self) -> list[Integers]:
+        """The clusters of each group."""
+        return np.split(np.arange(sum(self.groups), dtype=np.int64), np.cumsum(self.groups)[:-1])
+
+    def codebook(self, space: Space) -> Codebook:
+        count = sum(self.groups)
+        centres = read_array(self.centres, "<f4", count, space.width)
+        scales = read_array(self.scales, "<f8", 3, count)
+        if not ((scales > 0) & (scales < 1e30)).all():
+            raise ValueError("a scale is out of range")
+        stretches = read_array(self.stretches, "u1", count, space.width)
+        return Codebook(space.metric, centres, stretches, *scales)
 
 
 class ClusterFinder:
-    """Finds the best slots in one round trip. A layout that does not add up is a ValueError."""
+    """Scores candidates in one round trip. A layout that does not add up is a ValueError."""
 
-    def __init__(self, route: Clusters, space: Space) -> None:
-        count, self._run = sum(route.groups), space.width + BIAS_COLUMNS
-        self._sizes = read_array(route.sizes, "<u4", count).astype(np.int64)
-        centres = read_array(route.centres, "<f4", count, space.width)
-        scales = read_array(route.scales, "<f8", 3, count)
-        if not ((scales > 0) & (scales < 1e30)).all():
-            raise ValueError("a scale is out of range")
-        stretches = read_array(route.stretches, "u1", count, space.width)
-        self._codebook = Codebook(space.metric, centres, stretches, *scales)
-        self._firsts = np.cumsum([0, *route.groups], dtype=np.int64)
-        self._groups = np.split(np.arange(count, dtype=np.int64), self._firsts[1:-1])
-        shapes = [padded(int(self._sizes[g].max()), len(g) * self._run) for g in self._groups]
-        if tuple(shapes) != route.product.bands or not self._sizes.all():
+    def __init__(self, route: Clusters, space: Space, items: int) -> None:
+        self._sizes, self._codebook = route.cluster_sizes(), route.codebook(space)
+        self._groups, self._run = route.numbers(), space.width + BIAS_COLUMNS
+        self._firsts = np.cumsum([0, *route.groups[:-1]], dtype=np.int64)
+        shapes = np.array(route.product.bands, np.int64)
+        least = np.array([padded(self._sizes[g].max(), len(g) * self._run) for g in self._groups])
+        if least.shape != shapes.shape or (least > shapes).any() or self._sizes.min() < 1:
             raise ValueError("the clusters do not fit the matrix")
+        if self._sizes.sum() != items:
+            raise ValueError("the clusters do not hold the items")
         if route.product.rows > limits.CANDIDATES:
             raise ValueError(f"a search would score more than {limits.CANDIDATES:,} items")
-        first_rows, self._first_columns = np.cumsum([(0, 0), *shapes[:-1]], 0, np.int64).T
-        self._row_groups = np.repeat(np.arange(len(shapes)), [rows for rows, _ in shapes])
+        first_rows, self._first_columns = (np.cumsum(shapes, axis=0) - shapes).T
+        self._row_groups = np.repeat(np.arange(len(shapes)), shapes[:, 0].astype(np.intp))
         self._row_places = np.arange(route.product.rows) - first_rows[self._row_groups]
         runs = max(1, len(route.set_sizes) // 8) if space.metric == "jaccard" else 0
         self._set_sizes = read_array(route.set_sizes, "<u4", 2, runs).astype(np.int64)
         self._first_slots = np.cumsum(self._sizes) - self._sizes
         self._space, self._cipher = space, Cipher(route.product)
 
-    def find(self, channel: Channel, query: Floats, k: int) -> tuple[Integers, Floats]:
-        """Return the best k slots and their similarities, best first."""
-        point = self._space.point(query)
-        probed = probes(self._codebook.promise(point[None]), self._groups)[0]
-        aim = self._codebook.aim(point, probed)
-        starts = self._first_columns + (probed - self._firsts[:-1]) * self._run
-        vector = np.zeros((1, self._cipher.product.columns), np.uint32)
-        vector[0, starts[:, None] + np.arange(self._run)] = to_words(aim.weights)
+    def find(self, channel: Channel, queries: Floats, allowed: Mask | None) -> Candidates:
+        """Score the candidates of each query. No probe is spent on a cluster with none allowed."""
+        points = np.array([self._space.point(query) for query in queries])
+        promise = self._codebook.promise(points)
+        if allowed is not None:
+            useful = np.logical_or.reduceat(allowed, self._first_slots.astype(np.intp))
+            promise[:, ~useful] = -np.inf
+        probed = probes(promise, self._groups)
+        aims = [self._codebook.aim(*pair) for pair in zip(points, probed, strict=True)]
+        starts = self._first_columns + (probed - self._firsts) * self._run
+        vectors = np.zeros((len(queries), self._cipher.product.columns), np.uint32)
+        for vector, own, aim in zip(vectors, starts, aims, strict=True):
+            vector[own[:, None] + np.arange(self._run)] = to_words(aim.weights)
 
-        turns = channel.product(RANK, self._cipher, vector)[0]
+        turns = channel.product(RANK, self._cipher, vectors)
 
         # Every row is read, even past its cluster's end. The broker chooses the sizes, so work
         # that followed them would show in the delay before the fetch.
         group, row = self._row_groups, self._row_places
-        slots = self._first_slots[probed][group] + row
-        similarities = aim.read(turns, group)
+        slots = self._first_slots[probed].take(group, axis=1) + row
+        similarities = np.array(
+            [aim.read(own, group) for aim, own in zip(aims, turns, strict=True)]
+        )
         if self._space.metric == "jaccard":
-            starts, sizes = self._set_sizes
-            item_sizes = sizes[np.searchsorted(starts, slots, side="right") - 1]
-            similarities = jaccard(similarities, point, squares(query), item_sizes)
-        filled = row < self._sizes[probed][group]
-        best = best_first(np.where(filled, similarities, -np.inf), k)
-        best = best[filled[best]]
-        return slots[best], similarities[best]
+            firsts, sizes = self._set_sizes
+            item_sizes = sizes[np.searchsorted(firsts, slots, side="right") - 1]
+            asked = squares(queries)[:, None]
+            similarities = jaccard(similarities, points[:, None], asked, item_sizes)
+        filled = row < self._sizes[probed].take(group, axis=1)
+        return Candidates(slots, np.where(filled, similarities, -np.inf))
 
 
 def probes(promise: Floats, groups: list[Integers]) -> Integers:

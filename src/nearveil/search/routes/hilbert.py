@@ -16,11 +16,12 @@ import numpy as np
 from nearveil.lattice import lookup
 from nearveil.lattice.product import Product, Seed
 from nearveil.lattice.ring import MODULUS_BITS, N
-from nearveil.search.arrays import Integers
+from nearveil.search.arrays import Candidates, Integers
 from nearveil.search.channel import Channel
 from nearveil.search.routes.curves import KEY_BITS, MinHashed, Projected
 from nearveil.search.routes.windows import WINDOWS, Windows
 from nearveil.search.space import Floats, Space
+from nearveil.search.traits import Mask
 
 WALK = "walk"
 SLOPE_POINT = 28
@@ -51,18 +52,18 @@ class Hilbert(msgspec.Struct, frozen=True, tag="hilbert", tag_field="name"):
         if self.nodes.bit_count() != 1:
             raise ValueError("the number of nodes is not a power of two")
 
-    def open(self, space: Space) -> "HilbertFinder":
+    def open(self, space: Space, items: int) -> "HilbertFinder":
         return HilbertFinder(self, space)
 
-    def products(self) -> dict[str, tuple[Product, int]]:
+    def products(self, vectors: int) -> dict[str, tuple[Product, int]]:
         return {WINDOWS: (self.windows.product, self.windows.lists)}
 
-    def round_trips(self) -> list[tuple[int, int]]:
+    def round_trips(self, vectors: int) -> list[tuple[int, int]]:
         lists, lengths = self.windows.lists, [2 * self.nodes] * self.layers + [self.nodes]
         walk = [
             (lookup.request_size(lists, length), lookup.reply_size(lists)) for length in lengths
         ]
-        return [*walk, self.windows.round_trip()]
+        return [*walk, self.windows.round_trip()] * vectors
 
 
 class HilbertFinder:
@@ -72,10 +73,11 @@ class HilbertFinder:
         self._keys(np.ones(space.dimensions))  # reads, and so checks, the curves' arrays
         self._lookup = lookup.Lookup(route.seed, self._lists)
 
-    def find(self, channel: Channel, query: Floats, k: int) -> tuple[Integers, Floats]:
-        places = self.walk(channel, self._keys(query))
-        columns = np.arange(self._lists, dtype=np.int64) * self._route.nodes + places
-        return self._route.windows.best(channel, self._space, columns, query, k)
+    def find(self, channel: Channel, queries: Floats, allowed: Mask | None) -> Candidates:
+        firsts = np.arange(self._lists, dtype=np.int64) * self._route.nodes
+        return self._route.windows.search(
+            channel, self._space, queries, lambda q: firsts + self.walk(channel, self._keys(q))
+        )
 
     def walk(self, channel: Channel, keys: Integers) -> Integers:
         """From a key in each list to the place of its window in that list's shuffle."""

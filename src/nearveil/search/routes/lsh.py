@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from nearveil.hashing import HyperplaneHash
 from nearveil.lattice.product import Product
-from nearveil.search.arrays import Integers, read_array
+from nearveil.search.arrays import Candidates, Integers, read_array
 from nearveil.search.channel import Channel
 from nearveil.search.routes.curves import KEY_BITS, HashSeed
 from nearveil.search.routes.windows import WINDOWS, Windows
 from nearveil.search.space import Floats, Space
+from nearveil.search.traits import Mask
 
 
 class Tables:
@@ -40,14 +41,14 @@ class Lsh(msgspec.Struct, frozen=True, tag="lsh", tag_field="name"):
     """Int64: the lowest key that leads to each window."""
     windows: Windows
 
-    def open(self, space: Space) -> "LshFinder":
+    def open(self, space: Space, items: int) -> "LshFinder":
         return LshFinder(self, space)
 
-    def products(self) -> dict[str, tuple[Product, int]]:
+    def products(self, vectors: int) -> dict[str, tuple[Product, int]]:
         return {WINDOWS: (self.windows.product, self.windows.lists)}
 
-    def round_trips(self) -> list[tuple[int, int]]:
-        return [self.windows.round_trip()]
+    def round_trips(self, vectors: int) -> list[tuple[int, int]]:
+        return [self.windows.round_trip()] * vectors
 
 
 class LshFinder:
@@ -59,6 +60,8 @@ class LshFinder:
             read_array(route.mean, "<f4", space.width), route.seed, route.windows.lists
         )
 
-    def find(self, channel: Channel, query: Floats, k: int) -> tuple[Integers, Floats]:
-        columns = columns_of(self._tables.keys(self._space.point(query)[None])[0], self._first_keys)
-        return self._windows.best(channel, self._space, columns, query, k)
+    def find(self, channel: Channel, queries: Floats, allowed: Mask | None) -> Candidates:
+        return self._windows.search(channel, self._space, queries, self._columns)
+
+    def _columns(self, query: Floats) -> Integers:
+        return columns_of(self._tables.keys(self._space.point(query)[None])[0], self._first_keys)

@@ -4,6 +4,7 @@ A window is a column of bytes with a fixed layout, and any bytes read as some wi
 a client that stopped at a damaged one would show a cheating broker which it had asked for.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from nearveil import limits
 from nearveil.lattice.product import Product
 from nearveil.lattice.query import Cipher
-from nearveil.search.arrays import Integers, best_first
+from nearveil.search.arrays import Candidates, Integers
 from nearveil.search.channel import Channel
 from nearveil.search.space import Floats, Space, squares
 
@@ -39,16 +40,12 @@ def window_layout(space: Space, size: int, entries: int) -> np.dtype[np.void]:
     )
 
 
-def rank(space: Space, windows: NDArray[np.void], query: Floats, k: int) -> tuple[Integers, Floats]:
-    """The best k distinct slots in these windows, with their similarities."""
+def score(space: Space, windows: NDArray[np.void], query: Floats) -> tuple[Integers, Floats]:
+    """The slots in these windows, repeats included, and their similarities."""
     measure = _measure_sparse if space.is_sparse else _measure_dense
     products, item_squares = measure(space, windows, query)
     similarities = space.similarities(products, squares(query), item_squares)
-    # Repeats are dropped among the few best only: the time to sort them all would depend on them.
-    best = best_first(similarities, k * len(windows))
-    slots = windows["slots"].ravel()[best].astype(np.int64)
-    firsts = np.sort(np.unique(slots, return_index=True)[1])[:k]
-    return slots[firsts], similarities[best[firsts]]
+    return windows["slots"].ravel().astype(np.int64), similarities
 
 
 class Windows(msgspec.Struct, frozen=True, dict=True):
@@ -79,14 +76,20 @@ class Windows(msgspec.Struct, frozen=True, dict=True):
         if max(self.round_trip()) > limits.MESSAGE_BYTES:
             raise ValueError(f"the windows of a search exceed {limits.MESSAGE_BYTES:,} bytes")
 
-    def best(
-        self, channel: Channel, space: Space, columns: Integers, query: Floats, k: int
-    ) -> tuple[Integers, Floats]:
-        layout = window_layout(space, self.size, self.entries)
-        contents = channel.retrieve(WINDOWS, self._cipher, columns, self.lists)
-        return rank(
-            space, np.frombuffer(contents[:, : layout.itemsize].tobytes(), layout), query, k
-        )
+    def search(
+        self,
+        channel: Channel,
+        space: Space,
+        queries: Floats,
+        columns_for: Callable[[Floats], Integers],
+    ) -> Candidates:
+        """For one query after another, read the windows in its columns and score them."""
+        layout, found = window_layout(space, self.size, self.entries), []
+        for query in queries:
+            contents = channel.retrieve(WINDOWS, self._cipher, columns_for(query), self.lists)
+            windows = np.frombuffer(contents[:, : layout.itemsize].tobytes(), layout)
+            found.append(score(space, windows, query))
+        return Candidates(*map(np.array, zip(*found, strict=True)))
 
 
 def _finite(values: NDArray[np.float32]) -> Floats:

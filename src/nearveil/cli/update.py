@@ -1,0 +1,46 @@
+"""`nearveil update`"""
+
+import json
+from pathlib import Path
+
+import click
+
+
+@click.command(epilog="Example: nearveil update products.nv --upsert new.csv --delete sku-7 sku-9")
+@click.argument("path", metavar="INDEX", type=click.Path(path_type=Path))
+@click.argument("more", metavar="", nargs=-1)
+@click.option(
+    "--upsert", type=click.Path(path_type=Path), help="Items to add or replace, with ids."
+)
+@click.option("--delete", metavar="ID...", multiple=True, help="The ids of items to remove.")
+@click.option("--encoder", metavar="MODEL", help="The text model, if not the default.")
+@click.option("--json", "as_json", is_flag=True, help="Print what was done as one line of JSON.")
+def update(
+    path: Path,
+    more: tuple[str, ...],
+    upsert: Path | None,
+    delete: tuple[str, ...],
+    encoder: str | None,
+    as_json: bool,
+) -> None:
+    """Add, replace and remove items by id. A broker that serves the index follows by itself."""
+    from nearveil.cli.display import showing_progress
+    from nearveil.cli.index_display import index_summary, show_change
+    from nearveil.search.index import Index
+    from nearveil.search.storage import writing
+
+    if more and not delete:
+        raise click.UsageError(f"{more[0]!r} stands alone; put --upsert or --delete before it")
+    if upsert is None and not delete:
+        raise click.UsageError("give --upsert, --delete or both")
+    with writing(path), showing_progress() as progress:
+        old = Index.open(path)
+        index = old.updated(upsert, delete + more, encoder=encoder, progress=progress)
+        if index.version != old.version:
+            progress("Writing the index", 0, 1)
+            index.save(path)
+            progress("Writing the index", 1, 1)
+    if as_json:
+        click.echo(json.dumps(index_summary(index)))
+    else:
+        show_change(index)

@@ -1,0 +1,130 @@
+"""What an index was built from, kept in its file so that it can be updated and reorganised."""
+
+import io
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import msgspec
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from nearveil.blobs import Blob
+from nearveil.search.build.goal import Goal
+from nearveil.search.storage import Sections
+
+Rows = Any
+"""A NumPy array, a SciPy CSR array, or a Polars frame or series."""
+
+_Form = tuple[Literal["dense", "sparse", "frame", "series"], str, int]
+"""The kind of some rows and, if they are dense, their number type and width."""
+_TABLES = "records", "contents", "openings", "queries", "slots"
+
+
+class Recipe(msgspec.Struct, frozen=True):
+    goal: Goal
+    filters: tuple[str, ...]
+    distinct: str | None
+    encoder: str
+    """Its fingerprint."""
+    names: tuple[str, ...]
+    """Of the dimensions."""
+
+
+class Wear(msgspec.Struct, frozen=True):
+    """How far updates have taken an index from its last clustering."""
+
+    items: int
+    recall: float
+    """Both as they were then."""
+    unmeasured: int = 0
+    """The items changed since recall was last measured."""
+    overflow: int = 0
+    """The groups at the end which hold items that fitted no cluster."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """Records, contents and openings have a row for each item."""
+
+    recipe: Recipe
+    records: pl.DataFrame
+    contents: Rows
+    """Vectors as they were given or encoded, or a series of lists of tags."""
+    openings: pl.Series | None
+    """Of texts, the first words, from which queries are made up."""
+    queries: Rows | None
+    """The user's, of the same kind as the contents."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    source: Source
+    slots: Rows
+    """The item in each slot."""
+    wear: Wear
+
+    def sections(self) -> Sections:
+        tables = vars(self.source) | {"slots": self.slots.astype("<u4")[:, None]}
+        packed = {name: _pack(tables[name]) for name in _TABLES if tables[name] is not None}
+        forms = {name: form for name, (form, _) in packed.items()}
+        head = msgspec.json.encode((self.source.recipe, self.wear, forms))
+        return {"recipe": Blob.of(head)} | {name: blob for name, (_, blob) in packed.items()}
+
+    @classmethod
+    def of(cls, sections: Sections) -> Self:
+        recipe, wear, forms = msgspec.json.decode(
+            sections["recipe"].read().data, type=tuple[Recipe, Wear, dict[str, _Form]]
+        )
+        tables: dict[str, Rows] = {"openings": None, "queries": None}
+        tables |= {name: _unpack(form, sections[name]) for name, form in forms.items()}
+        slots = tables.pop("slots").astype(np.int64).ravel()
+        return cls(Source(recipe, **tables), slots, wear)
+
+
+def take(rows: Rows, numbers: Any) -> Rows:
+    return rows.take(numbers, axis=0) if isinstance(rows, np.ndarray) else rows[numbers]
+
+
+def stacked(old: Rows, new: Rows) -> Rows:
+    """Both sets of rows, in the old ones' form. Numbers widen only if they must."""
+    if isinstance(old, pl.Series):
+        return pl.concat([old, new])
+    if isinstance(old, pl.DataFrame):
+        return pl.concat([old, new], how="diagonal_relaxed")
+    is_sparse = sparse.issparse(old)
+    new = sparse.csr_array(new) if is_sparse else new.toarray() if sparse.issparse(new) else new
+    values = new.data if is_sparse else new
+    with np.errstate(all="ignore"):
+        narrow = np.promote_types(old.dtype, np.float32)
+        fits = np.allclose(values.astype(narrow), values, rtol=1e-6, atol=0)
+        dtype = (
+            old.dtype if (values.astype(old.dtype) == values).all() else narrow if fits else float
+        )
+    parts = [part.astype(dtype, copy=False) for part in (old, new)]
+    return sparse.vstack(parts, format="csr") if is_sparse else np.concatenate(parts)
+
+
+def _pack(rows: Rows) -> tuple[_Form, Blob]:
+    if isinstance(rows, np.ndarray):
+        # The caller may still change an array that it can write to.
+        own = np.array(rows, order="C", copy=rows.flags.writeable or None)
+        return ("dense", own.dtype.str, own.shape[1]), Blob.of(own)
+    file = io.BytesIO()
+    if sparse.issparse(rows):
+        sparse.save_npz(file, rows, compressed=False)
+        return ("sparse", "", 0), Blob.of(file.getbuffer())
+    is_series = isinstance(rows, pl.Series)
+    (rows.to_frame("value") if is_series else rows).write_ipc(file, compression="zstd")
+    return ("series" if is_series else "frame", "", 0), Blob.of(file.getbuffer())
+
+
+def _unpack(form: _Form, blob: Blob) -> Rows:
+    kind, dtype, width = form
+    if kind == "dense":
+        return np.frombuffer(blob.read(), dtype).reshape(-1, width)
+    file = io.BytesIO(blob.read().data)
+    if kind == "sparse":
+        return sparse.csr_array(sparse.load_npz(file))
+    frame = pl.read_ipc(file)
+    return frame.to_series() if kind == "series" else frame

@@ -1,0 +1,116 @@
+"""An update from top to bottom: edit the source, then revise what changed or else build afresh."""
+
+from collections.abc import Iterable
+from dataclasses import replace as with_parts
+from typing import Any
+
+import numpy as np
+import polars as pl
+from msgspec.structs import replace
+
+from nearveil.errors import EncoderMismatchError
+from nearveil.search.build.assemble import Parts, assemble, calibrate, manifest_of
+from nearveil.search.build.edit import Edit, apply_edit, read_upserts
+from nearveil.search.build.intake import Model, encoder_for
+from nearveil.search.build.items import Items, fits
+from nearveil.search.build.records import Slotted, build_records, check_nonzeros, revise_records
+from nearveil.search.build.regrouping import Regrouping
+from nearveil.search.build.source import Stored, take
+from nearveil.search.records import FETCH
+from nearveil.search.report import Change
+from nearveil.search.routes.clusters import RANK, Clusters
+from nearveil.search.storage import damaged
+from nearveil.text import Encoder
+from nearveil.work import Work
+
+_UNMEASURED = 0.05  # the share of the items that may change before recall is measured again
+_RECALL_NOISE = 0.01  # between two measurements of one layout
+_LEAST_FILL = 0.5
+
+
+class _Worn(Exception):
+    """The layout should be made afresh, for the reason given."""
+
+
+def update(
+    old: Parts, upsert: Any, ids: Any, delete: Iterable[str | int], model: Model, work: Work
+) -> Parts:
+    work.progress("Reading the changes", 0, 1)
+    stored, space = _stored(old), old.manifest.space
+    encoder = encoder_for(bool(space.encoder), model)
+    if encoder and encoder.fingerprint != space.encoder:
+        raise EncoderMismatchError(
+            f"the index was built with the encoder {old.report.encoder}, and this is "
+            f"{encoder.name}; name the same one with --encoder or encoder="
+        )
+    upserts = None if upsert is None else read_upserts(upsert, ids, old.report)
+    edit = apply_edit(stored.source, space, upserts, delete, encoder, work.progress)
+    work.progress("Reading the changes", 1, 1)
+
+    change = Change(edit.added, edit.replaced, edit.deleted)
+    old = with_parts(old, report=replace(old.report, change=change, notes=edit.notes))
+    if not edit.deleted and (edit.same_item >= 0).all():
+        return old
+    try:
+        return _revise(old, stored, edit, encoder, work)
+    except _Worn as reason:
+        report = replace(old.report, change=replace(change, reorganised=str(reason)))
+    return assemble(edit.source, report, encoder, work)
+
+
+def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, work: Work) -> Parts:
+    source, space, route = edit.source, old.manifest.space, old.manifest.route
+    report, count, wear = old.report, source.records.height, stored.wear
+    arrivals = np.flatnonzero(edit.same_vector < 0)
+    if not isinstance(route, Clusters):
+        raise _Worn(f"the {source.recipe.goal.route} route is always built whole")
+    if count < _LEAST_FILL * wear.items:
+        raise _Worn("under half of the items are left")
+    if len(arrivals):
+        if not fits(space, contents := take(source.contents, arrivals)):
+            raise _Worn("the new items have tags, dimensions or magnitudes that no item had")
+        check_nonzeros(Items.place(space, contents))
+
+    successors = _inverse(edit.same_vector, len(stored.slots))
+    regrouping = Regrouping(route, space, source, successors[stored.slots], wear.overflow)
+    if not regrouping.admit(arrivals):
+        raise _Worn("too many items fitted no cluster")
+    changes = max(len(arrivals), int((successors < 0).sum()))
+    wear = replace(wear, overflow=regrouping.overflow, unmeasured=wear.unmeasured + changes)
+    if wear.unmeasured > _UNMEASURED * count:
+        items = Items.place(space, source.contents)
+        verdict = regrouping.rehearse(items, calibrate(source, items, encoder, work))
+        if verdict.recall < min(source.recipe.goal.recall, wear.recall - _RECALL_NOISE):
+            raise _Worn(f"recall had fallen to {verdict.recall:.3f}")
+        report, wear = replace(report, recall=verdict.recall), replace(wear, unmeasured=0)
+    routed = regrouping.revise(old.matrices[RANK], work)
+
+    slotted = Slotted(source, space, routed.slots, old.manifest.records.has_vectors)
+    old_slots = np.append(_inverse(stored.slots, len(stored.slots)), -1)[edit.same_item]
+    if (old_slots < 0).mean() > _UNMEASURED:  # packing afresh is then no slower, and is tighter
+        records, fetch = build_records(slotted, work)
+    else:
+        before = old.manifest.records, old.matrices[FETCH], old_slots[routed.slots]
+        records, fetch = revise_records(slotted, *before, work)
+    manifest, _ = manifest_of(source, space, routed.route, records, routed.slots)
+    report = replace(report, items=count, layout=routed.layout)
+    sections = Stored(source, routed.slots, wear).sections()
+    return Parts(manifest, {RANK: routed.matrix, FETCH: fetch}, report, b"", sections)
+
+
+def _stored(parts: Parts) -> Stored:
+    try:
+        stored = Stored.of(parts.source)
+        sizes = {len(stored.slots), stored.source.records.height, stored.source.contents.shape[0]}
+        if sizes == {parts.manifest.traits.count}:
+            return stored
+    except (KeyError, ValueError, TypeError, AttributeError, pl.exceptions.PolarsError):
+        pass
+    raise damaged("the index", "its copy of the catalogue cannot be read")
+
+
+def _inverse(numbers: Any, count: int) -> Any:
+    """Where each of `count` numbers stands in an array, or -1. The array's -1s are skipped."""
+    places = np.full(count + 1, -1)
+    places[numbers] = np.arange(len(numbers))
+    return places[:-1]

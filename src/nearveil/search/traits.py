@@ -1,0 +1,160 @@
+"""What a client knows of every item before it fetches any: enough to filter and to choose.
+
+Traits are part of the manifest, so using them costs no traffic that a broker could notice.
+"""
+
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil import limits
+from nearveil.errors import InputError, WrongSpaceError
+from nearveil.search.arrays import Integers, read_array
+
+Mask = NDArray[np.bool_]
+Where = str | Mapping[str, Any] | Iterable["str | Condition"] | None
+
+
+@dataclass(frozen=True)
+class Condition:
+    field: str
+    value: str
+    wanted: bool = True
+
+
+def parse_where(where: Where) -> list[Condition]:
+    """Read "FIELD=VALUE", "FIELD!=VALUE", a list of those, or a dict of the values wanted."""
+    if isinstance(where, Mapping):
+        lists = {f: v if isinstance(v, list | tuple | set) else [v] for f, v in where.items()}
+        if not all(lists.values()):
+            raise InputError("a filter lists no values, so nothing could match; give one or more")
+        return [Condition(field, value) for field, values in lists.items() for value in values]
+    return [_condition(text) for text in ([where] if isinstance(where, str) else where or ())]
+
+
+def _condition(text: str | Condition) -> Condition:
+    if isinstance(text, Condition):
+        return text
+    field, equals, value = str(text).partition("=")
+    if not equals or not (name := field.removesuffix("!").strip()):
+        raise InputError(f"the filter {text!r:.80} is not FIELD=VALUE or FIELD!=VALUE")
+    return Condition(name, value.removeprefix("="), not field.endswith("!"))
+
+
+def folded(value: object) -> str:
+    """Values match whatever their case and spacing, and 5.0 matches 5."""
+    text = " ".join(str("" if value is None else value).split()).casefold()
+    return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdecimal() else text
+
+
+def marks_of(ids: Iterable[str | int]) -> NDArray[np.uint16]:
+    """A short hash of each id. Unlike a slot, it outlives updates and rebuilds."""
+    return np.array([zlib.crc32(str(key).encode()) & 0xFFFF for key in ids], "<u2")
+
+
+class Trait(msgspec.Struct, frozen=True, dict=True):
+    values: tuple[tuple[str, ...], ...]
+    """What each code stands for; code 0 is a blank. Empty where only sameness matters."""
+    count: Annotated[int, msgspec.Meta(ge=1)]
+    packed: bytes
+    """The zlib stream of each slot's uint32 code, as four planes of bytes, lowest first."""
+
+    @classmethod
+    def of(cls, values: Sequence[tuple[str, ...]], codes: NDArray[np.integer]) -> "Trait":
+        planes = codes.astype("<u4").reshape(-1, 1).view(np.uint8).T
+        return cls(tuple(values), len(codes), zlib.compress(planes.tobytes()))
+
+    @cached_property
+    def codes(self) -> NDArray[np.int32]:
+        try:
+            planes = zlib.decompressobj().decompress(self.packed, 4 * self.count)
+        except zlib.error:
+            raise ValueError("a trait cannot be decompressed") from None
+        codes = read_array(planes, "u1", 4, self.count).T.copy().view("<i4").ravel()
+        if codes.min() < 0 or (self.values and codes.max() >= len(self.values)):
+            raise ValueError("a trait's code has no value")
+        return codes
+
+    def holds(self, wanted: set[str]) -> Mask:
+        """Which slots have any of these values. A blank has the value ""."""
+        return np.array([not wanted.isdisjoint(own or [""]) for own in self.values])[self.codes]
+
+
+class Traits(msgspec.Struct, frozen=True, dict=True):
+    count: Annotated[int, msgspec.Meta(ge=1, lt=1 << 31)]
+    """Of slots."""
+    fields: dict[str, Trait] = {}
+    distinct: str | None = None
+    """The field of which a search returns each value once, unless it asks otherwise."""
+    terms: dict[str, Trait] = {}
+    """Of ads, whichever of "advertiser", "bid", "start" and "end" the catalogue has."""
+    marks: bytes = b""
+    """Uint16 for each slot, or nothing if the index cannot serve ads."""
+
+    def __post_init__(self) -> None:
+        traits = [*self.fields.values(), *self.terms.values()]
+        if self.count * len(traits) > limits.TRAIT_CELLS or len(traits) > limits.TRAITS:
+            raise ValueError(
+                f"there are over {limits.TRAITS} traits, or {limits.TRAIT_CELLS:,} in all the items"
+            )
+        if any(trait.count != self.count or not len(trait.codes) for trait in traits):
+            raise ValueError("a trait does not fit the items")
+        if len(self.marks) not in (0, 2 * self.count):
+            raise ValueError("the marks do not fit the items")
+        if not all(term.values for term in self.terms.values()):
+            raise ValueError("a term has no values")
+        if self.distinct is not None and self.distinct not in self.fields:
+            raise ValueError("the distinct field is missing")
+
+    def allowed(self, where: Sequence[Condition]) -> Mask:
+        """Which slots meet the conditions. Values wanted of one field are alternatives."""
+        grouped: dict[tuple[str, bool], set[str]] = {}
+        for condition in where:
+            name = self._name(condition.field, "--filter")
+            grouped.setdefault((name, condition.wanted), set()).add(folded(condition.value))
+        mask = np.ones(self.count, np.bool_)
+        for (name, wanted), values in grouped.items():
+            mask &= self.fields[name].holds(values) == wanted
+        return mask
+
+    def marked(self, ids: Iterable[str | int]) -> Mask:
+        """Which slots hold these ids. Each id also marks one in 65,536 of the others."""
+        if not self.marks:
+            return np.zeros(self.count, np.bool_)
+        return np.isin(np.frombuffer(self.marks, "<u2"), marks_of(ids))
+
+    def kinds(self, distinct: str | bool) -> NDArray[np.int32]:
+        """Codes for `kinds_of`: of a named field, of the index's own (True), or of none (False)."""
+        name = self._name(distinct, "--distinct") if isinstance(distinct, str) else self.distinct
+        return self.fields[name].codes if distinct and name else np.zeros(1, np.int32)
+
+    def _name(self, field: str, flag: str) -> str:
+        usable = [n for n, trait in self.fields.items() if trait.values or flag == "--distinct"]
+        for name in usable:
+            if _plain(name) == _plain(field):
+                return name
+        known = f"it has {', '.join(usable):.200}" if usable else "it has none"
+        raise WrongSpaceError(
+            f"the index was not built with {flag} {field!s:.80} ({known}); build it with that"
+        )
+
+
+def kinds_of(slots: Integers, codes: NDArray[np.int32]) -> Integers:
+    """Equal for slots of which only one may be a hit. A blank is a kind of its own."""
+    own = at_slots(codes, slots)
+    return np.where(own == 0, ~slots, own)
+
+
+def at_slots(values: NDArray[Any], slots: Integers) -> NDArray[Any]:
+    """Look up slots, which a broker may have put out of range. One value stands for all."""
+    return values[np.minimum(slots, len(values) - 1)]
+
+
+def _plain(name: str) -> str:
+    return "".join(filter(str.isalnum, str(name).casefold().removeprefix("g:"))) or name
