@@ -21,14 +21,18 @@ from nearveil.errors import (
 )
 
 if TYPE_CHECKING:
+    from nearveil.advertising import AdClient
     from nearveil.client import Client
     from nearveil.identity.gallery import Gallery
     from nearveil.search.broker import Broker
     from nearveil.search.client import Hit
     from nearveil.search.index import Index
+    from nearveil.tags import page_tag
     from nearveil.visits import read_visits
+    from nearveil.web.slot.bundle import write_slot
 
 __all__ = [
+    "AdClient",
     "Broker",
     "BrokerError",
     "Client",
@@ -42,16 +46,21 @@ __all__ = [
     "InputError",
     "MessageError",
     "NearveilError",
+    "page_tag",
     "read_visits",
+    "write_slot",
 ]
 
 _HOMES = {
+    "AdClient": "nearveil.advertising",
     "Broker": "nearveil.search.broker",
     "Client": "nearveil.client",
     "Gallery": "nearveil.identity.gallery",
     "Hit": "nearveil.search.client",
     "Index": "nearveil.search.index",
+    "page_tag": "nearveil.tags",
     "read_visits": "nearveil.visits",
+    "write_slot": "nearveil.web.slot.bundle",
 }
 
 

@@ -16,6 +16,8 @@ from nearveil.cli.judge import identify, verify, watch
 from nearveil.cli.profile import profile
 from nearveil.cli.search import search
 from nearveil.cli.serve import serve
+from nearveil.cli.slot import slot
+from nearveil.cli.tag import tag
 from nearveil.cli.text import printable
 from nearveil.cli.update import update
 from nearveil.cli.visits import visits
@@ -38,7 +40,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        *(demo, build, update, serve, search, ads, interests, visits, profile),
+        *(demo, build, update, serve, search, ads, interests, slot, tag, visits, profile),
         *(enroll, gallery, identify, verify, watch, evaluate, audit, generate),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},

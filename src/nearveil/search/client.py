@@ -5,7 +5,7 @@ stop early or send anything because of the query or of what was decrypted.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
@@ -16,8 +16,8 @@ from nearveil import limits
 from nearveil.errors import InputError, MessageError, StaleManifestError, WrongSpaceError
 from nearveil.search import messages
 from nearveil.search.channel import Channel, Traffic, Transport
+from nearveil.search.choice import Pick, choose
 from nearveil.search.choice import Plan as Plan
-from nearveil.search.choice import choose
 from nearveil.search.manifest import Manifest, version_of
 from nearveil.search.records import damaged_record, unpack_vector
 from nearveil.search.space import Floats, Space, squares
@@ -32,6 +32,8 @@ class Hit:
     score: float
     record: dict[str, Any]
     """The item's other fields."""
+    terms: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+    """Of an ad, whichever of "advertiser", "bid", "start" and "end" it has."""
 
     def as_dict(self) -> dict[str, Any]:
         return {"id": self.id, "score": self.score, **self.record}
@@ -116,13 +118,13 @@ class _Session:
         rows = records.fetch(self._channel, np.array([pick.slot for pick in picks], np.int64), k)
 
         pairs = zip(picks, rows, strict=True)
-        return [(p.vector, self._hit(row, queries[p.vector], p.similarity)) for p, row in pairs]
+        return [(p.vector, self._hit(row, queries[p.vector], p)) for p, row in pairs]
 
-    def _hit(self, row: list[Any], query: Floats, estimate: float) -> Hit:
+    def _hit(self, row: list[Any], query: Floats, pick: Pick) -> Hit:
         space, records = self.manifest.space, self.manifest.records
         if len(row) != len(records.fields) + records.has_vectors:
             raise damaged_record()
-        similarity = np.array(estimate)
+        similarity = np.array(pick.similarity)
         if records.has_vectors:
             item = unpack_vector(row.pop(), space.dimensions)
             product = np.einsum("i,i", item, query)
@@ -130,6 +132,8 @@ class _Session:
         try:
             key, *values = msgspec.json.decode(msgspec.json.encode(row))  # only plain values pass
             record = dict(zip(records.fields[1:], values, strict=True))
-            return Hit(msgspec.convert(key, str | int), float(space.scores(similarity)), record)
+            key = msgspec.convert(key, str | int)
         except (ValueError, TypeError, RecursionError):
             raise damaged_record() from None
+        terms = self.manifest.traits.terms_at(pick.slot)
+        return Hit(key, float(space.scores(similarity)), record, terms)

@@ -129,6 +129,12 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
             return np.zeros(self.count, np.bool_)
         return np.isin(np.frombuffer(self.marks, "<u2"), marks_of(ids))
 
+    def terms_at(self, slot: int) -> dict[str, str]:
+        own = {
+            name: term.values[term.codes[slot % self.count]] for name, term in self.terms.items()
+        }
+        return {name: values[0] for name, values in own.items() if values}
+
     def kinds(self, distinct: str | bool) -> NDArray[np.int32]:
         """Codes for `kinds_of`: of a named field, of the index's own (True), or of none (False)."""
         name = self._name(distinct, "--distinct") if isinstance(distinct, str) else self.distinct
