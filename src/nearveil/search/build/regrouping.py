@@ -136,7 +136,7 @@ class Regrouping:
     def _wishes(self, arrivals: Integers) -> tuple[Integers, np.ndarray]:
         """For each arrival, the nearest few of the clusters that it probes, and their distances."""
         wishes, distances, centres = [], [], self._codebook.centres
-        for run in chunks(len(arrivals), len(self._numbers) * self._space.width // 16):
+        for run in chunks(len(arrivals), len(self._numbers) * self._space.width):
             points = self._items(arrivals[run]).points
             probed = probes(self._codebook.promise(points.astype(np.float64)), self._numbers)
             apart = np.sqrt(squares(centres[probed] - points[:, None]))
