@@ -13,8 +13,7 @@ import numpy as np
 
 from nearveil.ads.profile import Interest, Profile
 from nearveil.ads.targeting import Targeting
-from nearveil.search import client
-from nearveil.search.client import Hit, Searcher
+from nearveil.search.client import Hit, Plan, Searcher
 from nearveil.search.manifest import Manifest
 
 __all__ = ["Ad", "Targeting", "choose_ads"]
@@ -62,7 +61,7 @@ def choose_ads(
     interests = profile.interests(moment)
     asked: list[Interest] = []
 
-    def plan_for(manifest: Manifest) -> "client.Plan":
+    def plan_for(manifest: Manifest) -> Plan:
         check(manifest)
         space = manifest.space
         fitting = [one for one in interests if len(one.vector) == space.dimensions]
@@ -72,7 +71,7 @@ def choose_ads(
             vectors = list(
                 np.random.default_rng().normal(size=(manifest.interests, space.dimensions))
             )
-        return client.Plan(
+        return Plan(
             vectors=vectors,
             turns=share_places([one.weight for one in asked] or [1.0] * len(vectors), k),
             allowed=rules.allowed(manifest.traits, profile, moment),

@@ -2,23 +2,20 @@
 
 They run on the device, over the traits in the broker's manifest. The manifest is not trusted, and
 an error that only some rules raised would show the broker that they were in use. So a term that
-cannot be read counts as blank.
+cannot be read counts as blank, and a rule that is off still does its work.
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.ads.profile import Profile, advertiser_name
 from nearveil.errors import InputError
-
-if TYPE_CHECKING:
-    from nearveil.search.traits import Trait, Traits
+from nearveil.search.traits import Trait, Traits, Where, parse_where
 
 _BID_RATIO = 100
 """How far a bid may count as above or below the usual one."""
@@ -26,7 +23,7 @@ _BID_RATIO = 100
 
 @dataclass(frozen=True, kw_only=True)
 class Targeting:
-    where: str | Sequence[str] | Mapping[str, str] = ()
+    where: Where = None
     """Conditions such as "country=de" and "category!=toys", on fields built with --filter."""
     distinct: str | bool = True
     """A field of which no two ads share a value. True takes the index's own, if it has one."""
@@ -38,15 +35,15 @@ class Targeting:
     """Ads rank by score times bid to this power, so 0 ignores bids."""
 
     def __post_init__(self) -> None:
+        # Read once, and before the broker is asked for anything.
+        object.__setattr__(self, "where", parse_where(self.where))
         if self.cap is not None and not (isinstance(self.cap, Integral) and self.cap >= 1):
             raise InputError(f"the cap is {self.cap!r}; choose a whole number from 1, or None")
         if not 0 <= self.bids <= 1:
             raise InputError(f"the weight of bids is {self.bids!r}; choose a number from 0 to 1")
 
-    def allowed(self, traits: "Traits", profile: Profile, now: float) -> NDArray[np.bool_]:
+    def allowed(self, traits: Traits, profile: Profile, now: float) -> NDArray[np.bool_]:
         """For each slot, whether its ad may be shown now."""
-        from nearveil.search.traits import parse_where
-
         allowed = traits.allowed(parse_where(self.where))
         if start := traits.terms.get("start"):
             allowed = allowed & ~(_numbers(start) > now)
@@ -57,14 +54,13 @@ class Targeting:
             blocked = profile.blocked | {advertiser_name(str(name)) for name in given}
             free = [blocked.isdisjoint(map(advertiser_name, cell)) for cell in advertiser.values]
             allowed = allowed & np.array(free, np.bool_)[advertiser.codes]
-        if self.cap:
-            spent = [ad for ad, times in profile.impressions(now).items() if times >= self.cap]
-            allowed = allowed & ~traits.marked(spent)
-        return allowed
+        cap = self.cap or math.inf
+        spent = [ad for ad, times in profile.impressions(now).items() if times >= cap]
+        return allowed & ~traits.marked(spent)
 
-    def boosts(self, traits: "Traits") -> NDArray[np.float64] | None:
+    def boosts(self, traits: Traits) -> NDArray[np.float64] | None:
         """For each slot, what its score is multiplied by. An ad with no bid has the usual one."""
-        if not self.bids or "bid" not in traits.terms:
+        if "bid" not in traits.terms:
             return None
         with np.errstate(all="ignore"):
             bids = _numbers(traits.terms["bid"])
@@ -74,7 +70,7 @@ class Targeting:
         return np.asarray(ratios.clip(1 / _BID_RATIO, _BID_RATIO) ** self.bids, np.float64)
 
 
-def _numbers(term: "Trait") -> NDArray[np.float64]:
+def _numbers(term: Trait) -> NDArray[np.float64]:
     """A term's value in each slot, or NaN. Times are seconds since 1970."""
     return np.array([_number(cell) for cell in term.values], np.float64)[term.codes]
 

@@ -1,13 +1,13 @@
 """`nearveil ads`"""
 
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from nearveil import limits
 from nearveil.cli.interests import Person, person_options
+from nearveil.cli.search_options import broker_at, rule_options
 from nearveil.cli.text import printable
 
 if TYPE_CHECKING:
@@ -17,14 +17,7 @@ if TYPE_CHECKING:
 @click.command(epilog="Example: nearveil ads http://127.0.0.1:8400 --my-browsers")
 @click.argument("broker", metavar="URL|INDEX")
 @click.option("-k", type=click.IntRange(1, limits.HITS), default=3, help="How many ads.")
-@click.option(
-    "--where",
-    multiple=True,
-    metavar="FIELD=VALUE",
-    help="Require a value, or exclude one with FIELD!=VALUE.",
-)
-@click.option("--distinct", metavar="FIELD", help="One ad for each value.  [default: the index's]")
-@click.option("--no-distinct", is_flag=True, help="Allow several ads for one product.")
+@rule_options
 @click.option(
     "--cap",
     type=click.IntRange(1),
@@ -45,35 +38,21 @@ def ads(
     person: Person,
     k: int,
     where: tuple[str, ...],
-    distinct: str | None,
-    no_distinct: bool,
+    distinct: str | bool,
     cap: int | None,
     block: tuple[str, ...],
     bid_weight: float,
     as_json: bool,
 ) -> None:
     """Choose ads for your interests. The broker learns neither them, your rules nor the ads."""
-    import nearveil
     from nearveil.advertising import AdClient
 
-    if distinct and no_distinct:
-        raise click.UsageError("give only one of --distinct and --no-distinct")
     if cap and not person.path:
         raise click.UsageError("--cap counts across runs; give --profile FILE to keep the counts")
-    remote = "://" in broker
-    if not remote and not Path(broker).exists():
-        raise click.BadParameter(
-            "there is no such file, and a URL starts with http://", param_hint="URL|INDEX"
-        )
-    transport = broker if remote else nearveil.Broker(nearveil.Index.open(broker))
+    transport = broker_at(broker)
     with person.profile() as profile:
         chosen = AdClient(transport, profile, encoder=person.encoder).ads(
-            k,
-            where=where,
-            distinct=distinct or not no_distinct,
-            cap=cap,
-            blocked=block,
-            bids=bid_weight,
+            k, where=where, distinct=distinct, cap=cap, blocked=block, bids=bid_weight
         )
     if as_json:
         click.echo(json.dumps({"hits": [ad.as_dict() for ad in chosen]}))
