@@ -1,13 +1,15 @@
 """Ads from an encrypted search, and what the broker sees of it."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
 import pytest
 
-from nearveil import Broker, EncoderMismatchError, Index, InputError
-from nearveil.ads.choose import Targeting, choose_ads, share_places
+from nearveil import Broker, EncoderMismatchError, InputError
+from nearveil.ads.choose import Targeting, choose_ads
+from nearveil.ads.places import claims, share_places
 from nearveil.ads.profile import DAY
 from nearveil.advertising import AdClient, Page, Profile, read_history
 from nearveil.search.client import Searcher
@@ -70,10 +72,24 @@ def test_both_interests_get_their_nearest_ads_and_each_says_why(choose, profile,
 
 @pytest.mark.parametrize(
     ("weights", "turns"),
-    [([1, 1, 1], [0, 1, 2]), ([8, 1], [0, 0, 1]), ([10, 1], [0, 0, 0]), ([5, 5, 1], [0, 1, 0])],
+    [([1, 1, 1], [0, 1, 2]), ([2.5, 1], [0, 0, 1]), ([4, 1], [0, 0, 0]), ([5, 5, 1], [0, 1, 0])],
 )
 def test_places_are_shared_among_the_interests_that_matter(weights, turns):
     assert share_places(weights, 3) == turns
+
+
+@pytest.mark.parametrize(("clusters", "winner"), [(16, 1), (15, 0)])
+def test_an_interest_far_from_every_cluster_gives_way(ad_index, clusters, winner):
+    axes = np.eye(ad_index.manifest.space.width)
+    route = msgspec.structs.replace(
+        ad_index.manifest.route,
+        groups=(clusters,),
+        centres=axes[:clusters].astype("<f4").tobytes(),
+        stretches=bytes(clusters * len(axes)),
+        scales=np.ones(3 * clusters).tobytes(),
+    )
+    manifest = SimpleNamespace(route=route, space=ad_index.manifest.space)
+    assert claims(manifest, axes[[99, 5]], np.array([0.9, 0.1])).argmax() == winner
 
 
 def test_with_no_history_the_places_are_still_filled(ad_index):
@@ -151,8 +167,8 @@ def test_the_client_refuses_an_index_that_its_pages_cannot_match(ad_index, tiny_
         AdClient(Broker(tiny_index)).ads()
 
 
-def test_blocking_where_no_advertiser_is_named_is_refused_after_the_usual_traffic(offers):
-    spy = Spy(Index.build(offers.select("title").head(9)))
+def test_blocking_where_no_advertiser_is_named_is_refused_after_the_usual_traffic(ad_index):
+    spy = Spy(ad_index, lambda manifest: manifest["traits"]["terms"].pop("advertiser"))
     with pytest.raises(InputError, match="names no advertisers"):
         AdClient(spy).ads(blocked=["Bazaar"])
     assert len(spy.seen) == 3

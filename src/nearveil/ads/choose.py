@@ -5,18 +5,22 @@ does not fit the broker's catalogue, the request goes out with the manifest's nu
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from nearveil.ads.places import claims, share_places
 from nearveil.ads.profile import Interest, Profile
 from nearveil.ads.targeting import Targeting
 from nearveil.search.client import Hit, Plan, Searcher
 from nearveil.search.manifest import Manifest
 
 __all__ = ["Ad", "Targeting", "choose_ads"]
+
+_CONSIDERED = 32
+"""The strongest interests, from which a request's few are picked."""
 
 
 @dataclass(frozen=True)
@@ -58,22 +62,26 @@ def choose_ads(
     `check` may refuse a manifest, for reasons that have nothing to do with the profile.
     """
     rules, moment = targeting or Targeting(), time.time() if now is None else now
-    interests = profile.interests(moment)
+    interests = profile.interests(moment)[:_CONSIDERED]
     asked: list[Interest] = []
 
     def plan_for(manifest: Manifest) -> Plan:
         check(manifest)
         space = manifest.space
         fitting = [one for one in interests if len(one.vector) == space.dimensions]
-        asked[:] = fitting[: manifest.interests] if profile.encoder == space.encoder else []
-        vectors = [np.asarray(one.vector, np.float64) for one in asked]
-        if not asked:
-            vectors = list(
-                np.random.default_rng().normal(size=(manifest.interests, space.dimensions))
-            )
+        own = fitting if profile.encoder == space.encoder else []
+        # Random vectors fill the rest, so that the work is the same for every profile.
+        vectors = np.random.default_rng().normal(size=(_CONSIDERED, space.dimensions))
+        weights = np.full(_CONSIDERED, 0.0 if own else 1.0)
+        for row, interest in enumerate(own):
+            vectors[row], weights[row] = interest.vector, interest.weight
+        shares = claims(manifest, vectors, weights)
+        rows = np.argsort(-shares, kind="stable")[: manifest.interests]
+        rows = rows[weights[rows] > 0]
+        asked[:] = [own[row] for row in rows] if own else []
         return Plan(
-            vectors=vectors,
-            turns=share_places([one.weight for one in asked] or [1.0] * len(vectors), k),
+            vectors=list(vectors[rows]),
+            turns=share_places(shares[rows].tolist(), k),
             allowed=rules.allowed(manifest.traits, profile, moment),
             boosts=rules.boosts(manifest.traits),
             distinct=rules.distinct,
@@ -84,17 +92,3 @@ def choose_ads(
         profile.saw(hit.id, moment)
     ads = [Ad(hit, asked[number] if asked else None) for number, hit in found]
     return sorted(ads, key=lambda ad: -ad.hit.score)
-
-
-def share_places(weights: Sequence[float], k: int) -> list[int]:
-    """The interest that fills each of k places. Shares go by the square root of the weight.
-
-    That gives a second interest one of three places unless the first is nine times as strong.
-    """
-    taken = [0] * len(weights)
-    turns = []
-    for _ in range(k):
-        turn = max(range(len(weights)), key=lambda at: weights[at] / (taken[at] + 1) ** 2)
-        taken[turn] += 1
-        turns.append(turn)
-    return turns
