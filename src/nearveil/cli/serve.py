@@ -1,9 +1,21 @@
 """`nearveil serve`"""
 
-from contextlib import suppress
+import os
+import signal
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
+
+from nearveil.cli.ray_option import ray_option
+from nearveil.cli.text import printable
+from nearveil.web.policy import DEFAULT_POLICY, Policy
+
+if TYPE_CHECKING:
+    from nearveil.search.hosts import Host
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command(epilog="Example: nearveil serve products.nv --port 8400")
@@ -17,18 +29,106 @@ import click
     metavar="ORIGIN",
     help="A site whose pages may search, or * for any. Pages on loopback always may. Repeatable.",
 )
-def serve(index: Path, host: str, port: int, origins: tuple[str, ...]) -> None:
-    """Run a broker for an index. It keeps no keys and logs no queries."""
-    from nearveil import Broker, Index
-    from nearveil.web import server
-    from nearveil.web.app import create_app
-    from nearveil.web.policy import Policy
+@click.option(
+    "--token-file",
+    type=_FILE,
+    help="Serve only bearers of these tokens, one a line. Or set NEARVEIL_TOKENS.",
+)
+@click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this certificate chain (PEM).")
+@click.option("--tls-key", type=_FILE, help="The certificate's key, if it is in another file.")
+@click.option(
+    "--trusted-proxy",
+    "trusted_proxies",
+    multiple=True,
+    metavar="ADDRESS",
+    help="An address or network whose X-Forwarded-For is believed. Repeatable.",
+)
+@click.option(
+    "--rate",
+    type=click.FloatRange(min=0),
+    default=DEFAULT_POLICY.rate,
+    metavar="N",
+    help="Requests a second for each token or address, unless direct on loopback. 0 is off.",
+)
+@click.option(
+    "--queue",
+    type=click.IntRange(1, 1024),
+    default=DEFAULT_POLICY.queue,
+    metavar="N",
+    help="Queries answered or waiting at one time. More get 503.",
+)
+@click.option(
+    "--connections",
+    type=click.IntRange(min=1),
+    default=DEFAULT_POLICY.connections,
+    metavar="N",
+    help="Connections kept open.",
+)
+@ray_option
+def serve(
+    index: Path,
+    host: str,
+    port: int,
+    token_file: Path | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    ray: str | None,
+    **limits: Any,
+) -> None:
+    """Run a broker for an index. It keeps no keys and logs no queries.
 
-    broker = Broker(Index.open(index))
-    broker.warm_up()
+    It switches to a new version of the file by itself, and stops cleanly on SIGTERM.
+    """
+    if tls_key and not tls_cert:
+        raise click.UsageError("--tls-key needs --tls-cert")
+    policy = Policy(tokens=_tokens(token_file), **limits)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        _on_signal(stack, signal.SIGTERM, signal.default_int_handler)  # until the server runs
+        from nearveil.search.broker import Broker
+        from nearveil.web import server
+        from nearveil.web.app import create_app
+        from nearveil.web.metrics import Metrics
+        from nearveil.web.watch import IndexFile
 
-    def ready(url: str) -> None:
-        click.echo(f"Serving {broker.index.report.items:,} items at {url}", err=True)
+        tls = server.load_tls(tls_cert, tls_key) if tls_cert else None
+        file = IndexFile(index)
+        if hasattr(signal, "SIGHUP"):
+            _on_signal(stack, signal.SIGHUP, lambda *_: file.reload_soon())
+        broker = Broker(file.open(), _host(stack, ray))
+        broker.warm_up()
+        metrics = Metrics(broker)
+        app = create_app(broker, policy, metrics)
 
-    with suppress(KeyboardInterrupt):
-        server.serve(create_app(broker, Policy(origins=origins)), host, port, ready)
+        def ready(url: str) -> None:
+            _report(f"Serving {broker.index.report.items:,} items at {url}")
+            stack.enter_context(file.followed_by(broker, metrics, _report))
+
+        server.serve(app, host, port, ready, policy, tls, metrics)
+
+
+def _tokens(file: Path | None) -> list[str]:
+    from nearveil.web.tokens import parse_tokens
+
+    if file:
+        return parse_tokens(file.read_text("utf-8-sig", errors="replace"), str(file))
+    listed = os.environ.get("NEARVEIL_TOKENS")
+    return [] if listed is None else parse_tokens(listed, "NEARVEIL_TOKENS")
+
+
+def _host(stack: ExitStack, ray: str | None) -> "Host":
+    if ray is None:
+        from nearveil.search.hosts import PrivateMemory
+
+        return PrivateMemory()
+    from nearveil.cluster.hosts import Actors
+
+    return stack.enter_context(Actors(ray))
+
+
+def _on_signal(stack: ExitStack, number: int, handler: Any) -> None:
+    stack.callback(signal.signal, number, signal.signal(number, handler))
+
+
+def _report(line: str) -> None:
+    with suppress(OSError):  # a closed terminal must not end the watch on the file
+        click.echo(printable(line), err=True)

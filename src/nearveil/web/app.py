@@ -1,66 +1,51 @@
-"""The broker as an ASGI application. It logs nothing and remembers nothing."""
+"""The broker as an ASGI application. It logs no request."""
 
-import asyncio
-import os
-from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 
-from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
-from starlette.types import ASGIApp
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from nearveil.errors import MessageError, StaleManifestError
 from nearveil.search.broker import Broker
-from nearveil.web import MANIFEST_PATH, MEDIA_TYPE, QUERY_PATH
-from nearveil.web.origins import Origins
-from nearveil.web.policy import Policy
+from nearveil.web import HEALTH_PATH, MANIFEST_PATH, METRICS_PATH, QUERY_PATH
+from nearveil.web.gate import Gate
+from nearveil.web.metrics import Metrics
+from nearveil.web.policy import DEFAULT_POLICY, Policy
+from nearveil.web.queries import Queries, send_in_pieces
 
-_DEFAULT_POLICY = Policy()
 
-
-def create_app(broker: Broker, policy: Policy = _DEFAULT_POLICY) -> ASGIApp:
+def create_app(
+    broker: Broker, policy: Policy = DEFAULT_POLICY, metrics: Metrics | None = None
+) -> ASGIApp:
     """An application to run under any ASGI server, or to mount in a larger one."""
-    workers = ThreadPoolExecutor(os.cpu_count(), "nearveil")
+    metrics = metrics or Metrics(broker)
+    queries = Queries(broker, policy)
+    metrics.queued.set_function(lambda: queries.queued)
+    metrics.buffered.set_function(lambda: queries.buffered)
 
     async def health(request: Request) -> Response:
-        return JSONResponse({"status": "ok", "index": broker.index.version})
+        if broker.ready:
+            return JSONResponse({"status": "ok", "index": broker.index.version})
+        state = {"status": "unavailable", "index": broker.index.version}
+        return JSONResponse(state, HTTPStatus.SERVICE_UNAVAILABLE, {"Retry-After": "1"})
 
-    async def manifest(request: Request) -> Response:
-        return Response(
-            broker.manifest(), media_type=MEDIA_TYPE, headers={"Cache-Control": "no-cache"}
-        )
-
-    async def query(request: Request) -> Response:
-        body = await _read_body(request, broker.request_limit)
-        try:
-            reply = await asyncio.get_running_loop().run_in_executor(workers, broker.answer, body)
-        except StaleManifestError as error:
-            raise HTTPException(HTTPStatus.CONFLICT, str(error)) from None
-        except MessageError as error:
-            raise HTTPException(HTTPStatus.BAD_REQUEST, str(error)) from None
-        return Response(reply, media_type=MEDIA_TYPE, headers={"Cache-Control": "no-store"})
+    async def scrape(request: Request) -> Response:
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     routes = [
-        Route("/healthz", health),
-        Route(MANIFEST_PATH, manifest),
-        Route(QUERY_PATH, query, methods=["POST"]),
+        Route(QUERY_PATH, queries, methods=["POST"]),
+        Route(MANIFEST_PATH, _Manifest(broker), methods=["GET"]),
+        Route(HEALTH_PATH, health),
+        Route(METRICS_PATH, scrape),
     ]
-    return Origins(Starlette(routes=routes), policy.origins)
+    return metrics.measuring(Gate(Router(routes, redirect_slashes=False), policy))
 
 
-async def _read_body(request: Request, limit: int) -> bytes:
-    too_large = HTTPException(413, f"a request to this index has at most {limit:,} bytes")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    chunks, size = [], 0
-    try:
-        async for chunk in request.stream():
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > limit:
-                raise too_large
-    except ClientDisconnect:
-        raise HTTPException(HTTPStatus.BAD_REQUEST, "the request was cut short") from None
-    return b"".join(chunks)
+class _Manifest:
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send_in_pieces(send, self._broker.manifest(), b"no-cache")

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
+from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 from urllib3.exceptions import LocationParseError
 from urllib3.util import Url, parse_url
 
 from nearveil.errors import InputError
+from nearveil.web import DEFAULT_PORTS, LOOPBACK
 
-_LOOPBACK = r"https?://(([a-z0-9-]+\.)*localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?"
-_DEFAULT_PORTS = {"http": 80, "https": 443}
+_LOOPBACK = rf"https?://({LOOPBACK}|[a-z0-9.-]+\.localhost)(:\d+)?"
 _PREFLIGHT_SECONDS = 86_400
 
 
@@ -28,6 +29,15 @@ class Origins(CORSMiddleware):
             max_age=_PREFLIGHT_SECONDS,
         )
 
+    def admits(self, headers: Headers) -> bool:
+        """CORS only hides a reply. A page can still post a form, unless the broker refuses it."""
+        origin = headers.get("origin")
+        return (
+            origin is None
+            or self.is_allowed_origin(origin)
+            or headers.get("sec-fetch-site") == "same-origin"
+        )
+
 
 def as_browsers_write(origin: str) -> str:
     """An origin in lower case, without a default port or a last slash."""
@@ -43,5 +53,5 @@ def as_browsers_write(origin: str) -> str:
             "an origin is a scheme, a host and perhaps a port, as in https://news.example; "
             "give each in full, or * for any"
         )
-    port = None if url.port == _DEFAULT_PORTS.get(url.scheme) else url.port
+    port = None if url.port == DEFAULT_PORTS.get(url.scheme) else url.port
     return Url(url.scheme, host=url.host, port=port).url

@@ -1,0 +1,80 @@
+"""Following an index file to its new versions."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from nearveil.errors import InputError, NearveilError
+from nearveil.search.broker import Broker
+from nearveil.search.index import Index
+from nearveil.web.metrics import Metrics
+
+_POLL_SECONDS = 0.2
+_RETRY_SECONDS = 5
+
+
+class IndexFile:
+    """Polls the path, which sees a rename, a copy and a moved link alike, on any file system."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._opened: tuple[int, ...] | None = None
+        self._asked = False
+
+    def open(self) -> Index:
+        self._opened, self._asked = self._stamp(), False  # first, so that no change is missed
+        return Index.open(self._path)
+
+    def reload_soon(self) -> None:
+        """Safe in a signal handler."""
+        self._asked = True
+
+    @contextmanager
+    def followed_by(
+        self, broker: Broker, metrics: Metrics, report: Callable[[str], None]
+    ) -> Iterator[None]:
+        stopped = threading.Event()
+
+        def follow() -> None:
+            stamp, retry_at = self._opened, None
+            while not stopped.wait(_POLL_SECONDS):
+                earlier, stamp = stamp, self._stamp()
+                settled = stamp == earlier  # or else a copy is still under way
+                due = retry_at is not None and time.monotonic() > retry_at
+                if self._asked or (settled and (stamp != self._opened or due)):
+                    again = self._reload(broker, metrics, report)
+                    retry_at = time.monotonic() + _RETRY_SECONDS if again else None
+
+        threading.Thread(target=follow, name="nearveil-watch", daemon=True).start()
+        try:
+            yield
+        finally:
+            stopped.set()
+
+    def _reload(self, broker: Broker, metrics: Metrics, report: Callable[[str], None]) -> bool:
+        """Return whether the same file is worth another try."""
+        try:
+            index = self.open()
+            is_new = index.version != broker.index.version
+            if is_new:
+                broker.switch(index)
+        except Exception as error:  # whatever it is, the old version and this thread must go on
+            metrics.reloads.labels("failed").inc()
+            metrics.stale.set(1)
+            cause = str(error) if isinstance(error, NearveilError) else repr(error)
+            report(f"Still serving version {broker.index.version[:8]}: {cause}")
+            return not isinstance(error, InputError)
+        metrics.reloads.labels("switched" if is_new else "unchanged").inc()
+        metrics.stale.set(0)
+        news = "Switched to" if is_new else "The file still holds"
+        report(f"{news} version {index.version[:8]}, of {index.report.items:,} items")
+        return False
+
+    def _stamp(self) -> tuple[int, ...] | None:
+        try:
+            status = self._path.stat()
+        except OSError:
+            return None
+        return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,143 @@
+"""Each stated limit, reached over a real socket."""
+
+import select
+from contextlib import suppress
+
+import pytest
+
+from nearveil import Broker, Client
+from nearveil.errors import UnavailableError
+
+GET = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n"
+POST = b"POST /v1/query HTTP/1.1\r\nHost: localhost\r\n"
+CHUNKED = POST + b"Transfer-Encoding: chunked\r\n\r\n"
+
+
+def post(body, length=None):
+    return POST + b"Content-Length: %d\r\n\r\n" % (length or len(body)) + body
+
+
+def is_closed(connection):
+    with suppress(ConnectionResetError):
+        return connection.recv(1) == b""
+    return True
+
+
+def test_bad_http_is_refused_quietly(start, caplog):
+    site = start()
+    cases = [
+        (GET + b"Cookie: " + b"x" * 15_000 + b"\r\n\r\n", 200),
+        (GET + b"Cookie: " + b"x" * 17_000 + b"\r\n\r\n", 431),
+        (GET + b"Cookie: " + b"x" * 17_000, 431),
+        (GET + b"a:\r\n" * 600, 431),
+        (b"GET /" + b"x" * 17_000, 431),
+        (b"\r\n" * 9_000, 431),
+        (CHUNKED + b"0\r\n" + b"a: b\r\n" * 600, 431),
+        (CHUNKED + b"-1\r\n", 400),
+        (b"\x16\x03\x01 not HTTP", 400),
+        (b"GET /\xff HTTP/1.1\r\n\r\n", 400),
+        (post(b"", 10**15), 413),
+    ]
+    assert [site.status(site.connect(data)) for data, _ in cases] == [due for _, due in cases]
+    assert caplog.records == []
+
+
+def test_silent_and_slow_senders_are_dropped(start):
+    site = start(patience_seconds=0.3, idle_seconds=0.6)
+    silent, stalled = site.connect(), site.connect(post(bytes(10_000), 10_001))
+    idle, refused = site.connect(GET + b"\r\n"), site.connect(post(b"", 10**15))
+    assert (site.status(idle), site.status(refused)) == (200, 413)
+    idle.sendall(b"\r\n")  # this stops uvicorn's own clock
+    for start_of_request in GET + b"a: ", post(b"", 10_000):
+        dripping = site.connect(start_of_request)
+        for _ in range(200):
+            if select.select([dripping], [], [], 0.05)[0]:
+                break
+            dripping.sendall(b"x")
+        else:
+            pytest.fail("a drip kept the connection open")
+        assert site.status(dripping) == 408
+    assert (site.status(silent), site.status(stalled)) == (408, 408)
+    assert all(map(is_closed, (silent, stalled, idle, refused)))
+    assert site.metric("nearveil_buffered_bytes") == 0
+
+
+def test_a_slow_answer_is_not_the_senders_fault(start, paused, query):
+    site = start(paused, patience_seconds=0.3)
+    waiting = site.connect(post(query))
+    assert site.status(site.connect()) == 408
+    paused.resume.set()
+    assert site.status(waiting) == 200
+
+
+def test_a_reader_that_stalls_is_dropped(start, tiny_index, eventually):
+    broker = Broker(tiny_index)
+    broker.manifest = lambda: bytes(30_000_000)
+    site = start(broker, patience_seconds=0.2)
+    reader = site.connect(b"GET /v1/manifest HTTP/1.1\r\nHost: localhost\r\n\r\n")
+    eventually(lambda: site.metric("nearveil_dropped_connections_total", reason="slow_reader"))
+    assert sum(map(len, iter(lambda: reader.recv(1 << 20), b""))) < 10_000_000
+
+
+def test_pipelined_requests_are_not_queued(start):
+    site = start()
+    replies = site.connect((GET + b"\r\n") * 100).makefile("rb").read()
+    assert (replies.count(b"200 OK"), b"connection: close" in replies) == (1, True)
+
+
+def test_one_address_cannot_take_every_connection(start):
+    site = start(connections=5)
+    neighbour = site.connect(GET, source="127.0.0.2")
+    crowd = [site.connect() for _ in range(12)]
+    assert [site.status(connection) for connection in crowd[:8]] == [503] * 8
+    neighbour.sendall(b"\r\n")
+    assert site.status(neighbour) == 200
+    assert Client(site.url).search([0, 1, 0, 0])[0].id == "b"
+    assert site.metric("nearveil_connections") <= 5
+
+
+def test_a_full_queue_refuses_before_the_body(start, paused, query, eventually):
+    site = start(paused, queue=3)
+    slow = site.connect(post(query)[:-1])
+    queued = [site.connect(post(query)) for _ in range(3)]
+    eventually(lambda: site.metric("nearveil_queued") == 3)
+    assert site.status(site.connect(post(b"", len(query)))) == 503
+    slow.sendall(query[-1:])
+    assert site.status(slow) == 503
+    assert site.post(query).headers["Retry-After"] == "1"
+    with pytest.raises(UnavailableError, match="queue is full"):
+        Client(site.url, timeout=1).search([0, 1, 0, 0])
+    paused.resume.set()
+    assert [site.status(connection) for connection in queued] == [200] * 3
+
+
+def test_one_client_cannot_fill_the_queue(start, paused, query, eventually):
+    site = start(paused, at_once=2, trusted_proxies=["127.0.0.2"])
+    first = [site.connect(post(query), source="127.0.0.2") for _ in range(2)]
+    eventually(lambda: site.metric("nearveil_queued") == 2)
+    assert site.status(site.connect(post(query), source="127.0.0.2")) == 429
+    paused.resume.set()
+    assert [site.status(connection) for connection in first] == [200] * 2
+    assert site.status(site.connect(post(query), source="127.0.0.2")) == 200
+
+
+def test_unfinished_bodies_share_a_bounded_memory(start, query, eventually):
+    site = start(buffer_bytes=len(query) * 3 // 2)
+    unfinished = site.connect(post(query)[:-1])
+    eventually(lambda: site.metric("nearveil_buffered_bytes") == len(query) - 1)
+    assert site.post(query).status == 503
+    unfinished.close()
+    eventually(lambda: site.metric("nearveil_buffered_bytes") == 0)
+    assert site.post(query).status == 200
+
+
+def test_a_broker_that_is_not_ready_says_so(start, tiny_index, query):
+    class Recovering(Broker):
+        ready = False
+
+        def answer(self, request):
+            raise UnavailableError("a part of the index is being loaded again")
+
+    site = start(Recovering(tiny_index))
+    for reply in site.get("/healthz"), site.post(query):
+        assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
