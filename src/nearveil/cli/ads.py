@@ -59,7 +59,9 @@ def ads(
     elif chosen:
         _show(chosen)
     if len(chosen) < k:
-        click.echo(f"Note: only {len(chosen)} of {k} places could be filled.", err=True)
+        click.echo(
+            f"Note: too few ads pass the rules; filled {len(chosen)} of {k} places.", err=True
+        )
 
 
 def _show(chosen: list["Ad"]) -> None:

@@ -51,11 +51,14 @@ class Person:
             yield profile
 
     def _visits(self) -> object:
-        from nearveil.advertising.history import COLUMNS
+        from nearveil.advertising.history import visits_with
         from nearveil.cli.display import showing_progress
 
         with showing_progress() as progress:
-            visits = self.logs.in_zone("UTC").scan(progress, COLUMNS).collect()
+            zone = self.logs.timezone or "UTC"  # a few hours make no difference to a page's weight
+            visits = visits_with(
+                self.logs.paths, timezone=zone, progress=progress, **self.logs.options
+            )
         if visits.summary.records:  # an empty history is no mistake here
             self.logs.report(visits.summary)
         return visits
