@@ -1,12 +1,14 @@
 """Each stated limit, reached over a real socket."""
 
 import select
+import socket
 from contextlib import suppress
 
 import pytest
 
 from nearveil import Broker, Client
 from nearveil.errors import UnavailableError
+from nearveil.search import messages
 
 GET = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n"
 POST = b"POST /v1/query HTTP/1.1\r\nHost: localhost\r\n"
@@ -79,6 +81,23 @@ def test_a_reader_that_stalls_is_dropped(start, tiny_index, eventually):
     assert sum(map(len, iter(lambda: reader.recv(1 << 20), b""))) < 10_000_000
 
 
+def test_a_reader_that_leaves_fills_no_log(start, tiny_index, eventually, caplog):
+    broker = Broker(tiny_index)
+    site = start(broker)
+    reader = site.connect()
+    broker.manifest = lambda: reader.close() or bytes(3_000_000)
+    reader.sendall(b"GET /v1/manifest HTTP/1.1\r\nHost: localhost\r\n\r\n")
+    eventually(lambda: site.metric("nearveil_requests_total", path="/v1/manifest"))
+    assert caplog.records == []
+
+
+def test_k_past_the_limit(start, tiny_index):
+    site, size = start(), tiny_index.manifest.products()["fetch"][0].request_size
+    for k, statuses in (100, [200]), (101, [400, 413]):
+        request = messages.Request(tiny_index.version, "fetch", memoryview(bytes(k * size)))
+        assert site.post(messages.encode(request)).status in statuses
+
+
 def test_pipelined_requests_are_not_queued(start):
     site = start()
     replies = site.connect((GET + b"\r\n") * 100).makefile("rb").read()
@@ -129,6 +148,16 @@ def test_unfinished_bodies_share_a_bounded_memory(start, query, eventually):
     unfinished.close()
     eventually(lambda: site.metric("nearveil_buffered_bytes") == 0)
     assert site.post(query).status == 200
+
+
+def test_a_stop_with_a_request_half_sent_is_quiet(start, stack, query, eventually, caplog):
+    site = start()
+    unfinished = socket.create_connection(("127.0.0.1", site.port), 20)
+    with unfinished:
+        unfinished.sendall(post(query)[:-1])
+        eventually(lambda: site.metric("nearveil_buffered_bytes"))
+        stack.close()
+        assert (is_closed(unfinished), caplog.records) == (True, [])
 
 
 def test_a_broker_that_is_not_ready_says_so(start, tiny_index, query):

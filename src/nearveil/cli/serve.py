@@ -84,6 +84,8 @@ def serve(
     policy = Policy(tokens=_tokens(token_file), **limits)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         _on_signal(stack, signal.SIGTERM, signal.default_int_handler)  # until the server runs
+        from prometheus_client import disable_created_metrics
+
         from nearveil.search.broker import Broker
         from nearveil.web import server
         from nearveil.web.app import create_app
@@ -96,6 +98,7 @@ def serve(
             _on_signal(stack, signal.SIGHUP, lambda *_: file.reload_soon())
         broker = Broker(file.open(), _host(stack, ray))
         broker.warm_up()
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         metrics = Metrics(broker)
         app = create_app(broker, policy, metrics)
 

@@ -15,7 +15,7 @@ from nearveil.web import LOOPBACK
 _PROXY_HEADERS = frozenset(
     (b"forwarded", b"via", b"x-forwarded-for", b"x-forwarded-proto", b"x-real-ip")
 )
-_LOOPBACK_HOST = re.compile(rf"{LOOPBACK}(:\d+)?")
+_LOOPBACK_HOST = re.compile(rf"({LOOPBACK}|0\.0\.0\.0|\[::\])(:\d+)?", re.IGNORECASE)
 _WITH_PORT = re.compile(r"\[(.+)\](?::\d+)?|([^:]+):\d+")
 _LONGEST_ADDRESS = 64
 

@@ -44,7 +44,6 @@ class Engine(uvicorn.Server):
             lifespan="off",
             ws="none",
             timeout_keep_alive=int(policy.idle_seconds) + 1,
-            timeout_graceful_shutdown=_LAST_REQUEST_SECONDS,
         )
         super().__init__(config)
         self._policy, self._tls, self._metrics, self._ready = policy, tls, metrics, ready
@@ -76,15 +75,25 @@ class Engine(uvicorn.Server):
         await asyncio.wait([self._accepting])
         self._listener.close()
         # A search is several requests on one connection, so open connections are served a while.
-        end = monotonic() + _DRAIN_SECONDS
-        while monotonic() < end and not self.force_exit and self._in_use():
-            await asyncio.sleep(0.05)
+        await self._wait_while(self._is_busy, _DRAIN_SECONDS)
         for connection in list(self._networks):
-            if not connection.in_use:
+            if connection.in_use:
+                connection.shutdown()
+            else:
                 connection.drop(None)
-        await super().shutdown()
+        await self._wait_while(lambda: bool(self._networks), _LAST_REQUEST_SECONDS)
+        for connection in list(self._networks):
+            connection.drop(None)
+        # These end by themselves once dropped. Cancelling them would print their tracebacks.
+        if tasks := self.server_state.tasks | self._opening:
+            await asyncio.wait(tasks, timeout=_LAST_REQUEST_SECONDS)
 
-    def _in_use(self) -> bool:
+    async def _wait_while(self, condition: Callable[[], bool], seconds: float) -> None:
+        end = monotonic() + seconds
+        while condition() and monotonic() < end and not self.force_exit:
+            await asyncio.sleep(0.05)
+
+    def _is_busy(self) -> bool:
         quiet_since = monotonic() - _QUIET_SECONDS
         return any(each.answering or each.active_at > quiet_since for each in self._networks)
 

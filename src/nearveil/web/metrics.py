@@ -46,6 +46,7 @@ class Metrics:
         self.stale = Gauge(
             "nearveil_index_stale", "1 while the index file cannot be served.", registry=registry
         )
+        self.reloads.labels("failed")  # an alert on an increase needs the zero before it
 
     def collect(self) -> Iterator[Metric]:
         broker, index = self._broker, self._broker.index

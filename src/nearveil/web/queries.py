@@ -87,6 +87,8 @@ async def send_in_pieces(send: Send, content: bytes, caching: bytes) -> None:
         end = start + _PIECE_BYTES
         more = end < len(content)
         await send({"type": "http.response.body", "body": content[start:end], "more_body": more})
+        if more:  # lets the server notice a reader that has left, or else it logs each piece
+            await asyncio.sleep(0)
 
 
 def _busy(reason: str) -> Refusal:
