@@ -3,6 +3,7 @@
 import sqlite3
 import sys
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,24 @@ ZEEK_FIELDS = {
     "tags": ("set[enum]", pl.lit("(empty)")),
     "username": ("string", None),
     "resp_mime_types": ("vector[string]", pl.lit("text/html")),
+}
+TIME = pl.from_epoch("second").dt.to_string("%Y-%m-%d %H:%M:%S")
+BROWSERS = {
+    "chrome": {
+        "urls": ("url, title", "url, title"),
+        "visits": ("url, visit_time, transition", "id, time + 11644473600000000, 0x30000000"),
+    },
+    "firefox": {
+        "moz_places": ("url, title", "url, title"),
+        "moz_historyvisits": ("from_visit, place_id, visit_date, visit_type", "0, id, time, 1"),
+    },
+    "safari": {
+        "history_items": ("url", "url"),
+        "history_visits": (
+            "history_item, visit_time, title, redirect_destination",
+            "id, time / 1e6 - 978307200, title, NULL",
+        ),
+    },
 }
 
 
@@ -94,29 +113,56 @@ def write_zeek(path, rows):
     _write(path, header, (chunk.select(**cells) for chunk in chunks(rows)), "\t")
 
 
+def write_combined(path, rows):
+    time = pl.from_epoch("second").dt.to_string("%d/%b/%Y:%H:%M:%S +0000")
+    cells = "host", "client", "user", time, "path", "size", pl.lit(AGENT)
+    line = pl.format('{}:443 {} - {} [{}] "GET {} HTTP/1.1" 200 {} "-" "{}"', *cells)
+    _write(path, "", (chunk.select(line) for chunk in chunks(rows)))
+
+
+def write_w3c(path, rows):
+    header = "#Fields: date time c-ip cs-username cs-host cs-uri-stem sc-bytes cs(User-Agent)\n"
+    cells = TIME, "client", "user", "host", "path", "size", pl.lit(AGENT.replace(" ", "+"))
+    _write(path, header, (chunk.select(cells) for chunk in chunks(rows)), " ")
+
+
 def write_csv(path, rows):
-    time = pl.from_epoch("second").dt.to_string("%Y-%m-%d %H:%M:%S")
+    _write(path, "user,time,url\n", _tables(rows))
+
+
+def write_jsonl(path, rows):
+    pl.concat(_tables(rows)).write_ndjson(path)
+
+
+def write_parquet(path, rows):
+    pl.concat(_tables(rows)).with_columns(pl.col("time").str.to_datetime()).write_parquet(path)
+
+
+def write_takeout(path, rows):
+    visits = _pages(rows).select("title", "url", time_usec="time", page_transition=pl.lit("LINK"))
+    path.write_text(f'{{"Browser History": {visits.write_json()}}}')
+
+
+def write_history(path, rows, browser="chrome"):
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("CREATE TEMP TABLE seen (id, url, title, time)")
+        database.executemany("INSERT INTO seen VALUES (?, ?, ?, ?)", _pages(rows).iter_rows())
+        for table, (columns, values) in BROWSERS[browser].items():
+            database.execute(f"CREATE TABLE {table} (id INTEGER PRIMARY KEY, {columns})")
+            database.execute(f"INSERT INTO {table} SELECT id, {values} FROM seen")
+
+
+def _tables(rows):
     url = pl.format("https://{}{}", "host", "path")
-    frames = (chunk.select("user", time, url=url) for chunk in chunks(rows))
-    _write(path, "user,time,url\n", frames)
+    return (chunk.select("user", time=TIME, url=url) for chunk in chunks(rows))
 
 
-def write_history(path, rows):
-    """Chrome's tables, with a URL and a title of its own for every visit."""
-    visits = next(chunks(rows)).with_row_index("id", 1)
+def _pages(rows):
+    """One person's visits, each with a URL and a title of its own."""
+    visits = pl.concat(chunks(rows)).with_row_index("id", 1)
     url = pl.format("https://{}{}?id={}", "host", "path", "id")
     title = pl.format("Page {} of the site {}", "page", "host")
-    time = (pl.col("second") + 11_644_473_600) * 10**6
-    with closing(sqlite3.connect(path)) as database, database:
-        database.execute("CREATE TABLE urls (id INTEGER PRIMARY KEY, url, title)")
-        database.execute(
-            "CREATE TABLE visits (id INTEGER PRIMARY KEY, url, visit_time, transition)"
-        )
-        database.execute("CREATE TABLE visit_source (id INTEGER PRIMARY KEY, source)")
-        pages = visits.select("id", url=url, title=title).iter_rows()
-        database.executemany("INSERT INTO urls VALUES (?, ?, ?)", pages)
-        times = visits.select("id", time, url="id").select("id", "url", "second").iter_rows()
-        database.executemany("INSERT INTO visits VALUES (?, ?, ?, 0x30000000)", times)
+    return visits.select("id", url=url, title=title, time=pl.col("second") * 10**6)
 
 
 def _write(path, header, frames, separator=","):
@@ -127,10 +173,19 @@ def _write(path, header, frames, separator=","):
             frame.write_csv(file, include_header=False, **options)
 
 
+WRITERS = {
+    "squid": write_squid,
+    "zeek": write_zeek,
+    "combined": write_combined,
+    "w3c": write_w3c,
+    "csv": write_csv,
+    "jsonl": write_jsonl,
+    "parquet": write_parquet,
+    "takeout": write_takeout,
+    **{browser: partial(write_history, browser=browser) for browser in BROWSERS},
+    "hosts": lambda path, rows: host_table().write_csv(path),
+}
+
 if __name__ == "__main__":
     kind, path, rows = sys.argv[1:]
-    writers = {"squid": write_squid, "zeek": write_zeek, "csv": write_csv, "history": write_history}
-    if kind == "hosts":
-        host_table().write_csv(path)
-    else:
-        writers[kind](Path(path), int(rows))
+    WRITERS[kind](Path(path), int(rows))

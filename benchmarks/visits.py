@@ -58,7 +58,7 @@ def generate(kind, path, rows):
 
 
 def history(folder):
-    generate("history", path := folder / "History", 100_000)
+    generate("chrome", path := folder / "History", 100_000)
     commands = {name: [*harness.NEARVEIL, name, path] for name in ("visits", "profile")}
     return measure(commands, ROUNDS)[0]
 

@@ -53,6 +53,11 @@ def test_padding_markup_repeats_and_zero_prices(read):
     assert catalog.notes == ("the price is zero at row 0",)
 
 
+def test_a_generated_title_is_searched_where_there_is_no_other(read):
+    generated = "<g:structured_title><g:content>Fig</g:content></g:structured_title>"
+    assert read(rss(FIELDS + generated, "<g:id>2</g:id>" + generated)).texts == ["Nut", "Fig"]
+
+
 @pytest.mark.parametrize(
     ("feed", "message"),
     [

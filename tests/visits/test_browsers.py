@@ -170,9 +170,18 @@ def test_takeout_is_one_person_under_any_name(tmp_path, name, indent):
     assert visits.summary.dropped == {"not_web": 1, "subframe": 1, "unreadable": 1}
 
 
+def test_safaris_export_keeps_only_a_redirects_destination(tmp_path):
+    page = {"url": "https://new.example/", "time_usec": NOON * 10**6}
+    rows = [page | {"url": "http://old.example/", "destination_url": page["url"]}, page]
+    (tmp_path / "History.json").write_text(json.dumps({"metadata": {}, "history": rows}))
+    visits = read_visits(tmp_path / "History.json")
+    assert visits.table["host"].to_list() == ["new.example"]
+    assert visits.summary.dropped == {"redirect": 1}
+
+
 def test_histories_with_stock_names_stay_apart(tmp_path):
-    for folder in "u1/Default", "u1/Profile 1", "u2/.config/google-chrome/Default":
-        chrome(tmp_path / folder / "History")
+    for at, folder in enumerate(["u1/Default", "u1/Profile 1", "u2/.config/google-chrome/Default"]):
+        chrome(tmp_path / folder / "History", [(1, CHROME_NOON + at, PAGE)])
     second = tmp_path / "u2/.config/google-chrome/Default/History"
     assert read_visits([tmp_path / "u1", second]).table["user"].to_list() == ["u1", "u1", "u2"]
     assert read_visits(second, user="u9").table["user"].to_list() == ["u9"]

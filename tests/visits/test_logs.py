@@ -132,6 +132,8 @@ def test_zeek_json_in_each_time_format(read, time, key):
         ("A.example:80 10.0.0.1 - -", "GET /x HTTP/1.1", ("10.0.0.1", "a.example", "/x")),
         ("a.example 10.0.0.1 - u 1", "-", ("u 1", "a.example", None)),
         ("10.0.0.1, 10.0.0.2 - -", "GET //x HTTP/1.1", ("10.0.0.1", "/x", "/x")),
+        (r"::1 - corp\\u\xC3\xA9", "GET /x HTTP/1.1", ("corp\\ué", "/x", "/x")),
+        ('::1 - ""', "GET /x HTTP/1.1", ("::1", "/x", "/x")),
         ("::1 - -", r"GET http://b.example/\"q HTTP/1.0", ("::1", "b.example", r"/\"q")),
     ],
 )
@@ -139,6 +141,17 @@ def test_combined(read, start, target, row):
     table = read(f'{start} [06/May/2024:13:30:00 +0130] "{target}" - 5 "-" "Agent [1]"\n').table
     assert table.select("user", "host", "path").rows() == [row]
     assert table["time"][0] == datetime(2024, 5, 6, 12)
+
+
+def test_a_refused_password_is_no_visit_by_the_name_that_was_typed(read):
+    line = '10.0.0.9 - u1 [06/May/2024:13:30:00 +0000] "GET / HTTP/1.1" {} 5\n'
+    assert read(line.format(401) + line.format(200)).table["user"].to_list() == ["10.0.0.9", "u1"]
+
+
+def test_w3c_as_its_standard_spells_dates_and_times(read):
+    log = "#Date: 12-Jan-1996 00:00:00\n#Fields: time cs-uri\n00:34:23.5 /a\n23:21 /b\n00:01 /c\n"
+    times = read(log).table["time"].dt.to_string("%d %H:%M").to_list()
+    assert times == ["12 00:34", "12 23:21", "13 00:01"]
 
 
 def test_w3c_follows_changes_of_fields_and_is_in_utc(read):
@@ -210,7 +223,7 @@ def test_bad_files_are_named_with_the_cause(read, content, cause):
 
 def test_a_folder_is_read_once_and_says_what_it_passed_over(tmp_path):
     (tmp_path / "old").mkdir()
-    (tmp_path / "old/access.log.1.gz").write_bytes(gzip.compress(squid().encode()))
+    (tmp_path / "old/access.log.1.gz").write_bytes(gzip.compress(squid(user="u2").encode()))
     (tmp_path / "access.log").write_text(squid())
     (tmp_path / "conn.log").write_text(zeek("ts id.orig_h proto", "1714996800.0 ::1 tcp"))
     (tmp_path / "software.log").write_text(zeek("ts host name", "1714996800.0 10.0.0.1 curl"))

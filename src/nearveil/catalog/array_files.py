@@ -15,6 +15,8 @@ from nearveil.tables import PackedFile
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+_FREE_ROWS = 10_000_000
+
 
 def read_npy(file: PackedFile) -> NDArray[Any]:
     path = _unpacked(file)
@@ -63,6 +65,11 @@ def read_npz(file: PackedFile) -> "csr_array":
             f"{path} is not a whole SciPy sparse matrix ({error}); "
             "write sparse vectors with scipy.sparse.save_npz and dense ones with numpy.save"
         ) from error
+    if matrix.shape[0] > max(_FREE_ROWS, 100 * matrix.nnz):  # Even an empty row takes memory.
+        raise InputError(
+            f"{path} claims {matrix.shape[0]:,} rows for {matrix.nnz:,} values; "
+            "remove its empty rows"
+        )
     return matrix
 
 

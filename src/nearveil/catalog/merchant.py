@@ -15,6 +15,8 @@ from nearveil.tables import PackedFile, Table, frame_of_dicts
 
 _GOOGLE = "://base.google.com/ns/1.0}"
 _ATOM_NAMES = {"summary": "description", "content": "description"}
+_GENERATED = {"structured_title": "title", "structured_description": "description"}
+"""Google has text that a model wrote sent in these, instead of the usual field."""
 _MARKUP_FIELDS = ("title", "description", "summary", "content")
 
 
@@ -52,18 +54,22 @@ def _fields(item: Element) -> dict[str, list[Any]]:
     """Where a field comes both plain and with Google's prefix, Google's wins."""
     plain: dict[str, list[Any]] = defaultdict(list)
     google: dict[str, list[Any]] = defaultdict(list)
+    generated = {}
     for child in item:
         name = _local_name(child)
         if name == "link" and child.get("rel", "alternate") != "alternate":
             continue
         value = _value(child, name)
+        if name in _GENERATED and isinstance(value, dict) and (text := value.get("content")):
+            generated[_GENERATED[name]] = [text]
         if value is None:
             plain.setdefault(name, [])  # An empty <g:id/> must still count as an id column.
         elif _GOOGLE in child.tag:
             google[name].append(value)
         elif not (name in _ATOM_NAMES and plain["description"]):
             plain[_ATOM_NAMES.get(name, name)].append(value)
-    return {**plain, **google}
+    fields = {**plain, **google}
+    return fields | {name: text for name, text in generated.items() if not fields.get(name)}
 
 
 def _value(element: Element, name: str) -> str | dict[str, str | None] | None:

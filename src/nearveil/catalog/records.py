@@ -72,6 +72,8 @@ def _plain(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         return lists.list.eval(_plain(pl.element(), _instance(dtype.inner)))
     if isinstance(dtype, pl.Struct):
         return _plain_struct(value, dtype) if dtype.fields else value
+    if isinstance(dtype, pl.BaseExtension):
+        return _plain(value.ext.storage(), dtype.ext_storage())
     if dtype == pl.Binary:
         return value.bin.encode("base64")
     if dtype.is_temporal():

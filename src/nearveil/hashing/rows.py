@@ -54,6 +54,12 @@ def dense(rows: Rows) -> NDArray[Any]:
     return rows if isinstance(rows, np.ndarray) else rows.toarray()
 
 
+def unit_rows(rows: NDArray[Any]) -> NDArray[Any]:
+    """Floats scaled to length one along their last axis. A row of zeros stays as it is."""
+    lengths = np.sqrt(np.einsum("...i,...i->...", rows, rows))
+    return rows / np.where(lengths > 0, lengths, 1)[..., None]
+
+
 def blocks(count: int, width: int, values: int = _BLOCK_VALUES) -> Iterator[slice]:
     """Runs of rows that hold about so many values, which bounds the memory of a step."""
     step = max(1, values // width)

@@ -1,9 +1,10 @@
 """Tables made of Python objects: JSON Lines, lists of dicts and pandas frames."""
 
 import codecs
-import io
 import json
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,9 @@ from nearveil.tables.table import Table, free_name
 _JSON = msgspec.json.Encoder(
     enc_hook=lambda value: value.tolist() if hasattr(value, "tolist") else str(value)
 )
+_ROW = msgspec.json.Decoder(dict[str, msgspec.Raw])
+"""Leaves values as JSON for Polars, which spares a Python float for each number of a vector."""
+_NOT_TEXT = re.compile(rb'\n\{"value":[^"n]')
 
 
 def read_json(file: PackedFile) -> Table:
@@ -27,7 +31,7 @@ def read_json(file: PackedFile) -> Table:
         rows = decode_json(path, file.text())
     else:
         texts = file.lines()
-        rows = [decode_json(path, text, line) for line, text in texts.items()]
+        rows = [decode_json(path, text, line, _ROW) for line, text in texts.items()]
         lines = list(texts)
     for number, row in enumerate(rows):
         if not isinstance(row, dict):
@@ -38,9 +42,11 @@ def read_json(file: PackedFile) -> Table:
     return Table(frame_of_dicts(rows), str(path), lines)
 
 
-def decode_json(path: Path, text: str, line: int = 1) -> Any:
+def decode_json(path: Path, text: str, line: int = 1, decoder: Any = msgspec.json) -> Any:
     """`line` is where the text starts in its file."""
-    try:
+    with suppress(msgspec.MsgspecError, RecursionError):
+        return decoder.decode(text)
+    try:  # The standard library is slower, but takes Python's NaN and tells where a fault lies.
         return json.loads(text.rstrip())
     except (ValueError, RecursionError) as error:
         line += getattr(error, "lineno", 1) - 1
@@ -88,17 +94,18 @@ def _column(name: object, values: list[Any]) -> pl.Series:
             return pl.Series(values, dtype=pl.String)
         if all(isinstance(value, np.ndarray) and value.dtype.kind in "iuf" for value in values):
             return _column_of_arrays(values)
-        encoded = _JSON.encode_lines({"value": value} for value in values)
+        return _column_of_json(_JSON.encode_lines({"value": value} for value in values))
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(
             f"column {name!r} has a value that cannot be stored ({error}); replace it with text"
         ) from error
-    try:
-        column = pl.read_ndjson(io.BytesIO(encoded), infer_schema_length=None).to_series()
-        if column.dtype != pl.String:
+
+
+def _column_of_json(encoded: bytes) -> pl.Series:
+    with suppress(pl.exceptions.PolarsError):  # No one type may hold them all.
+        column = pl.read_ndjson(encoded, infer_schema_length=None).to_series()
+        if column.dtype != pl.String or not _NOT_TEXT.search(b"\n" + encoded):
             return column
-    except pl.exceptions.PolarsError:
-        pass  # No one type holds them all.
     plain = (json.loads(line)["value"] for line in encoded.splitlines())
     return pl.Series(
         [v if isinstance(v, str | None) else _JSON.encode(v).decode() for v in plain],

@@ -1,7 +1,7 @@
 """A table that remembers where it came from, so that errors can point into the user's file."""
 
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -56,6 +56,14 @@ def free_name(name: str, taken: Container[str]) -> str:
         number += 1
         candidate = f"{name}_{number}"
     return candidate
+
+
+def by_distinct(values: pl.Series, read: Callable[[pl.Series], pl.DataFrame]) -> pl.DataFrame:
+    """What `read` gives for each value, though it sees each distinct one only once."""
+    distinct = values.unique()
+    known = read(distinct).with_columns(distinct.alias("\0key"))
+    found = values.to_frame("\0key").join(known, "\0key", "left", maintain_order="left")
+    return found.drop("\0key")
 
 
 def column(name: str) -> pl.Expr:

@@ -11,6 +11,7 @@ logging, and its loader goes online.
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from tokenizers import Tokenizer
 
 from nearveil.errors import NearveilError
 from nearveil.text.encoder import Encoder, Vectors, fingerprint_of
-from nearveil.text.words import distinct_words, has_digit, spelling_vectors, sum_runs
+from nearveil.text.words import distinct_words, has_digit, numbered, spelling_vectors, sum_runs
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ RECIPES = {"hybrid": Recipe(128, 128), "wordllama": Recipe(256, 0)}
 class BuiltinEncoder(Encoder):
     """A static word embedding, quick to load and to run."""
 
+    _batch_characters = 1 << 20  # A word's vector is made once a batch.
+
     def __init__(self, name: str, recipe: Recipe | None = None) -> None:
         self.name = name
         self._recipe = recipe or RECIPES[name]
@@ -63,20 +66,18 @@ class BuiltinEncoder(Encoder):
     def _embed(self, texts: list[str]) -> Vectors:
         recipe = self._recipe
         rows = [distinct_words(text[: recipe.max_characters])[: recipe.max_words] for text in texts]
-        vocabulary: dict[str, int] = {}
-        uses = [vocabulary.setdefault(word, len(vocabulary)) for row in rows for word in row]
-        if not uses:
+        vocabulary, uses = numbered(rows)
+        if not vocabulary:
             return np.zeros((len(texts), self.dimensions), np.float32)
-        positions = np.array([at + 1 for row in rows for at in range(len(row))], np.float32)
+        positions = np.arange(1, recipe.max_words + 1, dtype=np.float32)
         weights = 1 / (1 + (positions / recipe.half_weight_position) ** 2)
-        terms = self._word_vectors(list(vocabulary))[uses] * weights[:, None]
-        return sum_runs(terms, [len(row) for row in rows])
+        return sum_runs(self._word_vectors(vocabulary), uses, [len(row) for row in rows], weights)
 
     def _word_vectors(self, words: list[str]) -> Vectors:
         recipe = self._recipe
         ids = [word.ids for word in self._tokenizer.encode_batch(words, add_special_tokens=False)]
-        tokens = self._tokens[[token for word in ids for token in word]]
-        meaning = sum_runs(tokens, [len(word) for word in ids])
+        tokens = np.fromiter(chain.from_iterable(ids), np.int64)
+        meaning = sum_runs(self._tokens, tokens, [len(word) for word in ids])
         if not recipe.spelling_dimensions:
             return meaning
         spelling = spelling_vectors(words, recipe.gram_sizes, recipe.spelling_dimensions)

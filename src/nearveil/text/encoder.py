@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.errors import InputError
+from nearveil.hashing.rows import unit_rows
 from nearveil.progress import Progress, silent
 
 Vectors = NDArray[np.float32]
-
-_BATCH = 1_024
 
 
 class Encoder(ABC):
@@ -22,6 +21,7 @@ class Encoder(ABC):
 
     name: str
     dimensions: int
+    _batch_characters = 1 << 16
 
     @property
     @abstractmethod
@@ -36,20 +36,16 @@ class Encoder(ABC):
         """Unit rows shaped (texts, dimensions). A text with nothing to encode gives zeros."""
         if isinstance(texts, str):
             raise InputError("encode takes a list of texts; wrap a single text as [text]")
-        vectors = np.zeros((len(texts), self.dimensions), np.float32)
-        for start in range(0, len(texts), _BATCH):
-            stop = min(start + _BATCH, len(texts))
-            batch = {row: text for row in range(start, stop) if (text := _tidy(texts[row], row))}
-            if batch:
-                vectors[list(batch)] = unit_rows(self._embed(list(batch.values())))
-            progress("Encoding text", stop, len(texts))
+        tidy = [_tidy(text, row) for row, text in enumerate(texts)]
+        vectors = np.zeros((len(tidy), self.dimensions), np.float32)
+        lengths = np.fromiter(map(len, tidy), np.int64)
+        filled = np.flatnonzero(lengths)
+        batches = np.cumsum(lengths[filled]) // self._batch_characters
+        for rows in np.split(filled, np.flatnonzero(np.diff(batches)) + 1):
+            if len(rows):
+                vectors[rows] = unit_rows(self._embed([tidy[row] for row in rows.tolist()]))
+                progress("Encoding text", int(rows[-1]) + 1, int(filled[-1]) + 1)
         return vectors
-
-
-def unit_rows(vectors: Vectors) -> Vectors:
-    """Scale each row to length one, leaving rows of zeros alone."""
-    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    return np.asarray(vectors / np.where(lengths > 0, lengths, 1), np.float32)
 
 
 def fingerprint_of(files: Iterable[Path], settings: Mapping[str, object]) -> str:

@@ -8,18 +8,22 @@ the catalogue, which a client does not have.
 import hashlib
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain, count
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nearveil.text.encoder import Vectors, unit_rows
+from nearveil.hashing.rows import blocks, unit_rows
+from nearveil.text.encoder import Vectors
 
 # \w leaves out the vowel signs of Indic and Thai scripts, so their blocks are added.
 _RUN = r"(?:[^\W_]|[\u0900-\u0963\u0971-\u0e7f])+"
 _COMPOUND = re.compile(rf"{_RUN}(?:[-/.]{_RUN})*")
 _JOINER = re.compile(r"[-/.]")
 _ACCENT = re.compile(r"[\u0300-\u036f]")
+_CACHED_VALUES = 1 << 17
 
 
 def distinct_words(text: str) -> list[str]:
@@ -28,13 +32,13 @@ def distinct_words(text: str) -> list[str]:
         bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text.replace("\u2122", " ")))
         text = unicodedata.normalize("NFC", bare)
     words: list[str] = []
-    for compound in _COMPOUND.findall(text.casefold()):
-        if compound.isalnum():
-            words.append(compound)
-        elif has_digit(compound):
-            words.append(_JOINER.sub("", compound))
-        else:
-            words.extend(_JOINER.split(compound))
+    for piece in text.casefold().split():
+        if piece.isalnum():  # Most are, and need no regular expression.
+            words.append(piece)
+            continue
+        for compound in _COMPOUND.findall(piece):
+            parts = _JOINER.split(compound)
+            words += ["".join(parts)] if has_digit(compound) else parts
     return list(dict.fromkeys(words))
 
 
@@ -48,21 +52,39 @@ def spelling_vectors(words: Sequence[str], sizes: Sequence[int], dimensions: int
         [marked[start : start + size] for size in sizes for start in range(len(marked) - size + 1)]
         for marked in (f"<{word}>" for word in words)
     ]
-    hashed = b"".join(
-        hashlib.shake_128(gram.encode()).digest(dimensions // 8) for row in grams for gram in row
-    )
+    distinct, uses = numbered(grams)
+    hashed = b"".join(hashlib.shake_128(g.encode()).digest(dimensions // 8) for g in distinct)
     bits = np.unpackbits(np.frombuffer(hashed, np.uint8)).reshape(-1, dimensions)
     signs = bits.view(np.int8) * np.int8(2) - np.int8(1)
-    return unit_rows(sum_runs(signs, [len(row) for row in grams]))
+    return unit_rows(sum_runs(signs, uses, [len(row) for row in grams]))
 
 
-def sum_runs(rows: NDArray[np.number], lengths: Sequence[int]) -> Vectors:
-    """Sum consecutive runs of rows. A run of no rows gives zeros."""
+def numbered(rows: Sequence[Sequence[str]]) -> tuple[list[str], NDArray[np.int64]]:
+    """The distinct strings, and for each string of each row in turn, its place among them."""
+    numbers: dict[str, int] = defaultdict(count().__next__)
+    uses = np.fromiter(map(numbers.__getitem__, chain.from_iterable(rows)), np.int64)
+    return list(numbers), uses
+
+
+def sum_runs(
+    table: NDArray[np.number],
+    uses: NDArray[np.int64],
+    lengths: Sequence[int],
+    weights: Vectors | None = None,
+) -> Vectors:
+    """Sum the rows of `table` that each consecutive run of `uses` names. An empty run gives zeros.
+
+    `weights` holds a factor for each place in a run.
+    """
     counts = np.array(lengths, np.int64)
     starts = np.cumsum(counts) - counts
-    sums = np.zeros((len(counts), rows.shape[1]), np.float32)
-    # Runs of one length are summed together, which is several times quicker than reduceat.
-    for length in set(lengths):
-        runs = np.flatnonzero(counts == length)
-        sums[runs] = rows[starts[runs, None] + np.arange(length)].sum(axis=1, dtype=np.float32)
+    sums = np.zeros((len(counts), table.shape[1]), np.float32)
+    # Runs of one length are summed together, so few at a time that they stay in the cache.
+    for length in set(lengths) - {0}:
+        alike = np.flatnonzero(counts == length)
+        for block in blocks(len(alike), length * table.shape[1], _CACHED_VALUES):
+            rows = table[uses[starts[alike[block], None] + np.arange(length)]]
+            if weights is not None:
+                rows *= weights[:length, None]
+            sums[alike[block]] = rows.sum(axis=1, dtype=np.float32)
     return sums

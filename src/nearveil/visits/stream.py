@@ -16,6 +16,7 @@ from nearveil.progress import Progress, silent
 from nearveil.tables.files import ForeignFileError
 from nearveil.visits.date_order import find_date_order
 from nearveil.visits.options import COLUMNS, SCHEMA, DateOrder, LogOptions
+from nearveil.visits.overlap import IDENTITY, Overlap
 from nearveil.visits.records import Batch, Context, to_visits
 from nearveil.visits.sources import Source, open_sources
 from nearveil.visits.summary import Summary
@@ -67,16 +68,21 @@ class VisitStream:
         self.summary = tally.summary
         total = sum(source.file.size for source in self._sources if source.file)
         done = sources_read = 0
+        overlap = Overlap() if len(self._sources) > 1 else None
+        columns = list(dict.fromkeys([*self.columns, *(IDENTITY if overlap else ())]))
         for source in self._sources:
             counts = SourceTally(source)
+            if overlap:
+                overlap.next_source()
             try:
-                for batch in self._batches(source):
+                for batch in self._batches(source, columns):
                     counts.add(batch)
-                    tally.add(batch)
+                    visits = overlap.without_repeats(batch.visits) if overlap else batch.visits
+                    tally.add(batch, duplicates=len(batch.visits) - len(visits))
                     if source.file:
                         self._progress(_STEP, done + source.file.position, total)
-                    if batch.visits.height:
-                        yield batch.visits
+                    if visits.height:
+                        yield visits.select(self.columns)
             except ForeignFileError as error:
                 if counts.records or not source.found:
                     raise
@@ -100,7 +106,10 @@ class VisitStream:
         """All the batches as one table."""
         empty = SCHEMA.to_frame().select(self.columns)
         table = pl.concat([empty, *self])
-        if order := [name for name in ("user", "time") if name in self.columns]:
+        order = [pl.col("time")] if "time" in table else []
+        if "user" in table:  # Numbers sort four times as fast as names.
+            order.insert(0, pl.col("user").cast(pl.Enum(table["user"].unique().sort())))
+        if order:
             table = table.sort(order, maintain_order=True)
         return Visits(table, self.summary, self.timezone)
 
@@ -111,7 +120,7 @@ class VisitStream:
             raise InputError(f"{found}; choose one zone with --timezone")
         return next(iter(zones), None)
 
-    def _batches(self, source: Source) -> Iterator[Batch]:
+    def _batches(self, source: Source, columns: Sequence[str]) -> Iterator[Batch]:
         """Threads turn records into visits while this one reads on. Polars releases the GIL."""
         log, lock = source.log, Lock()
 
@@ -124,7 +133,7 @@ class VisitStream:
             with lock:
                 return surveyed()
 
-        context = Context(source.owner, self.timezone, log.in_utc, date_order, self.columns)
+        context = Context(source.owner, self.timezone, log.in_utc, date_order, columns)
         waiting: deque[Future[Batch]] = deque()
         try:
             with ThreadPoolExecutor(_BATCHES_IN_FLIGHT - 1) as pool:

@@ -19,6 +19,7 @@ class Drop(StrEnum):
     DOWNLOAD = "download"
     SYNCED = "synced"
     IMPORTED = "imported"
+    DUPLICATE = "duplicate"
     PROXY_CHALLENGE = "proxy_challenge"
 
     @property

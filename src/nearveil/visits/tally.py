@@ -75,11 +75,14 @@ class Tally:
         self._sources_by_note: dict[str, list[str]] = defaultdict(list)
         self.zoned_visits = 0
 
-    def add(self, batch: Batch) -> None:
-        summary, visits = self.summary, batch.visits
+    def add(self, batch: Batch, duplicates: int) -> None:
+        summary = self.summary
         summary.records += batch.records
-        summary.visits += visits.height
-        summary.dropped = dict(sorted((Counter(summary.dropped) + batch.dropped).items()))
+        summary.visits += batch.visits.height - duplicates
+        dropped = (
+            Counter(summary.dropped) + batch.dropped + Counter({Drop.DUPLICATE.value: duplicates})
+        )
+        summary.dropped = dict(sorted(dropped.items()))
         self.zoned_visits += batch.facts["zoned"]
         self._users.update(batch.users)
         summary.users = len(self._users)

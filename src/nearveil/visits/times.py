@@ -9,6 +9,7 @@ from datetime import datetime
 
 import polars as pl
 
+from nearveil.tables.table import by_distinct
 from nearveil.visits.options import DateOrder
 from nearveil.visits.time_spellings import parse_spellings
 
@@ -16,6 +17,7 @@ _CLOCK = pl.Datetime("us")
 _MICROSECONDS_1601_TO_1970 = 11_644_473_600 * 10**6
 _SPREADSHEET_DAYS_TO_1970 = 25_569
 _YEARS = datetime(1970, 1, 1), datetime(2200, 1, 1)
+# Polars turns a time with an offset into UTC.
 _QUICK_FORMATS = {
     "%Y-%m-%d %H:%M:%S": None,
     "%Y-%m-%dT%H:%M:%S": None,
@@ -24,6 +26,9 @@ _QUICK_FORMATS = {
     "%Y-%m-%d %H:%M:%S%.f": None,
     "%Y-%m-%dT%H:%M:%S%.f": None,
     "%Y-%m-%dT%H:%M:%S%.fZ": 0,
+    "%Y-%m-%dT%H:%M:%S%.f%:z": 0,
+    "%Y-%m-%d %H:%M:%S%.f%:z": 0,
+    "%d/%b/%Y:%H:%M:%S %z": 0,
 }
 _NUMBER = r"^\d+(?:[.,]\d+)?$"
 _TIME_OF_DAY = r"^\s*\d\d?(?:[:h]\d\d|\.\d\d(?:\.\d\d)?(?:\s*[aApP]|\s*$)|\s*[aApP]\.?[mM])"
@@ -74,10 +79,7 @@ def _from_text(text: pl.Series, date_order: Callable[[], DateOrder]) -> pl.DataF
     rest = (times["clock"].is_null() & text.is_not_null()).arg_true()
     if not len(rest):
         return times
-    spelled = text.gather(rest).to_frame("text")
-    distinct = spelled.unique()
-    read = distinct.hstack(_from_any_spelling(distinct["text"], date_order))
-    found = spelled.join(read, on="text", how="left", maintain_order="left")
+    found = by_distinct(text.gather(rest), lambda odd: _from_any_spelling(odd, date_order))
     return pl.DataFrame([times[name].scatter(rest, found[name]) for name in times.columns])
 
 
@@ -93,6 +95,7 @@ def _like_the_first(text: pl.Series) -> pl.DataFrame:
 
 def _strptime(text: pl.Series, spelling: str) -> pl.Series:
     clock = text.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)
+    clock = clock.dt.replace_time_zone(None)
     # %Y also takes the "01" of 01-02-24.
     return clock.set(clock < _YEARS[0], None)
 

@@ -2,25 +2,33 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 import polars as pl
 
 from nearveil.tables.blocks import PackedFile
+from nearveil.tables.table import by_distinct
 from nearveil.visits.columns import choose_columns
-from nearveil.visits.formats.log import LOG_ERRORS, Log, log_lines, with_roles
+from nearveil.visits.formats.log import LOG_ERRORS, Log, decoded, log_lines, with_roles
 from nearveil.visits.options import LogOptions
 
-_FORWARDED_FOR = r"(?:, ?[^\s,]+)*"
+# A pattern that never has to guess is five times as fast, so the start is taken apart on its own.
 _RECORD = (
-    rf"^(?:(?P<host>[^\s,]+) )??(?P<client>[^\s,]+){_FORWARDED_FOR} (?:-|[^\s.:]+) "
-    r'(?P<user>[^\["]+|"") '
-    r'\[(?P<time>\d\d?/\w+/\d{4}:[^\]]+)\] "(?P<request>(?:[^"\\]|\\.)*)" (?P<status>\d+|-)'
+    r'^(?P<start>[^\[]+)\[(?P<time>[0-9][0-9]?/[^\]]+)\] "(?P<request>(?:[^"\\]|\\.)*)" '
+    r"(?P<status>[0-9]+|-)"
 )
+_FORWARDED_FOR = r"(?:, ?[^\s,]+)*"
+_START = (
+    rf"^(?:(?P<host>[^\s,]+) )??(?P<client>[^\s,]+){_FORWARDED_FOR} (?:-|[^\s.:]+) "
+    r'(?:(?P<user>[^"]+)|"") $'
+)
+_ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{2})|(\\))")
 _COLUMNS = ("time", "client", "status", "url", "user")
 
 
 def is_combined(lines: list[str]) -> bool:
-    return any(re.match(_RECORD, line[:20_000]) for line in lines)
+    records = (re.match(_RECORD, line[:20_000]) for line in lines)
+    return any(re.match(_START, record["start"]) for record in records if record)
 
 
 def open_combined(file: PackedFile, options: LogOptions) -> Log:
@@ -28,13 +36,22 @@ def open_combined(file: PackedFile, options: LogOptions) -> Log:
 
     def batches() -> Iterator[pl.LazyFrame]:
         for block in file.blocks(LOG_ERRORS):
-            yield with_roles(_records(log_lines(block)), roles, pl.col("time").is_null())
+            records = pl.defer(
+                partial(_records, block), schema=dict.fromkeys(_COLUMNS, pl.String())
+            )
+            yield with_roles(records, roles, pl.col("client").is_null())
 
     return Log(str(file.path), batches)
 
 
-def _records(lines: pl.LazyFrame) -> pl.LazyFrame:
-    fields = lines.select(pl.col("line").str.extract_groups(_RECORD)).unnest("line")
+def _records(block: bytes) -> pl.DataFrame:
+    fields = (
+        log_lines(block).select(pl.col("line").str.extract_groups(_RECORD)).unnest("line").collect()
+    )
+    starts = by_distinct(
+        fields["start"], lambda start: start.str.extract_groups(_START).struct.unnest()
+    )
+    fields = fields.hstack(starts).with_columns(decoded(starts["user"], r"\\", _unescaped))
     target = pl.col("request").str.splitn(" ", 3).struct[1]
     host = pl.col("host").replace("-", None)
     is_path = target.str.starts_with("/")
@@ -45,5 +62,12 @@ def _records(lines: pl.LazyFrame) -> pl.LazyFrame:
         .then("/" + target.str.strip_chars_start("/"))
         .when(target.str.contains(r"^\w+://|:\d+$"))
         .then(target),
-        user=pl.col("user").replace('""', None),
-    )
+        # The server logs whatever name was typed, even when it refuses the password.
+        user=pl.when(pl.col("status") != "401").then("user"),
+    ).select(_COLUMNS)
+
+
+def _unescaped(name: str) -> str:
+    """Servers write the bytes of an accent as \\xc3\\xa9, and Apache doubles a backslash."""
+    raw = _ESCAPE.sub(lambda code: code[2] or bytes([int(code[1], 16)]), name.encode())
+    return raw.decode(errors=LOG_ERRORS)

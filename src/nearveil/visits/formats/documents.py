@@ -1,4 +1,4 @@
-"""One JSON document: Google Takeout's history, or any list of visits."""
+"""One JSON document: the history that Google Takeout or Safari exports, or any list of visits."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,15 +12,18 @@ from nearveil.tables.objects import decode_json
 from nearveil.visits.columns import TAKEOUT_TIME, choose_columns
 from nearveil.visits.formats.log import Log, with_roles
 from nearveil.visits.options import LogOptions
+from nearveil.visits.summary import Drop
 
 DOCUMENT_BYTES = 500_000_000
 """A document is held whole. A million visits from Takeout are about 350 MB."""
 _BATCH_ROWS = 200_000
+_ONWARD = "destination_url"
+"""In Safari's export, where a redirect led."""
 
 
 def open_document(file: PackedFile, options: LogOptions) -> Log:
-    is_takeout = f'"{TAKEOUT_TIME}"'.encode() in file.head or b'"Browser History"' in file.head
-    is_takeout &= not file.head.lstrip().startswith(b"[")
+    is_history = f'"{TAKEOUT_TIME}"'.encode() in file.head or b'"Browser History"' in file.head
+    is_history &= not file.head.lstrip().startswith(b"[")
 
     def batches() -> Iterator[pl.LazyFrame]:
         rows = _rows(file)
@@ -29,10 +32,13 @@ def open_document(file: PackedFile, options: LogOptions) -> Log:
         keys = list(dict.fromkeys(key for row in rows for key in row))
         roles = choose_columns(str(file.path), keys, options)
         for start in range(0, len(rows), _BATCH_ROWS):
-            frame = text_frame(rows[start : start + _BATCH_ROWS], list({*roles.values()}))
-            yield with_roles(frame.lazy(), roles, pl.lit(False))
+            frame = text_frame(rows[start : start + _BATCH_ROWS], list({*roles.values(), _ONWARD}))
+            redirect = pl.when(pl.col(_ONWARD).is_not_null() & is_history).then(
+                Drop.REDIRECT.literal
+            )
+            yield with_roles(frame.lazy(), roles, pl.lit(False), otherwise=redirect)
 
-    return Log(str(file.path), batches, is_history=is_takeout)
+    return Log(str(file.path), batches, is_history=is_history)
 
 
 def _rows(file: PackedFile) -> list[dict[str, Any]]:

@@ -33,11 +33,17 @@ class Log:
 
 
 def with_roles(
-    frame: pl.LazyFrame, roles: Mapping[str, str], broken: pl.Expr, **more: pl.Expr
+    frame: pl.LazyFrame,
+    roles: Mapping[str, str],
+    broken: pl.Expr,
+    otherwise: pl.Expr | None = None,
+    **more: pl.Expr,
 ) -> pl.LazyFrame:
-    """Name each column for its role, and mark the broken records."""
+    """Name each column for its role, and mark the broken records. `otherwise` drops others."""
     cells = {role: column(name) for role, name in roles.items()}
-    return frame.select(**cells, **more, drop=pl.when(broken).then(Drop.UNREADABLE.literal))
+    return frame.select(
+        **cells, **more, drop=pl.when(broken).then(Drop.UNREADABLE.literal).otherwise(otherwise)
+    )
 
 
 def log_lines(block: bytes) -> pl.LazyFrame:
@@ -45,20 +51,21 @@ def log_lines(block: bytes) -> pl.LazyFrame:
     return pl.scan_lines(block).filter(pl.col("line").str.contains(NOT_BLANK))
 
 
-def unquoted_cells(
-    block: bytes, separator: str, names: Sequence[str], number: str | None = None
-) -> pl.LazyFrame:
-    """A row of text for every line. Missing cells are null, and further ones are left out.
+def decoded(users: pl.Series, escape: str, decode: Callable[[str], str]) -> pl.Series:
+    """Decode the few names in which the pattern `escape` occurs."""
+    names = users.unique()
+    escaped = names.filter(names.str.contains(escape))
+    return users.replace({name: decode(name) for name in escaped}) if len(escaped) else users
 
-    The column named by `number` is parsed as floats, which are null where it holds anything else.
-    """
+
+def unquoted_cells(block: bytes, separator: str, names: Sequence[str]) -> pl.LazyFrame:
+    """A row of text for every line. Missing cells are null, and further ones are left out."""
     return pl.scan_csv(
         block,
         has_header=False,
         separator=separator,
         quote_char=None,
-        schema={name: pl.Float64 if name == number else pl.String for name in names},
-        ignore_errors=True,
+        schema=dict.fromkeys(names, pl.String),
         missing_columns="insert",
         extra_columns="ignore",
         truncate_ragged_lines=True,

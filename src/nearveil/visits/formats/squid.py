@@ -16,7 +16,14 @@ import polars as pl
 
 from nearveil.tables.blocks import PackedFile
 from nearveil.visits.columns import choose_columns
-from nearveil.visits.formats.log import LOG_ERRORS, NOT_BLANK, Log, unquoted_cells, with_roles
+from nearveil.visits.formats.log import (
+    LOG_ERRORS,
+    NOT_BLANK,
+    Log,
+    decoded,
+    unquoted_cells,
+    with_roles,
+)
 from nearveil.visits.options import LogOptions
 from nearveil.visits.summary import Drop
 
@@ -45,15 +52,14 @@ def open_squid(file: PackedFile, options: LogOptions) -> Log:
     def batches() -> Iterator[pl.LazyFrame]:
         for block in file.blocks(LOG_ERRORS):
             records = pl.defer(partial(_records, block), schema=_SCHEMA)
-            named = with_roles(records, roles, pl.col("time").is_null())
-            yield named.with_columns(drop=pl.coalesce("drop", hostless))
+            yield with_roles(records, roles, pl.col("time").is_null(), hostless)
 
     return Log(str(file.path), batches)
 
 
 def _records(block: bytes) -> pl.DataFrame:
     """The CSV parser is several times as fast as a regular expression, which gets the odd lines."""
-    cells = unquoted_cells(_unpadded(block), " ", _CELLS, number="time")
+    cells = unquoted_cells(_unpadded(block), " ", _CELLS)
     records = cells.select(
         *_COLUMNS, usual=pl.col("hierarchy").str.contains(f"^{_HIERARCHY}")
     ).collect()
@@ -63,13 +69,12 @@ def _records(block: bytes) -> pl.DataFrame:
     if len(odd := (~usual).arg_true()):
         lines = pl.read_lines(block).to_series().gather(odd)
         found = lines.str.extract_groups(_RECORD).struct.unnest()
-        found = found.cast({"time": pl.Float64}, strict=False)
         records = pl.DataFrame([column.scatter(odd, found[column.name]) for column in records])
         records = records.filter(usual.scatter(odd, lines.str.contains(NOT_BLANK)))
-    seconds = records["time"]
+    seconds = records["time"].cast(pl.Float64, strict=False)
     return records.with_columns(
         time=((seconds * 1e3).round().cast(pl.Int64, strict=False) * 1000).cast(_SCHEMA["time"]),
-        user=_decoded(records["user"]),
+        user=decoded(records["user"], r"[%\\]", lambda name: unquote(name.replace("\\\\", "\\"))),
     )
 
 
@@ -85,11 +90,3 @@ def _unpadded(block: bytes) -> bytes:
         places += 1
     del codes  # While a view of it lives, the buffer would be copied again.
     return copy.getvalue()
-
-
-def _decoded(users: pl.Series) -> pl.Series:
-    names = users.unique()
-    escaped = names.filter(names.str.contains(r"[%\\]"))
-    if not len(escaped):
-        return users
-    return users.replace({name: unquote(name.replace("\\\\", "\\")) for name in escaped})

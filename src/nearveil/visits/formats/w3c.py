@@ -11,6 +11,7 @@ from nearveil.tables.blocks import PackedFile
 from nearveil.visits.columns import choose_columns
 from nearveil.visits.formats.log import LOG_ERRORS, Log, log_lines, sections, with_roles
 from nearveil.visits.options import LogOptions
+from nearveil.visits.times import parse_times
 
 _NAMES = {
     "user": ["cs-username", "cs-user", "cs-userdn"],
@@ -66,7 +67,12 @@ def _records(source: str, header: _Header, records: bytes, options: LogOptions) 
     roles = choose_columns(source, fields, options, _NAMES)
     line, cells = pl.col("line"), pl.col("cells").list
     tabbed = records.partition(b"\n")[0].count(b"\t") >= len(fields) - 1
-    split = line.str.split("\t") if tabbed else line.str.extract_all(_CELL)
+    is_plain = not any(mark in records for mark in (b'"', b"\t", b"  ", b" \n", b"\n "))
+    split = (
+        line.str.split("\t" if tabbed else " ")
+        if tabbed or is_plain
+        else line.str.extract_all(_CELL)
+    )
     places = {name: pl.lit(fields.index(name)) for name in roles.values()}
     if "category" in roles and "sc-filter-result" in fields:
         # Blue Coat writes cells that #Fields omits. Its filter result shows where the rest went.
@@ -89,15 +95,15 @@ def _records(source: str, header: _Header, records: bytes, options: LogOptions) 
 
 def _with_dates(source: str, header: _Header, records: pl.DataFrame) -> pl.DataFrame:
     """Count days on from #Date. A clock that falls by over half a day has passed midnight."""
-    start = pl.Series([header.latest], dtype=pl.String).str.to_datetime(
-        "%Y-%m-%d %H:%M:%S", strict=False
-    )[0]
+    stated = pl.Series([header.latest], dtype=pl.String)
+    start = parse_times(stated, lambda: "dmy")["clock"][0]  # The standard's own is 12-Jan-1996.
     if start is None:
         raise InputError(
             f"{source} has times but no dates; add a line such as '#Date: 2024-12-31 00:00:00' "
             "above its records"
         )
-    clock = pl.col("time").str.to_time("%H:%M:%S%.f", strict=False)
+    spellings = "%H:%M:%S%.f", "%H:%M"
+    clock = pl.coalesce(pl.col("time").str.to_time(form, strict=False) for form in spellings)
     seconds = (clock.cast(pl.Int64) // 10**9).forward_fill()
     start_seconds = start.hour * 3600 + start.minute * 60 + start.second
     step = seconds - seconds.shift().fill_null(start_seconds)

@@ -14,8 +14,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from nearveil.hashing.rows import blocks, unit_rows
 from nearveil.text import Encoder, load_encoder
-from nearveil.text.encoder import Vectors, unit_rows
+from nearveil.text.encoder import Vectors
+from nearveil.text.words import numbered
 from nearveil.visits.genres.hosts import Host, in_own_script
 from nearveil.visits.genres.names import OTHER, WORDS_FILE, listed
 
@@ -70,9 +72,14 @@ class Guesser:
 
     def _scores(self, texts: Sequence[str]) -> Scores:
         """Shaped (texts, genres)."""
-        vectors = self._encode(texts)
-        nearest = np.maximum.reduceat(vectors @ self._vectors.T, self._starts, axis=1)
-        return (nearest + vectors @ self._centres.T) / 2
+        distinct, places = numbered([texts])
+        vectors = self._encode(distinct)
+        scores = vectors @ self._centres.T
+        for block in blocks(len(vectors), len(self._vectors)):
+            # With a row for each entry, a genre's maximum is a quick pass over whole rows.
+            by_genre = np.split(self._vectors @ vectors[block].T, self._starts[1:])
+            scores[block] += np.array([entries.max(axis=0) for entries in by_genre]).T
+        return scores[places] / 2
 
     def _encode(self, texts: Sequence[str]) -> Vectors:
         rows = (_LETTERS.findall(text.lower()) for text in texts)
