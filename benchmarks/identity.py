@@ -1,11 +1,13 @@
 """The `templates` method beside logistic regression, its stated rates on later data, and its scale.
 
-python benchmarks/identity.py SHARED accuracy|rates|scale
+python benchmarks/identity.py SHARED accuracy|rates|small|scale
 """
 
 import sys
 import time
+from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from datetime import datetime, timedelta
 from multiprocessing import get_context
 from pathlib import Path
@@ -77,9 +79,13 @@ def accuracy(shared, folder):
     return results | {"mean": {name: summary(values) for name, values in means.items()}}
 
 
-def shares(results):
-    decisions = [result.decision for result in results if result.decision != "insufficient"]
-    return {name: decisions.count(name) / len(decisions) for name in ("accept", "reject")}
+def shares(decisions):
+    judged = decisions.total() - decisions["insufficient"]
+    return {name: decisions[name] / judged for name in ("accept", "reject")}
+
+
+def decided(results):
+    return shares(Counter(result.decision for result in results))
 
 
 def claims(visits, victims, rng):
@@ -113,27 +119,52 @@ def takeovers(gallery, own, intruders, false_alarms, rng):
     }
 
 
-def few(split, users, strangers, count, stem):
-    """Twenty galleries with no background, each tried by its first user and by three strangers."""
-    days, rng = {"owners": [], "strangers": []}, np.random.default_rng(0)
-    for number, user in enumerate(users[:20]):
-        with Gallery(f"{stem} {count} {number}.db") as gallery:
-            gallery.enroll(split.earlier.filter(USER.is_in(users[number : number + count])))
-            days["owners"] += gallery.verify(split.later.filter(user == USER))
-            for stranger in rng.choice(strangers, 3).tolist():
-                visits = split.later.filter(stranger == USER).with_columns(user=pl.lit(user))
-                days["strangers"] += gallery.verify(visits)
-    return {who: shares(decisions) for who, decisions in days.items()}
+def few(split, count, folder, **options):
+    """Galleries too small for a background. Everybody else claims the first user of each."""
+    tally, rng = defaultdict(Counter), np.random.default_rng(0)
+    later = read_visits(split.later)
+    for first in split.users[:: max(1, len(split.users) // 25)]:
+        rest = rng.permutation([user for user in split.users if user != first]).tolist()
+        members, strangers = [first, *rest[: count - 1]], rest[count - 1 :][:12]
+        with Gallery(folder / "few.db") as gallery:
+            gallery.enroll(split.earlier.filter(USER.is_in(members)), **options)
+            tries = {"owners": [first], "strangers": strangers}
+            for who, users in tries.items():
+                # Moved apart by whole weeks, many people's days can claim one user in one call.
+                weeks = pl.duration(weeks=100 * USER.rank("dense"))
+                table = later.table.filter(USER.is_in(users))
+                moved = table.with_columns(pl.col("time") + weeks, user=pl.lit(first))
+                if table.is_empty():
+                    continue
+                for per, far in ("day", 0.001), ("day", 0.01), ("day", 0.1), (50, 0.01):
+                    results = gallery.verify(replace(later, table=moved), per=per, far=far)
+                    tally[f"{per} {far} {who}"].update(result.decision for result in results)
+                for result in gallery.identify(replace(later, table=table)):
+                    is_named = result.match == first if who == "owners" else result.match
+                    tally[f"matched {who}"]["accept" if is_named else "reject"] += 1
+        (folder / "few.db").unlink()
+    return {name: shares(decisions) for name, decisions in tally.items()}
+
+
+def small(shared, folder):
+    results = {}
+    for name in LOGS:
+        split = real_split(shared, name)
+        results[name] = {count: few(split, count, folder) for count in (1, 2, 5)}
+        results[name]["nearest"] = few(split, 1, folder, method="nearest")
+    return results
+
+
+def real_split(shared, name):
+    path = shared / f"data/browsing/{name}.parquet"
+    return split_visits(read_visits(path, columns=["user", "time", "host"]))
 
 
 def rates(shared, folder):
     """Two thirds of the users are enrolled on their earlier visits; the rest are strangers."""
     results, rng = {}, np.random.default_rng(0)
     for name in LOGS:
-        log = read_visits(
-            shared / f"data/browsing/{name}.parquet", columns=["user", "time", "host"]
-        )
-        split = split_visits(log)
+        split = real_split(shared, name)
         strangers, users = split.users[::3], sorted(set(split.users) - set(split.users[::3]))
         own, others = (split.later.filter(USER.is_in(some)) for some in (users, strangers))
         found = results[name] = {}
@@ -144,12 +175,12 @@ def rates(shared, folder):
 
                     def impostors(visits, per=per, far=far, users=users):
                         tries = (claims(visits, users, rng) for _ in range(12))
-                        return shares(
+                        return decided(
                             [r for t in tries for r in gallery.verify(t, per=per, far=far)]
                         )
 
                     found[f"{per} {far}"] = {
-                        "owners": shares(gallery.verify(own, per=per, far=far)),
+                        "owners": decided(gallery.verify(own, per=per, far=far)),
                         "enrolled": impostors(own),
                         "strangers": impostors(others),
                     }
@@ -158,8 +189,6 @@ def rates(shared, folder):
                 "strangers": np.mean([r.match is not None for r in gallery.identify(others)]),
             }
             found["watch"] = {rate: takeovers(gallery, own, others, rate, rng) for rate in (0.2, 1)}
-        for count in 1, 2:
-            found[f"gallery of {count}"] = few(split, users, strangers, count, folder / name)
     return results
 
 
@@ -199,5 +228,5 @@ def scale(shared, folder):
 
 if __name__ == "__main__":
     with harness.scratch_folder() as scratch:
-        part = {"accuracy": accuracy, "rates": rates, "scale": scale}[sys.argv[2]]
+        part = {"accuracy": accuracy, "rates": rates, "small": small, "scale": scale}[sys.argv[2]]
         harness.save(f"identity_{sys.argv[2]}", part(Path(sys.argv[1]), scratch))

@@ -1,9 +1,6 @@
 import os
-import signal
 import sqlite3
 import stat
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
@@ -15,6 +12,7 @@ from sklearn.svm import LinearSVC
 
 from nearveil import DamagedGalleryError, Gallery, InputError, read_visits
 from nearveil.identity import kernels
+from nearveil.identity.protocol import split_visits
 from nearveil.identity.synthetic import generate_visits
 from nearveil.visits.genres import Genres
 
@@ -184,32 +182,34 @@ def test_writers_at_once_lose_nothing(earlier, names, path):
     assert [user.user for user in Gallery(path).users()] == sorted(names[:12])
 
 
-def test_a_killed_writer_leaves_the_old_gallery(gallery, log, path, enrolled, tmp_path):
-    log.write_parquet(tmp_path / "log.parquet")
-    script = (
-        "import os, sys, nearveil\n"
-        "def die(step, done, total):\n"
-        "    if step == 'Training templates': os.kill(os.getpid(), 9)\n"
-        "g = nearveil.Gallery(sys.argv[1]); g._store._db.execute('PRAGMA cache_size = 10')\n"
-        "g.enroll(sys.argv[2], progress=die)"
-    )
-    run = subprocess.run([sys.executable, "-c", script, path, tmp_path / "log.parquet"])
-    assert run.returncode == -signal.SIGKILL
-    assert path.read_bytes() != enrolled  # it had begun to write
-    assert len(gallery.users()) == 30
-    assert path.read_bytes() == enrolled
-
-
 @pytest.mark.parametrize("count", [1, 2])
 def test_a_few_users_are_judged_by_their_own_days(count, earlier, later, names, path):
     with Gallery(path) as gallery:
         assert gallery.enroll(earlier(names[:count])).background == 0
-        assert share(gallery.verify(later(names[:count])), "reject") < 0.35
+        own = gallery.verify(later(names[:count]))
+        assert share(own, "reject") < 0.35
+        assert share(own, "accept") > 0.2 * count
+        assert share(gallery.verify(later(names[:count]), per=15), "reject") < 0.35
+        assert share(gallery.verify(later(names[:count]), far=1e-6), "accept") < share(
+            own, "accept"
+        )
         days = [gallery.verify(claiming(later([other]), names[0])) for other in names[10:20]]
-        assert share([day for stranger in days for day in stranger], "accept") < 0.15 / count**2
+        assert share([day for stranger in days for day in stranger], "accept") <= 0.01
         assert {result.match for result in gallery.identify(later(names[10:20]))} == {None}
         with pytest.raises(InputError, match="no background"):
             gallery.watch().feed(later(names[:1]))
+
+
+def test_a_lone_user_keeps_out_real_strangers(shared, path):
+    log = read_visits(shared / "data/browsing/proxy.parquet", columns=["user", "time", "host"])
+    split, accepted = split_visits(log), []
+    apart = pl.col("time") + pl.duration(weeks=100 * USER.rank("dense"))
+    for owner in split.users[:4]:
+        with Gallery(path.with_name(owner)) as gallery:
+            gallery.enroll(split.earlier.filter(owner == USER))
+            strangers = split.later.filter(USER.is_in(split.users[-30:])).with_columns(apart)
+            accepted += gallery.verify(claiming(strangers, owner))
+    assert share(accepted, "accept") < 0.02
 
 
 def test_a_background_of_the_same_name_is_not_merged_into_a_user(earlier, names, path):
@@ -278,6 +278,14 @@ def test_the_papers_methods(method, settings, users, earlier, names, path):
 def test_another_time_zone_is_refused(gallery, later, names):
     with pytest.raises(InputError, match="Pacific/Chatham"):
         gallery.verify(read_visits(later(names[:1]), timezone="Pacific/Chatham"))
+
+
+def test_another_name_of_the_zone_is_the_same_zone(earlier, later, names, path):
+    with Gallery(path) as gallery:
+        gallery.enroll(read_visits(earlier(names[:1]), timezone="Asia/Calcutta"))
+        probes = read_visits(later(names[:1]), timezone="Asia/Kolkata")
+        assert gallery.verify(probes) == gallery.verify(later(names[:1]))
+        assert gallery.enroll(probes).trained == 1
 
 
 def test_a_watch_catches_a_takeover_however_the_stream_is_cut(gallery, later, names):

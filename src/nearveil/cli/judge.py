@@ -56,11 +56,9 @@ def watch(case: Case, output: Output, false_alarms: float) -> None:
 
 
 def _state_rates(gallery: "Gallery", promise: str) -> None:
-    from nearveil.identity.thresholds import FALSE_REJECTS, OWN_DAYS_CHALLENGED
-
     if not gallery.background_users:
-        promise = (
-            "With no background, no false-accept rate is claimed. Of an owner's own days, about "
-            f"{FALSE_REJECTS:.0%} are rejected, and {OWN_DAYS_CHALLENGED:.0%} or more fall short"
+        promise += (
+            ", going by other people's logs. With no background, most of an owner's days fall short"
+            " too; `enroll --background` helps"
         )
     click.echo(f"{promise}. A score is no proof about a person.", err=True)

@@ -15,6 +15,7 @@ from nearveil.hashing.rows import blocks
 from nearveil.identity import metrics
 from nearveil.identity.metrics import Estimate, Floats
 from nearveil.identity.protocol import (
+    EARLIER_SHARE,
     Cut,
     Per,
     Probes,
@@ -80,7 +81,7 @@ def audit(
     *,
     amounts: Sequence[Per] = AMOUNTS,
     cut: Cut = "user",
-    share: float = 0.7,
+    share: float = EARLIER_SHARE,
     genres: Genres | None = None,
     users: int | None = None,
     seed: int = 0,

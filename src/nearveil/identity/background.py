@@ -15,6 +15,7 @@ from nearveil.identity.store import Store
 from nearveil.identity.templates import MOST_BACKGROUND_USERS, Contrast
 from nearveil.identity.thresholds import calibrate
 from nearveil.progress import Progress
+from nearveil.work import Mapper
 
 Histories = dict[str, NDArray[np.void]]
 
@@ -52,13 +53,15 @@ def is_outgrown(store: Store, background: Background) -> bool:
     return visits >= background.visits * (1.5 if is_young else 2.5)
 
 
-def fit(settings: Settings, people: Histories, progress: Progress) -> tuple[Background, Rows]:
+def fit(
+    settings: Settings, people: Histories, progress: Progress, mapper: Mapper
+) -> tuple[Background, Rows]:
     """Return a new background, and its users' templates."""
     histories, names = recent(people.values()), list(people)
     progress("Fitting the background", 0, 2)
     model, rows = settings.fit(histories, names)
     progress("Fitting the background", 1, 2)
-    thresholds = calibrate(settings.fit, histories, names)
+    thresholds = calibrate(settings.fit, histories, names, mapper)
     progress("Fitting the background", 2, 2)
     visits, days = (sum(map(measure, people.values())) for measure in (len, day_count))
     contrast = model if isinstance(model, Contrast) else None

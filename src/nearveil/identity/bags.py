@@ -13,12 +13,15 @@ from numpy.typing import NDArray
 
 from nearveil.errors import InputError
 from nearveil.identity.protocol import Per
+from nearveil.visits.profiles import HOURS_A_WEEK, hours_of_week
 
 DAY = 86_400
 VISIT = np.dtype([("second", "<i8"), ("host", "<u4"), ("domain", "<u4"), ("genre", "<u2")])
 """The wall clock in seconds from 1970, hashes of the host and of its parent, and a genre."""
 
 Integers = NDArray[np.int64]
+
+_FIRST_WEEK = hours_of_week(pl.Series(np.arange(HOURS_A_WEEK).astype("M8[h]").astype("M8[ms]")))
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,11 @@ def merged(old: NDArray[np.void], new: NDArray[np.void]) -> NDArray[np.void]:
 
 def day_count(visits: NDArray[np.void]) -> int:
     return 1 + int(np.count_nonzero(np.diff(visits["second"] // DAY)))
+
+
+def hours_of(visits: NDArray[np.void]) -> NDArray[np.int32]:
+    """Each visit's hour of the week."""
+    return _FIRST_WEEK[visits["second"] // 3600 % HOURS_A_WEEK]
 
 
 def hashed_hosts(hosts: Iterable[str], salt: bytes) -> NDArray[np.uint32]:

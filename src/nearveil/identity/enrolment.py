@@ -1,6 +1,6 @@
 """Changing a gallery: merge visits into histories, fit the background, train templates."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,15 +9,16 @@ from numpy.typing import NDArray
 from nearveil import limits
 from nearveil.identity.background import Histories, candidates, fit, history, is_outgrown, recent
 from nearveil.identity.bags import Bags, day_count, merged
-from nearveil.identity.models import Familiarity, Model, Rows
+from nearveil.identity.familiarity import OwnLines, own_lines
+from nearveil.identity.models import Model, Rows
 from nearveil.identity.parts import Background, History, Settings, Template, model_of
 from nearveil.identity.store import Store
 from nearveil.identity.templates import MOST_BACKGROUND_USERS
-from nearveil.identity.thresholds import Lines, own_lines
 from nearveil.progress import Progress
+from nearveil.work import Mapper
 
 _USERS_AT_ONCE = 1000
-_LEAST_FAMILIARITY = Lines(accept=0.1, reject=0.03)  # however erratic the owner's own days are
+_VISITS_AT_ONCE = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,12 @@ def add_bystanders(store: Store, names: Sequence[str], bags: Bags) -> bool:
 
 
 def retrain(
-    store: Store, settings: Settings, changed: Sequence[str], refit: bool, progress: Progress
+    store: Store,
+    settings: Settings,
+    changed: Sequence[str],
+    refit: bool,
+    progress: Progress,
+    mapper: Mapper = map,
 ) -> Enrolment:
     """Train the changed users, or everyone if there is no background or it has to be renewed."""
     background, notes = store.get("shared", "background", Background), []
@@ -56,7 +62,7 @@ def retrain(
         background = None
         store.delete("shared", "background")
         if len(people) >= limits.BACKGROUND_USERS:
-            background, rows = fit(settings, people, progress)
+            background, rows = fit(settings, people, progress, mapper)
             store.put("shared", "background", background)
             fitted = people.keys() & changed
             for number, (name, visits) in enumerate(people.items()):
@@ -70,7 +76,8 @@ def retrain(
             )
 
     waiting = [name for name in changed if name not in fitted]
-    if short := _train(store, settings, background, people, waiting, progress):
+    trainer = _Trainer(model_of(settings, background, people), None if background else people)
+    if short := _train(store, trainer, waiting, progress, mapper):
         days = "" if background else f" on {limits.OWN_DAYS} days"
         notes.append(
             f"{short:,} users have too little history to be judged; "
@@ -95,39 +102,57 @@ def _add(store: Store, name: str, visits: NDArray[np.void], enrolled: bool) -> b
 
 
 def _train(
-    store: Store,
-    settings: Settings,
-    background: Background | None,
-    people: Histories,
-    names: Sequence[str],
-    progress: Progress,
+    store: Store, trainer: "_Trainer", names: Sequence[str], progress: Progress, mapper: Mapper
 ) -> int:
     """Store these users' templates, and return how many have too little history."""
-    model, short = model_of(settings, background, people), 0
-    for start in range(0, len(names), _USERS_AT_ONCE):
-        histories = {name: history(store, name) for name in names[start : start + _USERS_AT_ONCE]}
-        rows = model.train(recent(histories.values()), list(histories))
-        for number, (name, visits) in enumerate(histories.items()):
-            lines = None if background else _own_lines(model, name, visits, people)
-            ready = len(visits) >= limits.ENROLMENT_VISITS and bool(background or lines)
-            store.put("templates", name, _template(visits, rows, number, ready, lines))
-            short += not ready
-        progress("Training templates", start + len(histories), len(names))
+    done = short = 0
+    for templates in mapper(trainer, _batches(store, names)):
+        for name, template in templates.items():
+            store.put("templates", name, template)
+            short += not template.ready
+        done += len(templates)
+        progress("Training templates", done, len(names))
     return short
 
 
-def _own_lines(
-    model: Model, name: str, visits: NDArray[np.void], people: Histories
-) -> Lines | None:
-    lines = own_lines(model, recent([visits]), name, [v for n, v in people.items() if n != name])
-    if lines and isinstance(model, Familiarity):
-        floor = _LEAST_FAMILIARITY
-        return Lines(max(lines.accept, floor.accept), max(lines.reject, floor.reject))
-    return lines
+def _batches(store: Store, names: Sequence[str]) -> Iterator[Histories]:
+    batch, visits = {}, 0
+    for name in names:
+        batch[name] = history(store, name)
+        visits += len(batch[name])
+        if len(batch) == _USERS_AT_ONCE or visits >= _VISITS_AT_ONCE:
+            yield batch
+            batch, visits = {}, 0
+    if batch:
+        yield batch
+
+
+@dataclass(frozen=True)
+class _Trainer:
+    """From a batch of histories to their templates. It needs no file, so it runs anywhere."""
+
+    model: Model
+    few: Histories | None
+    """The people at hand, when they are too few for a background."""
+
+    def __call__(self, histories: Histories) -> dict[str, Template]:
+        rows, templates = self.model.train(recent(histories.values()), list(histories)), {}
+        for number, (name, visits) in enumerate(histories.items()):
+            ready, lines = len(visits) >= limits.ENROLMENT_VISITS, None
+            if self.few is not None:
+                others = [theirs for other, theirs in self.few.items() if other != name]
+                lines = own_lines(self.model, recent([visits]), name, others)
+                ready &= lines is not None
+            templates[name] = _template(visits, rows, number, ready, lines)
+        return templates
 
 
 def _template(
-    visits: NDArray[np.void], rows: Rows, row: int, ready: bool = True, lines: Lines | None = None
+    visits: NDArray[np.void],
+    rows: Rows,
+    row: int,
+    ready: bool = True,
+    lines: OwnLines | None = None,
 ) -> Template:
     entries, seconds = slice(*rows.indptr[row : row + 2]), visits["second"]
     return Template(

@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
 from nearveil.errors import InputError
 from nearveil.hashing.options import check_choice, positive_number
 from nearveil.identity import metrics
 from nearveil.identity.metrics import ErrorCurve, Estimate, Floats
+from nearveil.identity.models import Rows, presence
 from nearveil.identity.paper import (
     Bins,
     Matcher,
@@ -23,6 +23,7 @@ from nearveil.identity.paper import (
 from nearveil.identity.paper.parameters import Parameters
 from nearveil.identity.paper.random_data import profile_measures
 from nearveil.identity.protocol import (
+    EARLIER_SHARE,
     Cut,
     Per,
     Probes,
@@ -123,7 +124,7 @@ def evaluate(
     methods: Sequence[str] = tuple(METHODS),
     probes: Sequence[Per] = PROBES,
     cut: Cut = "user",
-    share: float = 0.7,
+    share: float = EARLIER_SHARE,
     far: float = 0.01,
     genres: Genres | None = None,
     hashing: Mapping[str, Any] | None = None,
@@ -204,13 +205,13 @@ def _enrol(
     return by_matcher, matcher.family_.parameters if hasattr(matcher, "family_") else None
 
 
-def _bits(visits: pl.DataFrame, width: int) -> sparse.csr_array:
+def _bits(visits: pl.DataFrame, width: int) -> Rows:
     """The paper's binary vector for each bag."""
-    bags, cells = visits["bag"].to_numpy(), visits["cell"].to_numpy()
-    return sparse.csr_array((np.ones(len(bags), np.bool_), (bags, cells)), (bags.max() + 1, width))
+    bags = visits["bag"].to_numpy()
+    return presence(bags, visits["cell"].to_numpy(), (bags.max() + 1, width))
 
 
-def _user_bits(visits: pl.DataFrame, width: int) -> sparse.csr_array:
+def _user_bits(visits: pl.DataFrame, width: int) -> Rows:
     return _bits(visits.select("cell", bag=pl.col("user").rle_id()), width)
 
 

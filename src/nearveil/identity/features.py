@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearveil.identity.bags import Bags, Integers
+from nearveil.identity.bags import Bags, Integers, hours_of
 
 FEATURE_BITS = 22
 WIDTH = 1 << FEATURE_BITS
@@ -44,11 +44,6 @@ _SALTS = np.arange(1, len(BLOCKS) + 1, dtype=np.uint64)[:, None] * np.uint64(0xD
 _BLOCK_BITS = 4
 
 
-def hours_of_week(seconds: Integers) -> Integers:
-    """From Monday's midnight. The clock starts on a Thursday."""
-    return (seconds // 3600 + 72) % 168
-
-
 def _hash(values: Integers) -> Integers:
     """Rows of values, one for each of the first blocks, to features."""
     mixed = values.view(np.uint64) ^ _SALTS[: len(values)]
@@ -73,7 +68,7 @@ def visit_features(bags: Bags) -> tuple[Integers, NDArray[np.bool_]]:
     bursts = np.cumsum(opens_burst) - 1
     burst_sizes = np.minimum(np.bincount(bursts), _LONGEST_BURST)[bursts]
     half_octaves = np.frexp((1.0 + gaps) ** 2)[1]
-    hours = hours_of_week(seconds)
+    hours = hours_of(bags.visits)
     blocks: list[tuple[Any, Any]] = [
         (0, ~follows),
         (hosts, True),
@@ -94,11 +89,6 @@ def visit_features(bags: Bags) -> tuple[Integers, NDArray[np.bool_]]:
     for row, block in enumerate(blocks):
         values[row], present[row] = block
     return _hash(values), present
-
-
-def host_features(bags: Bags) -> Integers:
-    """Each visit's host, and its host with the one before."""
-    return visit_features(bags)[0][1:3]
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ from nearveil.limits import PROBE_VISITS
 from nearveil.progress import Progress, silent
 from nearveil.visits import Visits, read_visits
 from nearveil.visits.genres import Genres
+from nearveil.visits.zones import wall_clock
+from nearveil.work import Mapper
 
 
 class Gallery:
@@ -66,7 +68,7 @@ class Gallery:
 
     @property
     def background_users(self) -> int:
-        """With none, each user is judged by their own days and no false-accept rate holds."""
+        """With none, each user is judged by their own days and by a line set on other logs."""
         with self._judging() as judge:
             return len(judge.background.users) if judge.background else 0
 
@@ -78,6 +80,7 @@ class Gallery:
         background: Any = None,
         refit: bool = False,
         progress: Progress = silent,
+        mapper: Mapper = map,
         **matcher: int | float,
     ) -> Enrolment:
         """Add users, or add to their histories. Visits that are already held change nothing.
@@ -88,6 +91,7 @@ class Gallery:
             background: A log of other people, to contrast users with. They are not enrolled.
             refit: Renew the background and the thresholds, and retrain everyone.
             progress: Called as the steps advance.
+            mapper: What runs the training, such as `nearveil.cluster.datasets.mapping`'s.
             matcher: For "mch" and "bins": `n_hashes`, `width` and `rounds`, or `miss_rate`.
         """
         if unknown := matcher.keys() - {"n_hashes", "width", "rounds", "miss_rate"}:
@@ -96,6 +100,8 @@ class Gallery:
         if visits is None and zone is None:
             raise InputError("the gallery is empty; give a log to enrol")
         log = None if visits is None else self._read(visits, zone)
+        with self._lock:
+            self._store.sweep()
         with self._lock, self._store.writing():
             settings = self._settle(log, method, matcher)
             changed = []
@@ -106,22 +112,22 @@ class Gallery:
             if background is not None:
                 others = self._probes(background, settings, hosts=False)
                 refit |= enrolment.add_bystanders(self._store, others.names, others.bags)
-            return enrolment.retrain(self._store, settings, changed, refit, progress)
+            return enrolment.retrain(self._store, settings, changed, refit, progress, mapper)
 
     def forget(self, user: str, progress: Progress = silent) -> Enrolment:
         """Erase a user. If the background held them, it and every template are fitted again."""
         with self._lock:
+            self._store.sweep()  # what a crash left undone
             with self._store.writing():
                 if self._store.get("histories", user, History) is None:
                     raise InputError(f"the gallery has no user {user!r}; `gallery list` names them")
                 background = self._store.get("shared", "background", Background)
-                self._store.delete("histories", user)
-                self._store.delete("templates", user)
+                self._store.erase(user)
                 settings = self._store.require("shared", "settings", Settings)
                 refit = background is None or user in background.users
                 result = enrolment.retrain(self._store, settings, [], refit, progress)
             self._judged = None
-            self._store.compact()
+            self._store.sweep()
         return result
 
     def users(self) -> list[Member]:
@@ -217,7 +223,7 @@ class Gallery:
 
     def _probes(self, visits: Any, settings: Settings, *, hosts: bool = True) -> Probes:
         log = self._read(visits, settings.timezone)
-        if log.timezone != settings.timezone:
+        if not _keeps_time(log, settings.timezone):
             raise InputError(
                 f"the visits were read in the zone {log.timezone} and the gallery's hours are in "
                 f"{settings.timezone}; read them in that zone, or leave --timezone out"
@@ -248,6 +254,15 @@ class Watch:
         """Take the next visits, and return the alarms that they raise, earliest first."""
         with self._gallery._judging() as judge:
             return self._evidence.add(judge, self._gallery._probes(visits, judge.settings))
+
+
+def _keeps_time(log: Visits, zone: str) -> bool:
+    """Whether the zone's clocks showed the log's times. One zone may have several names."""
+    if log.timezone == zone:
+        return True
+    times = log.table["time"]
+    instants = times.dt.replace_time_zone(log.timezone, ambiguous="earliest", non_existent="null")
+    return bool((wall_clock(instants.dt.convert_time_zone("UTC"), zone) == times).all())
 
 
 def _check_rate(name: str, rate: float) -> None:

@@ -118,9 +118,9 @@ class Judge:
         if len(visits) < limits.PROBE_VISITS:
             return "insufficient", [f"fewer than {limits.PROBE_VISITS} visits"]
         background = self.background
-        lines = background.thresholds.lines(len(visits), far) if background else template.lines
-        if lines is None:
+        if (thresholds := background.thresholds if background else template.lines) is None:
             raise self._store.damaged("its background is missing")
+        lines = thresholds.lines(len(visits), far)
         # Hours and pace alone never vouch for anybody, nor a lone host that others may share.
         vouched = weights[0].max() > 1e-9 and (background or len({*hosts}) >= limits.ACCEPTED_HOSTS)
         if score >= lines.accept and vouched:

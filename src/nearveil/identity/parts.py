@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from nearveil.identity import paper
 from nearveil.identity.bags import VISIT, Bags
-from nearveil.identity.models import Familiarity, Grid, Model, Rows
+from nearveil.identity.familiarity import Familiarity, OwnLines
+from nearveil.identity.models import Grid, Model, Rows
 from nearveil.identity.templates import Contrast, checked_rows
-from nearveil.identity.thresholds import Lines, Thresholds
+from nearveil.identity.thresholds import Thresholds
 
 Method = Literal["templates", "mch", "bins", "nearest"]
 
@@ -75,7 +76,7 @@ class Template(msgspec.Struct, frozen=True):
     first: int
     last: int
     ready: bool
-    lines: Lines | None
+    lines: OwnLines | None
     """The user's own thresholds, in a gallery with no background."""
 
 

@@ -19,6 +19,7 @@ Cut: TypeAlias = Literal["user", "date"] | date
 Per: TypeAlias = Literal["all", "day"] | int
 """A probe is all of a user's later visits, one day of them, or a run of so many."""
 
+EARLIER_SHARE = 0.7
 LEAST_VISITS_A_DAY = 20
 
 _DAY = pl.col("time").dt.date()
@@ -79,24 +80,33 @@ def visit_table(visits: Any, users: int | None = None, seed: int = 0) -> pl.Data
     return table.filter(pl.col("user").is_in(chosen.implode()))
 
 
-def split_visits(visits: Any, cut: Cut = "user", *, share: float = 0.7) -> Split:
-    """Cut at the midnight that puts closest to `share` of the visits before it.
+def midnight_cut(days: NDArray[np.integer], share: float = EARLIER_SHARE, least: int = 1) -> int:
+    """Given each visit's day in order, how many lie before the midnight nearest to `share` of them.
 
-    A cut within a day would leave parts of one sitting on both sides, and flatter every method.
+    It is 0 if no midnight has `least` visits on each side. A cut within a day would leave parts of
+    one sitting on both sides, and flatter every method.
     """
+    midnights = np.flatnonzero(np.diff(days)) + 1
+    usable = midnights[np.minimum(midnights, len(days) - midnights) >= least]
+    return int(usable[abs(usable / len(days) - share).argmin()]) if len(usable) else 0
+
+
+def split_visits(visits: Any, cut: Cut = "user", *, share: float = EARLIER_SHARE) -> Split:
+    """Cut at the midnight that puts closest to `share` of the visits before it."""
     positive_number("share", share, below=1)
     table = visit_table(visits).sort("user", "time", maintain_order=True)
     everybody = table["user"].n_unique()
     if cut == "user":
-        table = table.join(_first_later_days(table, share), on="user", maintain_order="left")
-        is_earlier = table.select(pl.col("first_later_day") > _DAY).to_series()
-        table, day = table.drop("first_later_day"), None
+        day, owners = None, table["user"].rle_id().to_numpy().astype(np.int64)
+        each = np.split(_day_numbers(table), np.flatnonzero(np.diff(owners)) + 1)
+        cuts = np.array([midnight_cut(days, share) for days in each])
+        is_earlier = _places_in_runs(owners) < cuts[owners]
     else:
         day = _one_day(table, cut, share)
-        is_earlier = table.select(day > _DAY).to_series()
+        is_earlier = table.select(day > _DAY).to_series().to_numpy()
     earlier = table.filter(is_earlier)
     users = earlier["user"].unique(maintain_order=True)
-    later = table.filter(~is_earlier, pl.col("user").is_in(users.implode()))
+    later = table.filter(pl.Series(~is_earlier), pl.col("user").is_in(users.implode()))
     if len(users) < 2 or later.is_empty():
         raise InputError(
             f"the log has {everybody:,} user{'s' * (everybody != 1)}, and "
@@ -115,7 +125,7 @@ def make_probes(split: Split, per: Per, *, most: int | None = None, seed: int = 
     owners = later["user"].cast(pl.Enum(split.users)).to_physical().to_numpy().astype(np.int64)
     opens = np.diff(owners, prepend=-1) != 0
     if per == "day":
-        days = later.select(_DAY.to_physical()).to_series().to_numpy()
+        days = _day_numbers(later)
         opens[1:] |= days[1:] != days[:-1]
         least = LEAST_VISITS_A_DAY
     elif per == "all":
@@ -147,14 +157,8 @@ def probe_name(per: Per) -> str:
     return names.get(per) or f"{per:,} visits"
 
 
-def _first_later_days(table: pl.DataFrame, share: float) -> pl.DataFrame:
-    """The cut of each user who has two days or more."""
-    days = table.group_by("user", _DAY.alias("day")).len().sort("user", "day")
-    before = (pl.col("len").cum_sum() / pl.col("len").sum()).over("user")
-    days = days.with_columns(miss=(before - share).abs())
-    days = days.filter(pl.col("day") < pl.col("day").max().over("user"))
-    last = pl.col("day").get(pl.col("miss").arg_min())
-    return days.group_by("user").agg(first_later_day=last + timedelta(days=1))
+def _day_numbers(table: pl.DataFrame) -> NDArray[np.int32]:
+    return table.select(_DAY.to_physical()).to_series().to_numpy()
 
 
 def _one_day(table: pl.DataFrame, cut: Cut, share: float) -> date:
@@ -162,8 +166,9 @@ def _one_day(table: pl.DataFrame, cut: Cut, share: float) -> date:
         return date(cut.year, cut.month, cut.day)
     if cut != "date":
         raise InputError(f"the split is {cut!r}; choose 'user', 'date' or a date")
-    days = _first_later_days(table.select("time", user=0), share)["first_later_day"]
-    return days[0] if len(days) else date.min
+    table = table.select("time").sort("time")
+    earlier = midnight_cut(_day_numbers(table), share)
+    return table["time"][earlier - 1].date() + timedelta(days=1) if earlier else date.min
 
 
 def _places_in_runs(values: NDArray[np.int64]) -> NDArray[np.int64]:

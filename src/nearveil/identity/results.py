@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from nearveil.identity.features import hours_of_week
+from nearveil.identity.bags import hours_of
 from nearveil.identity.models import Scores
 from nearveil.visits.profiles import WEEKDAYS
 
@@ -81,7 +81,7 @@ def reasons(
     """The hosts and hours of one probe that weighed most, those behind the result first."""
     _, firsts, kinds = np.unique(visits["host"], return_index=True, return_inverse=True)
     by_host = np.bincount(kinds, weights[0])
-    by_hour = np.bincount(hours_of_week(visits["second"]), weights[1])
+    by_hour = np.bincount(hours_of(visits), weights[1])
     found = [(by_host[kind], hosts[firsts[kind]]) for kind in _extremes(by_host, _HOSTS_GIVEN)]
     for hour in _extremes(by_hour, _HOURS_GIVEN):
         found.append((by_hour[hour], f"{WEEKDAYS[hour // 24]} {hour % 24:02}:00"))

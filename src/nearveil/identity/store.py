@@ -16,6 +16,7 @@ FORMAT = 1
 _APPLICATION_ID = 0x4E56_474C  # "NVGL"
 _WAIT_SECONDS = 3600  # a second writer waits its turn, however long the first one trains
 _TABLES = ("shared", "templates", "histories")
+_NOT_DAMAGE = ("FULL", "IOERR", "BUSY", "READONLY", "CANTOPEN")
 
 Table = Literal["shared", "templates", "histories"]
 Value = TypeVar("Value")
@@ -26,6 +27,7 @@ class Store:
 
     def __init__(self, path: Path, *, create: bool) -> None:
         self.path = path
+        self._checked: int | None = None
         try:
             # SQLite gives its journal the file's mode, so both are private from their first byte.
             os.close(os.open(path, os.O_RDONLY | (os.O_CREAT if create else 0), 0o600))
@@ -58,6 +60,8 @@ class Store:
                 for table in _TABLES:
                     self._db.execute(f"CREATE TABLE {table} (name TEXT PRIMARY KEY, value BLOB)")
             yield
+            if self.get("shared", "roll", int) != (roll := self._roll()):
+                self.put("shared", "roll", roll)
 
     def version(self) -> tuple[int, int]:
         """Differs after any change, by this connection or by another."""
@@ -93,16 +97,29 @@ class Store:
     def delete(self, table: Table, name: str) -> None:
         self._db.execute(f"DELETE FROM {table} WHERE name = ?", (name,))
 
-    def compact(self) -> None:
-        """Rewrite the file, which also drops any stale copy that a page had kept."""
+    def erase(self, name: str) -> None:
+        """Delete a person, and note that `sweep` has work to do, in case a crash comes first."""
+        self.delete("histories", name)
+        self.delete("templates", name)
+        self.put("shared", "unswept", True)
+
+    def sweep(self) -> None:
+        """After an erasure, rewrite the file, which drops any stale copy that a page had kept."""
+        with self.reading():
+            if not self.get("shared", "unswept", bool):
+                return
+            version = self._pragma("data_version")
         with suppress(sqlite3.Error):
             self._db.execute("VACUUM")
             # Another program may have switched the file to a write-ahead log.
             if not self._pragma("wal_checkpoint(TRUNCATE)"):
+                with self.writing():
+                    if self._pragma("data_version") == version:  # nobody has erased since
+                        self.delete("shared", "unswept")
                 return
         raise NearveilError(
-            f"the change is made, but {self.path} could not be rewritten and may keep old bytes; "
-            "free some disk, close other programs that use it, and run VACUUM on it"
+            f"a user is erased, but {self.path} could not be rewritten and may keep old bytes; "
+            "free some disk, close other programs that use it, and run the command again"
         )
 
     @contextmanager
@@ -111,6 +128,7 @@ class Store:
             self._db.execute(begin)
             try:
                 self._check_format()
+                self._check_roll()
                 yield
                 self._db.execute("COMMIT")
             finally:
@@ -126,8 +144,25 @@ class Store:
                 f"{FORMAT}; upgrade nearveil"
             )
 
+    def _check_roll(self) -> None:
+        """A damaged page can hide a row, which no checksum of a value would show."""
+        version = self._pragma("data_version")
+        if version != self._checked and not self._is_blank():
+            if self.get("shared", "roll", int) != self._roll():
+                raise self.damaged("a part is missing")
+            self._checked = version
+
+    def _roll(self) -> int:
+        """A checksum of every name but its own."""
+        names = [
+            [name for (name,) in self._db.execute(f"SELECT name FROM {table} ORDER BY name")]
+            for table in _TABLES
+        ]
+        names[0] = [name for name in names[0] if name != "roll"]
+        return zlib.crc32(msgspec.msgpack.encode(names))
+
     def _is_blank(self) -> bool:
-        return not self._pragma("schema_version")
+        return not (self._pragma("schema_version") or self._pragma("application_id"))
 
     def _pragma(self, name: str) -> int:
         return self._db.execute(f"PRAGMA {name}").fetchone()[0]
@@ -148,8 +183,11 @@ class Store:
             yield
         except (sqlite3.Error, UnicodeDecodeError) as error:
             name = getattr(error, "sqlite_errorname", "")
-            if name.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_BUSY", "SQLITE_READONLY")):
-                raise NearveilError(f"{self.path} was left as it was: {error}") from None
+            if name.removeprefix("SQLITE_").startswith(_NOT_DAMAGE):
+                raise NearveilError(
+                    f"{self.path} was left as it was ({error}); check that its disk has room and "
+                    "that you may write in its folder"
+                ) from None
             raise self.damaged(str(error)[:80]) from None
 
     def damaged(self, cause: str) -> DamagedGalleryError:

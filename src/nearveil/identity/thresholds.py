@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain, compress
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -10,12 +13,11 @@ from numpy.typing import NDArray
 from nearveil import limits
 from nearveil.identity.bags import DAY, Bags, Integers
 from nearveil.identity.models import Model, Rows, Scores
-from nearveil.identity.protocol import Per
+from nearveil.identity.protocol import EARLIER_SHARE, Per, midnight_cut
+from nearveil.work import Mapper
 
 FALSE_REJECTS = 0.1
 """The share of an owner's held-back probes that fall below the line of rejection."""
-OWN_DAYS_CHALLENGED = 0.3
-"""With no background, the share of an owner's days that fall short of acceptance."""
 WATCH_VISITS = 25
 
 _PROBES: tuple[Per, ...] = ("day", 15, WATCH_VISITS, 50, 200, "all")
@@ -25,10 +27,11 @@ _EVIDENCE_RATES = 0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.005
 _ALARM_LEVELS = np.geomspace(1, 300, 60)
 _LEAST_SCORES = 300
 _TAIL = 30
-_OWN_FOLDS = 5
+
+_Fit = Callable[[Bags, Sequence[str]], tuple[Model, Rows]]
 
 
-class Lines(msgspec.Struct, frozen=True):
+class Lines(NamedTuple):
     accept: float
     reject: float
 
@@ -47,7 +50,7 @@ class Thresholds(msgspec.Struct, frozen=True):
     """In a thousand of the owners' visits, at each of a ladder of levels of evidence."""
 
     def lines(self, visits: int, false_accepts: float) -> Lines:
-        size = int(np.searchsorted(_SIZE_EDGES, visits, side="right"))
+        size = size_class(visits)
         accept = _at_rate(self.impostors[size], false_accepts) + 1e-6  # strangers may tie on it
         return Lines(accept, min(accept, self.owners[size]))
 
@@ -59,37 +62,30 @@ class Thresholds(msgspec.Struct, frozen=True):
         return float(_ALARM_LEVELS[calm[0] if len(calm) else -1])
 
 
-def calibrate(
-    fit: Callable[[Bags, Sequence[str]], tuple[Model, Rows]], histories: Bags, names: Sequence[str]
-) -> Thresholds:
+class _Trial(NamedTuple):
+    """The probes of one kind in one fold. Each side is their sizes and their scores."""
+
+    per: Per
+    users: Integers
+    """Of the owners' probes."""
+    owners: tuple[Integers, Scores]
+    strangers: tuple[Integers, Scores]
+
+
+def calibrate(fit: _Fit, histories: Bags, names: Sequence[str], mapper: Mapper) -> Thresholds:
     """Train on earlier visits and score later ones.
 
     Each fold of users in turn is kept out of the model and plays the strangers. Impostors whom a
     model has seen as negatives score lower than real strangers do, and would flatter the rate.
     """
-    earlier = _earlier(histories)
-    later, folds = histories.where(~earlier), min(len(names), max(2, math.ceil(120 / len(names))))
-    owners: list[tuple[int, Per, Integers, Integers, Scores]] = []
-    strangers: list[tuple[Integers, Scores]] = []
-    for fold in range(folds):
-        known = np.arange(len(names)) % folds != fold
-        kept = [name for name, is_known in zip(names, known, strict=True) if is_known]
-        training = histories.where(earlier).only(known)
-        model, templates = fit(training, kept)
-        scorer = model.scorer(templates, kept)
-        for per in _PROBES:
-            probes = later.cut(per)
-            probes = probes.only(probes.sizes >= limits.PROBE_VISITS)
-            scores, mine = scorer.compare(probes)[1], known[probes.owners]
-            columns = np.cumsum(known)[probes.owners[mine]] - 1
-            own = scores[np.flatnonzero(mine), columns]
-            owners.append((fold, per, probes.owners[mine], probes.sizes[mine], own))
-            strangers.append((np.repeat(probes.sizes[~mine], len(kept)), scores[~mine].ravel()))
+    folds = min(len(names), max(2, math.ceil(120 / len(names))))
+    knowns = [np.arange(len(names)) % folds != fold for fold in range(folds)]
+    trials = [*chain.from_iterable(mapper(partial(_try, fit, histories, names), knowns))]
 
-    impostors = [_ladder(scores) for scores in _by_size(strangers)]
-    genuine = _by_size([(sizes, scores) for *_, sizes, scores in owners])
+    impostors = [_ladder(scores) for scores in by_size([trial.strangers for trial in trials])]
+    genuine = by_size([trial.owners for trial in trials])
     edges = [_at_rate(impostors[0], rate) for rate in _EVIDENCE_RATES]
-    runs = [(users, scores) for _, per, users, _, scores in owners if per == WATCH_VISITS]
+    runs = [(trial.users, trial.owners[1]) for trial in trials if trial.per == WATCH_VISITS]
     streams = [scores[users == user] for users, scores in runs for user in np.unique(users)]
     evidence = _log_odds(np.searchsorted(edges, np.concatenate(streams)))
     alarms = sum(_count_alarms(evidence[np.searchsorted(edges, stream)]) for stream in streams)
@@ -103,49 +99,42 @@ def calibrate(
     )
 
 
-def own_lines(
-    model: Model, history: Bags, name: str, others: Sequence[NDArray[np.void]]
-) -> Lines | None:
-    """Judge each of one user's days by their other days. None if they have too few."""
-    days = history.cut("day")
-    judged = days.sizes >= limits.PROBE_VISITS
-    if judged.sum() < limits.OWN_DAYS:
-        return None
-    folds = np.where(judged, np.cumsum(judged) % _OWN_FOLDS, -1)
-    rests = [history.where(np.repeat(folds != fold, days.sizes))[0] for fold in range(_OWN_FOLDS)]
-    names = [name] * _OWN_FOLDS
-    scorer = model.scorer(model.train(Bags.of_each(rests), names), names)
-    scores = scorer.explain(days.only(judged), folds[judged])[0]
-    # The i-th lowest of n scores has i / (n + 1) of later days below it.
-    accept, reject = np.quantile(scores, [OWN_DAYS_CHALLENGED, FALSE_REJECTS], method="weibull")
-    if others:  # too few to promise a rate, but enough to raise a line that they would pass
-        theirs = Bags.of_each(others).cut("day")
-        theirs = theirs.only(theirs.sizes >= limits.PROBE_VISITS)
-        if len(theirs):
-            accept = max(
-                accept, np.quantile(scorer.explain(theirs, 0 * theirs.owners)[0], 0.95) + 2e-6
-            )
-    return Lines(float(accept) - 1e-6, float(reject) - 1e-6)  # a steady owner's days all tie
+def _try(
+    fit: _Fit, histories: Bags, names: Sequence[str], known: NDArray[np.bool_]
+) -> list[_Trial]:
+    """Fit the known users' earlier visits, and score everybody's later ones."""
+    earlier, kept = _earlier(histories), [*compress(names, known)]
+    model, templates = fit(histories.where(earlier).only(known), kept)
+    scorer, later, trials = model.scorer(templates, kept), histories.where(~earlier), []
+    for per in _PROBES:
+        probes = later.cut(per)
+        probes = probes.only(probes.sizes >= limits.PROBE_VISITS)
+        scores, mine = scorer.compare(probes)[1], known[probes.owners]
+        own = scores[np.flatnonzero(mine), np.cumsum(known)[probes.owners[mine]] - 1]
+        strangers = np.repeat(probes.sizes[~mine], len(kept)), scores[~mine].ravel()
+        trials.append(_Trial(per, probes.owners[mine], (probes.sizes[mine], own), strangers))
+    return trials
 
 
 def _earlier(histories: Bags) -> NDArray[np.bool_]:
-    """About the first 70% of each history, up to a midnight if that leaves enough on each side."""
-    parts = []
-    for user in range(len(histories)):
-        days = histories[user]["second"] // DAY
-        midnights = np.flatnonzero(np.diff(days)) + 1
-        usable = midnights[np.minimum(midnights, len(days) - midnights) >= WATCH_VISITS]
-        cut = usable[abs(usable - 0.7 * len(days)).argmin()] if len(usable) else 0.7 * len(days)
-        parts.append(np.arange(len(days)) < cut)
-    return np.concatenate(parts)
+    """Each history up to a midnight, if one leaves enough visits on each side."""
+    each = np.split(histories.visits["second"] // DAY, histories.starts[1:-1])
+    cuts = [midnight_cut(days, least=WATCH_VISITS) or EARLIER_SHARE * len(days) for days in each]
+    return np.concatenate(
+        [np.arange(len(days)) < cut for days, cut in zip(each, cuts, strict=True)]
+    )
 
 
-def _by_size(parts: list[tuple[Integers, Scores]]) -> list[Scores]:
+def size_class(visits: Any) -> Any:
+    return np.searchsorted(_SIZE_EDGES, visits, side="right")
+
+
+def by_size(parts: list[tuple[Integers, Scores]], least: int = _LEAST_SCORES) -> list[Scores]:
     """The scores of each class of size; of all classes together for one that has too few."""
     sizes, scores = map(np.concatenate, zip(*parts, strict=True))
-    classes = np.searchsorted(_SIZE_EDGES, sizes, side="right")
+    classes = size_class(sizes)
     found = [scores[classes == size] for size in range(len(_SIZE_EDGES) + 1)]
-    return [part if len(part) >= _LEAST_SCORES else scores for part in found]
+    return [part if len(part) >= least else scores for part in found]
 
 
 def _ladder(scores: Scores) -> list[float]:
