@@ -1,5 +1,6 @@
 """`nearveil enroll` and `nearveil gallery`"""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nearveil.cli.gallery_options import Case, Output, case_options, gallery_path, output_options
+from nearveil.cli.ray_option import ray_option
 from nearveil.cli.study_options import hashing_options
 from nearveil.cli.text import printable
 
@@ -27,23 +29,35 @@ if TYPE_CHECKING:
     help="A log of other people, to contrast users with.",
 )
 @click.option("--refit", is_flag=True, help="Renew the background, and retrain everyone.")
+@ray_option
 @hashing_options
 @case_options
 def enroll(
-    case: Case, method: Any, background: tuple[Path, ...], refit: bool, hashing: dict[str, Any]
+    case: Case,
+    method: Any,
+    background: tuple[Path, ...],
+    refit: bool,
+    ray: str | None,
+    hashing: dict[str, Any],
 ) -> None:
     """Add a log's users to a gallery, or add to their histories."""
     from nearveil.cli.display import showing_progress
 
     has_log = case.logs.paths or case.logs.options["my_browsers"] or not (refit or background)
-    with case.open(create=True) as opened:
+    with _mapping(ray) as mapper, case.open(create=True) as opened:
         visits = case.read(opened) if has_log else None
         if visits:
             case = replace(case, logs=case.logs.in_zone(visits.timezone))
         others = case.read(opened, background) if background else None
         with showing_progress() as progress:
             done = opened.enroll(
-                visits, method=method, background=others, refit=refit, progress=progress, **hashing
+                visits,
+                method=method,
+                background=others,
+                refit=refit,
+                progress=progress,
+                mapper=mapper,
+                **hashing,
             )
     _show(done)
 
@@ -77,6 +91,14 @@ def forget(user: str, path: Path) -> None:
     with Gallery(path, create=False) as opened, showing_progress() as progress:
         done = opened.forget(user, progress)
     _show(done)
+
+
+def _mapping(ray: str | None) -> AbstractContextManager[Any]:
+    if ray is None:
+        return nullcontext(map)
+    from nearveil.cluster.datasets import mapping
+
+    return mapping(ray)
 
 
 def _show(done: "Enrolment") -> None:

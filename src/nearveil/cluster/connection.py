@@ -1,0 +1,108 @@
+"""Joining a running cluster. We never start one, since that would open ports on a user's behalf."""
+
+import logging
+import re
+import signal
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+
+import ray
+from ray.exceptions import AuthenticationError, RayError
+
+from nearveil.errors import InputError, NearveilError
+
+RELEASE = version("nearveil")
+_KNOCK_SECONDS = 3
+
+
+@contextmanager
+def connected(address: str) -> Iterator[None]:
+    """Be on the cluster, with its failures as our errors. A connection already made is reused."""
+    is_ours = not ray.is_initialized()
+    if is_ours:
+        if address != "auto":
+            _knock(address)
+        _join(address)
+    try:
+        if not processors():
+            raise NearveilError(f"no node at {address} offers a CPU; start one with `ray start`")
+        yield
+    except RayError as error:
+        raise explained(error) from None
+    finally:
+        if is_ours:
+            ray.shutdown()
+
+
+def processors() -> dict[str, float]:
+    """The number on each node that is up and has any, by Ray's id of the node."""
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    return {
+        n["NodeID"]: n["Resources"]["CPU"]
+        for n in nodes
+        if n["Resources"].get("CPU") and n["Alive"]
+    }
+
+
+def check_release(wanted: str) -> None:
+    """Run on a node before any work. Another release might give other results without failing."""
+    if wanted != RELEASE:
+        raise NearveilError(
+            f"a node has nearveil {RELEASE} and this machine has {wanted}; install one on all"
+        )
+
+
+def explained(error: BaseException) -> BaseException:
+    """The error of ours that a node raised, or one line about any other."""
+    cause = getattr(error, "cause", None) or error
+    if isinstance(cause, NearveilError):
+        return cause
+    return NearveilError(
+        f"the work failed on Ray ({_gist(cause)}); check that every node is up, has memory to "
+        "spare, and has this release of nearveil"
+    )
+
+
+def _knock(address: str) -> None:
+    """Ray itself keeps trying a closed port, and prints as it does."""
+    parts = re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", address)
+    if not parts or int(parts[2]) > 65_535:
+        raise InputError(
+            f"{address[:80]!r} is not a Ray address; give auto, or the HOST:PORT that "
+            "`ray start --head` printed"
+        )
+    try:
+        socket.create_connection((parts[1].strip("[]"), int(parts[2])), _KNOCK_SECONDS).close()
+    except (OSError, UnicodeError) as error:
+        raise NearveilError(
+            f"no Ray cluster answers at {address} ({_gist(error)}); give the HOST:PORT that "
+            "`ray start --head` printed"
+        ) from None
+
+
+def _join(address: str) -> None:
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    # Ray prints its nodes' warnings to standard output, and has no public way to stop it.
+    ray._private.worker._worker_logs_enabled = False
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
+    except AuthenticationError:
+        raise InputError(
+            f"the Ray cluster at {address} wants its token; "
+            "set RAY_AUTH_MODE=token and RAY_AUTH_TOKEN_PATH as on its nodes"
+        ) from None
+    except (OSError, RuntimeError, ValueError, RayError) as error:
+        raise NearveilError(
+            f"cannot join a Ray cluster at {address} ({_gist(error)}); check the address with "
+            "`ray status`, and that `ray start` has made this machine one of its nodes"
+        ) from None
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_sigterm)  # Ray puts in its own
+
+
+def _gist(error: BaseException) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:160].rstrip(".")

@@ -1,0 +1,136 @@
+"""A broker's host on a cluster: one actor on each node, each with a share of the blocks.
+
+A thread keeps it so. When an actor dies, or a node leaves or joins, it starts the actors that are
+missing and deals the blocks again, from the index's file.
+"""
+
+import logging
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from typing import Self
+from weakref import WeakSet
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from nearveil.cluster.connection import RELEASE, connected, explained, processors
+from nearveil.cluster.shard import Shard
+from nearveil.cluster.spread import ANSWER_SECONDS, SETUP_SECONDS, Member, Spread, answers
+from nearveil.errors import NearveilError, UnavailableError
+from nearveil.lattice.blocks import Block
+from nearveil.lattice.matrix import Multiply
+
+_ROUND_SECONDS = 0.5
+_RETRY_SECONDS = 3.0
+_ATTEMPTS = 3
+
+_log = logging.getLogger(__name__)
+_Actor = ray.remote(Shard)
+
+
+class Actors:
+    """A `Host`, as in `with Actors(address) as host: Broker(index, host)`."""
+
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._members: dict[str, Member] = {}
+        self._spreads: WeakSet[Spread] = WeakSet()
+        self._changing, self._closed = threading.Lock(), threading.Event()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.enter_context(connected(self._address))
+            stack.callback(self._dismiss)
+            if failures := self._muster():
+                raise explained(failures[0])
+            self._keeper = threading.Thread(target=self._keep, name="nearveil-actors", daemon=True)
+            self._keeper.start()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self._closed.set()
+        with self._stack:
+            self._dismiss()  # which also ends any call that the keeper waits for
+            self._keeper.join(ANSWER_SECONDS)
+
+    @property
+    def ready(self) -> bool:
+        return not self._closed.is_set() and all(spread.ready for spread in self._spreads)
+
+    def hold(self, blocks: Sequence[Block]) -> Multiply:
+        spread = Spread(blocks)
+        with self._changing:
+            for attempt in range(1, _ATTEMPTS + 1):
+                self._muster()
+                try:
+                    self._deal([*self._spreads, spread])
+                    break
+                except UnavailableError:
+                    if attempt == _ATTEMPTS:
+                        lost = (member.failure for member in self._members.values())
+                        raise explained(next(filter(None, lost), RayError("no node"))) from None
+            self._spreads = WeakSet([*self._spreads, spread])  # `ready` may be reading the old set
+        return spread
+
+    def shares(self) -> dict[str, int]:
+        """The bytes of blocks on each node that answers, by Ray's id of the node."""
+        asked = {n: (m, m.shard.size.remote()) for n, m in self._members.copy().items()}
+        sizes = {}
+        for node, call in asked.items():
+            with suppress(UnavailableError):
+                (sizes[node],) = answers([call], ANSWER_SECONDS)
+        return sizes
+
+    def _keep(self) -> None:
+        pause = _ROUND_SECONDS
+        while not self._closed.wait(pause):
+            try:
+                with self._changing:
+                    failures = self._muster()
+                    self._deal(self._spreads)
+            except (NearveilError, RayError, OSError) as error:
+                failures = [error]
+            pause = _RETRY_SECONDS if failures else _ROUND_SECONDS
+            if failures and not self._closed.is_set():
+                _log.warning("Spreading the index: %s", explained(failures[0]))
+
+    def _muster(self) -> list[BaseException]:
+        """Have one answering actor on each node with processors. Return why any did not start."""
+        if not any(member.failure for member in self._members.values()):
+            self.shares()  # finds one that has died between searches
+        for node, member in list(self._members.items()):
+            if member.failure:
+                ray.kill(self._members.pop(node).shard)
+                if not self._closed.is_set():
+                    _log.warning("The actor on node %.8s is lost; reloading its blocks", node)
+            while not member.dropped.empty():
+                member.shard.release.remote(member.dropped.get())
+        missing = [] if self._closed.is_set() else sorted(processors().keys() - self._members)
+        new = {node: _start(node) for node in missing}
+        self._members |= new
+        with suppress(UnavailableError):
+            answers([(m, m.shard.size.remote()) for m in new.values()], SETUP_SECONDS)
+        return [member.failure for member in new.values() if member.failure]
+
+    def _deal(self, spreads: Iterable[Spread]) -> None:
+        members = [member for member in self._members.values() if not member.failure]
+        if not members:
+            raise UnavailableError("no node of the Ray cluster has processors and is up")
+        for spread in spreads:
+            if spread.members != members:
+                spread.deal(members)
+
+    def _dismiss(self) -> None:
+        for member in list(self._members.values()):
+            member.failure = RayError("closed")
+            ray.kill(member.shard)
+
+
+def _start(node: str) -> Member:
+    # A shard uses all its node's cores but reserves none, so that builds and replicas can run too.
+    there = NodeAffinitySchedulingStrategy(node, soft=False)
+    placed = _Actor.options(num_cpus=0, max_concurrency=4, scheduling_strategy=there)
+    return Member(placed.remote(RELEASE))

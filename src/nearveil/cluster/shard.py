@@ -1,0 +1,54 @@
+"""The actor that holds one node's share of the blocks. It runs the same kernel as one machine."""
+
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from nearveil.blobs import Blob, Bytes, aligned
+from nearveil.cluster.connection import check_release
+from nearveil.errors import NearveilError
+from nearveil.lattice.bank import Bank
+from nearveil.lattice.blocks import Spans
+from nearveil.lattice.matrix import Words
+
+
+class Shard:
+    """Holds *parts*: some blocks of one matrix. A part is filled, sealed and then multiplied.
+
+    Ray never restarts a shard, so one that answers has every block that it was given.
+    """
+
+    def __init__(self, release: str) -> None:
+        check_release(release)
+        self._held: WeakValueDictionary[bytes, Bytes] = WeakValueDictionary()
+        self._filling: dict[int, list[Bytes]] = {}
+        self._banks: dict[int, Bank] = {}
+
+    def size(self) -> int:
+        """The bytes of blocks in memory. Parts share those that they have in common."""
+        return sum(entries.nbytes for entries in list(self._held.values()))
+
+    def fill(self, part: int, digest: bytes, sent: Bytes | None) -> None:
+        """Add a block to a part. It need not be sent if another part has it."""
+        if sent is None:
+            entries = self._held[digest]
+        else:
+            entries = aligned(len(sent))  # a copy, which frees Ray's store
+            entries[:] = sent
+            if Blob.of(entries).digest != digest:
+                raise NearveilError("a block was damaged on its way to a node")
+            entries = self._held.setdefault(digest, entries)
+        self._filling.setdefault(part, []).append(entries)
+
+    def seal(self, part: int, spans: list[Spans]) -> None:
+        bank = Bank(spans, self._filling.pop(part))
+        columns = max(own.sum(axis=1).max() for own in spans)
+        bank(np.zeros((1, columns), np.uint32), 32)  # so that no search waits for the compiler
+        self._banks[part] = bank
+
+    def multiply(self, part: int, words: Words, bits: int) -> Words:
+        return self._banks[part](words, bits)
+
+    def release(self, part: int) -> None:
+        self._filling.pop(part, None)
+        self._banks.pop(part, None)

@@ -1,0 +1,142 @@
+"""A matrix spread over shards: who holds which blocks, and joining their rows."""
+
+import itertools
+import time
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+import ray
+from ray.exceptions import RayError
+
+from nearveil.errors import UnavailableError
+from nearveil.lattice.blocks import Block
+from nearveil.lattice.matrix import Words
+
+ANSWER_SECONDS = 15.0
+"""After this, a silent shard counts as lost. A dead one is noticed at once."""
+SETUP_SECONDS = 180.0
+
+_numbers = itertools.count()
+
+
+@dataclass(eq=False)
+class Member:
+    """One node's shard, as the broker's process sees it."""
+
+    shard: Any
+    failure: RayError | None = None
+    """Once set, the shard is never used again."""
+    parts: "weakref.WeakSet[Part]" = field(default_factory=weakref.WeakSet)
+    dropped: SimpleQueue[int] = field(default_factory=SimpleQueue)
+    """Parts to release. The garbage collector adds them, and must not call Ray."""
+
+
+Call = tuple[Member, Any]
+"""A call under way, and who is to answer it."""
+
+
+class Part:
+    """The blocks of a matrix that one member holds, for as long as this object lives."""
+
+    def __init__(self, member: Member, blocks: Sequence[Block], chosen: list[int]) -> None:
+        self.member, self.number = member, next(_numbers)
+        self.blocks = [blocks[at] for at in chosen]
+        starts = np.cumsum([0, *(block.rows for block in blocks)])
+        self.rows = np.concatenate([np.arange(starts[at], starts[at + 1]) for at in chosen])
+        weakref.finalize(self, member.dropped.put, self.number)
+
+    def fill(self, block: Block, held: set[bytes]) -> Call:
+        digest = block.entries.digest
+        entries = None if digest in held else block.entries.read()
+        return self.member, self.member.shard.fill.remote(self.number, digest, entries)
+
+    def seal(self) -> Call:
+        spans = [block.spans for block in self.blocks]
+        return self.member, self.member.shard.seal.remote(self.number, spans)
+
+    def multiply(self, words: Words, bits: int) -> Call:
+        return self.member, self.member.shard.multiply.remote(self.number, words, bits)
+
+
+class Spread:
+    """Called as a `Multiply`. It answers from every one of its blocks, or not at all."""
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self._blocks = blocks
+        self._parts: list[Part] = []  # replaced and never changed, so calls need no lock
+        self.members: list[Member] = []
+
+    @property
+    def ready(self) -> bool:
+        return not any(part.member.failure for part in self._parts)
+
+    def __call__(self, words: Words, bits: int) -> Words:
+        parts = self._parts
+        if not self.ready:
+            raise _unavailable()
+        asked = [part.multiply(words, bits) for part in parts]
+        out = np.empty((len(words), sum(len(part.rows) for part in parts)), np.uint32)
+        for part, sums in zip(parts, answers(asked, ANSWER_SECONDS), strict=True):
+            out[:, part.rows] = sums
+        return out
+
+    def deal(self, members: list[Member]) -> None:
+        """Share the blocks among these members. The old parts answer until the new are whole."""
+        sources = [[*member.parts] for member in members]  # kept alive, for the new parts to share
+        held = {
+            member: {block.entries.digest for part in parts for block in part.blocks}
+            for member, parts in zip(members, sources, strict=True)
+        }
+        shares = _shares(self._blocks, held)
+        parts = [Part(member, self._blocks, own) for member, own in shares.items() if own]
+        # One block for each member at a time, so this process never holds more.
+        for turn in itertools.zip_longest(*(part.blocks for part in parts)):
+            pairs = zip(parts, turn, strict=True)
+            answers([p.fill(block, held[p.member]) for p, block in pairs if block], SETUP_SECONDS)
+        answers([part.seal() for part in parts], SETUP_SECONDS)
+        for part in parts:
+            part.member.parts.add(part)
+        self._parts, self.members = parts, members
+
+
+def answers(asked: Iterable[Call], seconds: float) -> list[Any]:
+    """Wait for these calls. A member that fails one, or is late, is lost."""
+    deadline, results, is_whole = time.monotonic() + seconds, [], True
+    for member, call in asked:
+        try:
+            results.append(ray.get(call, timeout=max(0.1, deadline - time.monotonic())))
+        except RayError as error:
+            # Its traceback would keep the caller's parts from being released.
+            member.failure, is_whole = error.with_traceback(None), False
+    if not is_whole:
+        raise _unavailable()
+    return results
+
+
+def _shares(blocks: Sequence[Block], held: dict[Member, set[bytes]]) -> dict[Member, list[int]]:
+    """Even shares, in which a block stays where it is if that member has room."""
+    fair = sum(block.entries.size for block in blocks) / len(held)
+    shares: dict[Member, list[int]] = {member: [] for member in held}
+    loads, homeless = dict.fromkeys(held, 0), []
+
+    def give(member: Member, at: int) -> None:
+        shares[member].append(at)
+        loads[member] += blocks[at].entries.size
+
+    for at, block in enumerate(blocks):
+        homes = (m for m in held if block.entries.digest in held[m] and loads[m] < fair)
+        if home := next(homes, None):
+            give(home, at)
+        else:
+            homeless.append(at)
+    for at in homeless:
+        give(min(held, key=lambda member: (loads[member], len(held[member]))), at)
+    return shares
+
+
+def _unavailable() -> UnavailableError:
+    return UnavailableError("a node that held part of the index is lost; try again in a moment")

@@ -1,0 +1,290 @@
+"""On a real cluster of two nodes, which `node.py` keeps to loopback."""
+
+import gc
+import importlib.util
+import os
+import secrets
+import shutil
+import socket
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import replace
+from ipaddress import ip_address
+from itertools import count, cycle, islice, takewhile
+from pathlib import Path
+from subprocess import PIPE
+from threading import Event
+
+import numpy as np
+import psutil
+import pytest
+import urllib3
+from click.testing import CliRunner
+
+from nearveil import Broker, Client, Index, InputError, NearveilError
+from nearveil.blobs import Blob
+from nearveil.cli import main
+from nearveil.errors import UnavailableError
+from nearveil.identity import enrolment
+from nearveil.identity.synthetic import generate_visits
+from nearveil.search.hosts import PrivateMemory
+
+pytestmark = [
+    pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the extra nearveil[ray]"),
+    pytest.mark.filterwarnings("ignore::DeprecationWarning:ray"),
+    pytest.mark.xdist_group("ray"),
+]
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder, self.nodes, self.address = folder, [], None
+
+    def add_node(self):
+        command = [sys.executable, Path(__file__).with_name("node.py"), self.folder]
+        command += [self.address] if self.address else []
+        self.nodes.append(subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True))
+        self.address = self.nodes[-1].stdout.readline().strip()
+        assert self.address
+
+    def lose_node(self):
+        processes = self.processes([node := self.nodes.pop()])
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        node.communicate()
+
+    def processes(self, nodes=None):
+        roots = [psutil.Process(node.pid) for node in nodes or self.nodes]
+        return [process for root in roots for process in (root, *root.children(recursive=True))]
+
+    def shards(self):
+        found = []
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                found += [process] if "".join(process.cmdline()).startswith("ray::Shard") else []
+        return found
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    # The folder's name is short, since it holds Unix sockets.
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
+        patch.setenv("RAY_AUTH_MODE", "token")  # or the machine's other users could run code on it
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(16))
+        from nearveil.cluster.connection import connected
+
+        started = Cluster(folder)
+        try:
+            started.add_node()
+            started.add_node()
+            with connected(started.address):
+                yield started
+        finally:
+            while started.nodes:
+                started.lose_node()
+
+
+@pytest.fixture
+def host(cluster):
+    from nearveil.cluster.hosts import Actors
+
+    with Actors(cluster.address) as actors:
+        yield actors
+
+
+def run(*arguments):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def nearveil(*arguments, before=""):
+    return [sys.executable, "-c", f"{before}\nfrom nearveil.cli import main\nmain()", *arguments]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def ids(client, query):
+    return [hit.id for hit in client.search(query, 3)]
+
+
+def size(*indexes):
+    blocks = [block for index in indexes for m in index.matrices.values() for block in m.blocks]
+    return sum({block.entries.digest: block.entries.size for block in blocks}.values())
+
+
+def test_the_mapper_keeps_order_draws_few_ahead_and_passes_errors_on(cluster):
+    from nearveil.cluster.tasks import mapping
+
+    def refuse(item):
+        raise InputError(f"no {item}")
+
+    items = count()
+    with mapping(cluster.address) as mapper:
+        assert list(islice(mapper(lambda item: -item, items), 6)) == [0, -1, -2, -3, -4, -5]
+    assert next(items) <= 10
+    with pytest.raises(InputError, match=r"^no 1$"), mapping(cluster.address) as mapper:
+        list(mapper(refuse, [1]))
+    with pytest.raises(NearveilError, match="by zero"), mapping(cluster.address) as mapper:
+        list(mapper(lambda item: 1 / item, [0]))
+
+
+def test_a_node_with_another_release_is_refused(cluster, monkeypatch):
+    from nearveil.cluster import tasks
+
+    monkeypatch.setattr(tasks, "RELEASE", "0.0.0")
+    with (
+        pytest.raises(NearveilError, match=r"has 0\.0\.0"),
+        tasks.mapping(cluster.address) as mapper,
+    ):
+        list(mapper(abs, [1]))
+
+
+def test_enroll_makes_the_same_gallery_as_one_machine(cluster, tmp_path, monkeypatch):
+    from nearveil.cluster import datasets
+
+    def rows(path):
+        with closing(sqlite3.connect(path)) as db:
+            return [sorted(db.execute(f"SELECT * FROM {t}")) for t in ("shared", "templates")]
+
+    generate_visits(40, days=4, seed=5).write_parquet(log := tmp_path / "log.parquet")
+    for name in "here.db", "there.db":
+        shutil.copyfile(
+            Path(__file__).parents[1] / "identity/frozen/background.db", tmp_path / name
+        )
+    monkeypatch.setattr(enrolment, "_USERS_AT_ONCE", 7)
+    monkeypatch.setattr(datasets, "_WINDOW_BYTES", 100_000)
+    here = run("enroll", log, "--gallery", tmp_path / "here.db")
+    monkeypatch.setattr(enrolment._Trainer, "__call__", None)  # only the nodes can still train
+    assert run("enroll", log, "--gallery", tmp_path / "there.db", "--ray", cluster.address) == here
+    assert rows(tmp_path / "there.db") == rows(tmp_path / "here.db")
+
+
+def test_build_makes_the_same_index_as_one_machine(cluster, vectors, tmp_path, monkeypatch):
+    np.save(tmp_path / "items.npy", vectors[:5000])
+    monkeypatch.setattr(os, "urandom", bytes)  # an index's public seeds are random
+    run("build", tmp_path / "items.npy", "--out", tmp_path / "here.nv")
+    run("build", tmp_path / "items.npy", "--out", tmp_path / "there.nv", "--ray", cluster.address)
+    here, there = (Index.open(tmp_path / name) for name in ("here.nv", "there.nv"))
+    assert size(here) == size(here, there) == size(there)  # their blocks have the same checksums
+
+
+def test_actors_share_versions_of_an_index_and_multiply_as_one_machine(host, index):
+    newer, rng = index.updated(delete=[0]), np.random.default_rng(0)
+    held = {}
+    for version in index, newer:
+        for step, matrix in version.matrices.items():
+            held[version, step] = host.hold(matrix.blocks)
+            columns = max(block.spans.sum(axis=1).max() for block in matrix.blocks)
+            words = rng.integers(2**32, size=(3, columns), dtype=np.uint32)
+            expected = PrivateMemory().hold(matrix.blocks)(words, 24)
+            assert np.array_equal(held[version, step](words, 24), expected)
+    shares = host.shares().values()
+    assert len(shares) == 2
+    assert sum(shares) == size(index, newer) < size(index) + size(newer)
+    assert max(shares) < size(index)
+
+    for step in index.matrices:
+        del held[index, step]
+    gc.collect()
+    eventually(lambda: sum(host.shares().values()) == size(newer))
+
+    block = next(iter(index.matrices.values())).blocks[0]
+    flipped = Blob(block.entries.size, b"not its checksum", block.entries.read)
+    with pytest.raises(NearveilError, match="damaged"):
+        host.hold([replace(block, entries=flipped)])
+
+
+def test_a_lost_node_means_no_answer_until_its_blocks_are_back(
+    cluster, host, index, vectors, capsys
+):
+    broker, expected = Broker(index, host), ids(Client(Broker(index)), vectors[7])
+    assert ids(Client(broker), vectors[7]) == expected
+    with host._changing:  # holds off the repair
+        cluster.lose_node()
+        with pytest.raises(UnavailableError):
+            ids(Client(broker), vectors[7])
+        assert not broker.ready
+    eventually(lambda: broker.ready)
+    assert ids(Client(broker), vectors[7]) == expected
+    cluster.add_node()
+    eventually(lambda: max(host.shares().values()) < size(index))
+    assert ids(Client(broker), vectors[7]) == expected
+    assert not capsys.readouterr().out
+
+
+def test_serve_never_answers_wrongly_while_an_actor_is_killed(cluster, index, vectors, tmp_path):
+    index.save(path := tmp_path / "items.nv")
+    local = Client(Broker(index))
+    expected = [ids(local, query) for query in vectors[:8]]
+    command = nearveil("serve", path, "--port", "0", "--ray", cluster.address)
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True) as server:
+        try:
+            url = next(line for line in server.stderr if line.startswith("Serving")).split()[-1]
+            client, is_done, statuses = Client(url), Event(), []
+
+            def keep_searching():
+                for number in takewhile(lambda _: not is_done.is_set(), cycle(range(8))):
+                    assert ids(client, vectors[number]) == expected[number]  # it waits out a 503
+
+            def has_recovered():
+                statuses.append(urllib3.request("GET", f"{url}/healthz", retries=False).status)
+                return 503 in statuses and statuses[-1] == 200
+
+            with ThreadPoolExecutor(1) as pool:
+                searching = pool.submit(keep_searching)
+                try:
+                    eventually(lambda: len(cluster.shards()) == 2)
+                    cluster.shards()[0].kill()
+                    eventually(has_recovered)
+                finally:
+                    is_done.set()
+                searching.result()
+            assert [ids(client, query) for query in vectors[:8]] == expected
+            assert len(cluster.shards()) == 2
+        finally:
+            server.terminate()
+        out, err = server.communicate()
+    assert (server.returncode, out, "Traceback" in err) == (0, "", False)
+    eventually(lambda: not cluster.shards())
+
+
+def test_a_wrong_address_or_no_ray_is_one_line(tmp_path):
+    def failure(address, before=""):
+        command = nearveil("enroll", "x", "--gallery", "g.db", "--ray", address, before=before)
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        (line,) = done.stderr.splitlines()
+        assert not done.stdout
+        return done.returncode, line
+
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        status, line = failure(f"127.0.0.1:{deaf.getsockname()[1]}")
+    assert (status, "no Ray cluster answers" in line) == (1, True)
+    status, line = failure("local")
+    assert (status, "not a Ray address" in line) == (2, True)
+    status, line = failure("auto", "import sys; sys.modules['ray'] = None")
+    assert (status, "nearveil[ray]" in line) == (2, True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_cluster_and_its_driver_keep_to_loopback(cluster):
+    hosts = set()
+    for process in psutil.Process(), *cluster.processes():
+        with suppress(psutil.NoSuchProcess):
+            assert "dashboard.py" not in "".join(process.cmdline())
+            links = process.net_connections()
+            hosts |= {ip_address(end.ip) for c in links for end in (c.laddr, c.raddr) if end}
+    assert hosts
+    assert all((getattr(host, "ipv4_mapped", None) or host).is_loopback for host in hosts)
