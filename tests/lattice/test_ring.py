@@ -39,17 +39,17 @@ def test_substitution_wraps_with_a_sign():
 
 def test_a_request_is_the_documented_ring_lwe_sample():
     seed = bytes(range(32))
-    cipher = Cipher(Product(seed, ((64, N),), 4, bytes(2 * N * 3)))
+    cipher = Cipher(Product(seed, ((64, N),), 32, bytes(2 * N * 3)))
     message = rng.integers(2**32, size=(1, N), dtype=np.uint32)
     query = cipher.encrypt(message)
     secret = ring.exact(query.secrets)[0, 0]
 
-    body = packing.unpack(query.request[: 4 * N], 4, np.uint32).astype(object)
+    body = packing.unpack(query.request[: 4 * N], 32, np.uint32).astype(object)
     pad = schoolbook(sampling.query_masks(seed, 1)[0], secret)
     error = ((body - pad - message[0] + 2**31) % 2**32 - 2**31).astype(float)
     assert error.std() == pytest.approx(3.24, rel=0.1)
 
-    key = packing.unpack(query.request[4 * N :], 6, np.uint64).astype(object) >> 12
+    key = packing.unpack(query.request[4 * N :], 48, np.uint64).astype(object) >> 12
     pad = schoolbook(sampling.key_mask(seed), secret) + 2**28 * ring.substitute(secret, 5)
     error = ((key - pad + 2**51) % 2**52 - 2**51).astype(float)
     assert error.std() == pytest.approx(np.hypot(3.24, 16 / 12**0.5), rel=0.08)
@@ -62,5 +62,15 @@ def test_parameters_are_inside_the_128_bit_tables():
 
 def test_rounding_for_the_wire_has_no_bias():
     words = np.arange(1 << 12, dtype=np.uint32)
-    errors = packing.unpack(packing.pack(words, 3), 3, np.uint32).astype(int) - words
+    errors = packing.unpack(packing.pack(words, 24), 24, np.uint32).astype(int) - words
     assert (errors.sum(), abs(errors).max()) == (0, 128)
+
+
+@pytest.mark.parametrize("bits", [12, 16, 22, 24, 32])
+def test_packing_keeps_the_nearest_top_bits_and_no_more_bytes(bits):
+    words = rng.integers(2**32, size=64, dtype=np.uint32)
+    packed, unit = packing.pack(words, bits), 2 ** (32 - bits)
+    assert len(packed) == 8 * bits
+    assert packing.unpack(packed, bits, np.uint32).tolist() == [
+        round(word / unit) * unit % 2**32 for word in words.tolist()
+    ]

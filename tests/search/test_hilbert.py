@@ -98,7 +98,7 @@ def test_a_replys_mask_does_not_give_away_the_table(hilbert_index):
     route, guide = hilbert_index.manifest.route, hilbert_index.guide
     request = bytes(lookup.request_size(10, 2 * route.nodes))  # a cheat's, with no secret in it
     first, second = (
-        unpack_residues(guide.answer(request, b"")[0], 3).reshape(10, N + 1)[0, 1:]
+        unpack_residues(guide.answer(request, b"")[0], 24).reshape(10, N + 1)[0, 1:]
         for _ in range(2)
     )
     table = np.pad(guide.tables[0][0].ravel(), (0, N - 2 * route.nodes))

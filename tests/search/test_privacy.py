@@ -44,10 +44,10 @@ class Spy:
         product, bodies, keys = self.index.matrices[step].product, [], []
         for data in (message["body"] for message in self.requests if message["step"] == step):
             count = len(data) // product.request_size
-            split = count * product.columns * product.query_bytes
-            words = packing.unpack(data[:split], product.query_bytes, np.uint32)
+            split = count * product.columns * product.query_bits // 8
+            words = packing.unpack(data[:split], product.query_bits, np.uint32)
             bodies += list((words >> 24).astype(np.uint8).reshape(count, -1))
-            words = packing.unpack(data[split:], 6, np.uint64)
+            words = packing.unpack(data[split:], 48, np.uint64)
             keys += list((words >> 56).astype(np.uint8).reshape(count, -1))
         return bodies, keys
 
@@ -219,7 +219,7 @@ def test_rule_1_each_round_of_a_walk_has_its_own_secret(hilbert_index, vectors):
     for _ in range(2):
         client.search(vectors[0], 1)
     walks = [message["body"] for message in spy.requests if message["step"] == "walk"]
-    tops = [(packing.unpack(body, 6, np.uint64)[:4096] >> 56).astype(np.uint8) for body in walks]
+    tops = [(packing.unpack(body, 48, np.uint64)[:4096] >> 56).astype(np.uint8) for body in walks]
     assert len(tops) == 8
     assert all(looks_uniform(first - second) for first, second in combinations(tops, 2))
     assert all(looks_uniform(top[:2048] - top[2048:]) for top in tops)

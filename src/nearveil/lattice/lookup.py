@@ -15,8 +15,8 @@ from nearveil.lattice.packing import pack_residues, unpack_residues
 from nearveil.lattice.query import Query
 from nearveil.lattice.ring import N, exact, limb_spectra, multiply, spectrum
 
-UP_BYTES = 6
-DOWN_BYTES = 3
+UP_BITS = 48
+DOWN_BITS = 24
 LARGEST_ENTRY = 1 << 26
 """Bounds the noise, and keeps a product with a 13-bit limb exact."""
 
@@ -25,11 +25,11 @@ Residues = NDArray[np.int64]
 
 
 def request_size(lists: int, length: int) -> int:
-    return (N + lists * length) * UP_BYTES
+    return (N + lists * length) * UP_BITS // 8
 
 
 def reply_size(lists: int) -> int:
-    return lists * (N + 1) * DOWN_BYTES
+    return lists * (N + 1) * DOWN_BITS // 8
 
 
 class Lookup:
@@ -44,22 +44,22 @@ class Lookup:
         secret = spectrum(sampling.secrets(1))
         zero, *pads = multiply(self._masks, secret) + sampling.errors(1 + self._lists, N)
         bodies = np.array(pads)[:, : vectors.shape[1]] + vectors
-        return Query(pack_residues(np.append(zero, bodies), UP_BYTES), secret)
+        return Query(pack_residues(np.append(zero, bodies), UP_BITS), secret)
 
     def answer(self, request: bytes | memoryview, tables: Residues, offsets: Residues) -> bytes:
         """For each list, encrypt its vector's product with its table, plus its offset."""
         if len(request) != (size := request_size(*tables.shape)):
             raise MessageError(f"a lookup of {len(request):,} bytes should have {size:,}")
-        zero, bodies = np.split(unpack_residues(request, UP_BYTES), [N])
+        zero, bodies = np.split(unpack_residues(request, UP_BITS), [N])
         blinds = sampling.secrets(self._lists)
         sums = (tables * bodies.reshape(tables.shape)).sum(axis=1) + blinds @ zero + offsets
 
         adjoints = self._masks.conj()  # <t, a s> = <t a(X^-1), s>
         masks = multiply(adjoints[1:], spectrum(np.pad(tables, ((0, 0), (0, N - tables.shape[1])))))
         masks += multiply(adjoints[0], spectrum(blinds)) + sampling.errors(self._lists, N)
-        return pack_residues(np.column_stack([sums, masks]), DOWN_BYTES)
+        return pack_residues(np.column_stack([sums, masks]), DOWN_BITS)
 
     def decrypt(self, query: Query, reply: bytes | memoryview) -> Residues:
         """One residue for each list, with noise in its low bits."""
-        rows = unpack_residues(reply, DOWN_BYTES).reshape(self._lists, N + 1)
+        rows = unpack_residues(reply, DOWN_BITS).reshape(self._lists, N + 1)
         return rows[:, 0] - rows[:, 1:] @ exact(query.secrets)[0]

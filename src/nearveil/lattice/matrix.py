@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +15,14 @@ from nearveil.lattice import noise, sampling
 from nearveil.lattice.blocks import Block, Draft, block_spans, prepare_block
 from nearveil.lattice.packing import pack, round_top, to_words, unpack
 from nearveil.lattice.product import (
-    ANSWER_BYTES,
-    KEY_BYTES,
-    MASK_BYTES,
+    KEY_BITS,
+    MASK_BITS,
     TILE_ROWS,
     Product,
+    QueryBits,
+    answer_bits,
     padded,
+    window_bits,
 )
 from nearveil.lattice.ring import N
 from nearveil.work import Work
@@ -48,7 +50,7 @@ class Matrix:
         return cls(product, [Block(*pair) for pair in pairs])
 
     @classmethod
-    def prepare(cls, bands: Sequence[Band], query_bytes: Literal[3, 4], work: Work) -> Self:
+    def prepare(cls, bands: Sequence[Band], query_bits: QueryBits, work: Work) -> Self:
         """Prepare the matrix with these bands on its diagonal, each padded to whole tiles."""
         seed, shapes = os.urandom(sampling.SEED_BYTES), tuple(padded(*b.shape) for b in bands)
         strips = [strip for band in bands for strip in _cut(band)]
@@ -56,7 +58,7 @@ class Matrix:
             Draft(seed, spans, strips[number * _STRIPS :][:_STRIPS])
             for number, spans in enumerate(block_spans(shapes))
         ]
-        return cls._join(seed, shapes, query_bytes, _prepared(drafts, len(drafts), work))
+        return cls._join(seed, shapes, query_bits, _prepared(drafts, len(drafts), work))
 
     def revised(self, bands: Sequence[Band | int], work: Work) -> Self:
         """The matrix with these bands, where a number stands for that band of this matrix.
@@ -86,19 +88,19 @@ class Matrix:
 
         changed = [number for number in range(len(spans)) if not is_kept(number)]
         drafts = (Draft(seed, spans[number], [*map(rows, own(number))]) for number in changed)
-        masks = unpack(self.product.answer_masks, MASK_BYTES, np.uint32).reshape(-1, 2, N)
+        masks = unpack(self.product.answer_masks, MASK_BITS, np.uint32).reshape(-1, 2, N)
         parts = dict(enumerate(zip((block.entries for block in self.blocks), masks, strict=True)))
         parts.update(zip(changed, _prepared(drafts, len(changed), work), strict=True))
         return self._join(
-            seed, shapes, self.product.query_bytes, map(parts.__getitem__, range(len(spans)))
+            seed, shapes, self.product.query_bits, map(parts.__getitem__, range(len(spans)))
         )
 
     @classmethod
     def of_bytes(cls, columns: NDArray[np.int8], work: Work) -> Self:
         """Prepare these runs of bytes as columns, each of which a client can read exactly."""
         band = np.ascontiguousarray(columns.T)
-        narrow = noise.bytes_are_exact(largest_row_norm([band]), 3, len(band))
-        return cls.prepare([band], 3 if narrow else 4, work)
+        narrow = noise.bytes_are_exact(largest_row_norm([band]), 24, len(band))
+        return cls.prepare([band], 24 if narrow else 32, work)
 
     def columns(self) -> NDArray[np.int8]:
         """Invert `of_bytes`, padding included."""
@@ -109,13 +111,11 @@ class Matrix:
         cls,
         seed: bytes,
         shapes: tuple[tuple[int, int], ...],
-        query_bytes: Literal[3, 4],
+        query_bits: QueryBits,
         parts: Iterable[tuple[Blob, Words]],
     ) -> Self:
         entries, masks = zip(*parts, strict=True)
-        return cls.of(
-            Product(seed, shapes, query_bytes, pack(np.array(masks), MASK_BYTES)), entries
-        )
+        return cls.of(Product(seed, shapes, query_bits, pack(np.array(masks), MASK_BITS)), entries)
 
 
 def answer(product: Product, multiply: Multiply, request: bytes | memoryview, most: int) -> bytes:
@@ -126,13 +126,13 @@ def answer(product: Product, multiply: Multiply, request: bytes | memoryview, mo
             f"a request of {len(request):,} bytes is not 1 to {most} encrypted vectors "
             f"of {product.request_size:,} bytes"
         )
-    split, size = count * product.columns * product.query_bytes, product.query_bytes
-    bodies = unpack(request[:split], size, np.uint32).reshape(count, -1)
-    keys = -unpack(request[split:], KEY_BYTES, np.uint64).reshape(count, N)
+    split, bits = count * product.columns * product.query_bits // 8, window_bits(product.query_bits)
+    bodies = unpack(request[:split], product.query_bits, np.uint32).reshape(count, -1)
+    keys = -unpack(request[split:], KEY_BITS, np.uint64).reshape(count, N)
     # M b - F y is one product: byte i of F meets the top of 256^i times the negated key.
-    windows = round_top(keys[:, None] << _BYTE_SHIFTS, size) >> 32
+    windows = round_top(keys[:, None] << _BYTE_SHIFTS, bits) >> 32
     words = np.hstack([bodies, windows.astype(np.uint32).reshape(count, -1)])
-    return pack(multiply(words, 8 * size), ANSWER_BYTES)
+    return pack(multiply(words, bits), answer_bits(product.query_bits))
 
 
 def largest_row_norm(bands: Sequence[Band]) -> float:

@@ -1,5 +1,10 @@
-"""Turns on the wire: the top bytes of unsigned words, one plane per byte, lowest plane first."""
+"""Turns on the wire: the top bits of unsigned words, in planes, the lowest plane first.
 
+Bits short of a byte come first, as a plane of two and one of four. Such a plane is cut into equal
+runs that share the same bytes, the first run in the lowest bits.
+"""
+
+from collections.abc import Iterator
 from typing import TypeVar
 
 import numpy as np
@@ -16,39 +21,62 @@ def to_words(turns: Reals) -> NDArray[np.uint32]:
     return np.rint(centred(finite) * 2.0**32).astype(np.int64).astype(np.uint32)
 
 
-def round_top(words: NDArray[Word], size: int) -> NDArray[Word]:
-    """Round so that the top `size` bytes are the nearest. The bytes below are left as junk.
+def round_top(words: NDArray[Word], bits: int) -> NDArray[Word]:
+    """Round so that the top `bits` are the nearest. The bits below are left as junk.
 
     Ties go to even: a long row of equal entries would add up even half a unit of bias.
     """
-    dropped = 8 * (words.itemsize - size)
+    dropped = 8 * words.itemsize - bits
     if not dropped:
         return words
     rounded: NDArray[Word] = words + ((1 << dropped - 1) - 1) + (words >> dropped & 1)
     return rounded
 
 
-def pack(words: NDArray[Word], size: int) -> bytes:
-    """Round each word to its top `size` bytes."""
-    octets = round_top(words, size).reshape(-1, 1).view(np.uint8)
-    return octets.T[words.itemsize - size :].tobytes()
+def pack(words: NDArray[Word], bits: int) -> bytes:
+    """Round each word to its top `bits`, an even number. Every plane must fill whole bytes."""
+    octets, planes = round_top(words, bits).reshape(-1, 1).view(np.uint8), []
+    for octet, shift, width in _planes(bits, words.itemsize):
+        plane = np.ascontiguousarray(octets[:, octet])
+        if width < 8:
+            runs = (plane >> shift & (1 << width) - 1).reshape(8 // width, -1)
+            plane = np.bitwise_or.reduce(runs << _run_shifts(width))
+        planes.append(plane.data)
+    return b"".join(planes)
 
 
-def unpack(data: bytes | memoryview, size: int, word: type[Word]) -> NDArray[Word]:
-    """Invert `pack`, into a flat array with zeros below the bytes that were sent."""
-    planes = np.frombuffer(data, np.uint8).reshape(size, -1)
-    words = np.zeros(planes.shape[1], word)
-    octets = words.reshape(-1, 1).view(np.uint8)
-    for place, plane in enumerate(planes, words.itemsize - size):
-        octets[:, place] = plane
+def unpack(data: bytes | memoryview, bits: int, word: type[Word]) -> NDArray[Word]:
+    """Invert `pack`, into a flat array with zeros below the bits that were sent."""
+    unread, count = np.frombuffer(data, np.uint8), len(data) * 8 // bits
+    octets = np.zeros((np.dtype(word).itemsize, count), np.uint8)
+    for octet, shift, width in _planes(bits, len(octets)):
+        plane, unread = unread[: count * width // 8], unread[count * width // 8 :]
+        if width < 8:
+            plane = (plane >> _run_shifts(width) & (1 << width) - 1).ravel() * (1 << shift)
+        octets[octet] |= plane
+    words = np.zeros(count, word)
+    for octet in range(len(octets) - (bits + 7) // 8, len(octets)):
+        words.view(np.uint8)[octet :: len(octets)] = octets[octet]
     return words
 
 
-def pack_residues(residues: NDArray[np.int64], size: int) -> bytes:
-    """Round values modulo q to their top `size` bytes."""
-    return pack((residues << 64 - MODULUS_BITS).view(np.uint64), size)
+def pack_residues(residues: NDArray[np.int64], bits: int) -> bytes:
+    """Round values modulo q to their top `bits`."""
+    return pack((residues << 64 - MODULUS_BITS).view(np.uint64), bits)
 
 
-def unpack_residues(data: bytes | memoryview, size: int) -> NDArray[np.int64]:
+def unpack_residues(data: bytes | memoryview, bits: int) -> NDArray[np.int64]:
     """Invert `pack_residues`."""
-    return unpack(data, size, np.uint64).view(np.int64) >> 64 - MODULUS_BITS
+    return unpack(data, bits, np.uint64).view(np.int64) >> 64 - MODULUS_BITS
+
+
+def _planes(bits: int, word_bytes: int) -> Iterator[tuple[int, int, int]]:
+    """Each plane's byte of the word, its lowest bit within that byte, and its width."""
+    lowest = 8 * word_bytes - bits
+    for width in (*(width for width in (2, 4) if bits & width), *[8] * (bits // 8)):
+        yield *divmod(lowest, 8), width
+        lowest += width
+
+
+def _run_shifts(width: int) -> NDArray[np.uint8]:
+    return np.arange(0, 8, width, dtype=np.uint8)[:, None]

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from nearveil.lattice import sampling
 from nearveil.lattice.packing import pack, pack_residues, unpack
-from nearveil.lattice.product import ANSWER_BYTES, KEY_BYTES, MASK_BYTES, Product
+from nearveil.lattice.product import KEY_BITS, MASK_BITS, Product, answer_bits
 from nearveil.lattice.ring import (
     DIGIT_BITS,
     MODULUS_BITS,
@@ -42,7 +42,7 @@ class Cipher:
             sampling.query_masks(product.seed, polynomial_count(product.columns))
         )
         self._key_mask = limb_spectra(sampling.key_mask(product.seed), 2)
-        ends = unpack(product.answer_masks, MASK_BYTES, np.uint32).view(np.int32)
+        ends = unpack(product.answer_masks, MASK_BITS, np.uint32).view(np.int32)
         self._answer_masks = spectrum(ends.reshape(-1, 2, N) * 2.0**-32)
 
     def encrypt(self, vectors: NDArray[np.uint32]) -> Query:
@@ -67,12 +67,13 @@ class Cipher:
         keys = multiply(self._key_mask, slots[:, 0]) + sampling.errors(count, N)
         keys += substitute(secrets, 5) << (MODULUS_BITS - DIGIT_BITS)
 
-        return Query(pack(bodies, self.product.query_bytes) + pack_residues(keys, KEY_BYTES), slots)
+        return Query(pack(bodies, self.product.query_bits) + pack_residues(keys, KEY_BITS), slots)
 
     def decrypt(self, query: Query, reply: bytes | memoryview) -> Reals:
         """Return M v for each vector, shaped (count, rows), in turns within [-1/2, 1/2]."""
         count, slots = len(query.secrets), query.secrets
         plain, flipped = self._answer_masks.swapaxes(0, 1)
         pads = coefficients(plain * slots + flipped * slots.conj()).reshape(count, -1)
-        bodies = unpack(reply, ANSWER_BYTES, np.uint32).view(np.int32).reshape(count, -1)
+        bits = answer_bits(self.product.query_bits)
+        bodies = unpack(reply, bits, np.uint32).view(np.int32).reshape(count, -1)
         return centred(bodies * 2.0**-32 - pads[:, : bodies.shape[1]])

@@ -7,13 +7,13 @@ the number of probes is the least that reaches the recall when measured.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
 from nearveil.lattice.matrix import Matrix
-from nearveil.lattice.product import TILE_ROWS, Product
+from nearveil.lattice.product import TILE_ROWS, Product, QueryBits
 from nearveil.progress import Progress
 from nearveil.search.arrays import Integers
 from nearveil.search.build import partition
@@ -26,8 +26,10 @@ from nearveil.work import Work
 
 LEAST_CANDIDATES = 4096  # scoring fewer would save less than a millisecond
 MOST_CANDIDATES = 262_144  # 2 GB of fold
-_COLUMNS_PER_ROW = 64  # of a cluster, where upload and candidates cost about the same
-_TEXT_VECTORS = 3  # a request for ads uploads each interest, and its interests share one pass
+_COLUMNS_PER_ROW = 36  # of a cluster, where upload and candidates cost about the same
+_TEXT_WEIGHT = 1.5  # of upload: a request for ads sends each interest, but they share one pass
+_NARROW_RECALL = 0.003
+_NARROW_ERROR = 1.25
 _LEAST_SIZE = 16
 _MOST_COLUMNS = 1 << 21
 
@@ -37,12 +39,22 @@ class Layout:
     quantised: Quantised
     groups: list[Integers]
     """The clusters of each group."""
+    bits: QueryBits
     verdict: Verdict
+
+    def narrowed(self, calibration: Calibration, target: float) -> "Layout":
+        """With 22-bit queries, if their noise costs next to nothing."""
+        if self.bits != 24:
+            return self
+        wide, narrow = self.verdict, self.quantised.rehearse(self.groups, calibration, 22)
+        keeps_recall = narrow.recall >= max(target, wide.recall - _NARROW_RECALL)
+        keeps_scores = narrow.score_error <= _NARROW_ERROR * wide.score_error
+        return replace(self, bits=22, verdict=narrow) if keeps_recall and keeps_scores else self
 
     def build(self, work: Work) -> Routed:
         quantised = self.quantised
         bands = [quantised.band(group) for group in self.groups]
-        matrix = Matrix.prepare(bands, quantised.query_bytes, work.called("Preparing the scan"))
+        matrix = Matrix.prepare(bands, self.bits, work.called("Preparing the scan"))
         groups = [[quantised.clusters[number] for number in group] for group in self.groups]
         slots = np.concatenate([members for clusters in groups for members in clusters])
         set_sizes = None if quantised.set_sizes is None else quantised.set_sizes[slots]
@@ -81,7 +93,7 @@ def build_clusters(items: Items, calibration: Calibration, goal: Goal, work: Wor
         measure = _layouts(items, tiers, size, calibration, work.progress)
         return _fewest_probes(measure, size, goal.recall, work.progress)
 
-    balance = _COLUMNS_PER_ROW / (_TEXT_VECTORS if items.space.encoder else 1)
+    balance = _COLUMNS_PER_ROW / (_TEXT_WEIGHT if items.space.encoder else 1)
     size = TILE_ROWS * math.ceil(math.sqrt(cells / balance) / TILE_ROWS)
     best, smallest = layout_of(size), max(_LEAST_SIZE, cells / _MOST_COLUMNS)
     # Where a few columns dwarf the rest, eight bits are too coarse. Smaller clusters refine them.
@@ -90,7 +102,7 @@ def build_clusters(items: Items, calibration: Calibration, goal: Goal, work: Wor
         if finer.verdict.lower_bound < min(goal.recall, best.verdict.lower_bound + 0.01):
             break
         best = finer
-    return best.build(work)
+    return best.narrowed(calibration, goal.recall).build(work)
 
 
 def _layouts(
@@ -110,7 +122,8 @@ def _layouts(
     def measure(probes: int) -> Layout:
         dealt = zip(firsts, (partition.deal(tier, probes) for tier in rivals), strict=False)
         groups = [first + group for first, tier in dealt for group in tier]
-        return Layout(quantised, groups, quantised.rehearse(groups, calibration))
+        bits = quantised.query_bits
+        return Layout(quantised, groups, bits, quantised.rehearse(groups, calibration, bits))
 
     return measure
 

@@ -1,12 +1,13 @@
 """Clustered points as int8 rows, and what a search of them would return."""
 
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.lattice import noise
+from nearveil.lattice.product import QueryBits
 from nearveil.search.arrays import Integers
 from nearveil.search.build.calibration import Calibration, Verdict
 from nearveil.search.build.items import Items
@@ -46,8 +47,9 @@ class Quantised:
         return cls(clusters, list(rows), codebook, sizes)
 
     @property
-    def query_bytes(self) -> Literal[3, 4]:
-        return 4 if sum(rows.shape[1] for rows in self.rows) <= _FEW_COLUMNS else 3
+    def query_bits(self) -> QueryBits:
+        """Enough that encryption blurs scores about as little as rounding the items does."""
+        return 32 if sum(rows.shape[1] for rows in self.rows) <= _FEW_COLUMNS else 24
 
     def band(self, group: Integers, height: int = 0) -> NDArray[np.int8]:
         """A group's band of the matrix: its clusters side by side, at least this high."""
@@ -57,7 +59,7 @@ class Quantised:
             band[: len(self.rows[member]), place] = self.rows[member]
         return band.reshape(height, -1)
 
-    def rehearse(self, groups: list[Integers], calibration: Calibration) -> Verdict:
+    def rehearse(self, groups: list[Integers], calibration: Calibration, bits: int) -> Verdict:
         """Search in the clear with the client's own weights, adding the noise of encryption."""
         points, k = calibration.queries.points.astype(np.float64), calibration.k
         probed = probes(self.codebook.promise(points), groups)
@@ -65,7 +67,7 @@ class Quantised:
         best, found = np.full((len(points), k), -np.inf), np.full((len(points), k), -1)
         for group, chosen in zip(groups, probed.T, strict=True):
             norm = np.sqrt(sum(squares(self.rows[member][:64]).mean() for member in group))
-            deviation = noise.deviation(norm, self.query_bytes)
+            deviation = noise.deviation(norm, bits)
             for member in np.unique(chosen):
                 asking, members = np.flatnonzero(chosen == member), self.clusters[member]
                 aim = self.codebook.aim(points[asking], np.full_like(asking, member))

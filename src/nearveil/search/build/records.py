@@ -25,7 +25,9 @@ _STEP = "Packing records"
 _SMALL_VECTORS = 1 << 20  # bytes that add little to a fetch
 _LARGE_VECTORS = 1 << 26  # bytes that are worth it where scores would otherwise be rough
 _SCORE_ERROR = 0.01
-_ROW_COST = 1.8  # against a column: a row is fewer bytes on the wire, but is also a row of the fold
+_ROW_COST = (
+    0.9  # against a column: a row is half the bytes on the wire, but is also a row of the fold
+)
 _LEAST_RATIO = 1 / 16  # keeps a column within the size that clients will decompress
 
 

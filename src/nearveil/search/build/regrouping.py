@@ -82,7 +82,9 @@ class Regrouping:
         clusters = [members for group in self._groups for members in group.clusters]
         ends = np.cumsum([len(group.clusters) for group in self._groups])
         groups = np.split(np.arange(len(clusters)), ends[:-1])
-        return Quantised.of(items, clusters).rehearse(groups, calibration)
+        return Quantised.of(items, clusters).rehearse(
+            groups, calibration, self._route.product.query_bits
+        )
 
     def revise(self, matrix: Matrix, work: Work) -> Revised:
         """Quantise the changed groups again, and prepare the blocks that they lie in."""
