@@ -1,4 +1,8 @@
+import os
 from pathlib import Path
+
+# Tests run side by side, and idle BLAS threads spin. This must precede NumPy's import.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import numpy as np
 import pytest

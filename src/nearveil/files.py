@@ -4,7 +4,7 @@ import glob
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,12 +14,19 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
     """Yield a new file that takes the place of `path` once the block has ended without error."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     mode = 0o600 if private else 0o666
+    with suppress(FileNotFoundError):  # never open to more people than the file it replaces
+        mode &= path.stat().st_mode
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        if error.filename not in (None, str(draft)):
+            raise
+        cause = f"{path} was not written ({error.strerror}); check the folder's room and rights"
+        raise OSError(error.errno, cause) from error
     finally:
         draft.unlink(missing_ok=True)
 

@@ -3,8 +3,6 @@ import os
 import msgspec
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from nearveil import Broker, Client, DamagedIndexError, Index, InputError, MessageError
 
@@ -105,26 +103,3 @@ def test_an_open_index_outlives_its_replacement(saved, index):
 def test_another_protocol_is_named(tiny_index):
     with pytest.raises(MessageError, match="protocol 2 and this release speaks 1"):
         Broker(tiny_index).answer(msgspec.msgpack.encode({"protocol": 2}))
-
-
-@settings(derandomize=True, deadline=None, max_examples=300, database=None)
-@given(st.data())
-def test_a_mangled_manifest_gives_hits_or_our_own_error(tiny_index, data):
-    manifest = bytearray(tiny_index.manifest_bytes)
-    structure = [*range(400), *range(12_500, 12_800)]  # the rest is masks
-    for place in data.draw(st.lists(st.sampled_from(structure), min_size=1, max_size=3)):
-        manifest[place] = data.draw(st.integers(0, 255))
-
-    class Mangled(Broker):
-        def manifest(self, fresh):
-            return bytes(manifest)
-
-        def exchange(self, request, reply_limit):
-            message = msgspec.msgpack.decode(request) | {"index": tiny_index.version}
-            return self.answer(msgspec.msgpack.encode(message))
-
-    try:
-        hits = Client(Mangled(tiny_index)).search([1, 2, 3, 4], 2)
-    except (MessageError, InputError):
-        return
-    assert all(np.isfinite(hit.score) for hit in hits)

@@ -88,6 +88,8 @@ def read(path: Path) -> Sections:
         file.check(start, length, digest)
         sections[name] = Blob(length, digest, partial(file.read, start, length, digest))
         start += length
+    if start != file.size:
+        raise damaged(path, "it has bytes past its end")
     return sections
 
 
@@ -108,10 +110,10 @@ class _File:
         weakref.finalize(self, self._file.close)
         self._path, self._lock = path, threading.Lock()
         self.start = self._file.read(_PREAMBLE.size)
-        self._size = self._file.seek(0, 2)
+        self.size = self._file.seek(0, 2)
 
     def read(self, start: int, length: int, digest: bytes) -> Bytes:
-        data = aligned(min(length, self._size))
+        data = aligned(min(length, self.size))
         self._scan(start, length, digest, data)
         return data
 
@@ -120,7 +122,7 @@ class _File:
 
     def _scan(self, start: int, length: int, digest: bytes, buffer: Bytes) -> None:
         """Read through a buffer, which is used again and again if it is short."""
-        if start + length > self._size:
+        if start + length > self.size:
             raise damaged(self._path, "it is cut short")
         checksum = xxh3_128()
         for done in range(0, length, _CHECK_BYTES):

@@ -126,5 +126,9 @@ def _unpack(form: _Form, blob: Blob) -> Rows:
     file = io.BytesIO(blob.read().data)
     if kind == "sparse":
         return sparse.csr_array(sparse.load_npz(file))
-    frame = pl.read_ipc(file)
+    import pyarrow.ipc  # slow to import, but Polars' own reader panics on damage
+
+    table = pyarrow.ipc.open_file(file).read_all()
+    table.validate(full=True)
+    frame = pl.DataFrame(table)
     return frame.to_series() if kind == "series" else frame

@@ -5,10 +5,9 @@ from dataclasses import replace as with_parts
 from typing import Any
 
 import numpy as np
-import polars as pl
 from msgspec.structs import replace
 
-from nearveil.errors import EncoderMismatchError
+from nearveil.errors import DamagedIndexError, EncoderMismatchError
 from nearveil.search.build.assemble import Parts, assemble, calibrate, manifest_of
 from nearveil.search.build.edit import Edit, apply_edit, read_upserts
 from nearveil.search.build.intake import Model, encoder_for
@@ -104,7 +103,9 @@ def _stored(parts: Parts) -> Stored:
         sizes = {len(stored.slots), stored.source.records.height, stored.source.contents.shape[0]}
         if sizes == {parts.manifest.traits.count}:
             return stored
-    except (KeyError, ValueError, TypeError, AttributeError, pl.exceptions.PolarsError):
+    except DamagedIndexError:
+        raise
+    except Exception:  # four libraries decode it, each with errors of its own
         pass
     raise damaged("the index", "its copy of the catalogue cannot be read")
 
