@@ -4,14 +4,19 @@ import json
 import shutil
 import signal
 import sqlite3
+import struct
 import subprocess
 import sys
+import zlib
 from contextlib import closing
+from datetime import UTC, datetime
+from hashlib import blake2b
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import msgpack
 
 from nearveil import Gallery, InputError, NearveilError, read_visits
 
@@ -89,6 +94,26 @@ def test_galleries_of_format_1_keep_their_answers(name, tmp_path):
     }
     for kind, rows in json.loads((FROZEN / "answers.json").read_text())[name].items():
         assert found[kind] == [pytest.approx(row, abs=1e-3) for row in rows]
+
+
+def test_the_file_can_be_read_by_its_specification():
+    with closing(sqlite3.connect(f"{(FROZEN / 'alone.db').as_uri()}?immutable=1", uri=True)) as db:
+        names = "shared", "templates", "histories"
+        rows = {table: dict(db.execute(f"SELECT * FROM {table} ORDER BY name")) for table in names}
+    for table in rows.values():
+        for name, value in table.items():
+            assert struct.unpack_from("<I", value) == (zlib.crc32(name.encode() + value[4:]),)
+            table[name] = msgpack.decode(value[4:])
+    assert rows["shared"].pop("roll") == zlib.crc32(msgpack.encode([*map(list, rows.values())]))
+    salt, user = rows["shared"]["settings"]["salt"], "u000001"
+    google = int.from_bytes(blake2b(b"google.com", digest_size=4, key=salt).digest(), "little")
+    seconds, hosts, *_ = zip(
+        *struct.iter_unpack("<qIIH", rows["histories"][user]["data"]), strict=True
+    )
+    assert google in hosts
+    assert seconds[0] == datetime(2024, 1, 1, 13, 36, 21, tzinfo=UTC).timestamp()
+    features = {n for (n,) in struct.iter_unpack("<i", rows["templates"][user]["features"])}
+    assert features == {host % 2**22 for host in hosts}
 
 
 def test_a_damaged_gallery_gives_its_old_answers_or_our_error(tmp_path):
