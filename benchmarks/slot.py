@@ -49,6 +49,12 @@ STORE_PROFILE = """(bytes) => new Promise((resolve) => {
     transaction.oncomplete = () => (database.close(), resolve());
   };
 })"""
+HAS_KEPT_PYTHON = """() => new Promise((resolve) => {
+  indexedDB.open("nearveil").onsuccess = ({ target: { result: database } }) => {
+    const request = database.transaction("downloads").objectStore("downloads").count("python");
+    request.onsuccess = () => (database.close(), resolve(request.result));
+  };
+})"""
 
 
 class Site:
@@ -114,7 +120,8 @@ def measure(driver, folder, site, url, titles):
             first.append(page_ms(tab, 0))
             first_bytes = site.sent
             long_tasks += tab.evaluate("longTasks")
-            time.sleep(1.5)  # it stores Python when idle
+            while not tab.evaluate(HAS_KEPT_PYTHON):
+                time.sleep(0.1)
         with browser(driver, folder / f"browser-{number}", url) as tab:
             site.sent = 0
             restarts.append(page_ms(tab, 0))
@@ -127,6 +134,7 @@ def measure(driver, folder, site, url, titles):
             times = [tab.evaluate(REQUEST) for _ in range(REQUESTS)]
             requests[size] = {"median_ms": np.median(times), "slowest_ms": max(times)}
         long_tasks += tab.evaluate("longTasks")
+        stored = tab.evaluate("navigator.storage.estimate()")["usage"]
         version = tab.context.browser.version
     return {
         "chromium": version,
@@ -134,6 +142,7 @@ def measure(driver, folder, site, url, titles):
         "later_page_python_running": {"median_ms": np.median(later)},
         "later_page_python_stopped": {"median_ms": np.median(restarts), "bytes": later_bytes},
         "request_by_pages_in_profile": requests,
+        "storage_bytes": stored,
         "long_tasks_ms": long_tasks,
     }
 

@@ -6,13 +6,10 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
-
-# NumPy would import these at their first use, a delay that could depend on the profile.
-import numpy.fft
-import numpy.ma  # noqa: F401
+import numpy.fft  # noqa: F401  (NumPy would put this off until the first request)
 
 from nearveil.ads.choose import Ad, Targeting, choose_ads
-from nearveil.ads.profile import Profile
+from nearveil.ads.profile import Profile, advertiser_name
 from nearveil.errors import DamagedRecordError, InputError, NearveilError
 from nearveil.search.client import Searcher
 from nearveil.web.slot.tag import read_tag
@@ -33,6 +30,10 @@ def run(job: str, stored: Any, save: Callable[[Any], None], broker: Any) -> str:
         answer = _do(msgspec.json.decode(job), profile, broker)
     except NearveilError as error:
         answer = {"error": str(error)}
+    except ModuleNotFoundError as error:
+        if error.name != "numpy.random":
+            raise
+        answer = {"needsRandom": True}  # for the manifest's route, so no query has gone yet
     if (after := profile.to_bytes()) != before:
         save(to_javascript(after))
     return msgspec.json.encode(answer).decode()
@@ -69,10 +70,13 @@ def _ads(job: Json, profile: Profile, broker: Any, now: float) -> list[Json]:
 
 
 def _ad(ad: Ad) -> Json:
+    # The manifest names an advertiser in lower case, and the record as it is spelt.
+    advertiser = ad.hit.terms.get("advertiser")
+    spellings = {advertiser_name(str(value)): str(value) for value in ad.hit.record.values()}
     return {
         "id": ad.hit.id,
         "record": ad.hit.record,
-        "advertiser": ad.hit.record.get("advertiser"),
+        "advertiser": advertiser and spellings.get(advertiser, advertiser),
         "why": ad.why,
         "interest": ad.interest and ad.interest.as_dict(),
     }

@@ -1,6 +1,7 @@
 """Choose the Python modules that a browser needs, and strip them for the journey."""
 
 import ast
+import re
 from collections.abc import Iterator
 from importlib.resources import files
 
@@ -20,12 +21,21 @@ _STANDARD = """
     encodings/utf_8_sig os
 """.split()  # noqa: SIM905
 _UNUSED_NUMPY = """
-    _build_utils _pyinstaller conftest core ctypeslib distutils doc f2py matlib polynomial random
-    testing ma/mrecords ma/testutils lib/recfunctions lib/_user_array_impl typing/mypy_plugin
+    _build_utils _pyinstaller conftest core ctypeslib distutils doc f2py ma matlib polynomial random
+    testing lib/recfunctions lib/_user_array_impl typing/mypy_plugin
 """.split()  # noqa: SIM905
 _NUMPY_EXTENSIONS = ("numpy/_core/_multiarray_umath.", "numpy/fft/_pocketfft_umath.")
-# NumPy imports these as it starts. They hold documentation, and LAPACK, which no client calls.
-_EMPTIED = ("_core/_add_newdocs", "_core/_add_newdocs_scalars", "linalg/_umath_linalg")
+_RANDOM = r"numpy/random/[^/]+\.(py|so)"
+_STAND_INS = {
+    # NumPy imports these as it starts. They hold documentation, and LAPACK, which no client calls.
+    "numpy/_core/_add_newdocs.py": b"",
+    "numpy/_core/_add_newdocs_scalars.py": b"",
+    "numpy/linalg/_umath_linalg.py": b"",
+    # `unique` and `median` ask this, and no client makes a masked array.
+    "numpy/ma.py": b"is_masked = isMaskedArray = lambda array: False",
+    # The bytecode is kept for the next start.
+    "sitecustomize.py": b"import sys; sys.dont_write_bytecode = False",
+}
 
 _Documented = ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -39,9 +49,15 @@ def libraries(standard: Files, numpy: Files, msgspec: Files) -> Files:
         unused = "/tests/" in name or _is_within(name.removeprefix("numpy/"), _UNUSED_NUMPY)
         if name.endswith(".py") and not unused:
             kept[name] = code
-    kept |= {f"numpy/{name}.py": b"" for name in _EMPTIED}
-    kept["sitecustomize.py"] = b"import sys; sys.dont_write_bytecode = False"  # for the next start
-    return {name: _stripped(code) if name.endswith(".py") else code for name, code in kept.items()}
+    kept |= _STAND_INS
+    return _all_stripped(kept)
+
+
+def numpy_random(standard: Files, numpy: Files) -> Files:
+    """What only the routes that draw hyperplanes from a seed need. It is a tenth of the whole."""
+    kept = {name: standard[name] for name in ("hmac.py", "secrets.py")}
+    kept |= {name: code for name, code in numpy.items() if re.fullmatch(_RANDOM, name)}
+    return _all_stripped(kept)
 
 
 def imported_by(entry: str) -> Files:
@@ -74,6 +90,10 @@ def _imports(node: ast.AST) -> Iterator[str]:
 
 def _is_within(name: str, modules: list[str]) -> bool:
     return any(name == f"{module}.py" or name.startswith(f"{module}/") for module in modules)
+
+
+def _all_stripped(kept: Files) -> Files:
+    return {name: _stripped(code) if name.endswith(".py") else code for name, code in kept.items()}
 
 
 def _stripped(code: bytes) -> bytes:

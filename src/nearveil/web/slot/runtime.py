@@ -68,7 +68,7 @@ def _make(cache: Path, progress: Progress) -> Files:
         pin.files(cache, progress) for pin in (PYODIDE, NUMPY, MSGSPEC, XZ)
     )
     progress(_PACKING, 0, 1)
-    libraries = modules.libraries(unzip(pyodide["python_stdlib.zip"]), numpy, msgspec)
+    standard = unzip(pyodide["python_stdlib.zip"])
     lock = {"info": json.loads(pyodide["pyodide-lock.json"])["info"], "packages": {}}
     core = {"pyodide.asm.wasm": pyodide["pyodide.asm.wasm"], "lock.json": json.dumps(lock).encode()}
     made = {
@@ -76,7 +76,8 @@ def _make(cache: Path, progress: Progress) -> Files:
         "pyodide.js": pyodide["pyodide.mjs"].partition(b"//# sourceMappingURL")[0],
         "pyodide.asm.js": pyodide["pyodide.asm.mjs"],
         "xz.js": _XZ_MODULE % xz["dist/package/xz-decompress.min.js"],
-        "python.xz": pack(core | libraries),
+        "python.xz": pack(core | modules.libraries(standard, numpy, msgspec)),
+        "random.xz": pack(modules.numpy_random(standard, numpy)),
         "LICENSES.txt": _licences(numpy | msgspec),
     }
     progress(_PACKING, 1, 1)

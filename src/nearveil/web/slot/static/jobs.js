@@ -4,7 +4,10 @@ import { eraseProfile } from "./storage.js";
 
 export const CHANGES = "nearveil-profile";
 
-let connection, lastTag;
+let connection, policy, lastTag;
+
+// The worker may have ended while the page waited in the browser's history.
+addEventListener("pageshow", ({ persisted }) => void (persisted && (connection = undefined)));
 
 export async function ask(job) {
   await untilSeen();
@@ -52,9 +55,9 @@ function announce() {
 function connect() {
   const { href } = new URL("./worker.js", import.meta.url);
   const rules = { createScriptURL: () => href };
-  const url = (self.trustedTypes?.createPolicy("nearveil", rules) ?? rules).createScriptURL("");
+  policy ??= self.trustedTypes?.createPolicy("nearveil", rules) ?? rules;
   const options = { type: "module", name: "nearveil", extendedLifetime: true };
-  const worker = new (self.SharedWorker ?? Worker)(url, options);
+  const worker = new (self.SharedWorker ?? Worker)(policy.createScriptURL(""), options);
   const error = `${href} did not start; check that it is served, and the Content-Security-Policy`;
   const broken = new Promise((resolve) => (worker.onerror = () => resolve({ error })));
   return { port: worker.port ?? worker, broken };

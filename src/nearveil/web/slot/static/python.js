@@ -11,7 +11,7 @@ const BUILD = import.meta.url;
 const LIBRARY = "/lib/python3.14";
 const EMPTY_ZIP = new Uint8Array([80, 75, 5, 6, ...Array(18).fill(0)]);
 
-// Returns the module `device`, and a function to call in an idle moment.
+// Returns the module `device`, with `save` to call in an idle moment.
 export async function startPython() {
   const kept = await recall("python");
   const isKept = kept?.build === BUILD;
@@ -21,6 +21,10 @@ export async function startPython() {
   let unsaved = isKept ? null : files;
   return {
     device,
+    async addRandom() {
+      install(pyodide.FS, await download("../RUNTIME/random.xz"));
+      pyodide.runPython("import sys; sys.path_importer_cache.clear()");
+    },
     save() {
       if (unsaved) keep("python", { build: BUILD, files: [...unsaved, ...bytecode(pyodide, unsaved)] });
       unsaved = null;
@@ -49,17 +53,19 @@ async function load(files) {
       indexURL: "./",
       env: { PYTHONPATH: LIBRARY },
       lockFileContents: JSON.parse(new TextDecoder().decode(files.get("lock.json"))),
-      async fsInit(FS) {
-        for (const [name, content] of files) {
-          const path = `${LIBRARY}/${name}`;
-          FS.mkdirTree(path.slice(0, path.lastIndexOf("/")));
-          FS.writeFile(path, content, { canOwn: true });
-          FS.utime(path, 0, 0); // bytecode is valid for a source of one date
-        }
-      },
+      fsInit: async (FS) => install(FS, files),
     });
   } finally {
     self.fetch = fetch;
+  }
+}
+
+function install(FS, files) {
+  for (const [name, content] of files) {
+    const path = `${LIBRARY}/${name}`;
+    FS.mkdirTree(path.slice(0, path.lastIndexOf("/")));
+    FS.writeFile(path, content, { canOwn: true });
+    FS.utime(path, 0, 0); // bytecode is valid for a source of one date
   }
 }
 

@@ -11,16 +11,19 @@ let queue = Promise.resolve();
 
 async function run(job) {
   clearTimeout(idle);
-  // A start that failed fails the jobs already queued, and is tried again for a later page.
+  // After a failure of Python itself, the next page starts it afresh.
   let whenIdle = () => (python = undefined);
   try {
-    const { device, save } = await (python ??= startPython());
+    const { device, addRandom, save } = await (python ??= startPython());
     const broker = job.broker && (await openBroker(job.broker, job.timeout));
-    const answer = await withProfile((profile, saveProfile) =>
-      device.run(JSON.stringify(job), profile, saveProfile, broker),
-    );
+    const attempt = () =>
+      withProfile((profile, saveProfile) =>
+        JSON.parse(device.run(JSON.stringify(job), profile, saveProfile, broker)),
+      );
+    let answer = await attempt();
+    if (answer.needsRandom) answer = await addRandom().then(attempt);
     whenIdle = save;
-    return JSON.parse(answer);
+    return answer;
   } finally {
     idle = setTimeout(whenIdle, IDLE_MS);
   }

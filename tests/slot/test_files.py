@@ -1,0 +1,97 @@
+"""`nearveil slot`, and the downloads behind it."""
+
+import hashlib
+import json
+import lzma
+import re
+
+import pytest
+import urllib3
+from click.testing import CliRunner
+from starlette.responses import Response
+
+from nearveil import NearveilError
+from nearveil.cli import main
+from nearveil.progress import silent
+from nearveil.web import server
+from nearveil.web.slot import downloads, modules
+from nearveil.web.slot.runtime import digest
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def contents(folder):
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+@pytest.fixture
+def cached(slot_folder, lasting_cache, monkeypatch):
+    monkeypatch.setenv("NEARVEIL_CACHE", str(lasting_cache))
+    monkeypatch.delattr(downloads, "urlopen")
+
+
+def test_the_command_writes_the_same_files_again_offline(slot_folder, cached, tmp_path):
+    (out := tmp_path / "ads").mkdir()
+    (out / "mine.txt").write_text("kept")
+    result = run("slot", "--out", out)
+    assert '<script async src="/ads/slot.js"></script>' in result.stdout
+    assert contents(out) == contents(slot_folder) | {"mine.txt": b"kept"}
+    assert run("slot", "--out", out / "mine.txt").exit_code == 2
+
+
+def test_folders_are_named_by_their_contents_and_carry_licences(slot_folder):
+    client, runtime = sorted(path for path in slot_folder.iterdir() if path.is_dir())
+    assert client.name == f"client-{digest(contents(client))}"
+    assert runtime.name == f"runtime-{digest(contents(runtime))}"
+    licences = (runtime / "LICENSES.txt").read_text()
+    for name in "Mozilla Public", "PYTHON SOFTWARE FOUNDATION", "NumPy Developers", "Jim Crist":
+        assert name in licences
+    listing = lzma.decompress((client / "nearveil.xz").read_bytes()).partition(b"\n")[0]
+    names = dict(json.loads(listing))
+    assert "nearveil/lattice/query.py" in names
+    assert "nearveil/search/broker.py" not in names
+
+
+def test_the_browser_has_every_standard_module_that_the_client_imports():
+    sources = b"\n".join(modules.imported_by("nearveil.web.slot.device").values()).decode()
+    imported = set(re.findall(r"^(?:from|import) (\w+)", sources, re.MULTILINE))
+    built_in = {"abc", "io", "itertools", "math", "sys", "time", "unicodedata", "zlib"}
+    shipped = {name.partition("/")[0] for name in modules._STANDARD}
+    assert imported - built_in - shipped == {"msgspec", "nearveil", "numpy"}
+
+
+def test_a_download_is_used_only_if_it_has_its_hash(slot_folder, lasting_cache, tmp_path):
+    wheel = (lasting_cache / "slot" / downloads.MSGSPEC.name).read_bytes()
+    with server.serving(Response(wheel)) as url:
+        with pytest.raises(NearveilError, match="not the file that this release pins"):
+            downloads.Pin(f"{url}/a.whl", hashlib.sha256().hexdigest()).files(tmp_path, silent)
+        assert not (tmp_path / "a.whl").exists()
+        (tmp_path / "a.whl").write_bytes(wheel[:-1])
+        pin = downloads.Pin(f"{url}/a.whl", downloads.MSGSPEC.sha256)
+        assert "msgspec/__init__.py" in pin.files(tmp_path, silent)
+    assert (tmp_path / "a.whl").read_bytes() == wheel
+    with (
+        server.serving(Response(status_code=404)) as url,
+        pytest.raises(downloads.UnreachableError, match=r"save that file as .*b\.whl"),
+    ):
+        downloads.Pin(f"{url}/b.whl", pin.sha256).files(tmp_path, silent)
+
+
+def test_the_demo_serves_a_site_and_a_broker_on_another_origin(cached, monkeypatch):
+    def look(site, host, port, ready):
+        with server.serving(site) as url:
+            ready(url)
+            page = urllib3.request("GET", f"{url}/three-chords").data.decode()
+            broker = re.search(r'<nearveil-slot broker="(.*?)"', page)[1]
+            assert (host, port) == ("127.0.0.1", 8401)
+            assert broker != url
+            assert urllib3.request("GET", f"{broker}/healthz").status == 200
+            assert urllib3.request("GET", f"{broker}/nearveil/slot.js").status == 404
+            assert urllib3.request("GET", f"{url}/nearveil/slot.js").status == 200
+
+    monkeypatch.setattr(server, "serve", look)
+    assert "Open http://127.0.0.1:" in run("demo", "--web").stdout
+    assert run("demo", "--port", 0).exit_code == 2
