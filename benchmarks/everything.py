@@ -23,7 +23,10 @@ from everything_jobs import EVERY_SIZE, ONE_SIZE
 PAGE = Path(__file__).with_suffix(".md")
 HEADER = "| Job | Small | Large | Ten times | Growth | Peer or limit | Its time | Gap |"
 START_UP = "python -c 'import click, numpy, polars'"
+WARM_UP = "nearveil demo", "nearveil evaluate {people.all}"
+"""These fill Numba's usual cache."""
 REPEAT_S = 0.2
+NOISE_S = 0.005
 LINEAR_GROWTH = 15
 """Ten, and room for noise and for leaving the processor's cache."""
 
@@ -37,11 +40,12 @@ def timed(call):
 
 def time_command(line, inputs):
     def fill(match):
-        return str(inputs[match[1]] if "." in match[1] else getattr(inputs, match[1]))
+        found = inputs[match[1]] if "." in match[1] else getattr(inputs, match[1])
+        return shlex.join(map(str, found if isinstance(found, list) else [found]))
 
-    words = [re.sub(r"\{(.+?)\}", fill, word) for word in shlex.split(line)]
+    words = shlex.split(re.sub(r"\{(.+?)\}", fill, line.removeprefix("cold ")))
     with tempfile.TemporaryDirectory() as empty:
-        cache = {"NUMBA_CACHE_DIR": words.pop(0) and empty} if words[0] == "cold" else {}
+        cache = {"NUMBA_CACHE_DIR": empty} if line.startswith("cold ") else {}
         program = harness.NEARVEIL if words[0] == "nearveil" else [sys.executable]
         options = {"cwd": inputs.folder, "env": os.environ | cache, "capture_output": True}
         return timed(lambda: subprocess.run([*program, *words[1:]], check=True, **options))
@@ -74,7 +78,7 @@ def gap(result, clock="s"):
 
 def growth(small, large, tenfold):
     """Of the time beyond the small input's, which is mostly start-up."""
-    return max(tenfold - small, 0) / max(large - small, large / 4)
+    return max(tenfold - small, 0) / max(large - small, large / 4, NOISE_S)
 
 
 def row(name, result, clock="s"):
@@ -89,13 +93,7 @@ def row(name, result, clock="s"):
 
 
 def duration(seconds):
-    return (
-        f"{seconds:.1f} s"
-        if seconds >= 1
-        else f"{seconds * 1e3:.0f} ms"
-        if seconds >= 0.01
-        else f"{seconds * 1e3:.1f} ms"
-    )
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1e3:.{seconds < 0.01:d}f} ms"
 
 
 def write_table(results):
@@ -108,6 +106,8 @@ def main(words):
     results, failed = {}, []
     with harness.scratch_folder() as folder:
         sizes = {name: Inputs(folder / name, **counts) for name, counts in SIZES.items()}
+        for line in WARM_UP:
+            time_command(line, sizes["small"])
         start_up = min(time_command(START_UP, sizes["small"]) for _ in range(3))
         for name, (job, (peer_name, peer)) in (ONE_SIZE | EVERY_SIZE).items():
             if words and not any(word in name for word in words):

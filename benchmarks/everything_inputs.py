@@ -99,6 +99,15 @@ class Inputs:
     def history(self):
         return read_visits(self["log.chrome"], timezone="UTC").table
 
+    @cached_property
+    def pages(self):
+        paths = [self.folder / f"page{number}.html" for number in range(self.users)]
+        for path, (title, text) in zip(
+            paths, self.products["title", "description"].iter_rows(), strict=False
+        ):
+            path.write_text(f"<head><title>{title}</title></head><body><p>{text * 30}</p></body>")
+        return paths
+
     def _write_log(self, path, kind):
         if kind == "gz":
             path.write_bytes(gzip.compress(self["log.squid"].read_bytes(), 1))

@@ -163,6 +163,8 @@ ONE_SIZE = {
     "demo, second": ("nearveil demo", importing("numba, polars, scipy.sparse, uvicorn")),
     "search, first": ("cold nearveil search {index.text} --text boots", importing("numba")),
     "evaluate, first": ("cold nearveil evaluate {people.all}", importing("numba, polars")),
+    "slot, with its download": ("nearveil slot --out slot", importing("click")),
+    "slot": ("nearveil slot --out slot", importing("click")),
 }
 """`cold` starts with nothing in Numba's cache."""
 
@@ -198,6 +200,8 @@ EVERY_SIZE = {
         importing("numba, uvicorn"),
     ),
     "ads": ("nearveil ads {index.text} --history {log.chrome}", LOG_PEERS["chrome"]),
+    "interests list": ("nearveil interests list --history {log.chrome}", LOG_PEERS["chrome"]),
+    "tag": ("nearveil tag {pages}", importing("numpy, tokenizers")),
     "update": ("nearveil update {index.text} --upsert {changes.csv}", bytes_of("index.text")),
     **{
         f"read_visits {kind}": (

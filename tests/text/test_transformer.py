@@ -78,6 +78,16 @@ def test_a_mistyped_name_and_a_missing_extra_name_the_fix(folder, monkeypatch):
         load_encoder(folder)
 
 
+def test_a_hub_model_that_is_here_loads_without_asking_the_hub(folder, tmp_path, monkeypatch):
+    cached, commit = tmp_path / "hub/models--owner--model", "0" * 40
+    shutil.copytree(folder, cached / "snapshots" / commit)
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text(commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.HfApi.repo_info", lambda *_, **__: pytest.fail("asked"))
+    assert load_encoder("owner/model").fingerprint == load_encoder(folder).fingerprint
+
+
 def test_a_hub_model_ranks_by_meaning():
     try:
         encoder = load_encoder("Xenova/all-MiniLM-L6-v2")

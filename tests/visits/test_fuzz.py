@@ -87,6 +87,7 @@ LOGS = {
     b'{"time_usec": 1714996800000000, "url": "https://a.example"},\n'
     b'{"time_usec": 1714996801000000, "url": "http://b.example", "page_transition": "LINK"}]}',
     "parquet": saved(lambda file: VISITS.write_parquet(file, compression="uncompressed")),
+    "utf16": VISITS.write_csv(separator="\t").encode("utf-16"),
     "gz": gzip.compress(saved(VISITS.write_csv), mtime=0),
     "chrome": database(CHROME),
     "firefox": database(FIREFOX),
@@ -127,6 +128,12 @@ EDITS = st.lists(
     max_size=4,
 )
 """Where, how many bytes go, and what comes instead: bytes, or so many of those before again."""
+COLUMNS = st.sampled_from(
+    [
+        *(("log", VISITS, name) for name in [*VISITS.columns, "date", "status", "category"]),
+        *(("catalogue", frame, name) for frame in (ITEMS, NESTED) for name in NESTED.columns),
+    ]
+)
 JSON_VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
     lambda inner: (
@@ -214,19 +221,16 @@ def test_edited_arrays_behind_a_right_checksum(check, member, edits):
     check("catalogue.npz", saved(write))
 
 
-@given(st.sampled_from([*VISITS.columns, *NESTED.columns, "date", "status"]), st.data())
-def test_columns_of_any_type(check, name, data):
-    column = data.draw(
-        parametric.series(name=name, min_size=2, max_size=2, excluded_dtypes=pl.Object)
-    )
-    for role, frame in ("log", VISITS), ("catalogue", NESTED), ("catalogue", ITEMS):
-        check(f"{role}.parquet", saved(frame.with_columns(column).write_parquet))
+@given(COLUMNS, st.data())
+def test_columns_of_any_type(check, place, data):
+    role, frame, name = place
+    columns = parametric.series(name=name, min_size=2, max_size=2, excluded_dtypes=pl.Object)
+    check(f"{role}.parquet", saved(frame.with_columns(data.draw(columns)).write_parquet))
 
 
-@given(st.sampled_from([*VISITS.columns, *NESTED.columns]), JSON_VALUES, JSON_VALUES)
-def test_json_values_of_any_kind(check, name, first, second):
-    for role, frame in ("log", VISITS), ("catalogue", NESTED), ("catalogue", ITEMS):
-        rows = zip(json.loads(frame.write_json()), (first, second), strict=True)
-        lines = [json.dumps(row | {name: value}) for row, value in rows]
-        check(f"{role}.jsonl", "\n".join(lines).encode())
-        check(f"{role}.json", f"[{','.join(lines)}]".encode())
+@given(COLUMNS, st.tuples(JSON_VALUES, JSON_VALUES), st.booleans())
+def test_json_values_of_any_kind(check, place, values, is_array):
+    role, frame, name = place
+    rows = zip(json.loads(frame.write_json()), values, strict=True)
+    lines = [json.dumps(row | {name: value}) for row, value in rows]
+    check(f"{role}.json", (f"[{','.join(lines)}]" if is_array else "\n".join(lines)).encode())

@@ -73,7 +73,7 @@ def _plain(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if isinstance(dtype, pl.Struct):
         return _plain_struct(value, dtype) if dtype.fields else value
     if isinstance(dtype, pl.BaseExtension):
-        return _plain(value.ext.storage(), dtype.ext_storage())
+        return _plain(value.ext.storage(), _instance(dtype.ext_storage()))
     if dtype == pl.Binary:
         return value.bin.encode("base64")
     if dtype.is_temporal():

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from nearveil.cli.text import printable
+from nearveil.cli.log_options import show_note, with_flags
 from nearveil.errors import InputError
 
 if TYPE_CHECKING:
@@ -72,27 +72,26 @@ def genre_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the genre flags. The command receives them as one parameter, `genre_flags`."""
 
     @wraps(command)
-    def with_flags(**parameters: Any) -> None:
+    def with_genres(**parameters: Any) -> None:
         flags = GenreFlags(**{name: parameters.pop(name) for name in _FLAGS})
         command(genre_flags=flags, **parameters)
 
-    decorated: Callable[..., None] = with_flags
-    for name, settings in reversed(_FLAGS.items()):
-        decorated = click.option(f"--{name.replace('_', '-')}", **settings)(decorated)
-    return decorated
+    return with_flags(with_genres, _FLAGS)
 
 
 def show_genre_notes(genres: "Genres") -> None:
     """Say on standard error what became of rules and categories, once the visits are read."""
     if unused := genres.unused_rules:
-        _note(f"no visit fell to the rules {_some(unused)}; a host must match whole, except at a *")
+        show_note(
+            f"no visit fell to the rules {_some(unused)}; a host must match whole, except at a *"
+        )
     if genres.use_categories and not genres.categories:
-        _note("the log has no categories; if it has a column of them, give --category-column")
+        show_note("the log has no categories; if it has a column of them, give --category-column")
     taken = genres.categories.items()
     if renamed := [f"{old} as {new}" for old, new in taken if new and new != old.strip().lower()]:
-        _note(f"took the categories {_some(renamed)}; --add-genre keeps one as it is")
+        show_note(f"took the categories {_some(renamed)}; --add-genre keeps one as it is")
     if unmatched := [label for label, genre in taken if genre is None]:
-        _note(
+        show_note(
             f"no genre matches the categories {_some(unmatched)}, so hosts decided there; "
             "--add-genre keeps one as it is"
         )
@@ -112,7 +111,3 @@ def _some(items: list[str]) -> str:
     more = len(items) - _CATEGORIES_SHOWN
     shown = ", ".join(item[:80] for item in items[:_CATEGORIES_SHOWN])
     return shown + (f" and {more:,} more" if more > 0 else "")
-
-
-def _note(text: str) -> None:
-    click.echo(f"Note: {printable(text)}", err=True)

@@ -106,7 +106,20 @@ class Logs:
 def show_notes(summary: "Summary") -> None:
     """Print what the reader assumed to standard error."""
     for note in summary.notes:
-        click.echo(f"Note: {printable(note)}", err=True)
+        show_note(note)
+
+
+def show_note(text: str) -> None:
+    click.echo(f"Note: {printable(text)}", err=True)
+
+
+def with_flags(
+    command: Callable[..., None], flags: dict[str, dict[str, Any]]
+) -> Callable[..., None]:
+    """Add an option for each name, with its settings."""
+    for name, settings in reversed(flags.items()):
+        command = click.option(f"--{name.replace('_', '-')}", **settings)(command)
+    return command
 
 
 def log_options(command: Callable[..., None], *, argument: bool = True) -> Callable[..., None]:
@@ -121,8 +134,6 @@ def log_options(command: Callable[..., None], *, argument: bool = True) -> Calla
         timezone = options.pop("timezone")
         command(logs=Logs(logs, timezone, options), **parameters)
 
-    decorated: Callable[..., None] = with_logs
-    for name, settings in reversed(_FLAGS.items()):
-        decorated = click.option(f"--{name.replace('_', '-')}", **settings)(decorated)
+    decorated = with_flags(with_logs, _FLAGS)
     paths = click.argument("logs", metavar="LOG...", nargs=-1, type=click.Path(path_type=Path))
     return paths(decorated) if argument else decorated

@@ -11,13 +11,14 @@ from nearveil.tables.blocks import EXPANSION, PackedFile
 
 BATCH_ROWS = 500_000
 _FREE_ROWS = 10_000_000
+_OTHER_ERRORS = OSError, ValueError, pl.exceptions.PolarsError, pl.exceptions.PanicException
 
 
 class ParquetFile:
     def __init__(self, file: PackedFile) -> None:
         self._file = file
         with self._open() as parquet:
-            self._empty = pl.DataFrame(parquet.schema_arrow.empty_table())
+            self._empty = _frame(parquet.read_row_groups([]))
             self._rows = parquet.metadata.num_rows
         self.schema = self._empty.schema
         if self._rows > max(_FREE_ROWS, EXPANSION * file.size):
@@ -30,15 +31,14 @@ class ParquetFile:
         done = 0
         with self._open() as parquet:
             for batch in parquet.iter_batches(BATCH_ROWS, columns=columns):
-                batch.validate(full=True)  # Polars trusts that text is UTF-8 and offsets fit.
                 done += len(batch)
                 self._file.position = self._file.size * done // max(self._rows, done, 1)
-                yield pl.DataFrame(batch)
+                yield _frame(batch)
             if done != self._rows:
                 raise ValueError(f"it has {done:,} of its {self._rows:,} rows")
 
     def read(self) -> pl.DataFrame:
-        return pl.concat([self._empty, *self.batches()], rechunk=True)
+        return pl.concat([*self.batches()] or [self._empty], rechunk=True)
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
@@ -50,13 +50,14 @@ class ParquetFile:
             source = content if content.seekable() else pyarrow.BufferReader(content.read())
             try:
                 yield parquet.ParquetFile(source, page_checksum_verification=True)
-            except (
-                pyarrow.ArrowException,
-                pl.exceptions.PolarsError,
-                OSError,
-                ValueError,
-            ) as error:
+            except (pyarrow.ArrowException, *_OTHER_ERRORS) as error:
                 raise InputError(
                     f"{self._file.path} is a truncated or damaged Parquet file "
                     f"({' '.join(str(error).split())[:200]}); export it again"
                 ) from error
+
+
+def _frame(arrow: Any) -> pl.DataFrame:
+    """Polars trusts that offsets fit and that all text, the file's metadata too, is UTF-8."""
+    arrow.validate(full=True)
+    return pl.DataFrame(arrow.replace_schema_metadata())

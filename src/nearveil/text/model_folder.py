@@ -7,7 +7,9 @@ read, so naming a model never runs its author's code.
 import json
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -66,10 +68,15 @@ def missing_extra(name: str) -> InputError:
 def _download(name: str) -> Path:
     try:
         from huggingface_hub import snapshot_download
+        from huggingface_hub.errors import LocalEntryNotFoundError
     except ImportError as error:
         raise missing_extra(name) from error
+    fetch = partial(snapshot_download, name, allow_patterns=_HUB_FILES)
     try:
-        return Path(snapshot_download(name, allow_patterns=_HUB_FILES))
+        # Asking the hub each time would tell it when people search, and let their model change.
+        with suppress(LocalEntryNotFoundError):
+            return Path(fetch(local_files_only=True))
+        return Path(fetch())
     except Exception as error:  # The hub client lets its HTTP library's errors through.
         cause = str(error).strip().partition("\n")[0]
         raise InputError(

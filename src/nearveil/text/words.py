@@ -11,6 +11,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain, count
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,10 +68,10 @@ def numbered(rows: Sequence[Sequence[str]]) -> tuple[list[str], NDArray[np.int64
 
 
 def sum_runs(
-    table: NDArray[np.number],
+    table: NDArray[Any],
     uses: NDArray[np.int64],
     lengths: Sequence[int],
-    weights: Vectors | None = None,
+    weights: NDArray[Any] | None = None,
 ) -> Vectors:
     """Sum the rows of `table` that each consecutive run of `uses` names. An empty run gives zeros.
 

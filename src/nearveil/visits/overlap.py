@@ -77,4 +77,4 @@ def _is_stretch(visits: pl.DataFrame, repeats: NDArray[np.bool_]) -> bool:
     times = found["time"]
     is_theirs = visits["user"].is_in(found["user"].unique().implode())
     within = is_theirs & visits["time"].is_between(times.min(), times.max())
-    return len(found) >= _REPEATED_SHARE * within.sum()
+    return len(found) >= _REPEATED_SHARE * int(within.sum())

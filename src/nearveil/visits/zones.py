@@ -1,6 +1,7 @@
 """The time zone in which visits get their hour and weekday."""
 
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
 import polars as pl
@@ -12,6 +13,7 @@ _STEADY_SPAN = timedelta(days=3)
 """No zone changes its clocks and changes them back in so short a time."""
 
 
+@cache
 def zone_name(name: str) -> str:
     """The IANA spelling of a zone's name, which may be typed in any letter case."""
     spelling = name.strip().replace(" ", "_")

@@ -42,7 +42,7 @@ def snapshot(file: PackedFile) -> Iterator[sqlite3.Connection]:
             with closing(sqlite3.connect(copy, check_same_thread=False)) as database:
                 database.text_factory = lambda text: text.decode(errors="replace")
                 yield database
-        except sqlite3.Error as error:
+        except (sqlite3.Error, UnicodeDecodeError) as error:  # Its message quotes the damage.
             raise InputError(
                 f"{file.path} is a truncated or damaged history ({error}); copy it again"
             ) from error

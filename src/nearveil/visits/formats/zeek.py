@@ -72,7 +72,7 @@ def _batches(file: PackedFile, options: LogOptions) -> Iterator[pl.LazyFrame]:
     for block in file.blocks(LOG_ERRORS):
         for directive, records in sections(block):
             if setting := re.match(r"([a-z_]+).(.*)", directive):
-                header[setting[1]] = _unescaped(setting[2])
+                header[setting[1]] = _unescaped(setting[2].rstrip(" "))
             if records and not records.isspace():
                 yield _records(file, header, records, options)
 
