@@ -93,14 +93,21 @@ def vector_case(folder, base, queries, *options):
 
 def l2_recall(base, queries, found, k):
     """Recall by exact distances, and how often the nearest item was found. Ties count as found."""
-    base, queries = base.astype(np.float64), queries.astype(np.float64)
-    lengths, shares, nearest = np.einsum("ij,ij->i", base, base), [], []
-    for start in range(0, len(queries), 50):
-        block = lengths - 2 * queries[start : start + 50] @ base.T
-        for distances, ids in zip(block, found[start : start + 50], strict=True):
-            shares.append(np.sum(distances[ids] <= np.partition(distances, k - 1)[k - 1]) / k)
-            nearest.append(distances[ids].min() == distances.min())
-    return {"recall": np.mean(shares), "nearest_found": np.mean(nearest)}
+    queries, best = queries.astype(np.float64), np.full((len(queries), k), np.inf)
+
+    def distances(items, asked):
+        items = items.astype(np.float64)
+        return np.einsum("ij,ij->i", items, items) - 2 * asked @ items.T
+
+    for start in range(0, len(base), 20_000):
+        both = np.hstack([best, distances(base[start : start + 20_000], queries)])
+        best = np.sort(np.partition(both, k - 1)[:, :k])
+    got = [distances(base[ids], query) for ids, query in zip(found, queries, strict=True)]
+    pairs = list(zip(got, best + 1e-9 * abs(best), strict=True))
+    return {
+        "recall": np.mean([np.sum(own <= exact[-1]) / k for own, exact in pairs]),
+        "nearest_found": np.mean([own.min() <= exact[0] for own, exact in pairs]),
+    }
 
 
 def tenseal(shared):

@@ -16,8 +16,11 @@ import numpy as np
 
 from nearveil import Index
 from nearveil.lattice import kernel
-from nearveil.lattice.matrix import FOLD_COLUMNS
+from nearveil.lattice.bank import Bank
+from nearveil.lattice.blocks import FOLD_COLUMNS
+from nearveil.lattice.product import TILE_ROWS
 
+BATCH = 8
 TARGETS = [
     {},
     {
@@ -41,33 +44,38 @@ def add_up(words):
 def rates(path):
     """Gigabytes a second. The jobs take turns, so each finds the cache holding another's bytes."""
     matrix = Index.open(path).matrices["rank"]
-    product, memory = matrix.product, matrix.entries.view(np.int64)
-    words = np.random.default_rng(0).integers(
-        2**32, size=(1, product.columns + FOLD_COLUMNS), dtype=np.uint32
-    )
-    folded, fold_bytes = matrix.tiles[:, 2] == product.columns, product.rows * FOLD_COLUMNS
+    entries = [block.entries.read() for block in matrix.blocks]
+    table = Bank([block.spans for block in matrix.blocks], entries).table
+    memory, total = [data.view(np.int64) for data in entries], sum(map(len, entries))
+    shape = BATCH, matrix.product.columns + FOLD_COLUMNS
+    words = np.random.default_rng(0).integers(2**32, size=shape, dtype=np.uint32)
 
-    def multiply(tiles):
-        return lambda: kernel.multiply(matrix.entries, tiles, words, 24, product.rows)
+    def job(tiles, count):
+        """A pass on one core, and the bytes that it multiplies for all its queries."""
+        tiles, out = tiles.copy(), np.zeros((count, matrix.product.rows), np.uint32)
+
+        def run():
+            kernel.add_tiles(tiles, *kernel.split(words[:count], 24), out)
+
+        return run, tiles[:, 3].sum() * TILE_ROWS * count
 
     jobs = {
-        "sum": (lambda: add_up(memory), memory.nbytes),
-        "max": (memory.max, memory.nbytes),
-        "scan": (multiply(matrix.tiles[~folded]), memory.nbytes - fold_bytes),
-        "fold": (multiply(matrix.tiles[folded]), fold_bytes),
+        "sum": (lambda: [*map(add_up, memory)], total),
+        "max": (lambda: [*map(np.max, memory)], total),
+        "scan": job(table[::2], 1),
+        "fold": job(table[1::2], 1),
+        "both": job(table, 1),
+        "batched_scan": job(table[::2], BATCH),
+        "batched_both": job(table, BATCH),
     }
     samples = {name: [] for name in jobs}
-    for _ in range(60):
+    for _ in range(15):
         for name, (job, size) in jobs.items():
             start = time.perf_counter()
             job()
             samples[name].append(size / (time.perf_counter() - start) / 1e9)
     median = {name: np.median(values) for name, values in samples.items()}
-    return {
-        "read": max(median["sum"], median["max"]),
-        "scan": median["scan"],
-        "fold": median["fold"],
-    }
+    return {"read": max(median.pop("sum"), median.pop("max")), **median}
 
 
 if __name__ == "__main__":

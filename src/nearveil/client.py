@@ -23,6 +23,8 @@ class Client:
         broker: A broker's URL, a `Broker` in this process, or any other transport.
         encoder: The text model's name or folder, if the index was not built with the default.
         timeout: Seconds to wait for a broker over HTTP.
+        token: The broker's bearer token; NEARVEIL_TOKEN by default.
+        ca_file: The certificates to trust for https, in place of the system's.
     """
 
     def __init__(
@@ -31,11 +33,13 @@ class Client:
         *,
         encoder: str | os.PathLike[str] | None = None,
         timeout: float = 30.0,
+        token: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
         if isinstance(broker, str):
             from nearveil.web.transport import HttpTransport
 
-            broker = HttpTransport(broker, timeout)
+            broker = HttpTransport(broker, timeout, token=token, ca_file=ca_file)
         elif not hasattr(broker, "exchange"):
             raise InputError("a client takes a URL or a broker, as in Client(Broker(index))")
         self._searcher, self._model = Searcher(broker), encoder

@@ -4,6 +4,7 @@ Nothing here may send more, less or later because of the profile. Whatever it ho
 does not fit the broker's catalogue, the request goes out with the manifest's number of vectors.
 """
 
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -71,7 +72,8 @@ def choose_ads(
         fitting = [one for one in interests if len(one.vector) == space.dimensions]
         own = fitting if profile.encoder == space.encoder else []
         # Random vectors fill the rest, so that the work is the same for every profile.
-        vectors = np.random.default_rng().normal(size=(_CONSIDERED, space.dimensions))
+        noise = os.urandom(_CONSIDERED * space.dimensions)  # a browser would download numpy.random
+        vectors = np.frombuffer(noise, np.int8).reshape(_CONSIDERED, -1) + 0.5
         weights = np.full(_CONSIDERED, 0.0 if own else 1.0)
         for row, interest in enumerate(own):
             vectors[row], weights[row] = interest.vector, interest.weight

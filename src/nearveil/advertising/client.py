@@ -1,6 +1,5 @@
 """The client that chooses ads for the person at this computer."""
 
-import os
 from collections.abc import Collection
 from typing import Any
 
@@ -20,19 +19,16 @@ class AdClient(Client):
     Args:
         broker: A broker's URL, a `Broker` in this process, or any other transport.
         profile: The profile to use and add to. By default it is new, and only in memory.
-        encoder: The text model's name or folder, if the index was not built with the default.
-        timeout: Seconds to wait for a broker over HTTP.
+        options: As for `Client`: `encoder`, `timeout`, `token` and `ca_file`.
     """
 
     def __init__(
         self,
         broker: str | Transport,
         profile: Profile | None = None,
-        *,
-        encoder: str | os.PathLike[str] | None = None,
-        timeout: float = 30.0,
+        **options: Any,
     ) -> None:
-        super().__init__(broker, encoder=encoder, timeout=timeout)
+        super().__init__(broker, **options)
         self.profile = profile or Profile()
 
     def read(self, history: object = (), *, allow: Collection[str] = (), **options: Any) -> None:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from nearveil.blobs import Bytes, aligned
+from nearveil.blobs import Bytes
 from nearveil.lattice import kernel
 from nearveil.lattice.blocks import Spans
 from nearveil.lattice.matrix import Words
@@ -37,17 +37,15 @@ class Bank:
         digits, shifts = kernel.split(words, bits)
         out = np.zeros((len(words), len(self._ends) * TILE_ROWS), np.uint32)
 
-        def add(tiles: Spans) -> None:
-            sums = aligned(4 * TILE_ROWS * len(digits)).view(np.uint32).reshape(-1, TILE_ROWS)
-            kernel.add_tiles(tiles, digits, shifts, sums, out)
-
         # Shares part between rows, so no two threads add into the same sums.
         total = int(self._ends[-1])
         shares = min(CORES, 1 + total * len(words) // _SHARE_BYTES)
         cuts = 2 * self._ends.searchsorted([total * n // shares for n in range(1, shares)], "right")
         own, *others = np.split(self.table, cuts)
-        helping = [_helpers.submit(add, tiles) for tiles in others]
-        add(own)
+        helping = [
+            _helpers.submit(kernel.add_tiles, tiles, digits, shifts, out) for tiles in others
+        ]
+        kernel.add_tiles(own, digits, shifts, out)
         for helper in helping:
             helper.result()
         return out

@@ -14,6 +14,7 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from nearveil.blobs import aligned
 from nearveil.lattice.product import TILE_COLUMNS, TILE_ROWS
 from nearveil.lattice.targets import Target, best_target
 
@@ -42,6 +43,20 @@ def split(words: NDArray[np.uint32], bits: int) -> tuple[NDArray[np.uint8], NDAr
     digits = np.empty((used + -used % _DIGITS_AT_ONCE, words.shape[1]), np.uint8)
     _split(words, shifts, digits)
     return digits, shifts
+
+
+def add_tiles(
+    table: NDArray[np.int64],
+    digits: NDArray[np.uint8],
+    shifts: NDArray[np.uint32],
+    out: NDArray[np.uint32],
+) -> None:
+    """Add tiles times digits into (count, rows) `out`.
+
+    A line of the table is a tile's address, first row, first column and number of columns.
+    """
+    sums = aligned(_STEP_BYTES * len(digits)).view(np.uint32).reshape(-1, TILE_ROWS)
+    _add_tiles(table, digits, shifts, sums, out)
 
 
 def emit_chunk(builder: ir.IRBuilder, target: Target, operands: list[ir.Value]) -> None:
@@ -116,11 +131,7 @@ def _split(words: Any, shifts: Any, digits: Any) -> None:
 
 
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
-def add_tiles(table: Any, digits: Any, shifts: Any, sums: Any, out: Any) -> None:
-    """Add tiles times digits into (count, rows) `out`. `sums` is scratch: (digits, 64) words.
-
-    A line of the table is a tile's address, first row, first column and number of columns.
-    """
+def _add_tiles(table: Any, digits: Any, shifts: Any, sums: Any, out: Any) -> None:
     stride, passes = digits.strides[0], len(digits) // _DIGITS_AT_ONCE
     # A batch reads the next chunk ahead evenly over its passes, so memory never waits for sums.
     pace = -(-_LINE_BYTES // passes)

@@ -91,7 +91,9 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
     else:
         before = old.manifest.records, old.matrices[FETCH], old_slots[routed.slots]
         records, fetch = revise_records(slotted, *before, work)
-    manifest, _ = manifest_of(source, space, routed.route, records, routed.slots)
+    manifest, notes = manifest_of(source, space, routed.route, records, routed.slots)
+    if manifest.traits.terms.keys() != old.manifest.traits.terms.keys():
+        report = replace(report, notes=(*report.notes, *notes))
     report = replace(report, items=count, layout=routed.layout)
     sections = Stored(source, routed.slots, wear).sections()
     return Parts(manifest, {RANK: routed.matrix, FETCH: fetch}, report, b"", sections)
