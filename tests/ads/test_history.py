@@ -105,7 +105,9 @@ def test_one_visit_in_the_future_does_not_outweigh_the_rest(read):
 
 def test_choosing_from_a_folder_takes_one_file_and_a_new_name_joins_them(encoder, tmp_path):
     for name, title in ("u1", CAMERAS[0]), ("u2", COOKING[0]):
-        (tmp_path / f"{name}.csv").write_text(f"time,url,title\n2019-05-01,a.example,{title}\n")
+        (tmp_path / f"{name}.csv").write_text(
+            f"time,url,title\n2019-05-01,{name}.example,{title}\n"
+        )
     for user, expected in ("u1", {CAMERAS[0]}), ("both", {CAMERAS[0], COOKING[0]}):
         profile = Profile()
         read_history(profile, tmp_path, encoder=encoder, user=user)
