@@ -7,16 +7,18 @@ import io
 import shutil
 import socket
 import time
+import zlib
 from contextlib import ExitStack
 from html import escape
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 from matplotlib.image import imsave
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from nearveil import Broker, Index
+from nearveil import Broker, Index, page_tag
 from nearveil.demo.pages import SITE, site_pages
 from nearveil.demo.watcher import Watcher
 from nearveil.demo.web import StrictPolicy, publisher, sample_index
@@ -62,7 +64,7 @@ def web(slot_folder):
         closed.bind(("127.0.0.1", 0))
         web.closed_url = f"http://127.0.0.1:{closed.getsockname()[1]}"
         demo = publisher(site_pages(web.broker_url), slot_folder, web.broker)
-        strict = StrictPolicy(demo, web.broker_url, web.other_url, web.closed_url)
+        strict = StrictPolicy(demo)
 
         async def site(scope, receive, send):
             # A test's own page has no policy, so that only the slot stands in an ad's way.
@@ -72,7 +74,10 @@ def web(slot_folder):
         web.site = Watcher(site)
         web.url = stack.enter_context(serving(web.site))
         driver = stack.enter_context(playwright.sync_playwright())
-        web.browser = stack.enter_context(driver.chromium.launch(executable_path=chromium))
+        # Optimising Python's WebAssembly takes longer than these tests would gain from it.
+        flags = ["--js-flags=--no-wasm-dynamic-tiering --no-wasm-tier-up"]
+        web.browser = driver.chromium.launch(executable_path=chromium, args=flags)
+        stack.callback(web.browser.close)
         web.context = web.browser.new_context(base_url=web.url, viewport=PHONE)
         web.context.set_default_timeout(90_000)
         expect.set_options(timeout=60_000)
@@ -85,15 +90,19 @@ def web(slot_folder):
 
 @pytest.fixture
 def tab(web):
-    """The tab of a reader with no profile. It ends with no script having failed."""
-    show(web, web.tab, "<nearveil-profile></nearveil-profile>")
-    web.tab.get_by_text("Opening your profile").wait_for(state="detached")
-    erase(web.tab)
+    """The reader's tab. It ends with no script having failed."""
     web.errors.clear()
     web.warnings.clear()
     yield web.tab
     print(*web.warnings, sep="\n")  # shown if the test fails
     assert not web.errors
+
+
+@pytest.fixture
+def no_profile(web, tab):
+    show(web, tab, "<nearveil-profile></nearveil-profile>")
+    tab.get_by_text("Opening your profile").wait_for(state="detached")
+    erase(tab)
 
 
 def visit(tab, path):
@@ -130,7 +139,7 @@ def traffic(watcher):
     return [(r.method, r.target, sorted(r.headers), len(r.body)) for r in watcher.requests]
 
 
-def test_the_ads_follow_the_reading(web, tab):
+def test_the_ads_follow_the_reading(web, tab, no_profile):
     assert len(visit(tab, "/")) == 3
     assert values(visit(tab, CAMERAS)) == ["cameras"] * 3
     assert set(values(visit(tab, BREAD))) == {"cameras", "cooking"}
@@ -146,7 +155,7 @@ def test_the_ads_follow_the_reading(web, tab):
     assert tab.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
 
 
-def test_different_readers_send_the_same_urls_headers_and_sizes(web, tab):
+def test_different_readers_send_the_same_urls_headers_and_sizes(web, tab, no_profile):
     def traffic_of(tab, path="/"):
         web.broker.requests.clear()
         titles = visit(tab, path)
@@ -193,7 +202,7 @@ HAS_KEPT_PYTHON = """() => new Promise((resolve) => {
 })"""
 
 
-def test_a_reader_sees_why_and_changes_the_profile_unseen(web, tab):
+def test_a_reader_sees_why_and_changes_the_profile_unseen(web, tab, no_profile):
     visit(tab, BREAD)
     first, *_ = titles = visit(tab, CAMERAS)
     web.broker.requests.clear()
@@ -218,7 +227,7 @@ def test_a_reader_sees_why_and_changes_the_profile_unseen(web, tab):
     expect(tab.locator(".blocked")).to_have_count(0)
 
 
-def test_slots_share_a_request_and_keep_their_rules(web, tab):
+def test_slots_share_a_request_and_keep_their_rules(web, tab, no_profile):
     visit(tab, CAMERAS)
     web.broker.requests.clear()
     titles = show(web, tab, slot(web.broker_url, k=2) * 2)
@@ -350,11 +359,21 @@ def test_a_cheating_broker(web, tab, length, state):
     assert ("longer than" in " ".join(web.warnings)) == (state == "failed")
 
 
+def test_a_record_that_ends_python_is_not_reacted_to(web, tab, monkeypatch):
+    text, nested, compress = "x" * 9_000, b"\x91" * 9_000 + b"\x01", zlib.compress
+    with monkeypatch.context() as patch:
+        packed = msgspec.msgpack.encode(text)
+        patch.setattr(zlib, "compress", lambda data, *a: compress(data.replace(packed, nested), *a))
+        web.other.app = create_app(Broker(Index.build([{"title": "tent", "note": text}])))
+    titles = show(web, tab, slot(web.other_url) + slot(web.broker_url))
+    assert len(titles) == 1  # the second slot's request still goes
+    assert tab.locator('nearveil-slot[state="ready"]').count() == 2
+
+
 @pytest.mark.parametrize("route", ["hilbert", "lsh"])
-def test_the_slot_follows_a_broker_to_a_new_index_of_another_route(web, tab, route):
-    visit(tab, CAMERAS)
+def test_the_slot_follows_a_broker_to_a_new_index_of_another_route(web, tab, no_profile, route):
     web.other.app = web.sample
-    show(web, tab, slot(web.other_url))
+    show(web, tab, page_tag("A camera and a lens") + slot(web.other_url))
     index = Index.build([{"title": title} for title in list(ADS)[:18:6]], route=route, lists=1)
     web.other.app = watcher = Watcher(create_app(Broker(index)))
     assert values(show(web, tab, slot(web.other_url))) == ["cameras"]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from importlib.resources import as_file, files
 
 from nearveil.client import Client
+from nearveil.demo.watcher import Watcher
 from nearveil.progress import Progress
-from nearveil.search import messages
 from nearveil.search.broker import Broker
 from nearveil.search.channel import Traffic
 from nearveil.search.client import Hit
@@ -29,29 +29,21 @@ class Match:
     """The step and the body of each request, as the broker received them."""
 
 
-class _WatchedBroker(Broker):
-    def __init__(self, index: Index) -> None:
-        super().__init__(index)
-        self.seen: list[tuple[str, bytes]] = []
-
-    def answer(self, request: bytes) -> bytes:
-        message = messages.decode(request, messages.Request)
-        self.seen.append((message.step, bytes(message.body)))
-        return super().answer(request)
-
-
 def match_sample_ads(profile: str, progress: Progress) -> Match:
     with as_file(files("nearveil.demo") / "ads.csv") as catalogue:
-        broker = _WatchedBroker(Index.build(catalogue, progress=progress))
+        broker = Broker(Index.build(catalogue, progress=progress))
     progress("Starting the broker", 0, 1)
     broker.warm_up()
     progress("Starting the broker", 1, 1)
-    with serving(create_app(broker)) as url:
+    watcher = Watcher(create_app(broker))
+    with serving(watcher) as url:
         client = Client(HttpTransport(url, cache=False))
         client.search("warm up")  # so that the time shown leaves out loading the encoder
-        broker.seen.clear()
+        watcher.requests.clear()
         client.traffic.reset()
         start = time.perf_counter()
         hits = client.search(profile)
         seconds = time.perf_counter() - start
-    return Match(broker.index.report.items, url, hits, client.traffic, seconds, broker.seen)
+    return Match(
+        broker.index.report.items, url, hits, client.traffic, seconds, watcher.ciphertexts()
+    )

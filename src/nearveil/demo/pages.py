@@ -14,13 +14,13 @@ SITE = Path(__file__).with_name("site")
 _FRONT = """
 <img src="/art/travel.svg" alt="">
 <span class="section">A demonstration of nearveil</span>
-<h1>Ads that fit, and nobody watching</h1>
+<h1>Ads that fit, chosen in private</h1>
 <p class="summary">Pick an article from the contents, then another on something else.</p>
 <p>Each page that you read joins a profile in this browser. The browser searches a broker's ads
 with that profile under encryption, so the broker learns neither your interests nor the ads that it
 has sent you. The panel at the foot of the page shows both sides.</p>
 <p>Ask any ad why it was chosen, remove an interest, or erase the profile. Then try the article on
-migraine: health is a sensitive genre, so it leaves no trace.</p>
+migraine: health is a sensitive genre, so it adds no interest.</p>
 """
 
 

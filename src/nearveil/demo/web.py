@@ -24,6 +24,12 @@ from nearveil.web.slot.bundle import write_slot
 
 _ROUND_TRIPS = 2
 _BYTES_SHOWN = 64 * 28
+# Any port, since a worker keeps its policy while a tab is open and the next run's broker moves.
+_POLICY = (
+    b"default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; img-src 'self' data:; "
+    b"connect-src 'self' http://127.0.0.1:*; "
+    b"require-trusted-types-for 'script'; trusted-types nearveil"
+)
 
 
 @contextmanager
@@ -37,8 +43,7 @@ def demo_site(progress: Progress = silent) -> Iterator[ASGIApp]:
         progress("Starting the broker", 1, 1)
         watcher = Watcher(create_app(broker), most=16)
         with serving(watcher) as broker_url:
-            site = publisher(site_pages(broker_url), Path(folder), watcher)
-            yield StrictPolicy(site, broker_url)
+            yield StrictPolicy(publisher(site_pages(broker_url), Path(folder), watcher))
 
 
 def sample_index(progress: Progress = silent) -> Index:
@@ -70,20 +75,15 @@ def publisher(pages: dict[str, str], slot_folder: Path, broker: Watcher) -> Star
 
 
 class StrictPolicy:
-    """Sends the strictest Content-Security-Policy that the slot works under."""
+    """Sends a strict Content-Security-Policy, to show that the slot works under one."""
 
-    def __init__(self, app: ASGIApp, *broker_urls: str) -> None:
+    def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._policy = (
-            "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; img-src 'self' data:; "
-            f"connect-src 'self' {' '.join(broker_urls)}; "
-            "require-trusted-types-for 'script'; trusted-types nearveil"
-        ).encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def sending(message: Message) -> None:
             if message["type"] == "http.response.start":
-                policy = (b"content-security-policy", self._policy)
+                policy = (b"content-security-policy", _POLICY)
                 message["headers"] = [*message["headers"], policy]
             await send(message)
 

@@ -70,12 +70,15 @@ def _ads(job: Json, profile: Profile, broker: Any, now: float) -> list[Json]:
 
 
 def _ad(ad: Ad) -> Json:
+    record = {
+        name: value for name, value in ad.hit.record.items() if isinstance(value, str | int | float)
+    }
     # The manifest names an advertiser in lower case, and the record as it is spelt.
     advertiser = ad.hit.terms.get("advertiser")
-    spellings = {advertiser_name(str(value)): str(value) for value in ad.hit.record.values()}
+    spellings = {advertiser_name(str(value)): str(value) for value in record.values()}
     return {
         "id": ad.hit.id,
-        "record": ad.hit.record,
+        "record": record,
         "advertiser": advertiser and spellings.get(advertiser, advertiser),
         "why": ad.why,
         "interest": ad.interest and ad.interest.as_dict(),

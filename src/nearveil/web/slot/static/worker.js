@@ -24,6 +24,13 @@ async function run(job) {
     if (answer.needsRandom) answer = await addRandom().then(attempt);
     whenIdle = save;
     return answer;
+  } catch (error) {
+    if (!error?.pyodide_fatal_error) throw error;
+    // A deeply nested record overflows the browser's stack, which ends Python. That must look like
+    // any other damaged record, and the next job must still be done.
+    python = undefined;
+    if (!job.broker) throw error;
+    return { ads: [] };
   } finally {
     idle = setTimeout(whenIdle, IDLE_MS);
   }
