@@ -63,17 +63,19 @@ def time_call(call, inputs):
 
 def measure(job, peer, inputs, start_up):
     """A command starts Python and loads libraries, so a peer that is a call is charged that too."""
-    ours, theirs = (
-        (time_command if isinstance(run, str) else time_call)(run, inputs) for run in (job, peer)
-    )
-    if isinstance(job, str) and not isinstance(peer, str):
-        theirs = [seconds + more for seconds, more in zip(theirs, start_up, strict=True)]
+
+    def seconds(run):
+        return (time_command if isinstance(run, str) else time_call)(run, inputs)
+
+    ours, theirs = seconds(job), seconds(peer) if peer else (0, 0)
+    if isinstance(job, str) and callable(peer):
+        theirs = [own + more for own, more in zip(theirs, start_up, strict=True)]
     return {"s": ours[0], "cpu_s": ours[1], "peer_s": theirs[0], "peer_cpu_s": theirs[1]}
 
 
 def gap(result, clock="s"):
     largest = [*result["sizes"].values()][-1]
-    return largest[clock] / largest[f"peer_{clock}"]
+    return largest[clock] / largest[f"peer_{clock}"] if result["peer"] else 0
 
 
 def growth(small, large, tenfold):
@@ -88,7 +90,7 @@ def row(name, result, clock="s"):
         factor = growth(*times)
         cells[3] = f"**{factor:.0f}**" if factor > LINEAR_GROWTH else f"{factor:.0f}"
     peer_s = [*result["sizes"].values()][-1][f"peer_{clock}"]
-    cells += [result["peer"], duration(peer_s), f"{gap(result, clock):.1f}"]
+    cells += [result["peer"], duration(peer_s), f"{gap(result, clock):.1f}"] if peer_s else [""] * 3
     return f"| {' | '.join([f'`{name}`', *cells])} |"
 
 

@@ -134,6 +134,7 @@ def matcher(model):
 FAISS = "Faiss IVF, in the clear", lambda i: faiss_ivf(i.vectors)
 SVC = "TF-IDF and LinearSVC", linear_svc
 NEAREST = "scikit-learn's exact nearest", lambda i: pairwise_distances_argmin(*i.profiles[::-1])
+NO_PEER = "", None
 LATER = cells_of("people.later")
 
 LOG_PEERS = {
@@ -163,8 +164,8 @@ ONE_SIZE = {
     "demo, second": ("nearveil demo", importing("numba, polars, scipy.sparse, uvicorn")),
     "search, first": ("cold nearveil search {index.text} --text boots", importing("numba")),
     "evaluate, first": ("cold nearveil evaluate {people.all}", importing("numba, polars")),
-    "slot, with its download": ("nearveil slot --out slot", importing("click")),
-    "slot": ("nearveil slot --out slot", importing("click")),
+    "slot, with its download": ("nearveil slot --out slot", NO_PEER),
+    "slot": ("nearveil slot --out slot", NO_PEER),
 }
 """`cold` starts with nothing in Numba's cache."""
 

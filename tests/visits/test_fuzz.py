@@ -10,6 +10,8 @@ from datetime import datetime
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -191,6 +193,33 @@ def check(tmp_path_factory):
 def test_the_samples_are_valid(tmp_path, name):
     (tmp_path / name).write_bytes(SAMPLES[name])
     assert READERS[name.partition(".")[0]][0](tmp_path / name) > 0
+
+
+def arrow_file(column):
+    table = VISITS.to_arrow().append_column("extra", column)
+    return saved(lambda file: pq.write_table(table, file))
+
+
+def json_file(member):
+    return b'{"title": "A", "time": 1714996800, "url": "a.example", %s}\n' % member * 2
+
+
+ODDITIES = {
+    "map": arrow_file(pa.array([[("a", 1)], []], pa.map_(pa.string(), pa.int64()))),
+    "wide decimal": arrow_file(pa.array([1, None], pa.decimal256(70, 2))),
+    "half an hour east": arrow_file(pa.array([0, 1], pa.timestamp("ms", "+05:30"))),
+    "infinity": arrow_file(pa.array([2**63 - 1, 0], pa.timestamp("us"))),
+    "far date": arrow_file(pa.array([2**30, 0], pa.date32())),
+    "half an emoji": json_file(b'"\\ud83d": "\\ud83d"'),
+    "deep": json_file(b'"x": ' + b'{"a": ' * 600 + b"1.5" + b"}" * 600),
+    "as deep as is kept": json_file(b'"x": ' + b'{"a": ' * 10 + b"1.5" + b"}" * 10),
+}
+
+
+@pytest.mark.parametrize("name", ODDITIES)
+def test_valid_files_that_polars_cannot_take_as_they_are(tmp_path, name):
+    (tmp_path / "file").write_bytes(ODDITIES[name])
+    assert read_log(tmp_path / "file") == read_items(tmp_path / "file") == 2
 
 
 @given(st.sampled_from([name for name in SAMPLES if name.startswith("log")]), EDITS)

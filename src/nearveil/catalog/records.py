@@ -8,7 +8,7 @@ import polars as pl
 
 from nearveil.errors import InputError
 from nearveil.tables import Table
-from nearveil.tables.table import free_name
+from nearveil.tables.table import NESTING, free_name, in_calendar
 
 _RESERVED = ("id", "score")
 _TAG = re.compile(r"</?[a-zA-Z][a-zA-Z0-9]*(\s[^<>]*)?/?>")
@@ -57,7 +57,17 @@ def plain(column: pl.Series) -> pl.Series:
     """The column with only values that JSON can hold."""
     if column.dtype == pl.Object:
         return pl.Series([None if cell is None else str(cell) for cell in column], dtype=pl.String)
+    if _depth(column.dtype) > NESTING:
+        raise InputError(
+            f"column {column.name!r} nests over {NESTING} levels deep; store it as text"
+        )
     return column.to_frame("value").select(_plain(pl.col("value"), column.dtype)).to_series()
+
+
+def _depth(dtype: object) -> int:
+    if isinstance(dtype, pl.Struct):
+        return 1 + max((_depth(part.dtype) for part in dtype.fields), default=0)
+    return 1 + _depth(dtype.inner) if isinstance(dtype, pl.List | pl.Array) else 0
 
 
 def _plain(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
@@ -72,12 +82,18 @@ def _plain(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         return lists.list.eval(_plain(pl.element(), _instance(dtype.inner)))
     if isinstance(dtype, pl.Struct):
         return _plain_struct(value, dtype) if dtype.fields else value
+    if isinstance(dtype, pl.Map):
+        return _plain(
+            value.map.entries(), pl.List(pl.Struct({"key": dtype.key, "value": dtype.value}))
+        )
     if isinstance(dtype, pl.BaseExtension):
         return _plain(value.ext.storage(), _instance(dtype.ext_storage()))
     if dtype == pl.Binary:
         return value.bin.encode("base64")
     if dtype.is_temporal():
-        return value.dt.to_string("iso:strict" if dtype == pl.Datetime else "iso")
+        return in_calendar(value, dtype).dt.to_string(
+            "iso:strict" if dtype == pl.Datetime else "iso"
+        )
     return value.cast(pl.String)
 
 

@@ -14,9 +14,11 @@ import polars as pl
 
 from nearveil.errors import InputError
 from nearveil.tables.blocks import PackedFile, lines_of
+from nearveil.tables.files import ForeignFileError
 from nearveil.tables.layout import SAMPLE_LINES, find_layout
 from nearveil.tables.table import column, free_name
 
+MOST_COLUMNS = 2_048
 LINE = "\0line"
 """The column of the lines on which the rows start, counted from 1."""
 CELLS = "\0cells"
@@ -29,6 +31,11 @@ class DelimitedFile:
     def __init__(self, file: PackedFile, expected: Collection[str]) -> None:
         self._file = file
         self.layout = find_layout(file.first_lines()[:SAMPLE_LINES], expected)
+        if len(self.layout.header) > MOST_COLUMNS:
+            raise ForeignFileError(
+                f"{file.path} has {len(self.layout.header):,} columns and the limit is "
+                f"{MOST_COLUMNS:,}; give a table with one record a line"
+            )
         names: dict[str, None] = {}
         for number, name in enumerate(self.layout.header, 1):
             names[free_name(name.replace("\0", "") or f"column_{number}", names)] = None

@@ -11,6 +11,7 @@ from typing import Any
 import polars as pl
 
 from nearveil.tables.blocks import PackedFile, lines_of
+from nearveil.tables.objects import parse_json
 
 BROKEN = "\0broken"
 
@@ -37,7 +38,7 @@ def json_object(line: str) -> dict[str, Any] | None:
     """None unless the line is one whole object."""
     text = line.strip().removesuffix(",")
     try:
-        return json.loads(text) if text.startswith("{") else None
+        return parse_json(text) if text.startswith("{") else None
     except (ValueError, RecursionError):
         return None
 
@@ -49,6 +50,4 @@ def text_frame(rows: Sequence[dict[str, Any]], columns: Sequence[str]) -> pl.Dat
 
 
 def _text(value: object) -> str | None:
-    if isinstance(value, str):  # JSON can spell half a character, which UTF-8 cannot.
-        return value if value.isascii() else value.encode(errors="replace").decode()
-    return None if value is None else json.dumps(value)
+    return value if isinstance(value, str | None) else json.dumps(value)

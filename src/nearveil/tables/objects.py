@@ -14,7 +14,7 @@ import polars as pl
 
 from nearveil.errors import InputError
 from nearveil.tables.blocks import PackedFile
-from nearveil.tables.table import Table, free_name
+from nearveil.tables.table import NESTING, Table, free_name
 
 _JSON = msgspec.json.Encoder(
     enc_hook=lambda value: value.tolist() if hasattr(value, "tolist") else str(value)
@@ -22,6 +22,8 @@ _JSON = msgspec.json.Encoder(
 _ROW = msgspec.json.Decoder(dict[str, msgspec.Raw])
 """Leaves values as JSON for Polars, which spares a Python float for each number of a vector."""
 _NOT_TEXT = re.compile(rb'\n\{"value":[^"n]')
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+_NO_BRACKET = bytes(set(range(256)) - set(b"[]{}"))
 
 
 def read_json(file: PackedFile) -> Table:
@@ -42,12 +44,19 @@ def read_json(file: PackedFile) -> Table:
     return Table(frame_of_dicts(rows), str(path), lines)
 
 
+def parse_json(text: str | bytes, decoder: Any = msgspec.json) -> Any:
+    """Raises ValueError or RecursionError."""
+    with suppress(msgspec.MsgspecError):
+        return decoder.decode(text)
+    # The standard library is slower, but takes Python's NaN and half an emoji, which becomes "?".
+    whole = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace")
+    return json.loads(whole)
+
+
 def decode_json(path: Path, text: str, line: int = 1, decoder: Any = msgspec.json) -> Any:
     """`line` is where the text starts in its file."""
-    with suppress(msgspec.MsgspecError, RecursionError):
-        return decoder.decode(text)
-    try:  # The standard library is slower, but takes Python's NaN and tells where a fault lies.
-        return json.loads(text.rstrip())
+    try:
+        return parse_json(text.rstrip(), decoder)
     except (ValueError, RecursionError) as error:
         line += getattr(error, "lineno", 1) - 1
         raise InputError(
@@ -63,7 +72,7 @@ def frame_of_dicts(rows: Sequence[Mapping[Any, Any]]) -> pl.DataFrame:
 
 
 def frame_of_pandas(frame: Any) -> pl.DataFrame:
-    """Convert column by column, because Polars' own conversion needs PyArrow."""
+    """Convert column by column, because Polars' own conversion refuses one of mixed kinds."""
     if any(name is not None for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
     columns: dict[str, pl.Series] = {}
@@ -102,15 +111,25 @@ def _column(name: object, values: list[Any]) -> pl.Series:
 
 
 def _column_of_json(encoded: bytes) -> pl.Series:
-    with suppress(pl.exceptions.PolarsError):  # No one type may hold them all.
-        column = pl.read_ndjson(encoded, infer_schema_length=None).to_series()
-        if column.dtype != pl.String or not _NOT_TEXT.search(b"\n" + encoded):
-            return column
-    plain = (json.loads(line)["value"] for line in encoded.splitlines())
+    is_text = not _NOT_TEXT.search(b"\n" + encoded)
+    if is_text or _is_shallow(encoded):
+        with suppress(pl.exceptions.PolarsError):  # No one type may hold them all.
+            column = pl.read_ndjson(encoded, infer_schema_length=None).to_series()
+            if is_text or column.dtype != pl.String:
+                return column
+    plain = (parse_json(line)["value"] for line in encoded.splitlines())
     return pl.Series(
         [v if isinstance(v, str | None) else _JSON.encode(v).decode() for v in plain],
         dtype=pl.String,
     )
+
+
+def _is_shallow(encoded: bytes) -> bool:
+    """Polars takes minutes over a few hundred levels."""
+    brackets = _STRING.sub(b"", encoded).translate(bytes.maketrans(b"{}", b"[]"), _NO_BRACKET)
+    for _ in range(NESTING + 1):
+        brackets = brackets.replace(b"[]", b"")
+    return not brackets
 
 
 def _column_of_arrays(arrays: list[Any]) -> pl.Series:

@@ -59,5 +59,14 @@ class ParquetFile:
 
 def _frame(arrow: Any) -> pl.DataFrame:
     """Polars trusts that offsets fit and that all text, the file's metadata too, is UTF-8."""
+    import pyarrow
+
     arrow.validate(full=True)
+    for place, field in enumerate(arrow.schema):
+        # Polars has no 256-bit numbers, and no zone for an offset such as India's.
+        if pyarrow.types.is_decimal256(field.type):
+            arrow = arrow.set_column(place, field.name, arrow[place].cast(pyarrow.string()))
+        elif str(getattr(field.type, "tz", "")).endswith((":30", ":45")):
+            in_utc = pyarrow.timestamp(field.type.unit, "UTC")
+            arrow = arrow.set_column(place, field.name, arrow[place].cast(in_utc))
     return pl.DataFrame(arrow.replace_schema_metadata())

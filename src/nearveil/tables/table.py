@@ -8,6 +8,12 @@ import polars as pl
 
 from nearveil.errors import InputError
 
+NESTING = 10
+"""The most levels of lists and objects in one cell."""
+
+_CALENDAR_DAYS = -719_162, 2_932_896
+_TICKS_A_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6}
+
 
 @dataclass(frozen=True)
 class Table:
@@ -64,6 +70,18 @@ def by_distinct(values: pl.Series, read: Callable[[pl.Series], pl.DataFrame]) ->
     known = read(distinct).with_columns(distinct.alias("\0key"))
     found = values.to_frame("\0key").join(known, "\0key", "left", maintain_order="left")
     return found.drop("\0key")
+
+
+def in_calendar(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Null for a date outside the years 1 to 9999, such as "infinity", on which Polars panics."""
+    ticks = (
+        1
+        if dtype == pl.Date
+        else isinstance(dtype, pl.Datetime) and _TICKS_A_DAY.get(dtype.time_unit)
+    )
+    if not ticks:
+        return value
+    return pl.when((value.to_physical() // ticks).is_between(*_CALENDAR_DAYS)).then(value)
 
 
 def column(name: str) -> pl.Expr:

@@ -9,7 +9,7 @@ from nearveil.tables import PackedFile, name_key
 from nearveil.tables.delimited import CELLS, DelimitedFile
 from nearveil.tables.json_lines import BROKEN, json_batches
 from nearveil.tables.parquet import BATCH_ROWS, ParquetFile
-from nearveil.tables.table import column
+from nearveil.tables.table import column, in_calendar
 from nearveil.visits import export
 from nearveil.visits.columns import choose_columns, expected_names
 from nearveil.visits.formats.log import Log, with_roles
@@ -56,7 +56,9 @@ def _open_typed(
     options: LogOptions,
 ) -> Log:
     def batches(columns: Sequence[str]) -> Iterator[pl.LazyFrame]:
-        return (batch.lazy().with_columns(pl.lit(False).alias(BROKEN)) for batch in read(columns))
+        cells = [in_calendar(column(name), schema[name]) for name in columns]
+        unbroken = pl.lit(False).alias(BROKEN)
+        return (batch.lazy().with_columns(*cells, unbroken) for batch in read(columns))
 
     return _open(name, schema.names(), batches, options, schema=schema)
 
