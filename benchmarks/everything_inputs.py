@@ -93,7 +93,7 @@ class Inputs:
 
     @cached_property
     def profiles(self):
-        return random_profiles(users=self.users * 10, dimensions=4_368, random_state=5)
+        return random_profiles(users=self.users * 2, dimensions=4_368, random_state=5)
 
     @cached_property
     def history(self):

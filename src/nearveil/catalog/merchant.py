@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
@@ -26,7 +27,7 @@ def read_feed(file: PackedFile) -> Table:
     try:
         with file.open() as content:
             for _, element in iterparse(content):
-                if _local_name(element) in ("item", "entry"):
+                if _local_name(element.tag) in ("item", "entry"):
                     items.append(_fields(element))
                     element.clear()
     except DefusedXmlException as error:
@@ -56,7 +57,7 @@ def _fields(item: Element) -> dict[str, list[Any]]:
     google: dict[str, list[Any]] = defaultdict(list)
     generated = {}
     for child in item:
-        name = _local_name(child)
+        name = _local_name(child.tag)
         if name == "link" and child.get("rel", "alternate") != "alternate":
             continue
         value = _value(child, name)
@@ -74,7 +75,7 @@ def _fields(item: Element) -> dict[str, list[Any]]:
 
 def _value(element: Element, name: str) -> str | dict[str, str | None] | None:
     if len(element) and name not in _MARKUP_FIELDS:
-        return {_local_name(part): _text(part) for part in element}
+        return {_local_name(part.tag): _text(part) for part in element}
     return _text(element) or element.get("href")
 
 
@@ -82,8 +83,9 @@ def _text(element: Element) -> str | None:
     return "".join(element.itertext()).strip() or None
 
 
-def _local_name(element: Element) -> str:
-    return element.tag.rpartition("}")[2].lower()
+@lru_cache
+def _local_name(tag: str) -> str:
+    return tag.rpartition("}")[2].lower()
 
 
 def tidy_feed(table: Table) -> Table:

@@ -21,7 +21,7 @@ _JSON = msgspec.json.Encoder(
 )
 _ROW = msgspec.json.Decoder(dict[str, msgspec.Raw])
 """Leaves values as JSON for Polars, which spares a Python float for each number of a vector."""
-_NOT_TEXT = re.compile(rb'\n\{"value":[^"n]')
+_TEXT = msgspec.json.Decoder(str | None)
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _NO_BRACKET = bytes(set(range(256)) - set(b"[]{}"))
 
@@ -46,11 +46,12 @@ def read_json(file: PackedFile) -> Table:
 
 def parse_json(text: str | bytes, decoder: Any = msgspec.json) -> Any:
     """Raises ValueError or RecursionError."""
-    with suppress(msgspec.MsgspecError):
+    try:
         return decoder.decode(text)
-    # The standard library is slower, but takes Python's NaN and half an emoji, which becomes "?".
-    whole = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace")
-    return json.loads(whole)
+    except msgspec.MsgspecError:
+        # The standard library is slower, but takes Python's NaN and half an emoji, kept as "?".
+        value = json.loads(text)
+    return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
 def decode_json(path: Path, text: str, line: int = 1, decoder: Any = msgspec.json) -> Any:
@@ -103,7 +104,7 @@ def _column(name: object, values: list[Any]) -> pl.Series:
             return pl.Series(values, dtype=pl.String)
         if all(isinstance(value, np.ndarray) and value.dtype.kind in "iuf" for value in values):
             return _column_of_arrays(values)
-        return _column_of_json(_JSON.encode_lines({"value": value} for value in values))
+        return _column_of_json(_JSON.encode_lines(values))
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(
             f"column {name!r} has a value that cannot be stored ({error}); replace it with text"
@@ -111,13 +112,16 @@ def _column(name: object, values: list[Any]) -> pl.Series:
 
 
 def _column_of_json(encoded: bytes) -> pl.Series:
-    is_text = not _NOT_TEXT.search(b"\n" + encoded)
-    if is_text or _is_shallow(encoded):
+    """`encoded` has one value a line."""
+    with suppress(msgspec.MsgspecError):
+        return pl.Series(_TEXT.decode_lines(encoded), dtype=pl.String)
+    if _is_shallow(encoded):
+        rows = b'{"value":%b}' % encoded[:-1].replace(b"\n", b'}\n{"value":')
         with suppress(pl.exceptions.PolarsError):  # No one type may hold them all.
-            column = pl.read_ndjson(encoded, infer_schema_length=None).to_series()
-            if is_text or column.dtype != pl.String:
-                return column
-    plain = (parse_json(line)["value"] for line in encoded.splitlines())
+            column = pl.read_ndjson(rows, infer_schema_length=None).to_series()
+            if column.dtype != pl.String:
+                return column.rechunk()
+    plain = map(parse_json, encoded.splitlines())
     return pl.Series(
         [v if isinstance(v, str | None) else _JSON.encode(v).decode() for v in plain],
         dtype=pl.String,
@@ -127,7 +131,7 @@ def _column_of_json(encoded: bytes) -> pl.Series:
 def _is_shallow(encoded: bytes) -> bool:
     """Polars takes minutes over a few hundred levels."""
     brackets = _STRING.sub(b"", encoded).translate(bytes.maketrans(b"{}", b"[]"), _NO_BRACKET)
-    for _ in range(NESTING + 1):
+    for _ in range(NESTING):
         brackets = brackets.replace(b"[]", b"")
     return not brackets
 
