@@ -31,6 +31,8 @@ def open_source(
 
     Bare strings make a column named "text", or "tags" if tags are preferred.
     """
+    if isinstance(source, Table):
+        return source
     bare_column = "tags" if prefer_tags else "text"
     expected = (*KNOWN_NAMES, *named_columns)
     if isinstance(source, str | os.PathLike):

@@ -72,9 +72,9 @@ def _repeats(keys: NDArray[np.uint64], earlier: list[NDArray[np.uint64]]) -> NDA
 def _is_stretch(visits: pl.DataFrame, repeats: NDArray[np.bool_]) -> bool:
     """Whether these are nearly all that their users did from the first of them to the last."""
     found = visits.filter(repeats)
-    if found.n_unique(["user", "time"]) == found["user"].n_unique():
-        return bool(repeats.all())  # One moment for each user is where a log was cut in two.
     times = found["time"]
+    if times.n_unique() < 2:  # A log may have been cut in two at that moment.
+        return bool(repeats.all())
     is_theirs = visits["user"].is_in(found["user"].unique().implode())
     within = is_theirs & visits["time"].is_between(times.min(), times.max())
     return len(found) >= _REPEATED_SHARE * int(within.sum())
