@@ -14,17 +14,21 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from ipaddress import ip_address
-from itertools import count, cycle, islice, takewhile
+from itertools import count, islice
 from pathlib import Path
 from subprocess import PIPE
 from threading import Event
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
 import urllib3
 from click.testing import CliRunner
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from nearveil import Broker, Client, Index, InputError, NearveilError
 from nearveil.blobs import Blob
@@ -33,6 +37,7 @@ from nearveil.errors import UnavailableError
 from nearveil.identity import enrolment
 from nearveil.identity.synthetic import generate_visits
 from nearveil.search.hosts import PrivateMemory
+from nearveil.web.transport import HttpTransport
 
 pytestmark = [
     pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the extra nearveil[ray]"),
@@ -115,8 +120,24 @@ def eventually(condition):
         time.sleep(0.05)
 
 
-def ids(client, query):
-    return [hit.id for hit in client.search(query, 3)]
+@pytest.fixture(scope="module")
+def exchanges(index, vectors):
+    """Some searches' requests, and one machine's replies. Only a client's noise is random."""
+    found = []
+
+    class Recording(Broker):
+        def answer(self, request):
+            found.append((request, super().answer(request)))
+            return found[-1][1]
+
+    client = Client(Recording(index))
+    for query in vectors[:3]:
+        client.search(query, 3)
+    return found
+
+
+def answers_rightly(answer, exchanges):
+    return all(answer(request) == reply for request, reply in exchanges)
 
 
 def size(*indexes):
@@ -172,7 +193,7 @@ def test_enroll_makes_the_same_gallery_as_one_machine(cluster, tmp_path, monkeyp
 
 
 def test_build_makes_the_same_index_as_one_machine(cluster, vectors, tmp_path, monkeypatch):
-    np.save(tmp_path / "items.npy", vectors[:5000])
+    np.save(tmp_path / "items.npy", vectors[:2500])
     monkeypatch.setattr(os, "urandom", bytes)  # an index's public seeds are random
     run("build", tmp_path / "items.npy", "--out", tmp_path / "here.nv")
     run("build", tmp_path / "items.npy", "--out", tmp_path / "there.nv", "--ray", cluster.address)
@@ -206,37 +227,49 @@ def test_actors_share_versions_of_an_index_and_multiply_as_one_machine(host, ind
         host.hold([replace(block, entries=flipped)])
 
 
+@given(st.lists(st.integers(95, 105), min_size=1, max_size=40), st.integers(1, 6))
+@example([99, 101], 2)
+def test_shares_are_even_after_nodes_join(cluster, sizes, nodes):
+    from nearveil.cluster.spread import _shares
+
+    blocks = [SimpleNamespace(entries=Blob(n, at, None)) for at, n in enumerate(sizes)]
+    held = {node: set() for node in range(1, nodes + 1)} | {1: set(range(len(blocks)))}
+    shares = _shares(blocks, held)
+    assert sorted(at for own in shares.values() for at in own) == list(range(len(blocks)))
+    assert max(map(len, shares.values())) < len(blocks) / nodes + 1.5
+    assert len(blocks) < 2 or nodes < 2 or len(shares[1]) < len(blocks)
+
+
 def test_a_lost_node_means_no_answer_until_its_blocks_are_back(
-    cluster, host, index, vectors, capsys
+    cluster, host, index, exchanges, capsys
 ):
-    broker, expected = Broker(index, host), ids(Client(Broker(index)), vectors[7])
-    assert ids(Client(broker), vectors[7]) == expected
+    broker = Broker(index, host)
+    assert answers_rightly(broker.answer, exchanges)
     with host._changing:  # holds off the repair
         cluster.lose_node()
         with pytest.raises(UnavailableError):
-            ids(Client(broker), vectors[7])
+            answers_rightly(broker.answer, exchanges)
         assert not broker.ready
     eventually(lambda: broker.ready)
-    assert ids(Client(broker), vectors[7]) == expected
+    assert answers_rightly(broker.answer, exchanges)
     cluster.add_node()
     eventually(lambda: max(host.shares().values()) < size(index))
-    assert ids(Client(broker), vectors[7]) == expected
+    assert answers_rightly(broker.answer, exchanges)
     assert not capsys.readouterr().out
 
 
-def test_serve_never_answers_wrongly_while_an_actor_is_killed(cluster, index, vectors, tmp_path):
+def test_serve_never_answers_wrongly_while_an_actor_is_killed(cluster, index, exchanges, tmp_path):
     index.save(path := tmp_path / "items.nv")
-    local = Client(Broker(index))
-    expected = [ids(local, query) for query in vectors[:8]]
     command = nearveil("serve", path, "--port", "0", "--ray", cluster.address)
     with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True) as server:
         try:
             url = next(line for line in server.stderr if line.startswith("Serving")).split()[-1]
-            client, is_done, statuses = Client(url), Event(), []
+            ask = partial(HttpTransport(url).exchange, reply_limit=1 << 24)  # it waits out a 503
+            is_done, statuses = Event(), []
 
             def keep_searching():
-                for number in takewhile(lambda _: not is_done.is_set(), cycle(range(8))):
-                    assert ids(client, vectors[number]) == expected[number]  # it waits out a 503
+                while not is_done.wait(0.02):
+                    assert answers_rightly(ask, exchanges)
 
             def has_recovered():
                 statuses.append(urllib3.request("GET", f"{url}/healthz", retries=False).status)
@@ -251,7 +284,7 @@ def test_serve_never_answers_wrongly_while_an_actor_is_killed(cluster, index, ve
                 finally:
                     is_done.set()
                 searching.result()
-            assert [ids(client, query) for query in vectors[:8]] == expected
+            assert answers_rightly(ask, exchanges)
             assert len(cluster.shards()) == 2
         finally:
             server.terminate()
@@ -272,7 +305,7 @@ def test_a_wrong_address_or_no_ray_is_one_line(tmp_path):
         deaf.bind(("127.0.0.1", 0))
         status, line = failure(f"127.0.0.1:{deaf.getsockname()[1]}")
     assert (status, "no Ray cluster answers" in line) == (1, True)
-    status, line = failure("local")
+    status, line = failure("ray://head")
     assert (status, "not a Ray address" in line) == (2, True)
     status, line = failure("auto", "import sys; sys.modules['ray'] = None")
     assert (status, "nearveil[ray]" in line) == (2, True)

@@ -27,14 +27,21 @@ def connected(address: str) -> Iterator[None]:
             _knock(address)
         _join(address)
     try:
-        if not processors():
-            raise NearveilError(f"no node at {address} offers a CPU; start one with `ray start`")
-        yield
-    except RayError as error:
-        raise explained(error) from None
+        with failures_explained():
+            if not processors():
+                raise NearveilError(f"no node at {address} offers a CPU; add one with `ray start`")
+            yield
     finally:
         if is_ours:
             ray.shutdown()
+
+
+@contextmanager
+def failures_explained() -> Iterator[None]:
+    try:
+        yield
+    except RayError as error:
+        raise explained(error) from None
 
 
 def processors() -> dict[str, float]:
@@ -91,8 +98,8 @@ def _join(address: str) -> None:
         ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
     except AuthenticationError:
         raise InputError(
-            f"the Ray cluster at {address} wants its token; "
-            "set RAY_AUTH_MODE=token and RAY_AUTH_TOKEN_PATH as on its nodes"
+            f"this machine lacks the token of the Ray cluster at {address}; copy its head's "
+            "~/.ray/auth_token here, or set RAY_AUTH_MODE as it is set there"
         ) from None
     except (OSError, RuntimeError, ValueError, RayError) as error:
         raise NearveilError(

@@ -9,15 +9,20 @@ import threading
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Self
-from weakref import WeakSet
 
 import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from nearveil.cluster.connection import RELEASE, connected, explained, processors
+from nearveil.cluster.connection import (
+    RELEASE,
+    connected,
+    explained,
+    failures_explained,
+    processors,
+)
 from nearveil.cluster.shard import Shard
-from nearveil.cluster.spread import ANSWER_SECONDS, SETUP_SECONDS, Member, Spread, answers
+from nearveil.cluster.spread import ANSWER_SECONDS, SETUP_SECONDS, Living, Member, Spread, answers
 from nearveil.errors import NearveilError, UnavailableError
 from nearveil.lattice.blocks import Block
 from nearveil.lattice.matrix import Multiply
@@ -36,7 +41,7 @@ class Actors:
     def __init__(self, address: str) -> None:
         self._address = address
         self._members: dict[str, Member] = {}
-        self._spreads: WeakSet[Spread] = WeakSet()
+        self._spreads: Living[Spread] = Living()
         self._changing, self._closed = threading.Lock(), threading.Event()
 
     def __enter__(self) -> Self:
@@ -62,18 +67,15 @@ class Actors:
 
     def hold(self, blocks: Sequence[Block]) -> Multiply:
         spread = Spread(blocks)
-        with self._changing:
-            for attempt in range(1, _ATTEMPTS + 1):
+        with self._changing, failures_explained():
+            for _ in range(_ATTEMPTS):
                 self._muster()
-                try:
+                with suppress(UnavailableError):
                     self._deal([*self._spreads, spread])
-                    break
-                except UnavailableError:
-                    if attempt == _ATTEMPTS:
-                        lost = (member.failure for member in self._members.values())
-                        raise explained(next(filter(None, lost), RayError("no node"))) from None
-            self._spreads = WeakSet([*self._spreads, spread])  # `ready` may be reading the old set
-        return spread
+                    self._spreads.add(spread)
+                    return spread
+            lost = [member.failure for member in self._members.values() if member.failure]
+            raise lost[0] if lost else RayError("no node is up")
 
     def shares(self) -> dict[str, int]:
         """The bytes of blocks on each node that answers, by Ray's id of the node."""
@@ -118,7 +120,7 @@ class Actors:
     def _deal(self, spreads: Iterable[Spread]) -> None:
         members = [member for member in self._members.values() if not member.failure]
         if not members:
-            raise UnavailableError("no node of the Ray cluster has processors and is up")
+            raise UnavailableError("no node of the Ray cluster is up")
         for spread in spreads:
             if spread.members != members:
                 spread.deal(members)

@@ -26,7 +26,8 @@ class Shard:
 
     def size(self) -> int:
         """The bytes of blocks in memory. Parts share those that they have in common."""
-        return sum(entries.nbytes for entries in list(self._held.values()))
+        held = (reference() for reference in self._held.valuerefs())  # a copy: others may be adding
+        return sum(entries.nbytes for entries in held if entries is not None)
 
     def fill(self, part: int, digest: bytes, sent: Bytes | None) -> None:
         """Add a block to a part. It need not be sent if another part has it."""

@@ -3,10 +3,10 @@
 import itertools
 import time
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import ray
@@ -20,7 +20,21 @@ ANSWER_SECONDS = 15.0
 """After this, a silent shard counts as lost. A dead one is noticed at once."""
 SETUP_SECONDS = 180.0
 
+_Item = TypeVar("_Item")
 _numbers = itertools.count()
+
+
+class Living(Generic[_Item]):
+    """The items that something else still refers to. Unlike a WeakSet, any thread may read it."""
+
+    def __init__(self) -> None:
+        self._items: list[weakref.ref[_Item]] = []
+
+    def __iter__(self) -> Iterator[_Item]:
+        return filter(None, [item() for item in self._items])
+
+    def add(self, item: _Item) -> None:
+        self._items = [*map(weakref.ref, [*self, item])]
 
 
 @dataclass(eq=False)
@@ -30,7 +44,7 @@ class Member:
     shard: Any
     failure: RayError | None = None
     """Once set, the shard is never used again."""
-    parts: "weakref.WeakSet[Part]" = field(default_factory=weakref.WeakSet)
+    parts: Living["Part"] = field(default_factory=Living)
     dropped: SimpleQueue[int] = field(default_factory=SimpleQueue)
     """Parts to release. The garbage collector adds them, and must not call Ray."""
 
@@ -128,7 +142,8 @@ def _shares(blocks: Sequence[Block], held: dict[Member, set[bytes]]) -> dict[Mem
         loads[member] += blocks[at].entries.size
 
     for at, block in enumerate(blocks):
-        homes = (m for m in held if block.entries.digest in held[m] and loads[m] < fair)
+        most = max(0.0, fair - block.entries.size / 2)
+        homes = (m for m in held if block.entries.digest in held[m] and loads[m] <= most)
         if home := next(homes, None):
             give(home, at)
         else:
