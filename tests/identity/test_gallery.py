@@ -101,6 +101,12 @@ def test_the_false_accept_rate_holds_for_strangers(gallery, later, names, far):
     assert share(gallery.verify(later(names[::2]), far=far), "accept") > 0.8
 
 
+def test_a_score_that_strangers_seldom_reach_is_challenged_and_not_rejected(gallery, later, names):
+    own = gallery.verify(later(names[::2]), far=1e-6)
+    assert share(own, "reject") < 0.04 < share(own, "challenge")
+    assert share(gallery.verify(claiming(later(names[1:2]), names[0])), "reject") > 0.7
+
+
 def test_verify_and_identify_give_one_score(gallery, later, names):
     (verified,) = gallery.verify(later(names[:1]), per="all")
     (identified,) = gallery.identify(later(names[:1]))

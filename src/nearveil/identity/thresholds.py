@@ -26,6 +26,7 @@ _RATES = np.geomspace(1, 1e-12, 97)
 _EVIDENCE_RATES = 0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.005
 _ALARM_LEVELS = np.geomspace(1, 300, 60)
 _LEAST_SCORES = 300
+_ORDINARY_RATE = 0.05
 _TAIL = 30
 
 _Fit = Callable[[Bags, Sequence[str]], tuple[Model, Rows]]
@@ -52,7 +53,9 @@ class Thresholds(msgspec.Struct, frozen=True):
     def lines(self, visits: int, false_accepts: float) -> Lines:
         size = size_class(visits)
         accept = _at_rate(self.impostors[size], false_accepts) + 1e-6  # strangers may tie on it
-        return Lines(accept, min(accept, self.owners[size]))
+        # Where people differ widely, a low score for an owner may still be rare for a stranger.
+        ordinary = _at_rate(self.impostors[size], _ORDINARY_RATE) + 1e-6
+        return Lines(accept, min(accept, ordinary, self.owners[size]))
 
     def evidence_of(self, score: float) -> float:
         return self.evidence[np.searchsorted(self.evidence_edges, score)]
