@@ -1,3 +1,3 @@
-from nearveil.cli import main
+from nearveil.cli import run
 
-main()
+run()

@@ -11,8 +11,8 @@ import numpy as np
 from nearveil.errors import DamagedRecordError, EncoderMismatchError, InputError, WrongSpaceError
 from nearveil.search.channel import Traffic, Transport
 from nearveil.search.client import Hit, Searcher
+from nearveil.search.conditions import Where, parse_where
 from nearveil.search.space import Floats, Space, in_order
-from nearveil.search.traits import Where, parse_where
 from nearveil.text import Encoder, load_encoder
 
 

@@ -127,3 +127,12 @@ def test_a_profile_is_one_persons_and_one_encoders(encoder):
     assert [one.label for one in profile.interests()] == [COOKING[0]]
     with pytest.raises(EncoderMismatchError):
         read_history(profile, log, encoder="wordllama", user="u2")
+
+
+def test_allowing_one_sensitive_genre_lets_in_no_other(encoder, tmp_path):
+    (history := tmp_path / "history.csv").write_text(
+        "time,url,title\n2019-05-01,a.example,Christian counselling for depression\n"
+        "2019-05-01,b.example,Living with migraine\n2019-05-01,c.example,Just a moment...\n"
+    )
+    read_history(profile := Profile(), history, encoder=encoder, allow=["health"])
+    assert [one.label for one in profile.interests()] == ["Living with migraine"]

@@ -94,3 +94,24 @@ def test_overwriting_the_file_never_reaches_a_client(tiny_index, tmp_path):
         serving.switch(opened.updated(delete=["b"]))
     with pytest.raises(DamagedIndexError):
         Broker(opened)
+
+
+def test_only_so_many_old_versions_are_kept(tiny_index, monkeypatch):
+    monkeypatch.setattr(broker_module, "OLD_VERSIONS", 1)
+    broker = Broker(tiny_index)
+    first = Client(broker)
+    first.search([1, 0, 0, 0], 1)
+    for key, expected in ("a", "a"), ("b", "c"):
+        broker.switch(broker.index.updated(delete=[key]))
+        assert first.search([4, 3, 2, 1], 1)[0].id == expected
+
+
+def test_an_interrupted_request_does_not_hold_up_later_ones(monkeypatch):
+    def interrupt(event):
+        raise KeyboardInterrupt
+
+    batcher, words = Batcher(lambda words, bits: words, lambda vectors: None), np.ones((1, 4))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(threading.Event, "wait", interrupt)
+        batcher(words, 24)
+    assert batcher._queue == []

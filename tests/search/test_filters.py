@@ -90,7 +90,7 @@ def test_each_place_is_filled_by_its_own_vector(which, request, vectors):
 @pytest.fixture(scope="module")
 def odd():
     cells = {
-        "market": ["US, CA", "us", None, "Home, Garden"],
+        "market": ["US, CA,", "us", None, "Home, Garden"],
         "sizes": [[40, 41], [], [41], None],
         "rating": [5.0, 4.5, None, 5.0],
         "family": [None, None, "x", "X"],
@@ -109,6 +109,10 @@ def odd():
         ("market=home, garden", "d"),
         ("sizes=41", "ac"),
         ({"rating": 5}, "ad"),
+        ("rating!=4.50", "acd"),
+        ("market!=FR,CA", "bcd"),
+        ("market=HOME,_garden", "d"),
+        ({"sizes": range(38, 41)}, "a"),
     ],
 )
 def test_values_match_as_people_type_them(where, ids, odd):
@@ -121,7 +125,12 @@ def test_blanks_are_not_one_product(odd):
 
 @pytest.mark.parametrize(
     ("where", "message"),
-    [("colour=red", "--filter colour.*market"), ("family=x", "--filter"), ("red", "FIELD=VALUE")],
+    [
+        ("colour=red", "--filter colour.*market"),
+        ("family=x", "--filter"),
+        ("red", "FIELD=VALUE"),
+        ("rating<=5", "bands"),
+    ],
 )
 def test_a_filter_that_cannot_be_applied_is_refused(where, message, odd):
     with pytest.raises(InputError, match=message):

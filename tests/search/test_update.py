@@ -7,6 +7,7 @@ from click.testing import CliRunner
 from scipy import sparse
 
 from nearveil import Broker, Client, Index, InputError
+from nearveil.catalog.upserts import joined_records
 from nearveil.cli import main
 
 
@@ -149,3 +150,66 @@ def test_the_command_edits_a_text_catalogue(tmp_path):
 def test_an_update_names_the_cause(options, message, tiny_index):
     with pytest.raises(InputError, match=message):
         tiny_index.updated(**options)
+
+
+def test_upserts_are_read_by_the_columns_of_the_build():
+    rows = [{"id": n, "embedding": [1, 0], "image": v} for n, v in enumerate([[0, 1], [1, 1]])]
+    assert Index.build(rows, vector_column="image").updated(rows).report.change.replaced == 0
+    flowers = pl.DataFrame({"id": range(4), "a": 1.0, "b": range(4), "c": 2.0, "kind": "iris"})
+    one = pl.DataFrame({"C": 9.0, "kind": "rose", "b": 8.0, "a": 7.0, "id": 4})
+    hit = client_of(Index.build(flowers, metric="l2").updated(one)).search([7, 8, 9], 1)[0]
+    assert (hit.id, hit.score, hit.record) == (4, 0, {"kind": "rose"})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "both"),
+    [
+        (10, "19.90", [10, 19.9]),
+        (10, "7.0", [10, 7]),
+        (True, "0", [True, False]),
+        ("a", 5, ["a", "5"]),
+        (["x"], "y; z", [["x"], ["y", "z"]]),
+        ("https://a/1,2", ["https://b"], [["https://a/1,2"], ["https://b"]]),
+        ([1], "2, 3", [[1], [2, 3]]),
+        ({"a": 1}, None, [{"a": 1}, None]),
+        ({"a": 1}, "plain", None),
+        ({"a": 1}, {"a": "one"}, None),
+        (10, "ten", None),
+        (2**53 + 1, 0.5, None),
+    ],
+)
+def test_a_new_field_never_rewrites_an_old_one(old, new, both):
+    tables = (pl.DataFrame({"id": ["k"], "x": [value]}) for value in (old, new))
+    if both is None:
+        with pytest.raises(InputError, match="build the index again"):
+            joined_records(*tables)
+    else:
+        assert joined_records(*tables)[0]["x"].to_list() == both
+
+
+def test_terms_of_untouched_ads_stay_as_they_were_read():
+    def ad(key, **fields):
+        return {"id": key, "vector": [1, len(key)], **fields}
+
+    def terms(index):
+        return {hit.id: hit.terms for hit in client_of(index).search([1, 1], 9)}
+
+    ends = {"a": "01/02/2027", "bb": "25/02/2027"}
+    index = Index.build([ad(key, seller="Acme", cpc="1 EUR", expires=ends[key]) for key in ends])
+    changed = index.updated([ad("ccc", advertiser="Other", end_date="02/25/2020")], ["bb"])
+    assert terms(changed) == {
+        "a": terms(index)["a"],
+        "ccc": {"advertiser": "Other", "end": "1582675200"},
+    }
+    for fields, message in (
+        ({}, "no advertiser"),
+        ({"seller": "x", "cpc": "$1"}, "mixes currencies"),
+        ({"seller": "x", "expires": "soon"}, "does not hold dates"),
+    ):
+        with pytest.raises(InputError, match=message):
+            index.updated([ad("d", **fields)])
+
+
+@pytest.mark.parametrize("words", ["--upsert a --upsert b", "--delete 5 --upsert a b"])
+def test_no_file_is_dropped_silently(words):
+    assert CliRunner().invoke(main, ["update", "x.nv", *words.split()]).stderr.startswith("Usage")

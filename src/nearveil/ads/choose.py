@@ -73,7 +73,7 @@ def choose_ads(
         own = fitting if profile.encoder == space.encoder else []
         # Random vectors fill the rest, so that the work is the same for every profile.
         noise = os.urandom(_CONSIDERED * space.dimensions)  # a browser would download numpy.random
-        vectors = np.frombuffer(noise, np.int8).reshape(_CONSIDERED, -1) + 0.5
+        vectors = np.frombuffer(noise, np.int8).astype(np.float64).reshape(_CONSIDERED, -1) + 0.5
         weights = np.full(_CONSIDERED, 0.0 if own else 1.0)
         for row, interest in enumerate(own):
             vectors[row], weights[row] = interest.vector, interest.weight

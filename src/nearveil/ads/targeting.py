@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from nearveil.ads.profile import Profile, advertiser_name
 from nearveil.errors import InputError
-from nearveil.search.traits import Trait, Traits, Where, parse_where
+from nearveil.search.conditions import Where, parse_where
+from nearveil.search.traits import Trait, Traits
 
 _BID_RATIO = 100
 """How far a bid may count as above or below the usual one."""
@@ -52,8 +53,8 @@ class Targeting:
         if advertiser := traits.terms.get("advertiser"):
             given = [self.blocked] if isinstance(self.blocked, str) else self.blocked
             blocked = profile.blocked | {advertiser_name(str(name)) for name in given}
-            free = [blocked.isdisjoint(map(advertiser_name, cell)) for cell in advertiser.values]
-            allowed = allowed & np.array(free, np.bool_)[advertiser.codes]
+            is_blocked = advertiser.matches(blocked - {""}, advertiser_name)
+            allowed = allowed & ~is_blocked[advertiser.codes]
         cap = self.cap or math.inf
         spent = [ad for ad, times in profile.impressions(now).items() if times >= cap]
         return allowed & ~traits.marked(spent)

@@ -65,7 +65,7 @@ def read_history(
     table = _of_one_user(history.table, options.get("user"))
     if table.height:
         left_out = {*NO_INTEREST, *SENSITIVE} - allowed
-        for page in _pages(_candidates(table, left_out), model):
+        for page in _pages(_candidates(table, left_out), model, allowed):
             profile.read(page, allow=allowed)
 
 
@@ -143,9 +143,12 @@ def _words(host: str, path: str | None, has_titles: bool) -> str:
     return "" if has_titles else f"{pages.host_words(host)} {words}".strip()
 
 
-def _pages(visits: list[_Visit], encoder: Encoder) -> list[Page]:
+def _pages(visits: list[_Visit], encoder: Encoder, allowed: set[str]) -> list[Page]:
     genres = pages.page_genres(
-        [one.by_site for one in visits], [one.label for one in visits], [one.path for one in visits]
+        [one.by_site for one in visits],
+        [one.label for one in visits],
+        [one.path for one in visits],
+        allowed,
     )
     rows_of_host = defaultdict(list)
     for row, visit in enumerate(visits):

@@ -7,7 +7,8 @@ costs little, and an ad that gives away an illness costs much.
 import os
 import re
 import time as clock
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
 from urllib.parse import unquote
 
 import numpy as np
@@ -31,10 +32,17 @@ _SEARCH_PATH = re.compile(
     r"(?i)^(?:/[a-z-]{2,5})?/(?:s|sch|search|results|suche|recherche)(?:[/.]|$)"
 )
 _CHORE_TITLES = {
-    "search": re.compile(r"(?i)\bsearch results?\b|^(?:results for|search:)|[-|] \w+ search$"),
-    "mail": re.compile(r"(?i)^(?:inbox|sent items|drafts)\b|[\w.+-]@[\w-]+\.\w"),
+    "search": re.compile(
+        r"(?i)\bsearch results?\b|^(?:results for|search:)|[-|] (?:\w+ search|searx\w*)$"
+    ),
+    "mail": re.compile(r"(?i)^(?:inbox\b|(?:sent items|drafts)(?! \w))|[\w.+-]@[\w-]+\.\w"),
     "login": re.compile(
-        r"(?i)\b(?:log|sign)[- ]?(?:in|out)\b|\b(?:reset|forgot) (?:\w+ )?password"
+        r"(?i)(?<![\w-])(?:log|sign)[- ]?(?:in|out)\b|\b(?:reset|forgot) (?:\w+ )?password"
+    ),
+    "infrastructure": re.compile(
+        r"(?i)^(?:just a moment|attention required|access denied|loading|redirecting|new tab"
+        r"|untitled|error)\W*(?:cloudflare)?$|^(?:error )?[45]\d\d\W+(?:not|forb|bad|serv|inter)"
+        r"|\bpage not found\b"
     ),
 }
 _UNRELATED = (
@@ -85,17 +93,27 @@ def as_encoder(model: Model) -> Encoder:
 
 
 def page_genres(
-    by_site: Sequence[str], titles: Sequence[str], paths: Sequence[str | None]
+    by_site: Sequence[str],
+    titles: Sequence[str],
+    paths: Sequence[str | None],
+    allow: Collection[str] = (),
 ) -> list[str]:
-    """The genre of each page, given its site's."""
+    """The genre of each page, given its site's. Of sensitive ones, one not allowed comes first."""
     by_title = Genres().of_texts(titles)
     by_words = sensitive_genres(
-        [f"{t} {path_words(p)}" for t, p in zip(titles, paths, strict=True)]
+        [f"{t} {path_words(p)}" for t, p in zip(titles, paths, strict=True)], allow
     )
-    return list(map(_genre, by_site, by_title, by_words, titles, paths))
+    return list(map(partial(_genre, allow), by_site, by_title, by_words, titles, paths))
 
 
-def _genre(by_site: str, by_title: str, by_words: str | None, title: str, path: str | None) -> str:
+def _genre(
+    allow: Collection[str],
+    by_site: str,
+    by_title: str,
+    by_words: str | None,
+    title: str,
+    path: str | None,
+) -> str:
     if by_site in NO_INTEREST:
         return by_site
     if _SEARCH_PATH.match(path or ""):
@@ -103,7 +121,7 @@ def _genre(by_site: str, by_title: str, by_words: str | None, title: str, path: 
     for genre, pattern in _CHORE_TITLES.items():
         if pattern.search(title):
             return genre
-    for sign in by_site, by_title, by_words:
+    for sign in sorted([by_site, by_title, by_words], key=lambda sign: sign in allow):
         if sign and sign in SENSITIVE:
             return sign
     # By meaning alone, a fitness tracker would pass for infrastructure.

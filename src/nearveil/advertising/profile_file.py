@@ -1,6 +1,5 @@
 """A profile in a file that only its owner can read."""
 
-import glob
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from filelock import FileLock
 from nearveil.ads import stored
 from nearveil.ads.profile import Profile
 from nearveil.errors import InputError
-from nearveil.files import replacing
+from nearveil.files import remove_drafts, replacing
 
 
 @contextmanager
@@ -22,6 +21,7 @@ def open_profile(path: str | os.PathLike[str], *, create: bool = True) -> Iterat
     """
     file = _checked(path, must_exist=not create)
     with FileLock(_lock_of(file), mode=0o600):
+        remove_drafts(file)  # a crash may have left titles in one
         before = _read(file)
         try:
             profile = Profile.from_bytes(before) if before else Profile()
@@ -37,8 +37,8 @@ def erase_profile(path: str | os.PathLike[str]) -> None:
     """Delete a profile, even a damaged one, with any draft that a crash left beside it."""
     file = _checked(path, must_exist=True)
     with FileLock(_lock_of(file), mode=0o600):
-        for copy in [file, *file.parent.glob(f".{glob.escape(file.name)}.{'?' * 8}.tmp")]:
-            copy.unlink(missing_ok=True)
+        remove_drafts(file)
+        file.unlink(missing_ok=True)
     _lock_of(file).unlink(missing_ok=True)
 
 

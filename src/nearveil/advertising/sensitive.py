@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
@@ -13,10 +14,11 @@ _FILE = Path(__file__).with_name("sensitive.toml")
 _WILDCARDS = str.maketrans({"*": "[a-z]*", "?": "[a-z]", "_": " "})
 
 
-def sensitive_genres(texts: list[str]) -> list[str | None]:
-    """For each text, the sensitive genre of any word in it, or None."""
+def sensitive_genres(texts: list[str], allow: Collection[str] = ()) -> list[str | None]:
+    """For each text, the sensitive genre of any word in it, or None. Allowed genres come last."""
     words = pl.col("text").str.replace_all(r"[\W_]+", " ")
-    found = [pl.when(words.str.contains(words_of)).then(pl.lit(g)) for g, words_of in _patterns()]
+    patterns = sorted(_patterns(), key=lambda pair: pair[0] in allow)
+    found = [pl.when(words.str.contains(words_of)).then(pl.lit(g)) for g, words_of in patterns]
     frame = pl.Series("text", map(plain, texts), pl.String).to_frame()
     return frame.select(pl.coalesce(found)).to_series().to_list()
 

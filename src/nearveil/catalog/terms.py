@@ -57,15 +57,7 @@ def read_terms(records: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
     in which it does not, both counted from 1970. A blank cell is null.
     """
     terms: dict[str, pl.Series] = {}
-    sources: dict[str, pl.Series] = {}
-    notes = []
-    for role, names in _NAMES.items():
-        for cells in _candidates(records, names):
-            if lack := _lack(role, cells):
-                notes.append(f"ads ignore the column {cells.name!r}, since {lack}")
-            else:
-                sources[role] = cells
-                break
+    sources, notes = _find(records)
     if "advertiser" in sources:
         terms["advertiser"] = sources["advertiser"]
     if "bid" in sources:
@@ -75,6 +67,29 @@ def read_terms(records: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
         taken = ", ".join(f"{cells.name!r} as {_USES[role]}" for role, cells in sources.items())
         notes.insert(0, f"ads take {taken}")
     return pl.DataFrame(terms), notes
+
+
+def check_new_terms(old: pl.DataFrame, new: pl.DataFrame) -> None:
+    """Refuse new records whose terms would be ignored, or be read unlike the old ones'."""
+    found, _ = _find(new)
+    for role, known in _find(old)[0].items():
+        cells = found.get(role, next(_candidates(new, _NAMES[role]), None))
+        if cells is not None and (lack := _lack(role, cells) or _lack(role, known.append(cells))):
+            raise InputError(
+                f"the new items' column {cells.name!r} cannot be used: {lack}; mend it"
+            )
+
+
+def _find(records: pl.DataFrame) -> tuple[dict[str, pl.Series], list[str]]:
+    sources, notes = {}, []
+    for role, names in _NAMES.items():
+        for cells in _candidates(records, names):
+            if lack := _lack(role, cells):
+                notes.append(f"ads ignore the column {cells.name!r}, since {lack}")
+            else:
+                sources[role] = cells
+                break
+    return sources, notes
 
 
 def _candidates(records: pl.DataFrame, names: Sequence[str]) -> Iterator[pl.Series]:

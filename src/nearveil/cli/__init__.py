@@ -1,5 +1,8 @@
 """The command line. Commands import what they need as they run, so that help is instant."""
 
+import atexit
+import gc
+import os
 from typing import Any
 
 import click
@@ -24,6 +27,12 @@ from nearveil.cli.visits import visits
 from nearveil.errors import InputError, NearveilError
 
 
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error) or "out of memory"
+
+
 class _Commands(click.Group):
     """Turns errors into one line and an exit status: 2 for bad input, 1 for any other failure."""
 
@@ -33,7 +42,7 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly when a reader such as `head` has left
         except (NearveilError, OSError, MemoryError) as error:
-            click.echo(f"Error: {printable(str(error) or 'out of memory')}", err=True)
+            click.echo(f"Error: {printable(_cause(error))}", err=True)
             ctx.exit(2 if isinstance(error, InputError) else 1)
 
 
@@ -49,3 +58,13 @@ class _Commands(click.Group):
 @click.version_option(package_name="nearveil", prog_name="nearveil")
 def main() -> None:
     """Match behavioural profiles: search a catalogue privately, or tell whose browsing a log is."""
+
+
+def run() -> None:
+    """The entry point. It tunes what a library must leave alone: the whole process."""
+    # Importing NumPy and Polars sets off full collections, and so does exiting: 0.3 s in all.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # By default, idle BLAS threads spin for 20 ms on cores that other work needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
+    main()

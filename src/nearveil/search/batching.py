@@ -21,7 +21,7 @@ _PATIENCE = 4  # times the quickest pass
 _LONGEST_WAIT = 0.05
 
 
-@dataclass
+@dataclass(eq=False)
 class _Request:
     words: Words
     sums: Future[Words] = field(default_factory=Future)
@@ -46,9 +46,13 @@ class Batcher:
                 request.called.set()
             elif self._has_company():
                 self._arrival.notify()
-        request.called.wait()
-        if not request.sums.done():
-            self._lead(bits)
+        try:
+            request.called.wait()
+            if not request.sums.done():
+                self._lead(bits)
+        except BaseException:  # an interrupt; those behind must not wait for this one
+            self._leave([request])
+            raise
         return request.sums.result()
 
     def _has_company(self) -> bool:
@@ -73,8 +77,11 @@ class Batcher:
             for request in batch:
                 if not request.sums.done():
                     request.sums.set_exception(error)
+        self._company = len(self._queue)
+        self._leave(batch)
+
+    def _leave(self, leaving: list[_Request]) -> None:
         with self._arrival:
-            self._company = len(self._queue)
-            del self._queue[: len(batch)]
-            for request in *batch, *self._queue[:1]:
+            self._queue = [request for request in self._queue if request not in leaving]
+            for request in *leaving, *self._queue[:1]:
                 request.called.set()

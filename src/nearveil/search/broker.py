@@ -14,6 +14,8 @@ from nearveil.search.routes.hilbert import WALK
 
 GRACE_SECONDS = 60.0
 """For how long a version is still served once another has replaced it."""
+OLD_VERSIONS = 8
+"""The most that are served meanwhile, so that memory does not grow with the rate of updates."""
 
 
 @dataclass
@@ -64,11 +66,9 @@ class Broker:
     """
 
     def __init__(self, index: Index, host: Host | None = None) -> None:
-        self._host, self._tally, self._switching = (
-            host or PrivateMemory(),
-            _Tally(),
-            threading.Lock(),
-        )
+        self._host, self._tally = host or PrivateMemory(), _Tally()
+        self._switching = threading.RLock()
+        self._timers: dict[str, threading.Timer] = {}
         version = _Version(index, self._host, self._tally)
         self.index, self._versions = index, {index.version: version}
 
@@ -104,13 +104,17 @@ class Broker:
         version = _Version(index, self._host, self._tally)
         version.warm_up()
         with self._switching:
-            name, old = self.index.version, self._versions[self.index.version]
+            if timer := self._timers.pop(index.version, None):
+                timer.cancel()
+            if (old := self.index.version) != index.version:
+                self._timers[old] = threading.Timer(GRACE_SECONDS, self._retire, (old,))
+                self._timers[old].daemon = True
+                self._timers[old].start()
             # Replaced and never changed, so requests read it without a lock.
             self._versions = self._versions | {index.version: version}
             self.index = index
-        timer = threading.Timer(GRACE_SECONDS, self._retire, (name, old))
-        timer.daemon = True
-        timer.start()
+            if len(self._timers) > OLD_VERSIONS:
+                self._retire(next(iter(self._timers)))
 
     def warm_up(self) -> None:
         """Compile or load the kernel, so that the first search is quick."""
@@ -123,7 +127,8 @@ class Broker:
     def exchange(self, request: bytes, reply_limit: int) -> bytes:
         return self.answer(request)
 
-    def _retire(self, name: str, version: _Version) -> None:
+    def _retire(self, name: str) -> None:
         with self._switching:
-            if self._versions.get(name) is version:  # else the same index was loaded again since
+            if timer := self._timers.pop(name, None):
+                timer.cancel()
                 self._versions = {n: v for n, v in self._versions.items() if n != name}

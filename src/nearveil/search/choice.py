@@ -43,7 +43,8 @@ def choose(candidates: Candidates, plan: Plan, codes: NDArray[np.int32]) -> list
     allowed = at_slots(np.ones(1, np.bool_) if plan.allowed is None else plan.allowed, slots)
     boosts = at_slots(np.ones(1) if plan.boosts is None else plan.boosts, slots)
     worth = np.where(similarities > 0, similarities * boosts, similarities / boosts)
-    worth = np.where(allowed & np.isfinite(worth), worth, -np.inf)
+    worth = np.where(np.isfinite(worth), worth, -np.inf)
+    worth += np.array([-np.inf, 0]).take(allowed.view(np.uint8))  # a branch would take uneven time
     worth[len(plan.vectors) :] = -np.inf  # the dummies
     kinds, vectors, picks = kinds_of(slots, codes), np.arange(len(slots)), []
     for turn in plan.turns:

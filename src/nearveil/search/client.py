@@ -18,10 +18,10 @@ from nearveil.search import messages
 from nearveil.search.channel import Channel, Traffic, Transport
 from nearveil.search.choice import Pick, choose
 from nearveil.search.choice import Plan as Plan
+from nearveil.search.conditions import Where, parse_where
 from nearveil.search.manifest import Manifest, version_of
 from nearveil.search.records import damaged_record, unpack_vector
 from nearveil.search.space import Floats, Space, squares
-from nearveil.search.traits import Where, parse_where
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,11 @@ class Searcher:
         conditions = parse_where(where)
 
         def plan_for(manifest: Manifest) -> Plan:
-            allowed = manifest.traits.allowed(conditions) if conditions else None
+            allowed = (
+                manifest.traits.allowed(conditions)
+                if conditions or manifest.traits.fields
+                else None
+            )
             return Plan([vector_in(manifest.space)], [0] * k, allowed, distinct=distinct)
 
         hits = [hit for _, hit in self._search(plan_for, k, is_many=False)]

@@ -104,15 +104,15 @@ class Index:
         )
         progress("Reading the catalogue", 1, 1)
         model = encoder_for(catalog.texts is not None, encoder)
+        items, notes = source_of(catalog, goal, filters, distinct, queries, model, progress)
         report = Report(
             id_column=catalog.id_column,
             text_columns=catalog.text_columns,
             vector_column=catalog.vector_column,
             tags_column=catalog.tags_column,
             encoder=model.name if model else None,
-            notes=catalog.notes,
+            notes=(*catalog.notes, *notes),
         )
-        items = source_of(catalog, goal, filters, distinct, queries, model, progress)
         return cls(**vars(assemble(items, report, model, Work(progress, mapper))))
 
     def updated(

@@ -4,8 +4,8 @@ Traits are part of the manifest, so using them costs no traffic that a broker co
 """
 
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -14,43 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil import limits
-from nearveil.errors import InputError, WrongSpaceError
+from nearveil.errors import WrongSpaceError
 from nearveil.search.arrays import Integers, read_array
+from nearveil.search.conditions import Condition, spellings
 
 Mask = NDArray[np.bool_]
-Where = str | Mapping[str, Any] | Iterable["str | Condition"] | None
-
-
-@dataclass(frozen=True)
-class Condition:
-    field: str
-    value: str
-    wanted: bool = True
-
-
-def parse_where(where: Where) -> list[Condition]:
-    """Read "FIELD=VALUE", "FIELD!=VALUE", a list of those, or a dict of the values wanted."""
-    if isinstance(where, Mapping):
-        lists = {f: v if isinstance(v, list | tuple | set) else [v] for f, v in where.items()}
-        if not all(lists.values()):
-            raise InputError("a filter lists no values, so nothing could match; give one or more")
-        return [Condition(field, value) for field, values in lists.items() for value in values]
-    return [_condition(text) for text in ([where] if isinstance(where, str) else where or ())]
-
-
-def _condition(text: str | Condition) -> Condition:
-    if isinstance(text, Condition):
-        return text
-    field, equals, value = str(text).partition("=")
-    if not equals or not (name := field.removesuffix("!").strip()):
-        raise InputError(f"the filter {text!r:.80} is not FIELD=VALUE or FIELD!=VALUE")
-    return Condition(name, value.removeprefix("="), not field.endswith("!"))
-
-
-def folded(value: object) -> str:
-    """Values match whatever their case and spacing, and 5.0 matches 5."""
-    text = " ".join(str("" if value is None else value).split()).casefold()
-    return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdecimal() else text
+Spelling = Callable[[str], str]
 
 
 def marks_of(ids: Iterable[str | int]) -> NDArray[np.uint16]:
@@ -81,9 +50,25 @@ class Trait(msgspec.Struct, frozen=True, dict=True):
             raise ValueError("a trait's code has no value")
         return codes
 
-    def holds(self, wanted: set[str]) -> Mask:
-        """Which slots have any of these values. A blank has the value ""."""
-        return np.array([not wanted.isdisjoint(own or [""]) for own in self.values])[self.codes]
+    def matches(self, wanted: Iterable[str], spelling: Spelling = str) -> Mask:
+        """Which codes stand for any of these values. A blank has the value "".
+
+        The broker chooses the values, so the work must not depend on which are wanted.
+        """
+        if spelling not in self._lookups:
+            cells = [own or ("",) for own in self.values]
+            known: dict[str, int] = {}
+            members = [known.setdefault(spelling(v), len(known)) for own in cells for v in own]
+            owners = np.repeat(np.arange(len(cells)), list(map(len, cells)))
+            self._lookups[spelling] = known, np.array(members, np.intp), owners
+        numbers, flat, owners = self._lookups[spelling]
+        is_wanted = np.zeros(len(numbers) + 1)
+        is_wanted[[numbers.get(value, -1) for value in wanted]] = 1
+        return np.bincount(owners, is_wanted[flat]) > 0
+
+    @cached_property
+    def _lookups(self) -> dict[Spelling, tuple[dict[str, int], NDArray[np.intp], NDArray[np.intp]]]:
+        return {}
 
 
 class Traits(msgspec.Struct, frozen=True, dict=True):
@@ -114,20 +99,23 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
 
     def allowed(self, where: Sequence[Condition]) -> Mask:
         """Which slots meet the conditions. Values wanted of one field are alternatives."""
-        grouped: dict[tuple[str, bool], set[str]] = {}
-        for condition in where:
-            name = self._name(condition.field, "--filter")
-            grouped.setdefault((name, condition.wanted), set()).add(folded(condition.value))
+        given: dict[tuple[str, bool], list[str]] = defaultdict(list)
+        for one in where:
+            given[self._name(one.field, "--filter"), one.wanted] += spellings(one.value) or [""]
         mask = np.ones(self.count, np.bool_)
-        for (name, wanted), values in grouped.items():
-            mask &= self.fields[name].holds(values) == wanted
+        for name, trait in self.fields.items():  # used or not, so that the time tells nothing
+            if trait.values:
+                required = trait.matches(given[name, True]) | (not given[name, True])
+                mask &= (required & ~trait.matches(given[name, False])).take(trait.codes)
         return mask
 
     def marked(self, ids: Iterable[str | int]) -> Mask:
         """Which slots hold these ids. Each id also marks one in 65,536 of the others."""
         if not self.marks:
             return np.zeros(self.count, np.bool_)
-        return np.isin(np.frombuffer(self.marks, "<u2"), marks_of(ids))
+        is_marked = np.zeros(1 << 16, np.bool_)
+        is_marked[marks_of(ids)] = True
+        return is_marked.take(np.frombuffer(self.marks, "<u2"))
 
     def terms_at(self, slot: int) -> dict[str, str]:
         own = {
@@ -154,7 +142,7 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
 def kinds_of(slots: Integers, codes: NDArray[np.int32]) -> Integers:
     """Equal for slots of which only one may be a hit. A blank is a kind of its own."""
     own = at_slots(codes, slots)
-    return np.where(own == 0, ~slots, own)
+    return own + (own == 0) * ~slots
 
 
 def at_slots(values: NDArray[Any], slots: Integers) -> NDArray[Any]:

@@ -53,7 +53,7 @@ def assemble(source: Source, report: Report, encoder: Encoder | None, work: Work
     routed = _BUILDERS[goal.route](items, calibration, goal, work)
     exact, space = needs_vectors(items, routed.verdict.score_error), items.space
     records, fetch = build_records(Slotted(source, space, routed.slots, exact), work)
-    manifest, notes = manifest_of(source, space, routed.route, records, routed.slots)
+    manifest = manifest_of(source, space, routed.route, records, routed.slots)
     report = replace(
         report,
         items=len(items),
@@ -62,7 +62,6 @@ def assemble(source: Source, report: Report, encoder: Encoder | None, work: Work
         recall=routed.verdict.recall,
         score_error=0.0 if exact else routed.verdict.score_error,
         queries=calibration.description,
-        notes=(*report.notes, *notes),
     )
     stored = Stored(source, routed.slots, Wear(len(items), report.recall))
     del items, calibration  # before the source is copied
@@ -72,19 +71,14 @@ def assemble(source: Source, report: Report, encoder: Encoder | None, work: Work
 
 def manifest_of(
     source: Source, space: Space, route: Route, records: Records, slots: Integers
-) -> tuple[Manifest, list[str]]:
-    """The manifest, and notes on the traits in it."""
-    recipe = source.recipe
-    traits, notes = build_traits(
-        source.records, slots, recipe.filters, recipe.distinct, bool(recipe.encoder)
-    )
-    manifest = Manifest(space, route, records, traits)
+) -> Manifest:
+    manifest = Manifest(space, route, records, build_traits(source, slots))
     if (size := len(messages.encode(manifest))) > limits.MANIFEST_BYTES:
         raise InputError(
             f"the manifest would have {size:,} bytes and the limit is {limits.MANIFEST_BYTES:,}; "
             "declare fewer fields with --filter, or split the catalogue"
         )
-    return manifest, notes
+    return manifest
 
 
 def calibrate(source: Source, items: Items, encoder: Encoder | None, work: Work) -> Calibration:

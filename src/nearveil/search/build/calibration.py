@@ -1,6 +1,8 @@
 """Measuring recall: queries like the ones that users send, and their exact answers."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -15,6 +17,7 @@ from nearveil.search.space import Floats
 QUERIES = 1000
 BEST = 10
 TYPED_WORDS = 3
+_CEILING_QUERIES = 300
 _BLEND = 0.15
 _CONFIDENCE = 1.65  # standard errors, for a one-sided bound of 95%
 
@@ -45,15 +48,26 @@ class Calibration:
         self._items = items
         self._item_squares = row_products(items.vectors, items.vectors)
         self._query_squares = row_products(queries.vectors, queries.vectors)[:, None]
-        self._thresholds = self._kth_best_scores(progress)
+        kth = self._kth_best_scores(progress)
+        self._thresholds = kth - 1e-14 * (abs(kth) + self._query_squares)  # less any rounding
+
+    def ceiling(self, candidates: Iterable[NDArray[np.int64]]) -> float:
+        """A quick upper bound on the recall of any ranking of each query's candidates."""
+        shares = []
+        for row, own in enumerate(islice(candidates, _CEILING_QUERIES)):
+            items = np.setdiff1d(own, self.held_out[row])
+            query = dense(self.queries.vectors[row : row + 1])[0].astype(np.float64)
+            lengths = self._query_squares[row], self._item_squares[items]
+            exact = self._items.space.similarities(self._items.vectors[items] @ query, *lengths)
+            shares.append(min(1, np.count_nonzero(exact >= self._thresholds[row]) / self.k))
+        return float(np.mean(shares) + _CONFIDENCE * np.std(shares) / np.sqrt(len(shares)))
 
     def judge(self, found: NDArray[np.int64], estimates: Floats) -> Verdict:
         """Judge (queries, k) item numbers, -1 for none, and their estimated similarities."""
         space, vectors = self._items.space, self._items.vectors
         products = np.stack([row_products(vectors[rank], self.queries.vectors) for rank in found.T])
         exact = space.similarities(products.T, self._query_squares, self._item_squares[found])
-        rounding = 1e-14 * (abs(self._thresholds) + self._query_squares)
-        shares = ((exact >= self._thresholds - rounding) & (found >= 0)).mean(axis=1)
+        shares = ((exact >= self._thresholds) & (found >= 0)).mean(axis=1)
         doubt = _CONFIDENCE * shares.std() / np.sqrt(len(shares))
 
         scores = space.scores(exact)

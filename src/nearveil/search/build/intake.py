@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from nearveil.catalog import Catalog, read_queries
+from nearveil.catalog.terms import read_terms
 from nearveil.errors import InputError
 from nearveil.progress import Progress
 from nearveil.search.build.calibration import TYPED_WORDS, sample_rows
@@ -35,7 +36,8 @@ def source_of(
     queries: Any,
     encoder: Encoder | None,
     progress: Progress,
-) -> Source:
+) -> tuple[Source, list[str]]:
+    """The source, and notes for the user."""
     if encoder and goal.metric == "jaccard":
         raise InputError("jaccard compares sets, and this catalogue is text; use cosine, or --tags")
     recipe = Recipe(
@@ -46,8 +48,10 @@ def source_of(
         catalog.dimension_names,
     )
     check_sizes(catalog.records)
+    terms, notes = read_terms(catalog.records)
     sample = None if queries is None else _sample(queries, catalog, encoder)
-    return Source(recipe, catalog.records, *contents_of(catalog, encoder, progress), sample)
+    contents = contents_of(catalog, encoder, progress)
+    return Source(recipe, catalog.records, *contents, terms if terms.width else None, sample), notes
 
 
 def contents_of(

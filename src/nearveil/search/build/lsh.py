@@ -1,6 +1,5 @@
 """Building the `lsh` route."""
 
-from itertools import pairwise
 
 import numpy as np
 
@@ -49,11 +48,11 @@ def _pieces(keys: Integers, bits: int, size: int) -> tuple[Integers, Floats]:
     """Cut a table's buckets into pieces of up to `size`: their first keys and middle ranks."""
     spare = KEY_BITS - bits
     buckets, starts = np.unique(keys >> spare, return_index=True)
-    cuts = [
-        np.linspace(start, end, -(-(end - start) // size), endpoint=False).astype(np.int64)
-        for start, end in pairwise([*starts, len(keys)])
-    ]
-    bounds = np.concatenate([*cuts, [len(keys)]])
+    lengths = np.diff(starts, append=len(keys))
+    counts = -(-lengths // size)
+    bucket = np.repeat(np.arange(len(starts)), counts)
+    places = np.arange(len(bucket)) - (np.cumsum(counts) - counts)[bucket]
+    bounds = np.append(starts[bucket] + places * lengths[bucket] // counts[bucket], len(keys))
     firsts = keys[bounds[:-1]]
     firsts[bounds.searchsorted(starts)] = buckets << spare
     firsts[0] = keys[0] >> KEY_BITS << KEY_BITS

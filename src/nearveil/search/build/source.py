@@ -18,7 +18,7 @@ Rows = Any
 
 _Form = tuple[Literal["dense", "sparse", "frame", "series"], str, int]
 """The kind of some rows and, if they are dense, their number type and width."""
-_TABLES = "records", "contents", "openings", "queries", "slots"
+_TABLES = "records", "contents", "openings", "terms", "queries", "slots"
 
 
 class Recipe(msgspec.Struct, frozen=True):
@@ -45,7 +45,7 @@ class Wear(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Source:
-    """Records, contents and openings have a row for each item."""
+    """All but the recipe and the queries have a row for each item."""
 
     recipe: Recipe
     records: pl.DataFrame
@@ -53,6 +53,8 @@ class Source:
     """Vectors as they were given or encoded, or a series of lists of tags."""
     openings: pl.Series | None
     """Of texts, the first words, from which queries are made up."""
+    terms: pl.DataFrame | None
+    """Of ads, as they were read. Other rows could make the same dates read otherwise."""
     queries: Rows | None
     """The user's, of the same kind as the contents."""
 
@@ -76,7 +78,7 @@ class Stored:
         recipe, wear, forms = msgspec.json.decode(
             sections["recipe"].read().data, type=tuple[Recipe, Wear, dict[str, _Form]]
         )
-        tables: dict[str, Rows] = {"openings": None, "queries": None}
+        tables: dict[str, Rows] = dict.fromkeys(["openings", "terms", "queries"])
         tables |= {name: _unpack(form, sections[name]) for name, form in forms.items()}
         slots = tables.pop("slots").astype(np.int64).ravel()
         return cls(Source(recipe, **tables), slots, wear)
@@ -90,8 +92,6 @@ def stacked(old: Rows, new: Rows) -> Rows:
     """Both sets of rows, in the old ones' form. Numbers widen only if they must."""
     if isinstance(old, pl.Series):
         return pl.concat([old, new])
-    if isinstance(old, pl.DataFrame):
-        return pl.concat([old, new], how="diagonal_relaxed")
     is_sparse = sparse.issparse(old)
     new = sparse.csr_array(new) if is_sparse else new.toarray() if sparse.issparse(new) else new
     values = new.data if is_sparse else new

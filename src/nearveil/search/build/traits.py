@@ -1,21 +1,18 @@
 """From the columns of a catalogue to the traits in its manifest."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from nearveil.catalog.terms import read_terms
+from nearveil.catalog.tags import split_tags
 from nearveil.errors import InputError
 from nearveil.search.arrays import Integers
-from nearveil.search.traits import Trait, Traits, folded, marks_of
+from nearveil.search.build.source import Source
+from nearveil.search.conditions import spellings
+from nearveil.search.traits import Trait, Traits, marks_of
 from nearveil.tables import Table
-
-# "US, CA" and "en-GB;fr" are lists, while "Home, Garden" is one name.
-_CODE = r"[a-z]{2,3}([-_][a-z]{2,4})?"
-_CODES = re.compile(rf"{_CODE}( ?[,;|] ?{_CODE})+")
 
 
 def field_names(records: pl.DataFrame, names: Sequence[str]) -> tuple[str, ...]:
@@ -29,22 +26,17 @@ def field_names(records: pl.DataFrame, names: Sequence[str]) -> tuple[str, ...]:
     return found
 
 
-def build_traits(
-    records: pl.DataFrame,
-    slots: Integers,
-    filters: Sequence[str],
-    distinct: str | None,
-    is_text: bool,
-) -> tuple[Traits, list[str]]:
-    """The traits of the record in each slot, and notes for the user."""
-    fields = {name: _trait(records[name][slots], _members) for name in filters}
+def build_traits(source: Source, slots: Integers) -> Traits:
+    """The traits of the item in each slot."""
+    records, recipe, distinct = source.records, source.recipe, source.recipe.distinct
+    fields = {name: _trait(records[name][slots], _members) for name in recipe.filters}
     if distinct and distinct not in fields:
         fields[distinct] = _trait(records[distinct][slots], _members, named=False)
-    columns, notes = read_terms(records)
-    terms = {column.name: _trait(column[slots], _whole) for column in columns}
-    marks = marks_of(records["id"][slots]).tobytes() if is_text or fields or terms else b""
+    columns = () if source.terms is None else source.terms
+    terms = {column.name: _trait(column[slots], _whole) for column in columns if column.count()}
+    marks = marks_of(records["id"][slots]).tobytes() if recipe.encoder or fields or terms else b""
     try:
-        return Traits(records.height, fields, distinct, terms, marks), notes
+        return Traits(records.height, fields, distinct, terms, marks)
     except ValueError as error:
         raise InputError(f"{error}; declare fewer fields with --filter") from None
 
@@ -67,8 +59,8 @@ def _whole(cell: str | None) -> tuple[str, ...]:
 
 
 def _members(cell: Any) -> tuple[str, ...]:
+    if isinstance(cell, str) and cell.startswith("[") and cell.endswith("]"):
+        cell = split_tags(cell)
     if isinstance(cell, list):
-        return tuple(sorted({folded(member) for member in cell} - {""}))
-    text = folded(cell)
-    parts = re.split(" ?[,;|] ?", text) if _CODES.fullmatch(text) else []
-    return (text, *parts) if text else ()
+        return tuple(sorted({spelling for member in cell for spelling in spellings(member)}))
+    return spellings(cell)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from nearveil.catalog.upserts import read_upserts
 from nearveil.errors import DamagedIndexError, EncoderMismatchError
 from nearveil.search.build.assemble import Parts, assemble, calibrate, manifest_of
-from nearveil.search.build.edit import Edit, apply_edit, read_upserts
+from nearveil.search.build.edit import Edit, apply_edit
 from nearveil.search.build.intake import Model, encoder_for
 from nearveil.search.build.items import Items, fits
 from nearveil.search.build.records import Slotted, build_records, check_nonzeros, revise_records
@@ -42,7 +43,9 @@ def update(
             f"the index was built with the encoder {old.report.encoder}, and this is "
             f"{encoder.name}; name the same one with --encoder or encoder="
         )
-    upserts = None if upsert is None else read_upserts(upsert, ids, old.report)
+    read = old.report
+    columns = read.id_column, read.text_columns, read.vector_column, read.tags_column, space.names
+    upserts = None if upsert is None else read_upserts(upsert, ids, *columns)
     edit = apply_edit(stored.source, space, upserts, delete, encoder, work.progress)
     work.progress("Reading the changes", 1, 1)
 
@@ -91,9 +94,7 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
     else:
         before = old.manifest.records, old.matrices[FETCH], old_slots[routed.slots]
         records, fetch = revise_records(slotted, *before, work)
-    manifest, notes = manifest_of(source, space, routed.route, records, routed.slots)
-    if manifest.traits.terms.keys() != old.manifest.traits.terms.keys():
-        report = replace(report, notes=(*report.notes, *notes))
+    manifest = manifest_of(source, space, routed.route, records, routed.slots)
     report = replace(report, items=count, layout=routed.layout)
     sections = Stored(source, routed.slots, wear).sections()
     return Parts(manifest, {RANK: routed.matrix, FETCH: fetch}, report, b"", sections)

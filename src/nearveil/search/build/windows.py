@@ -56,25 +56,27 @@ def choose_plan(
     progress: Progress,
 ) -> tuple[Plan, Verdict]:
     """The smallest windows that reach the target, or the largest that fit."""
-    best = None
+    best, verdict = None, None
     for size in sorted({min(int(least * growth), len(items)) for growth in _GROWTH}):
         progress("Measuring recall", size, least * int(_GROWTH[-1]))
         plan = plan_for(size)
-        layout = _layout(items, plan.members)
-        needed = layout.itemsize * (len(plan.members) + FOLD_COLUMNS)
+        needed = _layout(items, plan.members).itemsize * (len(plan.members) + FOLD_COLUMNS)
         if needed > limits.WINDOW_BYTES or size * plan.asked.shape[1] > limits.WINDOW_ITEMS:
             break
-        best = plan, _rehearse(items, calibration, plan, layout)
-        if best[1].lower_bound >= target:
-            break
+        best, verdict = plan, None
+        if calibration.ceiling(plan.members[columns] for columns in plan.asked) >= target:
+            verdict = _rehearse(items, calibration, plan)
+            if verdict.lower_bound >= target:
+                break
     if best is None:
         raise InputError(
             f"{len(items):,} items are too many for this route, whose windows may take "
             f"{limits.WINDOW_BYTES / 1e9:.1f} GB and give a search {limits.WINDOW_ITEMS:,} items; "
             "use --route clusters, or fewer lists"
         )
+    verdict = verdict or _rehearse(items, calibration, best)
     progress("Measuring recall", 1, 1)
-    return best
+    return best, verdict
 
 
 def build_windows(items: Items, plan: Plan, work: Work) -> tuple[Windows, Matrix]:
@@ -90,9 +92,9 @@ def _layout(items: Items, members: Integers) -> Layout:
     return window_layout(items.space, members.shape[1], int(entries))
 
 
-def _rehearse(items: Items, calibration: Calibration, plan: Plan, layout: Layout) -> Verdict:
+def _rehearse(items: Items, calibration: Calibration, plan: Plan) -> Verdict:
     """Search in the clear, through the same bytes and the client's own scores."""
-    shape = len(plan.asked), calibration.k
+    layout, shape = _layout(items, plan.members), (len(plan.asked), calibration.k)
     found, estimates = np.full(shape, -1), np.zeros(shape)
     for row, columns in enumerate(plan.asked):
         query = dense(calibration.queries.vectors[row : row + 1])[0].astype(np.float64)

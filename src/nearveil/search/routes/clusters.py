@@ -195,7 +195,7 @@ class ClusterFinder:
         points = np.array([self._space.point(query) for query in queries])
         promise = self._codebook.promise(points)
         if allowed is not None:
-            useful = np.logical_or.reduceat(allowed, self._first_slots.astype(np.intp))
+            useful = np.add.reduceat(allowed, self._first_slots.astype(np.intp), dtype=np.int32) > 0
             promise[:, ~useful] = -np.inf
         probed = probes(promise, self._groups)
         aims = [self._codebook.aim(*pair) for pair in zip(points, probed, strict=True)]
