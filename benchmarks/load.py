@@ -44,9 +44,37 @@ def main(million, index=None):
             start = time.perf_counter()
             nearveil.Client(url).search(queries[0], K)
             results["next_search_ms"] = (time.perf_counter() - start) * 1e3
-    for name, result in results.items():
-        print(name, result)
     harness.save("load", {"k": K, **results})
+    show(results)
+
+
+def show(results):
+    """Print the tables of load.md."""
+    print("| Clients | Searches a second | Broker CPU a search | Passes a search | Time a search |")
+    print("| --- " * 5 + "|")
+    for count in 1, 16:
+        row = results[f"clients_{count}"]
+        print(
+            f"| {count} | {row['searches_per_s']:.0f} | {row['broker_cpu_ms']:.1f} ms "
+            f"| {row['passes_per_search']:.2f} | {latency(row)} |"
+        )
+    cores = results["clients_1"]["broker_cores_while_waited_for"]
+    print(f"\nWith 16 clients a search costs {results['cpu_share_with_16']:.0%} of the CPU.")
+    print(f"While a lone client waits, the broker uses {cores:.1f} cores.\n")
+    print("| Load | Due a second | Sent | Answered | Statuses and their times | Peak memory |")
+    print("| --- " * 6 + "|")
+    for name in "capacity", "overload":
+        row = results[name]
+        statuses = (f"{key}: {x['count']:,} in {latency(x)}" for key, x in row["statuses"].items())
+        print(
+            f"| {name.title()} | {row['scheduled_per_s'] or row['sent_per_s']:,.0f} "
+            f"| {row['sent_per_s']:,.0f} | {row['answered_per_s']:,.0f} | {'; '.join(statuses)} "
+            f"| {row['broker_peak_bytes'] / 1e6:,.0f} MB |"
+        )
+
+
+def latency(row):
+    return f"{row['median_ms']:,.0f}, {row['p99_ms']:,.0f} ms"
 
 
 def real_clients(url, broker, queries, count):
@@ -133,7 +161,7 @@ def replay(url, broker, requests, per_second):
     return {
         "scheduled_per_s": per_second,
         "sent_per_s": sent / SECONDS,
-        "answered_per_s": len(latencies[200]) / seconds,
+        "answered_per_s": len(latencies.get(200, ())) / seconds,
         "unfinished": len(selector.get_map()),
         "statuses": {key: {"count": len(x), **percentiles(x)} for key, x in latencies.items()},
         "broker_cores": cpu / seconds,
