@@ -61,11 +61,12 @@ class Link:
         self._socket.close()
 
     def _send(self, request: h11.Request, body: bytes, deadline: float) -> None:
-        for event in (request, h11.Data(body), h11.EndOfMessage()):
-            unsent = memoryview(self._http.send(event) or b"")
-            while unsent:
-                self._socket.settimeout(_left(deadline))
-                unsent = unsent[self._socket.send(unsent) :]
+        # One write, so that the broker wakes once.
+        events = request, h11.Data(body), h11.EndOfMessage()
+        unsent = memoryview(b"".join(self._http.send(event) or b"" for event in events))
+        while unsent:
+            self._socket.settimeout(_left(deadline))
+            unsent = unsent[self._socket.send(unsent) :]
 
     def _receive(self, limit: int, deadline: float) -> Reply:
         while not isinstance(head := self._next_event(deadline), h11.Response):
