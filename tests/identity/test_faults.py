@@ -69,7 +69,7 @@ def test_an_erasure_that_was_cut_short_is_finished_by_the_next_change(crashes, t
     assert unswept
     for path in unswept:
         copy = shutil.copy(path, tmp_path)
-        with Gallery(copy) as gallery, pytest.raises(InputError, match="no user"):
+        with Gallery(copy) as gallery, pytest.raises(InputError, match="now complete"):
             gallery.forget("u000001")
         assert not marks(copy)
         assert b"u000001" not in Path(copy).read_bytes()

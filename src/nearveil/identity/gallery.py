@@ -101,7 +101,7 @@ class Gallery:
             raise InputError("the gallery is empty; give a log to enrol")
         log = None if visits is None else self._read(visits, zone)
         with self._lock:
-            self._store.sweep()
+            self._store.sweep()  # in case a crash cut an erasure short
         with self._lock, self._store.writing():
             settings = self._settle(log, method, matcher)
             changed = []
@@ -117,10 +117,11 @@ class Gallery:
     def forget(self, user: str, progress: Progress = silent) -> Enrolment:
         """Erase a user. If the background held them, it and every template are fitted again."""
         with self._lock:
-            self._store.sweep()  # what a crash left undone
+            was_cut_short = self._store.sweep()
             with self._store.writing():
                 if self._store.get("histories", user, History) is None:
-                    raise InputError(f"the gallery has no user {user!r}; `gallery list` names them")
+                    done = ", and the last erasure is now complete" if was_cut_short else ""
+                    raise InputError(f"the gallery has no user {user!r}{done}; see `gallery list`")
                 background = self._store.get("shared", "background", Background)
                 self._store.erase(user)
                 settings = self._store.require("shared", "settings", Settings)

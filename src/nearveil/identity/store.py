@@ -103,11 +103,14 @@ class Store:
         self.delete("templates", name)
         self.put("shared", "unswept", True)
 
-    def sweep(self) -> None:
-        """After an erasure, rewrite the file, which drops any stale copy that a page had kept."""
+    def sweep(self) -> bool:
+        """After an erasure, rewrite the file, which drops any stale copy that a page had kept.
+
+        Return whether there was one.
+        """
         with self.reading():
             if not self.get("shared", "unswept", bool):
-                return
+                return False
             version = self._pragma("data_version")
         with suppress(sqlite3.Error):
             self._db.execute("VACUUM")
@@ -116,7 +119,7 @@ class Store:
                 with self.writing():
                     if self._pragma("data_version") == version:  # nobody has erased since
                         self.delete("shared", "unswept")
-                return
+                return True
         raise NearveilError(
             f"a user is erased, but {self.path} could not be rewritten and may keep old bytes; "
             "free some disk, close other programs that use it, and run the command again"
