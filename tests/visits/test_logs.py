@@ -69,6 +69,10 @@ def test_squid_counts_every_line_that_is_no_visit(read):
     }
 
 
+def test_a_year_past_9999_is_only_unreadable(read):
+    assert read(squid(time="1711714996800.250") + squid()).summary.dropped == {"unreadable": 1}
+
+
 def test_squid_with_blank_lines_anywhere(read):
     summary = read("\n" + squid() + "\n \n" + squid(user="u 2") + "\n\n").summary
     assert (summary.records, summary.users) == (2, 2)

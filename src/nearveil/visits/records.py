@@ -169,7 +169,8 @@ def _facts(kept: pl.DataFrame) -> Counter[str]:
 
 def _first_unreadable(frame: pl.DataFrame, written: pl.Series) -> tuple[int, str]:
     place: int = (frame["drop"] == Drop.UNREADABLE.value).arg_true()[0]
-    value = written[place]
+    # Python has no date for a year past 9999.
+    value = (written.to_physical() if written.dtype.is_temporal() else written)[place]
     if frame["clock"][place] is not None or value is None:
         return place, "cells missing or out of place"
     return place, f"{str(value)[:40]!r} is not a date and time"
