@@ -114,7 +114,7 @@ def nearveil(*arguments, before=""):
 
 
 def eventually(condition):
-    deadline = time.monotonic() + 90
+    deadline = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)

@@ -4,6 +4,7 @@ import itertools
 import time
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
@@ -89,14 +90,11 @@ class Spread:
         return not any(part.member.failure for part in self._parts)
 
     def __call__(self, words: Words, bits: int) -> Words:
-        parts = self._parts
-        if not self.ready:
-            raise _unavailable()
-        asked = [part.multiply(words, bits) for part in parts]
-        out = np.empty((len(words), sum(len(part.rows) for part in parts)), np.uint32)
-        for part, sums in zip(parts, answers(asked, ANSWER_SECONDS), strict=True):
-            out[:, part.rows] = sums
-        return out
+        # An error raised from within would keep these parts on their nodes as long as it lived.
+        with suppress(UnavailableError):
+            if self.ready:
+                return _product(self._parts, words, bits)
+        raise _unavailable()
 
     def deal(self, members: list[Member]) -> None:
         """Share the blocks among these members. The old parts answer until the new are whole."""
@@ -129,6 +127,14 @@ def answers(asked: Iterable[Call], seconds: float) -> list[Any]:
     if not is_whole:
         raise _unavailable()
     return results
+
+
+def _product(parts: list[Part], words: Words, bits: int) -> Words:
+    asked = [part.multiply(words, bits) for part in parts]
+    out = np.empty((len(words), sum(len(part.rows) for part in parts)), np.uint32)
+    for part, sums in zip(parts, answers(asked, ANSWER_SECONDS), strict=True):
+        out[:, part.rows] = sums
+    return out
 
 
 def _shares(blocks: Sequence[Block], held: dict[Member, set[bytes]]) -> dict[Member, list[int]]:
