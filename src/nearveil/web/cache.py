@@ -11,14 +11,15 @@ from nearveil.files import replacing
 from nearveil.search.manifest import version_of
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("NEARVEIL_CACHE") or user_cache_path("nearveil", appauthor=False))
+
+
 class ManifestCache:
     """A cache only saves a download, so trouble with the disk is never an error."""
 
     def __init__(self, url: str) -> None:
-        root = Path(
-            os.environ.get("NEARVEIL_CACHE") or user_cache_path("nearveil", appauthor=False)
-        )
-        self._folder = root / "manifests" / hashlib.sha256(url.encode()).hexdigest()[:32]
+        self._folder = cache_folder() / "manifests" / hashlib.sha256(url.encode()).hexdigest()[:32]
 
     def load(self) -> bytes | None:
         with suppress(OSError):

@@ -4,16 +4,15 @@ import hashlib
 import io
 import json
 import lzma
-import os
 import zipfile
 from importlib.resources import files
 from pathlib import Path
 
 from filelock import FileLock
-from platformdirs import user_cache_path
 
 from nearveil.files import replacing
 from nearveil.progress import Progress
+from nearveil.web.cache import cache_folder
 from nearveil.web.slot import modules
 from nearveil.web.slot.downloads import MSGSPEC, NUMPY, PYODIDE, XZ, Files, unzip
 
@@ -28,8 +27,7 @@ _XZ_MODULE = (
 
 def runtime_files(progress: Progress) -> Files:
     """The files that change only when a pin does."""
-    root = os.environ.get("NEARVEIL_CACHE") or user_cache_path("nearveil", appauthor=False)
-    cache = Path(root) / "slot"
+    cache = cache_folder() / "slot"
     cache.mkdir(parents=True, exist_ok=True)
     recipe = digest({name: _HERE.joinpath(name).read_bytes() for name in _RECIPE})
     packed = cache / f"runtime-{recipe}.zip"

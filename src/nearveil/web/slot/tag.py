@@ -23,6 +23,7 @@ def tag_attributes(page: Page) -> dict[str, str]:
         "data-title": " ".join(page.label.split()),
         "data-genre": page.genre,
         "data-encoder": page.encoder,
+        "data-baseline": f"{page.baseline:g}",
         "content": base64.b64encode(direction).decode(),
     }
 
@@ -31,6 +32,7 @@ def read_tag(values: Mapping[str, str], now: float) -> Page:
     """Invert `tag_attributes`, given the names without their `data-`."""
     try:
         vector = np.frombuffer(base64.b64decode(values["content"], validate=True), np.int8)
-        return Page(vector, values["genre"], values["title"], now, values["encoder"])
+        baseline = float(values["baseline"])
+        return Page(vector, values["genre"], values["title"], now, values["encoder"], baseline)
     except (KeyError, ValueError):
         raise InputError("the page's tag is damaged; make it again with `nearveil tag`") from None
