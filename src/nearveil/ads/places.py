@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nearveil.hashing.rows import unit_rows
 from nearveil.search.manifest import Manifest
 from nearveil.search.routes.clusters import Clusters
-from nearveil.search.space import Floats, unit
+from nearveil.search.space import Floats
 
 _FEWEST_CENTRES = 16
 """Fewer say too little of what a catalogue holds."""
@@ -27,8 +28,8 @@ def claims(manifest: Manifest, vectors: Floats, weights: Floats) -> Floats:
     if not isinstance(route, Clusters) or sum(route.groups) < _FEWEST_CENTRES:
         return np.sqrt(weights)
     with np.errstate(all="ignore"):  # the centres are the broker's
-        points = unit(np.array([space.point(space.query(vector)) for vector in vectors]))
-        cosines = points @ unit(route.codebook(space).centres.astype(np.float64)).T
+        points = unit_rows(np.array([space.point(space.query(vector)) for vector in vectors]))
+        cosines = points @ unit_rows(route.codebook(space).centres.astype(np.float64)).T
     fit = np.nan_to_num(cosines).max(axis=1).clip(_LEAST_FIT, 1)
     return np.cbrt(weights) * np.sqrt(fit)
 

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from nearveil import limits
 from nearveil.errors import InputError, WrongSpaceError
+from nearveil.hashing.rows import unit_rows
 from nearveil.search.arrays import read_array
 
 Metric = Literal["cosine", "l2", "dot", "jaccard"]
@@ -90,7 +91,7 @@ class Space(msgspec.Struct, frozen=True, dict=True):
             return np.asarray(vectors != 0, np.float32)
         moved = (vectors - self.origin) / self.scale
         if self.metric == "cosine":  # tiny values would vanish when squared
-            moved = unit(np.ldexp(moved, -np.frexp(abs(moved).max(axis=1, keepdims=True))[1]))
+            moved = unit_rows(np.ldexp(moved, -np.frexp(abs(moved).max(axis=1, keepdims=True))[1]))
         return moved.astype(np.float32)
 
     def query(self, vector: Floats) -> Floats:
@@ -112,7 +113,7 @@ class Space(msgspec.Struct, frozen=True, dict=True):
     def point(self, query: Floats) -> Floats:
         """The point of a normalised query."""
         if self.metric == "jaccard":
-            query = unit(query)
+            query = unit_rows(query)
         if not self.sketch:
             return query
         folded = np.bincount(abs(self.columns), query * np.sign(self.columns), self.width + 1)
@@ -157,11 +158,6 @@ def fold_tags(tags: Iterable[str]) -> set[str]:
 def squares(rows: NDArray[Any]) -> Floats:
     """The squared length of each row."""
     return np.asarray(np.einsum("...i,...i", rows, rows, dtype=np.float64))
-
-
-def unit(rows: Floats) -> Floats:
-    """Rows of length one. A row of zeros stays as it is."""
-    return rows * _inverse_root(squares(rows))[..., None]
 
 
 def _inverse_root(values: Floats) -> Floats:

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from nearveil.hashing.rows import dense
 from nearveil.progress import Progress
-from nearveil.search.build.items import Items, chunks, row_products, unit_rows
+from nearveil.search.build.items import Items, chunks, row_products, unit_length
 from nearveil.search.space import Floats
 
 QUERIES = 1000
@@ -120,7 +120,7 @@ def blended_queries(items: Items, progress: Progress) -> Calibration:
         queries = Items.place(space, (main + extra) != 0)
     else:
         mixed = (1 - _BLEND) * main + _BLEND * extra
-        mixed = unit_rows(mixed) if space.metric == "cosine" else mixed
+        mixed = unit_length(mixed) if space.metric == "cosine" else mixed
         queries = Items.of_normalised(space, mixed)
     description = f"{QUERIES:,} held-out items, each mixed with {_BLEND:.0%} of another"
     held_out = sources if len(items) > BEST else None

@@ -13,8 +13,8 @@ from scipy import sparse
 
 from nearveil import limits
 from nearveil.errors import InputError
-from nearveil.hashing.rows import blocks, dense
-from nearveil.search.space import Floats, Metric, Space, fold_tags, squares, unit
+from nearveil.hashing.rows import blocks, dense, unit_rows
+from nearveil.search.space import Floats, Metric, Space, fold_tags, squares
 
 Vectors = Any
 """Rows of a NumPy array or of a SciPy CSR array."""
@@ -65,7 +65,7 @@ class Items:
     def of_normalised(cls, space: Space, vectors: Vectors) -> Self:
         points = vectors
         if space.metric == "jaccard":
-            points = unit_rows(points)
+            points = unit_length(points)
         if space.sketch:
             used = np.flatnonzero(space.columns)
             signs, columns = np.sign(space.columns[used]), abs(space.columns[used]) - 1
@@ -118,9 +118,9 @@ def row_products(left: Vectors, right: Vectors) -> Floats:
     return np.asarray(np.einsum("ij,ij->i", left, dense(right), dtype=np.float64))
 
 
-def unit_rows(vectors: Vectors) -> Vectors:
+def unit_length(vectors: Vectors) -> Vectors:
     if not sparse.issparse(vectors):
-        return unit(vectors).astype(np.float32)
+        return unit_rows(vectors.astype(np.float64)).astype(np.float32)
     lengths = np.sqrt(row_products(vectors, vectors))
     return (sparse.diags_array(1 / np.where(lengths > 0, lengths, 1)) @ vectors).astype(np.float32)
 
@@ -172,4 +172,4 @@ def _normalise_sparse(space: Space, vectors: Vectors) -> Vectors:
     if space.metric == "jaccard":
         return sparse.csr_array(vectors != 0, dtype=np.float32)
     scaled = sparse.csr_array(vectors.astype(np.float64)) / space.scale
-    return unit_rows(scaled) if space.metric == "cosine" else scaled.astype(np.float32)
+    return unit_length(scaled) if space.metric == "cosine" else scaled.astype(np.float32)

@@ -1,6 +1,5 @@
 """Building the `lsh` route."""
 
-
 import numpy as np
 
 from nearveil.search.arrays import Integers

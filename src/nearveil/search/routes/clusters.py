@@ -20,13 +20,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil import limits
+from nearveil.hashing.rows import unit_rows
 from nearveil.lattice.packing import to_words
 from nearveil.lattice.product import Product, padded
 from nearveil.lattice.query import Cipher
 from nearveil.lattice.ring import centred
 from nearveil.search.arrays import Candidates, Integers, read_array
 from nearveil.search.channel import Channel
-from nearveil.search.space import Floats, Metric, Space, squares, unit
+from nearveil.search.space import Floats, Metric, Space, squares
 from nearveil.search.traits import Mask
 
 RANK = "rank"
@@ -51,7 +52,7 @@ def jaccard(cosines: Floats, points: Floats, query_sizes: Any, item_sizes: Integ
 def precise(metric: Metric, points: NDArray[np.floating]) -> Floats:
     """Points in float64, back on the sphere if they belong there: float32 blurs small angles."""
     wide = points.astype(np.float64)
-    return wide if metric in ("l2", "dot") else unit(wide)
+    return wide if metric in ("l2", "dot") else unit_rows(wide)
 
 
 @dataclass(frozen=True)
