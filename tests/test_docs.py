@@ -57,7 +57,7 @@ def url(samples):
 
 
 def run_line(line):
-    if line.startswith("nearveil ") and not re.search(r"[|>$]| \S*\*\S*\.html", line):
+    if line.startswith("nearveil ") and not re.search(r"[|>$]", line):
         result = CliRunner().invoke(main, shlex.split(line, comments=True)[1:])  # spares a start
         assert result.exit_code == 0, f"{line}\n{result.output}{result.exception!r}"
     else:

@@ -166,3 +166,10 @@ def test_real_catalogues(shared, name, rows, id_column, first_text_column):
     catalog = read_catalog(shared / "data" / "catalogs" / name)
     assert (catalog.id_column, catalog.text_columns[0]) == (id_column, first_text_column)
     assert catalog.records.height == sum(map(bool, catalog.texts)) == rows
+
+
+def test_a_shops_export_needs_no_options():
+    rows = {"Handle": ["mug", "mug"], "Title": ["Mug", "Cup"], "Body (HTML)": ["<p>Clay</p>", ""]}
+    catalog = read_catalog(pl.DataFrame(rows | {"Variant SKU": ["m1", "m2"]}))
+    assert (catalog.id_column, catalog.texts) == ("Variant SKU", ["Mug Clay", "Cup"])
+    assert read_catalog(pl.DataFrame(rows)).id_column is None

@@ -6,8 +6,18 @@ import numpy as np
 import pytest
 
 from nearveil import Broker, Client, DamagedIndexError, Index
+from nearveil.errors import StaleManifestError
 from nearveil.search import broker as broker_module
+from nearveil.search import messages
 from nearveil.search.batching import Batcher
+
+
+def is_served(broker, index):
+    body = memoryview(bytes(index.manifest.records.product.request_size))
+    try:
+        return bool(broker.answer(messages.encode(messages.Request(index.version, "fetch", body))))
+    except StaleManifestError:
+        return False
 
 
 def test_searches_at_the_same_time_get_their_own_answers(index, vectors):
@@ -67,11 +77,12 @@ def test_a_search_in_flight_ends_on_the_old_version_which_then_retires(tiny_inde
 
     client = Client(broker := Switching(tiny_index))
     assert client.search([1, 0, 0, 0], 1)[0].id == "a"
-    assert Client(broker).search([1, 0, 0, 0], 1)[0].id == "z"
+    assert client.search([1, 0, 0, 0], 1)[0].id == "z"
     (timer,) = timers
     assert timer.interval == broker_module.GRACE_SECONDS == 60
+    assert is_served(broker, tiny_index)
     timer.function(*timer.args)
-    assert client.search([1, 0, 0, 0], 1)[0].id == "z"
+    assert not is_served(broker, tiny_index)
 
 
 def test_going_back_to_a_version_keeps_it(tiny_index, monkeypatch):
@@ -99,11 +110,9 @@ def test_overwriting_the_file_never_reaches_a_client(tiny_index, tmp_path):
 def test_only_so_many_old_versions_are_kept(tiny_index, monkeypatch):
     monkeypatch.setattr(broker_module, "OLD_VERSIONS", 1)
     broker = Broker(tiny_index)
-    first = Client(broker)
-    first.search([1, 0, 0, 0], 1)
-    for key, expected in ("a", "a"), ("b", "c"):
+    for key, expected in ("a", True), ("b", False):
         broker.switch(broker.index.updated(delete=[key]))
-        assert first.search([4, 3, 2, 1], 1)[0].id == expected
+        assert is_served(broker, tiny_index) == expected
 
 
 def test_an_interrupted_request_does_not_hold_up_later_ones(monkeypatch):

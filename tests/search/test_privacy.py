@@ -193,7 +193,7 @@ def test_rule_4_traffic_depends_only_on_the_manifest_and_k(which, k, request, ve
                     Client(spy := Spy(index, tamper=tamper)).search(query, k)
                 shapes.append(spy.shape())
     assert [message["body"] for message in shapes[0]] == sizes
-    assert {*shapes[0][0]} == {"protocol", "index", "step", "body", "token"}
+    assert {*shapes[0][0]} == {"protocol", "index", "step", "body", "token", "latest"}
     assert all(shape == shapes[0] for shape in shapes)
 
 

@@ -20,13 +20,22 @@ _TITLE_NAMES = (
     *("title", "product_title", "product_name", "item_name", "name", "headline", "product"),
     *QUERY_NAMES,
 )
-_BODY_NAMES = ("description", "product_description", "text", "body", "content", "summary")
+_BODY_NAMES = (
+    "description",
+    "product_description",
+    "text",
+    "body",
+    "content",
+    "summary",
+    "body_html",
+)
 # One column of each kind is embedded, in this order, because early words count most.
 _TEXT_KINDS = (_TITLE_NAMES, ("brand", "manufacturer"), ("mpn", "model_number"), _BODY_NAMES)
 KNOWN_TEXT_NAMES = tuple(name for kind in _TEXT_KINDS for name in kind)
 KNOWN_NAMES = (*ID_NAMES, *VECTOR_NAMES, *TAG_NAMES, *KNOWN_TEXT_NAMES)
 
 _ID_LIKE = re.compile(r"(?i:^id(\d*$|[\W_])|[\W_]id$)|^id[A-Z]|[a-z]I[dD]$")
+_SHOP_IDS = "variant_sku", "handle"  # Shopify's, which may be blank or repeat
 _LETTER = r"[\p{L}&&[^eE]]"  # Not the e of 1e-5.
 _FEWEST_LABELLED_DIMENSIONS = 3
 _SAMPLE_ROWS = 1_000
@@ -34,13 +43,13 @@ _SHORTEST_UNNAMED_VECTOR = 16
 
 
 def find_id(table: Table) -> str | None:
-    """A column with a usual name for ids, or else a first column like `id2` with no repeats."""
+    """A column with a usual name for ids, or else a likely one, such as `id2`, with no repeats."""
     if named := table.find(ID_NAMES):
         return named
-    first = table.frame.to_series(0)
-    if _ID_LIKE.search(first.name) and not first.has_nulls() and first.n_unique() == len(first):
-        return first.name
-    return None
+    first = table.frame.columns[0]
+    likely = [table.find([name]) for name in _SHOP_IDS] + [first] * bool(_ID_LIKE.search(first))
+    cells = (table.frame[name] for name in likely if name)
+    return next((c.name for c in cells if not c.has_nulls() and c.n_unique() == len(c)), None)
 
 
 def find_vector(table: Table) -> str | None:

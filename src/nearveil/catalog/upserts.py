@@ -33,6 +33,11 @@ def read_upserts(
     if not isinstance(table, Table):
         catalog = read_catalog(table, ids=ids)
     else:
+        if text_columns and not table.find(text_columns[:1]):
+            raise InputError(
+                f"{table.name} has no column {text_columns[0]!r}; an upsert replaces whole items, "
+                "so give every column of the catalogue"
+            )
         if dimensions:
             names = [table.require(name) for name in dimensions]
             vector_column = free_name("vector", table.frame.columns)
@@ -51,7 +56,7 @@ def read_upserts(
     if ids is None and not catalog.id_column:
         raise InputError(
             "the items to upsert have no ids, so they could replace the wrong items; "
-            "give a table with a column named id, or ids= in Python"
+            "give them a column named id (ids= in Python), or build the index with --id COLUMN"
         )
     return catalog
 

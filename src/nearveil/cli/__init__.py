@@ -26,6 +26,14 @@ from nearveil.cli.update import update
 from nearveil.cli.visits import visits
 from nearveil.errors import InputError, NearveilError
 
+_JOBS: dict[str, list[click.Command]] = {
+    "Start here": [demo],
+    "Private search": [build, serve, search, update],
+    "Private ads": [ads, interests, slot, tag],
+    "Browsing logs": [visits, profile, generate],
+    "Identity": [enroll, gallery, identify, verify, watch, evaluate, audit],
+}
+
 
 def _cause(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
@@ -35,6 +43,11 @@ def _cause(error: Exception) -> str:
 
 class _Commands(click.Group):
     """Turns errors into one line and an exit status: 2 for bad input, 1 for any other failure."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for job, commands in _JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl([(f"{c.name:9}", c.get_short_help_str(200)) for c in commands])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -48,10 +61,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[
-        *(demo, build, update, serve, search, ads, interests, slot, tag, visits, profile),
-        *(enroll, gallery, identify, verify, watch, evaluate, audit, generate),
-    ],
+    commands=[command for commands in _JOBS.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
     epilog="Example: nearveil demo",
 )

@@ -28,11 +28,17 @@ from nearveil.cli.ray_option import ray_option
 @click.option("--recall", default=0.9, help="The share of the true best ten to return.")
 @click.option("--queries", type=click.Path(path_type=Path), help="Real queries to measure it on.")
 @click.option("--id", "id_column", metavar="COLUMN", help="The column of ids.")
-@click.option("--text", "text_columns", metavar="COLUMN", multiple=True, help="A column to encode.")
+@click.option(
+    "--text",
+    "text_columns",
+    metavar="COLUMN",
+    multiple=True,
+    help="A column to encode. Repeatable.",
+)
 @click.option("--vector", "vector_column", metavar="COLUMN", help="The column of vectors.")
 @click.option("--tags", "tags_column", metavar="COLUMN", help="The column of tags.")
 @click.option(
-    "--filter", "filters", metavar="FIELD", multiple=True, help="A field that --where may name."
+    "--filter", "filters", metavar="FIELD", multiple=True, help="A field for --where. Repeatable."
 )
 @click.option("--distinct", metavar="FIELD", help="Searches return each of its values once.")
 @click.option("--encoder", metavar="MODEL", help="A text model's name or folder.")

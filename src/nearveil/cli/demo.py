@@ -45,14 +45,13 @@ def _serve_site(port: int) -> None:
 
 
 def _tour(text: str | None) -> None:
-    from nearveil.cli.display import show_facts, show_hits, showing_progress
+    from nearveil.cli.display import show_facts, show_hits
     from nearveil.demo.ads import PROFILE, match_sample_ads
     from nearveil.demo.identity import ENROLLED, tour_identity
 
     profile = PROFILE if text is None else text
-    with showing_progress() as progress:
-        match = match_sample_ads(profile, progress)
-        tour = tour_identity(progress)
+    click.echo("Building a sample index and a sample gallery...", err=True)
+    match, tour = match_sample_ads(profile), tour_identity()
 
     click.secho("\nThe profile, which stays on this device", bold=True)
     click.echo(printable(profile))

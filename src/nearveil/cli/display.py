@@ -1,5 +1,6 @@
 """Progress on standard error, tables on standard output."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -14,6 +15,15 @@ from nearveil.search.client import Hit
 
 _FIELDS_SHOWN = 3
 _CELL_CHARACTERS = 120
+_LINK = re.compile("https?://|data:")
+_ROLES = [
+    re.compile(names, re.IGNORECASE)
+    for names in (
+        "title|^(product.?)?name$|headline",
+        "(?<!sale.)price$",
+        "^description|^text$|summary",
+    )
+]
 
 
 @contextmanager
@@ -42,18 +52,25 @@ def show_facts(facts: Iterable[tuple[str, object]]) -> None:
 
 
 def show_hits(hits: Sequence[Hit], title: str | None = None) -> None:
-    """Print hits with their first few fields."""
+    """Print hits with a few of their fields: names and prices first, and no links."""
     if not hits:
         Console().print(f"{title}: no hits" if title else "No hits", highlight=False)
         return
-    fields = list(hits[0].record)[:_FIELDS_SHOWN]
+    readable = [n for n in hits[0].record if not any(_LINK.match(str(h.record[n])) for h in hits)]
+    fields = sorted(readable, key=_interest)[:_FIELDS_SHOWN]
     table = Table(title=title, title_justify="left", box=None, pad_edge=False)
     table.add_column("score", justify="right", no_wrap=True)
     for name in ["id", *fields]:
         table.add_column(_cell(name), overflow="fold")
     for hit in hits:
-        table.add_row(f"{hit.score:.4g}", _cell(hit.id), *(_cell(hit.record[f]) for f in fields))
+        table.add_row(
+            f"{hit.score:#.4g}".rstrip("."), _cell(hit.id), *(_cell(hit.record[f]) for f in fields)
+        )
     Console().print(table)
+
+
+def _interest(field: str) -> int:
+    return next((rank for rank, role in enumerate(_ROLES) if role.search(field)), len(_ROLES))
 
 
 def _cell(value: object) -> Text:

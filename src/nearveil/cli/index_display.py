@@ -13,7 +13,11 @@ from nearveil.search.index import Index
 
 def index_summary(index: Index) -> dict[str, Any]:
     """For --json."""
-    return {"version": index.version, **msgspec.to_builtins(index.report)}
+    sizes = {
+        "manifest_bytes": len(index.manifest_bytes),
+        "search_bytes": index.bytes_per_search(10),
+    }
+    return {"version": index.version, **sizes, **msgspec.to_builtins(index.report)}
 
 
 def show_build(index: Index, out: Path) -> None:
@@ -34,7 +38,12 @@ def _contents(index: Index) -> Iterator[tuple[str, object]]:
     report, space, traits = index.report, index.manifest.space, index.manifest.traits
     shape = f"{len(space.tags):,} tags" if space.tags else f"{space.dimensions:,} dimensions"
     yield "Items", f"{report.items:,} in {shape}, by {space.metric}"
-    yield "Ids", f"column {report.id_column}" if report.id_column else "row numbers from 0"
+    yield (
+        "Ids",
+        f"column {report.id_column}"
+        if report.id_column
+        else "row numbers from 0; name a column with --id to update by it",
+    )
     if report.encoder:
         yield "Text", f"{', '.join(report.text_columns)}; encoder {report.encoder}"
     if report.vector_column:

@@ -42,6 +42,8 @@ class Person:
         """The profile with the history read into it. It is saved only if it has a file."""
         from nearveil.advertising import Profile, open_profile, read_history
 
+        if create and self.path and not self.path.expanduser().exists():
+            click.echo(f"Note: starting a new profile, {printable(self.path)}.", err=True)
         opened = open_profile(self.path, create=create) if self.path else nullcontext(Profile())
         with opened as profile:
             if self.has_history:
@@ -128,7 +130,8 @@ def list_interests(person: Person, top: int, as_json: bool) -> None:
         return
     click.echo("id        weight  pages  most typical page" if found else "No interests.")
     for one in found[:top]:
-        click.echo(f"{one.id}  {one.weight:6.1%}  {len(one.pages):5}  {printable(one.label)}")
+        weight = f"{one.weight:.1%}" if one.weight >= 0.001 else "<0.1%"
+        click.echo(f"{one.id}  {weight:>6}  {len(one.pages):5}  {printable(one.label)}")
     if len(found) > top:
         click.echo(f"And {len(found) - top:,} weaker; --top {len(found)} lists them all.")
     if blocked:

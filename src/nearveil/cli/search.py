@@ -46,6 +46,8 @@ def search(
         queries = read_queries(vectors)
     client = nearveil.Client(broker_at(broker), encoder=encoder)
     for number, hits in enumerate(client.search_each(queries, k, where=where, distinct=distinct)):
+        if where and not hits:
+            click.echo("Note: no item that was scored passes --where; check its values.", err=True)
         if as_json:
             click.echo(json.dumps({"hits": [hit.as_dict() for hit in hits]}))
         else:

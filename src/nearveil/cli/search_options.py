@@ -18,7 +18,7 @@ def rule_options(command: Callable[..., None]) -> Callable[..., None]:
         "--where",
         multiple=True,
         metavar="FIELD=VALUE",
-        help="Require a value, or exclude one with FIELD!=VALUE.",
+        help="Require a value, or exclude one with FIELD!=VALUE. Repeatable.",
     )
     @click.option("--distinct", metavar="FIELD", help="One hit for each value of this field.")
     @click.option("--no-distinct", is_flag=True, help="Ignore the index's own --distinct.")

@@ -8,7 +8,7 @@ from nearveil.errors import InputError
 
 
 @click.command(epilog='Example: nearveil tag --title "Baking bread with a proper crust"')
-@click.argument("pages", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("pages", nargs=-1, type=click.Path(exists=True, path_type=Path))
 @click.option("--write", is_flag=True, help="Put each tag into its page, or renew it there.")
 @click.option("--title", help="The title of one page, in place of files.")
 @click.option("--text", help="Its summary or its text.")
@@ -22,7 +22,15 @@ def tag(
     genre: str | None,
     encoder: str | None,
 ) -> None:
-    """Print the tag that tells the browser slot what a page is about. PAGES are HTML files."""
+    """Print the tag that tells the browser slot what a page is about.
+
+    PAGES are HTML files, or folders of them.
+    """
+    pages = tuple(
+        page
+        for given in pages
+        for page in (sorted(given.rglob("*.html")) if given.is_dir() else [given])
+    )
     if bool(pages) == (title is not None) or (pages and text is not None):
         raise InputError("give either HTML files, or --title and perhaps --text")
     if write and not pages:

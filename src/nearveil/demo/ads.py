@@ -6,7 +6,6 @@ from importlib.resources import as_file, files
 
 from nearveil.client import Client
 from nearveil.demo.watcher import Watcher
-from nearveil.progress import Progress
 from nearveil.search.broker import Broker
 from nearveil.search.channel import Traffic
 from nearveil.search.client import Hit
@@ -29,12 +28,10 @@ class Match:
     """The step and the body of each request, as the broker received them."""
 
 
-def match_sample_ads(profile: str, progress: Progress) -> Match:
+def match_sample_ads(profile: str) -> Match:
     with as_file(files("nearveil.demo") / "ads.csv") as catalogue:
-        broker = Broker(Index.build(catalogue, progress=progress))
-    progress("Starting the broker", 0, 1)
+        broker = Broker(Index.build(catalogue))
     broker.warm_up()
-    progress("Starting the broker", 1, 1)
     watcher = Watcher(create_app(broker))
     with serving(watcher) as url:
         client = Client(HttpTransport(url, cache=False))

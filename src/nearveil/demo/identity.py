@@ -9,7 +9,6 @@ import polars as pl
 from nearveil.identity.gallery import Gallery
 from nearveil.identity.results import Identification, Verification
 from nearveil.identity.synthetic import generate_visits
-from nearveil.progress import Progress
 
 ENROLLED = 20
 
@@ -23,7 +22,7 @@ class Tour:
     """The owner's account in that week, with the stranger on it for the second half."""
 
 
-def tour_identity(progress: Progress) -> Tour:
+def tour_identity() -> Tour:
     visits = generate_visits(ENROLLED + 4, days=28, visits_a_day=40)
     user, day = pl.col("user"), pl.col("time").dt.day()
     busiest = visits.group_by("user").len().sort("len", "user", descending=True)["user"]
@@ -36,6 +35,6 @@ def tour_identity(progress: Progress) -> Tour:
     )
     with TemporaryDirectory() as folder, Gallery(Path(folder) / "demo.db") as gallery:
         enrolled = user.is_in([owner, *others[: ENROLLED - 1]])
-        gallery.enroll(visits.filter(enrolled & (day <= 21)), progress=progress)
+        gallery.enroll(visits.filter(enrolled & (day <= 21)))
         days = gallery.verify(account.with_columns(user=pl.lit(owner)))
         return Tour(owner, gallery.identify(probes), days)

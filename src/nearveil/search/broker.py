@@ -94,13 +94,14 @@ class Broker:
     def answer(self, request: bytes) -> bytes:
         """Return the reply to a request, or raise MessageError."""
         message = messages.decode(request, messages.Request)
-        if (version := self._versions.get(message.index)) is None:
+        version = self._versions.get(message.index)
+        if version is None or (message.latest and message.index != self.index.version):
             raise StaleManifestError("the broker serves another index; fetch its manifest again")
         body, token = version.answer(message.step, message.body, message.token)
         return messages.encode(messages.Reply(memoryview(body), token))
 
     def switch(self, index: Index) -> None:
-        """Serve this index from now on. The old one answers for another minute."""
+        """Serve this index from now on. Searches under way have a minute to finish."""
         version = _Version(index, self._host, self._tally)
         version.warm_up()
         with self._switching:

@@ -35,15 +35,20 @@ class Traffic:
         self.round_trips = self.sent = self.received = 0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Channel:
+    """Carries one search."""
+
     transport: Transport
     version: str
     traffic: Traffic
+    latest: bool
+    """Whether the next request insists on the broker's newest version. Only a first one does."""
 
     def ask(self, step: str, body: bytes, reply_size: int, token: bytes = b"") -> messages.Reply:
         """Send ciphertexts, and return a reply whose body is of the size that was due."""
-        request = messages.encode(messages.Request(self.version, step, memoryview(body), token))
+        message = messages.Request(self.version, step, memoryview(body), token, self.latest)
+        request, self.latest = messages.encode(message), False
         data = self.transport.exchange(request, reply_size + messages.ENVELOPE_BYTES)
         self.traffic.round_trips += 1
         self.traffic.sent += len(request)

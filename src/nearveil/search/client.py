@@ -79,17 +79,21 @@ class Searcher:
     ) -> list[tuple[int, Hit]]:
         if not isinstance(k, Integral) or not 1 <= k <= limits.HITS:
             raise InputError(f"k is {k!r}; choose a whole number from 1 to {limits.HITS}")
+
+        def search(session: _Session, latest: bool) -> list[tuple[int, Hit]]:
+            channel = Channel(self.transport, session.version, self.traffic, latest)
+            return session.search(channel, plan_for(session.manifest), int(k), is_many)
+
         try:
-            session = self._session or self._open(fresh=False)
-            return session.search(plan_for(session.manifest), int(k), is_many)
+            return search(self._session or self._open(fresh=False), latest=True)
         except (StaleManifestError, WrongSpaceError):
             # Neither depends on the query's content. A stored manifest may cause either.
-            session = self._open(fresh=True)
-            return session.search(plan_for(session.manifest), int(k), is_many)
+            # Replicas switch at different moments, so now any version that is served will do.
+            return search(self._open(fresh=True), latest=False)
 
     def _open(self, fresh: bool) -> "_Session":
         try:
-            self._session = _Session(self.transport, self.transport.manifest(fresh), self.traffic)
+            self._session = _Session(self.transport.manifest(fresh))
         except MessageError:
             if fresh:
                 raise
@@ -100,15 +104,15 @@ class Searcher:
 class _Session:
     """One version of the broker's index."""
 
-    def __init__(self, transport: Transport, manifest: bytes, traffic: Traffic) -> None:
-        self._channel = Channel(transport, version_of(manifest), traffic)
+    def __init__(self, manifest: bytes) -> None:
+        self.version = version_of(manifest)
         self.manifest = messages.decode(manifest, Manifest)
         try:
             self._finder = self.manifest.route.open(self.manifest.space, self.manifest.traits.count)
         except ValueError as error:
             raise MessageError(f"the manifest is malformed: {error}") from None
 
-    def search(self, plan: Plan, k: int, is_many: bool) -> list[tuple[int, Hit]]:
+    def search(self, channel: Channel, plan: Plan, k: int, is_many: bool) -> list[tuple[int, Hit]]:
         space, records = self.manifest.space, self.manifest.records
         count = self.manifest.interests if is_many else 1
         if len(plan.vectors) > count or len(plan.turns) > k or max(plan.turns, default=0) >= count:
@@ -118,8 +122,8 @@ class _Session:
         codes = self.manifest.traits.kinds(plan.distinct)
 
         with np.errstate(all="ignore"):  # a warning may be set to raise, and would stop us early
-            picks = choose(self._finder.find(self._channel, queries, plan.allowed), plan, codes)
-        rows = records.fetch(self._channel, np.array([pick.slot for pick in picks], np.int64), k)
+            picks = choose(self._finder.find(channel, queries, plan.allowed), plan, codes)
+        rows = records.fetch(channel, np.array([pick.slot for pick in picks], np.int64), k)
 
         pairs = zip(picks, rows, strict=True)
         return [(p.vector, self._hit(row, queries[p.vector], p)) for p, row in pairs]

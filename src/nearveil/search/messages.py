@@ -24,6 +24,8 @@ class Request(Versioned, frozen=True):
     step: Annotated[str, msgspec.Meta(max_length=16)]
     body: memoryview
     token: Token = b""
+    latest: bool = False
+    """Set as a search begins: refuse it if that version has been replaced, though still served."""
 
 
 class Reply(Versioned, frozen=True):

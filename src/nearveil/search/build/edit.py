@@ -131,7 +131,10 @@ def _joined_terms(old: Source, records: pl.DataFrame) -> pl.DataFrame | None:
         and not old.terms["advertiser"].has_nulls()
         and "advertiser" not in new
     ):
-        raise InputError("the new items name no advertiser, so nobody could block them; add one")
+        raise InputError(
+            "the new items name no advertiser, so nobody could block them; give them that column, "
+            "as the catalogue did"
+        )
     parts = (old.terms, old.records.height), (new, records.height)
     filled = [t if t is not None and t.width else pl.DataFrame(height=rows) for t, rows in parts]
     return pl.concat(filled, how="diagonal")

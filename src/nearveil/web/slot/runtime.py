@@ -18,7 +18,7 @@ from nearveil.web.slot.downloads import MSGSPEC, NUMPY, PYODIDE, XZ, Files, unzi
 
 _HERE = files("nearveil.web.slot")
 _RECIPE = ("downloads.py", "modules.py", "runtime.py", "licences/notice.txt")
-_PACKING = "Packing Python for browsers"
+_PACKING = "Packing Python for browsers, once"
 # The decoder is a UMD script, which finds no place for its exports in a module unless given one.
 _XZ_MODULE = (
     b"const exports = {}, require = () => {};\n%b\nexport default exports['xz-decompress'];"

@@ -5,7 +5,7 @@ import { button, make } from "./dom.js";
 const FIELDS = {
   title: ["title", "headline", "name", "product_title", "product_name"],
   description: ["description", "text", "body", "summary"],
-  price: ["price"],
+  price: ["price", "variant_price", "regular_price"],
   link: ["link", "url"],
   picture: ["picture", "image", "image_link"],
 };
