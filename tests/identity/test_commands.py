@@ -35,6 +35,7 @@ def folder(tmp_path_factory):
         "Asia/Tokyo",
     )
     assert "12 users" in done.stdout
+    assert "--background" in done.stdout
     return folder
 
 
@@ -78,11 +79,33 @@ def test_names_stay_text_in_a_terminal_and_a_spreadsheet(folder, tmp_path):
 
 def test_list_forget_and_watch(folder, tmp_path):
     (path := tmp_path / "g.db").write_bytes((folder / "g.db").read_bytes())
-    assert run("gallery", "forget", "u000003", "--gallery", path).exit_code == 0
+    [erased] = lines(run("gallery", "forget", "u000003", "--gallery", path, "--json"))
+    assert (erased["erased"], erased["users"]) == ("u000003", 11)
     users = [line["user"] for line in lines(run("gallery", "list", "--gallery", path, "--json"))]
     assert len(users) == 11
     assert "u000003" not in users
-    assert "u000003" in run("watch", folder / "later.parquet", "--gallery", path).stderr
+    watch = "watch", folder / "later.parquet", "--gallery", path
+    told = run(*watch, "--false-alarms", 10).stderr
+    assert "skipped 1 user, not enrolled or not ready: u000003" in told
+    counts = pl.read_parquet(watch[1]).filter(pl.col("user") != "u000003")["user"].value_counts()
+    watched = (counts["count"] // 25 * 25).sum()
+    assert f"of 11 accounts, in {watched:,} visits" in told
+    assert f"about {watched / 100:.1f} false alarms" in told
+    assert "Nobody was watched" in run(*watch, "--user", "u000003").stderr
+
+
+def test_a_stolen_account_heads_the_summary_and_the_lines_explain_decisions(folder, tmp_path):
+    log = pl.read_parquet(folder / "later.parquet").filter(pl.col("user") != "u000009")
+    log = log.with_columns(pl.col("user").replace({"u000005": "u000009"}))
+    log.write_parquet(stolen := tmp_path / "stolen.parquet")
+    verify = "verify", stolen, "--gallery", folder / "g.db"
+    first = run(*verify).stdout.partition("least accepted first")[2].splitlines()[2]
+    assert first.startswith("u000009") and first.endswith("NONE ACCEPTED")
+    days = lines(run(*verify, "--user", "u000001", "--json"))
+    assert {day["user"] for day in days} == {"u000001"}
+    for day in days:
+        if day["score"] is not None:
+            assert (day["score"] >= day["needed"]) == (day["decision"] == "accept")
 
 
 def test_bad_input_exits_with_2_and_leaves_no_gallery(folder, tmp_path):
@@ -92,6 +115,7 @@ def test_bad_input_exits_with_2_and_leaves_no_gallery(folder, tmp_path):
         ("verify", log, *gallery, "--timezone", "UTC"),
         ("verify", log, *gallery, "--far", 5),
         ("verify", log, *gallery, "--per", 3),
+        ("verify", log, *gallery, "--user", "nobody"),
         ("identify", log, "--gallery", log),
         ("enroll", tmp_path / "missing.log", "--gallery", tmp_path / "new.db"),
         ("gallery", "forget", "nobody", *gallery),

@@ -14,7 +14,7 @@ from nearveil.cli import main
 from nearveil.identity.synthetic import generate_visits
 
 NAMES = ["<script>document.title='ran'</script>", "=1+1", "$a^$ & [bold]\x1b[2J", "山田", "007"]
-OPTIONS = {"evaluate": ["-k", 100, "-L", 2], "audit": ["--per", "3,30,99999"]}
+OPTIONS = {"evaluate": ["--hashes", 100, "-L", 2], "audit": ["--per", "3,30,99999"]}
 
 
 def run(*arguments):
@@ -112,7 +112,14 @@ def test_a_browser_draws_every_plot(saved, tmp_path):
 
 def test_evaluate_prints_the_papers_tables(log):
     result = run("evaluate", log, "--method", "bins", "--per", "day", "--miss-rate", 0.1)
-    for text in "Identification, one day", "Bins by vote", "EER %", "At score", "true noise":
+    for text in (
+        "Identification, one day",
+        "Bins by vote",
+        "EER %",
+        "EER score",
+        "FAR score",
+        "true noise",
+    ):
         assert text in result.stdout
     assert "Templates" not in result.stdout
     assert max(map(len, result.stdout.splitlines())) <= 80

@@ -247,4 +247,6 @@ def test_own_browsers_are_read_only_when_asked_and_an_unused_profile_is_passed_o
         read_visits([])
     summary = read_visits(my_browsers=True, timezone="UTC").summary
     assert summary.visits == 1
-    assert "is empty" in summary.notes[0]
+    assert summary.notes[0].endswith("History (visits: 1)")
+    assert "Profile 1" in summary.notes[0]
+    assert summary.notes[1] == f"skipped: {history} is empty"

@@ -42,6 +42,7 @@ def test_json_is_one_line_on_standard_output(log):
         "first": "2023-11-14T17:13:20.250000-05:00",
         "last": "2024-11-03T01:30:00-05:00",
         "dropped": {"unreadable": 1},
+        "timezone": "America/New_York",
     }
     assert "record 5" in result.stderr
     assert "1 unreadable" in run(log).stdout
@@ -108,6 +109,18 @@ def test_other_commands_report_drops_and_refuse_a_log_with_no_visits(log, tmp_pa
     error = CliRunner().invoke(count, [str(path)]).exception
     assert isinstance(error, InputError)
     assert "1 not web" in str(error)
+
+
+def test_user_selects_and_only_a_new_name_goes_to_files_that_name_nobody(log, tmp_path):
+    for name, host in ("u5", "a"), ("u6", "b"):
+        (tmp_path / f"{name}.csv").write_text(f"time,host\n1700000000,{host}.example\n")
+    for user, hosts in ("u2", ["b"]), ("u5", ["a"]), ("new", ["a", "b"]):
+        visits = read_visits(tmp_path, user=user, columns=["user", "host"])
+        assert visits.table.rows() == [(user, f"{host}.example") for host in hosts]
+        assert visits.summary.dropped == {"other_user": 6 - len(hosts), "unreadable": 1}
+    result = run(log, "--user", "u9")
+    assert result.exit_code == 2
+    assert "no user 'u9'; its users include" in result.stderr
 
 
 def test_help_imports_nothing_heavy():

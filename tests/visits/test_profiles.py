@@ -112,7 +112,7 @@ def test_categories_are_used_and_accounted_for(log):
 
 def test_the_terminal_shows_everyone_or_one_user(log):
     everyone = profile(log).stdout
-    assert everyone.startswith("2 users: 4 visits")
+    assert everyone.startswith("2 users: 4 visits, 2024-")
     assert everyone.index("\nu2 ") < everyone.index("\nu1 ")
     one = profile(log, "--user", "u2", charset="cp1252").stdout
     assert "\nMon " + ".  " * 9 + "###.  " in one

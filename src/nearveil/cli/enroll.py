@@ -1,7 +1,8 @@
 """`nearveil enroll` and `nearveil gallery`"""
 
+import json
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +16,13 @@ from nearveil.cli.text import printable
 if TYPE_CHECKING:
     from nearveil.identity.enrolment import Enrolment
 
+_SMALL_BACKGROUND = 30
+"""Only for advice: fewer people than this show few of the things that strangers do."""
+_json = click.option("--json", "as_json", is_flag=True, help="Print the result as a line of JSON.")
+
 
 @click.command(epilog="Example: nearveil enroll march.log --gallery staff.db")
+@gallery_path
 @click.option(
     "--method",
     type=click.Choice(["templates", "mch", "bins", "nearest"], case_sensitive=False),
@@ -26,9 +32,10 @@ if TYPE_CHECKING:
     "--background",
     multiple=True,
     type=click.Path(path_type=Path),
-    help="A log of other people, to contrast users with.",
+    help="A log of other people, to contrast users with. Repeatable.",
 )
 @click.option("--refit", is_flag=True, help="Renew the background, and retrain everyone.")
+@_json
 @ray_option
 @hashing_options
 @case_options
@@ -37,6 +44,7 @@ def enroll(
     method: Any,
     background: tuple[Path, ...],
     refit: bool,
+    as_json: bool,
     ray: str | None,
     hashing: dict[str, Any],
 ) -> None:
@@ -59,7 +67,13 @@ def enroll(
                 mapper=mapper,
                 **hashing,
             )
-    _show(done)
+    if 0 < done.background < _SMALL_BACKGROUND:
+        advice = "the background is small, so error rates are rough; --background LOG adds people"
+        done = replace(done, notes=(*done.notes, advice))
+    if as_json:
+        click.echo(json.dumps(asdict(done)))
+    else:
+        _show(done)
 
 
 @click.group(epilog="Example: nearveil gallery list --gallery staff.db")
@@ -83,14 +97,19 @@ def list_users(path: Path, output: Output) -> None:
 @gallery.command(epilog="Example: nearveil gallery forget u17 --gallery staff.db")
 @click.argument("user")
 @gallery_path
-def forget(user: str, path: Path) -> None:
+@_json
+def forget(user: str, path: Path, as_json: bool) -> None:
     """Erase a user, and refit every template whose background held them."""
     from nearveil import Gallery
     from nearveil.cli.display import showing_progress
 
     with Gallery(path, create=False) as opened, showing_progress() as progress:
         done = opened.forget(user, progress)
-    _show(done)
+    if as_json:
+        click.echo(json.dumps({"erased": user} | asdict(done)))
+    else:
+        click.echo(f"Erased {printable(user)}")
+        _show(done)
 
 
 def _mapping(ray: str | None) -> AbstractContextManager[Any]:

@@ -17,7 +17,7 @@ _METHODS = ("templates", "nearest", "bins", "bins-vote", "bins-distance", "mch")
     "methods",
     type=click.Choice(_METHODS),
     multiple=True,
-    help="Run this method; repeat for more.  [default: all]",
+    help="Run this method. Repeatable.  [default: all]",
 )
 @click.option(
     "--per",

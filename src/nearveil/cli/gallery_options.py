@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -54,10 +54,9 @@ class Case:
 
 
 def case_options(command: Command) -> Command:
-    """Add LOG..., --gallery and the log and genre flags, as one parameter, `case`."""
+    """Add LOG... and the log and genre flags. With `gallery_path`'s, they make up `case`."""
 
-    @gallery_path
-    @log_options
+    @partial(log_options, zone="the gallery's zone")
     @genre_options
     @wraps(command)
     def with_case(path: Path, logs: Logs, genre_flags: GenreFlags, **parameters: Any) -> None:
@@ -71,7 +70,10 @@ class Output:
     as_json: bool
     csv: Path | None
 
-    def deliver(self, title: str, results: Sequence[Any]) -> None:
+    def deliver(
+        self, title: str, results: Sequence[Any], show: Callable[[Any], None] | None = None
+    ) -> None:
+        """`show` prints the results for a reader, in place of a table of every field."""
         from nearveil.reports.tables import Table, write_csv
 
         records = [result.as_dict() for result in results]
@@ -84,6 +86,8 @@ class Output:
                 click.echo(json.dumps(record))
         elif not records:
             click.echo(f"{title}: none")
+        elif show:
+            show(results)
         else:
             rows = [[_shown(value) for value in record.values()] for record in records]
             show_table(Table(title, list(records[0]), rows), figures=False)
@@ -98,8 +102,7 @@ def output_options(command: Command) -> Command:
     def with_output(as_json: bool, csv: Path | None, **parameters: Any) -> None:
         if csv:
             check_output(csv, (".csv",))
-            case = parameters.get("case")
-            inputs = [case.path, *case.logs.paths] if case else [parameters["path"]]
+            inputs = [parameters["path"], *parameters.get("logs", ())]
             if csv.exists() and any(path.exists() and csv.samefile(path) for path in inputs):
                 raise InputError(f"{csv} is one of the files being read; give another path")
         command(output=Output(as_json, csv), **parameters)
@@ -112,8 +115,8 @@ def _cell(value: Any) -> Any:
 
 
 def _shown(value: Any) -> str:
-    if isinstance(value, list):
-        return "; ".join(map(_shown, value[:3]))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     if isinstance(value, dict):
         return " ".join(map(_shown, value.values()))
     return "-" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)

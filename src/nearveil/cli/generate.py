@@ -1,5 +1,6 @@
 """`nearveil generate`"""
 
+import json
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -14,6 +15,7 @@ _FILE = click.Path(path_type=Path)
 _SHARE = click.FloatRange(0, 1)
 _COUNT = click.IntRange(1)
 _seed = click.option("--seed", type=click.IntRange(0), default=0, help="Picks the random data.")
+_json = click.option("--json", "as_json", is_flag=True, help="Print the result as a line of JSON.")
 
 
 @click.group(epilog="Example: nearveil generate visits --users 20 --out visits.csv")
@@ -29,7 +31,8 @@ def generate() -> None:
 @click.option("--drift", type=_SHARE, default=0.01, help="Share of favourites replaced in a day.")
 @click.option("--start", type=click.DateTime(["%Y-%m-%d"]), default="2024-01-01", help="Day one.")
 @_seed
-def visits(out: Path, start: datetime, **options: Any) -> None:
+@_json
+def visits(out: Path, start: datetime, as_json: bool, **options: Any) -> None:
     """Write a log of users with habits, sittings, shared popular sites and drift."""
     from nearveil.cli.display import show_facts, showing_progress
     from nearveil.identity.synthetic import SyntheticLog
@@ -47,10 +50,13 @@ def visits(out: Path, start: datetime, **options: Any) -> None:
 
     with showing_progress() as progress:
         write_visits(batches(), "UTC", out)
+    if as_json:
+        click.echo(json.dumps({"users": log.users, "visits": sum(sizes), "saved": str(out)}))
+        return
     show_facts([("Users", f"{log.users:,}"), ("Visits", f"{sum(sizes):,}"), ("Saved", out)])
 
 
-@generate.command(epilog="Example: nearveil generate profiles --noise 0.15 --evaluate")
+@generate.command(epilog="Example: nearveil generate profiles --users 20 --noise 0.15 --evaluate")
 @click.option("--out", type=_FILE, help="Save the arrays `training` and `testing`, as FILE.npz.")
 @click.option("--evaluate", is_flag=True, help="Run the paper's methods on them.")
 @click.option("--users", type=_COUNT, default=100, help="The number of users.")
@@ -58,7 +64,8 @@ def visits(out: Path, start: datetime, **options: Any) -> None:
 @click.option("--sparsity", type=_SHARE, default=0.3, help="The share of zeros in training.")
 @click.option("--noise", type=_SHARE, default=0.15, help="The share of bits flipped for testing.")
 @_seed
-def profiles(out: Path | None, evaluate: bool, seed: int, **options: Any) -> None:
+@_json
+def profiles(out: Path | None, evaluate: bool, seed: int, as_json: bool, **options: Any) -> None:
     """Make random binary profiles and noisy copies. The defaults are the paper's section 4.4."""
     if not (out or evaluate):
         raise InputError("the profiles would go nowhere; give --out FILE.npz, --evaluate, or both")
@@ -74,14 +81,25 @@ def profiles(out: Path | None, evaluate: bool, seed: int, **options: Any) -> Non
     from nearveil.reports.evaluation import describe_profiles, profiles_table
 
     training, testing = random_profiles(random_state=seed, **options)
-    measures = describe_profiles(profile_measures(training, testing))
-    facts: list[tuple[str, object]] = [("Users", f"{len(training):,}"), ("Profiles", measures)]
+    measures = profile_measures(training, testing)
+    facts: list[tuple[str, object]] = [
+        ("Users", f"{len(training):,}"),
+        ("Profiles", describe_profiles(measures)),
+    ]
     with showing_progress() as progress:
         results = evaluate_profiles(training, testing, seed, progress) if evaluate else None
     if out:
         with replacing(out) as file:
             np.savez_compressed(file, training=training, testing=testing)
         facts.append(("Saved", out))
+    if as_json:
+        rates = [
+            {"method": method, "top1": found.top1.value, "accuracy": 1 - found.eer.value}
+            for method, found in (results or {}).items()
+        ]
+        made = {"users": len(training), "profiles": measures, "saved": out and str(out)}
+        click.echo(json.dumps(made | {"results": rates}))
+        return
     show_facts(facts)
     if results:
         show_table(profiles_table(results))

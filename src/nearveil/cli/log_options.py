@@ -32,13 +32,12 @@ _COLUMNS = {
     "category": "The column of the log's own categories.",
 }
 _FLAGS: dict[str, dict[str, Any]] = {
-    "timezone": {
-        "metavar": "ZONE",
-        "help": "Where the people were, such as Europe/Paris.  [default: this machine's zone]",
-    },
     "my_browsers": {"is_flag": True, "help": "Read your own browsers' histories."},
     "include_synced": {"is_flag": True, "help": "Keep visits from other devices and imports."},
-    "user": {"metavar": "NAME", "help": "Whose visits these are, if the files name nobody."},
+    "user": {
+        "metavar": "NAME",
+        "help": "Keep only this user. A name that nobody has goes to the files that name nobody.",
+    },
     "date_order": {
         "type": click.Choice(["dmy", "mdy"], case_sensitive=False),
         "help": "Whether 01/02/2024 has the day or the month first.",
@@ -118,22 +117,30 @@ def with_flags(
 ) -> Callable[..., None]:
     """Add an option for each name, with its settings."""
     for name, settings in reversed(flags.items()):
-        command = click.option(f"--{name.replace('_', '-')}", **settings)(command)
+        repeats: dict[str, Any] = (
+            {"help": f"{settings['help']} Repeatable."} if settings.get("multiple") else {}
+        )
+        command = click.option(f"--{name.replace('_', '-')}", **settings | repeats)(command)
     return command
 
 
-def log_options(command: Callable[..., None], *, argument: bool = True) -> Callable[..., None]:
+def log_options(
+    command: Callable[..., None], *, argument: bool = True, zone: str = "this machine's zone"
+) -> Callable[..., None]:
     """Add LOG... and the shared flags. The command receives them as one parameter, `logs`.
 
     Without the argument, `logs.paths` is empty, for a command that takes its files by a flag.
+    `zone` is what the help calls the default of --timezone.
     """
 
     @wraps(command)
-    def with_logs(logs: Sequence[Path] = (), **parameters: Any) -> None:
+    def with_logs(
+        logs: Sequence[Path] = (), timezone: str | None = None, **parameters: Any
+    ) -> None:
         options = {name: parameters.pop(name) for name in _FLAGS}
-        timezone = options.pop("timezone")
         command(logs=Logs(logs, timezone, options), **parameters)
 
-    decorated = with_flags(with_logs, _FLAGS)
+    where = f"Where the people were, such as Europe/Paris.  [default: {zone}]"
+    decorated = with_flags(with_logs, {"timezone": {"metavar": "ZONE", "help": where}, **_FLAGS})
     paths = click.argument("logs", metavar="LOG...", nargs=-1, type=click.Path(path_type=Path))
     return paths(decorated) if argument else decorated

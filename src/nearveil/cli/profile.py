@@ -30,19 +30,19 @@ def profile(logs: Logs, genre_flags: GenreFlags, out: Path | None, top: int, as_
     with logs.streaming(["user", "time", *genres.columns]) as stream:
         profiles = build_profiles(stream, genres)
     show_genre_notes(genres)
-    user = logs.options["user"] and logs.options["user"].strip()
-    week = profiles.week(user)
+    week = profiles.week()
+    dates = f"{stream.summary.first:%Y-%m-%d} to {stream.summary.last:%Y-%m-%d}"
     if as_json:
-        for name in profiles.users if user is None else [user]:
+        for name in profiles.users:
             click.echo(json.dumps(profiles.week(name).as_dict()))
     else:
         from nearveil.cli.week_display import show_busiest, show_week
 
-        show_week(week, top)
-        if user is None and len(profiles.users) > 1:
+        show_week(week, dates, top)
+        if len(profiles.users) > 1:
             show_busiest(profiles, top)
     if out:
         from nearveil.reports.week import draw_week
 
-        draw_week(week, out, top=top)
+        draw_week(week, out, top=top, dates=dates)
         click.echo(f"Saved {printable(out)}", err=True)

@@ -104,7 +104,7 @@ def study_options(command: Callable[..., None]) -> Callable[..., None]:
 def hashing_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the paper's k, w and L. The command receives those given as one parameter, `hashing`."""
 
-    @click.option("-k", "--hashes", "n_hashes", type=click.IntRange(1), help="Hashes in a round.")
+    @click.option("--hashes", "n_hashes", type=click.IntRange(1), help="Hashes in a round (k).")
     @click.option("-w", "--width", type=_ABOVE_ZERO, help="The width of a hash's window.")
     @click.option("-L", "--rounds", type=click.IntRange(1), help="Rounds that vote.")
     @click.option(

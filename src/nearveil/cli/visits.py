@@ -12,11 +12,11 @@ from nearveil.errors import InputError
 @click.command(
     epilog="Example: nearveil visits access.log --timezone Europe/Paris --out visits.csv"
 )
-@log_options
 @click.option(
     "--out", type=click.Path(path_type=Path), help="Save as .csv, .tsv, .jsonl or .parquet."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as one line of JSON.")
+@log_options
 def visits(logs: Logs, out: Path | None, as_json: bool) -> None:
     """Read browser histories, logs and tables, and count what is kept and dropped."""
     from nearveil.cli.display import show_facts, showing_progress
@@ -34,7 +34,7 @@ def visits(logs: Logs, out: Path | None, as_json: bool) -> None:
     summary = stream.summary
     show_notes(summary)
     if as_json:
-        click.echo(json.dumps(summary.as_dict()))
+        click.echo(json.dumps(summary.as_dict() | {"timezone": stream.timezone}))
         return
     facts = [("Records", f"{summary.records:,}"), ("Visits", f"{summary.visits:,}")]
     facts += [("Dropped", summary.drops() or "none"), ("Users", f"{summary.users:,}")]

@@ -14,15 +14,14 @@ _BAR_WIDTH = 30
 _GENRES_A_USER = 3
 
 
-def show_week(week: Week, top: int) -> None:
+def show_week(week: Week, dates: str, top: int) -> None:
     """Print the heat map and the top genres."""
     console = Console(highlight=False)
     shades = _ASCII if console.options.ascii_only else _BLOCKS
     console.print(
         Text.assemble(
             (printable(week.owner), "bold"),
-            f": {week.visits:,} visits, {np.count_nonzero(week.counts):,} of "
-            f"{week.counts.size:,} bits set, hours in {week.timezone}\n",
+            f": {week.visits:,} visits, {dates}, hours in {week.timezone}\n",
         )
     )
     for line in _heat_map(week, shades, 3 if console.width >= 76 else 2):

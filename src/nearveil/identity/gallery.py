@@ -251,6 +251,11 @@ class Watch:
         self.unwatched = evidence.unwatched
         """Users seen who are not enrolled, or have too little history."""
 
+    @property
+    def watched(self) -> dict[str, int]:
+        """How many visits of each account have been weighed so far."""
+        return self._evidence.watched
+
     def feed(self, visits: Any) -> list[Alarm]:
         """Take the next visits, and return the alarms that they raise, earliest first."""
         with self._gallery._judging() as judge:

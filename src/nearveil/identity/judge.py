@@ -65,19 +65,29 @@ class Judge:
             weights = np.split(scorer.explain(bags, best[:, 0])[1], bags.starts[1:-1], axis=1)
             for bag, first in enumerate(best[:, 0]):
                 evidence = bags[bag], hosts[bag], scores[bag, first], weights[bag]
-                decision, why = self._decide(standings[first], *evidence, far)
+                decision, why, needed, _ = self._decide(standings[first], *evidence, far)
                 candidates = [Candidate(names[user], float(ranks[bag, user])) for user in best[bag]]
                 match = names[first] if decision == "accept" else None
                 probe = probes.names[bags.owners[bag]]
-                yield Identification(probe, match, candidates, len(hosts[bag]), why)
+                score = None if decision == "insufficient" else float(scores[bag, first])
+                yield Identification(probe, match, candidates, len(hosts[bag]), why, score, needed)
 
     def verify(self, probes: Probes, per: Per, far: float) -> Iterator[Verification]:
         templates = self.templates(probes.names)
         for bag, hosts, owner, score, weights in self.score_claims(probes, per, templates):
-            decision, why = self._decide(templates[owner], bag, hosts, score, weights, far)
+            decision, why, needed, floor = self._decide(
+                templates[owner], bag, hosts, score, weights, far
+            )
             shown = None if decision == "insufficient" else score
             yield Verification(
-                probes.names[owner], _period(bag, per), shown, decision, len(bag), why
+                probes.names[owner],
+                _period(bag, per),
+                shown,
+                decision,
+                len(bag),
+                why,
+                needed,
+                floor,
             )
 
     def templates(self, names: Sequence[str]) -> list[Template | None]:
@@ -112,24 +122,32 @@ class Judge:
         score: float,
         weights: Scores,
         far: float,
-    ) -> tuple[Decision, list[str]]:
+    ) -> tuple[Decision, list[str], float | None, float | None]:
+        """The decision, its reasons, and the lines of acceptance and rejection."""
         if template is None or not template.ready:
-            return "insufficient", ["too little enrolled history" if template else "not enrolled"]
+            cause = "too little enrolled history" if template else "not enrolled"
+            return "insufficient", [cause], None, None
         if len(visits) < limits.PROBE_VISITS:
-            return "insufficient", [f"fewer than {limits.PROBE_VISITS} visits"]
+            return "insufficient", [f"fewer than {limits.PROBE_VISITS} visits"], None, None
         background = self.background
         if (thresholds := background.thresholds if background else template.lines) is None:
             raise self._store.damaged("its background is missing")
         lines = thresholds.lines(len(visits), far)
+        needed, floor = _finite(lines.accept), _finite(lines.reject)
         # Hours and pace alone never vouch for anybody, nor a lone host that others may share.
         vouched = weights[0].max() > 1e-9 and (background or len({*hosts}) >= limits.ACCEPTED_HOSTS)
         if score >= lines.accept and vouched:
-            return "accept", reasons(visits, hosts, weights, in_favour=True)
+            return "accept", reasons(visits, hosts, weights, in_favour=True), needed, floor
         decision: Decision = "challenge" if score >= lines.reject else "reject"
-        return decision, reasons(visits, hosts, weights, in_favour=False)
+        return decision, reasons(visits, hosts, weights, in_favour=False), needed, floor
 
 
 _NOBODY = Template(b"", b"", 0, 0, 0, 0, ready=False, lines=None)
+
+
+def _finite(line: float) -> float | None:
+    """JSON has no word for infinity."""
+    return float(line) if math.isfinite(line) else None
 
 
 def _period(visits: NDArray[np.void], per: Per) -> str:

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from nearveil.identity.bags import Bags, Integers, hours_of
-from nearveil.identity.paper import Matcher
 from nearveil.visits.profiles import HOURS_A_WEEK
+
+if TYPE_CHECKING:
+    from nearveil.identity.paper import Matcher
 
 Scores = NDArray[np.float64]
 Rows: TypeAlias = sparse.csr_array
@@ -47,7 +49,7 @@ class Grid:
     """The paper's binary weekday by hour by genre vectors, under one of its matchers."""
 
     genres: int
-    matcher: Callable[[], Matcher]
+    matcher: Callable[[], "Matcher"]
 
     def cells(self, bags: Bags) -> Integers:
         return hours_of(bags.visits) * self.genres + bags.visits["genre"]
@@ -68,7 +70,7 @@ class _GridScorer:
     templates: Rows
 
     @cached_property
-    def _matcher(self) -> Matcher:
+    def _matcher(self) -> "Matcher":
         return self.grid.matcher().fit(self.templates)
 
     def compare(self, probes: Bags) -> tuple[Scores, Scores]:

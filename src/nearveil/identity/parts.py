@@ -8,7 +8,6 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from nearveil.identity import paper
 from nearveil.identity.bags import VISIT, Bags
 from nearveil.identity.familiarity import Familiarity, OwnLines
 from nearveil.identity.models import Grid, Model, Rows
@@ -16,12 +15,6 @@ from nearveil.identity.templates import Contrast, checked_rows
 from nearveil.identity.thresholds import Thresholds
 
 Method = Literal["templates", "mch", "bins", "nearest"]
-
-_MATCHERS: dict[str, Any] = {
-    "mch": partial(paper.ModeClosestHash, random_state=0),
-    "bins": partial(paper.Bins, random_state=0),
-    "nearest": paper.NearestNeighbour,
-}
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -36,7 +29,14 @@ class Settings(msgspec.Struct, frozen=True):
     matcher: dict[str, int | float]
 
     def grid(self) -> Grid:
-        return Grid(self.genre_count, partial(_MATCHERS[self.method], **self.matcher))
+        from nearveil.identity import paper  # slow to import, and of no use to templates
+
+        matchers: dict[str, Any] = {
+            "mch": partial(paper.ModeClosestHash, random_state=0),
+            "bins": partial(paper.Bins, random_state=0),
+            "nearest": paper.NearestNeighbour,
+        }
+        return Grid(self.genre_count, partial(matchers[self.method], **self.matcher))
 
     def fit(self, histories: Bags, names: Sequence[str]) -> tuple[Model, Rows]:
         """A model with these users as its background, and their templates."""

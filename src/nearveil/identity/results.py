@@ -37,6 +37,10 @@ class Identification(_Result):
     visits: int
     reasons: list[str]
     """For and against the best candidate."""
+    score: float | None
+    """Of the claim that it is the best candidate. The candidates' own scores only rank them."""
+    needed: float | None
+    """The least `score` of a match, or None if none would do."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,9 @@ class Verification(_Result):
     decision: Decision
     visits: int
     reasons: list[str]
+    needed: float | None
+    """The least score that is accepted, or None if none would do."""
+    rejected_below: float | None
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nearveil.errors import InputError
-from nearveil.identity import kernels
 from nearveil.identity.bags import Bags, Integers, grouped, hashed
 from nearveil.identity.features import OF_HOSTS, OF_HOURS, WIDTH, Vectors
 from nearveil.identity.models import Rows, Scores
@@ -144,6 +143,8 @@ class _Scorer:
         return scores, scores
 
     def explain(self, probes: Bags, users: Integers) -> tuple[Scores, Scores]:
+        from nearveil.identity import kernels  # Numba is slow to import
+
         vectors = Vectors.of(probes, hours=self.background.hours, trace=True)
         values, own = (
             vectors.values(self.background.rarity),
@@ -214,6 +215,8 @@ def _rarity(commonness: Rows, users: int) -> NDArray[np.float32]:
 
 
 def _products(vectors: Vectors, values: Any, count: int, postings: Any) -> NDArray[np.float32]:
+    from nearveil.identity import kernels  # Numba is slow to import
+
     out = np.zeros((count, postings.shape[0]), np.float32)
     kernels.score_all(
         vectors.bags,

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from nearveil.identity import kernels
 from nearveil.identity.bags import DAY, Bags, Integers
 from nearveil.identity.features import CONSTANT, WIDTH, Vectors
 from nearveil.identity.models import Rows, Scores
@@ -102,6 +101,8 @@ class Negatives:
     def _one(
         self, examples: Examples, user: int, rows: tuple[int, int], own: int, kept: int
     ) -> tuple[Integers, NDArray[np.float32]]:
+        from nearveil.identity import kernels  # Numba is slow to import
+
         starts = examples.rows.indptr[rows[0] : rows[1] + 1].astype(np.int64)
         entries = slice(starts[0], starts[-1])
         habits = slice(*examples.habits.indptr[user : user + 2])

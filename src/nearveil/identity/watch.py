@@ -33,6 +33,10 @@ class Evidence:
         self.unwatched: set[str] = set()
         """Users seen in the stream who are not enrolled, or have too little history."""
 
+    @property
+    def watched(self) -> dict[str, int]:
+        return {user: trail.watched for user, trail in self._trails.items() if trail.watched}
+
     def add(self, judge: Judge, probes: Probes) -> list[Alarm]:
         if judge.background is None:
             raise InputError(

@@ -25,6 +25,11 @@ def facts(evaluation: Evaluation) -> list[tuple[str, str]]:
     found = tables.split_facts(evaluation.split, evaluation.probes)
     if measures := evaluation.profile_measures:
         found.append(("Profiles", describe_profiles(measures)))
+    ran = dict.fromkeys(result.method for result in evaluation.results)
+    if "templates" in ran:
+        found.append(("Default", f"{METHODS['templates']}, which `enroll` uses"))
+    if baselines := [METHODS[method] for method in ran if method != "templates"]:
+        found.append(("Baselines", f"from the paper: {', '.join(baselines)}"))
     return [*found, ("Chance", f"{percent(1 / len(evaluation.split.users))}% top-1")]
 
 
@@ -140,7 +145,7 @@ def _authentication(evaluation: Evaluation, per: Per) -> Table:
         equal = with_interval(found.eer), f"{found.eer_threshold:.5g}"
         rates = percent(found.far.value), with_interval(found.frr), f"{found.far_threshold:.5g}"
         rows.append((METHODS[result.method], *equal, *rates))
-    header = "Method", "EER %", "At score", "FAR %", "FRR %", "At score"
+    header = "Method", "EER %", "EER score", "FAR %", "FRR %", "FAR score"
     return Table(_title("Authentication", evaluation, per), header, rows)
 
 

@@ -12,12 +12,12 @@ from nearveil.reports.pictures import ACCENT, label, picture
 from nearveil.visits.profiles import WEEKDAYS, Week
 
 
-def draw_week(week: Week, path: Path, *, top: int = 8) -> None:
+def draw_week(week: Week, path: Path, *, top: int = 8, dates: str = "") -> None:
     """Save as PNG, SVG or PDF, by the path's ending."""
     genres = dict(list(week.genres.items())[:top])
     with picture(path, 12, max(3.8, 1 + len(genres) / 4)) as figure:
         hours, bars = figure.subplots(1, 2, width_ratios=[3, 1])
-        heading = f"{label(week.owner, 60)}: {week.visits:,} visits"
+        heading = f"{label(week.owner, 60)}: {week.visits:,} visits{dates and ', '}{dates}"
         figure.suptitle(heading, x=0.005, ha="left", fontweight="bold", fontsize=13)
         _draw_hours(hours, week)
         _draw_genres(bars, genres, week.visits)

@@ -37,7 +37,7 @@ class LogOptions:
     date_order: DateOrder | None = None
     """Whether 01/02/2024 has the day or the month first."""
     user: str | None = None
-    """The person whose histories these are, for sources that name nobody."""
+    """Keep only this user. If nobody has the name, it goes to the sources that name nobody."""
     include_synced: bool = False
     """Keep visits that were made on another device or imported from another browser."""
     my_browsers: bool = False

@@ -23,6 +23,8 @@ class Context:
 
     owner: str
     """The user, if no column names one."""
+    chosen: str | None
+    """The only user to keep."""
     timezone: str
     in_utc: bool
     date_order: Callable[[], DateOrder]
@@ -33,6 +35,9 @@ class Context:
 class Batch:
     visits: pl.DataFrame
     users: list[str]
+    others: list[str]
+    """The users who were not chosen."""
+    names_nobody: bool
     ends: list[datetime]
     """The earliest and latest instants, and the same of the times with no zone."""
     records: int
@@ -56,6 +61,13 @@ def to_visits(lazy: pl.LazyFrame, context: Context) -> Batch:
         _labels(frame[role]) for role in ("user", "category") if role in frame
     )
     frame = frame.with_columns(named=_names(frame, context.owner)).with_columns(drop=_drop(records))
+    others = []
+    if context.chosen is not None:
+        is_other = pl.col("drop").is_null() & (pl.col("named") != context.chosen)
+        others = frame.select(pl.col("named").filter(is_other).unique())["named"].to_list()
+        frame = frame.with_columns(
+            drop=pl.when(is_other).then(Drop.OTHER_USER.literal).otherwise("drop")
+        )
     dropped = frame["drop"].drop_nulls()
     kept = frame.filter(pl.col("drop").is_null()) if len(dropped) else frame
     counts = Counter(dict(dropped.value_counts().iter_rows()))
@@ -65,6 +77,8 @@ def to_visits(lazy: pl.LazyFrame, context: Context) -> Batch:
     return Batch(
         visits.select(context.columns),
         visits["user"].unique().to_list(),
+        others,
+        "user" not in records and "client" not in records,
         [end for end in ends if end],
         records.height,
         counts,

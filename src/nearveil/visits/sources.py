@@ -44,6 +44,8 @@ class Source:
     file: PackedFile | None = None
     found: bool = False
     """Whether we came upon it ourselves, so that it is no error if it is not a log."""
+    is_own: bool = False
+    """Whether it is the history of one of this account's browsers."""
 
 
 def open_sources(given: object, options: LogOptions) -> tuple[list[Source], list[str]]:
@@ -65,26 +67,28 @@ def open_sources(given: object, options: LogOptions) -> tuple[list[Source], list
     for path, found in files.values():
         try:
             file = PackedFile(path)
-            sources.append(Source(open_log(file, options), OWN_USER, file, found))
+            sources.append(Source(open_log(file, options), OWN_USER, file, found, path in own))
         except InputError as error:
             if path in own and isinstance(error.__cause__, OSError):
                 skipped.append(
                     f"{path} cannot be opened; on macOS, give the terminal Full Disk Access"
                 )
+            elif found and not path.stat().st_size:
+                skipped.append(f"{path} is empty")
             elif found and isinstance(error, ForeignFileError):
                 skipped.append(str(error))
             else:
                 raise
-    _name_owners([source for source in sources if source.file and source.file.path not in own])
+    _name_owners([source for source in sources if not source.is_own])
     for number, frame in enumerate(frames, 1):
         name = "data frame" if len(frames) == 1 else f"data frame {number}"
         sources.append(Source(open_frame(f"the {name}", frame, options), name))
     for source in sources:
-        source.owner = _tidy(options.user or source.owner)
+        source.owner = tidy_name(source.owner)
     return sources, skipped
 
 
-def _tidy(name: str) -> str:
+def tidy_name(name: str) -> str:
     """macOS spells accents apart in a file's name, and Linux allows names that are not UTF-8."""
     return unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode().strip())
 

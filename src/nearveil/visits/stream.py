@@ -1,9 +1,9 @@
 """Read visits, whole or a batch at a time."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from threading import Lock
@@ -18,7 +18,7 @@ from nearveil.visits.date_order import find_date_order
 from nearveil.visits.options import COLUMNS, SCHEMA, DateOrder, LogOptions
 from nearveil.visits.overlap import IDENTITY, Overlap
 from nearveil.visits.records import Batch, Context, to_visits
-from nearveil.visits.sources import Source, open_sources
+from nearveil.visits.sources import Source, open_sources, tidy_name
 from nearveil.visits.summary import Summary
 from nearveil.visits.tally import SourceTally, Tally
 from nearveil.visits.times import time_values
@@ -53,6 +53,8 @@ class VisitStream:
         self.summary = Summary()
         """Complete once the last batch has been taken."""
         self._progress, self._options = progress, options
+        self.user = options.user and tidy_name(options.user)
+        """The only user whose visits are kept, if one was chosen."""
         self._sources, self._skipped = open_sources(sources, options)
         stated = self._stored_zone() if timezone is None else timezone
         self._zone_is_assumed = stated is None
@@ -64,13 +66,24 @@ class VisitStream:
         return [source.file.path for source in self._sources if source.file]
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
+        tally = yield from self._read(self._sources)
+        if self.user is None:
+            return
+        # Only a new name is given out, or choosing u1 from a folder would give them u2.csv too.
+        if not self.summary.visits and tally.has_nameless:
+            tally = yield from self._read([replace(s, owner=self.user) for s in self._sources])
+        if not self.summary.visits and tally.others:
+            some = ", ".join(repr(name[:40]) for name in sorted(tally.others)[:5])
+            raise InputError(f"the log has no user {self.user!r}; its users include {some}")
+
+    def _read(self, sources: list[Source]) -> Generator[pl.DataFrame, None, Tally]:
         tally, skipped = Tally(self.timezone), list(self._skipped)
         self.summary = tally.summary
-        total = sum(source.file.size for source in self._sources if source.file)
+        total = sum(source.file.size for source in sources if source.file)
         done = sources_read = 0
-        overlap = Overlap() if len(self._sources) > 1 else None
+        overlap = Overlap() if len(sources) > 1 else None
         columns = list(dict.fromkeys([*self.columns, *(IDENTITY if overlap else ())]))
-        for source in self._sources:
+        for source in sources:
             counts = SourceTally(source)
             if overlap:
                 overlap.next_source()
@@ -101,6 +114,7 @@ class VisitStream:
                 "if the people were elsewhere, give --timezone"
             )
         tally.close(skipped)
+        return tally
 
     def collect(self) -> Visits:
         """All the batches as one table."""
@@ -133,7 +147,7 @@ class VisitStream:
             with lock:
                 return surveyed()
 
-        context = Context(source.owner, self.timezone, log.in_utc, date_order, columns)
+        context = Context(source.owner, self.user, self.timezone, log.in_utc, date_order, columns)
         waiting: deque[Future[Batch]] = deque()
         try:
             with ThreadPoolExecutor(_BATCHES_IN_FLIGHT - 1) as pool:

@@ -13,6 +13,7 @@ class Drop(StrEnum):
     NOT_WEB = "not_web"
     NO_HOST = "no_host"
     NO_USER = "no_user"
+    OTHER_USER = "other_user"
     REDIRECT = "redirect"
     SUBFRAME = "subframe"
     RELOAD = "reload"

@@ -73,7 +73,11 @@ class Tally:
         self._zone = ZoneInfo(timezone)
         self._users: set[str] = set()
         self._sources_by_note: dict[str, list[str]] = defaultdict(list)
+        self._own: list[str] = []
         self.zoned_visits = 0
+        self.others: set[str] = set()
+        """The users who were not chosen."""
+        self.has_nameless = False
 
     def add(self, batch: Batch, duplicates: int) -> None:
         summary = self.summary
@@ -85,6 +89,8 @@ class Tally:
         summary.dropped = dict(sorted(dropped.items()))
         self.zoned_visits += batch.facts["zoned"]
         self._users.update(batch.users)
+        self.others.update(batch.others)
+        self.has_nameless |= batch.names_nobody
         summary.users = len(self._users)
         ends = [end for end in (summary.first, summary.last) if end] + [
             end.astimezone(self._zone) if end.tzinfo else end.replace(tzinfo=self._zone)
@@ -96,6 +102,8 @@ class Tally:
 
     def close_source(self, tally: SourceTally) -> None:
         tally.refuse_if_unreadable()
+        if tally.source.is_own:
+            self._own.append(f"read {tally.source.log.name} (visits: {tally.visits:,})")
         for note in tally.notes():
             self._sources_by_note[note].append(tally.source.log.name)
 
@@ -105,7 +113,7 @@ class Tally:
             f"{names[0]}{f' and {len(names) - 1:,} more' if names[1:] else ''}: {note}"
             for note, names in self._sources_by_note.items()
         ]
-        self.summary.notes += _shortened(notes, 4 * _LISTED, "notes")
+        self.summary.notes += self._own + _shortened(notes, 4 * _LISTED, "notes")
         self.summary.notes += _shortened([f"skipped: {why}" for why in skipped], _LISTED, "skipped")
 
 
