@@ -22,8 +22,8 @@ def test_the_kernel_equals_numpy(count, bits):
     lower = np.full((64, 70_000), -128, np.int8)  # overflows 32 bits, and would saturate 16
     words = rng.integers(2**32, size=(count, 71_004), dtype=np.uint32)
     words[0, 1004:] = 2**32 - 1
-    entries = tiled([upper[:64], lower, upper[64:], lower // 2])
-    bank = Bank([np.array([(0, 1004), (1004, 70_000)] * 2)], [entries])
+    spans = np.array([(0, 1004), (1004, 70_000)] * 2)
+    bank = Bank([spans], [tiled([upper[:64], lower, upper[64:], lower // 2], spans)])
 
     kept = words.astype(np.int64) >> 32 - bits << 32 - bits
     expected = kept @ np.hstack([upper, np.vstack([lower, lower // 2])]).T % 2**32

@@ -61,24 +61,12 @@ def read_history(
     model = pages.as_encoder(encoder)
     check_encoder(profile, model)
     if not isinstance(history, Visits):
-        history = visits_with(history, **options)
+        history = read_visits(history, columns=COLUMNS, **options)
     table = _of_one_user(history.table, options.get("user"))
     if table.height:
         left_out = {*NO_INTEREST, *SENSITIVE} - allowed
         for page in _pages(_candidates(table, left_out), model, allowed):
             profile.read(page, allow=allowed)
-
-
-def visits_with(history: object, user: str | None = None, **options: Any) -> Visits:
-    """Read a history in which to find `user`.
-
-    The name goes to files that name nobody only if no user has it. Otherwise, choosing alice from a
-    folder would give her the visits in bob.csv too.
-    """
-    visits = read_visits(history, columns=COLUMNS, **options)
-    if user is None or user.strip() in visits.table["user"]:
-        return visits
-    return read_visits(history, columns=COLUMNS, user=user, **options)
 
 
 def check_encoder(profile: Profile, encoder: Encoder) -> None:

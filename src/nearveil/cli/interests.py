@@ -53,13 +53,18 @@ class Person:
             yield profile
 
     def _visits(self) -> object:
-        from nearveil.advertising.history import visits_with
+        from nearveil.advertising.history import COLUMNS
         from nearveil.cli.display import showing_progress
+        from nearveil.visits import read_visits
 
         with showing_progress() as progress:
             zone = self.logs.timezone or "UTC"  # a few hours make no difference to a page's weight
-            visits = visits_with(
-                self.logs.paths, timezone=zone, progress=progress, **self.logs.options
+            visits = read_visits(
+                self.logs.paths,
+                columns=COLUMNS,
+                timezone=zone,
+                progress=progress,
+                **self.logs.options,
             )
         if visits.summary.records:  # an empty history is no mistake here
             self.logs.report(visits.summary)
@@ -83,7 +88,11 @@ def person_options(command: Command) -> Command:
 
     options = [
         click.option(
-            "--history", multiple=True, type=_FILE, metavar="FILE", help="A history or a log."
+            "--history",
+            multiple=True,
+            type=_FILE,
+            metavar="FILE",
+            help="A history or a log. Repeatable.",
         ),
         click.option(
             "--profile",
@@ -97,7 +106,7 @@ def person_options(command: Command) -> Command:
             "allow",
             multiple=True,
             metavar="GENRE",
-            help="Let health, sexuality, religion, politics or debt count.",
+            help="Let health, sexuality, religion, politics or debt count. Repeatable.",
         ),
         click.option("--encoder", metavar="MODEL", help="The text model, if not the default."),
     ]

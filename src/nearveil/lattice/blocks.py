@@ -3,17 +3,18 @@
 A block holds its rows of M and of the fold F. For every 64 rows it has a tile of M, then one of F.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.blobs import Blob, Bytes, aligned
 from nearveil.lattice import sampling
-from nearveil.lattice.fold import fold, hint_rows
+from nearveil.lattice.fold import fold, hint_rows, integer_rows
 from nearveil.lattice.product import TILE_COLUMNS, TILE_ROWS
-from nearveil.lattice.ring import N, Reals, polynomial_count, spectrum
+from nearveil.lattice.ring import SLOTS, N, Reals, polynomial_count, spectrum
 
 FOLD_COLUMNS = 4 * N
 """A row of F is kept as four rows of signed bytes, lowest first."""
@@ -37,7 +38,7 @@ class Block:
 
     def strips(self) -> list[NDArray[np.int8]]:
         """The block's entries of M, 64 rows at a time."""
-        tiles = np.split(self.entries.read(), np.cumsum(self.spans[:-1, 1]) * TILE_ROWS)
+        tiles = _tiles(self.entries.read(), self.spans)
         return [_rows_of(tile).copy().view(np.int8) for tile in tiles[::2]]
 
 
@@ -67,22 +68,26 @@ def prepare_block(draft: Draft) -> tuple[Bytes, Reals]:
     masks = sampling.query_masks(draft.seed, polynomial_count(int(scanned[-1].sum())))
     skipped = int(scanned[0, 0]) // N
     spectra = spectrum(masks[skipped:] * 2.0**-32)
-    pairs = zip(draft.strips, scanned[:, 0] - skipped * N, strict=True)
-    hint = np.concatenate([hint_rows(strip, int(first), spectra) for strip, first in pairs])
-    words, answer_masks = fold(hint, sampling.key_mask(draft.seed))
+    hint = np.zeros((N // TILE_ROWS, TILE_ROWS, SLOTS), np.complex128)
+    for rows, strip, first in zip(hint, draft.strips, scanned[:, 0] - skipped * N, strict=False):
+        rows[:] = hint_rows(strip, int(first), spectra)
+    answer_masks = fold(hint.reshape(N, SLOTS), sampling.key_mask(draft.seed))
 
-    folds = np.split(_signed_bytes(words), len(draft.strips))
-    in_turn = [rows for pair in zip(draft.strips, folds, strict=True) for rows in pair]
-    return tiled(in_turn), answer_masks
+    folds = (_signed_bytes(integer_rows(rows)) for rows in hint)
+    in_turn = chain.from_iterable(zip(draft.strips, folds, strict=False))
+    return tiled(in_turn, draft.spans), answer_masks
 
 
-def tiled(strips: Sequence[NDArray[np.int8]]) -> Bytes:
+def tiled(strips: Iterable[NDArray[np.int8]], spans: Spans) -> Bytes:
     """Lay out strips of 64 rows in the order of reading: by steps of four columns, then by row."""
-    ends = np.cumsum([strip.size for strip in strips])
-    entries = aligned(int(ends[-1]))
-    for strip, tile in zip(strips, np.split(entries, ends[:-1]), strict=True):
+    entries = aligned(int(spans[:, 1].sum()) * TILE_ROWS)
+    for strip, tile in zip(strips, _tiles(entries, spans), strict=True):
         _rows_of(tile)[:] = np.ascontiguousarray(strip).view(np.int32)
     return entries
+
+
+def _tiles(entries: Bytes, spans: Spans) -> list[Bytes]:
+    return np.split(entries, np.cumsum(spans[:-1, 1]) * TILE_ROWS)
 
 
 def _rows_of(tile: Bytes) -> NDArray[np.int32]:

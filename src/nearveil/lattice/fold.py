@@ -46,23 +46,32 @@ def hint_rows(entries: NDArray[np.int8], first_column: int, masks: Spectra) -> S
     return out
 
 
-def fold(hint: Spectra, key_mask: NDArray[np.int64]) -> tuple[NDArray[np.int32], Reals]:
-    """For up to N rows of the hint, return those rows of F, and the masks m and m' in turns."""
-    terms = _terms(np.pad(hint, ((0, N - len(hint)), (0, 0))))
+def fold(hint: Spectra, key_mask: NDArray[np.int64]) -> Reals:
+    """Turn the spectra of N rows of the hint into those of F, in place, and return m and m'."""
+    table = _terms(hint)
+    terms, slots = table.reshape(-1, 2), np.arange(SLOTS)
     high, low = np.divmod(key_mask, 1 << MODULUS_BITS - _EXACT_BITS)
     limbs = spectrum(np.stack([high, low * 2.0**-MODULUS_BITS]))
     limbs = np.stack([limbs, limbs.conj()], axis=1)  # w(X) for one chain, w(X^-1) for the other
 
-    masks = coefficients(terms[-1])
-    terms[-1] = 0
-    for step in reversed(range(SLOTS - 1)):
+    last = _turned_slots()[-1] * SLOTS + slots
+    masks = coefficients(terms[last].T)
+    terms[last] = 0
+    for turned in _turned_slots()[-2::-1]:
+        step = turned * SLOTS + slots
         digits = spectrum(np.rint(centred(masks) * 2.0**DIGIT_BITS))
-        products = digits * limbs.take(_turned_slots()[step], axis=-1)
-        products[1] -= terms[step]
+        products = digits * limbs.take(turned, axis=-1)
+        products[1] -= terms.take(step, axis=0).T
         whole, rest = coefficients(products)
         masks = -centred(np.rint(whole) * 2.0**-_EXACT_BITS) - rest
-        terms[step] = digits
-    return _matrix(terms, len(hint)), centred(masks)
+        terms[step] = digits.T
+    _rows(table, hint)
+    return centred(masks)
+
+
+def integer_rows(spectra: Spectra) -> NDArray[np.int32]:
+    """Rows of F. An entry sums 2,046 digits, so 2^31 is ten deviations away."""
+    return np.rint(coefficients(spectra) * SLOTS).astype(np.int32)
 
 
 @cache
@@ -74,18 +83,19 @@ def _turned_slots() -> NDArray[np.intp]:
 
 
 def _terms(rows: Spectra) -> Spectra:
-    """From the spectra of a map's rows to its terms, shaped (step, chain, slot)."""
-    real, imaginary = spectrum(rows.real.T), 1j * spectrum(rows.imag.T)
-    diagonals = _turned_slots(), np.arange(SLOTS)
-    return np.stack([(real - imaginary)[diagonals], (real + imaginary)[diagonals]], axis=1) / N
+    """From the spectra of a map's rows to its terms, shaped (turned slot, slot, chain)."""
+    table = np.empty((SLOTS, SLOTS, 2), np.complex128)
+    for at in range(0, SLOTS, _CHUNK):
+        part = np.ascontiguousarray(rows[:, at : at + _CHUNK]).T / N
+        real, imaginary = spectrum(part.real), 1j * spectrum(part.imag)
+        table[at : at + _CHUNK, :, 0] = real - imaginary
+        table[at : at + _CHUNK, :, 1] = real + imaginary
+    return table
 
 
-def _matrix(terms: Spectra, rows: int) -> NDArray[np.int32]:
-    """Invert `_terms` for a map of integers, and return its first rows as coefficients."""
-    plain, flipped = np.empty((2, SLOTS, SLOTS), np.complex128)
-    diagonals = _turned_slots(), np.arange(SLOTS)
-    plain[diagonals], flipped[diagonals] = terms.swapaxes(0, 1)
-    real, imaginary = coefficients(flipped + plain), coefficients((flipped - plain) * -1j)
-    spectra = np.ascontiguousarray((real[:, :rows] + 1j * imaginary[:, :rows]).T)
-    # An entry sums 2,046 digits, so 2^31 is ten deviations away.
-    return np.rint(coefficients(spectra) * SLOTS).astype(np.int32)
+def _rows(table: Spectra, rows: Spectra) -> None:
+    """Invert `_terms` into `rows`, up to a factor of N / 2."""
+    for at in range(0, SLOTS, _CHUNK):
+        plain, flipped = np.moveaxis(table[at : at + _CHUNK], -1, 0)
+        part = coefficients(flipped + plain) + 1j * coefficients((flipped - plain) * -1j)
+        rows[:, at : at + _CHUNK] = part.T

@@ -14,6 +14,7 @@ import numpy as np
 
 from nearveil.lattice.matrix import Matrix
 from nearveil.lattice.product import TILE_ROWS, Product, QueryBits
+from nearveil.lattice.ring import N
 from nearveil.progress import Progress
 from nearveil.search.arrays import Integers
 from nearveil.search.build import partition
@@ -30,6 +31,7 @@ _COLUMNS_PER_ROW = 36  # of a cluster, where upload and candidates cost about th
 _TEXT_WEIGHT = 1.5  # of upload: a request for ads sends each interest, but they share one pass
 _NARROW_RECALL = 0.003
 _NARROW_ERROR = 1.25
+_ALIGNING = 0.1
 _LEAST_SIZE = 16
 _MOST_COLUMNS = 1 << 21
 
@@ -95,6 +97,8 @@ def build_clusters(items: Items, calibration: Calibration, goal: Goal, work: Wor
 
     balance = _COLUMNS_PER_ROW / (_TEXT_WEIGHT if items.space.encoder else 1)
     size = TILE_ROWS * math.ceil(math.sqrt(cells / balance) / TILE_ROWS)
+    if abs(size - N * round(size / N)) < _ALIGNING * size:
+        size = N * round(size / N)  # bands then fill whole blocks, so an update prepares fewer
     best, smallest = layout_of(size), max(_LEAST_SIZE, cells / _MOST_COLUMNS)
     # Where a few columns dwarf the rest, eight bits are too coarse. Smaller clusters refine them.
     while best.verdict.lower_bound < goal.recall and (size := size // 4) >= smallest:

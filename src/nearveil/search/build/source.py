@@ -85,7 +85,11 @@ class Stored:
 
 
 def take(rows: Rows, numbers: Any) -> Rows:
-    return rows.take(numbers, axis=0) if isinstance(rows, np.ndarray) else rows[numbers]
+    if not isinstance(rows, np.ndarray):
+        return rows[numbers]
+    taken = rows.take(numbers, axis=0)
+    taken.flags.writeable = False  # so that it is stored without another copy
+    return taken
 
 
 def stacked(old: Rows, new: Rows) -> Rows:
