@@ -54,9 +54,9 @@ def build(source, index, *options):
     }
 
 
-def search(index, queries, k):
+def search(index, queries, k, one_core=False):
     """Run every query. Return the ids found, and the mean cost of a search."""
-    with _broker(index) as (url, process, start_seconds):
+    with broker(index, one_core) as (url, process, start_seconds):
         client = nearveil.Client(url)
         client.search(queries[0], k)
         client.traffic.reset()
@@ -87,6 +87,7 @@ def vector_case(folder, base, queries, *options):
     built = build(folder / "base.npy", folder / "index.nv", "--metric", "l2", *options)
     found, costs = search(folder / "index.nv", queries, 10)
     result = built | costs | l2_recall(base, queries, found, 10) | {"download_bytes": base.size}
+    result["one_core"] = search(folder / "index.nv", queries[:300], 10, one_core=True)[1]
     print(result, flush=True)
     return result
 
@@ -131,11 +132,12 @@ def save(name, results):
 
 
 @contextmanager
-def _broker(index):
+def broker(index, one_core=False):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     url, start = f"http://127.0.0.1:{port}", time.perf_counter()
-    process = psutil.Popen([*NEARVEIL, "serve", index, "--port", str(port)], stderr=subprocess.PIPE)
+    command = [*["taskset", "-c", "0"] * one_core, *NEARVEIL, "serve", index, "--port", str(port)]
+    process = psutil.Popen(command, stderr=subprocess.PIPE)
     try:
         process.stderr.readline()
         urllib3.request("GET", f"{url}/healthz")

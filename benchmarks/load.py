@@ -34,13 +34,15 @@ def main(million, index=None):
     with harness.scratch_folder() as folder:
         if index is None:
             harness.build(million / "base.npy", index := folder / "index.nv", "--metric", "l2")
-        with harness._broker(index) as (url, broker, _):
+        with harness.broker(index) as (url, broker, _):
             results = {f"clients_{n}": real_clients(url, broker, queries, n) for n in (1, 16)}
             one, many = (each["broker_cpu_ms"] for each in results.values())
             results["cpu_share_with_16"] = many / one
             requests = record(url, queries[:16])
             results["capacity"] = capacity = replay(url, broker, requests, None)
-            results["overload"] = replay(url, broker, requests, 10 * capacity["answered_per_s"])
+            for times in 4, 10:
+                rate = times * capacity["answered_per_s"]
+                results[f"{times} times"] = replay(url, broker, requests, rate)
             start = time.perf_counter()
             nearveil.Client(url).search(queries[0], K)
             results["next_search_ms"] = (time.perf_counter() - start) * 1e3
@@ -63,11 +65,11 @@ def show(results):
     print(f"While a lone client waits, the broker uses {cores:.1f} cores.\n")
     print("| Load | Due a second | Sent | Answered | Statuses and their times | Peak memory |")
     print("| --- " * 6 + "|")
-    for name in "capacity", "overload":
+    for name in "capacity", "4 times", "10 times":
         row = results[name]
         statuses = (f"{key}: {x['count']:,} in {latency(x)}" for key, x in row["statuses"].items())
         print(
-            f"| {name.title()} | {row['scheduled_per_s'] or row['sent_per_s']:,.0f} "
+            f"| {name.capitalize()} | {row['scheduled_per_s'] or row['sent_per_s']:,.0f} "
             f"| {row['sent_per_s']:,.0f} | {row['answered_per_s']:,.0f} | {'; '.join(statuses)} "
             f"| {row['broker_peak_bytes'] / 1e6:,.0f} MB |"
         )

@@ -41,6 +41,7 @@ def run(source, million):
     with harness.scratch_folder() as folder:
         built = harness.build(source, folder / "index.nv", "--metric", "l2")
         found, costs = harness.search(folder / "index.nv", queries, 10)
+        costs["one_core"] = harness.search(folder / "index.nv", queries, 10, one_core=True)[1]
     harness.save("scale", built | costs | harness.l2_recall(base, queries, found, 10))
 
 

@@ -92,7 +92,7 @@ def main(shared, million):
         results["tenseal"] = harness.tenseal(shared)
         results["million"] = {
             str(recall): harness.vector_case(folder, base, queries, "--recall", recall)
-            for recall in (0.9, 0.95, 0.8)
+            for recall in (0.9, 0.94, 0.8)
         }
     results["faiss"], results["download"] = plaintext_faiss(base, queries)
     results["help_s"] = import_seconds("-m", "nearveil", "--help")

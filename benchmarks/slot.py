@@ -154,7 +154,7 @@ def main(shared):
         write_slot(files)  # from the user's cache, which `scratch_folder` would hide
         with harness.scratch_folder() as folder:
             built = harness.build(source, folder / "offers.nv", "--text", "title")
-            with harness._broker(folder / "offers.nv") as (broker_url, *_):
+            with harness.broker(folder / "offers.nv") as (broker_url, *_):
                 (client := AdClient(broker_url)).ads(K)
                 site = Site(files, broker_url, titles[: PAGES + 1])
                 with serving(site) as url, sync_playwright() as driver:
