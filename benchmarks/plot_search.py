@@ -17,7 +17,7 @@ def main():
     peer, faiss = results["tenseal"], results["faiss"]
     plain_bytes = 128 * 4 + 10 * (8 + 4)  # a float32 query; ten ids and scores
     series = {
-        "nearveil": [(r["broker_cpu_ms"], r["bytes"], r["recall"]) for r in ours],
+        "nearveil": [(r["one_core"]["broker_cpu_ms"], r["bytes"], r["recall"]) for r in ours],
         "TenSEAL, tuned CKKS": [(peer["server_cpu_ms"], peer["up_bytes"] + peer["down_bytes"], 1)],
         "Download, scan on the device": [
             (results["download"]["cpu_ms"], ours[0]["download_bytes"], 1)

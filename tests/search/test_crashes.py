@@ -18,6 +18,8 @@ from nearveil.cli import main
 from nearveil.blobs import Blob
 from nearveil.search import storage
 
+storage.on_threads = map  # so that each section is read just before it is written
+
 index, *arguments = sys.argv[1:]
 write = storage.write
 

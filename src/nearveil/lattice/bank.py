@@ -13,7 +13,8 @@ from nearveil.lattice.matrix import Words
 from nearveil.lattice.product import TILE_ROWS
 from nearveil.work import CORES
 
-_SHARE_BYTES = 8 << 20  # a thread takes longer to wake than to multiply less
+_SHARE_BYTES = 32 << 20  # about a millisecond; waking a thread for less gains nothing
+_VECTORS_A_READ = 4  # that are multiplied in the time that memory takes
 
 
 class Bank:
@@ -39,7 +40,7 @@ class Bank:
 
         # Shares part between rows, so no two threads add into the same sums.
         total = int(self._ends[-1])
-        shares = min(CORES, 1 + total * len(words) // _SHARE_BYTES)
+        shares = min(CORES, 1 + total * max(1, len(words) // _VECTORS_A_READ) // _SHARE_BYTES)
         cuts = 2 * self._ends.searchsorted([total * n // shares for n in range(1, shares)], "right")
         own, *others = np.split(self.table, cuts)
         helping = [

@@ -20,6 +20,7 @@ from xxhash import xxh3_128, xxh3_128_digest
 from nearveil.blobs import Blob, Bytes, aligned
 from nearveil.errors import DamagedIndexError, InputError
 from nearveil.files import remove_drafts, replacing
+from nearveil.work import on_threads
 
 FORMAT = 1
 _MAGIC = b"nearveil"
@@ -61,8 +62,8 @@ def write(path: Path, sections: Sections, *, private: bool) -> None:
             file.write(
                 _PREAMBLE.pack(_MAGIC, FORMAT, len(header), xxh3_128_digest(header)) + header
             )
-            for blob in sections.values():
-                file.write(blob.read().data)
+            for data in on_threads(lambda blob: blob.read(), sections.values()):
+                file.write(data.data)
 
 
 def read(path: Path) -> Sections:

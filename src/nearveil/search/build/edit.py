@@ -142,6 +142,8 @@ def _joined_terms(old: Source, records: pl.DataFrame) -> pl.DataFrame | None:
 
 def _numbers(ids: pl.Series, wanted: pl.Series) -> Integers:
     """The row of each wanted id, given as text, or -1."""
+    if wanted.is_empty():
+        return np.empty(0, np.int64)
     texts, wanted = ids.cast(pl.String).str.strip_chars(), wanted.str.strip_chars()
     rows = texts.is_in(wanted.implode()).arg_true()
     found = dict(zip(texts[rows], rows, strict=True))

@@ -26,14 +26,6 @@ _OVERFLOW_SHARE = 0.1  # of the rows that a search scores
 _OVERFLOW_ROWS = 256  # are never too many
 
 
-@dataclass(frozen=True)
-class Revised:
-    route: Clusters
-    matrix: Matrix
-    slots: Integers
-    layout: str
-
-
 @dataclass
 class _Group:
     clusters: list[Integers]
@@ -50,6 +42,8 @@ class Regrouping:
     ) -> None:
         self._route, self._space, self._source, self.overflow = route, space, source, overflow
         self._codebook, self._numbers = route.codebook(space), route.numbers()
+        self._bands: list[Band | int] = []
+        self._codebooks: list[Codebook] = []
         runs = np.split(survivors, np.cumsum(route.cluster_sizes())[:-1])
         self._groups = [
             _Group(
@@ -86,24 +80,24 @@ class Regrouping:
             groups, calibration, self._route.product.query_bits
         )
 
-    def revise(self, matrix: Matrix, work: Work) -> Revised:
-        """Quantise the changed groups again, and prepare the blocks that they lie in."""
-        bands: list[Band | int] = []
-        codebooks = []
+    def settle(self) -> Integers:
+        """Quantise the changed groups again, and return the item in each slot."""
         for group in self._groups:
             if group.band is None:
                 band, codebook = self._quantise(group)
             else:
                 band, codebook = group.band, self._codebook.of(self._numbers[group.band])
-            bands.append(band)
-            codebooks.append(codebook)
-        revised = matrix.revised(bands, work.called("Preparing the scan"))
+            self._bands.append(band)
+            self._codebooks.append(codebook)
+        return np.concatenate([members for group in self._groups for members in group.clusters])
+
+    def revise(self, matrix: Matrix, slots: Integers, work: Work) -> tuple[Clusters, Matrix, str]:
+        """Prepare the blocks that settling changed. Also return the layout in words."""
+        revised = matrix.revised(self._bands, work.called("Preparing the scan"))
         groups = [group.clusters for group in self._groups]
-        slots = np.concatenate([members for clusters in groups for members in clusters])
-        is_sets = self._space.metric == "jaccard"
-        set_sizes = self._items(slots).set_sizes() if is_sets else None
-        route = route_of(groups, Codebook.joined(codebooks), revised.product, set_sizes)
-        return Revised(route, revised, slots, describe(groups))
+        set_sizes = self._items(slots).set_sizes() if self._space.metric == "jaccard" else None
+        route = route_of(groups, Codebook.joined(self._codebooks), revised.product, set_sizes)
+        return route, revised, describe(groups)
 
     def _items(self, numbers: Integers) -> Items:
         return Items.place(self._space, take(self._source.contents, numbers))

@@ -1,6 +1,7 @@
 """An update from top to bottom: edit the source, then revise what changed or else build afresh."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace as with_parts
 from typing import Any
 
@@ -85,19 +86,24 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
         if verdict.recall < min(source.recipe.goal.recall, wear.recall - _RECALL_NOISE):
             raise _Worn(f"recall had fallen to {verdict.recall:.3f}")
         report, wear = replace(report, recall=verdict.recall), replace(wear, unmeasured=0)
-    routed = regrouping.revise(old.matrices[RANK], work)
+    slots = regrouping.settle()
 
-    slotted = Slotted(source, space, routed.slots, old.manifest.records.has_vectors)
-    old_slots = np.append(_inverse(stored.slots, len(stored.slots)), -1)[edit.same_item]
-    if (old_slots < 0).mean() > _UNMEASURED:  # packing afresh is then no slower, and is tighter
-        records, fetch = build_records(slotted, work)
-    else:
-        before = old.manifest.records, old.matrices[FETCH], old_slots[routed.slots]
-        records, fetch = revise_records(slotted, *before, work)
-    manifest = manifest_of(source, space, routed.route, records, routed.slots)
-    report = replace(report, items=count, layout=routed.layout)
-    sections = Stored(source, routed.slots, wear).sections()
-    return Parts(manifest, {RANK: routed.matrix, FETCH: fetch}, report, b"", sections)
+    slotted = Slotted(source, space, slots, old.manifest.records.has_vectors)
+    old_slots = np.append(_inverse(stored.slots, len(stored.slots)), -1)[edit.same_item[slots]]
+    with ThreadPoolExecutor(1) as pool:  # a small change gives each matrix one block
+        scan = pool.submit(regrouping.revise, old.matrices[RANK], slots, work)
+        if (old_slots < 0).mean() > _UNMEASURED:  # packing afresh is then no slower, and tighter
+            records, fetch = build_records(slotted, work)
+        else:
+            before = old.manifest.records, old.matrices[FETCH], old_slots
+            records, fetch = revise_records(slotted, *before, work)
+    route, rank, layout = scan.result()
+    manifest = manifest_of(source, space, route, records, slots)
+    report, sections = (
+        replace(report, items=count, layout=layout),
+        Stored(source, slots, wear).sections(),
+    )
+    return Parts(manifest, {RANK: rank, FETCH: fetch}, report, b"", sections)
 
 
 def _stored(parts: Parts) -> Stored:
