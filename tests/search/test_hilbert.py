@@ -53,7 +53,7 @@ def test_the_walk_reaches_the_windows_of_a_clear_walk_with_the_same_carries(hilb
         Recorder(hilbert_index),
     )
     finder = route.open(hilbert_index.manifest.space, hilbert_index.report.items)
-    channel, cell = Channel(broker, hilbert_index.version, Traffic()), Q // route.nodes
+    channel, cell = Channel(broker, hilbert_index.version, Traffic(), False), Q // route.nodes
     keys = np.random.default_rng(0).integers(2**32, size=(100, 10))
     keys[:2] = [[0], [2**32 - 1]]
     same, margins = [], []
