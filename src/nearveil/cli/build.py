@@ -77,9 +77,7 @@ def build(source: Path, out: Path, ray: str | None, as_json: bool, **options: An
             options["mapper"] = stack.enter_context(mapping(ray))
         progress = stack.enter_context(showing_progress())
         index = Index.build(source, progress=progress, **options)
-        progress("Writing the index", 0, 1)
-        index.save(out)
-        progress("Writing the index", 1, 1)
+        index.save(out, progress=progress)
     if as_json:
         click.echo(json.dumps(index_summary(index)))
     else:

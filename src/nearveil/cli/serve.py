@@ -118,11 +118,9 @@ def _tokens(file: Path | None) -> list[str]:
     return [] if listed is None else parse_tokens(listed, "NEARVEIL_TOKENS")
 
 
-def _host(stack: ExitStack, ray: str | None) -> "Host":
+def _host(stack: ExitStack, ray: str | None) -> "Host | None":
     if ray is None:
-        from nearveil.search.hosts import PrivateMemory
-
-        return PrivateMemory()
+        return None
     from nearveil.cluster.hosts import Actors
 
     return stack.enter_context(Actors(ray))

@@ -51,9 +51,7 @@ def update(
         old = Index.open(path)
         index = old.updated(next(iter(upsert), None), delete, encoder=encoder, progress=progress)
         if index.version != old.version:
-            progress("Writing the index", 0, 1)
-            index.save(path)
-            progress("Writing the index", 1, 1)
+            index.save(path, progress=progress)
     if as_json:
         click.echo(json.dumps(index_summary(index)))
     else:

@@ -161,8 +161,9 @@ class Index:
         except (KeyError, ValueError, RecursionError, MessageError):
             raise storage.damaged(Path(path), "its parts do not fit together") from None
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, progress: Progress = silent) -> None:
         """Write one file. An index already there stays whole until the new one replaces it."""
+        progress("Writing the index", 0, 1)
         sections = {
             "manifest": Blob.of(self.manifest_bytes),
             "report": Blob.of(msgspec.json.encode(self.report)),
@@ -173,6 +174,7 @@ class Index:
         sections |= {_SOURCE + name: blob for name, blob in self._source.items()}
         # A secret model, or the queries of real users.
         storage.write(Path(path), sections, private=bool(self._model) or "queries" in self._source)
+        progress("Writing the index", 1, 1)
 
     def bytes_per_search(self, k: int = 10) -> int:
         """What any search for k hits sends and receives, without envelopes and HTTP headers."""
