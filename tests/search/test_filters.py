@@ -105,7 +105,7 @@ def odd():
         ("market=US", "ab"),
         ("market!=ca", "bcd"),
         ("market=", "c"),
-        ("market=home", ""),
+        ("market=home", "d"),
         ("market=home, garden", "d"),
         ("sizes=41", "ac"),
         ({"rating": 5}, "ad"),

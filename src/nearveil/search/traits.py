@@ -5,8 +5,9 @@ Traits are part of the manifest, so using them costs no traffic that a broker co
 
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Annotated, Any
 
 import msgspec
@@ -16,15 +17,40 @@ from numpy.typing import NDArray
 from nearveil import limits
 from nearveil.errors import WrongSpaceError
 from nearveil.search.arrays import Integers, read_array
-from nearveil.search.conditions import Condition, spellings
+from nearveil.search.conditions import Condition
+from nearveil.search.spelling import MAY_LIST, meanings, names_in, near_spellings, parts_of
 
 Mask = NDArray[np.bool_]
 Spelling = Callable[[str], str]
+
+_EXCLUDED = 1
+"""The flag of an unwanted value. Each clause has one of the bits above it."""
+_REMARKS = 5
 
 
 def marks_of(ids: Iterable[str | int]) -> NDArray[np.uint16]:
     """A short hash of each id. Unlike a slot, it outlives updates and rebuilds."""
     return np.array([zlib.crc32(str(key).encode()) & 0xFFFF for key in ids], "<u2")
+
+
+class _Members:
+    """The values that each code stands for, laid out so that one pass can test every code."""
+
+    def __init__(self, cells: Sequence[Collection[str]]) -> None:
+        self.numbers: dict[str, int] = {}
+        numbers, cells = self.numbers, [own or ("",) for own in cells]
+        flat = [numbers.setdefault(value, len(numbers)) for own in cells for value in own]
+        sizes = np.fromiter(map(len, cells), np.intp, len(cells))
+        self._flat, self._starts = np.array(flat, np.intp), sizes.cumsum() - sizes
+
+    def flags(self, of_values: Mapping[str, int]) -> NDArray[np.int64]:
+        """For each code, the union of its values' flags. A blank has the value "".
+
+        The broker chooses the values, so the work must not depend on which are flagged.
+        """
+        flags = np.zeros(len(self.numbers) + 1, np.int64)
+        flags[[self.numbers.get(value, -1) for value in of_values]] = [*of_values.values()]
+        return np.bitwise_or.reduceat(flags.take(self._flat), self._starts)
 
 
 class Trait(msgspec.Struct, frozen=True, dict=True):
@@ -51,24 +77,48 @@ class Trait(msgspec.Struct, frozen=True, dict=True):
         return codes
 
     def matches(self, wanted: Iterable[str], spelling: Spelling = str) -> Mask:
-        """Which codes stand for any of these values. A blank has the value "".
+        """Which codes stand for any of these whole values."""
+        if spelling not in self._spelled:
+            self._spelled[spelling] = _Members([[*map(spelling, own)] for own in self.values])
+        return self._spelled[spelling].flags(dict.fromkeys(wanted, 1)) > 0
 
-        The broker chooses the values, so the work must not depend on which are wanted.
-        """
-        if spelling not in self._lookups:
-            cells = [own or ("",) for own in self.values]
-            known: dict[str, int] = {}
-            members = [known.setdefault(spelling(v), len(known)) for own in cells for v in own]
-            owners = np.repeat(np.arange(len(cells)), list(map(len, cells)))
-            self._lookups[spelling] = known, np.array(members, np.intp), owners
-        numbers, flat, owners = self._lookups[spelling]
-        is_wanted = np.zeros(len(numbers) + 1)
-        is_wanted[[numbers.get(value, -1) for value in wanted]] = 1
-        return np.bincount(owners, is_wanted[flat]) > 0
+    def passes(self, where: Sequence[Condition]) -> Mask:
+        """Which codes meet these conditions on the trait."""
+        members, names = self._lists
+        flags: dict[str, int] = defaultdict(int)
+        required = 0
+        for one in where:
+            flag = 2 << one.clause if one.wanted else _EXCLUDED
+            required |= flag & ~_EXCLUDED
+            for spelling in chain(*meanings(one.value, one.wanted, names)):
+                flags[spelling] |= flag
+        return np.equal(members.flags(flags), required)
+
+    def missing(self, condition: Condition) -> Iterator[tuple[str, Container[str]]]:
+        """Each value of a condition that no item has, with the values that items do have."""
+        members, names = self._lists
+        listed = meanings(condition.value, condition.wanted, names)
+        if not any(other in members.numbers for _, *others in listed for other in others):
+            for value, *_ in listed:
+                if value not in members.numbers:
+                    yield value, members.numbers
 
     @cached_property
-    def _lookups(self) -> dict[Spelling, tuple[dict[str, int], NDArray[np.intp], NDArray[np.intp]]]:
+    def _spelled(self) -> dict[Spelling, _Members]:
         return {}
+
+    @cached_property
+    def _lists(self) -> tuple[_Members, Container[str]]:
+        """Each code with whatever its texts may list, and the names that they surely hold."""
+        if not MAY_LIST.search("".join(chain.from_iterable(self.values))):
+            members = _Members(self.values)
+            return members, members.numbers
+        names, cells = set(chain.from_iterable(self.values)), []
+        for own in self.values:
+            sure = [name for text in own if MAY_LIST.search(text) for name in names_in(text)]
+            names.update(sure)
+            cells.append({*own, *sure, *chain.from_iterable(map(parts_of, sure))} if sure else own)
+        return _Members(cells), names
 
 
 class Traits(msgspec.Struct, frozen=True, dict=True):
@@ -98,16 +148,28 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
             raise ValueError("the distinct field is missing")
 
     def allowed(self, where: Sequence[Condition]) -> Mask:
-        """Which slots meet the conditions. Values wanted of one field are alternatives."""
-        given: dict[tuple[str, bool], list[str]] = defaultdict(list)
+        """Which slots meet the conditions."""
+        given: dict[str, list[Condition]] = defaultdict(list)
         for one in where:
-            given[self._name(one.field, "--filter"), one.wanted] += spellings(one.value) or [""]
+            given[self._name(one.field, "--filter")].append(one)
         mask = np.ones(self.count, np.bool_)
         for name, trait in self.fields.items():  # used or not, so that the time tells nothing
             if trait.values:
-                required = trait.matches(given[name, True]) | (not given[name, True])
-                mask &= (required & ~trait.matches(given[name, False])).take(trait.codes)
+                mask &= trait.passes(given[name]).take(trait.codes)
         return mask
+
+    def unmatched(self, where: Sequence[Condition]) -> list[str]:
+        """A sentence for each of the first few values that no item has.
+
+        Call it after the last request, with conditions that `allowed` has accepted. The broker
+        cannot stretch its work, and none of the broker's text is quoted.
+        """
+        missing = {
+            (one.field, value): known
+            for one in where
+            for value, known in self.fields[self._name(one.field, "--filter")].missing(one)
+        }
+        return [_remark(*key, known) for key, known in [*missing.items()][:_REMARKS]]
 
     def marked(self, ids: Iterable[str | int]) -> Mask:
         """Which slots hold these ids. Each id also marks one in 65,536 of the others."""
@@ -148,6 +210,17 @@ def kinds_of(slots: Integers, codes: NDArray[np.int32]) -> Integers:
 def at_slots(values: NDArray[Any], slots: Integers) -> NDArray[Any]:
     """Look up slots, which a broker may have put out of range. One value stands for all."""
     return values[np.minimum(slots, len(values) - 1)]
+
+
+def _remark(field: str, value: str, known: Container[str]) -> str:
+    close = [spelling for spelling in near_spellings(value) if spelling in known]
+    if close:
+        advice = f"did you mean {close[0]!r}?"
+    elif any(part in known for part in parts_of(value)):
+        advice = "if that is a list, write it with commas and no spaces after them."
+    else:
+        advice = "check its spelling."
+    return f"No item has the value {value[:80]!r} in the field {str(field)[:80]!r}; {advice}"
 
 
 def _plain(name: str) -> str:

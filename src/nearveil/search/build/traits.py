@@ -10,7 +10,7 @@ from nearveil.catalog.tags import split_tags
 from nearveil.errors import InputError
 from nearveil.search.arrays import Integers
 from nearveil.search.build.source import Source
-from nearveil.search.conditions import spellings
+from nearveil.search.spelling import lines_of, spellings
 from nearveil.search.traits import Trait, Traits, marks_of
 from nearveil.tables import Table
 
@@ -61,6 +61,8 @@ def _whole(cell: str | None) -> tuple[str, ...]:
 def _members(cell: Any) -> tuple[str, ...]:
     if isinstance(cell, str) and cell.startswith("[") and cell.endswith("]"):
         cell = split_tags(cell)
+    elif len(lines := lines_of(cell)) > 1:
+        cell = [cell, *lines]
     if isinstance(cell, list):
         return tuple(sorted({spelling for member in cell for spelling in spellings(member)}))
     return spellings(cell)
