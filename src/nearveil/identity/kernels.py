@@ -3,12 +3,13 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
+
+from nearveil.jit import kernel
 
 _EPOCHS = 4
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})  # type: ignore[untyped-decorator]
+@kernel(fastmath={"reassoc", "contract"})
 def separate(negatives: Any, positives: Any, spreads: Any) -> Any:
     """Fit a linear SVM with squared hinge loss, by dual coordinate descent (Hsieh et al., 2008).
 
@@ -53,7 +54,7 @@ def separate(negatives: Any, positives: Any, spreads: Any) -> Any:
     return weights
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@kernel()
 def score_all(bags: Any, features: Any, values: Any, postings: Any, out: Any) -> None:
     """Add each entry's products with every template, given as CSC, into its bag's row."""
     starts, users, weights = postings
@@ -65,7 +66,7 @@ def score_all(bags: Any, features: Any, values: Any, postings: Any, out: Any) ->
             row[np.uint32(users[place])] += value * weights[place]
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@kernel()
 def look_up(rows: Any, features: Any, templates: Any) -> Any:
     """The entries of a CSR matrix with sorted rows, given its parts."""
     starts, columns, weights = templates

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from nearveil.blobs import aligned
+from nearveil.jit import kernel
 from nearveil.lattice.product import TILE_COLUMNS, TILE_ROWS
 from nearveil.lattice.targets import Target, best_target
 
@@ -121,7 +122,7 @@ def _add_chunk(_: Any, operands: Any) -> Any:
     return types.void(types.UniTuple(types.int64, 7)), generate
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@kernel()
 def _split(words: Any, shifts: Any, digits: Any) -> None:
     for digit in range(len(digits)):
         vector = words[min(digit // len(shifts), len(words) - 1)]
@@ -130,7 +131,7 @@ def _split(words: Any, shifts: Any, digits: Any) -> None:
             row[column] = np.uint32(vector[column] >> shift) & _DIGIT_MASK
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@kernel()
 def _add_tiles(table: Any, digits: Any, shifts: Any, sums: Any, out: Any) -> None:
     stride, passes = digits.strides[0], len(digits) // _DIGITS_AT_ONCE
     # A batch reads the next chunk ahead evenly over its passes, so memory never waits for sums.

@@ -20,6 +20,8 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
+from nearveil.jit import kernel
+
 LANES = 64
 UNIT = 4_096
 """An entry is an int16 in steps of 1 / UNIT, which halves the cache that a tile needs."""
@@ -40,7 +42,7 @@ def empty_tile(features: int) -> NDArray[np.int16]:
     return spare[start : start + features * LANES].reshape(features, LANES)
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@kernel()
 def fill_tile(tile: Any, key: Any, features: Any, first_hash: int, quantiles: Any) -> None:
     """Write these features' entries of LANES vectors. The scrambler is SplitMix64."""
     for row in range(len(features)):
@@ -80,7 +82,7 @@ def _combine(_typing: Any, tile: Any, places: Any, weights: Any, sums: Any) -> A
     return types.void(tile, places, weights, sums), generate
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@kernel()
 def hash_tile(
     tile: Any, starts: Any, places: Any, weights: Any, offsets: Any, first_hash: int, hashes: Any
 ) -> None:
@@ -95,7 +97,7 @@ def hash_tile(
             written[lane] = np.int32(np.floor(sums[lane] + shifts[lane]))
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@kernel()
 def agreements(probes: Any, users: Any) -> Any:
     """The number of places at which two rows hold the same hash, shaped (probes, users)."""
     counts = np.empty((len(probes), len(users)), np.int32)
@@ -108,7 +110,7 @@ def agreements(probes: Any, users: Any) -> Any:
     return counts
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@kernel()
 def multiply_hashes(probes: Any, users: Any, products: Any) -> None:
     """products = probes @ users.T for int16 rows, whose sums must fit in 32 bits.
 
