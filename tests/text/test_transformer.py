@@ -1,6 +1,8 @@
 import json
 import shutil
 import sys
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -78,13 +80,59 @@ def test_a_mistyped_name_and_a_missing_extra_name_the_fix(folder, monkeypatch):
         load_encoder(folder)
 
 
-def test_a_hub_model_that_is_here_loads_without_asking_the_hub(folder, tmp_path, monkeypatch):
-    cached, commit = tmp_path / "hub/models--owner--model", "0" * 40
-    shutil.copytree(folder, cached / "snapshots" / commit)
+@pytest.fixture
+def hub(folder, tmp_path, monkeypatch):
+    """Stands in for a hub that has the model at any commit. The cache holds an older commit."""
+    from huggingface_hub import HfApi, RepoFile
+
+    (folder / "1_Pooling/config.json").write_text('{"pooling_mode": "cls"}')
+    cached = tmp_path / "hub/models--owner--model"
+    hub = SimpleNamespace(snapshot=cached / "snapshots" / ("0" * 40), asked=[])
+    shutil.copytree(folder, hub.snapshot)
     (cached / "refs").mkdir()
-    (cached / "refs/main").write_text(commit)
+    (cached / "refs/main").write_text(hub.snapshot.name)
+
+    def repo_info(*_, **__):
+        hub.asked.append("newest")
+        return SimpleNamespace(sha="1" * 40)
+
+    def list_repo_tree(*_, **__):
+        hub.asked.append("list")
+        names = (path.relative_to(folder).as_posix() for path in folder.rglob("*.*"))
+        return [RepoFile(path=name, size=1, oid="2" * 40) for name in names]
+
+    def download(_, filename, revision, **__):
+        hub.asked.append(filename)
+        (target := cached / "snapshots" / revision / filename).parent.mkdir(0o777, True, True)
+        return shutil.copy(folder / filename, target)
+
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.setattr("huggingface_hub.HfApi.repo_info", lambda *_, **__: pytest.fail("asked"))
+    monkeypatch.setattr(HfApi, "repo_info", repo_info)
+    monkeypatch.setattr(HfApi, "list_repo_tree", list_repo_tree)
+    monkeypatch.setattr("huggingface_hub._snapshot_download.hf_hub_download", download)
+    return hub
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+@pytest.mark.parametrize("missing", ["model.onnx", "tokenizer.json", "1_Pooling/config.json"])
+def test_a_partly_cached_model_is_completed_and_then_left_alone(folder, hub, missing, is_listed):
+    if is_listed:
+        load_encoder("owner/model")
+    (hub.snapshot / missing).unlink()
+    assert load_encoder("owner/model").fingerprint == load_encoder(folder).fingerprint
+    # An index may have been built with the cached weights, so their commit is kept.
+    assert ("newest" in hub.asked) == (missing == "model.onnx")
+    hub.asked.clear()
+    assert load_encoder("owner/model").fingerprint == load_encoder(folder).fingerprint
+    assert hub.asked == []
+
+
+def test_a_model_that_another_program_cached_loads_offline(folder, hub, monkeypatch):
+    from huggingface_hub.errors import OfflineModeIsEnabled
+
+    monkeypatch.setattr(
+        "huggingface_hub.HfApi.list_repo_tree", Mock(side_effect=OfflineModeIsEnabled)
+    )
     assert load_encoder("owner/model").fingerprint == load_encoder(folder).fingerprint
 
 

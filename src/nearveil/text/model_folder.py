@@ -7,13 +7,13 @@ read, so naming a model never runs its author's code.
 import json
 import os
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from nearveil.errors import InputError
+from nearveil.home import expanded
 from nearveil.text.builtin import RECIPES
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -47,7 +47,7 @@ class ModelFolder:
 
 def find_model(model: str | os.PathLike[str]) -> ModelFolder:
     """Read a local folder, or else fetch "owner/model" into the Hugging Face cache."""
-    name, folder = os.fspath(model), Path(model).expanduser()
+    name, folder = os.fspath(model), expanded(model)
     if name and folder.is_dir():
         return _read_folder(folder, name)
     # A mistyped "models/mine" under an existing "models" folder must not go online.
@@ -68,25 +68,48 @@ def missing_extra(name: str) -> InputError:
 def _download(name: str) -> Path:
     try:
         from huggingface_hub import snapshot_download
-        from huggingface_hub.errors import LocalEntryNotFoundError
     except ImportError as error:
         raise missing_extra(name) from error
     fetch = partial(snapshot_download, name, allow_patterns=_HUB_FILES)
     try:
+        cached, is_whole = _cached(name)
+        if cached is None or _graph_in(cached) is None:
+            return Path(fetch())
         # Asking the hub each time would tell it when people search, and let their model change.
-        with suppress(LocalEntryNotFoundError):
-            return Path(fetch(local_files_only=True))
-        return Path(fetch())
+        return cached if is_whole else Path(fetch(revision=cached.name))
     except Exception as error:  # The hub client lets its HTTP library's errors through.
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"cannot fetch encoder {name!r} from Hugging Face ({cause}); "
-            "check the name and the connection, or give a folder"
+            f"cannot fetch encoder {name!r} from Hugging Face ({cause}); check the name, the "
+            "connection and that HF_HOME or the home folder is writable, or give a folder"
         ) from error
 
 
+def _cached(name: str) -> tuple[Path | None, bool]:
+    """A model's folder in the hub's cache, named by its commit, and whether to take it as whole."""
+    from huggingface_hub import errors, get_cached_repo_tree, snapshot_download
+
+    try:
+        folder = Path(snapshot_download(name, allow_patterns=_HUB_FILES, local_files_only=True))
+    except errors.IncompleteSnapshotError as error:
+        return Path(error.snapshot_path), False
+    except errors.LocalEntryNotFoundError:
+        return None, False
+    try:
+        get_cached_repo_tree(name)
+    except errors.CachedRepoTreeNotFoundError:
+        # Another program fetched single files, and left no list that shows which are missing.
+        # A read-only cache could keep no answer, so the hub would be asked every time.
+        return folder, not os.access(folder, os.W_OK)
+    return folder, True
+
+
+def _graph_in(folder: Path) -> Path | None:
+    return next((folder / path for path in _GRAPHS if (folder / path).is_file()), None)
+
+
 def _read_folder(folder: Path, name: str) -> ModelFolder:
-    graph = next((folder / path for path in _GRAPHS if (folder / path).is_file()), None)
+    graph = _graph_in(folder)
     if graph is None:
         raise InputError(
             f"encoder {name!r} has no {' or '.join(_GRAPHS)}; "
