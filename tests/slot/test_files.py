@@ -71,7 +71,8 @@ def test_a_download_is_used_only_if_it_has_its_hash(slot_folder, lasting_cache, 
         assert not (tmp_path / "a.whl").exists()
         (tmp_path / "a.whl").write_bytes(wheel[:-1])
         pin = downloads.Pin(f"{url}/a.whl", downloads.MSGSPEC.sha256)
-        assert "msgspec/__init__.py" in pin.files(tmp_path, silent)
+        for cache in tmp_path, tmp_path / "a.whl" / "unwritable", None:
+            assert "msgspec/__init__.py" in pin.files(cache, silent)
     assert (tmp_path / "a.whl").read_bytes() == wheel
     with (
         server.serving(Response(status_code=404)) as url,

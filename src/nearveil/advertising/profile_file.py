@@ -11,6 +11,7 @@ from nearveil.ads import stored
 from nearveil.ads.profile import Profile
 from nearveil.errors import InputError
 from nearveil.files import remove_drafts, replacing
+from nearveil.home import expanded
 
 
 @contextmanager
@@ -44,7 +45,7 @@ def erase_profile(path: str | os.PathLike[str]) -> None:
 
 def _checked(path: str | os.PathLike[str], must_exist: bool) -> Path:
     """The file behind any link. Another kind of file is never replaced or erased."""
-    file = Path(path).expanduser().resolve()
+    file = expanded(path).resolve()
     if not file.exists():
         if must_exist:
             raise InputError(f"there is no profile {path}; `nearveil ads --profile` makes one")

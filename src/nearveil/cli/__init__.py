@@ -2,7 +2,9 @@
 
 import atexit
 import gc
+import io
 import os
+import sys
 from typing import Any
 
 import click
@@ -80,4 +82,7 @@ def run() -> None:
     # Once a block this large is freed, glibc keeps smaller ones instead of mapping them anew.
     # That spares a broker 900 page faults a search.
     bytes(8 << 20)
+    # A letter that the terminal's encoding lacks is shown as an escape, as on standard error.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     main()

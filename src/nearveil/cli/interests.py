@@ -12,6 +12,7 @@ import click
 
 from nearveil.cli.log_options import Logs, log_options
 from nearveil.cli.text import printable
+from nearveil.home import expanded
 
 if TYPE_CHECKING:
     from nearveil.ads.profile import Profile
@@ -42,7 +43,7 @@ class Person:
         """The profile with the history read into it. It is saved only if it has a file."""
         from nearveil.advertising import Profile, open_profile, read_history
 
-        if create and self.path and not self.path.expanduser().exists():
+        if create and self.path and not expanded(self.path).exists():
             click.echo(f"Note: starting a new profile, {printable(self.path)}.", err=True)
         opened = open_profile(self.path, create=create) if self.path else nullcontext(Profile())
         with opened as profile:

@@ -3,12 +3,12 @@
 from base64 import b64encode
 from collections.abc import Callable, Iterable
 from html import escape
+from io import BytesIO
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from nearveil.files import replacing
-from nearveil.reports.pictures import ACCENT, label, picture
+from nearveil.reports.pictures import ACCENT, label, styled_figure
 from nearveil.reports.tables import Table
 
 if TYPE_CHECKING:
@@ -69,11 +69,10 @@ class Page:
 
     def plot(self, description: str, height: float, draw: Callable[["Figure"], None]) -> None:
         """Add a plot as wide as the page, which is 10 inches."""
-        with TemporaryDirectory() as folder:
-            path = Path(folder, "plot.svg")
-            with picture(path, 10, height) as figure:
-                draw(figure)
-            source = f"data:image/svg+xml;base64,{b64encode(path.read_bytes()).decode()}"
+        with styled_figure(10, height) as figure:
+            draw(figure)
+            figure.savefig(svg := BytesIO(), format="svg")
+        source = f"data:image/svg+xml;base64,{b64encode(svg.getvalue()).decode()}"
         self._parts.append(f'<img alt="{escape(description)}" src="{source}">')
 
     def save(self, path: Path) -> None:

@@ -44,16 +44,22 @@ def check_picture_path(path: Path) -> None:
 
 
 @contextmanager
-def picture(path: Path, width: float, height: float) -> Iterator["Figure"]:
-    """Yield a figure of this size in inches, then save it for its owner's eyes only."""
+def styled_figure(width: float, height: float) -> Iterator["Figure"]:
+    """Yield a figure of this size in inches. Draw it and save it within the block."""
     from matplotlib import style
     from matplotlib.figure import Figure
 
-    check_picture_path(path)
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         # A letter that the font lacks is drawn as a box, which says as much as the warning.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure = Figure(figsize=(width, height))
+        yield Figure(figsize=(width, height))
+
+
+@contextmanager
+def picture(path: Path, width: float, height: float) -> Iterator["Figure"]:
+    """Yield a figure of this size in inches, then save it for its owner's eyes only."""
+    check_picture_path(path)
+    with styled_figure(width, height) as figure:
         yield figure
         with replacing(path, private=True) as file:
             figure.savefig(file, format=path.suffix[1:].lower())

@@ -5,6 +5,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from nearveil.errors import InputError
+from nearveil.home import expanded
+
 PLATFORM = sys.platform
 
 # Each browser's folder on Linux, on macOS and on Windows.
@@ -23,7 +26,12 @@ _NOBODYS_PROFILES = ("System Profile", "Guest Profile")
 
 def own_histories() -> list[Path]:
     """Every profile's history, whether or not this process may read it."""
-    home = Path.home()
+    home = expanded("~")
+    if not home.is_absolute():
+        raise InputError(
+            "this account has no home folder to find browsers in; "
+            "set HOME, or give the history's path"
+        )
     places = {"darwin": _macos, "win32": _windows}.get(PLATFORM, _linux)(home)
     found = {path for folder, pattern in places for path in _matches(folder, pattern)}
     return sorted(path for path in found if path.parent.name not in _NOBODYS_PROFILES)

@@ -12,6 +12,7 @@ from pathlib import Path
 import polars as pl
 
 from nearveil.errors import InputError
+from nearveil.home import expanded
 from nearveil.tables.blocks import PackedFile
 from nearveil.tables.files import ForeignFileError, reading
 from nearveil.tables.objects import frame_of_pandas
@@ -51,11 +52,11 @@ class Source:
 def open_sources(given: object, options: LogOptions) -> tuple[list[Source], list[str]]:
     """The sources, and why each other file in a folder was passed over."""
     items = list(given) if _is_many(given) else [given]  # type: ignore[call-overload]
-    paths = [Path(item).expanduser() for item in items if isinstance(item, str | os.PathLike)]
+    paths = [expanded(item) for item in items if isinstance(item, str | os.PathLike)]
     frames = [_lazy(item) for item in items if not isinstance(item, str | os.PathLike)]
     own = own_histories() if options.my_browsers else []
     if options.my_browsers and not own:
-        raise InputError(f"found no browser history under {Path.home()}; give the history's path")
+        raise InputError(f"found no browser history under {expanded('~')}; give the history's path")
     if not (paths or frames or own):
         raise InputError("there is nothing to read; give a history or a log, or --my-browsers")
 

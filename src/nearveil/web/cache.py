@@ -1,27 +1,22 @@
 """Manifests kept on disk, one for each broker, named by version."""
 
 import hashlib
-import os
 from contextlib import suppress
-from pathlib import Path
-
-from platformdirs import user_cache_path
 
 from nearveil.files import replacing
+from nearveil.home import cache_folder
 from nearveil.search.manifest import version_of
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("NEARVEIL_CACHE") or user_cache_path("nearveil", appauthor=False))
 
 
 class ManifestCache:
     """A cache only saves a download, so trouble with the disk is never an error."""
 
     def __init__(self, url: str) -> None:
-        self._folder = cache_folder() / "manifests" / hashlib.sha256(url.encode()).hexdigest()[:32]
+        self._folder = cache_folder(f"manifests/{hashlib.sha256(url.encode()).hexdigest()[:32]}")
 
     def load(self) -> bytes | None:
+        if self._folder is None:
+            return None
         with suppress(OSError):
             for path in self._folder.glob("*.manifest"):
                 if version_of(manifest := path.read_bytes()) == path.stem:
@@ -29,6 +24,8 @@ class ManifestCache:
         return None
 
     def store(self, manifest: bytes) -> None:
+        if self._folder is None:
+            return
         with suppress(OSError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             for older in self._folder.glob("*.manifest"):

@@ -4,6 +4,7 @@ import hashlib
 import io
 import tarfile
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
@@ -35,16 +36,20 @@ class Pin:
     def name(self) -> str:
         return self.url.rpartition("/")[2]
 
-    def files(self, cache: Path, progress: Progress) -> Files:
-        """The archive's contents, from the cache if a whole copy is there."""
-        path = cache / self.name
-        if not (path.is_file() and self._matches(archive := path.read_bytes())):
+    def files(self, cache: Path | None, progress: Progress) -> Files:
+        """The archive's contents, from the cache if there is one and it has a whole copy."""
+        path, archive = cache / self.name if cache else None, None
+        if path:
+            with suppress(OSError):
+                archive = path.read_bytes()
+        if archive is None or not self._matches(archive):
             progress(step := f"Downloading {self.name.partition('-cp')[0]}", 0, 1)
-            archive = self._download(path)
-            with replacing(path) as file:
-                file.write(archive)
+            archive = self._download(path or Path("$NEARVEIL_CACHE", "slot", self.name))
+            if path:
+                with suppress(OSError), replacing(path) as file:
+                    file.write(archive)
             progress(step, 1, 1)
-        return unzip(archive) if path.suffix == ".whl" else _untar(archive)
+        return unzip(archive) if self.name.endswith(".whl") else _untar(archive)
 
     def _matches(self, archive: bytes) -> bool:
         return hashlib.sha256(archive).hexdigest() == self.sha256

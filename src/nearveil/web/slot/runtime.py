@@ -5,14 +5,15 @@ import io
 import json
 import lzma
 import zipfile
+from contextlib import ExitStack, suppress
 from importlib.resources import files
 from pathlib import Path
 
 from filelock import FileLock
 
 from nearveil.files import replacing
+from nearveil.home import cache_folder, is_guarded
 from nearveil.progress import Progress
-from nearveil.web.cache import cache_folder
 from nearveil.web.slot import modules
 from nearveil.web.slot.downloads import MSGSPEC, NUMPY, PYODIDE, XZ, Files, unzip
 
@@ -27,18 +28,22 @@ _XZ_MODULE = (
 
 def runtime_files(progress: Progress) -> Files:
     """The files that change only when a pin does."""
-    cache = cache_folder() / "slot"
-    cache.mkdir(parents=True, exist_ok=True)
+    cache = cache_folder("slot")
+    if cache:
+        with suppress(OSError):
+            cache.mkdir(mode=0o755, parents=True, exist_ok=True)
+    # Downloads are checked against their pins, but a packed copy is believed, and readers run it.
+    if not cache or not is_guarded(cache):
+        return _make(cache, progress)
     recipe = digest({name: _HERE.joinpath(name).read_bytes() for name in _RECIPE})
     packed = cache / f"runtime-{recipe}.zip"
-    with FileLock(cache / "lock"):
-        if packed.is_file():
-            try:
-                return unzip(packed.read_bytes())
-            except zipfile.BadZipFile:
-                pass
+    with ExitStack() as held:
+        with suppress(OSError):  # A read-only cache has no writers to wait for.
+            held.enter_context(FileLock(cache / "lock"))
+        with suppress(OSError, zipfile.BadZipFile):
+            return unzip(packed.read_bytes())
         made = _make(cache, progress)
-        with replacing(packed) as file, zipfile.ZipFile(file, "w") as archive:
+        with suppress(OSError), replacing(packed) as file, zipfile.ZipFile(file, "w") as archive:
             for name, content in made.items():
                 archive.writestr(name, content)
         return made
@@ -61,7 +66,7 @@ def digest(contents: Files) -> str:
     return hashlib.sha256(json.dumps(hashes).encode()).hexdigest()[:16]
 
 
-def _make(cache: Path, progress: Progress) -> Files:
+def _make(cache: Path | None, progress: Progress) -> Files:
     pyodide, numpy, msgspec, xz = (
         pin.files(cache, progress) for pin in (PYODIDE, NUMPY, MSGSPEC, XZ)
     )
