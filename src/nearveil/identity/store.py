@@ -1,7 +1,9 @@
 """The gallery's SQLite file. Every value carries a checksum, and deleted bytes are overwritten."""
 
+import errno
 import os
 import sqlite3
+import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +19,7 @@ _APPLICATION_ID = 0x4E56_474C  # "NVGL"
 _WAIT_SECONDS = 3600  # a second writer waits its turn, however long the first one trains
 _TABLES = ("shared", "templates", "histories")
 _NOT_DAMAGE = ("FULL", "IOERR", "BUSY", "READONLY", "CANTOPEN")
+_CREATING = threading.Lock()
 
 Table = Literal["shared", "templates", "histories"]
 Value = TypeVar("Value")
@@ -29,8 +32,7 @@ class Store:
         self.path = path
         self._checked: int | None = None
         try:
-            # SQLite gives its journal the file's mode, so both are private from their first byte.
-            os.close(os.open(path, os.O_RDONLY | (os.O_CREAT if create else 0), 0o600))
+            _prepare(path, create)
         except OSError as error:
             fix = "name a file in a folder of yours" if create else "`nearveil enroll` makes one"
             raise InputError(f"cannot open the gallery {path}: {error.strerror}; {fix}") from None
@@ -197,6 +199,21 @@ class Store:
         return DamagedGalleryError(
             f"{self.path} is damaged or is not a gallery ({cause}); restore it, or enrol anew"
         )
+
+
+def _prepare(path: Path, create: bool) -> None:
+    """See that there is a file to read, and never open one that exists.
+
+    Closing it would cancel every lock that this process holds on it. For the same reason, no
+    other thread may connect to a new file until its maker has closed it.
+    """
+    with _CREATING, suppress(FileExistsError):
+        if create:
+            # SQLite gives its journal the file's mode, so both are private from their first byte.
+            os.close(os.open(os.path.realpath(path), os.O_CREAT | os.O_EXCL, 0o600))
+    path.stat()
+    if not os.access(path, os.R_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
 
 
 def _checksum(name: str, data: bytes) -> bytes:

@@ -16,6 +16,7 @@ import webencodings
 
 from nearveil.errors import InputError
 from nearveil.tables.files import HEAD_BYTES, LINE_BYTES, Kind, content_kind, reading
+from nearveil.tables.locks import open_keeping_locks
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -41,7 +42,7 @@ class PackedFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.position = 0
-        with reading(path), path.open("rb") as file:
+        with reading(path), open_keeping_locks(path) as file:
             start = file.read(4)
             self.size = path.stat().st_size
         self._unpack = next((f for m, f in _UNPACKERS.items() if start.startswith(m)), None)
@@ -60,7 +61,7 @@ class PackedFile:
     @contextmanager
     def open(self) -> Iterator[BufferedReader]:
         """The unpacked bytes."""
-        with reading(self.path), self.path.open("rb") as file:
+        with reading(self.path), open_keeping_locks(self.path) as file:
             if self._unpack is None:
                 yield file
             else:
