@@ -226,6 +226,15 @@ def test_a_background_of_the_same_name_is_not_merged_into_a_user(earlier, names,
         assert gallery.bystanders() == sorted(names[21:30])
 
 
+def test_enrolling_a_bystander_keeps_their_visits(earlier, later, names, path):
+    held, new = earlier(names[20:21]), later(names[20:21]).head(45)
+    with Gallery(path) as gallery:
+        gallery.enroll(earlier(names[:1]), background=earlier(names[20:30]))
+        gallery.enroll(pl.concat([held.tail(10), new]))
+        assert {user.user: user.visits for user in gallery.users()}[names[20]] == len(held) + 45
+        assert gallery.bystanders() == sorted(names[21:30])
+
+
 def test_a_gallery_that_grows_day_by_day_renews_its_thresholds(earlier, names, path):
     log = earlier(names[:12])
     with Gallery(path) as gallery:
@@ -302,6 +311,19 @@ def test_a_watch_catches_a_takeover_however_the_stream_is_cut(gallery, later, na
     assert len(own) < alarms[0].visit <= len(own) + 150
     watch = gallery.watch()
     assert [alarm for part in stream.iter_slices(37) for alarm in watch.feed(part)] == alarms
+
+
+def test_a_watch_starts_again_from_zero_after_an_alarm(gallery, later, names):
+    intruder = claiming(later(names[1:2]), names[0])
+    first = gallery.watch().feed(intruder)[0].visit
+    owner = later(names[:1]).with_columns(pl.col("time") + pl.duration(weeks=3))
+    alarms = gallery.watch().feed(pl.concat([intruder.head(first), owner]))
+    assert [alarm.visit for alarm in alarms] == [first]
+    # An owner's visits lower the evidence anyway, so see that the intruder's start afresh too.
+    rest = gallery.watch().feed(intruder.slice(first))
+    again = gallery.watch().feed(intruder)[1:]
+    assert again
+    assert [(a.visit - first, a.evidence) for a in again] == [(a.visit, a.evidence) for a in rest]
 
 
 @pytest.mark.parametrize(

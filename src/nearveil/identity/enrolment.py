@@ -90,12 +90,11 @@ def retrain(
 
 
 def _add(store: Store, name: str, visits: NDArray[np.void], enrolled: bool) -> bool:
-    """A name in another log may be another person's, so the two roles never share a history."""
+    """Enrolling keeps what was held as background, but a background log never alters a user."""
     old = store.get("histories", name, History)
     if old and old.enrolled and not enrolled:
         return False
-    is_same = old and old.enrolled == enrolled
-    new = History((merged(old.visits, visits) if old and is_same else visits).tobytes(), enrolled)
+    new = History((merged(old.visits, visits) if old else visits).tobytes(), enrolled)
     if new != old:
         store.put("histories", name, new)
     return new != old
