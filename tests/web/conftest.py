@@ -20,7 +20,7 @@ from nearveil.web.server import serving
 
 @pytest.fixture(autouse=True)
 def no_credentials(monkeypatch):
-    for name in ("NEARVEIL_TOKEN", "NEARVEIL_TOKENS", "SSL_CERT_FILE"):
+    for name in ("NEARVEIL_TOKEN", "NEARVEIL_TOKENS", "NEARVEIL_METRICS_TOKENS", "SSL_CERT_FILE"):
         monkeypatch.delenv(name, raising=False)
 
 

@@ -34,6 +34,11 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     type=_FILE,
     help="Serve only bearers of these tokens, one a line. Or set NEARVEIL_TOKENS.",
 )
+@click.option(
+    "--metrics-token-file",
+    type=_FILE,
+    help="Serve /metrics only to bearers of these tokens. Or set NEARVEIL_METRICS_TOKENS.",
+)
 @click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this certificate chain (PEM).")
 @click.option("--tls-key", type=_FILE, help="The certificate's key, if it is in another file.")
 @click.option(
@@ -70,6 +75,7 @@ def serve(
     host: str,
     port: int,
     token_file: Path | None,
+    metrics_token_file: Path | None,
     tls_cert: Path | None,
     tls_key: Path | None,
     ray: str | None,
@@ -81,7 +87,11 @@ def serve(
     """
     if tls_key and not tls_cert:
         raise click.UsageError("--tls-key needs --tls-cert")
-    policy = Policy(tokens=_tokens(token_file), **limits)
+    policy = Policy(
+        tokens=_tokens(token_file, "NEARVEIL_TOKENS"),
+        metrics_tokens=_tokens(metrics_token_file, "NEARVEIL_METRICS_TOKENS"),
+        **limits,
+    )
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         _on_signal(stack, signal.SIGTERM, signal.default_int_handler)  # until the server runs
         from prometheus_client import disable_created_metrics
@@ -109,13 +119,13 @@ def serve(
         server.serve(app, host, port, ready, policy, tls, metrics)
 
 
-def _tokens(file: Path | None) -> list[str]:
+def _tokens(file: Path | None, variable: str) -> list[str]:
     from nearveil.web.tokens import parse_tokens
 
     if file:
         return parse_tokens(file.read_text("utf-8-sig", errors="replace"), str(file))
-    listed = os.environ.get("NEARVEIL_TOKENS")
-    return [] if listed is None else parse_tokens(listed, "NEARVEIL_TOKENS")
+    listed = os.environ.get(variable)
+    return [] if listed is None else parse_tokens(listed, variable)
 
 
 def _host(stack: ExitStack, ray: str | None) -> "Host | None":

@@ -12,9 +12,7 @@ from starlette.types import Scope
 from nearveil.errors import InputError
 from nearveil.web import LOOPBACK
 
-_PROXY_HEADERS = frozenset(
-    (b"forwarded", b"via", b"x-forwarded-for", b"x-forwarded-proto", b"x-real-ip")
-)
+_PROXY_HEADER = re.compile(rb"forwarded|via|x-forwarded-.*|.*-(real|client|connecting)-ip")
 _LOOPBACK_HOST = re.compile(rf"({LOOPBACK}|0\.0\.0\.0|\[::\])(:\d+)?", re.IGNORECASE)
 _WITH_PORT = re.compile(r"\[(.+)\](?::\d+)?|([^:]+):\d+")
 _LONGEST_ADDRESS = 64
@@ -32,8 +30,7 @@ class Addresses:
 
     def client(self, scope: Scope, headers: Headers) -> bytes | None:
         """A name for the client's address, or None for a direct client on loopback."""
-        address = parse_address(scope["client"][0]) if scope.get("client") else None
-        if address is None:
+        if (address := _peer(scope)) is None:
             return b""  # behind a Unix socket, all clients count as one
         if self._is_proxy(address):
             # Each proxy appends its peer. What stands left of the first stranger is hearsay.
@@ -77,10 +74,20 @@ def network_of(address: Address) -> bytes:
     return address.packed[:8]
 
 
+def is_direct_loopback(scope: Scope, headers: Headers) -> bool:
+    """Whether a request began on this machine. A Unix socket's peer is usually a proxy."""
+    address = _peer(scope)
+    return address is not None and address.is_loopback and not _seems_forwarded(scope, headers)
+
+
+def _peer(scope: Scope) -> Address | None:
+    return parse_address(scope["client"][0]) if scope.get("client") else None
+
+
 def _seems_forwarded(scope: Scope, headers: Headers) -> bool:
     """A bare nginx `proxy_pass` adds no header, but it speaks HTTP/1.0."""
     return (
         scope["http_version"] == "1.0"
         or not _LOOPBACK_HOST.fullmatch(headers.get("host", ""))
-        or any(name in _PROXY_HEADERS for name, _ in headers.raw)
+        or any(_PROXY_HEADER.fullmatch(name) for name, _ in headers.raw)
     )

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from nearveil.search.broker import Broker
 from nearveil.web import HEALTH_PATH, MANIFEST_PATH, METRICS_PATH, QUERY_PATH
-from nearveil.web.gate import Gate
+from nearveil.web.gate import Gate, MetricsGate
 from nearveil.web.metrics import Metrics
 from nearveil.web.policy import DEFAULT_POLICY, Policy
 from nearveil.web.queries import Queries, send_in_pieces
@@ -21,7 +21,7 @@ def create_app(
 ) -> ASGIApp:
     """An application to run under any ASGI server, or to mount in a larger one."""
     metrics = metrics or Metrics(broker)
-    queries = Queries(broker, policy)
+    queries, metrics_gate = Queries(broker, policy), MetricsGate(policy)
     metrics.queued.set_function(lambda: queries.queued)
     metrics.buffered.set_function(lambda: queries.buffered)
 
@@ -32,7 +32,9 @@ def create_app(
         return JSONResponse(state, HTTPStatus.SERVICE_UNAVAILABLE, {"Retry-After": "1"})
 
     async def scrape(request: Request) -> Response:
-        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        metrics_gate.admit(request.scope)
+        text, headers = generate_latest(metrics.registry), {"Cache-Control": "no-store"}
+        return Response(text, headers=headers, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     routes = [
         Route(QUERY_PATH, queries, methods=["POST"]),

@@ -7,13 +7,39 @@ from http import HTTPStatus
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from nearveil.web import HEALTH_PATH
-from nearveil.web.addresses import Addresses
+from nearveil.web import HEALTH_PATH, METRICS_PATH
+from nearveil.web.addresses import Addresses, is_direct_loopback
 from nearveil.web.origins import Origins
 from nearveil.web.policy import Policy
 from nearveil.web.rates import Rates
 from nearveil.web.refusal import Refusal
 from nearveil.web.tokens import Tokens
+
+
+class MetricsGate:
+    """The metrics show when other clients search, and their k, so they are never public.
+
+    Their own route calls this, so that no spelling of the path can pass it by.
+    """
+
+    def __init__(self, policy: Policy) -> None:
+        tokens = policy.metrics_tokens or policy.tokens
+        self._tokens = Tokens(tokens) if tokens else None
+
+    def admit(self, scope: Scope) -> None:
+        headers = Headers(scope=scope)
+        if self._tokens:
+            if not self._tokens.bearer(headers.get("authorization", "")):
+                raise Refusal(HTTPStatus.UNAUTHORIZED, "the metrics need a valid bearer token")
+            return
+        # A browser on this machine connects from loopback for whichever site it shows.
+        is_page = "origin" in headers or headers.get("sec-fetch-site", "none") != "none"
+        if is_page or not is_direct_loopback(scope, headers):
+            raise Refusal(
+                HTTPStatus.FORBIDDEN,
+                "the metrics are only for direct clients on the broker's machine; "
+                "see `nearveil serve --metrics-token-file`",
+            )
 
 
 class Gate:
@@ -42,8 +68,8 @@ class Gate:
                     HTTPStatus.FORBIDDEN,
                     "this site's pages may not use the broker; see `nearveil serve --allow-origin`",
                 )
-            is_health_check = scope["path"].removeprefix(scope.get("root_path", "")) == HEALTH_PATH
-            if self._tokens and not bearer and not is_health_check:
+            path = scope["path"].removeprefix(scope.get("root_path", ""))
+            if self._tokens and not bearer and path not in (HEALTH_PATH, METRICS_PATH):
                 raise Refusal(HTTPStatus.UNAUTHORIZED, "this broker needs a valid bearer token")
             await self._app(scope, receive, send)
         except Refusal as refusal:

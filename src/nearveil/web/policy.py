@@ -12,6 +12,8 @@ class Policy:
     """The sites whose pages may search, besides those on loopback. "*" allows any."""
     tokens: Sequence[str] = field(default=(), repr=False)
     """If there are any, every request but the health check must bear one."""
+    metrics_tokens: Sequence[str] = field(default=(), repr=False)
+    """If there are any, the metrics go to their bearers alone. They allow nothing else."""
     trusted_proxies: Sequence[str] = ()
     """The addresses and networks whose X-Forwarded-For is believed."""
     rate: float = 50

@@ -28,7 +28,7 @@ def parse_tokens(text: str, source: str) -> list[str]:
         except InputError as error:
             raise InputError(f"{source}, line {number}: {error}") from None
     if not tokens:  # an unset secret must not leave the broker open
-        raise InputError(f"{source} holds no token; add one, or leave it out to serve everyone")
+        raise InputError(f"{source} holds no token; add one, or leave the setting out")
     return tokens
 
 
