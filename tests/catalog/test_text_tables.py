@@ -101,7 +101,7 @@ def test_records_are_plain_json_and_leave_id_and_score_free(tmp_path):
 @pytest.mark.parametrize(
     ("ids", "kept"),
     [
-        ([1, "007"], ["1", "007"]),
+        ([1, "007"], [1, "007"]),
         ([1.0, 2.0], [1, 2]),
         ([2**64 - 1, 2**64 - 2], [2**64 - 1, 2**64 - 2]),
         ([10**50, 10**50 + 1], [str(10**50), str(10**50 + 1)]),

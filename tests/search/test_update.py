@@ -7,7 +7,6 @@ from click.testing import CliRunner
 from scipy import sparse
 
 from nearveil import Broker, Client, Index, InputError
-from nearveil.catalog.upserts import joined_records
 from nearveil.cli import main
 
 
@@ -159,32 +158,6 @@ def test_upserts_are_read_by_the_columns_of_the_build():
     one = pl.DataFrame({"C": 9.0, "kind": "rose", "b": 8.0, "a": 7.0, "id": 4})
     hit = client_of(Index.build(flowers, metric="l2").updated(one)).search([7, 8, 9], 1)[0]
     assert (hit.id, hit.score, hit.record) == (4, 0, {"kind": "rose"})
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "both"),
-    [
-        (10, "19.90", [10, 19.9]),
-        (10, "7.0", [10, 7]),
-        (True, "0", [True, False]),
-        ("a", 5, ["a", "5"]),
-        (["x"], "y; z", [["x"], ["y", "z"]]),
-        ("https://a/1,2", ["https://b"], [["https://a/1,2"], ["https://b"]]),
-        ([1], "2, 3", [[1], [2, 3]]),
-        ({"a": 1}, None, [{"a": 1}, None]),
-        ({"a": 1}, "plain", None),
-        ({"a": 1}, {"a": "one"}, None),
-        (10, "ten", None),
-        (2**53 + 1, 0.5, None),
-    ],
-)
-def test_a_new_field_never_rewrites_an_old_one(old, new, both):
-    tables = (pl.DataFrame({"id": ["k"], "x": [value]}) for value in (old, new))
-    if both is None:
-        with pytest.raises(InputError, match="build the index again"):
-            joined_records(*tables)
-    else:
-        assert joined_records(*tables)[0]["x"].to_list() == both
 
 
 def test_terms_of_untouched_ads_stay_as_they_were_read():

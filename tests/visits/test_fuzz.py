@@ -163,7 +163,7 @@ def read_log(path):
 
 def read_items(path, **options):
     records = read_catalog(path, **options).records
-    assert records["id"].n_unique() == len(records)
+    assert len({*records["id"]}) == len(records)
     json.dumps(records.to_dicts(), allow_nan=False, ensure_ascii=False).encode()
     return len(records)
 

@@ -12,7 +12,8 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import iterparse
 
 from nearveil.errors import InputError
-from nearveil.tables import PackedFile, Table, frame_of_dicts
+from nearveil.tables import PackedFile, Table, table_of_dicts
+from nearveil.tables.cells import Cells
 
 _GOOGLE = "://base.google.com/ns/1.0}"
 _ATOM_NAMES = {"summary": "description", "content": "description"}
@@ -44,11 +45,12 @@ def read_feed(file: PackedFile) -> Table:
     if not any(items):
         raise InputError(f"{path} has no RSS <item> or Atom <entry>; give a Google Merchant feed")
     repeated = {name for item in items for name, values in item.items() if len(values) > 1}
+    blank = dict.fromkeys(name for item in items for name in item)
     rows = [
-        {name: values if name in repeated else next(iter(values), None) for name, values in item}
+        blank | {name: one if name in repeated else next(iter(one), None) for name, one in item}
         for item in map(dict.items, items)
     ]
-    return Table(frame_of_dicts(rows), str(path))
+    return replace(table_of_dicts(rows, str(path)), from_text=True)
 
 
 def _fields(item: Element) -> dict[str, list[Any]]:
@@ -90,17 +92,22 @@ def _local_name(tag: str) -> str:
 
 def tidy_feed(table: Table) -> Table:
     """Spell a feed's `Image Link` and `in stock` as Google does. Other tables pass unchanged."""
-    names = {name: _attribute_name(name) for name in table.frame.columns}
+    names = {name: _attribute_name(name) for name in (*table.frame.columns, *table.given)}
     attributes = set(names.values())
     is_feed = {"id", "link"} <= attributes and attributes & {"availability", "image_link"}
     if not is_feed or len(attributes) < len(names):
         return table
-    frame = table.frame.rename(names)
+    frame = table.frame.rename(names, strict=False)
+    given = {names[name]: cells for name, cells in table.given.items()}
     if frame.schema.get("availability") == pl.String:
         frame = frame.with_columns(
             pl.col("availability").str.to_lowercase().str.replace_all(" ", "_")
         )
-    return replace(table, frame=frame)
+        if cells := given.get("availability"):
+            pairs = zip(cells.values(), frame["availability"].gather([*cells.rows]), strict=True)
+            tidied = [tidy if isinstance(value, str) else value for value, tidy in pairs]
+            given["availability"] = Cells.of(tidied, cells.rows)
+    return replace(table, frame=frame, given=given)
 
 
 def _attribute_name(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,20 @@ import polars as pl
 
 from nearveil.catalog import columns
 from nearveil.catalog.content import Wishes, choose_content
-from nearveil.catalog.records import checked_ids, make_records, warnings_about
+from nearveil.catalog.fields import Fields
+from nearveil.catalog.ids import checked_ids
+from nearveil.catalog.records import make_fields, warnings_about
 from nearveil.catalog.sources import open_source
 from nearveil.catalog.vectors import Matrix
 from nearveil.errors import InputError
-from nearveil.tables import Table, frame_of_dicts
+from nearveil.tables import Table, table_of_dicts
 
 
 @dataclass(frozen=True, eq=False)
 class Catalog:
     """Items to search. Exactly one of `vectors`, `texts` and `tags` is set, one entry a record."""
 
-    records: pl.DataFrame
+    fields: Fields
     """What a search returns: "id", then the other fields, all of them plain JSON values."""
     vectors: "Matrix | None" = None
     """Finite and shaped (items, dimensions). It may share memory with the source."""
@@ -35,6 +38,11 @@ class Catalog:
     """Set if the vectors came from a column for each dimension."""
     notes: tuple[str, ...] = ()
     """What the user should be told."""
+
+    @cached_property
+    def records(self) -> pl.DataFrame:
+        """The ids and the other fields as one frame."""
+        return self.fields.exact_frame()
 
 
 def read_catalog(
@@ -72,7 +80,7 @@ def read_catalog(
             f"the source holds bare vectors, so it has no column {named[0]!r}; "
             "leave the option out, or give a table with a column of vectors"
         )
-    return Catalog(_given_ids(ids, opened.shape[0]).to_frame("id"), opened)
+    return Catalog(_given_ids(ids, opened.shape[0]), opened)
 
 
 def read_queries(
@@ -113,11 +121,10 @@ def _from_table(
             f"name another column (--tags) from {table.listing()}"
         )
     dropped = {id_column, *content.left_out}
-    fields = pl.DataFrame([column for column in table.frame if column.name not in dropped])
-    records, renamed = make_records(item_ids, fields)
+    fields, renamed = make_fields(item_ids, table, dropped)
     warnings = warnings_about(table, content.texts, content.tags)
     return Catalog(
-        records,
+        fields,
         vectors=content.vectors,
         texts=content.texts,
         tags=content.tags,
@@ -130,15 +137,15 @@ def _from_table(
     )
 
 
-def _given_ids(ids: Iterable[Any] | None, count: int) -> pl.Series:
+def _given_ids(ids: Iterable[Any] | None, count: int) -> Fields:
     if ids is None:
-        return pl.int_range(count, dtype=pl.Int64, eager=True)
+        return Fields(pl.int_range(count, dtype=pl.Int64, eager=True).to_frame("id"))
     if isinstance(ids, str) or not isinstance(ids, Iterable):
         raise InputError(f"ids is a {type(ids).__name__}; give a list with one id for each item")
     if isinstance(ids, np.ndarray) and ids.ndim == 1 and ids.dtype.kind in "iu":
-        frame = pl.DataFrame({"id": ids})
+        table = Table(pl.DataFrame({"id": ids}), "ids")
     else:
-        frame = frame_of_dicts([{"id": value} for value in ids])
-    if frame.height != count:
-        raise InputError(f"there are {frame.height:,} ids for {count:,} items; give one for each")
-    return checked_ids(Table(frame, "ids"), "id")
+        table = table_of_dicts([{"id": value} for value in ids], "ids")
+    if (height := table.frame.height) != count:
+        raise InputError(f"there are {height:,} ids for {count:,} items; give one for each")
+    return checked_ids(table, "id")

@@ -1,11 +1,12 @@
-"""Turn a table into what a search returns: checked ids, plain values, and the text to embed."""
+"""Turn a table into what a search returns: plain values, and the text to embed."""
 
 import html
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import polars as pl
 
+from nearveil.catalog.fields import Fields
 from nearveil.errors import InputError
 from nearveil.tables import Table
 from nearveil.tables.table import NESTING, free_name, in_calendar
@@ -16,41 +17,17 @@ _ENTITY = re.compile(r"&#?\w+;")
 _ZERO_PRICE = r"^[^\d]*0+([.,]0*)?[^\d]*$"
 
 
-def checked_ids(table: Table, name: str) -> pl.Series:
-    """Whole numbers or text, each present and used once."""
-    ids, where = plain(table.frame[name]), f"{table.name}, column {name!r}"
-    if ids.dtype.is_nested() or ids.dtype == pl.Boolean:
-        raise InputError(f"{where}: ids must be text or numbers; name another column (--id)")
-    if ids.dtype.is_float():
-        is_whole = ((ids == ids.round()) & (ids.abs() < 2**53)).all()
-        ids = ids.cast(pl.Int64 if is_whole else pl.String)
-    empty = ids.is_null()
-    if ids.dtype == pl.String:
-        empty |= ids.str.strip_chars() == ""
-    if empty.any():
-        raise InputError(
-            f"{where}: the id is empty at {_places(table, empty)}; "
-            "give every item an id, or name another column (--id)"
-        )
-    if ids.n_unique() < len(ids):
-        repeated = ids.filter(ids.is_duplicated())[0]
-        raise InputError(
-            f"{where}: duplicate id {repeated!r} at {_places(table, ids == repeated)}; "
-            "give every item its own id, or name another column (--id)"
-        )
-    return ids
-
-
-def make_records(ids: pl.Series, fields: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
-    """The records, id first, and a note for each field that had to give up its name."""
-    columns, notes = [ids.alias("id")], []
-    for column in fields:
-        name = column.name
-        if name in _RESERVED:
-            name = free_name(f"source_{name}", fields.columns)
-            notes.append(f"column {column.name!r} is kept as {name!r}, since hits use that name")
-        columns.append(plain(column).alias(name))
-    return pl.DataFrame(columns), notes
+def make_fields(ids: Fields, table: Table, dropped: Container[object]) -> tuple[Fields, list[str]]:
+    """The ids and the table's other columns, and a note for each that had to give up its name."""
+    kept = {name: name for name in (*table.frame.columns, *table.given) if name not in dropped}
+    notes = []
+    for name in filter(kept.__contains__, _RESERVED):
+        kept[name] = free_name(f"source_{name}", kept)
+        notes.append(f"column {name!r} is kept as {kept[name]!r}, since hits use that name")
+    columns = [plain(one).alias(kept[one.name]) for one in table.frame if one.name in kept]
+    given = {kept[name]: cells for name, cells in table.given.items() if name in kept}
+    frame = pl.DataFrame([*ids.frame, *columns])
+    return Fields(frame, {**ids.given, **given}, table.from_text), notes
 
 
 def plain(column: pl.Series) -> pl.Series:
@@ -145,15 +122,16 @@ def warnings_about(
     for lack, contents in (("there is no text", texts), ("there are no tags", tags)):
         if contents is not None and not all(contents):
             blank = pl.Series([not content for content in contents])
-            notes.append(f"{lack} to match at {_places(table, blank)}")
+            notes.append(f"{lack} to match at {places(table, blank)}")
     if (price := table.find(["price"])) and not table.frame[price].dtype.is_nested():
         free = plain(table.frame[price]).cast(pl.String).str.contains(_ZERO_PRICE)
         if free.any():
-            notes.append(f"the price is zero at {_places(table, free)}")
+            notes.append(f"the price is zero at {places(table, free)}")
     return notes
 
 
-def _places(table: Table, flagged: pl.Series) -> str:
+def places(table: Table, flagged: pl.Series) -> str:
+    """Where the user will find the first few flagged rows."""
     rows = flagged.arg_true()
     shown = ", ".join(table.place(row) for row in rows[:5])
     return shown if len(rows) <= 5 else f"{shown} and {len(rows) - 5:,} more"

@@ -14,7 +14,7 @@ from nearveil.catalog.merchant import read_feed, tidy_feed
 from nearveil.catalog.tags import holds_tag_lists, lists_members, table_of_tag_lists
 from nearveil.catalog.vectors import Matrix, checked
 from nearveil.errors import InputError
-from nearveil.tables import PackedFile, Table, frame_of_dicts, read_table
+from nearveil.tables import PackedFile, Table, read_table, table_of_dicts
 from nearveil.tables.delimited import DelimitedFile
 
 _ARRAY_READERS = {"fvecs": read_fvecs, "npy": read_npy, "npz": read_npz}
@@ -69,7 +69,7 @@ def _table_of_texts(texts: Sequence[object], column: str) -> Table:
     for row, text in enumerate(texts):
         if not isinstance(text, str):
             raise InputError(f"the list, row {row}: {text!r:.40} is not text; give only strings")
-    return Table(frame_of_dicts([{column: text} for text in texts]), "the list")
+    return table_of_dicts([{column: text} for text in texts], "the list")
 
 
 def _has_columns(file: PackedFile, expected: Sequence[str]) -> bool:

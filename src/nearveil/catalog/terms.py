@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from nearveil.catalog.dates import are_dates, read_seconds
+from nearveil.catalog.fields import Fields
 from nearveil.catalog.numbers import parse_numbers
 from nearveil.errors import InputError
-from nearveil.tables import Table
+from nearveil.tables import Table, name_key
 
 
 def _spellings(stems: str, endings: str) -> list[str]:
@@ -48,6 +49,21 @@ _CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|\b\p{L}{3}\b|[A-Z]{3}|(?i:eur|usd|gbp|kr\.?|z�
 _MONEY = rf"^(?<before>{_CURRENCY})?\s*(?<amount>[.,]?\d[\d.,'\s]*?)\s*(?<after>{_CURRENCY})?$"
 _SYMBOLS = {"€": "EUR", "$": "USD", "US$": "USD", "£": "GBP"}
 _BID_DIGITS = 3
+
+
+def term_cells(fields: Fields) -> list[pl.Series]:
+    """As text, the fields whose names are those of terms."""
+    keys = {name_key(name) for names in _NAMES.values() for name in names}
+    columns = (
+        fields.column(name) for name in fields.names if name_key(_UNIT.sub("", name)) in keys
+    )
+    return [_as_text(column) for column in columns if not column.dtype.is_nested()]
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    cells = column.cast(pl.String).str.strip_chars()
+    # Whole numbers become floats when some are missing.
+    return cells.str.strip_suffix(".0") if column.dtype.is_float() else cells
 
 
 def read_terms(records: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
@@ -97,9 +113,7 @@ def _candidates(records: pl.DataFrame, names: Sequence[str]) -> Iterator[pl.Seri
     plain = {_UNIT.sub("", one.name): one for one in records if not one.dtype.is_nested()}
     headers = Table(pl.DataFrame(schema=list(plain)), "the catalogue")
     for name in dict.fromkeys(filter(None, (headers.find([name]) for name in names))):
-        cells = plain[name].cast(pl.String).str.strip_chars()
-        if plain[name].dtype.is_float():  # as whole numbers are when some are missing
-            cells = cells.str.strip_suffix(".0")
+        cells = _as_text(plain[name])
         cells = cells.set(cells.str.to_lowercase().is_in(_BLANKS).fill_null(False), None)
         if cells.count():
             yield cells

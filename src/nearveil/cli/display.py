@@ -56,7 +56,8 @@ def show_hits(hits: Sequence[Hit], title: str | None = None) -> None:
     if not hits:
         Console().print(f"{title}: no hits" if title else "No hits", highlight=False)
         return
-    readable = [n for n in hits[0].record if not any(_LINK.match(str(h.record[n])) for h in hits)]
+    names = dict.fromkeys(name for hit in hits for name in hit.record)
+    readable = [n for n in names if not any(_LINK.match(str(h.record.get(n))) for h in hits)]
     fields = sorted(readable, key=_interest)[:_FIELDS_SHOWN]
     table = Table(title=title, title_justify="left", box=None, pad_edge=False)
     table.add_column("score", justify="right", no_wrap=True)
@@ -64,7 +65,9 @@ def show_hits(hits: Sequence[Hit], title: str | None = None) -> None:
         table.add_column(_cell(name), overflow="fold")
     for hit in hits:
         table.add_row(
-            f"{hit.score:#.4g}".rstrip("."), _cell(hit.id), *(_cell(hit.record[f]) for f in fields)
+            f"{hit.score:#.4g}".rstrip("."),
+            _cell(hit.id),
+            *(_cell(hit.record.get(f)) for f in fields),
         )
     Console().print(table)
 

@@ -130,7 +130,7 @@ class _Session:
 
     def _hit(self, row: list[Any], query: Floats, pick: Pick) -> Hit:
         space, records = self.manifest.space, self.manifest.records
-        if len(row) != len(records.fields) + records.has_vectors:
+        if not 1 <= len(row) - records.has_vectors <= len(records.fields):
             raise damaged_record()
         similarity = np.array(pick.similarity)
         if records.has_vectors:
@@ -138,9 +138,13 @@ class _Session:
             product = np.einsum("i,i", item, query)
             similarity = space.similarities(product, squares(query), squares(item))
         try:
-            key, *values = msgspec.json.decode(msgspec.json.encode(row))  # only plain values pass
-            record = dict(zip(records.fields[1:], values, strict=True))
-            key = msgspec.convert(key, str | int)
+            if isinstance(row[0], bytes):  # the whole record, with its own names
+                text = row[0]
+            else:
+                pairs = zip(records.fields, row, strict=False)
+                text = msgspec.json.encode({name: value for name, value in pairs if value != b""})
+            record = msgspec.json.decode(text, type=dict[str, Any])  # only plain values pass
+            key = msgspec.convert(record.pop(records.fields[0], None), str | int)
         except (ValueError, TypeError, RecursionError):
             raise damaged_record() from None
         terms = self.manifest.traits.terms_at(pick.slot)

@@ -9,11 +9,11 @@ import polars as pl
 from nearveil.errors import InputError
 from nearveil.tables.blocks import PackedFile
 from nearveil.tables.delimited import CELLS, LINE, DelimitedFile
-from nearveil.tables.objects import frame_of_dicts, frame_of_pandas, read_json
+from nearveil.tables.objects import read_json, table_of_dicts, table_of_pandas
 from nearveil.tables.parquet import ParquetFile
 from nearveil.tables.table import Table, name_key
 
-__all__ = ["PackedFile", "Table", "frame_of_dicts", "name_key", "read_table"]
+__all__ = ["PackedFile", "Table", "name_key", "read_table", "table_of_dicts"]
 
 _TOTALS = ("total", "totals", "grandtotal", "sum")
 
@@ -29,9 +29,9 @@ def read_table(source: object, expected: Collection[str] = ()) -> Table:
     elif isinstance(source, pl.DataFrame | pl.LazyFrame):
         table = Table(source.lazy().collect(), "the data frame")
     elif hasattr(source, "columns") and hasattr(source, "iloc"):
-        table = Table(frame_of_pandas(source), "the data frame")
+        table = table_of_pandas(source)
     elif isinstance(source, Sequence) and all(isinstance(row, Mapping) for row in source):
-        table = Table(frame_of_dicts(source), "the list")
+        table = table_of_dicts(source, "the list", expected)
     else:
         raise InputError(
             f"cannot read this {type(source).__name__} as a table; "
@@ -46,7 +46,7 @@ def _read_file(file: PackedFile, expected: Collection[str]) -> Table:
     if file.kind == "parquet":
         return Table(ParquetFile(file).read(), str(file.path))
     if file.kind == "json":
-        return read_json(file)
+        return read_json(file, expected)
     if file.kind == "text":
         return _read_delimited(file, expected)
     raise InputError(
@@ -70,7 +70,8 @@ def _read_delimited(file: PackedFile, expected: Collection[str]) -> Table:
     notes = []
     if layout.skipped_lines or not layout.recognised:
         notes.append(f"took line {layout.skipped_lines + 1} of {file.path} as the column names")
-    return Table(pl.DataFrame(kept), str(file.path), frame[LINE].to_list(), tuple(notes))
+    lines = frame[LINE].to_list()
+    return Table(pl.DataFrame(kept), str(file.path), lines, tuple(notes), from_text=True)
 
 
 def _refuse_strays(path: Path, frame: pl.DataFrame, width: int) -> None:

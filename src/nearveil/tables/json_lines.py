@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from nearveil.tables.blocks import PackedFile, lines_of
-from nearveil.tables.objects import parse_json
+from nearveil.tables.cells import parse_json
 
 BROKEN = "\0broken"
 

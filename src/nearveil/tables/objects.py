@@ -2,9 +2,10 @@
 
 import codecs
 import json
-import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +15,16 @@ import polars as pl
 
 from nearveil.errors import InputError
 from nearveil.tables.blocks import PackedFile
-from nearveil.tables.table import NESTING, Table, free_name
+from nearveil.tables.cells import Cells, parse_json
+from nearveil.tables.table import Table, free_name, name_key
 
-_JSON = msgspec.json.Encoder(
-    enc_hook=lambda value: value.tolist() if hasattr(value, "tolist") else str(value)
-)
 _ROW = msgspec.json.Decoder(dict[str, msgspec.Raw])
 """Leaves values as JSON for Polars, which spares a Python float for each number of a vector."""
-_TEXT = msgspec.json.Decoder(str | None)
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
-_NO_BRACKET = bytes(set(range(256)) - set(b"[]{}"))
+_USUAL_KEYS = 64
+_RARE_SHARE = 0.01
 
 
-def read_json(file: PackedFile) -> Table:
+def read_json(file: PackedFile, expected: Collection[str] = ()) -> Table:
     """Read one object a line, or one array of objects."""
     path, lines = file.path, None
     if file.head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
@@ -41,17 +39,7 @@ def read_json(file: PackedFile) -> Table:
                 f"{path}, {f'line {lines[number]}' if lines else f'row {number}'}: found "
                 f'{json.dumps(row)[:40]}; each row must be an object such as {{"id": 1, ...}}'
             )
-    return Table(frame_of_dicts(rows), str(path), lines)
-
-
-def parse_json(text: str | bytes, decoder: Any = msgspec.json) -> Any:
-    """Raises ValueError or RecursionError."""
-    try:
-        return decoder.decode(text)
-    except msgspec.MsgspecError:
-        # The standard library is slower, but takes Python's NaN and half an emoji, kept as "?".
-        value = json.loads(text)
-    return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+    return replace(table_of_dicts(rows, str(path), expected), lines=lines)
 
 
 def decode_json(path: Path, text: str, line: int = 1, decoder: Any = msgspec.json) -> Any:
@@ -66,26 +54,65 @@ def decode_json(path: Path, text: str, line: int = 1, decoder: Any = msgspec.jso
         ) from error
 
 
-def frame_of_dicts(rows: Sequence[Mapping[Any, Any]]) -> pl.DataFrame:
-    """One column for every key that any row has."""
+def table_of_dicts(
+    rows: Sequence[Mapping[Any, Any]], name: str, expected: Collection[str] = ()
+) -> Table:
+    """A column for each key. Among very many keys, the rare ones stay out of the frame.
+
+    Items that each have a key of their own would otherwise take memory by the square of their
+    number. The `expected` names always get their columns.
+    """
+    found = _by_key(rows)
+    commonest = sorted(found, key=lambda key: -len(found[key][0]))[:_USUAL_KEYS]
+    wanted = {*map(name_key, expected), *map(name_key, commonest)}
+    columns, given = {}, {}
+    for key, (places, values) in found.items():
+        with _storing(key):
+            if len(places) == len(rows) and (column := _exact_column(values)) is not None:
+                columns[key] = column
+                continue
+            given[key] = cells = Cells.of(values, places)
+            if len(places) >= _RARE_SHARE * len(rows) or name_key(key) in wanted:
+                columns[key] = _approximate_column(values, cells, len(rows))
+    return Table(pl.DataFrame(columns), name, given=given)
+
+
+def _by_key(rows: Sequence[Mapping[Any, Any]]) -> dict[str, tuple[Sequence[int], list[Any]]]:
+    """For each key, the rows that have it and their values."""
     keys = dict.fromkeys(key for row in rows for key in row)
-    return pl.DataFrame({str(key): _column(key, [row.get(key) for row in rows]) for key in keys})
+    if sum(map(len, rows)) == len(keys) * len(rows):
+        return {str(key): (range(len(rows)), [row[key] for row in rows]) for key in keys}
+    places = defaultdict(list)
+    for number, row in enumerate(rows):
+        for key in row:
+            places[key].append(number)
+    return {str(key): (own, [rows[row][key] for row in own]) for key, own in places.items()}
 
 
-def frame_of_pandas(frame: Any) -> pl.DataFrame:
+def table_of_pandas(frame: Any) -> Table:
     """Convert column by column, because Polars' own conversion refuses one of mixed kinds."""
     if any(name is not None for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
     columns: dict[str, pl.Series] = {}
-    for name, values in frame.items():
+    given = {}
+    for label, values in frame.items():
+        name = free_name(str(label), columns)
         if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
-            column = pl.Series(values.to_numpy(), nan_to_null=True)
+            columns[name] = pl.Series(values.to_numpy(), nan_to_null=True)
         elif values.dtype.kind == "M":
-            column = _column_of_times(values)
+            columns[name] = _column_of_times(values)
         else:
-            column = _column(name, values.astype(object).where(values.notna(), None).tolist())
-        columns[free_name(str(name), columns)] = column
-    return pl.DataFrame(columns)
+            objects = values.astype(object).where(values.notna(), None).tolist()
+            with _storing(name):
+                if (column := _exact_column(objects)) is None:
+                    given[name] = Cells.of(objects)
+                    column = _approximate_column(objects, given[name], len(objects))
+            columns[name] = column
+    return Table(pl.DataFrame(columns), "the data frame", given=given)
+
+
+def frame_of_pandas(frame: Any) -> pl.DataFrame:
+    return table_of_pandas(frame).frame
 
 
 def _column_of_times(values: Any) -> pl.Series:
@@ -97,46 +124,30 @@ def _column_of_times(values: Any) -> pl.Series:
     return column.dt.replace_time_zone("UTC").dt.convert_time_zone(getattr(zone, "key", "UTC"))
 
 
-def _column(name: object, values: list[Any]) -> pl.Series:
-    """Values of one kind keep it. A column of mixed kinds becomes text, so nothing is lost."""
+@contextmanager
+def _storing(name: str) -> Iterator[None]:
     try:
-        if all(isinstance(value, str | None) for value in values):
-            return pl.Series(values, dtype=pl.String)
-        if all(isinstance(value, np.ndarray) and value.dtype.kind in "iuf" for value in values):
-            return _column_of_arrays(values)
-        return _column_of_json(_JSON.encode_lines(values))
+        yield
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(
             f"column {name!r} has a value that cannot be stored ({error}); replace it with text"
         ) from error
 
 
-def _column_of_json(encoded: bytes) -> pl.Series:
-    """`encoded` has one value a line."""
-    with suppress(msgspec.MsgspecError):
-        return pl.Series(_TEXT.decode_lines(encoded), dtype=pl.String)
-    if _is_shallow(encoded):
-        rows = b'{"value":%b}' % encoded[:-1].replace(b"\n", b'}\n{"value":')
-        with suppress(pl.exceptions.PolarsError):  # No one type may hold them all.
-            column = pl.read_ndjson(rows, infer_schema_length=None).to_series()
-            if column.dtype != pl.String:
-                return column.rechunk()
-    plain = map(parse_json, encoded.splitlines())
-    return pl.Series(
-        [v if isinstance(v, str | None) else _JSON.encode(v).decode() for v in plain],
-        dtype=pl.String,
-    )
+def _exact_column(values: list[Any]) -> pl.Series | None:
+    """Texts, and arrays that are all alike, need not go through JSON."""
+    if all(isinstance(value, str | None) for value in values):
+        return pl.Series(values, dtype=pl.String)
+    if _are_arrays(values) and len({(a.shape, a.dtype) for a in values}) == 1 and values[0].size:
+        return pl.Series(np.stack(values))
+    return None
 
 
-def _is_shallow(encoded: bytes) -> bool:
-    """Polars takes minutes over a few hundred levels."""
-    brackets = _STRING.sub(b"", encoded).translate(bytes.maketrans(b"{}", b"[]"), _NO_BRACKET)
-    for _ in range(NESTING):
-        brackets = brackets.replace(b"[]", b"")
-    return not brackets
+def _approximate_column(values: list[Any], cells: Cells, height: int) -> pl.Series:
+    if len(values) == height and _are_arrays(values):
+        return pl.Series([array.ravel().tolist() for array in values], dtype=pl.List(pl.Float64))
+    return cells.column(height)
 
 
-def _column_of_arrays(arrays: list[Any]) -> pl.Series:
-    if len({array.shape for array in arrays}) == 1 and arrays[0].size:
-        return pl.Series(np.stack(arrays))
-    return pl.Series([array.ravel().tolist() for array in arrays], dtype=pl.List(pl.Float64))
+def _are_arrays(values: list[Any]) -> bool:
+    return all(isinstance(value, np.ndarray) and value.dtype.kind in "iuf" for value in values)

@@ -1,12 +1,16 @@
 """A table that remembers where it came from, so that errors can point into the user's file."""
 
 import re
-from collections.abc import Callable, Container, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from nearveil.errors import InputError
+
+if TYPE_CHECKING:
+    from nearveil.tables.cells import Cells
 
 NESTING = 10
 """The most levels of lists and objects in one cell."""
@@ -22,6 +26,10 @@ class Table:
     lines: Sequence[int] | None = None
     """For a text file, the line on which each row starts, counted from 1."""
     notes: tuple[str, ...] = ()
+    given: Mapping[str, "Cells"] = field(default_factory=dict)
+    """The true values of the columns that the frame lacks, or holds only approximately."""
+    from_text: bool = False
+    """Whether it comes from a file that has no types and whose cells are trimmed."""
 
     def place(self, row: int) -> str:
         """Where the user will find a row."""

@@ -13,9 +13,9 @@ from nearveil.errors import InputError
 from nearveil.progress import Progress
 from nearveil.search.build.calibration import TYPED_WORDS, sample_rows
 from nearveil.search.build.goal import Goal
-from nearveil.search.build.records import check_sizes
+from nearveil.search.build.packed import check_sizes, pack, term_columns
 from nearveil.search.build.source import Recipe, Rows, Source
-from nearveil.search.build.traits import field_names
+from nearveil.search.build.traits import check_flat, field_names
 from nearveil.search.space import fold_tags, in_order
 from nearveil.text import Encoder, load_encoder
 
@@ -42,16 +42,19 @@ def source_of(
         raise InputError("jaccard compares sets, and this catalogue is text; use cosine, or --tags")
     recipe = Recipe(
         goal,
-        field_names(catalog.records, [filters] if isinstance(filters, str) else filters),
-        field_names(catalog.records, [distinct])[0] if distinct else None,
+        field_names(catalog.fields, [filters] if isinstance(filters, str) else filters),
+        field_names(catalog.fields, [distinct])[0] if distinct else None,
         encoder.fingerprint if encoder else "",
         catalog.dimension_names,
+        tuple(catalog.fields.frame.columns),
     )
-    check_sizes(catalog.records)
-    terms, notes = read_terms(catalog.records)
+    records = pack(catalog.fields, recipe.fields, recipe.declared)
+    check_sizes(records, recipe.fields)
+    check_flat(records, recipe.declared)
+    terms, notes = read_terms(term_columns(records))
     sample = None if queries is None else _sample(queries, catalog, encoder)
     contents = contents_of(catalog, encoder, progress)
-    return Source(recipe, catalog.records, *contents, terms if terms.width else None, sample), notes
+    return Source(recipe, records, *contents, terms if terms.width else None, sample), notes
 
 
 def contents_of(

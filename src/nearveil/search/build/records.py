@@ -7,7 +7,6 @@ from itertools import pairwise
 
 import msgspec
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -43,9 +42,10 @@ class Slotted:
     def encoded(self, start: int, end: int) -> list[bytes]:
         """The records of a run of slots, each as a MessagePack array."""
         items, encode = self.slots[start:end], msgspec.msgpack.Encoder().encode
-        rows = self.source.records[items].iter_rows()
+        records: list[bytes] = self.source.records["record"][items].to_list()
         if not self.has_vectors:
-            return list(map(encode, rows))
+            return records
+        rows = map(msgspec.msgpack.Decoder(list[msgspec.Raw]).decode, records)
         vectors = Items.place(self.space, take(self.source.contents, items)).vectors
         if sparse.issparse(vectors):
             runs = pairwise(vectors.indptr.tolist())
@@ -53,19 +53,6 @@ class Slotted:
         else:
             packed = [pack_vector(vector) for vector in vectors]
         return [encode((*row, vector)) for row, vector in zip(rows, packed, strict=True)]
-
-
-def check_sizes(table: pl.DataFrame) -> None:
-    sizes = np.fromiter(
-        map(len, map(msgspec.msgpack.Encoder().encode, table.iter_rows())), np.int64
-    )
-    if sizes.max() > limits.RECORD_BYTES:
-        record = table.row(int(sizes.argmax()), named=True)
-        longest = max(record, key=lambda name: len(msgspec.msgpack.encode(record[name])))
-        raise InputError(
-            f"the record with id {record['id']!r:.80} has {sizes.max():,} bytes and the "
-            f"limit is {limits.RECORD_BYTES:,}; shorten its field {longest!r}"
-        )
 
 
 def check_nonzeros(items: Items) -> None:
@@ -136,7 +123,7 @@ def _prepare(
     height = max(map(len, columns))
     padded = np.frombuffer(b"".join(column.ljust(height, b"\0") for column in columns), np.int8)
     matrix = Matrix.of_bytes(padded.reshape(-1, height), work.called("Preparing the fetch"))
-    fields, first_slots = tuple(slotted.source.records.columns), np.array(starts, "<u4").tobytes()
+    fields, first_slots = slotted.source.recipe.fields, np.array(starts, "<u4").tobytes()
     return Records(fields, slotted.has_vectors, first_slots, matrix.product), matrix
 
 

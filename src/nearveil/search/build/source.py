@@ -10,7 +10,9 @@ import polars as pl
 from scipy import sparse
 
 from nearveil.blobs import Blob
+from nearveil.catalog.fields import Fields
 from nearveil.search.build.goal import Goal
+from nearveil.search.build.packed import pack
 from nearveil.search.storage import Sections
 
 Rows = Any
@@ -29,6 +31,13 @@ class Recipe(msgspec.Struct, frozen=True):
     """Its fingerprint."""
     names: tuple[str, ...]
     """Of the dimensions."""
+    fields: tuple[str, ...] = ()
+    """The names of a record's values, in order. Updates only ever add to the end."""
+
+    @property
+    def declared(self) -> list[str]:
+        """The fields that searches filter or choose by."""
+        return [*dict.fromkeys(filter(None, (*self.filters, self.distinct)))]
 
 
 class Wear(msgspec.Struct, frozen=True):
@@ -49,6 +58,7 @@ class Source:
 
     recipe: Recipe
     records: pl.DataFrame
+    """With the columns that `packed` describes."""
     contents: Rows
     """Vectors as they were given or encoded, or a series of lists of tags."""
     openings: pl.Series | None
@@ -79,9 +89,23 @@ class Stored:
             sections["recipe"].read().data, type=tuple[Recipe, Wear, dict[str, _Form]]
         )
         tables: dict[str, Rows] = dict.fromkeys(["openings", "terms", "queries"])
+        if not recipe.fields:
+            del forms["records"]
+            recipe, tables["records"] = _from_typed_columns(recipe, sections["records"])
         tables |= {name: _unpack(form, sections[name]) for name, form in forms.items()}
         slots = tables.pop("slots").astype(np.int64).ravel()
         return cls(Source(recipe, **tables), slots, wear)
+
+
+def _from_typed_columns(recipe: Recipe, blob: Blob) -> tuple[Recipe, pl.DataFrame]:
+    """Read the records of the first release, which stored a typed column for each field."""
+    try:
+        frame = _unpack(("frame", "", 0), blob)
+    except NotImplementedError:  # PyArrow has no integers of 128 bits
+        frame = pl.read_ipc(blob.read().tobytes())
+    recipe = msgspec.structs.replace(recipe, fields=tuple(frame.columns))
+    records = pack(Fields(frame), recipe.fields, recipe.declared)
+    return recipe, records if records["id"].dtype == pl.Int64 else records.cast({"id": pl.String})
 
 
 def take(rows: Rows, numbers: Any) -> Rows:

@@ -3,35 +3,43 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
+from nearveil.catalog.fields import Fields
 from nearveil.catalog.tags import split_tags
 from nearveil.errors import InputError
 from nearveil.search.arrays import Integers
+from nearveil.search.build.packed import FILTER
 from nearveil.search.build.source import Source
 from nearveil.search.spelling import lines_of, spellings
 from nearveil.search.traits import Trait, Traits, marks_of
 from nearveil.tables import Table
 
 
-def field_names(records: pl.DataFrame, names: Sequence[str]) -> tuple[str, ...]:
+def field_names(fields: Fields, names: Sequence[str]) -> tuple[str, ...]:
     """The columns that the user means, as the records spell them."""
-    table = Table(records, "the catalogue")
-    found = tuple(dict.fromkeys(table.require(name) for name in names))
-    for name in found:
-        dtype = records[name].dtype
-        if (dtype.inner if isinstance(dtype, pl.List) else dtype).is_nested():
-            raise InputError(f"column {name!r} is nested; filter by a column of values or of lists")
-    return found
+    table = Table(pl.DataFrame(schema=fields.names), "the catalogue")
+    return tuple(dict.fromkeys(table.require(name) for name in names))
+
+
+def check_flat(records: pl.DataFrame, declared: Sequence[str]) -> None:
+    for name in declared:
+        for cell in map(msgspec.json.decode, records[FILTER + name].unique()):
+            members = cell if isinstance(cell, list) else [cell]
+            if not {list, dict}.isdisjoint(map(type, members)):
+                raise InputError(
+                    f"column {name!r} is nested; filter by a column of values or of lists"
+                )
 
 
 def build_traits(source: Source, slots: Integers) -> Traits:
     """The traits of the item in each slot."""
     records, recipe, distinct = source.records, source.recipe, source.recipe.distinct
-    fields = {name: _trait(records[name][slots], _members) for name in recipe.filters}
+    fields = {name: _trait(records[FILTER + name][slots], _json_members) for name in recipe.filters}
     if distinct and distinct not in fields:
-        fields[distinct] = _trait(records[distinct][slots], _members, named=False)
+        fields[distinct] = _trait(records[FILTER + distinct][slots], _json_members, named=False)
     columns = () if source.terms is None else source.terms
     terms = {column.name: _trait(column[slots], _whole) for column in columns if column.count()}
     marks = marks_of(records["id"][slots]).tobytes() if recipe.encoder or fields or terms else b""
@@ -52,6 +60,10 @@ def _trait(
     coded = cells.with_columns(code=np.array(codes, np.uint32))
     joined = frame.join(coded, on="cell", how="left", nulls_equal=True, maintain_order="left")
     return Trait.of([*known] if named else [], joined["code"].to_numpy())
+
+
+def _json_members(cell: bytes) -> tuple[str, ...]:
+    return _members(msgspec.json.decode(cell))
 
 
 def _whole(cell: str | None) -> tuple[str, ...]:

@@ -1,0 +1,57 @@
+"""The ids and fields of a catalogue's items, each value exactly as it was given."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any, Self
+
+import msgspec
+import polars as pl
+
+from nearveil.tables.cells import Cells
+
+ABSENT = b""
+"""Stands for a field that an item does not have. No real value is bytes."""
+
+_ROWS_AT_ONCE = 10_000
+
+
+@dataclass(frozen=True)
+class Fields:
+    frame: pl.DataFrame
+    """The column "id", then a column of plain JSON values for each field that is not rare."""
+    given: Mapping[str, Cells] = field(default_factory=dict)
+    """The true values of the fields that the frame lacks, or holds only approximately."""
+    from_text: bool = False
+    """Whether they come from a file that has no types and whose cells are trimmed."""
+
+    @property
+    def names(self) -> list[str]:
+        return [*dict.fromkeys([*self.frame.columns, *self.given])]
+
+    def values(self, name: str) -> Iterator[Any]:
+        """Each item's value of a field, or `ABSENT`."""
+        if name in self.given:
+            return iter(self.given[name].spread(self.frame.height, ABSENT))
+        column, starts = self.frame[name], range(0, self.frame.height, _ROWS_AT_ONCE)
+        return chain.from_iterable(column.slice(at, _ROWS_AT_ONCE).to_list() for at in starts)
+
+    def column(self, name: str) -> pl.Series:
+        """A field in one type, which may be only approximate."""
+        if name in self.frame:
+            return self.frame[name]
+        return self.given[name].column(self.frame.height).alias(name)
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        frame = pl.DataFrame([one.alias(names.get(one.name, one.name)) for one in self.frame])
+        given = {names.get(name, name): cells for name, cells in self.given.items()}
+        return replace(self, frame=frame, given=given)
+
+    def exact_frame(self) -> pl.DataFrame:
+        """A field that no one type holds becomes a column of objects. An absent value is null."""
+        columns = {name: self.column(name) for name in self.names}
+        for name, cells in self.given.items():
+            values = cells.spread(self.frame.height, None)
+            if msgspec.json.encode(values) != msgspec.json.encode(columns[name].to_list()):
+                columns[name] = pl.Series(values, dtype=pl.Object)
+        return pl.DataFrame(columns)

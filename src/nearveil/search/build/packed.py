@@ -1,0 +1,104 @@
+"""Each item's record as a value of its own, so that no item can alter another.
+
+A source keeps a frame with these columns:
+
+- "id": the ids, as Int64 or as they are written.
+- "record": the bytes that a client fetches, in the form that docs/protocol.md describes.
+- "filter:NAME": the JSON of each declared field, so that traits need no record to be decoded.
+- "term:NAME": the text of each field that may be a term of an ad, to check new ads against.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from nearveil import limits
+from nearveil.catalog.fields import ABSENT, Fields
+from nearveil.catalog.terms import term_cells
+from nearveil.errors import InputError
+from nearveil.tables import name_key
+
+FILTER, TERM = "filter:", "term:"
+
+
+def pack(fields: Fields, names: Sequence[str], declared: Iterable[str]) -> pl.DataFrame:
+    """The frame of these items. A record lists its values in the order of `names`."""
+    records = pl.Series("record", list(_encoded(fields, names)), pl.Binary)
+    filters = [_filter_cells(fields, name) for name in declared]
+    terms = [cells.alias(TERM + cells.name) for cells in term_cells(fields)]
+    return pl.DataFrame([fields.frame["id"], records, *filters, *terms])
+
+
+def unpack(record: bytes, names: Sequence[str]) -> dict[str, Any]:
+    values = msgspec.msgpack.decode(record)
+    if isinstance(values[0], bytes):
+        return dict(msgspec.json.decode(values[0]))
+    return {name: value for name, value in zip(names, values, strict=False) if value != ABSENT}
+
+
+def term_columns(records: pl.DataFrame) -> pl.DataFrame:
+    """The fields that may be terms of ads, under their own names."""
+    columns = (column for column in records if column.name.startswith(TERM))
+    return pl.DataFrame([column.alias(column.name.removeprefix(TERM)) for column in columns])
+
+
+def joined(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
+    if old["id"].dtype != new["id"].dtype:
+        old, new = old.cast({"id": pl.String}), new.cast({"id": pl.String})
+    return pl.concat([old, new], how="diagonal")
+
+
+def check_sizes(records: pl.DataFrame, names: Sequence[str]) -> None:
+    sizes = records["record"].bin.size().to_numpy()
+    if sizes.max() > limits.RECORD_BYTES:
+        record = unpack(records["record"][int(sizes.argmax())], names)
+        longest = max(record, key=lambda name: len(msgspec.json.encode(record[name])))
+        raise InputError(
+            f"the record with id {record['id']!r:.80} has {sizes.max():,} bytes and the "
+            f"limit is {limits.RECORD_BYTES:,}; shorten its field {longest!r}"
+        )
+
+
+def _encoded(fields: Fields, names: Sequence[str]) -> Iterator[bytes]:
+    encode, known, height = msgspec.msgpack.Encoder().encode, {*fields.names}, fields.frame.height
+    columns = [fields.values(name) if name in known else repeat(ABSENT, height) for name in names]
+    unlisted = _unlisted(fields, {*names})
+    for row, values in enumerate(zip(*columns, strict=True)):
+        while type(values[-1]) is bytes:  # a name that is added later then changes no record
+            values = values[:-1]
+        try:
+            record = None if row in unlisted else encode(values)
+        except OverflowError:  # MessagePack's integers end at 64 bits
+            record = None
+        if record is None:
+            own = {n: value for n, value in zip(names, values, strict=False) if value != ABSENT}
+            record = encode([msgspec.json.encode(own | unlisted.get(row, {}))])
+        yield record
+
+
+def _unlisted(fields: Fields, listed: set[str]) -> dict[int, dict[str, Any]]:
+    """For each row that has any, the fields that have no place in the list of names."""
+    rows: dict[int, dict[str, Any]] = defaultdict(dict)
+    for name in sorted({*fields.names} - listed):
+        cells = fields.given.get(name)
+        pairs = zip(cells.rows, cells.values(), strict=True) if cells else None
+        for row, value in pairs or enumerate(fields.values(name)):
+            rows[row][name] = value
+    return rows
+
+
+def _filter_cells(fields: Fields, name: str) -> pl.Series:
+    """An item that spells the field's name otherwise must not slip past a filter."""
+    alike = [other for other in fields.names if name_key(other) == name_key(name)]
+    first, *others = sorted(alike, key=lambda other: other != name)
+    values = list(fields.values(first))
+    for other in others:
+        pairs = zip(values, fields.values(other), strict=True)
+        values = [fallback if value == ABSENT else value for value, fallback in pairs]
+    if fields.given:
+        values = [None if value == ABSENT else value for value in values]
+    return pl.Series(FILTER + name, list(map(msgspec.json.Encoder().encode, values)), pl.Binary)
