@@ -83,7 +83,9 @@ def test_a_lookups_request_has_a_fresh_secret_and_an_error_in_every_part(magnify
 def test_a_lookups_reply_has_a_fresh_blind_and_error_for_every_list(magnify, monkeypatch):
     scheme, tables = Lookup(SEED, LISTS), rng.integers(1 << 26, size=(LISTS, N))
     request = scheme.encrypt(np.zeros((LISTS, N), np.int64)).request
-    zero_mask, *masks = (at_power(a, -1) for a in sampling.wide_masks(SEED, "lookup masks", 1 + LISTS))
+    zero_mask, *masks = (
+        at_power(a, -1) for a in sampling.wide_masks(SEED, "lookup masks", 1 + LISTS)
+    )
     shrunk, draw, blinds, errors = magnify(32), sampling.secrets, [], []
 
     def recorded(count):

@@ -237,6 +237,10 @@ def test_slots_share_a_request_and_keep_their_rules(web, tab, no_profile):
     titles = show(web, tab, slot(web.broker_url, k=5, where="country=de; category!=cameras"))
     assert values(titles, "country") == ["DE"] * 5
     assert "cameras" not in values(titles)
+    for where in "category!=cameras,outdoors", '{"category": {"$nin": ["cameras", "outdoors"]}}':
+        titles = show(web, tab, slot(web.broker_url, k=5, where=where))
+        assert len(titles) == 5
+        assert not {"cameras", "outdoors"} & {*values(titles)}
     once, twice = (show(web, tab, slot(web.broker_url, k=3, cap=1)) for _ in range(2))
     assert len({*once, *twice}) == 6
 

@@ -15,7 +15,7 @@ _CODES = re.compile(rf"(?:{_CODE} ?[,;|] ?)+(?:{_CODE})?")  # such as "US, CA" a
 
 # "M,L,XXXL" is surely a list. "Canada, Mexico" and "Acme, Inc." look alike, and only one is.
 _SURE_SEPARATOR = re.compile(r"[,;|、،•](?! )")
-_ANY_SEPARATOR = re.compile(r"[,;|、،•]|(?<!\d)/|/(?!\d)")
+_ANY_SEPARATOR = re.compile(r"[,;|、،•/](?!(?<=\d/)\d)")  # but not the slash of "1/2"
 _NEVER_A_LIST = re.compile(
     r"n/a|\w+://[^ ,;|]*|[^\d,;|]*(\d\d?(,\d{3})+(\.\d+)?|\d{3}(,000)+|\d+,5)[^\d,;|]*"
 )
@@ -102,12 +102,16 @@ def _unbracketed(text: str) -> str:
 
 
 def _split(text: str, separator: re.Pattern[str]) -> list[str]:
-    pieces = [text] if _NEVER_A_LIST.fullmatch(text) else separator.split(text)
+    pieces = separator.split(text)
+    if len(pieces) > 1 and _NEVER_A_LIST.fullmatch(text):
+        return [text]
     return [member for piece in pieces if (member := _trimmed(piece))]
 
 
 def _trimmed(piece: str) -> str:
     piece = piece.strip()
+    if not piece.endswith(('"', "'", "0")):
+        return piece
     if piece[:1] + piece[-1:] in ('""', "''") and piece[0] not in piece[1:-1]:
         piece = piece[1:-1].strip()
     return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(piece)) else piece

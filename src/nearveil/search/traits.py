@@ -5,7 +5,7 @@ Traits are part of the manifest, so using them costs no traffic that a broker co
 
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Annotated, Any
@@ -36,7 +36,7 @@ def marks_of(ids: Iterable[str | int]) -> NDArray[np.uint16]:
 class _Members:
     """The values that each code stands for, laid out so that one pass can test every code."""
 
-    def __init__(self, cells: Sequence[Collection[str]]) -> None:
+    def __init__(self, cells: Sequence[Sequence[str]]) -> None:
         self.numbers: dict[str, int] = {}
         numbers, cells = self.numbers, [own or ("",) for own in cells]
         flat = [numbers.setdefault(value, len(numbers)) for own in cells for value in own]
@@ -117,7 +117,7 @@ class Trait(msgspec.Struct, frozen=True, dict=True):
         for own in self.values:
             sure = [name for text in own if MAY_LIST.search(text) for name in names_in(text)]
             names.update(sure)
-            cells.append({*own, *sure, *chain.from_iterable(map(parts_of, sure))} if sure else own)
+            cells.append((*own, *sure, *chain.from_iterable(map(parts_of, sure))))
         return _Members(cells), names
 
 
