@@ -1,5 +1,6 @@
 import json
 import struct
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -146,3 +147,45 @@ def test_a_column_of_class_labels_does_not_displace_the_numbers():
     )
     assert catalog.vectors[3].tolist() == [3, 1, 2]
     assert catalog.records.columns == ["id", "kind"]
+
+
+def write_large(path, shape, dtype):
+    match path.suffix:
+        case ".npy":
+            np.lib.format.open_memmap(path, "w+", dtype, shape)
+        case ".fvecs":
+            with path.open("wb") as file:
+                file.write(struct.pack("<i", shape[1]))
+                file.truncate(4 * shape[0] * (shape[1] + 1))
+        case ".npz":
+            sparse.save_npz(path, sparse.csr_array(np.ones(shape, dtype)), compressed=False)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "shape", "dtype", "message"),
+    [
+        ("npy", (5_000, 3_072), "f4", "3,072 dimensions"),
+        ("npy", (5_000, 32, 32), "f4", "reshape it"),
+        ("npy", (5_000, 512), "c8", "real numbers"),
+        ("fvecs", (5_000, 3_072), "f4", "3,072 dimensions"),
+        ("npz", (10, 100_001), "f4", "100,001 dimensions"),
+        ("npz", (1_000, 1_000), "c8", "real numbers"),
+    ],
+)
+def test_an_array_file_is_refused_from_its_header(tmp_path, suffix, shape, dtype, message):
+    write_large(path := tmp_path / f"large.{suffix}", shape, dtype)
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match=message):
+            read_catalog(path)
+        assert tracemalloc.get_traced_memory()[1] < 3_000_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_parquet_vectors_are_refused_by_their_first_row(tmp_path):
+    table = pl.DataFrame({"title": ["hat", "cap"], "embedding": [[0.5] * 3_072, None]})
+    table.write_parquet(path := tmp_path / "wide.parquet")
+    with pytest.raises(InputError, match="3,072 dimensions"):  # and not the second row's fault
+        read_catalog(path)
+    assert read_catalog(path, text_columns=["title"]).texts == ["hat", "cap"]

@@ -71,7 +71,13 @@ def read_catalog(
     if len(given := [kind for kind, names in kinds.items() if names]) > 1:
         raise InputError(f"both {given[0]} and {given[1]} were given; give one of them")
     named = [name for name in (id_column, *text_columns, vector_column, tags_column) if name]
-    opened = open_source(source, named, prefer_tags=prefer_tags and not text_columns)
+    usual = () if given or prefer_tags else columns.VECTOR_NAMES
+    opened = open_source(
+        source,
+        named,
+        prefer_tags=prefer_tags and not text_columns,
+        vector_names=[vector_column] if vector_column else usual,
+    )
     if isinstance(opened, Table):
         wishes = Wishes(text_columns, vector_column, tags_column, prefer_tags)
         return _from_table(opened, ids, id_column, wishes)

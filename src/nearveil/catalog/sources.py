@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from nearveil.catalog.array_files import read_fvecs, read_npy, read_npz, stack_rows
+from nearveil.catalog.array_files import (
+    check_parquet_vectors,
+    read_fvecs,
+    read_npy,
+    read_npz,
+    stack_rows,
+)
 from nearveil.catalog.columns import KNOWN_NAMES
 from nearveil.catalog.merchant import read_feed, tidy_feed
 from nearveil.catalog.tags import holds_tag_lists, lists_members, table_of_tag_lists
@@ -26,10 +32,12 @@ def open_source(
     *,
     queries: bool = False,
     prefer_tags: bool = False,
+    vector_names: Sequence[str] = (),
 ) -> "Table | Matrix":
     """Among queries, a 1-D array is one vector and a .txt file has one text a line.
 
-    Bare strings make a column named "text", or "tags" if tags are preferred.
+    Bare strings make a column named "text", or "tags" if tags are preferred. A column of
+    number lists with one of the `vector_names` is certain to be taken as the vectors.
     """
     if isinstance(source, Table):
         return source
@@ -40,7 +48,9 @@ def open_source(
         file = PackedFile(path)
         kind = file.kind
         if kind in _ARRAY_READERS:
-            return _matrix(_ARRAY_READERS[kind](file), str(path), queries)
+            return _matrix(_ARRAY_READERS[kind](file, queries), str(path), queries)
+        if kind == "parquet" and vector_names:
+            check_parquet_vectors(file, vector_names)
         is_txt = kind == "text" and path.suffix.lower() == ".txt"
         if is_txt and (queries or not _has_columns(file, expected)):
             return _read_lines(file, bare_column)

@@ -26,7 +26,8 @@ def read_upserts(
 ) -> Catalog:
     """The columns are the earlier catalogue's. Nothing is guessed again if it can be known."""
     named = [n for n in (id_column, *text_columns, vector_column, tags_column, *dimensions) if n]
-    table = open_source(source, named, prefer_tags=bool(tags_column))
+    vector_names = [vector_column] if vector_column else []
+    table = open_source(source, named, prefer_tags=bool(tags_column), vector_names=vector_names)
     if not isinstance(table, Table):
         catalog = read_catalog(table, ids=ids)
     else:

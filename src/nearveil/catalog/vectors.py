@@ -25,20 +25,7 @@ def _row(row: int) -> str:
 def checked(matrix: Any, name: str, place: Place = _row) -> Matrix:
     """The matrix, in its own number type, once known to be 2-D, real, finite and in limits."""
     is_dense = isinstance(matrix, np.ndarray)
-    if matrix.dtype.kind not in "biuf":
-        raise InputError(f"{name} holds {matrix.dtype} values; vectors must be real numbers")
-    if matrix.ndim != 2:
-        raise InputError(f"{name} is shaped {matrix.shape}; reshape it to (rows, dimensions)")
-    rows, dimensions = matrix.shape
-    if not rows or not dimensions:
-        raise InputError(f"{name} is shaped {matrix.shape}, so it is empty; add a vector")
-    limit = limits.DENSE_DIMENSIONS if is_dense else limits.SPARSE_DIMENSIONS
-    if dimensions > limit:
-        raise InputError(
-            f"{name} has {dimensions:,} dimensions, and the limit for "
-            f"{'dense' if is_dense else 'sparse'} vectors is {limit:,}; "
-            "reduce them, or transpose it if its columns are the vectors"
-        )
+    check_form(matrix.dtype, matrix.shape, name, is_dense=is_dense)
     matrix = _plain_dense(matrix) if is_dense else _plain_sparse(matrix)
     if matrix.dtype.kind == "f" and (found := _first_not_finite(matrix)):
         row, dimension = found
@@ -49,6 +36,24 @@ def checked(matrix: Any, name: str, place: Place = _row) -> Matrix:
             "replace it with a finite number or remove the row"
         )
     return matrix
+
+
+def check_form(dtype: np.dtype[Any], shape: tuple[int, ...], name: str, *, is_dense: bool) -> None:
+    """Refuse what the number type and the shape rule out, which needs no value to be read."""
+    if dtype.kind not in "biuf":
+        raise InputError(f"{name} holds {dtype} values; vectors must be real numbers")
+    if len(shape) != 2:
+        raise InputError(f"{name} is shaped {shape}; reshape it to (rows, dimensions)")
+    rows, dimensions = shape
+    if not rows or not dimensions:
+        raise InputError(f"{name} is shaped {shape}, so it is empty; add a vector")
+    limit = limits.DENSE_DIMENSIONS if is_dense else limits.SPARSE_DIMENSIONS
+    if dimensions > limit:
+        raise InputError(
+            f"{name} has {dimensions:,} dimensions, and the limit for "
+            f"{'dense' if is_dense else 'sparse'} vectors is {limit:,}; "
+            "reduce them, or transpose it if its columns are the vectors"
+        )
 
 
 def _plain_dense(matrix: NDArray[Any]) -> NDArray[Any]:

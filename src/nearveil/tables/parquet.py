@@ -10,6 +10,7 @@ from nearveil.errors import InputError
 from nearveil.tables.blocks import EXPANSION, PackedFile
 
 BATCH_ROWS = 500_000
+_PAGE_BYTES = 1 << 20
 _FREE_ROWS = 10_000_000
 _OTHER_ERRORS = OSError, ValueError, pl.exceptions.PolarsError, pl.exceptions.PanicException
 
@@ -37,11 +38,17 @@ class ParquetFile:
             if done != self._rows:
                 raise ValueError(f"it has {done:,} of its {self._rows:,} rows")
 
+    def first_cells(self, name: str) -> pl.Series:
+        """The first row's cell, unless it is null. Only one page of the column is read."""
+        with self._open(buffer_size=_PAGE_BYTES, pre_buffer=False) as parquet:
+            batch = next(parquet.iter_batches(1, columns=[name]), None)
+            return (self._empty if batch is None else _frame(batch))[name].drop_nulls()
+
     def read(self) -> pl.DataFrame:
         return pl.concat([*self.batches()] or [self._empty], rechunk=True)
 
     @contextmanager
-    def _open(self) -> Iterator[Any]:
+    def _open(self, **options: Any) -> Iterator[Any]:
         import pyarrow
         from pyarrow import parquet
 
@@ -49,7 +56,7 @@ class ParquetFile:
             # The format is read from its end, which a compressed stream cannot seek to.
             source = content if content.seekable() else pyarrow.BufferReader(content.read())
             try:
-                yield parquet.ParquetFile(source, page_checksum_verification=True)
+                yield parquet.ParquetFile(source, page_checksum_verification=True, **options)
             except (pyarrow.ArrowException, *_OTHER_ERRORS) as error:
                 raise InputError(
                     f"{self._file.path} is a truncated or damaged Parquet file "
