@@ -1,29 +1,43 @@
 """Replacing a file so that a reader, or a crash, finds the old one or the new one whole."""
 
+import errno
 import glob
 import os
 import secrets
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+_ACL = "system.posix_acl_access"
+_READ_BY_ALL = 0o444
+
+
+class _AccessError(PermissionError):
+    """Replacing a file would change who can read it."""
+
 
 @contextmanager
 def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
-    """Yield a new file that takes the place of `path` once the block has ended without error."""
+    """Yield a new file that takes the place of `path` once the block has ended without error.
+
+    It keeps the owner, group, mode and ACL of the file that it replaces. A private file is for its
+    owner alone if it is new, or if the one that it replaces was open to everyone.
+    """
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
-    mode = 0o600 if private else 0o666
-    with suppress(FileNotFoundError):  # never open to more people than the file it replaces
-        mode &= path.stat().st_mode
+    inherits = os.name == "posix" and path.is_file()
+    mode = 0o600 if private or inherits else 0o666
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if inherits:
+                _inherit_access(file.fileno(), path, private)
             yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
-        if error.filename not in (None, str(draft)):
+        if isinstance(error, _AccessError) or error.filename not in (None, str(draft)):
             raise
         cause = f"{path} was not written ({error.strerror}); check the folder's room and rights"
         raise OSError(error.errno, cause) from error
@@ -31,7 +45,95 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
+def lock_beside(path: Path) -> Path:
+    """The lock file for writers of `path`, made if need be so that all its readers can take it."""
+    lock = path.with_name(f".{path.name}.lock")
+    if os.name == "posix":
+        with suppress(FileExistsError), lock.open("xb") as file:
+            old = path.stat()
+            _take_owners(file.fileno(), old)
+            # With an ACL, or under another owner, the mode does not say who the readers are.
+            new = os.fstat(file.fileno())
+            is_alike = (new.st_uid, new.st_gid) == (old.st_uid, old.st_gid) and not _acl(path)
+            readers = old.st_mode & _READ_BY_ALL if is_alike else _READ_BY_ALL
+            with suppress(PermissionError):  # a file system that has no modes
+                os.fchmod(file.fileno(), 0o600 | readers | readers >> 1)
+    return lock
+
+
 def remove_drafts(path: Path) -> None:
     """Remove what killed writers of `path` left. No other writer may be at work."""
     for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.tmp"):
         draft.unlink(missing_ok=True)
+
+
+def _inherit_access(draft: int, path: Path, private: bool) -> None:
+    old, acl = path.stat(), _acl(path)
+    mode, folder = stat.S_IMODE(old.st_mode), path.parent.stat()
+    is_shared = folder.st_mode & stat.S_ISVTX and folder.st_mode & stat.S_IWOTH
+    if private and is_shared and old.st_uid not in (os.geteuid(), folder.st_uid):
+        # Anyone can put a file in /tmp, and would then be handed what is written over it.
+        raise _AccessError(
+            errno.EPERM, f"{path} is another user's file in a public folder; name a new file"
+        )
+    if private and mode & stat.S_IRWXO:
+        mode, acl = mode & 0o600, None
+    _take_owners(draft, old)
+    new = os.fstat(draft)
+    if not _keeps_readers(old, new, mode, has_acl=bool(acl)):
+        raise _AccessError(
+            errno.EPERM,
+            f"{path} was not replaced, since you cannot give the new file its owner and group "
+            f"({old.st_uid}:{old.st_gid}), and so would change who can read it; "
+            "run this as root, or as its owner and a member of its group",
+        )
+    if new.st_gid != old.st_gid:  # the new group gets no more than everyone has
+        mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+    if acl:
+        os.setxattr(draft, _ACL, acl)
+    elif _acl(draft):  # from the folder's default
+        os.removexattr(draft, _ACL)
+    _set_mode(draft, mode)
+
+
+def _take_owners(file: int, old: os.stat_result) -> None:
+    """Only root may give a file away, but anyone may give it to a group that they are in."""
+    for owner, group in (-1, old.st_gid), (old.st_uid, -1):
+        with suppress(OSError):
+            os.fchown(file, owner, group)
+
+
+def _keeps_readers(old: os.stat_result, new: os.stat_result, mode: int, has_acl: bool) -> bool:
+    """Whether the same people can read the file under its new owner and group."""
+    by_group, by_others = bool(mode & stat.S_IRGRP), bool(mode & stat.S_IROTH)
+    if new.st_gid != old.st_gid and (has_acl or by_group != by_others):
+        return False
+    if old.st_uid in (new.st_uid, 0) or (by_group and by_others):
+        return True
+    return by_group and not has_acl and _is_member(old.st_uid, new.st_gid)
+
+
+def _is_member(user: int, group: int) -> bool:
+    import pwd  # which Windows lacks
+
+    try:
+        entry = pwd.getpwuid(user)
+    except KeyError:
+        return False
+    return group in os.getgrouplist(entry.pw_name, entry.pw_gid)
+
+
+def _acl(file: Path | int) -> bytes | None:
+    """Linux keeps a file's ACL in an extended attribute, if the file and its system have one."""
+    try:
+        return os.getxattr(file, _ACL) if hasattr(os, "getxattr") else None
+    except OSError as error:
+        if error.errno not in (errno.ENODATA, errno.ENOTSUP):
+            raise
+        return None
+
+
+def _set_mode(file: int, mode: int) -> None:
+    """A file system with one mode for all its files may refuse even a change to that mode."""
+    if stat.S_IMODE(os.fstat(file).st_mode) != mode:
+        os.fchmod(file, mode)

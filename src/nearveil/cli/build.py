@@ -1,6 +1,7 @@
 """`nearveil build`"""
 
 import json
+import stat
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -70,6 +71,7 @@ def build(source: Path, out: Path, ray: str | None, as_json: bool, **options: An
     from nearveil.search.storage import check_destination
 
     check_destination(out)
+    was_public = _is_public(out)
     with ExitStack() as stack:
         if ray:
             from nearveil.cluster.tasks import mapping
@@ -78,7 +80,17 @@ def build(source: Path, out: Path, ray: str | None, as_json: bool, **options: An
         progress = stack.enter_context(showing_progress())
         index = Index.build(source, progress=progress, **options)
         index.save(out, progress=progress)
+    if was_public and not _is_public(out):
+        click.echo(
+            f"{out} now holds your queries or a secret model, so only its owner can read it. "
+            "A broker that runs as another user serves the old index until you give it access.",
+            err=True,
+        )
     if as_json:
         click.echo(json.dumps(index_summary(index)))
     else:
         show_build(index, out)
+
+
+def _is_public(path: Path) -> bool:
+    return path.exists() and bool(path.stat().st_mode & stat.S_IROTH)

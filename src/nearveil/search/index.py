@@ -172,8 +172,8 @@ class Index:
         for step, matrix in self.matrices.items():
             sections |= {f"{step}/{n}": block.entries for n, block in enumerate(matrix.blocks)}
         sections |= {_SOURCE + name: blob for name, blob in self._source.items()}
-        # A secret model, or the queries of real users.
-        storage.write(Path(path), sections, private=bool(self._model) or "queries" in self._source)
+        private = storage.is_private({name: blob.size for name, blob in sections.items()})
+        storage.write(Path(path), sections, private=private)
         progress("Writing the index", 1, 1)
 
     def bytes_per_search(self, k: int = 10) -> int:

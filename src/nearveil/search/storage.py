@@ -19,7 +19,7 @@ from xxhash import xxh3_128, xxh3_128_digest
 
 from nearveil.blobs import Blob, Bytes, aligned
 from nearveil.errors import DamagedIndexError, InputError
-from nearveil.files import remove_drafts, replacing
+from nearveil.files import lock_beside, remove_drafts, replacing
 from nearveil.work import on_threads
 
 FORMAT = 1
@@ -47,18 +47,20 @@ def check_destination(path: Path) -> None:
 def writing(path: Path) -> Iterator[None]:
     """Take turns with other writers of an index. Hold this from reading to saving an update."""
     path = path.resolve()
-    lock = path.with_name(f".{path.name}.lock")
-    with FileLock(lock, is_singleton=True) if path.is_file() else nullcontext():
+    with FileLock(lock_beside(path), is_singleton=True) if path.is_file() else nullcontext():
         yield
 
 
 def write(path: Path, sections: Sections, *, private: bool) -> None:
-    """Write a whole index. A private one is readable by its owner alone, from its first byte."""
+    """Write a whole index. A private one is readable by its owner alone, from its first byte.
+
+    If it replaces an index that was private too, it keeps whatever access was given to that one.
+    """
     check_destination(path)
     header = msgspec.msgpack.encode({name: (b.size, b.digest) for name, b in sections.items()})
     with writing(path):
         remove_drafts(path.resolve())
-        with replacing(path.resolve(), private=private) as file:
+        with replacing(path.resolve(), private=private and not _is_private_file(path)) as file:
             file.write(
                 _PREAMBLE.pack(_MAGIC, FORMAT, len(header), xxh3_128_digest(header)) + header
             )
@@ -66,9 +68,35 @@ def write(path: Path, sections: Sections, *, private: bool) -> None:
                 file.write(data.data)
 
 
+def is_private(sizes: Mapping[str, int]) -> bool:
+    """Whether sections of these sizes hold a secret model, or the queries of real users."""
+    return bool(sizes.get("model") or sizes.get("source/queries"))
+
+
+def _is_private_file(path: Path) -> bool:
+    try:
+        header, _ = _read_header(_File(path), path)
+    except InputError:
+        return False
+    return is_private({name: size for name, (size, _) in header.items()})
+
+
 def read(path: Path) -> Sections:
     """Open the sections, having checked every byte of the file."""
     file = _File(path)
+    header, start = _read_header(file, path)
+    sections = {}
+    for name, (length, digest) in header.items():
+        file.check(start, length, digest)
+        sections[name] = Blob(length, digest, partial(file.read, start, length, digest))
+        start += length
+    if start != file.size:
+        raise damaged(path, "it has bytes past its end")
+    return sections
+
+
+def _read_header(file: "_File", path: Path) -> tuple[_Header, int]:
+    """The header, and where the sections start."""
     preamble = file.start
     if len(preamble) < _PREAMBLE.size or not preamble.startswith(_MAGIC):
         raise DamagedIndexError(f"{path} is not an index; make one with `nearveil build`")
@@ -84,14 +112,7 @@ def read(path: Path) -> Sections:
         )
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         raise damaged(path, "its header cannot be read") from None
-    sections, start = {}, _PREAMBLE.size + length
-    for name, (length, digest) in header.items():
-        file.check(start, length, digest)
-        sections[name] = Blob(length, digest, partial(file.read, start, length, digest))
-        start += length
-    if start != file.size:
-        raise damaged(path, "it has bytes past its end")
-    return sections
+    return header, _PREAMBLE.size + length
 
 
 def damaged(path: Path | str, cause: str) -> DamagedIndexError:
