@@ -56,7 +56,7 @@ def test_records_agree_with_a_dict_through_a_build_and_updates(form, tmp_path):
         return rows if form == "dicts" else tmp_path / "items"
 
     Index.build(source([*range(50), "x", 2**63], "abc")).save(path)
-    for names in "ab", "cdA", "ef":
+    for names in "ab", "cdA", ["e", ""]:
         assert written(hits(Index.open(path))) == written(truth.values())
         Index.open(path).updated(source(rng.sample(range(70), 2), names)).save(path)
     assert written(hits(Index.open(path))) == written(truth.values())
@@ -71,6 +71,12 @@ def test_records_agree_with_a_dict_through_a_build_and_updates(form, tmp_path):
 def test_frames_of_different_types(make, old, new):
     rows = item("a", x=old), item("b", x=new)
     assert written(hits(Index.build(make(rows[:1])).updated(make(rows[1:])))) == written(rows)
+
+
+@pytest.mark.parametrize("value", ["text", 1])
+def test_a_key_may_be_empty(value):
+    rows = [item(1, **{"": value})]
+    assert written(hits(Index.build(rows))) == written(rows)
 
 
 def test_a_pandas_column_of_mixed_objects():

@@ -43,7 +43,7 @@ class Fields:
         return self.given[name].column(self.frame.height).alias(name)
 
     def renamed(self, names: Mapping[str, str]) -> Self:
-        frame = pl.DataFrame([one.alias(names.get(one.name, one.name)) for one in self.frame])
+        frame = pl.DataFrame({names.get(one.name, one.name): one for one in self.frame})
         given = {names.get(name, name): cells for name, cells in self.given.items()}
         return replace(self, frame=frame, given=given)
 

@@ -24,9 +24,9 @@ def make_fields(ids: Fields, table: Table, dropped: Container[object]) -> tuple[
     for name in filter(kept.__contains__, _RESERVED):
         kept[name] = free_name(f"source_{name}", kept)
         notes.append(f"column {name!r} is kept as {kept[name]!r}, since hits use that name")
-    columns = [plain(one).alias(kept[one.name]) for one in table.frame if one.name in kept]
+    columns = {kept[one.name]: plain(one) for one in table.frame if one.name in kept}
     given = {kept[name]: cells for name, cells in table.given.items() if name in kept}
-    frame = pl.DataFrame([*ids.frame, *columns])
+    frame = pl.DataFrame(ids.frame.to_dict() | columns)
     return Fields(frame, {**ids.given, **given}, table.from_text), notes
 
 
