@@ -107,7 +107,7 @@ def test_every_help_has_an_example(command):
         ("import nearveil.search.client", {"numpy", "msgspec"}),
         (
             "import nearveil; nearveil.Client('http://127.0.0.1:1')",
-            {"numpy", "msgspec", "h11", "urllib3", "platformdirs"},
+            {"numpy", "msgspec", "h11", "platformdirs"},
         ),
     ],
 )

@@ -1,6 +1,8 @@
+import asyncio
 import http.client
 import os
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -8,26 +10,51 @@ import time
 from contextlib import ExitStack
 
 import pytest
+import trustme
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from nearveil import Broker, Client
 from nearveil.web.app import create_app
+from nearveil.web.async_transport import AsyncHttpTransport
 from nearveil.web.metrics import Metrics
 from nearveil.web.policy import Policy
 from nearveil.web.server import serving
+from nearveil.web.transport import HttpTransport
 
 
 @pytest.fixture(autouse=True)
 def no_credentials(monkeypatch):
     for name in ("NEARVEIL_TOKEN", "NEARVEIL_TOKENS", "NEARVEIL_METRICS_TOKENS", "SSL_CERT_FILE"):
         monkeypatch.delenv(name, raising=False)
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
 
 
 @pytest.fixture
 def stack():
     with ExitStack() as stack:
         yield stack
+
+
+class Awaited:
+    """The asyncio transport behind the blocking one's methods."""
+
+    def __init__(self, transport, runner):
+        self._transport, self._runner = transport, runner
+
+    def __getattr__(self, name):
+        method = getattr(self._transport, name)
+        return lambda *given, **named: self._runner.run(method(*given, **named))
+
+
+@pytest.fixture(params=["blocking", "asyncio"])
+def connect(request, stack):
+    """Makes a transport, of each kind in turn."""
+    if request.param == "blocking":
+        return HttpTransport
+    runner = stack.enter_context(asyncio.Runner())
+    return lambda *given, **named: Awaited(AsyncHttpTransport(*given, **named), runner)
 
 
 class Site:
@@ -90,6 +117,21 @@ def start(tiny_index, stack):
         return Site(stack.enter_context(serving(app, policy, tls, metrics)), stack)
 
     return start
+
+
+@pytest.fixture
+def certify(tmp_path, monkeypatch):
+    """Makes a server's TLS context for some names, under an authority that clients trust."""
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
+
+    def certify(*names):
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        authority.issue_cert(*names).configure_cert(context)
+        return context
+
+    return certify
 
 
 @pytest.fixture

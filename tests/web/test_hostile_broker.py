@@ -1,4 +1,4 @@
-"""The client's transport against servers that break every rule."""
+"""The client's transports against servers that break every rule."""
 
 import gzip
 import socket
@@ -10,7 +10,6 @@ from contextlib import suppress
 import pytest
 
 from nearveil import BrokerError, InputError, MessageError
-from nearveil.web.transport import HttpTransport
 
 OK = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"
@@ -76,9 +75,9 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_reply_ends_in_our_error_with_little_memory(mock, case):
+def test_a_reply_ends_in_our_error_with_little_memory(connect, mock, case):
     reply, message = CASES[case]
-    transport = HttpTransport(mock(reply)[0], 0.25 if "timed out" in message else 10)
+    transport = connect(mock(reply)[0], 0.25 if "timed out" in message else 10)
     tracemalloc.start()
     try:
         with pytest.raises((BrokerError, MessageError), match=message):
@@ -88,49 +87,49 @@ def test_a_reply_ends_in_our_error_with_little_memory(mock, case):
         tracemalloc.stop()
 
 
-def test_a_compressed_reply_is_not_inflated(mock):
+def test_a_compressed_reply_is_not_inflated(connect, mock):
     url, _ = mock(lambda: [OK + b"Content-Encoding: gzip\r\n\r\n" + BOMB])
-    assert HttpTransport(url).exchange(b"query", 1000) == BOMB
+    assert connect(url).exchange(b"query", 1000) == BOMB
 
 
-def test_a_broker_that_does_not_read():
+def test_a_broker_that_does_not_read(connect):
     with socket.create_server(("127.0.0.1", 0)) as deaf, pytest.raises(BrokerError, match="timed"):
-        HttpTransport(f"http://127.0.0.1:{deaf.getsockname()[1]}", 0.2).exchange(bytes(1 << 25), 9)
+        connect(f"http://127.0.0.1:{deaf.getsockname()[1]}", 0.2).exchange(bytes(1 << 25), 9)
 
 
-def test_a_refusal_is_read_though_the_broker_closed_on_the_body(mock):
+def test_a_refusal_is_read_though_the_broker_closed_on_the_body(connect, mock):
     url, _ = mock(lambda: [b"HTTP/1.1 413 No\r\nContent-Length: 0\r\n\r\n"])
     with pytest.raises(BrokerError, match="status 413"):
-        HttpTransport(url).exchange(bytes(1 << 25), 9)
+        connect(url).exchange(bytes(1 << 25), 9)
 
 
 @pytest.mark.parametrize("parting", [b"", b"HTTP/1.1 408 Bye\r\nContent-Length: 0\r\n\r\n"])
-def test_a_kept_connection_that_was_closed_fails_nothing(mock, parting):
+def test_a_kept_connection_that_was_closed_fails_nothing(connect, mock, parting):
     def reply():
         yield GOOD
         time.sleep(0.05)  # so that the next request is already on its way
         yield parting
 
     url, heard = mock(reply)
-    transport = HttpTransport(url)
+    transport = connect(url)
     assert [transport.exchange(b"query", 9) for _ in range(3)] == [b"good"] * 3
     assert len(heard) == 3
 
 
-def test_a_reply_that_breaks_off_is_asked_for_once_more(mock):
+def test_a_reply_that_breaks_off_is_asked_for_once_more(connect, mock):
     replies = iter([GOOD[:-2], GOOD])
     url, _ = mock(lambda: [next(replies)])
-    assert HttpTransport(url).exchange(b"query", 9) == b"good"
+    assert connect(url).exchange(b"query", 9) == b"good"
 
 
-def test_a_token_is_not_sent_in_the_clear(mock, monkeypatch):
+def test_a_token_is_not_sent_in_the_clear(connect, mock, monkeypatch):
     url, heard = mock(lambda: [b"HTTP/1.1 401 No\r\n\r\n"])
     resolve, token = socket.getaddrinfo, "0123456789abcdef"
     monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest: resolve("127.0.0.1", *rest))
     url = url.replace("127.0.0.1", "127.0.0.1.example")
     with pytest.raises(InputError, match="in the clear"):
-        HttpTransport(url, token=token)
+        connect(url, token=token)
     monkeypatch.setenv("NEARVEIL_TOKEN", token)
     with pytest.raises(BrokerError, match="https://"):
-        HttpTransport(url).manifest(fresh=True)
+        connect(url).manifest(fresh=True)
     assert [token.encode() in request for request in heard] == [False]

@@ -1,19 +1,19 @@
-"""A client's connection to a broker that may be hostile. Every wait ends by one deadline.
+"""A client's HTTP connection to a peer that may be hostile. Every wait ends by one deadline.
 
-The parser is h11, because `http.client`, and so urllib3, times each read alone, skips any number of
-interim replies and trailers, and reads without bound after a chunk of negative length.
+The parser is h11, because `http.client` times each read alone, skips any number of interim replies
+and trailers, and reads without bound after a chunk of negative length.
 """
 
-import socket
 import ssl
 from contextlib import suppress
 from dataclasses import dataclass
-from time import monotonic
 
 import h11
 
+from nearveil.web.steps import Steps
+from nearveil.web.streams import Stream
+
 _HEADER_BYTES = 16 << 10
-_READ_BYTES = 1 << 16
 _REASON_BYTES = 200
 
 
@@ -31,78 +31,62 @@ class Reply:
 
 
 class Link:
-    def __init__(self, host: str, port: int, tls: ssl.SSLContext | None, deadline: float) -> None:
-        self._socket = _connect(host, port, deadline)
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if tls:
-            self._socket.settimeout(_left(deadline))
-            self._socket = tls.wrap_socket(self._socket, server_hostname=host)
+    def __init__(self, stream: Stream) -> None:
+        self.stream, self.reusable = stream, False
         self._http = h11.Connection(h11.CLIENT, max_incomplete_event_size=_HEADER_BYTES)
-        self.reusable = False
 
-    def call(self, request: h11.Request, body: bytes, limit: int, deadline: float) -> Reply:
+    def call(self, request: h11.Request, body: bytes, limit: int, deadline: float) -> Steps[Reply]:
         """Raises OSError or h11.RemoteProtocolError. Closes, unless the link is `reusable`."""
         self.reusable = False
         try:
-            # A broker may refuse early and close. Its reply is still there to read.
-            with suppress(ConnectionError, ssl.SSLError):
-                self._send(request, body, deadline)
-            reply = self._receive(limit, deadline)
+            head = yield from self._ask(request, body, deadline)
+            limit = limit if head.status_code == 200 else _REASON_BYTES
+            content = yield from self._content(limit, deadline)
             finished = self._http.states == {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}
             if finished and self._http.trailing_data == (b"", False):
                 self._http.start_next_cycle()
                 self.reusable = True
-            return reply
+            return Reply(head.status_code, dict(head.headers), content)
         finally:
             if not self.reusable:
-                self.close()
+                self.stream.close()
 
-    def close(self) -> None:
-        self._socket.close()
+    def tunnel(self, target: str, headers: dict[str, str], deadline: float) -> Steps[int]:
+        """Asks a proxy to join the stream to a host and port, and returns the proxy's status."""
+        fields = [("Host", target), *headers.items()]
+        request = h11.Request(method="CONNECT", target=target, headers=fields)
+        return (yield from self._ask(request, b"", deadline)).status_code
 
-    def _send(self, request: h11.Request, body: bytes, deadline: float) -> None:
+    def _ask(self, request: h11.Request, body: bytes, deadline: float) -> Steps[h11.Response]:
         # One write, so that the broker wakes once.
         events = request, h11.Data(body), h11.EndOfMessage()
-        unsent = memoryview(b"".join(self._http.send(event) or b"" for event in events))
-        while unsent:
-            self._socket.settimeout(_left(deadline))
-            unsent = unsent[self._socket.send(unsent) :]
-
-    def _receive(self, limit: int, deadline: float) -> Reply:
-        while not isinstance(head := self._next_event(deadline), h11.Response):
+        data = b"".join(self._http.send(event) or b"" for event in events)
+        # A broker may refuse early and close. Its reply is still there to read.
+        with suppress(ConnectionError, ssl.SSLError):
+            yield from self.stream.send(data, deadline)
+        while not isinstance(head := (yield from self._next_event(deadline)), h11.Response):
             if not isinstance(head, h11.InformationalResponse):
                 raise h11.RemoteProtocolError("no reply")
-        limit = limit if head.status_code == 200 else _REASON_BYTES
-        content = bytearray()
-        while len(content) <= limit and isinstance(part := self._next_event(deadline), h11.Data):
-            content += part.data[: limit + 1 - len(content)]
-        return Reply(head.status_code, dict(head.headers), bytes(content))
+        return head
 
-    def _next_event(self, deadline: float) -> object:
+    def _content(self, limit: int, deadline: float) -> Steps[bytes]:
+        content = bytearray()
+        while len(content) <= limit:
+            if not isinstance(part := (yield from self._next_event(deadline)), h11.Data):
+                break
+            content += part.data[: limit + 1 - len(content)]
+        return bytes(content)
+
+    def _next_event(self, deadline: float) -> Steps[object]:
         data = None
         try:
             while (event := self._http.next_event()) is h11.NEED_DATA:
-                self._socket.settimeout(_left(deadline))
-                self._http.receive_data(data := self._socket.recv(_READ_BYTES))
-        except (ConnectionError, ssl.SSLEOFError):
+                data = yield from self.stream.receive(deadline)
+                self._http.receive_data(data)
+        except ConnectionError:
             raise CutShort from None
         except h11.RemoteProtocolError:
             if data == b"":
                 raise CutShort from None
             raise
         return event
-
-
-def _connect(host: str, port: int, deadline: float) -> socket.socket:
-    """The host's addresses share the time that is left."""
-    *others, last = [entry[4][0] for entry in socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM)]
-    for address in others:
-        with suppress(OSError):
-            return socket.create_connection((str(address), port), _left(deadline) / 3)
-    return socket.create_connection((str(last), port), _left(deadline))
-
-
-def _left(deadline: float) -> float:
-    if (seconds := deadline - monotonic()) <= 0:
-        raise TimeoutError("timed out")
-    return seconds

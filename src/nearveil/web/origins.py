@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
-from urllib3.exceptions import LocationParseError
-from urllib3.util import Url, parse_url
 
 from nearveil.errors import InputError
 from nearveil.web import DEFAULT_PORTS, LOOPBACK
+from nearveil.web.urls import parse_url
 
 _LOOPBACK = rf"https?://({LOOPBACK}|[a-z0-9.-]+\.localhost)(:\d+)?"
 _PREFLIGHT_SECONDS = 86_400
@@ -43,15 +42,11 @@ def as_browsers_write(origin: str) -> str:
     """An origin in lower case, without a default port or a last slash."""
     if origin == "*":
         return origin
-    try:
-        url = parse_url(origin)
-    except LocationParseError:
-        url = Url()
-    extra = url.auth or url.query or url.fragment or url.path not in (None, "/")
-    if not url.scheme or not url.host or "*" in url.host or extra:
+    url = parse_url(origin)
+    if not url or url.credentials or url.path or url.has_query_or_fragment:
         raise InputError(
             "an origin is a scheme, a host and perhaps a port, as in https://news.example; "
             "give each in full, or * for any"
         )
-    port = None if url.port == DEFAULT_PORTS.get(url.scheme) else url.port
-    return Url(url.scheme, host=url.host, port=port).url
+    usual = url.given_port == DEFAULT_PORTS.get(url.scheme)
+    return f"{url.scheme}://{url.host if usual else url.authority}"

@@ -56,7 +56,7 @@ class Pin:
 
     def _download(self, path: Path) -> bytes:
         try:
-            # Unlike urllib3, this goes through the proxy that the environment names.
+            # This goes through the proxy that the environment names.
             with urlopen(self.url, timeout=30) as response:
                 archive = response.read(_LARGEST_BYTES)
         except (OSError, HTTPException) as error:
