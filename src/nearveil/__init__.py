@@ -18,6 +18,7 @@ from nearveil.errors import (
     InputError,
     MessageError,
     NearveilError,
+    UnmatchedFilterWarning,
 )
 
 if TYPE_CHECKING:
@@ -25,8 +26,8 @@ if TYPE_CHECKING:
     from nearveil.client import Client
     from nearveil.identity.gallery import Gallery
     from nearveil.search.broker import Broker
-    from nearveil.search.client import Hit
     from nearveil.search.index import Index
+    from nearveil.search.session import Hit
     from nearveil.tags import page_tag
     from nearveil.visits import read_visits
     from nearveil.web.slot.bundle import write_slot
@@ -46,6 +47,7 @@ __all__ = [
     "InputError",
     "MessageError",
     "NearveilError",
+    "UnmatchedFilterWarning",
     "page_tag",
     "read_visits",
     "write_slot",
@@ -56,7 +58,7 @@ _HOMES = {
     "Broker": "nearveil.search.broker",
     "Client": "nearveil.client",
     "Gallery": "nearveil.identity.gallery",
-    "Hit": "nearveil.search.client",
+    "Hit": "nearveil.search.session",
     "Index": "nearveil.search.index",
     "page_tag": "nearveil.tags",
     "read_visits": "nearveil.visits",

@@ -1,26 +1,29 @@
-"""The client that users hold: it picks a transport, and turns text into vectors on the device."""
+"""The client that users hold: it picks a transport, and searches through it by blocking."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
-
-from nearveil.errors import DamagedRecordError, EncoderMismatchError, InputError, WrongSpaceError
-from nearveil.search.channel import Traffic, Transport
-from nearveil.search.client import Hit, Searcher
+from nearveil.errors import InputError
+from nearveil.query import Query, Rules, hits_of
+from nearveil.search.channel import Traffic
 from nearveil.search.conditions import Where, parse_where
-from nearveil.search.space import Floats, Space, in_order
+from nearveil.search.dialogue import Searcher
+from nearveil.search.session import Hit
+from nearveil.search.steps import Transport
 from nearveil.text import Encoder, load_encoder
 
 
 class Client:
     """Searches a broker privately.
 
+    A search closes its connection before it reads what it fetched. Inside a `with` block, the
+    connection is kept from one search to the next, and closed when the block ends.
+
     Args:
-        broker: A broker's URL, a `Broker` in this process, or any other transport.
+        broker: A broker's URL, the path of an index file, a `Broker` in this process, or any
+            other transport.
         encoder: The text model's name or folder, if the index was not built with the default.
         timeout: Seconds to wait for a broker over HTTP.
         token: The broker's bearer token; NEARVEIL_TOKEN by default.
@@ -29,20 +32,37 @@ class Client:
 
     def __init__(
         self,
-        broker: str | Transport,
+        broker: str | os.PathLike[str] | Transport,
         *,
         encoder: str | os.PathLike[str] | None = None,
         timeout: float = 30.0,
         token: str | None = None,
         ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
-        if isinstance(broker, str):
+        if isinstance(broker, str) and "://" in broker:
             from nearveil.web.transport import HttpTransport
 
             broker = HttpTransport(broker, timeout, token=token, ca_file=ca_file)
+        elif isinstance(broker, str | os.PathLike):
+            broker = broker_of_file(broker)
         elif not hasattr(broker, "exchange"):
-            raise InputError("a client takes a URL or a broker, as in Client(Broker(index))")
+            raise InputError(
+                "a client takes a URL, an index file or a broker, as in Client(Broker(index))"
+            )
         self._searcher, self._model = Searcher(broker), encoder
+
+    def __enter__(self) -> Self:
+        self._searcher.stay_connected = True
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._searcher.stay_connected = False
+        self.close()
+
+    def close(self) -> None:
+        """Close any connection that is open. A later search opens a new one."""
+        if hasattr(self._searcher.transport, "close"):
+            self._searcher.transport.close()
 
     @property
     def traffic(self) -> Traffic:
@@ -56,12 +76,13 @@ class Client:
 
         Args:
             query: What to search for.
-            k: How many hits to return. There may be fewer if a filter leaves few items.
+            k: How many hits to return. There are fewer if fewer items pass the filter.
             where: "FIELD=VALUE", "FIELD!=VALUE", a list of those, or a dict of the values wanted.
             distinct: The field of which each value may be hit once. True takes the one that the
                 index was built with, if any, and False allows repeats.
         """
-        return self._searcher.search(lambda space: self._vector(query, space), k, where, distinct)
+        (hits,) = self.search_each([query], k, where=where, distinct=distinct)
+        return hits
 
     def search_each(
         self,
@@ -71,74 +92,28 @@ class Client:
         where: Where = None,
         distinct: str | bool = True,
     ) -> Iterator[list[Hit]]:
-        """Search for each query in turn. Prefer this to a loop of your own.
+        """Search for every query, and then yield each one's hits. Prefer this to a loop.
 
-        A damaged record is raised only once every query has been sent. Stopping at it would tell a
-        cheating broker which query had fetched the record that it damaged.
+        In a loop, the broker can time whatever happens between two searches, such as encoding the
+        next text or handling the last hits. Here all of that comes before the first request or
+        after the last. A damaged record is left out of its hits, and raised after the last yield.
         """
-        damage, conditions = None, parse_where(where)
-        for query in queries:
-            try:
-                hits = self.search(query, k, where=conditions, distinct=distinct)
-            except DamagedRecordError as error:
-                damage = error
-            if damage is None:
-                yield hits
-        if damage:
-            raise damage
+        rules = Rules(k, parse_where(where), distinct)
+        wishes = [Query(query, rules, lambda: self._encoder) for query in queries]
+        yield from hits_of(self._searcher.run(self._searcher.search(wishes, k)), rules.conditions)
 
     @cached_property
     def _encoder(self) -> Encoder:
         return load_encoder(self._model)
 
-    def _vector(self, query: Any, space: Space) -> Floats:
-        if isinstance(query, Mapping):
-            return _as_vector(in_order(space.names, query))
-        if space.tags or _is_tags(query):
-            vector = np.zeros(space.dimensions)
-            vector[space.dimensions_of(_as_tags(query))] = 1
-            return vector
-        return self._encode(query, space) if isinstance(query, str) else _as_vector(query)
 
-    def _encode(self, text: str, space: Space) -> Floats:
-        if not text.strip():
-            raise InputError("the query is empty; give some words to search for")
-        if not space.encoder:
-            raise WrongSpaceError(
-                "this index was built from vectors, so it cannot be searched by text; "
-                f"give a vector of {space.dimensions:,} dimensions"
-            )
-        if space.encoder != self._encoder.fingerprint:
-            raise EncoderMismatchError(
-                f"the index was built with the encoder of fingerprint {space.encoder[:12]}, and "
-                f"this client has {self._encoder.name} ({self._encoder.fingerprint[:12]}); ask the "
-                "broker's operator which model it uses, and name it with --encoder or encoder="
-            )
-        return np.asarray(self._encoder.encode([text])[0], np.float64)
+def broker_of_file(path: str | os.PathLike[str]) -> Transport:
+    """A broker in this process for an index file."""
+    if not os.path.lexists(path):
+        raise InputError(
+            "there is no such index file, and a broker's URL looks like http://127.0.0.1:8400"
+        )
+    from nearveil.search.broker import Broker
+    from nearveil.search.index import Index
 
-
-def _is_tags(query: Any) -> bool:
-    return isinstance(query, list | tuple | Set) and all(isinstance(tag, str) for tag in query)
-
-
-def _as_tags(query: Any) -> list[str]:
-    if isinstance(query, str):
-        from nearveil.catalog.tags import split_tags
-
-        query = split_tags(query.strip())
-    tags = list(query) if isinstance(query, Iterable) else [query]
-    if not all(isinstance(tag, str | Integral) for tag in tags):
-        raise WrongSpaceError("this index was built from tags; give words or whole numbers")
-    return [str(tag) for tag in tags]
-
-
-def _as_vector(query: Any) -> Floats:
-    try:
-        vector = np.asarray(query.toarray() if hasattr(query, "toarray") else query)
-    except ValueError:
-        raise InputError("the query's rows differ in length; give one vector") from None
-    if vector.dtype.kind not in "biuf":
-        raise InputError("the query is neither a text nor a vector of real numbers, nor tags")
-    if vector.ndim != 1 and vector.shape[:-1] != (1,):
-        raise InputError(f"the query has shape {vector.shape}; search for one vector at a time")
-    return vector.astype(np.float64).ravel()
+    return Broker(Index.open(path))

@@ -25,8 +25,10 @@ TRAITS = 32
 TRAIT_CELLS = 1 << 26
 """The fields that a client can filter or choose by, and those times the items."""
 RECORD_BYTES = 16_384
-COLUMN_BYTES = 8 << 20
-"""Of the records that are fetched together, once decompressed."""
+LINE_BYTES = 8 * RECORD_BYTES
+"""The longest that a record may be as JSON, which is how it travels."""
+FETCHES = 128
+"""The most columns of records that one search fetches."""
 PROBE_VISITS = 10
 """The fewest visits that are judged."""
 ENROLMENT_VISITS = 40

@@ -12,7 +12,7 @@ from nearveil.ads.choose import Targeting, choose_ads
 from nearveil.ads.places import claims, share_places
 from nearveil.ads.profile import DAY
 from nearveil.advertising import AdClient, Page, Profile, read_history
-from nearveil.search.client import Searcher
+from nearveil.search.dialogue import Searcher
 from nearveil.text import load_encoder
 
 

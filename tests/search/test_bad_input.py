@@ -101,5 +101,5 @@ def test_an_open_index_outlives_its_replacement(saved, index):
 
 
 def test_another_protocol_is_named(tiny_index):
-    with pytest.raises(MessageError, match="protocol 2 and this release speaks 1"):
-        Broker(tiny_index).answer(msgspec.msgpack.encode({"protocol": 2}))
+    with pytest.raises(MessageError, match="protocol 1 and this release speaks 2"):
+        Broker(tiny_index).answer(msgspec.msgpack.encode({"protocol": 1}))

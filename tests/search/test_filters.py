@@ -1,3 +1,7 @@
+import warnings
+from contextlib import suppress
+from unittest.mock import Mock
+
 import msgspec
 import numpy as np
 import polars as pl
@@ -5,7 +9,7 @@ import pytest
 
 from nearveil import Broker, Client, Index, InputError, MessageError
 from nearveil.search.choice import Plan
-from nearveil.search.client import Searcher
+from nearveil.search.dialogue import Searcher
 from nearveil.search.traits import Trait
 
 
@@ -59,30 +63,45 @@ def test_distinct_returns_the_best_item_of_each_product(broker, table, vectors):
     )
 
 
+def carry_out(searcher, plan):
+    (outcome,) = searcher.run(searcher.search([Mock(plan=lambda _: plan)], 3, for_ads=True))
+    return outcome.found
+
+
+@pytest.mark.filterwarnings("ignore:No item has")
 def test_no_rule_shows_in_the_traffic(broker, vectors):
     def traffic(plan, **rules):
-        searcher = Searcher(broker)
+        client = Client(broker) if plan is None else Searcher(broker)
         if plan is None:
-            searcher.search(lambda space: vectors[0], 3, **rules)
+            with suppress(InputError):
+                client.search(vectors[0], 3, **rules)
         else:
-            searcher.search_many(lambda manifest: plan, 3)
-        return searcher.traffic
+            carry_out(client, plan)
+        return client.traffic
 
     plain = traffic(None, distinct=False)
     assert traffic(None, where="country=c1") == traffic(None, where="country=nowhere") == plain
+    assert traffic(None, where="withdrawn=1") == traffic(None, distinct="withdrawn") == plain
     nothing, boosts = np.zeros(len(vectors), bool), np.linspace(1, 9, len(vectors))
     plans = (
         Plan([], []),
         Plan(vectors[:3], [0, 1, 2], boosts=boosts),
         Plan(vectors[:1], [0], nothing),
     )
-    assert all(traffic(plan) == traffic(plans[0]) != plain for plan in plans)
+    assert all(traffic(plan) == traffic(plans[0]) for plan in plans)
+
+
+def test_a_value_that_no_item_has_is_warned_of_after_the_usual_traffic(broker, vectors):
+    client = Client(broker)
+    with warnings.catch_warnings(action="error"), pytest.raises(Warning, match="No item has"):
+        client.search(vectors[0], where="country!=cc1")
+    assert client.traffic.round_trips == 2
 
 
 @pytest.mark.parametrize("which", ["index", "hilbert_index", "lsh_index"])
 def test_each_place_is_filled_by_its_own_vector(which, request, vectors):
     searcher = Searcher(Broker(request.getfixturevalue(which)))
-    found = searcher.search_many(lambda manifest: Plan(vectors[[5, 9, 5]], [1, 0, 2]), 3)
+    found = carry_out(searcher, Plan(vectors[[5, 9, 5]], [1, 0, 2]))
     assert [(vector, hit.id) for vector, hit in found[:2]] == [(1, 9), (0, 5)]
     assert found[2][1].id not in (5, 9)
 

@@ -1,8 +1,8 @@
 """Each decoder either parses its input or raises our own error."""
 
-import os
-import zlib
+import random
 from contextlib import suppress
+from unittest import mock
 
 import msgspec
 import numpy as np
@@ -16,7 +16,7 @@ from nearveil.ads.choose import choose_ads
 from nearveil.ads.profile import Profile
 from nearveil.blobs import Blob
 from nearveil.search import storage
-from nearveil.search.client import Searcher
+from nearveil.search.dialogue import Searcher
 
 ATOMS = st.one_of(
     st.none(),
@@ -68,6 +68,9 @@ def damaged(draw, data, form=msgspec.msgpack):
     )
 
 
+pytestmark = pytest.mark.filterwarnings("ignore:No item has")
+
+
 @pytest.fixture(scope="module", params=["clusters", "sets", "hilbert", "lsh"])
 def broker(request):
     table = pl.DataFrame(
@@ -94,7 +97,8 @@ class Hostile:
         try:
             reply = self.broker.answer(msgspec.msgpack.encode(message))
         except MessageError:
-            reply = msgspec.msgpack.encode({"body": os.urandom(reply_limit - 256)})
+            body = bytes(reply_limit - 256)
+            reply = msgspec.msgpack.encode({"answers": message["body"][:16], "body": body})
         return self.edit(reply)
 
 
@@ -117,7 +121,9 @@ def test_replies(broker, data):
     def edit(reply):
         return damaged(data.draw, reply) if data.draw(st.booleans()) else reply
 
-    assert_hits_or_our_error(Hostile(broker, edit=edit))
+    # What is drawn next depends on how far the search gets, so its secrets must repeat too.
+    with mock.patch("os.urandom", random.Random(0).randbytes):
+        assert_hits_or_our_error(Hostile(broker, edit=edit))
 
 
 @given(st.data())
@@ -129,18 +135,6 @@ def test_requests(broker, data):
             return broker.answer(request)
 
     assert Client(Mangling(broker)).search(np.array([1, 0, 0, 0]), 1)[0].id == "a"
-
-
-@given(st.data())
-def test_records(tiny_index, data):
-    column = damaged(data.draw, msgspec.msgpack.encode([["a", [bytes(16), b""]]] * 4))
-
-    with pytest.MonkeyPatch.context() as patch:
-        packed = np.frombuffer(zlib.compress(column), np.uint8)
-        patch.setattr("nearveil.search.channel.Channel.retrieve", lambda *_: [packed] * 2)
-        with suppress(MessageError):
-            hits = Client(Broker(tiny_index)).search([1, 2, 3, 4], 2)
-            assert msgspec.json.decode(msgspec.json.encode([hit.as_dict() for hit in hits]))
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,7 @@ from nearveil.lattice import lookup, noise, sampling
 from nearveil.lattice.packing import unpack_residues
 from nearveil.lattice.ring import N, limb_spectra, multiply, spectrum
 from nearveil.search.channel import Channel, Traffic
+from nearveil.search.steps import run
 from nearveil.web.app import create_app
 from nearveil.web.server import serving
 
@@ -53,12 +54,12 @@ def test_the_walk_reaches_the_windows_of_a_clear_walk_with_the_same_carries(hilb
         Recorder(hilbert_index),
     )
     finder = route.open(hilbert_index.manifest.space, hilbert_index.report.items)
-    channel, cell = Channel(broker, hilbert_index.version, Traffic(), False), Q // route.nodes
+    channel, cell = Channel(hilbert_index.version, Traffic(), False), Q // route.nodes
     keys = np.random.default_rng(0).integers(2**32, size=(100, 10))
     keys[:2] = [[0], [2**32 - 1]]
     same, margins = [], []
     for row in keys:
-        places = finder.walk(channel, row)
+        places = run(finder.walk(channel, row), broker)
         masks = np.array([guide.masks(reply["token"]) for reply in broker.replies[-4:-1]])
         for number, key in enumerate(row.tolist()):
             tables = [layer[number] for layer in guide.tables]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from nearveil import Broker, Client, DamagedRecordError, EncoderMismatchError, MessageError
+from nearveil import Broker, Client, EncoderMismatchError, MessageError
 from nearveil.lattice import packing
 from nearveil.lattice.query import Cipher
 
@@ -85,7 +85,7 @@ def test_rule_1_a_retry_is_encrypted_afresh(index, vectors):
             reply = super().exchange(request, reply_limit)
             return reply if len(self.requests) > 1 else Broker(index).answer(stale)
 
-    stale = msgspec.msgpack.encode({"protocol": 1, "index": "older", "step": "rank", "body": b""})
+    stale = msgspec.msgpack.encode({"protocol": 2, "index": "older", "step": "rank", "body": b""})
     spy = Changing(index)
     assert Client(spy).search(vectors[0], 1)[0].id == 0
     first, second = spy.ciphertexts("rank")[0]
@@ -117,7 +117,7 @@ def test_rule_2_a_seed_of_zeros_gives_masks_like_any_other(index, vectors):
 )
 def test_rule_2_the_client_never_loads_what_a_manifest_names(name, error, index, monkeypatch):
     class Own:
-        name, fingerprint = "own", "00"
+        name, fingerprint, encode = "own", "00", lambda texts: np.ones((1, 32))
 
     loaded = []
     monkeypatch.setattr("nearveil.client.load_encoder", lambda model: loaded.append(model) or Own)
@@ -201,17 +201,6 @@ def test_windows_too_large_to_rank_in_even_time_are_refused(lsh_index, vectors):
     spy = Spy(lsh_index, lambda manifest: manifest["route"]["windows"].update(size=1 << 26))
     with pytest.raises(MessageError, match="more than 40,000 items"):
         Client(spy).search(vectors[0], 1)
-
-
-def test_rule_4_a_batch_does_not_stop_at_a_damaged_record(index, vectors):
-    spy = Spy(
-        index, tamper=lambda step, body: os.urandom(len(body)) if len(spy.requests) == 4 else body
-    )
-    results = Client(spy).search_each(vectors[:5], 1)
-    assert next(results)[0].id == 0
-    with pytest.raises(DamagedRecordError):
-        next(results)
-    assert len(spy.requests) == 10
 
 
 def test_rule_1_each_round_of_a_walk_has_its_own_secret(hilbert_index, vectors):

@@ -6,7 +6,6 @@ does not fit the broker's catalogue, the request goes out with the manifest's nu
 
 import os
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +14,13 @@ import numpy as np
 from nearveil.ads.places import claims, share_places
 from nearveil.ads.profile import Interest, Profile
 from nearveil.ads.targeting import Targeting
-from nearveil.search.client import Hit, Plan, Searcher
+from nearveil.search.choice import Plan
+from nearveil.search.conditions import parse_where
+from nearveil.search.dialogue import Searcher
 from nearveil.search.manifest import Manifest
+from nearveil.search.session import Hit, Outcome
 
-__all__ = ["Ad", "Targeting", "choose_ads"]
+__all__ = ["Ad", "AdRequest", "Searcher", "Targeting", "choose_ads"]
 
 _CONSIDERED = 32
 """The strongest interests, from which a request's few are picked."""
@@ -48,29 +50,23 @@ class Ad:
         return fields | {"why": why}
 
 
-def choose_ads(
-    searcher: Searcher,
-    profile: Profile,
-    k: int = 3,
-    targeting: Targeting | None = None,
-    now: float | None = None,
-    *,
-    check: Callable[[Manifest], None] = lambda manifest: None,
-) -> list[Ad]:
-    """Return up to k ads, best first, and count them in the profile as shown.
+class AdRequest:
+    """One request for ads. It groups the profile's interests as it is made, before any traffic."""
 
-    `now` is in seconds since 1970. Save the profile afterwards, or caps have nothing to count.
-    `check` may refuse a manifest, for reasons that have nothing to do with the profile.
-    """
-    rules, moment = targeting or Targeting(), time.time() if now is None else now
-    interests = profile.interests(moment)[:_CONSIDERED]
-    asked: list[Interest] = []
+    def __init__(
+        self, profile: Profile, k: int, targeting: Targeting | None, now: float | None
+    ) -> None:
+        self._profile, self._k, self._rules = profile, k, targeting or Targeting()
+        self._now = time.time() if now is None else now
+        self.conditions = parse_where(self._rules.where)
+        self._interests = profile.interests(self._now)[:_CONSIDERED]
+        self._asked: list[Interest] = []
+        """The interest of each vector in the latest plan."""
 
-    def plan_for(manifest: Manifest) -> Plan:
-        check(manifest)
-        space = manifest.space
-        fitting = [one for one in interests if len(one.vector) == space.dimensions]
-        own = fitting if profile.encoder == space.encoder else []
+    def plan(self, manifest: Manifest) -> Plan:
+        space, traits, rules = manifest.space, manifest.traits, self._rules
+        fitting = [one for one in self._interests if len(one.vector) == space.dimensions]
+        own = fitting if self._profile.encoder == space.encoder else []
         # Random vectors fill the rest, so that the work is the same for every profile.
         noise = os.urandom(_CONSIDERED * space.dimensions)  # a browser would download numpy.random
         vectors = np.frombuffer(noise, np.int8).astype(np.float64).reshape(_CONSIDERED, -1) + 0.5
@@ -80,17 +76,38 @@ def choose_ads(
         shares = claims(manifest, vectors, weights)
         rows = np.argsort(-shares, kind="stable")[: manifest.interests]
         rows = rows[weights[rows] > 0]
-        asked[:] = [own[row] for row in rows] if own else []
+        self._asked = [own[row] for row in rows] if own else []
         return Plan(
             vectors=list(vectors[rows]),
-            turns=share_places(shares[rows].tolist(), k),
-            allowed=rules.allowed(manifest.traits, profile, moment),
-            boosts=rules.boosts(manifest.traits),
+            turns=share_places(shares[rows].tolist(), self._k),
+            allowed=rules.allowed(traits, self._profile, self._now),
+            boosts=rules.boosts(traits),
             distinct=rules.distinct,
-        )
+        ).filtered(traits, self.conditions)
 
-    found = searcher.search_many(plan_for, k)
-    for _, hit in found:
-        profile.saw(hit.id, moment)
-    ads = [Ad(hit, asked[number] if asked else None) for number, hit in found]
-    return sorted(ads, key=lambda ad: -ad.hit.score)
+    def send(self, searcher: Searcher) -> Outcome:
+        return searcher.run(searcher.search([self], self._k, for_ads=True))[0]
+
+    def ads_of(self, outcome: Outcome) -> list[Ad]:
+        """The ads that were found, best first, which the profile then counts as shown."""
+        if outcome.error:
+            raise outcome.error
+        for _, hit in outcome.found:
+            self._profile.saw(hit.id, self._now)
+        ads = [Ad(hit, self._asked[at] if self._asked else None) for at, hit in outcome.found]
+        return sorted(ads, key=lambda ad: -ad.hit.score)
+
+
+def choose_ads(
+    searcher: Searcher,
+    profile: Profile,
+    k: int = 3,
+    targeting: Targeting | None = None,
+    now: float | None = None,
+) -> list[Ad]:
+    """Return up to k ads, best first, and count them in the profile as shown.
+
+    `now` is in seconds since 1970. Save the profile afterwards, or caps have nothing to count.
+    """
+    request = AdRequest(profile, k, targeting, now)
+    return request.ads_of(request.send(searcher))

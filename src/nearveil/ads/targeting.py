@@ -44,8 +44,8 @@ class Targeting:
             raise InputError(f"the weight of bids is {self.bids!r}; choose a number from 0 to 1")
 
     def allowed(self, traits: Traits, profile: Profile, now: float) -> NDArray[np.bool_]:
-        """For each slot, whether its ad may be shown now."""
-        allowed = traits.allowed(parse_where(self.where))
+        """For each slot, whether its dates, its advertiser and the cap let its ad be shown now."""
+        allowed = np.ones(traits.count, np.bool_)
         if start := traits.terms.get("start"):
             allowed = allowed & ~(_numbers(start) > now)
         if end := traits.terms.get("end"):
@@ -54,7 +54,7 @@ class Targeting:
             given = [self.blocked] if isinstance(self.blocked, str) else self.blocked
             blocked = profile.blocked | {advertiser_name(str(name)) for name in given}
             is_blocked = advertiser.matches(blocked - {""}, advertiser_name)
-            allowed = allowed & ~is_blocked[advertiser.codes]
+            allowed = allowed & ~is_blocked.take(advertiser.codes)
         cap = self.cap or math.inf
         spent = [ad for ad, times in profile.impressions(now).items() if times >= cap]
         return allowed & ~traits.marked(spent)

@@ -1,16 +1,35 @@
 """The client that chooses ads for the person at this computer."""
 
+import os
 from collections.abc import Collection
 from typing import Any
 
-from nearveil.ads.choose import Ad, choose_ads
+from nearveil.ads.choose import Ad, AdRequest
 from nearveil.ads.profile import Profile
 from nearveil.ads.targeting import Targeting
 from nearveil.advertising.history import check_encoder, read_history
 from nearveil.client import Client
 from nearveil.errors import InputError, WrongSpaceError
-from nearveil.search.channel import Transport
+from nearveil.query import check_text_space, warn_of_unmatched
+from nearveil.search.choice import Plan
 from nearveil.search.manifest import Manifest
+from nearveil.search.steps import Transport
+from nearveil.text import Encoder
+
+
+class _PageRequest(AdRequest):
+    """A request that refuses an index which no page of its encoder could match."""
+
+    encoder: Encoder
+
+    def plan(self, manifest: Manifest) -> Plan:
+        if not manifest.space.encoder:
+            raise WrongSpaceError(
+                "this index was not built from text, so pages cannot be matched with it; "
+                "build it from a catalogue with titles"
+            )
+        check_text_space(manifest.space, self.encoder)
+        return super().plan(manifest)
 
 
 class AdClient(Client):
@@ -24,7 +43,7 @@ class AdClient(Client):
 
     def __init__(
         self,
-        broker: str | Transport,
+        broker: str | os.PathLike[str] | Transport,
         profile: Profile | None = None,
         **options: Any,
     ) -> None:
@@ -39,20 +58,17 @@ class AdClient(Client):
         """Return up to k ads, best first. `rules` are the fields of `Targeting`."""
         targeting = Targeting(**rules)
         check_encoder(self.profile, self._encoder)
-        manifests: list[Manifest] = []
-
-        def check(manifest: Manifest) -> None:
-            if not manifest.space.encoder:
-                raise WrongSpaceError(
-                    "this index was not built from text, so pages cannot be matched with it; "
-                    "build it from a catalogue with titles"
-                )
-            self._encode("any words", manifest.space)  # refuses another encoder's index
-            manifests.append(manifest)
-
-        ads = choose_ads(self._searcher, self.profile, k, targeting, now, check=check)
+        request = _PageRequest(self.profile, k, targeting, now)
+        request.encoder = self._encoder
+        outcome = request.send(self._searcher)
+        ads = request.ads_of(outcome)
+        warn_of_unmatched(outcome, request.conditions)
         # Refused only now, or a broker could tell from our silence that we block someone.
-        if targeting.blocked and "advertiser" not in manifests[-1].traits.terms:
+        if (
+            targeting.blocked
+            and outcome.manifest
+            and "advertiser" not in outcome.manifest.traits.terms
+        ):
             raise InputError(
                 "this catalogue names no advertisers, so none can be blocked; "
                 "build it with a column named advertiser"

@@ -1,8 +1,5 @@
 """Read sets of tags from a table's column, or from a Python list of lists."""
 
-import ast
-import json
-import re
 from collections.abc import Iterable, Sequence, Set
 from numbers import Integral
 from typing import Any
@@ -12,10 +9,8 @@ import polars as pl
 
 from nearveil.errors import InputError
 from nearveil.tables import Table
+from nearveil.tag_lists import split_tags
 
-_SEPARATOR = re.compile(r"[,;|]")
-_WRITTEN_LIST = re.compile(r"""\[[-\d\s,]*\]|[\[({]\s*["'].*[\])}]""", re.DOTALL)
-_QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _COLLECTIONS = (list, tuple, Set, np.ndarray)
 
 
@@ -71,21 +66,6 @@ def _cell_tags(cell: Any, where: str) -> frozenset[str]:
     if isinstance(cell, str):
         cell = split_tags(cell.strip())
     return frozenset(_trimmed(cell if isinstance(cell, list) else [cell], where))
-
-
-def split_tags(cell: str) -> list[Any]:
-    """Exports also write a list into a cell, as JSON or as Python and NumPy print it."""
-    if not _WRITTEN_LIST.fullmatch(cell):
-        return _SEPARATOR.split(cell)
-    try:
-        return list(json.loads(cell))
-    except (RecursionError, ValueError):
-        pass
-    try:
-        quoted = [ast.literal_eval(text) for text in _QUOTED.findall(cell)]
-        return quoted or _SEPARATOR.split(cell[1:-1])
-    except (SyntaxError, ValueError):
-        return _SEPARATOR.split(cell)
 
 
 def _trimmed(values: Iterable[Any], where: str) -> list[str]:

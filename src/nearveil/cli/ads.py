@@ -7,7 +7,7 @@ import click
 
 from nearveil import limits
 from nearveil.cli.interests import Person, person_options
-from nearveil.cli.search_options import broker_at, rule_options
+from nearveil.cli.search_options import rule_options
 from nearveil.cli.text import printable
 
 if TYPE_CHECKING:
@@ -49,9 +49,9 @@ def ads(
 
     if cap and not person.path:
         raise click.UsageError("--cap counts across runs; give --profile FILE to keep the counts")
-    transport = broker_at(broker)
-    with person.profile() as profile:
-        chosen = AdClient(transport, profile, encoder=person.encoder).ads(
+    client = AdClient(broker, encoder=person.encoder)
+    with person.profile() as client.profile:
+        chosen = client.ads(
             k, where=where, distinct=distinct, cap=cap, blocked=block, bids=bid_weight
         )
     if as_json:

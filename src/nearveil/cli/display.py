@@ -11,7 +11,7 @@ from rich.text import Text
 
 from nearveil.cli.text import printable
 from nearveil.progress import Progress
-from nearveil.search.client import Hit
+from nearveil.search.session import Hit
 
 _FIELDS_SHOWN = 3
 _CELL_CHARACTERS = 120

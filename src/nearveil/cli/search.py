@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from nearveil import limits
-from nearveil.cli.search_options import broker_at, rule_options
+from nearveil.cli.search_options import rule_options
 
 
 @click.command(epilog='Example: nearveil search http://127.0.0.1:8400 --text "hiking boots"')
@@ -37,17 +37,15 @@ def search(
         raise click.UsageError("give one of --text, --tags and --vectors")
     queries: Any = [text]
     if tags:
-        from nearveil.catalog.tags import split_tags
+        from nearveil.tag_lists import split_tags
 
         queries = [[str(tag) for given in tags for tag in split_tags(given.strip())]]
     if vectors is not None:
         from nearveil.catalog import read_queries
 
         queries = read_queries(vectors)
-    client = nearveil.Client(broker_at(broker), encoder=encoder)
+    client = nearveil.Client(broker, encoder=encoder)
     for number, hits in enumerate(client.search_each(queries, k, where=where, distinct=distinct)):
-        if where and not hits:
-            click.echo("Note: no item that was scored passes --where; check its values.", err=True)
         if as_json:
             click.echo(json.dumps({"hits": [hit.as_dict() for hit in hits]}))
         else:

@@ -1,14 +1,14 @@
-"""What `search` and `ads` share: the broker to ask, and the rules for hits."""
+"""What `search` and `ads` share: the rules for hits."""
 
+import warnings
 from collections.abc import Callable
 from functools import wraps
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-if TYPE_CHECKING:
-    from nearveil.search.channel import Transport
+from nearveil.cli.text import printable
+from nearveil.errors import UnmatchedFilterWarning
 
 
 def rule_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -26,19 +26,12 @@ def rule_options(command: Callable[..., None]) -> Callable[..., None]:
     def with_rules(distinct: str | None, no_distinct: bool, **parameters: Any) -> None:
         if distinct and no_distinct:
             raise click.UsageError("give only one of --distinct and --no-distinct")
-        command(distinct=distinct or not no_distinct, **parameters)
+        with warnings.catch_warnings(action="always", category=UnmatchedFilterWarning):
+            warnings.showwarning = _note
+            command(distinct=distinct or not no_distinct, **parameters)
 
     return with_rules
 
 
-def broker_at(place: str) -> "str | Transport":
-    """A URL as it is, or a broker in this process for an index file."""
-    import nearveil
-
-    if "://" in place:
-        return place
-    if not Path(place).exists():
-        raise click.BadParameter(
-            "there is no such file, and a URL starts with http://", param_hint="URL|INDEX"
-        )
-    return nearveil.Broker(nearveil.Index.open(place))
+def _note(message: Warning | str, *origin: Any, **more: Any) -> None:
+    click.echo(f"Note: {printable(message)}", err=True)

@@ -8,8 +8,8 @@ from nearveil.client import Client
 from nearveil.demo.watcher import Watcher
 from nearveil.search.broker import Broker
 from nearveil.search.channel import Traffic
-from nearveil.search.client import Hit
 from nearveil.search.index import Index
+from nearveil.search.session import Hit
 from nearveil.web.app import create_app
 from nearveil.web.server import serving
 from nearveil.web.transport import HttpTransport

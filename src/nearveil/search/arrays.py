@@ -1,6 +1,7 @@
 """Arrays inside a manifest: little-endian bytes, checked as they are read."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,10 @@ class Candidates(NamedTuple):
 
     slots: Integers
     similarities: NDArray[np.float64]
+
+
+Scorer = Callable[[], Candidates]
+"""Scores what a route has received. It is called once the route's last reply has come."""
 
 
 def read_array(data: bytes, dtype: str, *shape: int) -> NDArray[Any]:

@@ -98,7 +98,7 @@ class Broker:
         if version is None or (message.latest and message.index != self.index.version):
             raise StaleManifestError("the broker serves another index; fetch its manifest again")
         body, token = version.answer(message.step, message.body, message.token)
-        return messages.encode(messages.Reply(memoryview(body), token))
+        return messages.encode(messages.Reply(message.name, memoryview(body), token))
 
     def switch(self, index: Index) -> None:
         """Serve this index from now on. Searches under way have a minute to finish."""

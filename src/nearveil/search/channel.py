@@ -1,7 +1,6 @@
 """The client's round trips to one version of an index."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,18 +8,9 @@ from numpy.typing import NDArray
 from nearveil.errors import MessageError
 from nearveil.lattice.query import Cipher
 from nearveil.search import messages
+from nearveil.search.steps import Exchange, Steps
 
 _BYTE = 1 << 24  # 1/256 of a turn
-
-
-class Transport(Protocol):
-    """The way to a broker."""
-
-    def manifest(self, fresh: bool) -> bytes:
-        """Return the manifest, which may be a stored copy unless it must be fresh."""
-
-    def exchange(self, request: bytes, reply_limit: int) -> bytes:
-        """Send a request and return its reply, reading no more than the limit."""
 
 
 @dataclass
@@ -39,21 +29,27 @@ class Traffic:
 class Channel:
     """Carries one search."""
 
-    transport: Transport
     version: str
     traffic: Traffic
     latest: bool
     """Whether the next request insists on the broker's newest version. Only a first one does."""
 
-    def ask(self, step: str, body: bytes, reply_size: int, token: bytes = b"") -> messages.Reply:
-        """Send ciphertexts, and return a reply whose body is of the size that was due."""
+    def ask(
+        self, step: str, body: bytes, reply_size: int, token: bytes = b""
+    ) -> Steps[messages.Reply]:
+        """Send ciphertexts, and return their own reply, whose body is of the size that was due."""
         message = messages.Request(self.version, step, memoryview(body), token, self.latest)
         request, self.latest = messages.encode(message), False
-        data = self.transport.exchange(request, reply_size + messages.ENVELOPE_BYTES)
+        data = yield Exchange(request, reply_size + messages.ENVELOPE_BYTES)
         self.traffic.round_trips += 1
         self.traffic.sent += len(request)
         self.traffic.received += len(data)
         reply = messages.decode(data, messages.Reply)
+        if reply.answers != message.name:
+            raise MessageError(
+                "the broker's reply answers another request; "
+                "check that no cache or other process shares this connection"
+            )
         if len(reply.body) != reply_size:
             raise MessageError(
                 f"the broker's answer has {len(reply.body):,} bytes, "
@@ -63,17 +59,17 @@ class Channel:
 
     def product(
         self, step: str, cipher: Cipher, vectors: NDArray[np.uint32]
-    ) -> NDArray[np.float64]:
+    ) -> Steps[NDArray[np.float64]]:
         """The broker's matrix times each vector, in turns."""
         query = cipher.encrypt(vectors)
-        reply = self.ask(step, query.request, len(vectors) * cipher.product.reply_size)
+        reply = yield from self.ask(step, query.request, len(vectors) * cipher.product.reply_size)
         return cipher.decrypt(query, reply.body)
 
     def retrieve(
-        self, step: str, cipher: Cipher, columns: NDArray[np.int64], count: int
-    ) -> NDArray[np.uint8]:
-        """Read columns of the broker's matrix. Dummies bring the request to exactly `count`."""
-        vectors = np.zeros((count, cipher.product.columns), np.uint32)
+        self, step: str, cipher: Cipher, columns: NDArray[np.int64]
+    ) -> Steps[NDArray[np.uint8]]:
+        """Read these columns of the broker's matrix."""
+        vectors = np.zeros((len(columns), cipher.product.columns), np.uint32)
         vectors[np.arange(len(columns)), columns] = _BYTE
-        turns = self.product(step, cipher, vectors)[: len(columns)]
+        turns = yield from self.product(step, cipher, vectors)
         return np.rint(turns * 256).astype(np.int32).astype(np.uint8)

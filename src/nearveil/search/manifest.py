@@ -28,12 +28,17 @@ class Manifest(Versioned, frozen=True):
 
     def products(self) -> dict[str, tuple[Product, int]]:
         """The product of each step, and the most vectors in one request."""
-        return self.route.products(self.interests) | {FETCH: (self.records.product, limits.HITS)}
+        return self.route.products(self.interests) | {FETCH: (self.records.product, limits.FETCHES)}
+
+    def fetches(self, k: int) -> int:
+        """The columns of records that a search for k hits reads."""
+        return k
 
     def round_trips(self, k: int, vectors: int = 1) -> list[tuple[int, int]]:
         """The bytes sent and received in each round trip of any search, envelopes aside."""
-        fetch = self.records.product
-        return [*self.route.round_trips(vectors), (k * fetch.request_size, k * fetch.reply_size)]
+        fetch, count = self.records.product, self.fetches(k)
+        last = count * fetch.request_size, count * fetch.reply_size
+        return [*self.route.round_trips(vectors), last]
 
 
 def version_of(manifest: bytes) -> str:

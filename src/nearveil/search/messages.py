@@ -6,9 +6,11 @@ import msgspec
 
 from nearveil.errors import MessageError
 
-PROTOCOL = 1
+PROTOCOL = 2
 ENVELOPE_BYTES = 256
 """The most that a message adds to its body."""
+
+_NAME_BYTES = 16
 
 Token = Annotated[bytes, msgspec.Meta(max_length=64)]
 """What a broker needs to answer the next round of a walk. The client hands it back unread."""
@@ -27,8 +29,15 @@ class Request(Versioned, frozen=True):
     latest: bool = False
     """Set as a search begins: refuse it if that version has been replaced, though still served."""
 
+    @property
+    def name(self) -> bytes:
+        """The start of the ciphertext, which no two requests share."""
+        return bytes(self.body[:_NAME_BYTES])
+
 
 class Reply(Versioned, frozen=True):
+    answers: Annotated[bytes, msgspec.Meta(max_length=_NAME_BYTES)]
+    """The name of the request, so that a reply cannot be taken for another's."""
     body: memoryview
     token: Token = b""
 
@@ -51,5 +60,5 @@ def decode(data: bytes, kind: type[Message]) -> Message:
                 "run the same release of nearveil on the client and the broker"
             )
         return msgspec.msgpack.decode(data, type=kind)
-    except (ValueError, RecursionError) as error:
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise MessageError(f"the {name} is malformed: {error!s:.200}") from None

@@ -7,7 +7,7 @@ fewer columns if they are wide and sparse.
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import count
+from itertools import count, repeat
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -74,10 +74,24 @@ class Space(msgspec.Struct, frozen=True, dict=True):
                 "make queries the way the items were made"
             )
 
-    def dimensions_of(self, tags: Iterable[str]) -> list[int]:
-        """The dimensions of a set of tags. Unknown ones take spares, so they lower every score."""
+    def vector_of(self, tags: Sequence[str]) -> Floats:
+        """The vector of a query's folded tags, in a time that does not depend on their number."""
+        self._require_tags()
+        padded = [*tags, *[""] * (limits.NONZEROS - len(tags))]
+        known = np.fromiter(map(self._tag_dimensions.get, padded, repeat(-1)), np.int64)
+        places, vector = np.arange(limits.NONZEROS), np.zeros(self.dimensions)
+        spares = len(self.tags) + places
+        is_known = (known >= 0) & (places < len(tags))
+        vector[spares + is_known * (known - spares)] = places < len(tags)
+        return vector
+
+    def _require_tags(self) -> None:
         if not self.tags:
             raise WrongSpaceError("this index was not built from tags; search it by text or vector")
+
+    def dimensions_of(self, tags: Iterable[str]) -> list[int]:
+        """The dimensions of a set of tags. Unknown ones take spares, so they lower every score."""
+        self._require_tags()
         folded = fold_tags(tags)
         if len(folded) > limits.NONZEROS:
             raise InputError(f"a set has {len(folded):,} tags; the limit is {limits.NONZEROS:,}")
@@ -161,4 +175,4 @@ def squares(rows: NDArray[Any]) -> Floats:
 
 
 def _inverse_root(values: Floats) -> Floats:
-    return 1 / np.sqrt(np.where(values > 0, values, 1))
+    return 1 / np.sqrt(values + (values == 0))

@@ -15,7 +15,7 @@ from nearveil.search.build.clusters import build_clusters
 from nearveil.search.build.hilbert import build_hilbert
 from nearveil.search.build.items import Items
 from nearveil.search.build.lsh import build_lsh
-from nearveil.search.build.records import Slotted, build_records, check_nonzeros, needs_vectors
+from nearveil.search.build.records import Slotted, check_nonzeros, needs_vectors, pack_records
 from nearveil.search.build.source import Source, Stored, Wear
 from nearveil.search.build.traits import build_traits
 from nearveil.search.manifest import Manifest, Route
@@ -52,7 +52,7 @@ def assemble(source: Source, report: Report, encoder: Encoder | None, work: Work
 
     routed = _BUILDERS[goal.route](items, calibration, goal, work)
     exact, space = needs_vectors(items, routed.verdict.score_error), items.space
-    records, fetch = build_records(Slotted(source, space, routed.slots, exact), work)
+    records, fetch = pack_records(Slotted(source, space, routed.slots, exact), work).prepare(work)
     manifest = manifest_of(source, space, routed.route, records, routed.slots)
     report = replace(
         report,

@@ -3,7 +3,9 @@
 A source keeps a frame with these columns:
 
 - "id": the ids, as Int64 or as they are written.
-- "record": the bytes that a client fetches, in the form that docs/protocol.md describes.
+- "record": a MessagePack array of the values in the order of the recipe's fields. `ABSENT` stands
+  for one that the item lacks. A record that has an unlisted field, or an integer past 64 bits, has
+  one value: the whole of it as a JSON object.
 - "filter:NAME": the JSON of each declared field, so that traits need no record to be decoded.
 - "term:NAME": the text of each field that may be a term of an ad, to check new ads against.
 """
@@ -38,6 +40,18 @@ def unpack(record: bytes, names: Sequence[str]) -> dict[str, Any]:
     if isinstance(values[0], bytes):
         return dict(msgspec.json.decode(values[0]))
     return {name: value for name, value in zip(names, values, strict=False) if value != ABSENT}
+
+
+def json_lines(records: Iterable[bytes], names: Sequence[str]) -> list[bytes]:
+    """Records as they travel: an array of the first values in order, or else an object."""
+    decode, encode = msgspec.msgpack.Decoder().decode, msgspec.json.Encoder().encode
+
+    def line(record: bytes) -> bytes:
+        values = decode(record)
+        is_listed = ABSENT not in values and type(values[0]) is not bytes
+        return encode(values if is_listed else unpack(record, names)) + b"\n"
+
+    return list(map(line, records))
 
 
 def term_columns(records: pl.DataFrame) -> pl.DataFrame:

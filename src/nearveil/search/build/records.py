@@ -1,11 +1,8 @@
 """Packing records into the columns of the fetch matrix."""
 
-import zlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
@@ -15,8 +12,10 @@ from nearveil.errors import InputError
 from nearveil.lattice.matrix import Matrix
 from nearveil.search.arrays import Integers
 from nearveil.search.build.items import Items
+from nearveil.search.build.packed import json_lines
 from nearveil.search.build.source import Source, take
-from nearveil.search.records import Records, pack_vector
+from nearveil.search.columns import MOST_INFLATION, deflate, digest_of, most_marks
+from nearveil.search.records import Records, VectorForm
 from nearveil.search.space import Space
 from nearveil.work import Work, on_threads
 
@@ -24,10 +23,71 @@ _STEP = "Packing records"
 _SMALL_VECTORS = 1 << 20  # bytes that add little to a fetch
 _LARGE_VECTORS = 1 << 26  # bytes that are worth it where scores would otherwise be rough
 _SCORE_ERROR = 0.01
-_ROW_COST = (
-    0.9  # against a column: a row is half the bytes on the wire, but is also a row of the fold
-)
-_LEAST_RATIO = 1 / 16  # keeps a column within the size that clients will decompress
+# Against a column's: a row is half the bytes on the wire, but is also a row of the fold.
+_ROW_COST = 0.9
+
+
+@dataclass(frozen=True)
+class _Column:
+    content: bytes
+    plain_bytes: int
+    record_bytes: int
+    record_marks: int
+
+    @property
+    def height(self) -> int:
+        """The rows that it needs, so that no client has to inflate it too far."""
+        return max(len(self.content), -(-self.plain_bytes // MOST_INFLATION))
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Consecutive slots, as the parts of a column in their order. The last holds the records."""
+
+    parts: list[list[bytes]]
+    """Each has an entry for every slot."""
+
+    def __len__(self) -> int:
+        return len(self.parts[0])
+
+    def __getitem__(self, slots: slice) -> "_Run":
+        return _Run([part[slots] for part in self.parts])
+
+    def lengths(self) -> NDArray[np.float64]:
+        return np.sum([np.fromiter(map(len, part), np.float64) for part in self.parts], axis=0)
+
+    def column(self) -> _Column:
+        plain, lines = b"".join(map(b"".join, self.parts)), self.parts[-1]
+        return _Column(deflate(plain), len(plain), max(map(len, lines)), most_marks(lines))
+
+
+@dataclass(frozen=True)
+class Packed:
+    """The columns of the fetch matrix, before it is prepared."""
+
+    slotted: "Slotted"
+    starts: list[int]
+    columns: list[_Column]
+
+    def prepare(self, work: Work) -> tuple[Records, Matrix]:
+        contents, height = [one.content for one in self.columns], self.height
+        padded = np.frombuffer(b"".join(one.ljust(height, b"\0") for one in contents), np.int8)
+        matrix = Matrix.of_bytes(padded.reshape(-1, height), work.called("Preparing the fetch"))
+        records = Records(
+            fields=self.slotted.source.recipe.fields,
+            vectors=self.slotted.vector_form,
+            starts=np.array(self.starts, "<u4").tobytes(),
+            digests=b"".join(map(digest_of, contents)),
+            column_bytes=max(one.plain_bytes for one in self.columns),
+            record_bytes=max(one.record_bytes for one in self.columns),
+            record_marks=max(one.record_marks for one in self.columns),
+            product=matrix.product,
+        )
+        return records, matrix
+
+    @property
+    def height(self) -> int:
+        return max(column.height for column in self.columns)
 
 
 @dataclass(frozen=True)
@@ -39,20 +99,26 @@ class Slotted:
     slots: Integers
     has_vectors: bool
 
-    def encoded(self, start: int, end: int) -> list[bytes]:
-        """The records of a run of slots, each as a MessagePack array."""
-        items, encode = self.slots[start:end], msgspec.msgpack.Encoder().encode
-        records: list[bytes] = self.source.records["record"][items].to_list()
+    @property
+    def vector_form(self) -> VectorForm:
+        is_dense = isinstance(self.source.contents, np.ndarray) and not self.space.is_sparse
+        return "none" if not self.has_vectors else "dense" if is_dense else "sparse"
+
+    def run(self, start: int, end: int) -> _Run:
+        items, names = self.slots[start:end], self.source.recipe.fields
+        lines = json_lines(self.source.records["record"][items].to_list(), names)
         if not self.has_vectors:
-            return records
-        rows = map(msgspec.msgpack.Decoder(list[msgspec.Raw]).decode, records)
+            return _Run([lines])
         vectors = Items.place(self.space, take(self.source.contents, items)).vectors
-        if sparse.issparse(vectors):
-            runs = pairwise(vectors.indptr.tolist())
-            packed = [pack_vector(vectors.data[a:b], vectors.indices[a:b]) for a, b in runs]
-        else:
-            packed = [pack_vector(vector) for vector in vectors]
-        return [encode((*row, vector)) for row, vector in zip(rows, packed, strict=True)]
+        if self.vector_form == "dense":
+            return _Run([[row.tobytes() for row in vectors.astype("<f4")], lines])
+        vectors = sparse.csr_array(vectors)
+        places, values = vectors.indices.astype("<u4"), vectors.data.astype("<f4")
+        spans = list(pairwise(vectors.indptr.tolist()))
+        sizes = [(b - a).to_bytes(2, "little") for a, b in spans]
+        return _Run(
+            [sizes, *([x[a:b].tobytes() for a, b in spans] for x in (places, values)), lines]
+        )
 
 
 def check_nonzeros(items: Items) -> None:
@@ -71,23 +137,20 @@ def needs_vectors(items: Items, score_error: float) -> bool:
     return items.space.is_sparse or size <= affordable
 
 
-def build_records(slotted: Slotted, work: Work) -> tuple[Records, Matrix]:
-    records = slotted.encoded(0, len(slotted.slots))
-    lengths = np.fromiter(map(len, records), np.float64, len(records))
-    weights = lengths
+def pack_records(slotted: Slotted, work: Work) -> Packed:
+    whole = slotted.run(0, len(slotted.slots))
+    weights = lengths = whole.lengths()
     for done in range(2):  # the first pass learns how well each stretch compresses
         work.progress(_STEP, done, 2)
         bounds = _cut(weights)
-        columns = list(on_threads(_compress, (records[a:b] for a, b in pairwise(bounds))))
-        ratios = np.array(list(map(len, columns))) / np.add.reduceat(lengths, bounds[:-1])
-        weights = lengths * np.repeat(np.maximum(ratios, _LEAST_RATIO), np.diff(bounds))
+        columns = list(on_threads(_Run.column, (whole[a:b] for a, b in pairwise(bounds))))
+        ratios = np.array([one.height / one.plain_bytes for one in columns])
+        weights = lengths * np.repeat(ratios, np.diff(bounds))
     work.progress(_STEP, 2, 2)
-    return _prepare(slotted, bounds[:-1], columns, work)
+    return Packed(slotted, bounds[:-1], columns)
 
 
-def revise_records(
-    slotted: Slotted, old: Records, matrix: Matrix, old_slots: Integers, work: Work
-) -> tuple[Records, Matrix]:
+def revise_records(slotted: Slotted, old: Records, matrix: Matrix, old_slots: Integers) -> Packed:
     """Compress again only the columns that changed.
 
     `old_slots` gives each slot's number before, or -1 for a record that is new or different.
@@ -101,30 +164,21 @@ def revise_records(
         first, *following = old_bounds[home : home + 2]
         # The last column's end is not on record, so it always counts as changed.
         if following and np.array_equal(old_slots[start:end], np.arange(first, following[0])):
-            pieces = [(start, old_columns[home].tobytes())]
+            sizes = old.column_bytes, old.record_bytes, old.record_marks
+            pieces = [(start, _Column(old_columns[home].tobytes(), *sizes))]
         else:
-            pieces = _fitted(start, slotted.encoded(start, end), height)
+            pieces = _fitted(start, slotted.run(start, end), height)
         starts += [first_slot for first_slot, _ in pieces]
         columns += [column for _, column in pieces]
-    return _prepare(slotted, starts, columns, work)
+    return Packed(slotted, starts, columns)
 
 
-def _fitted(start: int, records: list[bytes], height: int) -> list[tuple[int, bytes]]:
+def _fitted(start: int, run: _Run, height: int) -> list[tuple[int, _Column]]:
     """Halve a run of records until each part fits a column."""
-    column, half = _compress(records), len(records) // 2
-    if not half or max(len(column), sum(map(len, records)) * _LEAST_RATIO) <= height:
+    column, half = run.column(), len(run) // 2
+    if not half or column.height <= height:
         return [(start, column)]
-    return _fitted(start, records[:half], height) + _fitted(start + half, records[half:], height)
-
-
-def _prepare(
-    slotted: Slotted, starts: list[int], columns: list[bytes], work: Work
-) -> tuple[Records, Matrix]:
-    height = max(map(len, columns))
-    padded = np.frombuffer(b"".join(column.ljust(height, b"\0") for column in columns), np.int8)
-    matrix = Matrix.of_bytes(padded.reshape(-1, height), work.called("Preparing the fetch"))
-    fields, first_slots = slotted.source.recipe.fields, np.array(starts, "<u4").tobytes()
-    return Records(fields, slotted.has_vectors, first_slots, matrix.product), matrix
+    return _fitted(start, run[:half], height) + _fitted(start + half, run[half:], height)
 
 
 def _cut(weights: NDArray[np.float64]) -> list[int]:
@@ -135,7 +189,3 @@ def _cut(weights: NDArray[np.float64]) -> list[int]:
     while (start := bounds[-1]) < len(weights):
         bounds.append(max(start + 1, int(np.searchsorted(ends, ends[start] + height, "right")) - 1))
     return bounds
-
-
-def _compress(records: Sequence[bytes]) -> bytes:
-    return zlib.compress(msgspec.msgpack.encode(list(map(msgspec.Raw, records))))

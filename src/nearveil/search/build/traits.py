@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from nearveil.catalog.fields import Fields
-from nearveil.catalog.tags import split_tags
 from nearveil.errors import InputError
 from nearveil.search.arrays import Integers
 from nearveil.search.build.packed import FILTER
@@ -16,6 +15,7 @@ from nearveil.search.build.source import Source
 from nearveil.search.spelling import lines_of, spellings
 from nearveil.search.traits import Trait, Traits, marks_of
 from nearveil.tables import Table
+from nearveil.tag_lists import split_tags
 
 
 def field_names(fields: Fields, names: Sequence[str]) -> tuple[str, ...]:

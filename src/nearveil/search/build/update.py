@@ -14,7 +14,7 @@ from nearveil.search.build.assemble import Parts, assemble, calibrate, manifest_
 from nearveil.search.build.edit import Edit, apply_edit
 from nearveil.search.build.intake import Model, encoder_for
 from nearveil.search.build.items import Items, fits
-from nearveil.search.build.records import Slotted, build_records, check_nonzeros, revise_records
+from nearveil.search.build.records import Slotted, check_nonzeros, pack_records, revise_records
 from nearveil.search.build.regrouping import Regrouping
 from nearveil.search.build.source import Stored, take
 from nearveil.search.records import FETCH
@@ -88,15 +88,16 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
         report, wear = replace(report, recall=verdict.recall), replace(wear, unmeasured=0)
     slots = regrouping.settle()
 
-    slotted = Slotted(source, space, slots, old.manifest.records.has_vectors)
+    slotted = Slotted(source, space, slots, old.manifest.records.vectors != "none")
     old_slots = np.append(_inverse(stored.slots, len(stored.slots)), -1)[edit.same_item[slots]]
     with ThreadPoolExecutor(1) as pool:  # a small change gives each matrix one block
         scan = pool.submit(regrouping.revise, old.matrices[RANK], slots, work)
         if (old_slots < 0).mean() > _UNMEASURED:  # packing afresh is then no slower, and tighter
-            records, fetch = build_records(slotted, work)
+            packed = pack_records(slotted, work)
         else:
             before = old.manifest.records, old.matrices[FETCH], old_slots
-            records, fetch = revise_records(slotted, *before, work)
+            packed = revise_records(slotted, *before)
+        records, fetch = packed.prepare(work)
     route, rank, layout = scan.result()
     manifest = manifest_of(source, space, route, records, slots)
     report, sections = (

@@ -25,10 +25,11 @@ from nearveil.lattice.packing import to_words
 from nearveil.lattice.product import Product, padded
 from nearveil.lattice.query import Cipher
 from nearveil.lattice.ring import centred
-from nearveil.search.arrays import Candidates, Integers, read_array
+from nearveil.search.arrays import Candidates, Integers, Scorer, read_array
 from nearveil.search.channel import Channel
+from nearveil.search.choice import Plan
 from nearveil.search.space import Floats, Metric, Space, squares
-from nearveil.search.traits import Mask
+from nearveil.search.steps import Steps
 
 RANK = "rank"
 BIAS_COLUMNS = 2
@@ -171,6 +172,8 @@ class Clusters(msgspec.Struct, frozen=True, dict=True, tag="clusters", tag_field
 class ClusterFinder:
     """Scores candidates in one round trip. A layout that does not add up is a ValueError."""
 
+    hardest = None  # its scoring takes an even time
+
     def __init__(self, route: Clusters, space: Space, items: int) -> None:
         self._sizes, self._codebook = route.cluster_sizes(), route.codebook(space)
         self._groups, self._run = route.numbers(), space.width + BIAS_COLUMNS
@@ -191,13 +194,13 @@ class ClusterFinder:
         self._first_slots = np.cumsum(self._sizes) - self._sizes
         self._space, self._cipher = space, Cipher(route.product)
 
-    def find(self, channel: Channel, queries: Floats, allowed: Mask | None) -> Candidates:
+    def find(self, channel: Channel, queries: Floats, plan: Plan, k: int) -> Steps[Scorer]:
         """Score the candidates of each query. No probe is spent on a cluster with none allowed."""
         points = np.array([self._space.point(query) for query in queries])
         promise = self._codebook.promise(points)
-        if allowed is not None:
+        if (allowed := plan.allowed) is not None:
             useful = np.add.reduceat(allowed, self._first_slots.astype(np.intp), dtype=np.int32) > 0
-            promise[:, ~useful] = -np.inf
+            promise += np.array([-np.inf, 0]).take(useful.view(np.uint8))
         probed = probes(promise, self._groups)
         aims = [self._codebook.aim(*pair) for pair in zip(points, probed, strict=True)]
         starts = self._first_columns + (probed - self._firsts) * self._run
@@ -205,7 +208,7 @@ class ClusterFinder:
         for vector, own, aim in zip(vectors, starts, aims, strict=True):
             vector[own[:, None] + np.arange(self._run)] = to_words(aim.weights)
 
-        turns = channel.product(RANK, self._cipher, vectors)
+        turns = yield from channel.product(RANK, self._cipher, vectors)
 
         # Every row is read, even past its cluster's end. The broker chooses the sizes, so work
         # that followed them would show in the delay before the fetch.
@@ -220,7 +223,8 @@ class ClusterFinder:
             asked = squares(queries)[:, None]
             similarities = jaccard(similarities, points[:, None], asked, item_sizes)
         filled = row < self._sizes[probed].take(group, axis=1)
-        return Candidates(slots, np.where(filled, similarities, -np.inf))
+        similarities += np.array([-np.inf, 0]).take(filled.view(np.uint8))
+        return lambda: Candidates(slots, similarities)
 
 
 def probes(promise: Floats, groups: list[Integers]) -> Integers:

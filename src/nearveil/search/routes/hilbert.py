@@ -8,20 +8,24 @@ shuffle that names the column of the node's window. `docs/hilbert.md` explains e
 A position among the nodes is held as a fraction of q, so that it wraps as the nodes do.
 """
 
+from functools import partial
 from typing import Annotated
 
 import msgspec
 import numpy as np
 
+from nearveil import limits
 from nearveil.lattice import lookup
 from nearveil.lattice.product import Product, Seed
 from nearveil.lattice.ring import MODULUS_BITS, N
-from nearveil.search.arrays import Candidates, Integers
+from nearveil.search.arrays import Integers, Scorer
 from nearveil.search.channel import Channel
+from nearveil.search.choice import Plan
+from nearveil.search.pace import Pace, rehearsed
 from nearveil.search.routes.curves import KEY_BITS, MinHashed, Projected
 from nearveil.search.routes.windows import WINDOWS, Windows
 from nearveil.search.space import Floats, Space
-from nearveil.search.traits import Mask
+from nearveil.search.steps import Steps
 
 WALK = "walk"
 SLOPE_POINT = 28
@@ -53,7 +57,7 @@ class Hilbert(msgspec.Struct, frozen=True, tag="hilbert", tag_field="name"):
             raise ValueError("the number of nodes is not a power of two")
 
     def open(self, space: Space, items: int) -> "HilbertFinder":
-        return HilbertFinder(self, space)
+        return HilbertFinder(self, space, items)
 
     def products(self, vectors: int) -> dict[str, tuple[Product, int]]:
         return {WINDOWS: (self.windows.product, self.windows.lists)}
@@ -67,19 +71,26 @@ class Hilbert(msgspec.Struct, frozen=True, tag="hilbert", tag_field="name"):
 
 
 class HilbertFinder:
-    def __init__(self, route: Hilbert, space: Space) -> None:
+    def __init__(self, route: Hilbert, space: Space, items: int) -> None:
         self._route, self._space, self._lists = route, space, route.windows.lists
         route.windows.check(space, self._lists * route.nodes)
-        self._keys(np.ones(space.dimensions))  # reads, and so checks, the curves' arrays
+        fullest = 1.0 * (np.arange(space.dimensions) < limits.NONZEROS) + (not space.tags)
+        self._keying_seconds = rehearsed(lambda: self._keys(fullest))  # which checks the curves
+        self.hardest = partial(route.windows.hardest, space, items)
         self._lookup = lookup.Lookup(route.seed, self._lists)
 
-    def find(self, channel: Channel, queries: Floats, allowed: Mask | None) -> Candidates:
+    def find(self, channel: Channel, queries: Floats, plan: Plan, k: int) -> Steps[Scorer]:
+        windows, contents = self._route.windows, []
         firsts = np.arange(self._lists, dtype=np.int64) * self._route.nodes
-        return self._route.windows.search(
-            channel, self._space, queries, lambda q: firsts + self.walk(channel, self._keys(q))
-        )
+        with (pace := Pace(len(queries) * self._keying_seconds)).spending():
+            all_keys = [*map(self._keys, queries)]  # min-hashing takes longer for a larger set
+        yield from pace.wait_out()
+        for keys in all_keys:
+            places = yield from self.walk(channel, keys)
+            contents.append((yield from windows.read(channel, firsts + places)))
+        return windows.scorer(self._space, queries, contents)
 
-    def walk(self, channel: Channel, keys: Integers) -> Integers:
+    def walk(self, channel: Channel, keys: Integers) -> Steps[Integers]:
         """From a key in each list to the place of its window in that list's shuffle."""
         nodes, layers = self._route.nodes, self._route.layers
         cell, lists = cell_bits(nodes), np.arange(self._lists)
@@ -90,7 +101,8 @@ class HilbertFinder:
             g[lists, masked] = 1 << cell - INTERCEPT_POINT
             h[lists, masked] = keys << cell - SLOPE_POINT
             query = self._lookup.encrypt(np.hstack([g, h]) if layer < layers else g)
-            reply = channel.ask(WALK, query.request, lookup.reply_size(self._lists), token)
+            size = lookup.reply_size(self._lists)
+            reply = yield from channel.ask(WALK, query.request, size, token)
             masked, token = (self._lookup.decrypt(query, reply.body) >> cell) % nodes, reply.token
         return masked
 

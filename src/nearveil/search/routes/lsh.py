@@ -4,18 +4,21 @@ Buckets are uneven and columns must be equal. So a small bucket is padded with t
 and a large one is split by further hyperplanes. Both follow from sorting a table by a longer hash.
 """
 
+from functools import partial
+
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.hashing import HyperplaneHash
 from nearveil.lattice.product import Product
-from nearveil.search.arrays import Candidates, Integers, read_array
+from nearveil.search.arrays import Integers, Scorer, read_array
 from nearveil.search.channel import Channel
+from nearveil.search.choice import Plan
 from nearveil.search.routes.curves import KEY_BITS, HashSeed
 from nearveil.search.routes.windows import WINDOWS, Windows
 from nearveil.search.space import Floats, Space
-from nearveil.search.traits import Mask
+from nearveil.search.steps import Steps
 
 
 class Tables:
@@ -42,7 +45,7 @@ class Lsh(msgspec.Struct, frozen=True, tag="lsh", tag_field="name"):
     windows: Windows
 
     def open(self, space: Space, items: int) -> "LshFinder":
-        return LshFinder(self, space)
+        return LshFinder(self, space, items)
 
     def products(self, vectors: int) -> dict[str, tuple[Product, int]]:
         return {WINDOWS: (self.windows.product, self.windows.lists)}
@@ -52,16 +55,20 @@ class Lsh(msgspec.Struct, frozen=True, tag="lsh", tag_field="name"):
 
 
 class LshFinder:
-    def __init__(self, route: Lsh, space: Space) -> None:
+    def __init__(self, route: Lsh, space: Space, items: int) -> None:
         self._windows, self._space = route.windows, space
         self._first_keys = read_array(route.first_keys, "<i8", len(route.first_keys) // 8)
         route.windows.check(space, len(self._first_keys))
+        self.hardest = partial(route.windows.hardest, space, items)
         self._tables = Tables(
             read_array(route.mean, "<f4", space.width), route.seed, route.windows.lists
         )
 
-    def find(self, channel: Channel, queries: Floats, allowed: Mask | None) -> Candidates:
-        return self._windows.search(channel, self._space, queries, self._columns)
+    def find(self, channel: Channel, queries: Floats, plan: Plan, k: int) -> Steps[Scorer]:
+        contents = []
+        for columns in [*map(self._columns, queries)]:
+            contents.append((yield from self._windows.read(channel, columns)))
+        return self._windows.scorer(self._space, queries, contents)
 
     def _columns(self, query: Floats) -> Integers:
         return columns_of(self._tables.keys(self._space.point(query)[None])[0], self._first_keys)

@@ -4,7 +4,8 @@ A window is a column of bytes with a fixed layout, and any bytes read as some wi
 a client that stopped at a damaged one would show a cheating broker which it had asked for.
 """
 
-from collections.abc import Callable
+import os
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -15,9 +16,10 @@ from numpy.typing import NDArray
 from nearveil import limits
 from nearveil.lattice.product import Product
 from nearveil.lattice.query import Cipher
-from nearveil.search.arrays import Candidates, Integers
+from nearveil.search.arrays import Candidates, Integers, Scorer
 from nearveil.search.channel import Channel
 from nearveil.search.space import Floats, Space, squares
+from nearveil.search.steps import Steps
 
 WINDOWS = "windows"
 _NARROW = 32  # so few columns can afford 16 bits, and have near neighbours that need them
@@ -76,24 +78,38 @@ class Windows(msgspec.Struct, frozen=True, dict=True):
         if max(self.round_trip()) > limits.MESSAGE_BYTES:
             raise ValueError(f"the windows of a search exceed {limits.MESSAGE_BYTES:,} bytes")
 
-    def search(
-        self,
-        channel: Channel,
-        space: Space,
-        queries: Floats,
-        columns_for: Callable[[Floats], Integers],
-    ) -> Candidates:
-        """For one query after another, read the windows in its columns and score them."""
-        layout, found = window_layout(space, self.size, self.entries), []
-        for query in queries:
-            contents = channel.retrieve(WINDOWS, self._cipher, columns_for(query), self.lists)
-            windows = np.frombuffer(contents[:, : layout.itemsize].tobytes(), layout)
-            found.append(score(space, windows, query))
-        return Candidates(*map(np.array, zip(*found, strict=True)))
+    def read(self, channel: Channel, columns: Integers) -> Steps[NDArray[np.uint8]]:
+        """Fetch the windows in these columns, one of each list."""
+        return channel.retrieve(WINDOWS, self._cipher, columns)
+
+    def scorer(
+        self, space: Space, queries: Floats, contents: Sequence[NDArray[np.uint8]]
+    ) -> Scorer:
+        """Score each query against the windows that were read for it."""
+        layout = window_layout(space, self.size, self.entries)
+        windows = [np.frombuffer(own[:, : layout.itemsize].tobytes(), layout) for own in contents]
+
+        def score_all() -> Candidates:
+            found = [score(space, *pair) for pair in zip(windows, queries, strict=True)]
+            return Candidates(*map(np.array, zip(*found, strict=True)))
+
+        return score_all
+
+    def hardest(self, space: Space, items: int, queries: Floats) -> Scorer:
+        """The scoring of windows that are as slow as any. Their slots and values lie far apart."""
+        layout = window_layout(space, self.size, self.entries)
+        noise = np.frombuffer(bytearray(os.urandom(self.lists * layout.itemsize)), np.uint8)
+        windows = noise.view(layout)
+        windows["slots"] %= items
+        if space.is_sparse:
+            windows["dimensions"] = windows["dimensions"].astype(np.int64) % space.dimensions
+            windows["counts"] %= min(2 * self.entries // self.size + 1, 0xFFFF)
+        return self.scorer(space, queries, [noise.reshape(self.lists, -1)] * len(queries))
 
 
 def _finite(values: NDArray[np.float32]) -> Floats:
-    return np.where(np.isfinite(values), values, 0).astype(np.float64)
+    """Whatever is not finite becomes zero, with no branch on it."""
+    return (values.view(np.uint32) * np.isfinite(values)).view(np.float32).astype(np.float64)
 
 
 def _measure_dense(space: Space, windows: NDArray[np.void], query: Floats) -> tuple[Floats, Floats]:

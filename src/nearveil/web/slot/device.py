@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 import numpy.fft  # noqa: F401  (NumPy would put this off until the first request)
 
-from nearveil.ads.choose import Ad, Targeting, choose_ads
+from nearveil.ads.choose import Ad, AdRequest, Targeting
 from nearveil.ads.profile import Profile, advertiser_name
 from nearveil.errors import DamagedRecordError, InputError, NearveilError
-from nearveil.search.client import Searcher
+from nearveil.search.dialogue import Searcher
 from nearveil.web.slot.tag import read_tag
 from nearveil.web.slot.transport import WorkerTransport, to_javascript
 
@@ -43,7 +43,7 @@ def _do(job: Json, profile: Profile, broker: Any) -> Json:
     now = time.time()
     match job["action"]:
         case "ads":
-            return {"ads": _ads(job, profile, broker, now)}
+            return _ads(job, profile, broker, now)
         case "show":
             interests = [interest.as_dict() for interest in profile.interests(now)]
             return {"interests": interests, "blocked": sorted(profile.blocked)}
@@ -58,15 +58,17 @@ def _do(job: Json, profile: Profile, broker: Any) -> Json:
     return {}
 
 
-def _ads(job: Json, profile: Profile, broker: Any, now: float) -> list[Json]:
+def _ads(job: Json, profile: Profile, broker: Any, now: float) -> Json:
     searcher = _searchers.setdefault(broker.url, Searcher(WorkerTransport(broker)))
     searcher.transport = WorkerTransport(broker)  # this job's timeout
-    targeting = Targeting(where=job["where"], cap=job["cap"])
+    request = AdRequest(profile, job["k"], Targeting(where=job["where"], cap=job["cap"]), now)
+    outcome = request.send(searcher)
     try:
-        ads = choose_ads(searcher, profile, job["k"], targeting, now)
+        ads = request.ads_of(outcome)
     except DamagedRecordError:
-        return []  # a page that reacted would tell a cheating broker which record was fetched
-    return [_ad(ad) for ad in ads]
+        ads = []  # a page that reacted would tell a cheating broker which record was fetched
+    notes = outcome.manifest.traits.unmatched(request.conditions) if outcome.manifest else []
+    return {"ads": [_ad(ad) for ad in ads], "notes": notes}
 
 
 def _ad(ad: Ad) -> Json:

@@ -89,13 +89,14 @@ function fillWaiting() {
 }
 
 async function fill(group, shared) {
-  let ads;
+  let ads, notes;
   try {
     await readPage();
-    ({ ads } = await ask({ action: "ads", ...shared, k: group.reduce((sum, { k }) => sum + k, 0) }));
+    ({ ads, notes } = await ask({ action: "ads", ...shared, k: group.reduce((sum, { k }) => sum + k, 0) }));
   } catch (error) {
     return group.forEach(({ slot }) => slot.fail(error));
   }
+  for (const message of notes) warn({ message });
   for (const { slot, k } of group) slot.fill(ads.splice(0, k));
 }
 

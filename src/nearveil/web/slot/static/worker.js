@@ -25,12 +25,8 @@ async function run(job) {
     whenIdle = save;
     return answer;
   } catch (error) {
-    if (!error?.pyodide_fatal_error) throw error;
-    // A deeply nested record overflows the browser's stack, which ends Python. That must look like
-    // any other damaged record, and the next job must still be done.
-    python = undefined;
-    if (!job.broker) throw error;
-    return { ads: [] };
+    if (error?.pyodide_fatal_error) python = undefined; // so that the next job is still done
+    throw error;
   } finally {
     idle = setTimeout(whenIdle, IDLE_MS);
   }

@@ -1,0 +1,166 @@
+"""The fifth rule: nothing on the wire comes sooner or later because of a query or a record.
+
+These tests judge the order of events, and waits by a clock of their own. `benchmarks/timing.py`
+measures the real times.
+"""
+
+import os
+from contextlib import suppress
+from itertools import count
+
+import msgspec
+import numpy as np
+import pytest
+
+from nearveil import Broker, Client, DamagedRecordError, Index, InputError
+from nearveil.errors import StaleManifestError
+from nearveil.search import columns, pace
+from nearveil.search.arrays import Candidates
+from nearveil.search.choice import Plan, choose
+from nearveil.text import load_encoder
+
+
+class Wire:
+    """Writes down what a broker would see. It can damage some replies, and refuse some as stale."""
+
+    def __init__(self, index, events, damage=(), stale=()):
+        self.broker, self.events, self.numbers = Broker(index), events, count(1)
+        self.damage, self.stale = damage, stale
+
+    def manifest(self, fresh):
+        self.events.append("manifest")
+        return self.broker.manifest()
+
+    def exchange(self, request, reply_limit):
+        self.events.append(len(request))
+        if (number := next(self.numbers)) in self.stale:
+            raise StaleManifestError
+        reply = msgspec.msgpack.decode(self.broker.answer(request))
+        if number in self.damage:
+            reply["body"] = os.urandom(len(reply["body"]))
+        return msgspec.msgpack.encode(reply)
+
+    def hang_up(self):
+        self.events.append("hang up")
+
+
+@pytest.fixture(scope="module")
+def shop():
+    return Index.build(["hiking boots", "a tent for two", "sourdough starter"])
+
+
+@pytest.fixture
+def events(monkeypatch):
+    """What happens, in order. Reading a fetched column counts as an event."""
+    from nearveil.search.records import RecordReader
+
+    events, read = [], RecordReader.open
+    monkeypatch.setattr(RecordReader, "open", lambda *all: events.append("read") or read(*all))
+    return events
+
+
+def test_the_connection_is_closed_before_anything_fetched_is_read(index, vectors, events):
+    Client(Wire(index, events)).search(vectors[0], 1)
+    assert events[3:5] == ["hang up", "read"]
+
+
+def test_a_with_block_keeps_its_connection(index, vectors, events):
+    with Client(Wire(index, events)) as client:
+        client.search(vectors[0], 1)
+    assert "hang up" not in events
+
+
+def test_texts_are_encoded_once_and_before_any_request(shop, monkeypatch):
+    events, kind = [], type(load_encoder())
+    encode = kind.encode
+    monkeypatch.setattr(kind, "encode", lambda *all: events.append("encode") or encode(*all))
+    results = Client(Wire(shop, events, stale={1})).search_each(iter(["boots", "tent"]), 1)
+    assert [hit.id for (hit,) in results] == [0, 1]
+    assert events[:3] == ["encode", "encode", "manifest"]
+    assert events.count("encode") == events.count("manifest") == 2
+
+
+@pytest.mark.parametrize("query", ["", " ", "?!", np.zeros(256), np.full(256, np.nan)])
+def test_a_query_that_cannot_be_answered_sends_what_any_other_does(shop, query):
+    Client(Wire(shop, usual := [])).search("boots")
+    with suppress(InputError):
+        Client(Wire(shop, seen := [])).search(query)
+        assert query == "?!"  # some encoders give punctuation a vector
+    assert seen == usual
+
+
+def test_a_batch_yields_for_every_query_and_only_after_its_last_request(index, vectors):
+    def events_of(damage):
+        events, found = [], []
+        with suppress(DamagedRecordError):
+            for hits in Client(Wire(index, events, damage)).search_each(vectors[:3], 1):
+                events.append("the caller's work")
+                found.append([hit.id for hit in hits])
+            return events, found, "whole"
+        return events, found, "raised"
+
+    (usual, *honest), (seen, *cheated) = events_of(()), events_of({4})
+    assert seen == usual
+    assert usual[-4:] == ["hang up", *["the caller's work"] * 3]
+    assert (honest, cheated) == ([[[0], [1], [2]], "whole"], [[[0], [], [2]], "raised"])
+
+
+@pytest.mark.parametrize("which", ["index", "lsh_index"])
+def test_a_search_takes_as_long_whatever_its_uneven_work_took(which, request, vectors, monkeypatch):
+    now = [0.0]
+
+    def takes(seconds, function):
+        def slow(*arguments):
+            now[0] += seconds[0]
+            return function(*arguments)
+
+        return slow
+
+    def tick():
+        now[0] += 1e-9
+        return now[0]
+
+    from nearveil.search.routes import windows
+
+    effort = [1.0]  # as the client rehearses the hardest case
+    monkeypatch.setattr(columns, "inflate", takes(effort, columns.inflate))
+    monkeypatch.setattr(columns, "parse_record", takes(effort, columns.parse_record))
+    monkeypatch.setattr(windows, "score", takes(effort, windows.score))
+    monkeypatch.setattr(pace, "perf_counter", tick)
+    monkeypatch.setattr("time.sleep", lambda seconds: now.__setitem__(0, now[0] + seconds))
+
+    class Clocked(Wire):
+        def exchange(self, *arguments):
+            times.append(now[0])
+            return super().exchange(*arguments)
+
+    client, times, gaps = Client(Clocked(request.getfixturevalue(which), [])), [], []
+    client.search(vectors[0], 3)
+    for effort[0] in 0.0, 0.3, 1.0:
+        times.clear()
+        client.search(vectors[0], 3)
+        gaps.append(np.diff([*times, now[0]]))
+    assert np.ptp(gaps, axis=0).max() < 1e-6
+
+
+def test_choosing_never_branches_on_the_scores(monkeypatch):
+    class Even(np.ndarray):
+        def __array_function__(self, function, *rest):
+            assert function not in (np.where, np.nonzero, np.sort, np.argsort, np.putmask)
+            return super().__array_function__(function, *rest)
+
+        def __setitem__(self, key, value):
+            assert getattr(key, "dtype", None) != np.bool_
+            super().__setitem__(key, value)
+
+    rng = np.random.default_rng(0)
+    scores, codes = rng.normal(size=(1, 200)), rng.integers(1, 9, 200).astype(np.int32)
+    scores[0, :3] = np.nan, np.inf, -np.inf
+    plan = Plan([scores], [0] * 12, rng.random(200) < 0.5, rng.uniform(0.1, 9, 200))
+    picks = choose(Candidates(np.arange(200)[None], scores.view(Even)), plan, codes, plan.turns)
+
+    worth = np.where(scores[0] > 0, scores[0] * plan.boosts, scores[0] / plan.boosts)
+    best = {}
+    for slot in sorted(np.flatnonzero(plan.allowed & np.isfinite(worth)), key=lambda s: -worth[s]):
+        best.setdefault(codes[slot], slot)
+    assert picks.slots[picks.filled].tolist() == [*best.values()]
