@@ -29,7 +29,7 @@ from visit_logs import BROWSERS
 from nearveil import Broker, Client, Index, hashing, read_visits
 from nearveil.catalog import read_catalog
 from nearveil.identity import paper
-from nearveil.identity.templates import Templates
+from nearveil.identity.templates.contrast import Templates
 from nearveil.text import load_encoder
 from nearveil.text.builtin import wordllama_files
 from nearveil.visits import write_visits

@@ -20,7 +20,7 @@ from nearveil import Gallery, read_visits
 from nearveil.identity import metrics
 from nearveil.identity.protocol import split_visits
 from nearveil.identity.synthetic import generate_visits
-from nearveil.identity.templates import Templates
+from nearveil.identity.templates.contrast import Templates
 
 LOGS = "proxy", "boston"
 USER = pl.col("user")

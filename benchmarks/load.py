@@ -20,7 +20,7 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 import nearveil
-from nearveil.web.transport import HttpTransport
+from nearveil.client.http.transport import HttpTransport
 
 K = 10
 SECONDS = 8

@@ -16,10 +16,10 @@ from starlette.responses import HTMLResponse
 from starlette.staticfiles import StaticFiles
 
 from nearveil.advertising import AdClient, Page, Profile
+from nearveil.advertising.slot.bundle import write_slot
 from nearveil.tags import page_tag
 from nearveil.text import load_encoder
 from nearveil.web.server import serving
-from nearveil.web.slot.bundle import write_slot
 
 K, FIRST_LOADS, PAGES, REQUESTS = 3, 3, 5, 30
 PROFILES = (0, 30, 512)

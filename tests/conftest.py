@@ -79,8 +79,8 @@ def lasting_cache(request, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def slot_folder(lasting_cache, tmp_path_factory):
-    from nearveil.web.slot.bundle import write_slot
-    from nearveil.web.slot.downloads import UnreachableError
+    from nearveil.advertising.slot.bundle import write_slot
+    from nearveil.advertising.slot.downloads import UnreachableError
 
     folder = tmp_path_factory.mktemp("slot")
     with pytest.MonkeyPatch.context() as patch:

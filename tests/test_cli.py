@@ -104,7 +104,7 @@ def test_every_help_has_an_example(command):
     ("code", "allowed"),
     [
         ("import nearveil.cli", {"click"}),
-        ("import nearveil.search.dialogue", {"numpy", "msgspec"}),
+        ("import nearveil.search.searcher.dialogue", {"numpy", "msgspec"}),
         (
             "import nearveil; nearveil.Client('http://127.0.0.1:1')",
             {"numpy", "msgspec", "h11", "platformdirs"},

@@ -93,8 +93,8 @@ def test_letters_that_the_terminal_lacks_are_escaped(shop):
 
 @pytest.mark.parametrize("cache", ["none", "unwritable", "shared"])
 def test_the_slot_is_made_without_a_usable_cache(cache, homeless, monkeypatch):
-    from nearveil.progress import silent
-    from nearveil.web.slot import runtime
+    from nearveil.advertising.slot import runtime
+    from nearveil.core.work import silent
 
     if cache != "none":
         monkeypatch.setenv("NEARVEIL_CACHE", os.devnull if cache == "unwritable" else ".")

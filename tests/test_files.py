@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from nearveil import Index
 from nearveil.cli import main
-from nearveil.files import replacing
+from nearveil.core.files import replacing
 
 pwd = pytest.importorskip("pwd")
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")

@@ -12,14 +12,14 @@ import pytest
 from numba import config
 
 import nearveil
-from nearveil import jit
+from nearveil.core import jit
 
 SOURCES = {
     "__init__.py": "",
     "deep.py": "BASE = 1\n",
     "near.py": "from sample.deep import BASE\ndef step():\n    return BASE\n",
     "loop.py": (
-        "from nearveil.jit import kernel\nfrom numba import njit\nfrom sample import near\n"
+        "from nearveil.core.jit import kernel\nfrom numba import njit\nfrom sample import near\n"
         "SCALE, step = 10, njit(near.step)\n"
         "@kernel()\ndef run():\n    return SCALE * step()\n"
     ),

@@ -23,14 +23,14 @@ from nearveil.errors import (
 
 if TYPE_CHECKING:
     from nearveil.advertising import AdClient
-    from nearveil.client import Client
-    from nearveil.identity.gallery import Gallery
+    from nearveil.advertising.slot.bundle import write_slot
+    from nearveil.client.blocking import Client
+    from nearveil.identity.gallery.gallery import Gallery
     from nearveil.search.broker import Broker
     from nearveil.search.index import Index
-    from nearveil.search.session import Hit
+    from nearveil.search.searcher.session import Hit
     from nearveil.tags import page_tag
     from nearveil.visits import read_visits
-    from nearveil.web.slot.bundle import write_slot
 
 __all__ = [
     "AdClient",
@@ -56,13 +56,13 @@ __all__ = [
 _HOMES = {
     "AdClient": "nearveil.advertising",
     "Broker": "nearveil.search.broker",
-    "Client": "nearveil.client",
-    "Gallery": "nearveil.identity.gallery",
-    "Hit": "nearveil.search.session",
+    "Client": "nearveil.client.blocking",
+    "Gallery": "nearveil.identity.gallery.gallery",
+    "Hit": "nearveil.search.searcher.session",
     "Index": "nearveil.search.index",
     "page_tag": "nearveil.tags",
     "read_visits": "nearveil.visits",
-    "write_slot": "nearveil.web.slot.bundle",
+    "write_slot": "nearveil.advertising.slot.bundle",
 }
 
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from html import escape
 from html.parser import HTMLParser
 
+from nearveil.ads.page import NAME, tag_attributes
 from nearveil.advertising import Page, make_page
 from nearveil.advertising.pages import Model, as_encoder
 from nearveil.errors import InputError
 from nearveil.visits.genres import DEFAULT_GENRES, SENSITIVE
 from nearveil.visits.genres.names import genre_name
-from nearveil.web.slot.tag import NAME, tag_attributes
 
 # The vectors of long texts are all somewhat alike, which would merge a reader's interests.
 _SUMMARY_CHARACTERS = 200

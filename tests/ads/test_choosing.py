@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 
 from nearveil import Broker, EncoderMismatchError, InputError
-from nearveil.ads.choose import Targeting, choose_ads
-from nearveil.ads.places import claims, share_places
+from nearveil.ads.choose import Targeting, choose_ads, claims, share_places
 from nearveil.ads.profile import DAY
 from nearveil.advertising import AdClient, Page, Profile, read_history
-from nearveil.search.dialogue import Searcher
+from nearveil.search.searcher.dialogue import Searcher
 from nearveil.text import load_encoder
 
 

@@ -10,9 +10,8 @@ from scipy.cluster.hierarchy import fcluster, linkage
 
 from nearveil.ads import page as device
 from nearveil.ads import stored
-from nearveil.ads.clustering import group
 from nearveil.ads.page import Page
-from nearveil.ads.profile import DAY, HALF_LIFE, Profile
+from nearveil.ads.profile import DAY, HALF_LIFE, Profile, group
 from nearveil.errors import InputError
 from nearveil.visits import genres
 

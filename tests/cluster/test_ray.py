@@ -31,13 +31,13 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from nearveil import Broker, Client, Index, InputError, NearveilError
-from nearveil.blobs import Blob
 from nearveil.cli import main
+from nearveil.client.http.transport import HttpTransport
+from nearveil.core.blobs import Blob
 from nearveil.errors import UnavailableError
-from nearveil.identity import enrolment
+from nearveil.identity.gallery import enrolment
 from nearveil.identity.synthetic import generate_visits
-from nearveil.search.hosts import PrivateMemory
-from nearveil.web.transport import HttpTransport
+from nearveil.search.broker import PrivateMemory
 
 pytestmark = [
     pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the extra nearveil[ray]"),

@@ -11,9 +11,9 @@ from scipy import sparse
 from sklearn.svm import LinearSVC
 
 from nearveil import DamagedGalleryError, Gallery, InputError, read_visits
-from nearveil.identity import kernels
 from nearveil.identity.protocol import split_visits
 from nearveil.identity.synthetic import generate_visits
+from nearveil.identity.templates import kernels
 from nearveil.visits.genres import Genres
 
 USER, CUT = pl.col("user"), datetime(2024, 1, 29)

@@ -14,7 +14,7 @@ from nearveil.lattice.packing import unpack, unpack_residues
 from nearveil.lattice.product import KEY_BITS, MASK_BITS, Product
 from nearveil.lattice.query import Cipher
 from nearveil.lattice.ring import N, exact
-from nearveil.search.guide import Guide, Model
+from nearveil.search.routes.hilbert.guide import Guide, Model
 
 SEED, LISTS, Q = bytes(range(32)), 3, 1 << 52
 UNLIKELY = 1e-9

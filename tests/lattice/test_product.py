@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy.linalg import block_diag
 
+from nearveil.core.work import Work
 from nearveil.lattice import noise
 from nearveil.lattice.matrix import Matrix, answer, largest_row_norm
 from nearveil.lattice.query import Cipher
-from nearveil.search.hosts import PrivateMemory
-from nearveil.work import Work
+from nearveil.search.broker import PrivateMemory
 
 rng = np.random.default_rng(0)
 

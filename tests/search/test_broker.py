@@ -8,8 +8,8 @@ import pytest
 from nearveil import Broker, Client, DamagedIndexError, Index
 from nearveil.errors import StaleManifestError
 from nearveil.search import broker as broker_module
-from nearveil.search import messages
 from nearveil.search.batching import Batcher
+from nearveil.search.wire import messages
 
 
 def is_served(broker, index):

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nearveil import Broker, Client, DamagedRecordError, Index, MessageError
-from nearveil.search import columns
-from nearveil.search.records import RecordReader
+from nearveil.search.wire import columns
+from nearveil.search.wire.fetch import RecordReader
 
 
 def framed(*frames):

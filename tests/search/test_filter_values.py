@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 from nearveil import Broker, Client, Index, InputError
-from nearveil.search.conditions import Condition, parse_where
-from nearveil.search.traits import Trait, Traits
+from nearveil.search.wire.conditions import Condition, parse_where
+from nearveil.search.wire.traits import Trait, Traits
 
 CELLS = {
     "country": ["Canada, United States", "Canada", "United States", "France; Spain", "Peru\nChile"],

@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 
 from nearveil import Broker, Client, Index, InputError, MessageError
-from nearveil.search.choice import Plan
-from nearveil.search.dialogue import Searcher
-from nearveil.search.traits import Trait
+from nearveil.search.searcher.choice import Plan
+from nearveil.search.searcher.dialogue import Searcher
+from nearveil.search.wire.traits import Trait
 
 
 @pytest.fixture(scope="module")

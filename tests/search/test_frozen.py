@@ -10,8 +10,8 @@ import pytest
 from nearveil import Broker, Client, Index
 from nearveil.lattice import packing, ring
 from nearveil.lattice.query import Cipher, Query
-from nearveil.search import messages
 from nearveil.search.manifest import Manifest
+from nearveil.search.wire import messages
 
 FROZEN = Path(__file__).parent / "frozen"
 WIRE = msgspec.msgpack.decode((FROZEN / "wire-1.msgpack").read_bytes())

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from nearveil import Broker, Client, DamagedIndexError, Index, InputError, MessageError
 from nearveil.ads.choose import choose_ads
 from nearveil.ads.profile import Profile
-from nearveil.blobs import Blob
+from nearveil.core.blobs import Blob
 from nearveil.search import storage
-from nearveil.search.dialogue import Searcher
+from nearveil.search.searcher.dialogue import Searcher
 
 ATOMS = st.one_of(
     st.none(),

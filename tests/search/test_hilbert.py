@@ -12,8 +12,8 @@ from nearveil import Broker, Client, Index, MessageError
 from nearveil.lattice import lookup, noise, sampling
 from nearveil.lattice.packing import unpack_residues
 from nearveil.lattice.ring import N, limb_spectra, multiply, spectrum
-from nearveil.search.channel import Channel, Traffic
-from nearveil.search.steps import run
+from nearveil.search.wire.channel import Channel, Traffic
+from nearveil.search.wire.steps import run
 from nearveil.web.app import create_app
 from nearveil.web.server import serving
 

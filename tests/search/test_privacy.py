@@ -120,7 +120,9 @@ def test_rule_2_the_client_never_loads_what_a_manifest_names(name, error, index,
         name, fingerprint, encode = "own", "00", lambda texts: np.ones((1, 32))
 
     loaded = []
-    monkeypatch.setattr("nearveil.client.load_encoder", lambda model: loaded.append(model) or Own)
+    monkeypatch.setattr(
+        "nearveil.client.blocking.load_encoder", lambda model: loaded.append(model) or Own
+    )
     spy = Spy(index, lambda manifest: manifest["space"].update(encoder=name))
     with pytest.raises(error):
         Client(spy).search("boots")

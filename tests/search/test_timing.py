@@ -14,9 +14,9 @@ import pytest
 
 from nearveil import Broker, Client, DamagedRecordError, Index, InputError
 from nearveil.errors import StaleManifestError
-from nearveil.search import columns, pace
-from nearveil.search.arrays import Candidates
-from nearveil.search.choice import Plan, choose
+from nearveil.search.searcher.choice import Plan, choose
+from nearveil.search.wire import columns, pace
+from nearveil.search.wire.arrays import Candidates
 from nearveil.text import load_encoder
 
 
@@ -52,7 +52,7 @@ def shop():
 @pytest.fixture
 def events(monkeypatch):
     """What happens, in order. Reading a fetched column counts as an event."""
-    from nearveil.search.records import RecordReader
+    from nearveil.search.wire.fetch import RecordReader
 
     events, read = [], RecordReader.open
     monkeypatch.setattr(RecordReader, "open", lambda *all: events.append("read") or read(*all))
@@ -120,7 +120,7 @@ def test_a_search_takes_as_long_whatever_its_uneven_work_took(which, request, ve
         now[0] += 1e-9
         return now[0]
 
-    from nearveil.search.routes import windows
+    from nearveil.search.routes.windows import find as windows
 
     effort = [1.0]  # as the client rehearses the hardest case
     monkeypatch.setattr(columns, "inflate", takes(effort, columns.inflate))

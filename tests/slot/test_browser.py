@@ -22,8 +22,8 @@ from nearveil import Broker, Index, page_tag
 from nearveil.demo.pages import SITE, site_pages
 from nearveil.demo.watcher import Watcher
 from nearveil.demo.web import StrictPolicy, publisher, sample_index
-from nearveil.search import messages
-from nearveil.web import MANIFEST_PATH, QUERY_PATH
+from nearveil.search.wire import messages
+from nearveil.search.wire.http import MANIFEST_PATH, QUERY_PATH
 from nearveil.web.app import create_app
 from nearveil.web.server import serving
 

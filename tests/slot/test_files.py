@@ -11,11 +11,11 @@ from click.testing import CliRunner
 from starlette.responses import Response
 
 from nearveil import NearveilError
+from nearveil.advertising.slot import downloads, modules
+from nearveil.advertising.slot.runtime import digest
 from nearveil.cli import main
-from nearveil.progress import silent
+from nearveil.core.work import silent
 from nearveil.web import server
-from nearveil.web.slot import downloads, modules
-from nearveil.web.slot.runtime import digest
 
 
 def run(*arguments):
@@ -56,7 +56,7 @@ def test_folders_are_named_by_their_contents_and_carry_licences(slot_folder):
 
 
 def test_the_browser_has_every_standard_module_that_the_client_imports():
-    sources = b"\n".join(modules.imported_by("nearveil.web.slot.device").values()).decode()
+    sources = b"\n".join(modules.imported_by("nearveil.ads.browser").values()).decode()
     imported = set(re.findall(r"^(?:from|import) (\w+)", sources, re.MULTILINE))
     built_in = {"abc", "io", "itertools", "math", "sys", "time", "unicodedata", "zlib"}
     shipped = {name.partition("/")[0] for name in modules._STANDARD}

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from nearveil.ads.page import read_tag
 from nearveil.ads.profile import Profile
 from nearveil.cli import main
 from nearveil.tags import page_tag, tag_of, with_tag
 from nearveil.text import load_encoder
-from nearveil.web.slot.tag import read_tag
 
 PAGE = """\ufeff<!doctype html>\r
 <html><head><TITLE>Caf\xe9 bread &amp; butter | Daily Post</TITLE>\r

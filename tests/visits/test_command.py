@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from nearveil import InputError, read_visits
 from nearveil.cli import main
-from nearveil.cli.log_options import log_options
+from nearveil.cli.options.logs import log_options
 
 AWKWARD = pl.DataFrame(
     {

@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 
 from nearveil import InputError, read_visits
-from nearveil.tables.blocks import zstd
+from nearveil.tables.packed import zstd
 from nearveil.visits import scan_visits
 
 
@@ -197,7 +197,7 @@ def test_compressed_logs_are_read_whole_or_refused(read, pack):
 
 @pytest.mark.parametrize("pack", [gzip.compress, zstd.compress])
 def test_a_bomb_is_refused(read, pack, monkeypatch):
-    monkeypatch.setattr("nearveil.tables.blocks.FREE_EXPANSION_BYTES", 1 << 20)
+    monkeypatch.setattr("nearveil.tables.packed.FREE_EXPANSION_BYTES", 1 << 20)
     with pytest.raises(InputError, match="decompression bomb"):
         read(pack(squid().encode() + b"\n" * (8 << 20)))
 
@@ -245,7 +245,7 @@ def test_a_folder_is_read_once_and_says_what_it_passed_over(tmp_path):
 
 
 def test_a_long_log_streams_in_order_with_progress(tmp_path, monkeypatch):
-    monkeypatch.setattr("nearveil.tables.blocks.BLOCK_BYTES", 20_000)
+    monkeypatch.setattr("nearveil.tables.packed.BLOCK_BYTES", 20_000)
     path, reports = tmp_path / "access.log", []
     path.write_text("".join(squid(f"http://h{n}.example/", f"u{n % 7}") for n in range(2000)))
     stream = scan_visits(path, columns=["host"], progress=lambda *report: reports.append(report))

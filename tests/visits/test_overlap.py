@@ -51,7 +51,7 @@ def test_two_servers_that_share_the_load_lose_nothing(log):
 
 
 def test_a_folder_that_holds_a_log_and_its_saved_visits(log, tmp_path, monkeypatch):
-    monkeypatch.setattr("nearveil.tables.blocks.BLOCK_BYTES", 5_000)
+    monkeypatch.setattr("nearveil.tables.packed.BLOCK_BYTES", 5_000)
     log.write_csv(tmp_path / "log.csv")
     write_visits([read_visits(log, timezone="UTC").table], "UTC", tmp_path / "saved.parquet")
     assert visits_of(tmp_path) == visits_of(log)

@@ -152,7 +152,7 @@ def test_a_table_with_no_users_is_named_after_its_file(read, tmp_path):
 
 
 def test_odd_cells_hurt_no_other_row_wherever_a_block_ends(read, monkeypatch):
-    monkeypatch.setattr("nearveil.tables.blocks.BLOCK_BYTES", 100)
+    monkeypatch.setattr("nearveil.tables.packed.BLOCK_BYTES", 100)
     titles = ['22" TV', '"two\nlines, ""quoted"""', "plain", "stray, comma"] * 10
     lines = (f"{n + 1700000000},{title},h{n}.example\n" for n, title in enumerate(titles))
     visits = read("time,title,host\n" + "".join(lines))

@@ -98,7 +98,7 @@ def test_an_ambiguous_date_names_the_flag_that_settles_it():
 
 
 def test_a_date_at_the_end_of_a_long_file_settles_the_order(tmp_path, monkeypatch):
-    monkeypatch.setattr("nearveil.tables.blocks.BLOCK_BYTES", 5000)
+    monkeypatch.setattr("nearveil.tables.packed.BLOCK_BYTES", 5000)
     path = tmp_path / "u1.csv"
     path.write_text(
         "time,host\n" + "1/2/2024 9:00,a.example\n" * 999 + "1/13/2024 9:00,a.example\n"

@@ -15,12 +15,12 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from nearveil import Broker, Client
+from nearveil.client.http.async_transport import AsyncHttpTransport
+from nearveil.client.http.transport import HttpTransport
 from nearveil.web.app import create_app
-from nearveil.web.async_transport import AsyncHttpTransport
 from nearveil.web.metrics import Metrics
 from nearveil.web.policy import Policy
 from nearveil.web.server import serving
-from nearveil.web.transport import HttpTransport
 
 
 @pytest.fixture(autouse=True)

@@ -11,14 +11,13 @@ from starlette.routing import Mount
 
 from nearveil import Broker, BrokerError, Client, InputError
 from nearveil.cli import main
-from nearveil.web.addresses import Addresses
+from nearveil.client.http.transport import HttpTransport
 from nearveil.web.app import create_app
-from nearveil.web.origins import as_browsers_write
+from nearveil.web.gate import Rates, as_browsers_write
+from nearveil.web.peers import Addresses
 from nearveil.web.policy import Policy
-from nearveil.web.rates import Rates
 from nearveil.web.server import load_tls, serving
 from nearveil.web.tokens import parse_tokens
-from nearveil.web.transport import HttpTransport
 
 FIRST, SECOND = "first-0123456789abcdef", "second-0123456789abcdef"
 TWO_REQUESTS = {"rate": 0.01, "burst_seconds": 200}

@@ -12,10 +12,10 @@ from contextlib import suppress
 import pytest
 
 from nearveil import BrokerError, Client, InputError
-from nearveil.web.async_transport import AsyncHttpTransport
-from nearveil.web.cache import ManifestCache
-from nearveil.web.transport import HttpTransport
-from nearveil.web.urls import parse_url
+from nearveil.client.http.async_transport import AsyncHttpTransport
+from nearveil.client.http.cache import ManifestCache
+from nearveil.client.http.transport import HttpTransport
+from nearveil.search.wire.urls import parse_url
 
 
 class Echo(socketserver.StreamRequestHandler):
@@ -185,7 +185,7 @@ def test_what_may_block_is_done_off_the_loop(echo, monkeypatch):
         watch(ManifestCache, name)
     watch(socket, "getaddrinfo")
     watch(ssl, "create_default_context")
-    monkeypatch.setattr("nearveil.web.cache.version_of", lambda _: "version")
+    monkeypatch.setattr("nearveil.client.http.cache.version_of", lambda _: "version")
 
     async def begin():
         transport = AsyncHttpTransport(echo.url)

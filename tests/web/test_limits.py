@@ -8,7 +8,7 @@ import pytest
 
 from nearveil import Broker, Client
 from nearveil.errors import UnavailableError
-from nearveil.search import messages
+from nearveil.search.wire import messages
 
 GET = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n"
 POST = b"POST /v1/query HTTP/1.1\r\nHost: localhost\r\n"

@@ -14,7 +14,7 @@ import pytest
 import trustme
 
 from nearveil import Client, Index
-from nearveil.web.transport import HttpTransport
+from nearveil.client.http.transport import HttpTransport
 
 PAGE = Path(__file__).parents[2] / "docs/operating.md"
 NGINX = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")

@@ -10,8 +10,8 @@ from contextlib import suppress
 import pytest
 
 from nearveil import BrokerError, Client, InputError
-from nearveil.web.proxies import proxy_for
-from nearveil.web.urls import parse_url
+from nearveil.client.http.proxies import proxy_for
+from nearveil.search.wire.urls import parse_url
 
 TOKEN = "0123456789abcdef"
 USER, BASIC = "ann:hunter2%40%2F", b64encode(b"ann:hunter2@/")

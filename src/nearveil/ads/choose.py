@@ -6,24 +6,31 @@ does not fit the broker's catalogue, the request goes out with the manifest's nu
 
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from nearveil.ads.places import claims, share_places
 from nearveil.ads.profile import Interest, Profile
 from nearveil.ads.targeting import Targeting
-from nearveil.search.choice import Plan
-from nearveil.search.conditions import parse_where
-from nearveil.search.dialogue import Searcher
+from nearveil.core.rows import unit_rows
 from nearveil.search.manifest import Manifest
-from nearveil.search.session import Hit, Outcome
+from nearveil.search.routes.clusters.find import Clusters
+from nearveil.search.searcher.choice import Plan
+from nearveil.search.searcher.dialogue import Searcher
+from nearveil.search.searcher.session import Hit, Outcome
+from nearveil.search.wire.conditions import parse_where
+from nearveil.search.wire.space import Floats
 
 __all__ = ["Ad", "AdRequest", "Searcher", "Targeting", "choose_ads"]
 
 _CONSIDERED = 32
 """The strongest interests, from which a request's few are picked."""
+
+_FEWEST_CENTRES = 16
+"""Fewer say too little of what a catalogue holds."""
+_LEAST_FIT = 0.1
 
 
 @dataclass(frozen=True)
@@ -111,3 +118,33 @@ def choose_ads(
     """
     request = AdRequest(profile, k, targeting, now)
     return request.ads_of(request.send(searcher))
+
+
+def claims(manifest: Manifest, vectors: Floats, weights: Floats) -> Floats:
+    """Each interest's claim to places, from its weight and from how well the catalogue suits it.
+
+    Most of what people read has nothing to do with a given catalogue. The centres of its clusters
+    are public, so the device can tell what it sells before asking.
+
+    Roots of the weights let a lesser interest be seen. Where the fit is unknown the root is milder,
+    since a stray page may then win a place with an ad that does not suit it.
+    """
+    route, space = manifest.route, manifest.space
+    if not isinstance(route, Clusters) or sum(route.groups) < _FEWEST_CENTRES:
+        return np.sqrt(weights)
+    with np.errstate(all="ignore"):  # the centres are the broker's
+        points = unit_rows(np.array([space.point(space.query(vector)) for vector in vectors]))
+        cosines = points @ unit_rows(route.codebook(space).centres.astype(np.float64)).T
+    fit = np.nan_to_num(cosines).max(axis=1).clip(_LEAST_FIT, 1)
+    return np.cbrt(weights) * np.sqrt(fit)
+
+
+def share_places(shares: Sequence[float], k: int) -> list[int]:
+    """The interest that fills each of k places, in proportion, by D'Hondt's method."""
+    taken = [0] * len(shares)
+    turns = []
+    for _ in range(k):
+        turn = max(range(len(shares)), key=lambda at: shares[at] / (taken[at] + 1))
+        taken[turn] += 1
+        turns.append(turn)
+    return turns

@@ -1,13 +1,21 @@
-"""One page that a person has read, as a profile takes it."""
+"""One page that a person has read, as a profile takes it and as a publisher's tag carries it."""
 
+import base64
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
+
+from nearveil.ads import stored
+from nearveil.errors import InputError
 
 # These repeat `visits.genres`, which a browser cannot import. A test keeps the two alike.
 NO_INTEREST = ("search", "mail", "login", "infrastructure")
 SENSITIVE = ("health", "sexuality", "religion", "politics", "debt")
+
+NAME = "nearveil-page"
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,3 +31,29 @@ class Page:
     """The fingerprint of the encoder that made the vector."""
     baseline: float = 0.0
     """The cosine that this encoder gives to unrelated texts."""
+
+
+def tag_attributes(page: Page) -> dict[str, str]:
+    """The attributes of a page's `meta` element. Its vector takes a byte for each dimension."""
+    vector = np.asarray(page.vector, np.float64)
+    if not np.isfinite(vector).all():
+        raise InputError("the page's vector has a value that is not finite")
+    direction = stored.pack_direction(vector) if vector.any() else bytes(len(vector))
+    return {
+        "name": NAME,
+        "data-title": " ".join(page.label.split()),
+        "data-genre": page.genre,
+        "data-encoder": page.encoder,
+        "data-baseline": f"{page.baseline:g}",
+        "content": base64.b64encode(direction).decode(),
+    }
+
+
+def read_tag(values: Mapping[str, str], now: float) -> Page:
+    """Invert `tag_attributes`, given the names without their `data-`."""
+    try:
+        vector = np.frombuffer(base64.b64decode(values["content"], validate=True), np.int8)
+        baseline = float(values["baseline"])
+        return Page(vector, values["genre"], values["title"], now, values["encoder"], baseline)
+    except (KeyError, ValueError):
+        raise InputError("the page's tag is damaged; make it again with `nearveil tag`") from None

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from nearveil.ads.profile import Profile, advertiser_name
 from nearveil.errors import InputError
-from nearveil.search.conditions import Where, parse_where
-from nearveil.search.traits import Trait, Traits
+from nearveil.search.wire.conditions import Where, parse_where
+from nearveil.search.wire.traits import Trait, Traits
 
 _BID_RATIO = 100
 """How far a bid may count as above or below the usual one."""

@@ -8,7 +8,7 @@ ads = client.ads(3, where="country=de")
 from nearveil.ads.choose import Ad
 from nearveil.ads.page import Page
 from nearveil.ads.profile import Interest, Profile
-from nearveil.advertising.client import AdClient
+from nearveil.advertising.ad_client import AdClient
 from nearveil.advertising.history import read_history
 from nearveil.advertising.pages import make_page
 from nearveil.advertising.profile_file import erase_profile, open_profile

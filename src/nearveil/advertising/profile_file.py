@@ -9,9 +9,9 @@ from filelock import FileLock
 
 from nearveil.ads import stored
 from nearveil.ads.profile import Profile
+from nearveil.core.files import remove_drafts, replacing
+from nearveil.core.home import expanded
 from nearveil.errors import InputError
-from nearveil.files import remove_drafts, replacing
-from nearveil.home import expanded
 
 
 @contextmanager

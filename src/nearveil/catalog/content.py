@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from nearveil.catalog import columns
 from nearveil.catalog.records import join_texts
-from nearveil.catalog.tags import column_tags, lists_members
+from nearveil.catalog.tag_sets import column_tags, lists_members
 from nearveil.catalog.vector_columns import column_vectors, spread_vectors
 from nearveil.catalog.vectors import Matrix
 from nearveil.errors import InputError

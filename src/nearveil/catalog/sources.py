@@ -17,7 +17,7 @@ from nearveil.catalog.array_files import (
 )
 from nearveil.catalog.columns import KNOWN_NAMES
 from nearveil.catalog.merchant import read_feed, tidy_feed
-from nearveil.catalog.tags import holds_tag_lists, lists_members, table_of_tag_lists
+from nearveil.catalog.tag_sets import holds_tag_lists, lists_members, table_of_tag_lists
 from nearveil.catalog.vectors import Matrix, checked
 from nearveil.errors import InputError
 from nearveil.tables import PackedFile, Table, read_table, table_of_dicts

@@ -9,23 +9,19 @@ from typing import Any
 
 import click
 
-from nearveil.cli.ads import ads
-from nearveil.cli.audit import audit
-from nearveil.cli.build import build
-from nearveil.cli.demo import demo
-from nearveil.cli.enroll import enroll, gallery
-from nearveil.cli.evaluate import evaluate
-from nearveil.cli.generate import generate
-from nearveil.cli.interests import interests
-from nearveil.cli.judge import identify, verify, watch
-from nearveil.cli.profile import profile
-from nearveil.cli.search import search
-from nearveil.cli.serve import serve
-from nearveil.cli.slot import slot
-from nearveil.cli.tag import tag
-from nearveil.cli.text import printable
-from nearveil.cli.update import update
-from nearveil.cli.visits import visits
+from nearveil.cli.commands.ads import ads
+from nearveil.cli.commands.demo import demo
+from nearveil.cli.commands.gallery import enroll, gallery
+from nearveil.cli.commands.generate import generate
+from nearveil.cli.commands.index import build, update
+from nearveil.cli.commands.interests import interests
+from nearveil.cli.commands.judge import identify, verify, watch
+from nearveil.cli.commands.search import search
+from nearveil.cli.commands.serve import serve
+from nearveil.cli.commands.slot import slot, tag
+from nearveil.cli.commands.study import audit, evaluate
+from nearveil.cli.commands.visits import profile, visits
+from nearveil.cli.show.text import printable
 from nearveil.errors import InputError, NearveilError
 
 _JOBS: dict[str, list[click.Command]] = {

@@ -10,7 +10,7 @@ from typing import Any
 import ray
 
 from nearveil.cluster.connection import RELEASE, check_release, connected
-from nearveil.work import Mapper
+from nearveil.core.work import Mapper
 
 _WINDOW_BYTES = 256 << 20
 

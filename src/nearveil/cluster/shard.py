@@ -4,8 +4,8 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from nearveil.blobs import Blob, Bytes, aligned
 from nearveil.cluster.connection import check_release
+from nearveil.core.blobs import Blob, Bytes, aligned
 from nearveil.errors import NearveilError
 from nearveil.lattice.bank import Bank
 from nearveil.lattice.blocks import Spans

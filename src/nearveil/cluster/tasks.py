@@ -9,7 +9,7 @@ from typing import Any
 import ray
 
 from nearveil.cluster.connection import RELEASE, check_release, connected, processors
-from nearveil.work import Mapper
+from nearveil.core.work import Mapper
 
 _IN_FLIGHT = 2  # for each processor: one that runs, and one whose data is on its way
 

@@ -4,15 +4,15 @@ import time
 from dataclasses import dataclass
 from importlib.resources import as_file, files
 
-from nearveil.client import Client
+from nearveil.client.blocking import Client
+from nearveil.client.http.transport import HttpTransport
 from nearveil.demo.watcher import Watcher
 from nearveil.search.broker import Broker
-from nearveil.search.channel import Traffic
 from nearveil.search.index import Index
-from nearveil.search.session import Hit
+from nearveil.search.searcher.session import Hit
+from nearveil.search.wire.channel import Traffic
 from nearveil.web.app import create_app
 from nearveil.web.server import serving
-from nearveil.web.transport import HttpTransport
 
 PROFILE = "weekend hiking and camping in the mountains, looking for waterproof boots and a tent"
 

@@ -6,8 +6,8 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from nearveil.identity.gallery import Gallery
-from nearveil.identity.results import Identification, Verification
+from nearveil.identity.gallery.gallery import Gallery
+from nearveil.identity.gallery.results import Identification, Verification
 from nearveil.identity.synthetic import generate_visits
 
 ENROLLED = 20

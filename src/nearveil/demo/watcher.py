@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from nearveil.errors import MessageError
-from nearveil.search import messages
-from nearveil.web import QUERY_PATH
+from nearveil.search.wire import messages
+from nearveil.search.wire.http import QUERY_PATH
 
 
 @dataclass(frozen=True)

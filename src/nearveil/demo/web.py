@@ -13,14 +13,14 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from nearveil.advertising.slot.bundle import write_slot
+from nearveil.core.work import Progress, silent
 from nearveil.demo.pages import SITE, site_pages
 from nearveil.demo.watcher import Watcher
-from nearveil.progress import Progress, silent
 from nearveil.search.broker import Broker
 from nearveil.search.index import Index
 from nearveil.web.app import create_app
 from nearveil.web.server import serving
-from nearveil.web.slot.bundle import write_slot
 
 _ROUND_TRIPS = 2
 _BYTES_SHOWN = 64 * 28

@@ -6,10 +6,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from nearveil.core.checks import check_choice, whole_number
+from nearveil.core.rows import Rows, dense
 from nearveil.errors import InputError
 from nearveil.hashing.hilbert import MOST_BITS, hilbert_keys
-from nearveil.hashing.options import check_choice, whole_number
-from nearveil.hashing.rows import Rows, dense
 from nearveil.hashing.transformer import Transformer
 
 _QUANTILES = {"quantile": 1_025, "range": 2}

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from nearveil.core.checks import whole_number
+from nearveil.core.rows import as_rows, blocks, dense, extremes
 from nearveil.errors import InputError
-from nearveil.hashing.options import whole_number
-from nearveil.hashing.rows import as_rows, blocks, dense, extremes
 
 MOST_BITS = 32
 _BLOCK_ROWS = 16_384

@@ -5,9 +5,9 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from nearveil.core.checks import whole_number
+from nearveil.core.rows import Rows, product_blocks
 from nearveil.errors import InputError
-from nearveil.hashing.options import whole_number
-from nearveil.hashing.rows import Rows, product_blocks
 from nearveil.hashing.seeds import Seed, random_stream, random_vectors
 from nearveil.hashing.transformer import Transformer
 

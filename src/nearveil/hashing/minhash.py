@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nearveil.hashing.options import whole_number
-from nearveil.hashing.rows import Rows, blocks
+from nearveil.core.checks import whole_number
+from nearveil.core.rows import Rows, blocks
 from nearveil.hashing.seeds import Seed, random_stream
 from nearveil.hashing.transformer import Transformer
 

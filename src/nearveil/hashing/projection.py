@@ -8,9 +8,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from nearveil.core.checks import positive_number, whole_number
+from nearveil.core.rows import Rows, blocks, product
 from nearveil.errors import InputError
-from nearveil.hashing.options import positive_number, whole_number
-from nearveil.hashing.rows import Rows, blocks, product
 from nearveil.hashing.seeds import Seed, random_stream, random_vectors
 from nearveil.hashing.transformer import Transformer
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from nearveil.core.checks import check_choice, positive_number, whole_number
+from nearveil.core.rows import Rows, as_rows, dense, product_blocks
 from nearveil.errors import InputError
-from nearveil.hashing.options import check_choice, positive_number, whole_number
-from nearveil.hashing.rows import Rows, as_rows, dense, product_blocks
 from nearveil.hashing.seeds import Seed, random_stream, random_vectors
 from nearveil.hashing.transformer import Transformer
 

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from nearveil.hashing.options import whole_number
-from nearveil.hashing.rows import blocks
+from nearveil.core.checks import whole_number
+from nearveil.core.rows import blocks
 
 Seed: TypeAlias = "int | np.random.RandomState | None"
 

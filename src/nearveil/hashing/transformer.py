@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from nearveil.core.rows import Rows, as_rows
 from nearveil.errors import InputError
-from nearveil.hashing.rows import Rows, as_rows
 
 
 @dataclass(eq=False)

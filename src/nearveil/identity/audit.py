@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from nearveil.hashing.rows import blocks
+from nearveil.core.rows import blocks
+from nearveil.core.work import Progress, silent
 from nearveil.identity import metrics
 from nearveil.identity.metrics import Estimate, Floats
 from nearveil.identity.protocol import (
@@ -24,8 +25,7 @@ from nearveil.identity.protocol import (
     split_visits,
     visit_table,
 )
-from nearveil.identity.templates import Templates
-from nearveil.progress import Progress, silent
+from nearveil.identity.templates.contrast import Templates
 from nearveil.visits.genres import Genres
 
 

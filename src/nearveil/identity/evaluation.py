@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
+from nearveil.core.checks import check_choice, positive_number
+from nearveil.core.work import Progress, silent
 from nearveil.errors import InputError
-from nearveil.hashing.options import check_choice, positive_number
 from nearveil.identity import metrics
 from nearveil.identity.metrics import ErrorCurve, Estimate, Floats
 from nearveil.identity.models import Rows, presence
@@ -32,8 +33,7 @@ from nearveil.identity.protocol import (
     split_visits,
     visit_table,
 )
-from nearveil.identity.templates import Templates
-from nearveil.progress import Progress, silent
+from nearveil.identity.templates.contrast import Templates
 from nearveil.visits.genres import Genres
 from nearveil.visits.profiles import HOURS_A_WEEK, cell_numbers
 

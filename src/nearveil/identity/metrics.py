@@ -15,9 +15,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from nearveil.core.checks import share, whole_number
+from nearveil.core.rows import blocks
 from nearveil.errors import InputError
-from nearveil.hashing.options import share, whole_number
-from nearveil.hashing.rows import blocks
 
 RESAMPLES = 1_000
 _GRID_STEPS = 250

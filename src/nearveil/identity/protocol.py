@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from nearveil.core.checks import positive_number, whole_number
 from nearveil.errors import InputError
-from nearveil.hashing.options import positive_number, whole_number
 
 Cut: TypeAlias = Literal["user", "date"] | date
 """A midnight for each user, one midnight for all, or the first day of the later part."""

@@ -14,9 +14,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from nearveil.core.checks import positive_number, share, whole_number
+from nearveil.core.rows import blocks
 from nearveil.errors import InputError
-from nearveil.hashing.options import positive_number, share, whole_number
-from nearveil.hashing.rows import blocks
 
 MOST_USERS = 10_000_000
 MOST_DAYS = 3_660

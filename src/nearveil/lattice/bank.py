@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from nearveil.blobs import Bytes
+from nearveil.core.blobs import Bytes
+from nearveil.core.work import CORES
 from nearveil.lattice import kernel
 from nearveil.lattice.blocks import Spans
 from nearveil.lattice.matrix import Words
 from nearveil.lattice.product import TILE_ROWS
-from nearveil.work import CORES
 
 _SHARE_BYTES = 32 << 20  # about a millisecond; waking a thread for less gains nothing
 _VECTORS_A_READ = 4  # that are multiplied in the time that memory takes

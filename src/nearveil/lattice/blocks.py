@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from nearveil.blobs import Blob, Bytes, aligned
+from nearveil.core.blobs import Blob, Bytes, aligned
 from nearveil.lattice import sampling
 from nearveil.lattice.fold import fold, hint_rows, integer_rows
 from nearveil.lattice.product import TILE_COLUMNS, TILE_ROWS

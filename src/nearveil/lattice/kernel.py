@@ -14,8 +14,8 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from nearveil.blobs import aligned
-from nearveil.jit import kernel
+from nearveil.core.blobs import aligned
+from nearveil.core.jit import kernel
 from nearveil.lattice.product import TILE_COLUMNS, TILE_ROWS
 from nearveil.lattice.targets import Target, best_target
 

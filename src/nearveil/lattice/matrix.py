@@ -9,7 +9,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from nearveil.blobs import Blob
+from nearveil.core.blobs import Blob
+from nearveil.core.work import Work
 from nearveil.errors import MessageError
 from nearveil.lattice import noise, sampling
 from nearveil.lattice.blocks import Block, Draft, block_spans, prepare_block
@@ -25,7 +26,6 @@ from nearveil.lattice.product import (
     window_bits,
 )
 from nearveil.lattice.ring import N
-from nearveil.work import Work
 
 Band = NDArray[np.int8]
 Words = NDArray[np.uint32]

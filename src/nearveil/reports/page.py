@@ -7,7 +7,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nearveil.files import replacing
+from nearveil.core.files import replacing
 from nearveil.reports.pictures import ACCENT, label, styled_figure
 from nearveil.reports.tables import Table
 

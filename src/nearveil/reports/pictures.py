@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nearveil.core.files import replacing
 from nearveil.errors import InputError
-from nearveil.files import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

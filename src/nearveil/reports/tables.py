@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from nearveil.files import replacing
+from nearveil.core.files import replacing
 from nearveil.identity.metrics import Estimate
 from nearveil.identity.protocol import Per, Probes, Split, probe_name
 from nearveil.visits.export import FORMULA_START

@@ -1,21 +1,56 @@
 """The broker: bytes in, bytes out. It keeps nothing of any client."""
 
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
+from weakref import WeakValueDictionary
 
 from nearveil import limits
+from nearveil.core.blobs import Bytes
 from nearveil.errors import InputError, MessageError, StaleManifestError
 from nearveil.lattice import matrix
-from nearveil.search import messages
+from nearveil.lattice.bank import Bank
+from nearveil.lattice.blocks import Block
+from nearveil.lattice.matrix import Multiply
 from nearveil.search.batching import Batcher
-from nearveil.search.hosts import Host, PrivateMemory
 from nearveil.search.index import Index
-from nearveil.search.routes.hilbert import WALK
+from nearveil.search.routes.hilbert.find import WALK
+from nearveil.search.wire import messages
 
 GRACE_SECONDS = 60.0
 """For how long a version is still served once another has replaced it."""
 OLD_VERSIONS = 8
 """The most that are served meanwhile, so that memory does not grow with the rate of updates."""
+
+
+class Host(Protocol):
+    @property
+    def ready(self) -> bool:
+        """False while a multiplication would raise UnavailableError."""
+
+    def hold(self, blocks: Sequence[Block]) -> Multiply:
+        """Load the blocks of one matrix, and keep them for as long as the result is referenced."""
+
+
+class PrivateMemory:
+    """This process's memory, which no later change to the index's file can reach.
+
+    Versions of an index share the blocks that they have in common.
+    """
+
+    ready = True
+
+    def __init__(self) -> None:
+        self._held: WeakValueDictionary[bytes, Bytes] = WeakValueDictionary()
+
+    def hold(self, blocks: Sequence[Block]) -> Multiply:
+        return Bank([block.spans for block in blocks], [self._load(block) for block in blocks])
+
+    def _load(self, block: Block) -> Bytes:
+        if (entries := self._held.get(block.entries.digest)) is None:
+            entries = self._held[block.entries.digest] = block.entries.read()
+        return entries
 
 
 @dataclass

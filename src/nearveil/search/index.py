@@ -7,18 +7,18 @@ from typing import Any, Self
 
 import msgspec
 
-from nearveil.blobs import Blob
+from nearveil.core.blobs import Blob
+from nearveil.core.work import Mapper, Progress, Work, on_threads, silent
 from nearveil.errors import DamagedIndexError, MessageError
 from nearveil.lattice.matrix import Matrix
 from nearveil.lattice.ring import polynomial_count
-from nearveil.progress import Progress, silent
-from nearveil.search import messages, storage
-from nearveil.search.guide import Guide, Model
+from nearveil.search import storage
+from nearveil.search.indexing.report import Report
 from nearveil.search.manifest import Manifest, version_of
-from nearveil.search.report import Report
-from nearveil.search.routes.hilbert import Hilbert
-from nearveil.search.space import Metric
-from nearveil.work import Mapper, Work, on_threads
+from nearveil.search.routes.hilbert.find import Hilbert
+from nearveil.search.routes.hilbert.guide import Guide, Model
+from nearveil.search.wire import messages
+from nearveil.search.wire.space import Metric
 
 _SOURCE = "source/"
 
@@ -87,9 +87,9 @@ class Index:
         """
         # Imported here so that a broker starts without the table and text libraries.
         from nearveil.catalog import read_catalog
-        from nearveil.search.build.assemble import assemble
-        from nearveil.search.build.goal import Goal
-        from nearveil.search.build.intake import encoder_for, source_of
+        from nearveil.search.fitting.goal import Goal
+        from nearveil.search.indexing.create import assemble
+        from nearveil.search.indexing.intake import encoder_for, source_of
 
         goal = Goal.of(metric, route, recall, settings)
         progress("Reading the catalogue", 0, 1)
@@ -133,8 +133,8 @@ class Index:
             encoder: The text model, if the index was not built with the default.
             progress: Called as the steps advance.
         """
-        from nearveil.search.build.assemble import Parts
-        from nearveil.search.build.update import update
+        from nearveil.search.indexing.create import Parts
+        from nearveil.search.indexing.update import update
 
         old = Parts(self.manifest, {**self.matrices}, self.report, self._model, self._source)
         return type(self)(**vars(update(old, upsert, ids, delete, encoder, Work(progress))))

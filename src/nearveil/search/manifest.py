@@ -7,13 +7,13 @@ import msgspec
 
 from nearveil import limits
 from nearveil.lattice.product import Product
-from nearveil.search.messages import Versioned
-from nearveil.search.records import FETCH, Records
-from nearveil.search.routes.clusters import Clusters
-from nearveil.search.routes.hilbert import Hilbert
-from nearveil.search.routes.lsh import Lsh
-from nearveil.search.space import Space
-from nearveil.search.traits import Traits
+from nearveil.search.routes.clusters.find import Clusters
+from nearveil.search.routes.hilbert.find import Hilbert
+from nearveil.search.routes.lsh.find import Lsh
+from nearveil.search.wire.fetch import FETCH, Records
+from nearveil.search.wire.messages import Versioned
+from nearveil.search.wire.space import Space
+from nearveil.search.wire.traits import Traits
 
 Route = Clusters | Hilbert | Lsh
 

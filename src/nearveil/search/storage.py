@@ -17,10 +17,10 @@ import msgspec
 from filelock import FileLock
 from xxhash import xxh3_128, xxh3_128_digest
 
-from nearveil.blobs import Blob, Bytes, aligned
+from nearveil.core.blobs import Blob, Bytes, aligned
+from nearveil.core.files import lock_beside, remove_drafts, replacing
+from nearveil.core.work import on_threads
 from nearveil.errors import DamagedIndexError, InputError
-from nearveil.files import lock_beside, remove_drafts, replacing
-from nearveil.work import on_threads
 
 FORMAT = 1
 _MAGIC = b"nearveil"

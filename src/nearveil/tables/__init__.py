@@ -7,9 +7,9 @@ from pathlib import Path
 import polars as pl
 
 from nearveil.errors import InputError
-from nearveil.tables.blocks import PackedFile
 from nearveil.tables.delimited import CELLS, LINE, DelimitedFile
 from nearveil.tables.objects import read_json, table_of_dicts, table_of_pandas
+from nearveil.tables.packed import PackedFile
 from nearveil.tables.parquet import ParquetFile
 from nearveil.tables.table import Table, name_key
 

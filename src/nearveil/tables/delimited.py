@@ -13,9 +13,8 @@ from contextlib import suppress
 import polars as pl
 
 from nearveil.errors import InputError
-from nearveil.tables.blocks import PackedFile, lines_of
-from nearveil.tables.files import ForeignFileError
 from nearveil.tables.layout import SAMPLE_LINES, find_layout
+from nearveil.tables.packed import ForeignFileError, PackedFile, lines_of
 from nearveil.tables.table import column, free_name
 
 MOST_COLUMNS = 2_048

@@ -10,8 +10,8 @@ from typing import Any
 
 import polars as pl
 
-from nearveil.tables.blocks import PackedFile, lines_of
 from nearveil.tables.cells import parse_json
+from nearveil.tables.packed import PackedFile, lines_of
 
 BROKEN = "\0broken"
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from nearveil.tables.files import LINE_BYTES
+from nearveil.tables.packed import LINE_BYTES
 from nearveil.tables.table import name_key
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ import numpy as np
 import polars as pl
 
 from nearveil.errors import InputError
-from nearveil.tables.blocks import PackedFile
 from nearveil.tables.cells import Cells, parse_json
+from nearveil.tables.packed import PackedFile
 from nearveil.tables.table import Table, free_name, name_key
 
 _ROW = msgspec.json.Decoder(dict[str, msgspec.Raw])

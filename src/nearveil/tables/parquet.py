@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from nearveil.errors import InputError
-from nearveil.tables.blocks import EXPANSION, PackedFile
+from nearveil.tables.packed import EXPANSION, PackedFile
 
 BATCH_ROWS = 500_000
 _PAGE_BYTES = 1 << 20

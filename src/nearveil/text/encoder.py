@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from nearveil.core.rows import unit_rows
+from nearveil.core.work import Progress, silent
 from nearveil.errors import InputError
-from nearveil.hashing.rows import unit_rows
-from nearveil.progress import Progress, silent
 
 Vectors = NDArray[np.float32]
 

@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from nearveil.core.home import expanded
 from nearveil.errors import InputError
-from nearveil.home import expanded
 from nearveil.text.builtin import RECIPES
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nearveil.hashing.rows import blocks, unit_rows
+from nearveil.core.rows import blocks, unit_rows
 from nearveil.text.encoder import Vectors
 
 # \w leaves out the vowel signs of Indic and Thai scripts, so their blocks are added.

@@ -6,7 +6,7 @@ import polars as pl
 
 from nearveil.errors import InputError
 from nearveil.tables import Table
-from nearveil.tables.files import ForeignFileError
+from nearveil.tables.packed import ForeignFileError
 from nearveil.visits.options import LogOptions
 
 Names = Mapping[str, Sequence[str]]

@@ -7,8 +7,8 @@ from typing import BinaryIO
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from nearveil.core.files import replacing
 from nearveil.errors import InputError
-from nearveil.files import replacing
 from nearveil.visits.options import COLUMNS, SCHEMA
 
 SAVED_COLUMNS = (*COLUMNS, "utc")

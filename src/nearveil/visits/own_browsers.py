@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from nearveil.core.home import expanded
 from nearveil.errors import InputError
-from nearveil.home import expanded
 
 PLATFORM = sys.platform
 

@@ -11,11 +11,10 @@ from pathlib import Path
 
 import polars as pl
 
+from nearveil.core.home import expanded
 from nearveil.errors import InputError
-from nearveil.home import expanded
-from nearveil.tables.blocks import PackedFile
-from nearveil.tables.files import ForeignFileError, reading
 from nearveil.tables.objects import frame_of_pandas
+from nearveil.tables.packed import ForeignFileError, PackedFile, reading
 from nearveil.visits.formats import open_log
 from nearveil.visits.formats.log import Log
 from nearveil.visits.formats.snapshot import COMPANIONS

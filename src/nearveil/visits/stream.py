@@ -11,13 +11,13 @@ from typing import Any
 
 import polars as pl
 
+from nearveil.core.work import Progress, silent
 from nearveil.errors import InputError
-from nearveil.progress import Progress, silent
-from nearveil.tables.files import ForeignFileError
+from nearveil.tables.packed import ForeignFileError
+from nearveil.visits.cleaning import Batch, Context, to_visits
 from nearveil.visits.date_order import find_date_order
 from nearveil.visits.options import COLUMNS, SCHEMA, DateOrder, LogOptions
 from nearveil.visits.overlap import IDENTITY, Overlap
-from nearveil.visits.records import Batch, Context, to_visits
 from nearveil.visits.sources import Source, open_sources, tidy_name
 from nearveil.visits.summary import Summary
 from nearveil.visits.tally import SourceTally, Tally

@@ -5,7 +5,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from nearveil.errors import InputError
-from nearveil.visits.records import Batch
+from nearveil.visits.cleaning import Batch
 from nearveil.visits.sources import Source
 from nearveil.visits.summary import Drop, Summary
 

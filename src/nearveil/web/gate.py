@@ -1,19 +1,97 @@
 """Admitting requests by rate, origin and token, before any of the body is read."""
 
+import math
 import time
-from collections import Counter
+from collections import Counter, OrderedDict
+from collections.abc import Sequence
 from http import HTTPStatus
 
 from starlette.datastructures import Headers
+from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from nearveil.web import HEALTH_PATH, METRICS_PATH
-from nearveil.web.addresses import Addresses, is_direct_loopback
-from nearveil.web.origins import Origins
+from nearveil.errors import InputError
+from nearveil.search.wire.http import DEFAULT_PORTS, HEALTH_PATH, LOOPBACK, METRICS_PATH
+from nearveil.search.wire.urls import parse_url
+from nearveil.web.peers import Addresses, is_direct_loopback
 from nearveil.web.policy import Policy
-from nearveil.web.rates import Rates
-from nearveil.web.refusal import Refusal
 from nearveil.web.tokens import Tokens
+
+_LOOPBACK = rf"https?://({LOOPBACK}|[a-z0-9.-]+\.localhost)(:\d+)?"
+_PREFLIGHT_SECONDS = 86_400
+
+
+class Refusal(Exception):
+    """Raised anywhere below the gate, which sends it as one line of text."""
+
+    def __init__(self, status: int, reason: str, *, retry_after: float = 0) -> None:
+        super().__init__(reason)
+        self.status, self.retry_after = status, retry_after
+
+    def response(self) -> Response:
+        headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+        if self.retry_after:
+            headers["Retry-After"] = str(math.ceil(self.retry_after))
+        if self.status == 401:
+            headers["WWW-Authenticate"] = "Bearer"
+        return PlainTextResponse(str(self), self.status, headers)
+
+
+class Rates:
+    """The table is bounded: past `clients`, the one seen longest ago is forgotten."""
+
+    def __init__(self, per_second: float, burst_seconds: float, clients: int = 100_000) -> None:
+        self._interval, self._clients = 1 / per_second, clients
+        self._credit = max(burst_seconds - self._interval, 0)
+        self._empty_at: OrderedDict[bytes, float] = OrderedDict()
+
+    def delay(self, client: bytes, now: float) -> float:
+        """Count a request and return 0, or return the seconds until one would be allowed."""
+        empty_at = max(self._empty_at.pop(client, now), now)
+        delay = max(empty_at - now - self._credit, 0)
+        self._empty_at[client] = empty_at if delay else empty_at + self._interval
+        if len(self._empty_at) > self._clients:
+            self._empty_at.popitem(last=False)
+        return delay
+
+
+class Origins(CORSMiddleware):
+    """Lets pages of the listed origins, and of loopback, read every reply, refusals included."""
+
+    def __init__(self, app: ASGIApp, origins: Sequence[str]) -> None:
+        super().__init__(
+            app,
+            allow_origins={as_browsers_write(origin) for origin in origins},
+            allow_origin_regex=_LOOPBACK,
+            allow_methods=("GET", "POST"),
+            allow_headers=("Authorization",),
+            expose_headers=("Retry-After",),
+            max_age=_PREFLIGHT_SECONDS,
+        )
+
+    def admits(self, headers: Headers) -> bool:
+        """CORS only hides a reply. A page can still post a form, unless the broker refuses it."""
+        origin = headers.get("origin")
+        return (
+            origin is None
+            or self.is_allowed_origin(origin)
+            or headers.get("sec-fetch-site") == "same-origin"
+        )
+
+
+def as_browsers_write(origin: str) -> str:
+    """An origin in lower case, without a default port or a last slash."""
+    if origin == "*":
+        return origin
+    url = parse_url(origin)
+    if not url or url.credentials or url.path or url.has_query_or_fragment:
+        raise InputError(
+            "an origin is a scheme, a host and perhaps a port, as in https://news.example; "
+            "give each in full, or * for any"
+        )
+    usual = url.given_port == DEFAULT_PORTS.get(url.scheme)
+    return f"{url.scheme}://{url.host if usual else url.authority}"
 
 
 class MetricsGate:

@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoM
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from nearveil.search.broker import Broker
-from nearveil.web import HEALTH_PATH, MANIFEST_PATH, METRICS_PATH, QUERY_PATH
+from nearveil.search.wire.http import HEALTH_PATH, MANIFEST_PATH, METRICS_PATH, QUERY_PATH
 
 _PATHS = (HEALTH_PATH, MANIFEST_PATH, METRICS_PATH, QUERY_PATH)
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)

@@ -1,20 +1,141 @@
-"""Running an application, in the foreground or beside other work."""
+"""Running an application on uvicorn, with bounded connections and a stop that lets searches end."""
 
+import asyncio
+import signal
 import socket
 import ssl
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from time import monotonic
+from types import FrameType
 
+import uvicorn
 from starlette.types import ASGIApp
 
 from nearveil.errors import InputError
-from nearveil.web.engine import Engine
+from nearveil.web.connection import Connection
 from nearveil.web.metrics import Metrics
+from nearveil.web.peers import network_of, parse_address
 from nearveil.web.policy import DEFAULT_POLICY, Policy
 
+_QUIET_SECONDS = 1
+_DRAIN_SECONDS = 4
+_LAST_REQUEST_SECONDS = 5
+_ACCEPTS_IN_A_ROW = 64
+
 _UNSENT_BYTES = 1 << 17
+
+
+class Engine(uvicorn.Server):
+    """Accepts connections itself, because uvicorn sees none until its TLS handshake has ended."""
+
+    def __init__(
+        self,
+        app: ASGIApp,
+        policy: Policy,
+        tls: ssl.SSLContext | None,
+        metrics: Metrics | None,
+        ready: Callable[[], None] = lambda: None,
+    ) -> None:
+        config = uvicorn.Config(
+            app,
+            log_config=None,
+            log_level="error",  # any client can cause its warnings
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            lifespan="off",
+            ws="none",
+            timeout_keep_alive=int(policy.idle_seconds) + 1,
+        )
+        super().__init__(config)
+        self._policy, self._tls, self._metrics, self._ready = policy, tls, metrics, ready
+        self._networks: dict[Connection, bytes | None] = {}
+        self._opening: set[asyncio.Task[None]] = set()
+        if metrics:
+            metrics.connections.set_function(lambda: len(self._networks))
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup([])
+        assert sockets
+        self._listener = sockets[0]
+        self._accepting = asyncio.create_task(self._accept())
+        self._ready()
+
+    async def on_tick(self, counter: int) -> bool:
+        now = monotonic()
+        for connection in list(self._networks):
+            connection.check(now)
+        return await super().on_tick(counter)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """uvicorn's own handler ends by dying of the signal. A second Ctrl-C skips the waits."""
+        self.force_exit = self.should_exit and sig == signal.SIGINT
+        self.should_exit = True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._accepting.cancel()
+        await asyncio.wait([self._accepting])
+        self._listener.close()
+        # A search is several requests on one connection, so open connections are served a while.
+        await self._wait_while(self._is_busy, _DRAIN_SECONDS)
+        for connection in list(self._networks):
+            if connection.in_use:
+                connection.shutdown()
+            else:
+                connection.drop(None)
+        await self._wait_while(lambda: bool(self._networks), _LAST_REQUEST_SECONDS)
+        for connection in list(self._networks):
+            connection.drop(None)
+        # These end by themselves once dropped. Cancelling them would print their tracebacks.
+        if tasks := self.server_state.tasks | self._opening:
+            await asyncio.wait(tasks, timeout=_LAST_REQUEST_SECONDS)
+
+    async def _wait_while(self, condition: Callable[[], bool], seconds: float) -> None:
+        end = monotonic() + seconds
+        while condition() and monotonic() < end and not self.force_exit:
+            await asyncio.sleep(0.05)
+
+    def _is_busy(self) -> bool:
+        quiet_since = monotonic() - _QUIET_SECONDS
+        return any(each.answering or each.active_at > quiet_since for each in self._networks)
+
+    async def _accept(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            for _ in range(_ACCEPTS_IN_A_ROW):
+                try:
+                    accepted, (host, *_) = await loop.sock_accept(self._listener)
+                except OSError:  # out of file descriptors, most likely
+                    self._make_room()
+                    break
+                connection = Connection(self, self._policy, accepted, self._tls, self._closed)
+                address = parse_address(host)
+                self._networks[connection] = network_of(address) if address else None
+                self._opening.add(opening := loop.create_task(connection.open()))
+                opening.add_done_callback(self._opening.discard)
+                if len(self._networks) > self._policy.connections:
+                    self._make_room()
+            await asyncio.sleep(0.001)
+
+    def _make_room(self) -> None:
+        """Drop the stillest connection of the address with the most.
+
+        Refusing the newcomer instead would let one client lock out the rest by staying silent.
+        """
+        held = Counter(self._networks.values())
+        if waiting := [each for each in self._networks if not each.answering]:
+            stillest = min(waiting, key=lambda each: (-held[self._networks[each]], each.active_at))
+            stillest.drop("crowded")
+
+    def _closed(self, connection: Connection, reason: str | None) -> None:
+        if connection in self._networks:
+            del self._networks[connection]
+            if reason and self._metrics:
+                self._metrics.dropped.labels(reason).inc()
 
 
 def serve(

@@ -2,21 +2,10 @@
 
 import hashlib
 import hmac
-import re
 from collections.abc import Sequence
 
 from nearveil.errors import InputError
-
-_TOKEN = re.compile(r"(?=.{16,512}$)[A-Za-z0-9._~+/-]+=*")  # RFC 6750, too long to guess
-
-
-def checked(token: str) -> str:
-    if not _TOKEN.fullmatch(token := token.strip()):
-        raise InputError(
-            "a token is 16 to 512 letters, digits or -._~+/ characters; "
-            "make one with `openssl rand -hex 16`"
-        )
-    return token
+from nearveil.search.wire.http import checked_token
 
 
 def parse_tokens(text: str, source: str) -> list[str]:
@@ -24,7 +13,9 @@ def parse_tokens(text: str, source: str) -> list[str]:
     tokens = []
     for number, line in enumerate(text.splitlines(), 1):
         try:
-            tokens += [checked(part) for part in line.partition("#")[0].split(",") if part.strip()]
+            tokens += [
+                checked_token(part) for part in line.partition("#")[0].split(",") if part.strip()
+            ]
         except InputError as error:
             raise InputError(f"{source}, line {number}: {error}") from None
     if not tokens:  # an unset secret must not leave the broker open
@@ -34,7 +25,7 @@ def parse_tokens(text: str, source: str) -> list[str]:
 
 class Tokens:
     def __init__(self, tokens: Sequence[str]) -> None:
-        self._digests = [_digest(checked(token)) for token in tokens]
+        self._digests = [_digest(checked_token(token)) for token in tokens]
 
     def bearer(self, authorization: str) -> bytes | None:
         """A name for the token in an Authorization header, if it is one of these."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from nearveil.hashing.rows import Rows, blocks
+from nearveil.core.rows import Rows, blocks
 from nearveil.identity.paper.kernels import in_threads, multiply_hashes
 
 _VALUES_IN_CACHE = 1 << 18

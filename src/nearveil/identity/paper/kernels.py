@@ -20,7 +20,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from nearveil.jit import kernel
+from nearveil.core.jit import kernel
 
 LANES = 64
 UNIT = 4_096

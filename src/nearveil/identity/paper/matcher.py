@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
+from nearveil.core.rows import Rows, as_rows, blocks, extremes
 from nearveil.errors import InputError
-from nearveil.hashing.rows import Rows, as_rows, blocks, extremes
 from nearveil.hashing.transformer import Transformer
 from nearveil.identity.paper.distances import as_profiles, is_empty, profile_distances
 from nearveil.limits import MAGNITUDE

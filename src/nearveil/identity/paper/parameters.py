@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
+from nearveil.core.checks import check_choice, positive_number, whole_number
 from nearveil.errors import InputError
 from nearveil.hashing import pstable_collision_probability
-from nearveil.hashing.options import check_choice, positive_number, whole_number
 from nearveil.identity.paper.distances import profile_distances, squared_lengths
 
 Rule: TypeAlias = Literal["closest hash", "vote", "distance"]

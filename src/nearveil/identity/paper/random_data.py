@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nearveil.core.checks import share, whole_number
+from nearveil.core.rows import Rows, as_rows, blocks, dense
 from nearveil.errors import InputError
-from nearveil.hashing.options import share, whole_number
-from nearveil.hashing.rows import Rows, as_rows, blocks, dense
 from nearveil.hashing.seeds import Seed, random_stream
 
 MOST_BITS = 2_000_000_000

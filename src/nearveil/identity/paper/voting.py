@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from nearveil.core.checks import check_choice, positive_number, whole_number
+from nearveil.core.rows import Rows
 from nearveil.errors import InputError
 from nearveil.hashing import PStableHash
-from nearveil.hashing.options import check_choice, positive_number, whole_number
-from nearveil.hashing.rows import Rows
 from nearveil.hashing.seeds import Seed
 from nearveil.identity.paper.distances import hash_distances, profile_distances, squared_lengths
 from nearveil.identity.paper.family import GivenFamily, RandomFamily

@@ -1,1 +1,1 @@
-"""The client's half of each route: what its manifest holds, and how it finds the best slots."""
+"""The routes. In each folder, `find` is the client's half and `layout` is the builder's."""

@@ -2,9 +2,8 @@
 
 import re
 
-from nearveil.tables.blocks import PackedFile
-from nearveil.tables.files import ForeignFileError
 from nearveil.tables.json_lines import json_object
+from nearveil.tables.packed import ForeignFileError, PackedFile
 from nearveil.visits.formats import browsers, combined, documents, squid, table, w3c, zeek
 from nearveil.visits.formats.log import LOG_ERRORS, Log
 from nearveil.visits.options import LogOptions

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 
 import polars as pl
 
-from nearveil.tables.blocks import PackedFile
-from nearveil.tables.files import ForeignFileError
+from nearveil.tables.packed import ForeignFileError, PackedFile
 from nearveil.visits.formats.log import Log
 from nearveil.visits.formats.snapshot import snapshot
 from nearveil.visits.options import LogOptions

@@ -6,7 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from nearveil.tables.blocks import PackedFile
+from nearveil.tables.packed import PackedFile
 from nearveil.tables.table import by_distinct
 from nearveil.visits.columns import choose_columns
 from nearveil.visits.formats.log import LOG_ERRORS, Log, decoded, log_lines, with_roles

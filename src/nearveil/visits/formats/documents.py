@@ -5,10 +5,9 @@ from typing import Any
 
 import polars as pl
 
-from nearveil.tables.blocks import PackedFile
-from nearveil.tables.files import ForeignFileError
 from nearveil.tables.json_lines import text_frame
 from nearveil.tables.objects import decode_json
+from nearveil.tables.packed import ForeignFileError, PackedFile
 from nearveil.visits.columns import TAKEOUT_TIME, choose_columns
 from nearveil.visits.formats.log import Log, with_roles
 from nearveil.visits.options import LogOptions

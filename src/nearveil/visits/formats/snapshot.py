@@ -13,8 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from nearveil.errors import InputError
-from nearveil.tables.blocks import PackedFile
-from nearveil.tables.files import reading
+from nearveil.tables.packed import PackedFile, reading
 
 COMPANIONS = ("-wal", "-journal")
 _ATTEMPTS = 8

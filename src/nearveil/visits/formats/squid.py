@@ -14,7 +14,7 @@ from urllib.parse import unquote
 import numpy as np
 import polars as pl
 
-from nearveil.tables.blocks import PackedFile
+from nearveil.tables.packed import PackedFile
 from nearveil.visits.columns import choose_columns
 from nearveil.visits.formats.log import (
     LOG_ERRORS,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from nearveil.errors import InputError
-from nearveil.tables.blocks import PackedFile
+from nearveil.tables.packed import PackedFile
 from nearveil.visits.columns import choose_columns
 from nearveil.visits.formats.log import LOG_ERRORS, Log, log_lines, sections, with_roles
 from nearveil.visits.options import LogOptions

@@ -9,9 +9,8 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from nearveil.errors import InputError
-from nearveil.tables.blocks import PackedFile
-from nearveil.tables.files import ForeignFileError
 from nearveil.tables.json_lines import BROKEN, json_batches
+from nearveil.tables.packed import ForeignFileError, PackedFile
 from nearveil.tables.table import column
 from nearveil.visits.columns import choose_columns
 from nearveil.visits.formats.log import LOG_ERRORS, Log, sections, unquoted_cells, with_roles

@@ -10,9 +10,9 @@ import polars as pl
 
 from nearveil.errors import InputError
 from nearveil.tables import PackedFile, read_table
-from nearveil.visits.genres.cells import GENRE_COLUMNS, HOST_COLUMNS, column, tidy_hosts
 from nearveil.visits.genres.hosts import is_name
 from nearveil.visits.genres.names import WORDS_FILE, genre_name, listed
+from nearveil.visits.genres.rules import GENRE_COLUMNS, HOST_COLUMNS, column, tidy_hosts
 
 DomainSource = str | os.PathLike[str] | pl.DataFrame
 

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from nearveil.hashing.rows import blocks, unit_rows
+from nearveil.core.rows import blocks, unit_rows
 from nearveil.text import Encoder, load_encoder
 from nearveil.text.encoder import Vectors
 from nearveil.text.words import numbered

@@ -1,0 +1,48 @@
+"""Write the static files that a publisher hosts."""
+
+import json
+import os
+from importlib.resources import files
+from pathlib import Path
+
+from nearveil.advertising.slot import modules
+from nearveil.advertising.slot.downloads import Files
+from nearveil.advertising.slot.runtime import digest, pack, runtime_files
+from nearveil.core.files import replacing
+from nearveil.core.work import Progress, silent
+from nearveil.errors import InputError
+
+ENTRY = "slot.js"
+
+
+def write_slot(folder: str | os.PathLike[str], *, progress: Progress = silent) -> list[Path]:
+    """Write the slot into a folder, and return its files. The first call downloads Pyodide.
+
+    All but `slot.js` lie in folders named by their contents, so browsers may cache them for ever.
+    Those of an earlier release are left, since a page that is open may still need them.
+    """
+    folder = Path(folder)
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file; name a folder for the slot's files")
+    runtime = runtime_files(progress)
+    runtime_folder = f"runtime-{digest(runtime)}"
+    client = _client_files(runtime_folder)
+    client_folder = f"client-{digest(client)}"
+    contents = {f"{runtime_folder}/{name}": content for name, content in runtime.items()}
+    contents |= {f"{client_folder}/{name}": content for name, content in client.items()}
+    # Last, so that a live site never names files that it lacks.
+    contents[ENTRY] = f'import("./{client_folder}/page.js");\n'.encode()
+    for name, content in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(folder / name) as file:
+            file.write(content)
+    return [folder / name for name in contents]
+
+
+def _client_files(runtime_folder: str) -> Files:
+    static = {file.name: file.read_bytes() for file in (files(__package__) / "static").iterdir()}
+    # As a script, the styles need no request of their own and no leave from a style-src policy.
+    style = f"export default {json.dumps(static.pop('style.css').decode())};\n"
+    static["python.js"] = static["python.js"].replace(b"RUNTIME", runtime_folder.encode())
+    client = pack(modules.imported_by("nearveil.ads.browser"))
+    return static | {"style.js": style.encode(), "nearveil.xz": client}

@@ -1,0 +1,77 @@
+"""`nearveil ads`"""
+
+import json
+from typing import TYPE_CHECKING
+
+import click
+
+from nearveil import limits
+from nearveil.cli.commands.interests import Person, person_options
+from nearveil.cli.options.common import rule_options
+from nearveil.cli.show.text import printable
+
+if TYPE_CHECKING:
+    from nearveil.ads.choose import Ad
+
+
+@click.command(epilog="Example: nearveil ads http://127.0.0.1:8400 --my-browsers")
+@click.argument("broker", metavar="URL|INDEX")
+@click.option("-k", type=click.IntRange(1, limits.HITS), default=3, help="How many ads.")
+@rule_options
+@click.option(
+    "--cap",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Show an ad at most N times in 24 hours. It needs --profile.",
+)
+@click.option("--block", multiple=True, metavar="ADVERTISER", help="Leave out these ads.")
+@click.option(
+    "--bid-weight",
+    type=click.FloatRange(0, 1),
+    default=0.25,
+    help="Rank by score times bid to this power.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print whole records as a line of JSON.")
+@person_options
+def ads(
+    broker: str,
+    person: Person,
+    k: int,
+    where: tuple[str, ...],
+    distinct: str | bool,
+    cap: int | None,
+    block: tuple[str, ...],
+    bid_weight: float,
+    as_json: bool,
+) -> None:
+    """Choose ads for your interests. The broker learns neither them, your rules nor the ads."""
+    from nearveil.advertising import AdClient
+
+    if cap and not person.path:
+        raise click.UsageError("--cap counts across runs; give --profile FILE to keep the counts")
+    client = AdClient(broker, encoder=person.encoder)
+    with person.profile() as client.profile:
+        chosen = client.ads(
+            k, where=where, distinct=distinct, cap=cap, blocked=block, bids=bid_weight
+        )
+    if as_json:
+        click.echo(json.dumps({"hits": [ad.as_dict() for ad in chosen]}))
+    elif chosen:
+        _show(chosen)
+    if len(chosen) < k:
+        click.echo(
+            f"Note: too few ads pass the rules; filled {len(chosen)} of {k} places.", err=True
+        )
+
+
+def _show(chosen: list["Ad"]) -> None:
+    from nearveil.cli.show.terminal import show_hits
+
+    show_hits([ad.hit for ad in chosen])
+    reasons: dict[str, list[str]] = {}
+    for ad in chosen:
+        interest = f" (interest {ad.interest.id})" if ad.interest else ""
+        reasons.setdefault(ad.why + interest, []).append(str(ad.hit.id))
+    click.echo()
+    for reason, ids in reasons.items():
+        click.echo(printable(f"Why {', '.join(ids)}: {reason}"))

@@ -1,0 +1,105 @@
+"""`nearveil generate`"""
+
+import json
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nearveil.cli.options.study import check_output, show_table
+from nearveil.errors import InputError
+
+_FILE = click.Path(path_type=Path)
+_SHARE = click.FloatRange(0, 1)
+_COUNT = click.IntRange(1)
+_seed = click.option("--seed", type=click.IntRange(0), default=0, help="Picks the random data.")
+_json = click.option("--json", "as_json", is_flag=True, help="Print the result as a line of JSON.")
+
+
+@click.group(epilog="Example: nearveil generate visits --users 20 --out visits.csv")
+def generate() -> None:
+    """Make a log of invented users, or the behavioural paper's random profiles."""
+
+
+@generate.command(epilog="Example: nearveil generate visits --users 20 --days 28 --out visits.csv")
+@click.option("--out", type=_FILE, required=True, help="Save as .csv, .tsv, .jsonl or .parquet.")
+@click.option("--users", type=_COUNT, default=20, help="The number of users.")
+@click.option("--days", type=_COUNT, default=28, help="The length of the log.")
+@click.option("--visits-a-day", type=float, default=50, help="The mean for a user.")
+@click.option("--drift", type=_SHARE, default=0.01, help="Share of favourites replaced in a day.")
+@click.option("--start", type=click.DateTime(["%Y-%m-%d"]), default="2024-01-01", help="Day one.")
+@_seed
+@_json
+def visits(out: Path, start: datetime, as_json: bool, **options: Any) -> None:
+    """Write a log of users with habits, sittings, shared popular sites and drift."""
+    from nearveil.cli.show.terminal import show_facts, showing_progress
+    from nearveil.identity.synthetic import SyntheticLog
+    from nearveil.visits.export import write_visits
+
+    log, sizes = SyntheticLog(start=start.date(), **options), []
+
+    def batches() -> Iterator[Any]:
+        done = 0
+        for batch in log:
+            sizes.append(len(batch))
+            done += batch["user"].n_unique()
+            progress("Generating visits", done, log.users)
+            yield batch
+
+    with showing_progress() as progress:
+        write_visits(batches(), "UTC", out)
+    if as_json:
+        click.echo(json.dumps({"users": log.users, "visits": sum(sizes), "saved": str(out)}))
+        return
+    show_facts([("Users", f"{log.users:,}"), ("Visits", f"{sum(sizes):,}"), ("Saved", out)])
+
+
+@generate.command(epilog="Example: nearveil generate profiles --users 20 --noise 0.15 --evaluate")
+@click.option("--out", type=_FILE, help="Save the arrays `training` and `testing`, as FILE.npz.")
+@click.option("--evaluate", is_flag=True, help="Run the paper's methods on them.")
+@click.option("--users", type=_COUNT, default=100, help="The number of users.")
+@click.option("--dimensions", type=_COUNT, default=15_625, help="The bits in a profile.")
+@click.option("--sparsity", type=_SHARE, default=0.3, help="The share of zeros in training.")
+@click.option("--noise", type=_SHARE, default=0.15, help="The share of bits flipped for testing.")
+@_seed
+@_json
+def profiles(out: Path | None, evaluate: bool, seed: int, as_json: bool, **options: Any) -> None:
+    """Make random binary profiles and noisy copies. The defaults are the paper's section 4.4."""
+    if not (out or evaluate):
+        raise InputError("the profiles would go nowhere; give --out FILE.npz, --evaluate, or both")
+    if out:
+        check_output(out, (".npz",))
+
+    import numpy as np
+
+    from nearveil.cli.show.terminal import show_facts, showing_progress
+    from nearveil.core.files import replacing
+    from nearveil.identity.evaluation import evaluate_profiles
+    from nearveil.identity.paper.random_data import profile_measures, random_profiles
+    from nearveil.reports.evaluation import describe_profiles, profiles_table
+
+    training, testing = random_profiles(random_state=seed, **options)
+    measures = profile_measures(training, testing)
+    facts: list[tuple[str, object]] = [
+        ("Users", f"{len(training):,}"),
+        ("Profiles", describe_profiles(measures)),
+    ]
+    with showing_progress() as progress:
+        results = evaluate_profiles(training, testing, seed, progress) if evaluate else None
+    if out:
+        with replacing(out) as file:
+            np.savez_compressed(file, training=training, testing=testing)
+        facts.append(("Saved", out))
+    if as_json:
+        rates = [
+            {"method": method, "top1": found.top1.value, "accuracy": 1 - found.eer.value}
+            for method, found in (results or {}).items()
+        ]
+        made = {"users": len(training), "profiles": measures, "saved": out and str(out)}
+        click.echo(json.dumps(made | {"results": rates}))
+        return
+    show_facts(facts)
+    if results:
+        show_table(profiles_table(results))

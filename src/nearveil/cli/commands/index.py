@@ -1,0 +1,148 @@
+"""`nearveil build` and `nearveil update`"""
+
+import json
+import stat
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nearveil.cli.options.common import ray_option
+
+
+@click.command(epilog="Example: nearveil build products.csv --out products.nv")
+@click.argument("source", type=click.Path(path_type=Path))
+@click.option("--out", required=True, type=click.Path(path_type=Path), help="The index to write.")
+@click.option(
+    "--metric",
+    type=click.Choice(["cosine", "l2", "dot", "jaccard"], case_sensitive=False),
+    default="cosine",
+    help="What nearest means.",
+)
+@click.option(
+    "--route",
+    type=click.Choice(["clusters", "hilbert", "lsh"], case_sensitive=False),
+    default="clusters",
+    help="How a search finds its candidates.",
+)
+@click.option("--recall", default=0.9, help="The share of the true best ten to return.")
+@click.option("--queries", type=click.Path(path_type=Path), help="Real queries to measure it on.")
+@click.option("--id", "id_column", metavar="COLUMN", help="The column of ids.")
+@click.option(
+    "--text",
+    "text_columns",
+    metavar="COLUMN",
+    multiple=True,
+    help="A column to encode. Repeatable.",
+)
+@click.option("--vector", "vector_column", metavar="COLUMN", help="The column of vectors.")
+@click.option("--tags", "tags_column", metavar="COLUMN", help="The column of tags.")
+@click.option(
+    "--filter", "filters", metavar="FIELD", multiple=True, help="A field for --where. Repeatable."
+)
+@click.option("--distinct", metavar="FIELD", help="Searches return each of its values once.")
+@click.option("--encoder", metavar="MODEL", help="A text model's name or folder.")
+@click.option("--lists", "--tables", type=int, help="hilbert, lsh: lists or tables.  [default: 10]")
+@click.option(
+    "--projection",
+    type=click.Choice(["pca", "jl", "minhash"], case_sensitive=False),
+    help="hilbert: how vectors are shortened.  [default: pca; minhash for jaccard]",
+)
+@click.option(
+    "--dimensions", type=int, help="hilbert: of each curve.  [default: 16; 2 for minhash]"
+)
+@click.option(
+    "--arrangement",
+    type=click.Choice(["rotated", "shifted"], case_sensitive=False),
+    help="hilbert: how the lists differ.  [default: rotated]",
+)
+@click.option("--bits", type=int, help="lsh: hyperplanes a table.  [default: 10]")
+@ray_option
+@click.option("--json", "as_json", is_flag=True, help="Print the report as one line of JSON.")
+def build(source: Path, out: Path, ray: str | None, as_json: bool, **options: Any) -> None:
+    """Prepare a catalogue of text, tags or vectors for private search.
+
+    SOURCE is CSV, TSV, JSON Lines, Parquet, a Google Merchant feed, .npy, .fvecs or SciPy's .npz.
+    """
+    from nearveil.cli.show.index import index_summary, show_build
+    from nearveil.cli.show.terminal import showing_progress
+    from nearveil.search.index import Index
+    from nearveil.search.storage import check_destination
+
+    check_destination(out)
+    was_public = _is_public(out)
+    with ExitStack() as stack:
+        if ray:
+            from nearveil.cluster.tasks import mapping
+
+            options["mapper"] = stack.enter_context(mapping(ray))
+        progress = stack.enter_context(showing_progress())
+        index = Index.build(source, progress=progress, **options)
+        index.save(out, progress=progress)
+    if was_public and not _is_public(out):
+        click.echo(
+            f"{out} now holds your queries or a secret model, so only its owner can read it. "
+            "A broker that runs as another user serves the old index until you give it access.",
+            err=True,
+        )
+    if as_json:
+        click.echo(json.dumps(index_summary(index)))
+    else:
+        show_build(index, out)
+
+
+def _is_public(path: Path) -> bool:
+    return path.exists() and bool(path.stat().st_mode & stat.S_IROTH)
+
+
+class _Update(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Spell `--delete A B` as `--delete A --delete B`, since click has no such option."""
+        spelled: list[str] = []
+        for word in args:
+            if spelled[-2:-1] == ["--delete"] and not word.startswith("-") and len(spelled) > 2:
+                spelled.append("--delete")
+            spelled.append(word)
+        return super().parse_args(ctx, spelled)
+
+
+@click.command(
+    cls=_Update, epilog="Example: nearveil update products.nv --upsert new.csv --delete sku-7 sku-9"
+)
+@click.argument("path", metavar="INDEX", type=click.Path(path_type=Path))
+@click.option(
+    "--upsert",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="Items to add or replace, with ids.",
+)
+@click.option("--delete", metavar="ID...", multiple=True, help="The ids of items to remove.")
+@click.option("--encoder", metavar="MODEL", help="The text model, if not the default.")
+@click.option("--json", "as_json", is_flag=True, help="Print what was done as one line of JSON.")
+def update(
+    path: Path,
+    upsert: tuple[Path, ...],
+    delete: tuple[str, ...],
+    encoder: str | None,
+    as_json: bool,
+) -> None:
+    """Add, replace and remove items by id. A broker that serves the index follows by itself."""
+    from nearveil.cli.show.index import index_summary, show_change
+    from nearveil.cli.show.terminal import showing_progress
+    from nearveil.search.index import Index
+    from nearveil.search.storage import writing
+
+    if len(upsert) > 1:
+        raise click.UsageError("give --upsert once; join the files, or update once for each")
+    if not upsert and not delete:
+        raise click.UsageError("give --upsert, --delete or both")
+    with writing(path), showing_progress() as progress:
+        old = Index.open(path)
+        index = old.updated(next(iter(upsert), None), delete, encoder=encoder, progress=progress)
+        if index.version != old.version:
+            index.save(path, progress=progress)
+    if as_json:
+        click.echo(json.dumps(index_summary(index)))
+    else:
+        show_change(index)

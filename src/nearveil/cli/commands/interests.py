@@ -1,0 +1,195 @@
+"""`nearveil interests`, and the flags that it shares with `nearveil ads`."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nearveil.cli.options.logs import Logs, log_options
+from nearveil.cli.show.text import printable
+from nearveil.core.home import expanded
+
+if TYPE_CHECKING:
+    from nearveil.ads.profile import Profile
+
+Command = Callable[..., None]
+
+_FILE = click.Path(path_type=Path)
+_named_profile = click.option(
+    "--profile", "path", type=_FILE, metavar="FILE", required=True, help="The profile's file."
+)
+
+
+@dataclass(frozen=True)
+class Person:
+    """Where one person's interests come from."""
+
+    logs: Logs
+    path: Path | None
+    allow: tuple[str, ...]
+    encoder: str | None
+
+    @property
+    def has_history(self) -> bool:
+        return bool(self.logs.paths or self.logs.options["my_browsers"])
+
+    @contextmanager
+    def profile(self, create: bool = True) -> Iterator["Profile"]:
+        """The profile with the history read into it. It is saved only if it has a file."""
+        from nearveil.advertising import Profile, open_profile, read_history
+
+        if create and self.path and not expanded(self.path).exists():
+            click.echo(f"Note: starting a new profile, {printable(self.path)}.", err=True)
+        opened = open_profile(self.path, create=create) if self.path else nullcontext(Profile())
+        with opened as profile:
+            if self.has_history:
+                user = self.logs.options["user"]
+                visits = self._visits()
+                read_history(profile, visits, encoder=self.encoder, allow=self.allow, user=user)
+            yield profile
+
+    def _visits(self) -> object:
+        from nearveil.advertising.history import COLUMNS
+        from nearveil.cli.show.terminal import showing_progress
+        from nearveil.visits import read_visits
+
+        with showing_progress() as progress:
+            zone = self.logs.timezone or "UTC"  # a few hours make no difference to a page's weight
+            visits = read_visits(
+                self.logs.paths,
+                columns=COLUMNS,
+                timezone=zone,
+                progress=progress,
+                **self.logs.options,
+            )
+        if visits.summary.records:  # an empty history is no mistake here
+            self.logs.report(visits.summary)
+        return visits
+
+
+def person_options(command: Command) -> Command:
+    """Add --history, --profile and the flags for reading them, as one parameter, `person`."""
+
+    @wraps(command)
+    def with_person(
+        logs: Logs,
+        history: tuple[Path, ...],
+        path: Path | None,
+        allow: tuple[str, ...],
+        encoder: str | None,
+        **parameters: Any,
+    ) -> None:
+        genres = tuple(genre.strip().lower() for genre in allow)
+        command(person=Person(replace(logs, paths=history), path, genres, encoder), **parameters)
+
+    options = [
+        click.option(
+            "--history",
+            multiple=True,
+            type=_FILE,
+            metavar="FILE",
+            help="A history or a log. Repeatable.",
+        ),
+        click.option(
+            "--profile",
+            "path",
+            type=_FILE,
+            metavar="FILE",
+            help="Keep interests, removals and counts in this file. Without it, nothing is kept.",
+        ),
+        click.option(
+            "--allow-sensitive",
+            "allow",
+            multiple=True,
+            metavar="GENRE",
+            help="Let health, sexuality, religion, politics or debt count. Repeatable.",
+        ),
+        click.option("--encoder", metavar="MODEL", help="The text model, if not the default."),
+    ]
+    decorated = log_options(with_person, argument=False)
+    for option in reversed(options):
+        decorated = option(decorated)
+    return decorated
+
+
+@click.group(epilog="Example: nearveil interests list --my-browsers")
+def interests() -> None:
+    """See and change the interests that choose your ads. Nothing leaves the machine."""
+
+
+@interests.command("list", epilog="Example: nearveil interests list --my-browsers --profile me.nvp")
+@click.option("--top", type=click.IntRange(1), default=10, help="Interests to list.")
+@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON, with every page.")
+@person_options
+def list_interests(person: Person, top: int, as_json: bool) -> None:
+    """List the interests of a history or a profile, strongest first.
+
+    Given both, it adds the history to the profile.
+    """
+    if not (person.has_history or person.path):
+        raise click.UsageError("give --history FILE, --my-browsers or --profile FILE")
+    with person.profile(create=person.has_history) as profile:
+        found, blocked = profile.interests(), sorted(profile.blocked)
+    if as_json:
+        click.echo(json.dumps({"interests": [one.as_dict() for one in found], "blocked": blocked}))
+        return
+    click.echo("id        weight  pages  most typical page" if found else "No interests.")
+    for one in found[:top]:
+        weight = f"{one.weight:.1%}" if one.weight >= 0.001 else "<0.1%"
+        click.echo(f"{one.id}  {weight:>6}  {len(one.pages):5}  {printable(one.label)}")
+    if len(found) > top:
+        click.echo(f"And {len(found) - top:,} weaker; --top {len(found)} lists them all.")
+    if blocked:
+        click.echo(f"Blocked advertisers: {printable(', '.join(blocked))}")
+
+
+@interests.command(epilog="Example: nearveil interests remove 5f3a09c1 --profile me.nvp")
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@_named_profile
+def remove(ids: tuple[str, ...], path: Path) -> None:
+    """Forget interests for good. Their pages, and pages like them, will not count again."""
+    from nearveil.advertising import open_profile
+
+    with open_profile(path, create=False) as profile:
+        removed = [profile.remove(interest) for interest in dict.fromkeys(ids)]
+    for interest in removed:
+        click.echo(f"Removed {interest.id}: {printable(interest.label)}")
+
+
+@interests.command(epilog='Example: nearveil interests block "Acme Ltd" --profile me.nvp')
+@click.argument("advertiser")
+@_named_profile
+def block(advertiser: str, path: Path) -> None:
+    """Never choose this advertiser's ads."""
+    from nearveil.advertising import open_profile
+
+    with open_profile(path, create=False) as profile:
+        profile.block(advertiser)
+    click.echo(f"Blocked {printable(advertiser)}")
+
+
+@interests.command(epilog='Example: nearveil interests unblock "Acme Ltd" --profile me.nvp')
+@click.argument("advertiser")
+@_named_profile
+def unblock(advertiser: str, path: Path) -> None:
+    """Allow a blocked advertiser's ads again."""
+    from nearveil.advertising import open_profile
+
+    with open_profile(path, create=False) as profile:
+        profile.unblock(advertiser)
+    click.echo(f"Unblocked {printable(advertiser)}")
+
+
+@interests.command(epilog="Example: nearveil interests erase --profile me.nvp")
+@_named_profile
+def erase(path: Path) -> None:
+    """Delete the profile, with its removals, blocks and counts."""
+    from nearveil.advertising import erase_profile
+
+    erase_profile(path)
+    click.echo(f"Erased {printable(path)}")

@@ -1,0 +1,83 @@
+"""`nearveil visits` and `nearveil profile`"""
+
+import json
+from pathlib import Path
+
+import click
+
+from nearveil.cli.options.genres import GenreFlags, genre_options, show_genre_notes
+from nearveil.cli.options.logs import Logs, log_options, show_notes
+from nearveil.cli.show.text import printable
+from nearveil.errors import InputError
+from nearveil.reports.pictures import check_picture_path
+
+
+@click.command(
+    epilog="Example: nearveil visits access.log --timezone Europe/Paris --out visits.csv"
+)
+@click.option(
+    "--out", type=click.Path(path_type=Path), help="Save as .csv, .tsv, .jsonl or .parquet."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the summary as one line of JSON.")
+@log_options
+def visits(logs: Logs, out: Path | None, as_json: bool) -> None:
+    """Read browser histories, logs and tables, and count what is kept and dropped."""
+    from nearveil.cli.show.terminal import show_facts, showing_progress
+    from nearveil.visits.export import SAVED_COLUMNS, write_visits
+
+    with showing_progress() as progress:
+        stream = logs.scan(progress, SAVED_COLUMNS if out else ["user"])
+        if out is None:
+            for _ in stream:
+                pass
+        elif out.exists() and any(out.samefile(path) for path in stream.paths):
+            raise InputError(f"{out} is one of the files being read; give --out another path")
+        else:
+            write_visits(stream, stream.timezone, out)
+    summary = stream.summary
+    show_notes(summary)
+    if as_json:
+        click.echo(json.dumps(summary.as_dict() | {"timezone": stream.timezone}))
+        return
+    facts = [("Records", f"{summary.records:,}"), ("Visits", f"{summary.visits:,}")]
+    facts += [("Dropped", summary.drops() or "none"), ("Users", f"{summary.users:,}")]
+    ends = {"First": summary.first, "Last": summary.last}
+    facts += [(name, end.isoformat(" ", "seconds")) for name, end in ends.items() if end]
+    show_facts([*facts, ("Time zone", stream.timezone), *([("Saved", out)] if out else [])])
+
+
+@click.command(epilog="Example: nearveil profile --my-browsers --out week.png")
+@click.option("--out", type=click.Path(path_type=Path), help="Draw it as .png, .svg or .pdf.")
+@click.option("--top", type=click.IntRange(1, 100), default=8, help="Genres and users to list.")
+@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each user.")
+@log_options
+@genre_options
+def profile(logs: Logs, genre_flags: GenreFlags, out: Path | None, top: int, as_json: bool) -> None:
+    """Show a person's week as a heat map, with their top genres. No URL leaves the machine.
+
+    A log of many people shows them together and lists the busiest. Choose one with --user.
+    """
+    from nearveil.visits.profiles import build_profiles
+
+    if out:
+        check_picture_path(out)
+    genres = genre_flags.load(logs.options["category_column"])
+    with logs.streaming(["user", "time", *genres.columns]) as stream:
+        profiles = build_profiles(stream, genres)
+    show_genre_notes(genres)
+    week = profiles.week()
+    dates = f"{stream.summary.first:%Y-%m-%d} to {stream.summary.last:%Y-%m-%d}"
+    if as_json:
+        for name in profiles.users:
+            click.echo(json.dumps(profiles.week(name).as_dict()))
+    else:
+        from nearveil.cli.show.week import show_busiest, show_week
+
+        show_week(week, dates, top)
+        if len(profiles.users) > 1:
+            show_busiest(profiles, top)
+    if out:
+        from nearveil.reports.week import draw_week
+
+        draw_week(week, out, top=top, dates=dates)
+        click.echo(f"Saved {printable(out)}", err=True)

@@ -1,0 +1,44 @@
+"""Options that commands of several kinds share."""
+
+import warnings
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+from nearveil.cli.show.text import printable
+from nearveil.errors import UnmatchedFilterWarning
+
+ray_option = click.option(
+    "--ray",
+    metavar="ADDRESS",
+    help="Work on the Ray cluster at HOST:PORT, or `auto`. This machine must be one of its nodes.",
+)
+"""The command receives `ray: str | None`."""
+
+
+def rule_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --where, --distinct and --no-distinct. The command receives `where` and `distinct`."""
+
+    @click.option(
+        "--where",
+        multiple=True,
+        metavar="FIELD=VALUE",
+        help="Require a value, or exclude one with FIELD!=VALUE. Repeatable.",
+    )
+    @click.option("--distinct", metavar="FIELD", help="One hit for each value of this field.")
+    @click.option("--no-distinct", is_flag=True, help="Ignore the index's own --distinct.")
+    @wraps(command)
+    def with_rules(distinct: str | None, no_distinct: bool, **parameters: Any) -> None:
+        if distinct and no_distinct:
+            raise click.UsageError("give only one of --distinct and --no-distinct")
+        with warnings.catch_warnings(action="always", category=UnmatchedFilterWarning):
+            warnings.showwarning = _note
+            command(distinct=distinct or not no_distinct, **parameters)
+
+    return with_rules
+
+
+def _note(message: Warning | str, *origin: Any, **more: Any) -> None:
+    click.echo(f"Note: {printable(message)}", err=True)

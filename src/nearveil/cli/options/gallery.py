@@ -1,0 +1,122 @@
+"""What the commands on a gallery share: opening it with a log, and delivering results."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nearveil.cli.options.genres import GenreFlags, genre_options
+from nearveil.cli.options.logs import Logs, log_options
+from nearveil.cli.options.study import check_output, show_table
+from nearveil.errors import InputError
+
+if TYPE_CHECKING:
+    from nearveil.identity.gallery.gallery import Gallery
+    from nearveil.visits import Visits
+
+Command = Callable[..., None]
+
+gallery_path = click.option(
+    "--gallery", "path", required=True, type=click.Path(path_type=Path), help="The gallery's file."
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A gallery, and the logs that were given with it."""
+
+    path: Path
+    logs: Logs
+    genre_flags: GenreFlags
+
+    @contextmanager
+    def open(self, *, create: bool = False) -> Iterator["Gallery"]:
+        from nearveil.identity.gallery.gallery import Gallery
+
+        genres = self.genre_flags.load(self.logs.options["category_column"])
+        is_new = create and not self.path.exists()
+        try:
+            with Gallery(self.path, genres=genres, create=create) as gallery:
+                yield gallery
+        finally:
+            if is_new and self.path.exists() and not self.path.stat().st_size:
+                self.path.unlink()
+
+    def read(self, gallery: "Gallery", others: Sequence[Path] = ()) -> "Visits":
+        """The logs, or other people's, in the gallery's zone unless the user named one."""
+        logs = self.logs.others(others) if others else self.logs
+        return logs.in_zone(gallery.timezone).read(gallery.columns)
+
+
+def case_options(command: Command) -> Command:
+    """Add LOG... and the log and genre flags. With `gallery_path`'s, they make up `case`."""
+
+    @partial(log_options, zone="the gallery's zone")
+    @genre_options
+    @wraps(command)
+    def with_case(path: Path, logs: Logs, genre_flags: GenreFlags, **parameters: Any) -> None:
+        command(case=Case(path, logs, genre_flags), **parameters)
+
+    return with_case
+
+
+@dataclass(frozen=True)
+class Output:
+    as_json: bool
+    csv: Path | None
+
+    def deliver(
+        self, title: str, results: Sequence[Any], show: Callable[[Any], None] | None = None
+    ) -> None:
+        """`show` prints the results for a reader, in place of a table of every field."""
+        from nearveil.reports.tables import Table, write_csv
+
+        records = [result.as_dict() for result in results]
+        if self.csv:
+            write_csv(
+                [{name: _cell(value) for name, value in r.items()} for r in records], self.csv
+            )
+        if self.as_json:
+            for record in records:
+                click.echo(json.dumps(record))
+        elif not records:
+            click.echo(f"{title}: none")
+        elif show:
+            show(results)
+        else:
+            rows = [[_shown(value) for value in record.values()] for record in records]
+            show_table(Table(title, list(records[0]), rows), figures=False)
+
+
+def output_options(command: Command) -> Command:
+    """Add --json and --csv, as one parameter, `output`."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each result.")
+    @click.option("--csv", type=click.Path(path_type=Path), help="Save the results, as FILE.csv.")
+    @wraps(command)
+    def with_output(as_json: bool, csv: Path | None, **parameters: Any) -> None:
+        if csv:
+            check_output(csv, (".csv",))
+            inputs = [parameters["path"], *parameters.get("logs", ())]
+            if csv.exists() and any(path.exists() and csv.samefile(path) for path in inputs):
+                raise InputError(f"{csv} is one of the files being read; give another path")
+        command(output=Output(as_json, csv), **parameters)
+
+    return with_output
+
+
+def _cell(value: Any) -> Any:
+    return "; ".join(map(_shown, value)) if isinstance(value, list) else value
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, dict):
+        return " ".join(map(_shown, value.values()))
+    return "-" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)

@@ -1,0 +1,146 @@
+"""The LOG... argument and the flags that every command which reads visits shares.
+
+@click.command()
+@log_options
+def command(logs: Logs, ...) -> None:
+    visits = logs.read()
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nearveil.cli.show.text import printable
+from nearveil.errors import InputError
+
+if TYPE_CHECKING:
+    from nearveil.core.work import Progress
+    from nearveil.visits import Summary, Visits, VisitStream
+
+_COLUMNS = {
+    "user": "The column that names the user.",
+    "time": "The column of times.",
+    "date": "The column of dates, if apart from the times.",
+    "url": "The column of URLs.",
+    "host": "The column of hosts.",
+    "title": "The column of page titles.",
+    "category": "The column of the log's own categories.",
+}
+_FLAGS: dict[str, dict[str, Any]] = {
+    "my_browsers": {"is_flag": True, "help": "Read your own browsers' histories."},
+    "include_synced": {"is_flag": True, "help": "Keep visits from other devices and imports."},
+    "user": {
+        "metavar": "NAME",
+        "help": "Keep only this user. A name that nobody has goes to the files that name nobody.",
+    },
+    "date_order": {
+        "type": click.Choice(["dmy", "mdy"], case_sensitive=False),
+        "help": "Whether 01/02/2024 has the day or the month first.",
+    },
+    **{f"{role}_column": {"metavar": "NAME", "help": text} for role, text in _COLUMNS.items()},
+}
+
+
+@dataclass(frozen=True)
+class Logs:
+    """The logs that the user gave, and how to read them."""
+
+    paths: Sequence[Path]
+    timezone: str | None
+    options: dict[str, Any]
+
+    def in_zone(self, stored: str | None) -> "Logs":
+        """Use a stored zone, such as a gallery's, unless the user gave one."""
+        return replace(self, timezone=self.timezone or stored)
+
+    def others(self, paths: Sequence[Path]) -> "Logs":
+        """Other people's logs, such as a background, read with the same flags."""
+        options = self.options | {"my_browsers": False, "user": None}
+        return replace(self, paths=paths, options=options)
+
+    def scan(self, progress: "Progress", columns: Sequence[str] | None = None) -> "VisitStream":
+        """A bare stream. Pass its summary to `report` afterwards."""
+        from nearveil.visits import COLUMNS, scan_visits
+
+        return scan_visits(
+            self.paths,
+            timezone=self.timezone,
+            progress=progress,
+            columns=columns or COLUMNS,
+            **self.options,
+        )
+
+    @contextmanager
+    def streaming(self, columns: Sequence[str] | None = None) -> Iterator["VisitStream"]:
+        """A stream to use up inside the block. Shows progress, and then reports."""
+        from nearveil.cli.show.terminal import showing_progress
+
+        with showing_progress() as progress:
+            stream = self.scan(progress, columns)
+            yield stream
+        self.report(stream.summary)
+
+    def read(self, columns: Sequence[str] | None = None) -> "Visits":
+        """All the visits. Shows progress, and then reports."""
+        with self.streaming(columns) as stream:
+            return stream.collect()
+
+    def report(self, summary: "Summary") -> None:
+        """Print the notes and drops to standard error, and refuse logs with no visits."""
+        show_notes(summary)
+        if not summary.visits:
+            names = ", ".join(map(str, self.paths[:3])) or "your browsers"
+            cause = f"dropped {summary.drops()}" if summary.dropped else "no records"
+            raise InputError(f"there are no visits in {names} ({cause}); give a log of web pages")
+        if summary.dropped:
+            kept = f"Kept {summary.visits:,} of {summary.records:,} records"
+            click.echo(f"{kept}; dropped {summary.drops()}.", err=True)
+
+
+def show_notes(summary: "Summary") -> None:
+    """Print what the reader assumed to standard error."""
+    for note in summary.notes:
+        show_note(note)
+
+
+def show_note(text: str) -> None:
+    click.echo(f"Note: {printable(text)}", err=True)
+
+
+def with_flags(
+    command: Callable[..., None], flags: dict[str, dict[str, Any]]
+) -> Callable[..., None]:
+    """Add an option for each name, with its settings."""
+    for name, settings in reversed(flags.items()):
+        repeats: dict[str, Any] = (
+            {"help": f"{settings['help']} Repeatable."} if settings.get("multiple") else {}
+        )
+        command = click.option(f"--{name.replace('_', '-')}", **settings | repeats)(command)
+    return command
+
+
+def log_options(
+    command: Callable[..., None], *, argument: bool = True, zone: str = "this machine's zone"
+) -> Callable[..., None]:
+    """Add LOG... and the shared flags. The command receives them as one parameter, `logs`.
+
+    Without the argument, `logs.paths` is empty, for a command that takes its files by a flag.
+    `zone` is what the help calls the default of --timezone.
+    """
+
+    @wraps(command)
+    def with_logs(
+        logs: Sequence[Path] = (), timezone: str | None = None, **parameters: Any
+    ) -> None:
+        options = {name: parameters.pop(name) for name in _FLAGS}
+        command(logs=Logs(logs, timezone, options), **parameters)
+
+    where = f"Where the people were, such as Europe/Paris.  [default: {zone}]"
+    decorated = with_flags(with_logs, {"timezone": {"metavar": "ZONE", "help": where}, **_FLAGS})
+    paths = click.argument("logs", metavar="LOG...", nargs=-1, type=click.Path(path_type=Path))
+    return paths(decorated) if argument else decorated

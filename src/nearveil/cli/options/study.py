@@ -1,0 +1,166 @@
+"""What `evaluate` and `audit` share: the flags that split a log, and those that save results."""
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import date
+from functools import wraps
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nearveil.cli.options.genres import GenreFlags
+from nearveil.cli.options.logs import Logs
+from nearveil.cli.show.text import printable
+from nearveil.errors import InputError
+
+if TYPE_CHECKING:
+    from nearveil.identity.protocol import Cut, Per
+    from nearveil.reports.tables import Table
+    from nearveil.visits import Visits
+    from nearveil.visits.genres import Genres
+
+RATE = click.FloatRange(0, 1, min_open=True, max_open=True)
+
+_ABOVE_ZERO = click.FloatRange(0, min_open=True)
+_FILE = click.Path(path_type=Path)
+_SUFFIXES = {"report": (".html", ".htm"), "csv": (".csv",), "user_csv": (".csv",)}
+_FLAGS: dict[str, dict[str, Any]] = {
+    "split": {
+        "default": "user",
+        "metavar": "user|date|YYYY-MM-DD",
+        "help": "Cut each user's visits apart, all at one date, or all before this day.",
+    },
+    "share": {"type": RATE, "default": 0.7, "help": "The share of visits to enrol."},
+    "users": {"type": click.IntRange(2), "help": "Use a random sample of so many users."},
+    "seed": {"type": click.IntRange(0), "default": 0, "help": "For samples, hashes and intervals."},
+    "report": {"type": _FILE, "help": "Save a page with plots, as FILE.html."},
+    "csv": {"type": _FILE, "help": "Save the results, as FILE.csv."},
+    "user_csv": {"type": _FILE, "help": "Save each user's top-1 rate, as FILE.csv."},
+    "json": {"is_flag": True, "help": "Print the results as one line of JSON."},
+}
+
+
+@dataclass(frozen=True)
+class Study:
+    protocol: dict[str, Any]
+    """Options that `evaluate` and `audit` both take."""
+    files: dict[str, Path]
+    as_json: bool
+
+    def read(self, logs: Logs, genre_flags: GenreFlags) -> tuple["Visits", "Genres"]:
+        genres = genre_flags.load(logs.options["category_column"])
+        with logs.streaming(["user", "time", *genres.columns]) as stream:
+            for path in self.files.values():
+                if path.exists() and any(map(path.samefile, stream.paths)):
+                    raise InputError(f"{path} is one of the files being read; give another path")
+            return stream.collect(), genres
+
+    def deliver(self, result: Any, report: ModuleType, asked: Iterable["Per"]) -> None:
+        """Save and print a result, through its module of `nearveil.reports`."""
+        from nearveil.cli.show.terminal import show_facts
+        from nearveil.identity.protocol import probe_name
+        from nearveil.reports.tables import write_csv
+
+        if absent := [probe_name(per).lower() for per in asked if per not in result.probes]:
+            click.echo(f"Note: too few later visits for probes of {', '.join(absent)}", err=True)
+        for flag, path in self.files.items():
+            if flag == "report":
+                report.write_page(result, path)
+            else:
+                write_csv((report.records if flag == "csv" else report.user_records)(result), path)
+            click.echo(f"Saved {printable(path)}", err=True)
+        if self.as_json:
+            click.echo(json.dumps(report.as_dict(result)))
+            return
+        show_facts(report.facts(result))
+        for table in report.summary(result):
+            show_table(table)
+
+
+def study_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the shared flags. The command receives them as one parameter, `study`."""
+
+    @wraps(command)
+    def with_study(**parameters: Any) -> None:
+        flags = {name: parameters.pop(name) for name in _FLAGS}
+        files = {name: flags[name] for name in _SUFFIXES if flags[name]}
+        for name, path in files.items():
+            check_output(path, _SUFFIXES[name])
+        if len({path.resolve() for path in files.values()}) < len(files):
+            raise InputError("--csv and --user-csv name the same file; give each its own")
+        protocol = {name: flags[name] for name in ("share", "users", "seed")}
+        protocol["cut"] = _cut(flags["split"])
+        command(study=Study(protocol, files, flags["json"]), **parameters)
+
+    decorated: Callable[..., None] = with_study
+    for name, settings in reversed(_FLAGS.items()):
+        decorated = click.option(f"--{name.replace('_', '-')}", **settings)(decorated)
+    return decorated
+
+
+def hashing_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the paper's k, w and L. The command receives those given as one parameter, `hashing`."""
+
+    @click.option("--hashes", "n_hashes", type=click.IntRange(1), help="Hashes in a round (k).")
+    @click.option("-w", "--width", type=_ABOVE_ZERO, help="The width of a hash's window.")
+    @click.option("-L", "--rounds", type=click.IntRange(1), help="Rounds that vote.")
+    @click.option(
+        "--miss-rate", type=RATE, help="Derive k, w and L to miss the nearest user so often."
+    )
+    @wraps(command)
+    def with_hashing(**parameters: Any) -> None:
+        flags = {
+            name: parameters.pop(name) for name in ("n_hashes", "width", "rounds", "miss_rate")
+        }
+        hashing = {name: value for name, value in flags.items() if value is not None}
+        if "miss_rate" in hashing and len(hashing) > 1:
+            raise InputError("--miss-rate derives k, w and L; give it or them, not both")
+        command(hashing=hashing, **parameters)
+
+    return with_hashing
+
+
+def probe_kinds(_context: click.Context, _option: click.Parameter, text: str) -> list["Per"]:
+    """The callback of an option such as `--per all,day,50`."""
+    kinds: list[Any] = [word.strip() for word in text.lower().split(",")]
+    for word in kinds:
+        if word not in ("all", "day") and not (word.isdecimal() and len(word) < 10 and int(word)):
+            raise click.BadParameter(f"{word!r} is not all, day or a number of visits")
+    return list(dict.fromkeys(int(word) if word.isdecimal() else word for word in kinds))
+
+
+def check_output(path: Path, suffixes: tuple[str, ...]) -> None:
+    """Refuse a path that could not be written, before any long work."""
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"cannot write {path}; end its name with {' or '.join(suffixes)}")
+    if not path.parent.is_dir() or path.is_dir():
+        raise InputError(f"cannot write {path}; name a file in a folder that exists")
+
+
+def show_table(table: "Table", *, figures: bool = True) -> None:
+    from rich.console import Console
+    from rich.table import Table as Grid
+    from rich.text import Text
+
+    grid = Grid(box=None, pad_edge=False, padding=(0, 0, 0, 2))
+    for place, name in enumerate(table.header):
+        grid.add_column(
+            Text(name), justify="right" if place and figures else "left", overflow="fold"
+        )
+    for row in table.rows:
+        grid.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console()
+    console.print(Text(f"\n{printable(table.title)}", "bold"))
+    console.print(grid)
+
+
+def _cut(text: str) -> "Cut":
+    if text in ("user", "date"):
+        return "user" if text == "user" else "date"
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise InputError(f"--split is {text!r}; give user, date, or a day as YYYY-MM-DD") from None

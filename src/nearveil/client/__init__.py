@@ -1,0 +1,1 @@
+"""The clients that users hold. They encode queries, and take the steps of a search over HTTP."""

@@ -1,0 +1,119 @@
+"""The client that users hold: it picks a transport, and searches through it by blocking."""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any, Self
+
+from nearveil.client.query import Query, Rules, hits_of
+from nearveil.errors import InputError
+from nearveil.search.searcher.dialogue import Searcher
+from nearveil.search.searcher.session import Hit
+from nearveil.search.wire.channel import Traffic
+from nearveil.search.wire.conditions import Where, parse_where
+from nearveil.search.wire.steps import Transport
+from nearveil.text import Encoder, load_encoder
+
+
+class Client:
+    """Searches a broker privately.
+
+    A search closes its connection before it reads what it fetched. Inside a `with` block, the
+    connection is kept from one search to the next, and closed when the block ends.
+
+    Args:
+        broker: A broker's URL, the path of an index file, a `Broker` in this process, or any
+            other transport.
+        encoder: The text model's name or folder, if the index was not built with the default.
+        timeout: Seconds to wait for a broker over HTTP.
+        token: The broker's bearer token; NEARVEIL_TOKEN by default.
+        ca_file: The certificates to trust for https, in place of the system's.
+    """
+
+    def __init__(
+        self,
+        broker: str | os.PathLike[str] | Transport,
+        *,
+        encoder: str | os.PathLike[str] | None = None,
+        timeout: float = 30.0,
+        token: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if isinstance(broker, str) and "://" in broker:
+            from nearveil.client.http.transport import HttpTransport
+
+            broker = HttpTransport(broker, timeout, token=token, ca_file=ca_file)
+        elif isinstance(broker, str | os.PathLike):
+            broker = broker_of_file(broker)
+        elif not hasattr(broker, "exchange"):
+            raise InputError(
+                "a client takes a URL, an index file or a broker, as in Client(Broker(index))"
+            )
+        self._searcher, self._model = Searcher(broker), encoder
+
+    def __enter__(self) -> Self:
+        self._searcher.stay_connected = True
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._searcher.stay_connected = False
+        self.close()
+
+    def close(self) -> None:
+        """Close any connection that is open. A later search opens a new one."""
+        if hasattr(self._searcher.transport, "close"):
+            self._searcher.transport.close()
+
+    @property
+    def traffic(self) -> Traffic:
+        """The round trips and bytes of this client's searches so far."""
+        return self._searcher.traffic
+
+    def search(
+        self, query: Any, k: int = 3, *, where: Where = None, distinct: str | bool = True
+    ) -> list[Hit]:
+        """Return the k items nearest a text, a list of tags or one vector, best first.
+
+        Args:
+            query: What to search for.
+            k: How many hits to return. There are fewer if fewer items pass the filter.
+            where: "FIELD=VALUE", "FIELD!=VALUE", a list of those, or a dict of the values wanted.
+            distinct: The field of which each value may be hit once. True takes the one that the
+                index was built with, if any, and False allows repeats.
+        """
+        (hits,) = self.search_each([query], k, where=where, distinct=distinct)
+        return hits
+
+    def search_each(
+        self,
+        queries: Iterable[Any],
+        k: int = 3,
+        *,
+        where: Where = None,
+        distinct: str | bool = True,
+    ) -> Iterator[list[Hit]]:
+        """Search for every query, and then yield each one's hits. Prefer this to a loop.
+
+        In a loop, the broker can time whatever happens between two searches, such as encoding the
+        next text or handling the last hits. Here all of that comes before the first request or
+        after the last. A damaged record is left out of its hits, and raised after the last yield.
+        """
+        rules = Rules(k, parse_where(where), distinct)
+        wishes = [Query(query, rules, lambda: self._encoder) for query in queries]
+        yield from hits_of(self._searcher.run(self._searcher.search(wishes, k)), rules.conditions)
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return load_encoder(self._model)
+
+
+def broker_of_file(path: str | os.PathLike[str]) -> Transport:
+    """A broker in this process for an index file."""
+    if not os.path.lexists(path):
+        raise InputError(
+            "there is no such index file, and a broker's URL looks like http://127.0.0.1:8400"
+        )
+    from nearveil.search.broker import Broker
+    from nearveil.search.index import Index
+
+    return Broker(Index.open(path))

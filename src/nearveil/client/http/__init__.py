@@ -1,0 +1,1 @@
+"""A client's HTTP: the logic is free of I/O, and two transports drive it."""

@@ -1,0 +1,77 @@
+"""Bytes to and from a peer, in the clear or through TLS."""
+
+import os
+import socket
+import ssl
+from contextlib import suppress
+
+from nearveil.client.http.waits import Receive, Send, Steps, seconds_until
+
+_RECORD_BYTES = 1 << 14
+
+
+class Stream:
+    def __init__(self, connected: socket.socket) -> None:
+        self._socket, self._process = connected, os.getpid()
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this process is a fork of the one that the connection belongs to."""
+        return self._process != os.getpid()
+
+    def send(self, data: bytes, deadline: float) -> Steps[None]:
+        yield Send(self._socket, data, seconds_until(deadline))
+
+    def receive(self, deadline: float) -> Steps[bytes]:
+        return (yield Receive(self._socket, seconds_until(deadline)))
+
+    def close(self) -> None:
+        """The owner ends the connection, even if a fork holds it too. A fork only lets go of it."""
+        if not self.inherited:
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+        self._socket.close()
+
+
+class TlsStream(Stream):
+    """TLS in memory, so that it runs over any stream, even that of a proxy with its own TLS."""
+
+    def __init__(self, inner: Stream, context: ssl.SSLContext, name: str) -> None:
+        super().__init__(inner._socket)
+        self._inner, self._incoming, self._outgoing = inner, ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=name)
+
+    def shake_hands(self, deadline: float) -> Steps[None]:
+        """The handshake's last message is left to go out with the first request."""
+        while True:
+            with suppress(ssl.SSLWantReadError):
+                return self._tls.do_handshake()
+            yield from self._fill(deadline)
+
+    def send(self, data: bytes, deadline: float) -> Steps[None]:
+        unsent = memoryview(data)
+        while unsent:
+            unsent = unsent[self._tls.write(unsent) :]
+        yield from self._inner.send(self._outgoing.read(), deadline)
+
+    def receive(self, deadline: float) -> Steps[bytes]:
+        records = []
+        while True:
+            try:
+                while record := self._tls.read(_RECORD_BYTES):
+                    records.append(record)
+            except ssl.SSLWantReadError:
+                if not records:
+                    yield from self._fill(deadline)
+                    continue
+            except ssl.SSLEOFError:  # many servers close without notice; HTTP sees what is missing
+                pass
+            return b"".join(records)
+
+    def _fill(self, deadline: float) -> Steps[None]:
+        if self._outgoing.pending:
+            yield from self._inner.send(self._outgoing.read(), deadline)
+        if data := (yield from self._inner.receive(deadline)):
+            self._incoming.write(data)
+        else:
+            self._incoming.write_eof()

@@ -1,0 +1,155 @@
+"""From what a user searches for to a wish, and from the outcomes back to hits.
+
+Whatever takes longer for some queries than for others, such as encoding a text, is done as the
+query is made. That is before the first request, so the broker cannot time it.
+"""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from nearveil import limits
+from nearveil.core.tag_lists import split_tags
+from nearveil.errors import (
+    DamagedRecordError,
+    EncoderMismatchError,
+    InputError,
+    UnmatchedFilterWarning,
+    WrongSpaceError,
+)
+from nearveil.search.manifest import Manifest
+from nearveil.search.searcher.choice import Plan
+from nearveil.search.searcher.session import Hit, Outcome
+from nearveil.search.wire.conditions import Condition
+from nearveil.search.wire.space import Floats, Space, fold_tags, in_order
+from nearveil.text import Encoder
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What the queries of one call have in common."""
+
+    k: int
+    conditions: Sequence[Condition]
+    distinct: str | bool
+
+
+class Query:
+    """A text, a set of tags or a vector, in each form that some index might want."""
+
+    def __init__(self, given: Any, rules: Rules, get_encoder: Callable[[], Encoder]) -> None:
+        given = list(given) if isinstance(given, Iterator) else given
+        self._rules, self._tags = rules, _as_tags(given)
+        self._names = [*given] if isinstance(given, Mapping) else None
+        self._encoder: Encoder | InputError | None = None
+        self._values: Any = None
+        if isinstance(given, str):
+            try:
+                self._encoder = get_encoder()
+                self._values = self._encoder.encode([given])[0]
+            except InputError as error:  # an index of tags needs no encoder
+                self._encoder = error
+        elif isinstance(given, Mapping):
+            self._values = _as_vector([*given.values()])
+        elif self._tags is None or not _names_tags(given):
+            self._values = _as_vector(given)
+
+    def plan(self, manifest: Manifest) -> Plan:
+        space, traits, rules = manifest.space, manifest.traits, self._rules
+        plan = Plan([self._vector(space)], [0] * rules.k, distinct=rules.distinct)
+        if self._encoder and not space.tags and not plan.vectors[0].any():
+            error = InputError("the query is empty or has no words; give some to search for")
+            plan = replace(plan, error=error)
+        if space.tags and len(self._tags or ()) > limits.NONZEROS:
+            error = InputError(f"a set has over {limits.NONZEROS:,} tags, which is the limit")
+            plan = replace(plan, error=error)
+        return plan.filtered(traits, rules.conditions)
+
+    def _vector(self, space: Space) -> Floats:
+        if self._names is not None:
+            return np.array(
+                in_order(space.names, dict(zip(self._names, self._values, strict=True)))
+            )
+        if space.tags or (self._values is None and not self._encoder):
+            if self._tags is None:
+                raise WrongSpaceError("this index was built from tags; give words or whole numbers")
+            return space.vector_of(self._tags[: limits.NONZEROS])
+        if isinstance(self._encoder, InputError):
+            raise self._encoder
+        if self._encoder:
+            check_text_space(space, self._encoder)
+        values = self._values.toarray() if hasattr(self._values, "toarray") else self._values
+        return np.asarray(values, np.float64).ravel()
+
+
+def check_text_space(space: Space, encoder: Encoder) -> None:
+    """Refuse an index that this encoder did not build."""
+    if not space.encoder:
+        raise WrongSpaceError(
+            "this index was built from vectors, so it cannot be searched by text; "
+            f"give a vector of {space.dimensions:,} dimensions"
+        )
+    if space.encoder != encoder.fingerprint:
+        raise EncoderMismatchError(
+            f"the index was built with the encoder of fingerprint {space.encoder[:12]}, and "
+            f"this client has {encoder.name} ({encoder.fingerprint[:12]}); ask the "
+            "broker's operator which model it uses, and name it with --encoder or encoder="
+        )
+
+
+def hits_of(outcomes: Sequence[Outcome], conditions: Sequence[Condition]) -> Iterator[list[Hit]]:
+    """Each search's hits, best first. A damaged record is left out, and raised at the end.
+
+    Stopping at it would shorten the caller's work, and so mark the query that had fetched it.
+    """
+    damage = None
+    for number, outcome in enumerate(outcomes):
+        if isinstance(outcome.error, DamagedRecordError):
+            damage = outcome.error
+        elif outcome.error:
+            raise outcome.error
+        if not number:
+            warn_of_unmatched(outcome, conditions)
+        yield sorted((hit for _, hit in outcome.found), key=lambda hit: -hit.score)
+    if damage:
+        raise damage
+
+
+def warn_of_unmatched(outcome: Outcome, conditions: Sequence[Condition]) -> None:
+    """Warn of each filter value that no item has. The requests are over, so this changes none."""
+    for remark in outcome.manifest.traits.unmatched(conditions) if outcome.manifest else ():
+        warnings.warn(remark, UnmatchedFilterWarning, stacklevel=4)
+
+
+def _names_tags(tags: Any) -> bool:
+    """Whether what can be read as tags cannot be a vector too, as a list of whole numbers can."""
+    if isinstance(tags, Integral | Set):
+        return True
+    return not len(tags) or any(isinstance(tag, str) for tag in tags)
+
+
+def _as_tags(query: Any) -> list[str] | None:
+    """The query as tags, if it can be read so."""
+    if hasattr(query, "toarray") or getattr(query, "dtype", None) in (np.float32, np.float64):
+        return None
+    tags = split_tags(query.strip()) if isinstance(query, str) else query
+    tags = list(tags) if isinstance(tags, Iterable) else [tags]
+    is_tags = all(isinstance(tag, str | Integral) for tag in tags)
+    return sorted(fold_tags(map(str, tags))) if is_tags else None
+
+
+def _as_vector(query: Any) -> Any:
+    """A checked vector. A sparse one stays sparse, since a batch holds many."""
+    try:
+        vector = query if hasattr(query, "toarray") else np.array(query)
+    except ValueError:
+        raise InputError("the query's rows differ in length; give one vector") from None
+    if vector.dtype.kind not in "biuf":
+        raise InputError("the query is neither a text nor a vector of real numbers, nor tags")
+    if vector.ndim != 1 and vector.shape[:-1] != (1,):
+        raise InputError(f"the query has shape {vector.shape}; search for one vector at a time")
+    return vector

@@ -1,0 +1,1 @@
+"""What every layer shares: files, threads, kernels, rows of numbers and checks of options."""

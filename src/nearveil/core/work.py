@@ -1,0 +1,53 @@
+"""Where the heavy steps of a job run, and how it reports their progress without printing."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
+
+Progress = Callable[[str, int, int], None]
+"""Called with the name of a step, the work done so far, and the step's total."""
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_THREADS = min(CORES, 4)  # a task may hold about 200 MB
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+"""Like `map`: results come in order. Its functions are top-level, so they can be sent elsewhere."""
+
+
+def silent(step: str, done: int, total: int) -> None:
+    """Report nothing."""
+
+
+def on_threads(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+    """The mapper of one machine. It draws few tasks ahead, so memory stays bounded."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        running: deque[Future[Result]] = deque()
+        for task in tasks:
+            running.append(pool.submit(function, task))
+            if len(running) > _THREADS:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+@dataclass(frozen=True)
+class Work:
+    progress: Progress = silent
+    mapper: Mapper = on_threads
+    step: str = ""
+
+    def called(self, step: str) -> Self:
+        return replace(self, step=step)
+
+    def map(
+        self, function: Callable[[Task], Result], tasks: Iterable[Task], count: int
+    ) -> Iterator[Result]:
+        """Run `count` tasks, reporting them as the progress of this step."""
+        for done, result in enumerate(self.mapper(function, tasks), 1):
+            self.progress(self.step, done, count)
+            yield result

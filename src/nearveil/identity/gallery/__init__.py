@@ -1,0 +1,1 @@
+"""The people who are enrolled, and the judgement of new browsing against them."""

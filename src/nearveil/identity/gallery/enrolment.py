@@ -1,0 +1,217 @@
+"""Changing a gallery: merge visits into histories, fit the background, train templates."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil import limits
+from nearveil.core.work import Mapper, Progress
+from nearveil.identity.bags import VISIT, Bags, day_count, merged
+from nearveil.identity.gallery.familiarity import OwnLines, own_lines
+from nearveil.identity.gallery.schema import Background, History, Settings, Template, model_of
+from nearveil.identity.gallery.store import Store
+from nearveil.identity.gallery.thresholds import calibrate
+from nearveil.identity.models import Model, Rows
+from nearveil.identity.templates.contrast import MOST_BACKGROUND_USERS, Contrast
+
+Histories = dict[str, NDArray[np.void]]
+
+_RECENT_VISITS = 50_000  # older ones would weigh almost nothing
+_SETTLED_DAYS = 14
+
+_USERS_AT_ONCE = 1000
+_VISITS_AT_ONCE = 1_000_000
+
+
+def history(store: Store, name: str) -> NDArray[np.void]:
+    return store.require("histories", name, History).visits
+
+
+def recent(histories: Iterable[NDArray[np.void]]) -> Bags:
+    return Bags.of_each([visits[-_RECENT_VISITS:] for visits in histories])
+
+
+def candidates(store: Store) -> Histories:
+    """A sample of the people with enough history. One day's later visits would flatter a model."""
+    sizes = store.sizes("histories")
+    names = [name for name in sizes if sizes[name] > limits.BACKGROUND_VISITS * VISIT.itemsize]
+    names.sort(key=lambda name: hashlib.sha256(name.encode()).digest())
+    able = (
+        (name, visits)
+        for name in names
+        if len(visits := history(store, name)) >= limits.BACKGROUND_VISITS
+        and day_count(visits) >= limits.BACKGROUND_DAYS
+    )
+    return dict(islice(able, MOST_BACKGROUND_USERS))
+
+
+def is_outgrown(store: Store, background: Background) -> bool:
+    """Thresholds hold for templates like those they were set on, and young ones change fastest."""
+    sizes = store.sizes("histories")
+    visits = sum(sizes.get(name, 0) for name in background.users) / VISIT.itemsize
+    is_young = background.days < _SETTLED_DAYS * len(background.users)
+    return visits >= background.visits * (1.5 if is_young else 2.5)
+
+
+def fit(
+    settings: Settings, people: Histories, progress: Progress, mapper: Mapper
+) -> tuple[Background, Rows]:
+    """Return a new background, and its users' templates."""
+    histories, names = recent(people.values()), list(people)
+    progress("Fitting the background", 0, 2)
+    model, rows = settings.fit(histories, names)
+    progress("Fitting the background", 1, 2)
+    thresholds = calibrate(settings.fit, histories, names, mapper)
+    progress("Fitting the background", 2, 2)
+    visits, days = (sum(map(measure, people.values())) for measure in (len, day_count))
+    contrast = model if isinstance(model, Contrast) else None
+    return Background(names, visits, days, thresholds, contrast), rows
+
+
+@dataclass(frozen=True)
+class Enrolment:
+    """What a change to a gallery did."""
+
+    users: int
+    """Enrolled in all."""
+    trained: int
+    background: int
+    """The users of the background. With none, each user is judged by their own days."""
+    notes: tuple[str, ...]
+
+
+def enrol_histories(store: Store, names: Sequence[str], bags: Bags) -> list[str]:
+    """Add to these users' histories, and return those for whom something was new."""
+    return [name for number, name in enumerate(names) if _add(store, name, bags[number], True)]
+
+
+def add_bystanders(store: Store, names: Sequence[str], bags: Bags) -> bool:
+    """Add people who only serve as background, and tell whether anything was new."""
+    return sum(_add(store, name, bags[number], False) for number, name in enumerate(names)) > 0
+
+
+def retrain(
+    store: Store,
+    settings: Settings,
+    changed: Sequence[str],
+    refit: bool,
+    progress: Progress,
+    mapper: Mapper = map,
+) -> Enrolment:
+    """Train the changed users, or everyone if there is no background or it has to be renewed."""
+    background, notes = store.get("shared", "background", Background), []
+    if background and changed and not refit and is_outgrown(store, background):
+        refit = True
+        notes.append("the histories had outgrown the background, so it was fitted again")
+    people, fitted = {}, set()
+    if refit or (changed and background is None):
+        changed, people = sorted({*changed, *store.sizes("templates")}), candidates(store)
+        background = None
+        store.delete("shared", "background")
+        if len(people) >= limits.BACKGROUND_USERS:
+            background, rows = fit(settings, people, progress, mapper)
+            store.put("shared", "background", background)
+            fitted = people.keys() & changed
+            for number, (name, visits) in enumerate(people.items()):
+                if name in fitted:
+                    store.put("templates", name, _template(visits, rows, number))
+        else:
+            notes.append(
+                f"a background needs {limits.BACKGROUND_USERS} people with "
+                f"{limits.BACKGROUND_VISITS} visits on {limits.BACKGROUND_DAYS} days or more, and "
+                f"the gallery has {len(people)}; --background adds some"
+            )
+
+    waiting = [name for name in changed if name not in fitted]
+    trainer = _Trainer(model_of(settings, background, people), None if background else people)
+    if short := _train(store, trainer, waiting, progress, mapper):
+        days = "" if background else f" on {limits.OWN_DAYS} days"
+        notes.append(
+            f"{short:,} users have too little history to be judged; "
+            f"each needs {limits.ENROLMENT_VISITS} visits{days}"
+        )
+    users, size = len(store.sizes("templates")), len(background.users) if background else 0
+    if 0 < 2 * size <= min(users, MOST_BACKGROUND_USERS):
+        notes.append(f"the background has only {size} users; --refit draws it again")
+    return Enrolment(users, len(changed), size, tuple(notes))
+
+
+def _add(store: Store, name: str, visits: NDArray[np.void], enrolled: bool) -> bool:
+    """Enrolling keeps what was held as background, but a background log never alters a user."""
+    old = store.get("histories", name, History)
+    if old and old.enrolled and not enrolled:
+        return False
+    new = History((merged(old.visits, visits) if old else visits).tobytes(), enrolled)
+    if new != old:
+        store.put("histories", name, new)
+    return new != old
+
+
+def _train(
+    store: Store, trainer: "_Trainer", names: Sequence[str], progress: Progress, mapper: Mapper
+) -> int:
+    """Store these users' templates, and return how many have too little history."""
+    done = short = 0
+    for templates in mapper(trainer, _batches(store, names)):
+        for name, template in templates.items():
+            store.put("templates", name, template)
+            short += not template.ready
+        done += len(templates)
+        progress("Training templates", done, len(names))
+    return short
+
+
+def _batches(store: Store, names: Sequence[str]) -> Iterator[Histories]:
+    batch, visits = {}, 0
+    for name in names:
+        batch[name] = history(store, name)
+        visits += len(batch[name])
+        if len(batch) == _USERS_AT_ONCE or visits >= _VISITS_AT_ONCE:
+            yield batch
+            batch, visits = {}, 0
+    if batch:
+        yield batch
+
+
+@dataclass(frozen=True)
+class _Trainer:
+    """From a batch of histories to their templates. It needs no file, so it runs anywhere."""
+
+    model: Model
+    few: Histories | None
+    """The people at hand, when they are too few for a background."""
+
+    def __call__(self, histories: Histories) -> dict[str, Template]:
+        rows, templates = self.model.train(recent(histories.values()), list(histories)), {}
+        for number, (name, visits) in enumerate(histories.items()):
+            ready, lines = len(visits) >= limits.ENROLMENT_VISITS, None
+            if self.few is not None:
+                others = [theirs for other, theirs in self.few.items() if other != name]
+                lines = own_lines(self.model, recent([visits]), name, others)
+                ready &= lines is not None
+            templates[name] = _template(visits, rows, number, ready, lines)
+        return templates
+
+
+def _template(
+    visits: NDArray[np.void],
+    rows: Rows,
+    row: int,
+    ready: bool = True,
+    lines: OwnLines | None = None,
+) -> Template:
+    entries, seconds = slice(*rows.indptr[row : row + 2]), visits["second"]
+    return Template(
+        rows.indices[entries].astype("<i4").tobytes(),
+        rows.data[entries].astype("<f4").tobytes(),
+        visits=len(visits),
+        days=day_count(visits),
+        first=int(seconds[0]),
+        last=int(seconds[-1]),
+        ready=ready,
+        lines=lines,
+    )

@@ -1,0 +1,101 @@
+"""The values that a gallery's file holds."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil.identity.bags import VISIT, Bags
+from nearveil.identity.gallery.familiarity import Familiarity, OwnLines
+from nearveil.identity.gallery.thresholds import Thresholds
+from nearveil.identity.models import Grid, Model, Rows
+from nearveil.identity.templates.contrast import Contrast, checked_rows
+
+Method = Literal["templates", "mch", "bins", "nearest"]
+
+
+class Settings(msgspec.Struct, frozen=True):
+    """Fixed by the first enrolment."""
+
+    method: Method
+    salt: bytes
+    timezone: str
+    genres: str
+    """The fingerprint of the genre set, for the paper's methods."""
+    genre_count: int
+    matcher: dict[str, int | float]
+
+    def grid(self) -> Grid:
+        from nearveil.identity import paper  # slow to import, and of no use to templates
+
+        matchers: dict[str, Any] = {
+            "mch": partial(paper.ModeClosestHash, random_state=0),
+            "bins": partial(paper.Bins, random_state=0),
+            "nearest": paper.NearestNeighbour,
+        }
+        return Grid(self.genre_count, partial(matchers[self.method], **self.matcher))
+
+    def fit(self, histories: Bags, names: Sequence[str]) -> tuple[Model, Rows]:
+        """A model with these users as its background, and their templates."""
+        if self.method == "templates":
+            return Contrast.fit(histories, names)
+        return self.grid(), self.grid().train(histories, names)
+
+
+class Background(msgspec.Struct, frozen=True):
+    """What was learnt from other people. It is frozen, so enrolling one user changes no other."""
+
+    users: list[str]
+    visits: int
+    days: int
+    """Of all its users, when it was fitted."""
+    thresholds: Thresholds
+    contrast: Contrast | None
+
+
+class History(msgspec.Struct, frozen=True):
+    data: bytes
+    enrolled: bool
+    """False for someone who only serves as background."""
+
+    @property
+    def visits(self) -> NDArray[np.void]:
+        return np.frombuffer(self.data, VISIT)
+
+
+class Template(msgspec.Struct, frozen=True):
+    features: bytes
+    """Int32, ascending."""
+    weights: bytes
+    """Float32."""
+    visits: int
+    days: int
+    first: int
+    last: int
+    ready: bool
+    lines: OwnLines | None
+    """The user's own thresholds, in a gallery with no background."""
+
+
+def model_of(
+    settings: Settings, background: Background | None, others: Mapping[str, NDArray[np.void]]
+) -> Model:
+    if settings.method != "templates":
+        return settings.grid()
+    return (
+        background.contrast
+        if background and background.contrast
+        else Familiarity(settings.salt, others)
+    )
+
+
+def rows_of(templates: Sequence[Template]) -> Rows:
+    features = np.frombuffer(b"".join(template.features for template in templates), "<i4")
+    weights = np.frombuffer(b"".join(template.weights for template in templates), "<f4")
+    starts = np.cumsum(
+        [0, *(len(template.features) // 4 for template in templates)], dtype=np.int32
+    )
+    return checked_rows(weights, features, starts)

@@ -1,1 +1,0 @@
-"""From a catalogue to an index: the broker's work before the first query."""

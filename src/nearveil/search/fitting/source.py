@@ -1,0 +1,162 @@
+"""What an index was built from, kept in its file so that it can be updated and reorganised."""
+
+import io
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import msgspec
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from nearveil.catalog.fields import Fields
+from nearveil.core.blobs import Blob
+from nearveil.search.fitting.goal import Goal
+from nearveil.search.fitting.records import pack
+from nearveil.search.storage import Sections
+
+Rows = Any
+"""A NumPy array, a SciPy CSR array, or a Polars frame or series."""
+
+_Form = tuple[Literal["dense", "sparse", "frame", "series"], str, int]
+"""The kind of some rows and, if they are dense, their number type and width."""
+_TABLES = "records", "contents", "openings", "terms", "queries", "slots"
+
+
+class Recipe(msgspec.Struct, frozen=True):
+    goal: Goal
+    filters: tuple[str, ...]
+    distinct: str | None
+    encoder: str
+    """Its fingerprint."""
+    names: tuple[str, ...]
+    """Of the dimensions."""
+    fields: tuple[str, ...] = ()
+    """The names of a record's values, in order. Updates only ever add to the end."""
+
+    @property
+    def declared(self) -> list[str]:
+        """The fields that searches filter or choose by."""
+        return [*dict.fromkeys(filter(None, (*self.filters, self.distinct)))]
+
+
+class Wear(msgspec.Struct, frozen=True):
+    """How far updates have taken an index from its last clustering."""
+
+    items: int
+    recall: float
+    """Both as they were then."""
+    unmeasured: int = 0
+    """The items changed since recall was last measured."""
+    overflow: int = 0
+    """The groups at the end which hold items that fitted no cluster."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """All but the recipe and the queries have a row for each item."""
+
+    recipe: Recipe
+    records: pl.DataFrame
+    """With the columns that `packed` describes."""
+    contents: Rows
+    """Vectors as they were given or encoded, or a series of lists of tags."""
+    openings: pl.Series | None
+    """Of texts, the first words, from which queries are made up."""
+    terms: pl.DataFrame | None
+    """Of ads, as they were read. Other rows could make the same dates read otherwise."""
+    queries: Rows | None
+    """The user's, of the same kind as the contents."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    source: Source
+    slots: Rows
+    """The item in each slot."""
+    wear: Wear
+
+    def sections(self) -> Sections:
+        tables = vars(self.source) | {"slots": self.slots.astype("<u4")[:, None]}
+        packed = {name: _pack(tables[name]) for name in _TABLES if tables[name] is not None}
+        forms = {name: form for name, (form, _) in packed.items()}
+        head = msgspec.json.encode((self.source.recipe, self.wear, forms))
+        return {"recipe": Blob.of(head)} | {name: blob for name, (_, blob) in packed.items()}
+
+    @classmethod
+    def of(cls, sections: Sections) -> Self:
+        recipe, wear, forms = msgspec.json.decode(
+            sections["recipe"].read().data, type=tuple[Recipe, Wear, dict[str, _Form]]
+        )
+        tables: dict[str, Rows] = dict.fromkeys(["openings", "terms", "queries"])
+        if not recipe.fields:
+            del forms["records"]
+            recipe, tables["records"] = _from_typed_columns(recipe, sections["records"])
+        tables |= {name: _unpack(form, sections[name]) for name, form in forms.items()}
+        slots = tables.pop("slots").astype(np.int64).ravel()
+        return cls(Source(recipe, **tables), slots, wear)
+
+
+def _from_typed_columns(recipe: Recipe, blob: Blob) -> tuple[Recipe, pl.DataFrame]:
+    """Read the records of the first release, which stored a typed column for each field."""
+    try:
+        frame = _unpack(("frame", "", 0), blob)
+    except NotImplementedError:  # PyArrow has no integers of 128 bits
+        frame = pl.read_ipc(blob.read().tobytes())
+    recipe = msgspec.structs.replace(recipe, fields=tuple(frame.columns))
+    records = pack(Fields(frame), recipe.fields, recipe.declared)
+    return recipe, records if records["id"].dtype == pl.Int64 else records.cast({"id": pl.String})
+
+
+def take(rows: Rows, numbers: Any) -> Rows:
+    if not isinstance(rows, np.ndarray):
+        return rows[numbers]
+    taken = rows.take(numbers, axis=0)
+    taken.flags.writeable = False  # so that it is stored without another copy
+    return taken
+
+
+def stacked(old: Rows, new: Rows) -> Rows:
+    """Both sets of rows, in the old ones' form. Numbers widen only if they must."""
+    if isinstance(old, pl.Series):
+        return pl.concat([old, new])
+    is_sparse = sparse.issparse(old)
+    new = sparse.csr_array(new) if is_sparse else new.toarray() if sparse.issparse(new) else new
+    values = new.data if is_sparse else new
+    with np.errstate(all="ignore"):
+        narrow = np.promote_types(old.dtype, np.float32)
+        fits = np.allclose(values.astype(narrow), values, rtol=1e-6, atol=0)
+        dtype = (
+            old.dtype if (values.astype(old.dtype) == values).all() else narrow if fits else float
+        )
+    parts = [part.astype(dtype, copy=False) for part in (old, new)]
+    return sparse.vstack(parts, format="csr") if is_sparse else np.concatenate(parts)
+
+
+def _pack(rows: Rows) -> tuple[_Form, Blob]:
+    if isinstance(rows, np.ndarray):
+        # The caller may still change an array that it can write to.
+        own = np.array(rows, order="C", copy=rows.flags.writeable or None)
+        return ("dense", own.dtype.str, own.shape[1]), Blob.of(own)
+    file = io.BytesIO()
+    if sparse.issparse(rows):
+        sparse.save_npz(file, rows, compressed=False)
+        return ("sparse", "", 0), Blob.of(file.getbuffer())
+    is_series = isinstance(rows, pl.Series)
+    (rows.to_frame("value") if is_series else rows).write_ipc(file, compression="zstd")
+    return ("series" if is_series else "frame", "", 0), Blob.of(file.getbuffer())
+
+
+def _unpack(form: _Form, blob: Blob) -> Rows:
+    kind, dtype, width = form
+    if kind == "dense":
+        return np.frombuffer(blob.read(), dtype).reshape(-1, width)
+    file = io.BytesIO(blob.read().data)
+    if kind == "sparse":
+        return sparse.csr_array(sparse.load_npz(file))
+    import pyarrow.ipc  # slow to import, but Polars' own reader panics on damage
+
+    table = pyarrow.ipc.open_file(file).read_all()
+    table.validate(full=True)
+    frame = pl.DataFrame(table)
+    return frame.to_series() if kind == "series" else frame

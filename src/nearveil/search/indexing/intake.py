@@ -1,0 +1,85 @@
+"""From a catalogue as it was read to a source: text is encoded, and queries are sampled."""
+
+import os
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from nearveil.catalog import Catalog, read_queries
+from nearveil.catalog.terms import read_terms
+from nearveil.core.work import Progress
+from nearveil.errors import InputError
+from nearveil.search.fitting.calibration import TYPED_WORDS, sample_rows
+from nearveil.search.fitting.goal import Goal
+from nearveil.search.fitting.records import check_sizes, pack, term_columns
+from nearveil.search.fitting.source import Recipe, Rows, Source
+from nearveil.search.indexing.declared import check_flat, field_names
+from nearveil.search.wire.space import fold_tags, in_order
+from nearveil.text import Encoder, load_encoder
+
+Model = str | os.PathLike[str] | None
+
+
+def encoder_for(is_text: bool, model: Model) -> Encoder | None:
+    if not is_text and model is not None:
+        raise InputError("the catalogue is not text, so it needs no encoder; leave that out")
+    return load_encoder(model) if is_text else None
+
+
+def source_of(
+    catalog: Catalog,
+    goal: Goal,
+    filters: Sequence[str],
+    distinct: str | None,
+    queries: Any,
+    encoder: Encoder | None,
+    progress: Progress,
+) -> tuple[Source, list[str]]:
+    """The source, and notes for the user."""
+    if encoder and goal.metric == "jaccard":
+        raise InputError("jaccard compares sets, and this catalogue is text; use cosine, or --tags")
+    recipe = Recipe(
+        goal,
+        field_names(catalog.fields, [filters] if isinstance(filters, str) else filters),
+        field_names(catalog.fields, [distinct])[0] if distinct else None,
+        encoder.fingerprint if encoder else "",
+        catalog.dimension_names,
+        tuple(catalog.fields.frame.columns),
+    )
+    records = pack(catalog.fields, recipe.fields, recipe.declared)
+    check_sizes(records, recipe.fields)
+    check_flat(records, recipe.declared)
+    terms, notes = read_terms(term_columns(records))
+    sample = None if queries is None else _sample(queries, catalog, encoder)
+    contents = contents_of(catalog, encoder, progress)
+    return Source(recipe, records, *contents, terms if terms.width else None, sample), notes
+
+
+def contents_of(
+    catalog: Catalog, encoder: Encoder | None, progress: Progress
+) -> tuple[Rows, pl.Series | None]:
+    """The contents and the openings of a catalogue's items."""
+    if encoder and catalog.texts is not None:
+        openings = [" ".join(text.split()[:TYPED_WORDS]) for text in catalog.texts]
+        return encoder.encode(catalog.texts, progress), pl.Series(openings, dtype=pl.String)
+    return catalog.vectors if catalog.tags is None else _tag_lists(catalog.tags), None
+
+
+def _sample(source: Any, catalog: Catalog, encoder: Encoder | None) -> Rows:
+    queries = read_queries(source, prefer_tags=catalog.tags is not None)
+    if not isinstance(queries, list):
+        return queries[sample_rows(queries.shape[0])]
+    kept: list[Any] = [queries[row] for row in sample_rows(len(queries))]
+    if isinstance(kept[0], dict):
+        return np.array([in_order(catalog.dimension_names, query) for query in kept])
+    if not isinstance(kept[0], str):
+        return _tag_lists(kept)
+    if encoder is None:
+        raise InputError("the queries are text and the items are not; give query vectors or tags")
+    return encoder.encode(kept)
+
+
+def _tag_lists(sets: Sequence[Collection[str]]) -> pl.Series:
+    return pl.Series([sorted(fold_tags(tags)) for tags in sets], dtype=pl.List(pl.String))

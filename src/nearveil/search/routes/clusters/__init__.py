@@ -1,0 +1,1 @@
+"""The default route: the client probes the clusters that suit its query."""

@@ -1,0 +1,151 @@
+"""Cutting points into clusters of bounded size, and dealing clusters into groups."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from nearveil.search.fitting.items import chunks
+from nearveil.search.wire.arrays import Integers
+from nearveil.search.wire.space import Floats, squares
+
+Points = NDArray[np.float32]
+
+ROUNDS = 16
+_SLACK = 1.04  # spare room, through which points move between clusters
+_NEIGHBOURS = 48
+_RIVALS = 256
+_SAMPLE = 2048
+_OUTLIER_DISTANCE = 8  # times the distance within which nine tenths of the points lie
+
+
+def tiers(points: Points) -> list[Integers]:
+    """Split off outliers, then their outliers. One far point would coarsen its whole cluster."""
+    found, rows = [], np.arange(len(points))
+    while len(rows):
+        middle = np.median(points[rows[:: -(-len(rows) // _SAMPLE)]], axis=0)
+        runs = chunks(len(rows), points.shape[1])
+        distances = np.concatenate([squares(points[rows[run]] - middle) for run in runs])
+        far = distances > _OUTLIER_DISTANCE**2 * np.quantile(distances, 0.9, method="lower")
+        found.append(rows[~far])
+        rows = rows[far]
+    return found
+
+
+def cluster(
+    points: Points, rows: Integers, size: int, report: Callable[[int], None]
+) -> list[Integers]:
+    """K-means in which no cluster has more than `size` of these rows. Each cluster is sorted."""
+    count = 1 if len(rows) <= size else int(np.ceil(len(rows) * _SLACK / size))
+    clusters = _bisect(points, rows, count, np.random.default_rng(0))
+    for done in range(ROUNDS if count > 1 else 0):
+        report(done)
+        clusters = _refine(points, clusters, size)
+    report(ROUNDS)
+    return [np.sort(members) for members in clusters]
+
+
+def centres_of(points: Points, clusters: list[Integers]) -> Points:
+    means = [points[members].mean(axis=0, dtype=np.float64) for members in clusters]
+    return np.array(means, np.float32)
+
+
+def neighbours(points: Points, most: int) -> tuple[Integers, Floats]:
+    """Each centre's nearest centres and their squared distances, itself first."""
+    centres = points.astype(np.float64)
+    lengths, count = squares(centres), min(most, len(centres))
+    nearest, distances = np.empty((len(centres), count), np.int64), np.empty((len(centres), count))
+    for run in chunks(len(centres), len(centres)):
+        apart = np.maximum(lengths[run, None] + lengths - 2 * centres[run] @ centres.T, 0)
+        np.fill_diagonal(apart[:, run], -1)
+        near = np.argpartition(apart, count - 1, axis=1)[:, :count]
+        nearest[run] = np.take_along_axis(near, np.take_along_axis(apart, near, 1).argsort(1), 1)
+        distances[run] = np.take_along_axis(apart, nearest[run], 1)
+    return nearest, distances
+
+
+def rivalry(centres: Points) -> sparse.csr_array:
+    """How much each pair of clusters is wanted by the same queries, judged by their distance."""
+    nearest, distances = neighbours(centres, _RIVALS + 1)
+    nearest, distances = nearest[:, 1:], distances[:, 1:]
+    usual = np.median(distances[:, :1]) + 1e-60 if distances.size else 1.0
+    weights = (usual / np.maximum(distances, usual / 16)) ** 4
+    starts = np.arange(len(centres) + 1) * nearest.shape[1]
+    one_way = sparse.csr_array((weights.ravel(), nearest.ravel(), starts), (len(centres),) * 2)
+    return one_way.maximum(one_way.T)
+
+
+def deal(rivals: sparse.csr_array, count: int) -> list[Integers]:
+    """Deal clusters into groups so that rivals part, since a query probes one of each group."""
+    clusters = rivals.shape[0]
+    count = min(count, clusters)
+    group, filled = np.full(clusters, count), np.zeros(count + 1)  # the last holds the undealt
+    for member in np.tile(np.argsort(-rivals.sum(axis=1)), 4):
+        filled[group[member]] -= 1
+        own = slice(*rivals.indptr[member : member + 2])
+        clash = np.bincount(group[rivals.indices[own]], rivals.data[own], count + 1)
+        group[member] = np.lexsort((filled[:count], clash[:count]))[0]
+        filled[group[member]] += 1
+    return members_by_label(np.arange(clusters), group)
+
+
+def _bisect(points: Points, rows: Integers, count: int, rng: np.random.Generator) -> list[Integers]:
+    """Cut again and again across the line between two means. Any data gives equal sizes."""
+    if count == 1:
+        return [rows]
+    sample = points[rng.choice(rows, min(len(rows), _SAMPLE), replace=False)]
+    middle, left = sample.mean(axis=0), count // 2
+    sample -= middle
+    direction, cut = (
+        rng.standard_normal(len(middle), np.float32),
+        max(1, len(sample) * left // count),
+    )
+    for _ in range(8):
+        order = np.argpartition(sample @ direction, cut)
+        direction = sample[order[cut:]].mean(axis=0) - sample[order[:cut]].mean(axis=0)
+    runs = chunks(len(rows), len(middle))
+    places = np.concatenate([(points[rows[run]] - middle) @ direction for run in runs])
+    cut = len(rows) * left // count
+    low, high = np.split(rows[np.argpartition(places, cut)], [cut])
+    return _bisect(points, low, left, rng) + _bisect(points, high, count - left, rng)
+
+
+def _refine(points: Points, clusters: list[Integers], size: int) -> list[Integers]:
+    """One round of Lloyd's algorithm among neighbouring clusters, within the size limit."""
+    centres = centres_of(points, clusters)
+    wishes, gains = [], []
+    for members, near in zip(clusters, neighbours(centres, _NEIGHBOURS)[0], strict=True):
+        # Measured from the cluster's own centre, float32 suffices however small the cluster is.
+        others = centres[near] - centres[near[0]]
+        gain = (points[members] - centres[near[0]]) @ others.T
+        gain -= (squares(others) / 2).astype(np.float32)
+        best = gain.argmax(axis=1)
+        wishes.append(near[best])
+        gains.append(gain[np.arange(len(best)), best])
+    homes = np.repeat(np.arange(len(clusters)), [len(members) for members in clusters])
+    labels = _admit(homes, np.concatenate(wishes), np.concatenate(gains), size)
+    return members_by_label(np.concatenate(clusters), labels)
+
+
+def _admit(homes: Integers, wishes: Integers, gains: Points, size: int) -> Integers:
+    """Grant every wish, then send home those who gain least until no cluster is too large."""
+    movers = np.flatnonzero(wishes != homes)
+    movers = movers[np.lexsort((gains[movers], wishes[movers]))]
+    labels, count = wishes.copy(), homes[-1] + 1
+    excess = np.bincount(labels, minlength=count) - size
+    while excess.max() > 0:
+        targets = wishes[movers]
+        places = np.arange(len(movers)) - np.searchsorted(targets, np.arange(count))[targets]
+        refused = places < excess[targets]
+        back, movers = movers[refused], movers[~refused]
+        labels[back] = homes[back]
+        excess += np.bincount(homes[back], minlength=count)
+        excess -= np.bincount(wishes[back], minlength=count)
+    return labels
+
+
+def members_by_label(rows: Integers, labels: Integers) -> list[Integers]:
+    """The rows under each label that has any."""
+    parts = np.split(rows[np.argsort(labels, kind="stable")], np.cumsum(np.bincount(labels))[:-1])
+    return [part for part in parts if len(part)]

@@ -1,0 +1,1 @@
+"""The route that walks a secret model of Hilbert curves."""

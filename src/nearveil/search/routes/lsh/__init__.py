@@ -1,0 +1,1 @@
+"""The route that reads one bucket of each table of hyperplane hashes."""

@@ -1,0 +1,68 @@
+"""Building the `lsh` route."""
+
+import numpy as np
+
+from nearveil.core.work import Work
+from nearveil.search.fitting.calibration import Calibration
+from nearveil.search.fitting.goal import Goal, Routed
+from nearveil.search.fitting.items import Items, chunks
+from nearveil.search.routes.hilbert.curves import KEY_BITS
+from nearveil.search.routes.lsh.find import Lsh, Tables, columns_of
+from nearveil.search.routes.windows.find import WINDOWS
+from nearveil.search.routes.windows.layout import (
+    Plan,
+    around,
+    build_windows,
+    choose_plan,
+    usual_size,
+)
+from nearveil.search.wire.arrays import Integers
+from nearveil.search.wire.space import Floats
+
+_TABLES = 10
+_BITS = 10
+_SEED = 0
+
+
+def build_lsh(items: Items, calibration: Calibration, goal: Goal, work: Work) -> Routed:
+    count, bits = goal.lists or _TABLES, goal.bits or _BITS
+    mean = items.inlier_mean()
+    tables = Tables(mean, _SEED, count)
+    keys = np.concatenate([tables.keys(items.points[run]) for run in chunks(*items.points.shape)]).T
+    orders = keys.argsort(axis=1)
+    keys, query_keys = np.take_along_axis(keys, orders, 1), tables.keys(calibration.queries.points)
+
+    def first_keys(size: int) -> Integers:
+        return np.concatenate([_pieces(table, bits, size)[0] for table in keys])
+
+    def plan_for(size: int) -> Plan:
+        pairs = zip(orders, keys, strict=True)
+        members = [around(order, _pieces(table, bits, size)[1], size) for order, table in pairs]
+        return Plan(np.concatenate(members), columns_of(query_keys, first_keys(size)))
+
+    plan, verdict = choose_plan(
+        items, calibration, goal.recall, usual_size(items), plan_for, work.progress
+    )
+    windows, matrix = build_windows(items, plan, work)
+    route = Lsh(mean.tobytes(), _SEED, first_keys(windows.size).astype("<i8").tobytes(), windows)
+    layout = f"{count} tables of {bits} bits, buckets of {windows.size}"
+    return Routed(route, {WINDOWS: matrix}, np.arange(len(items)), layout, verdict)
+
+
+def _pieces(keys: Integers, bits: int, size: int) -> tuple[Integers, Floats]:
+    """Cut a table's buckets into pieces of up to `size`: their first keys and middle ranks."""
+    spare = KEY_BITS - bits
+    buckets, starts = np.unique(keys >> spare, return_index=True)
+    lengths = np.diff(starts, append=len(keys))
+    counts = -(-lengths // size)
+    bucket = np.repeat(np.arange(len(starts)), counts)
+    places = np.arange(len(bucket)) - (np.cumsum(counts) - counts)[bucket]
+    bounds = np.append(starts[bucket] + places * lengths[bucket] // counts[bucket], len(keys))
+    firsts = keys[bounds[:-1]]
+    firsts[bounds.searchsorted(starts)] = buckets << spare
+    firsts[0] = keys[0] >> KEY_BITS << KEY_BITS
+    # Small pieces that lie close together share a window, which still covers each of them.
+    middles, grid = (bounds[:-1] + bounds[1:]) / 2, size / 4
+    middles = np.where(np.diff(bounds) <= size - grid - 2, np.rint(middles / grid) * grid, middles)
+    new = np.diff(middles, prepend=-1) != 0
+    return firsts[new], middles[new]

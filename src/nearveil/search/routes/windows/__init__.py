@@ -1,0 +1,1 @@
+"""The windows of items in which the `hilbert` and `lsh` routes end."""

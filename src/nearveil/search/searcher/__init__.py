@@ -1,0 +1,1 @@
+"""The client's half of a search, with no I/O in it. It needs only NumPy and msgspec."""

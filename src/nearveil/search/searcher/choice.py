@@ -1,0 +1,95 @@
+"""From the candidates' scores to the slots to fetch.
+
+The broker sees how long this takes, so it does the same work whatever the scores and the rules
+are. Nothing here may branch on them: that rules out `np.where` and assignment through a mask.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil.errors import InputError, WrongSpaceError
+from nearveil.search.wire.arrays import Candidates, Integers
+from nearveil.search.wire.conditions import Condition
+from nearveil.search.wire.space import Floats
+from nearveil.search.wire.traits import Mask, Traits, at_slots, kinds_of
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a search is for. None of it shows in the traffic."""
+
+    vectors: Sequence[Floats]
+    turns: Sequence[int]
+    """For each of the k places, the vector whose best item fills it."""
+    allowed: Mask | None = None
+    """For each slot, whether it may be a hit."""
+    boosts: Floats | None = None
+    """For each slot, a positive factor on its score, for ranking alone."""
+    distinct: str | bool = True
+    """The field of which each value may be hit once: a name, the index's own, or none."""
+    error: InputError | None = None
+    """Why the search cannot be answered. It is raised only after the usual traffic."""
+
+    def filtered(self, traits: Traits, conditions: Sequence[Condition]) -> Self:
+        """The plan that also requires these conditions."""
+        if not conditions and not traits.fields:
+            return self
+        try:
+            allowed, error = traits.allowed(conditions), self.error
+        except WrongSpaceError as refusal:  # silence would show who filters by a withdrawn field
+            allowed, error = traits.allowed(()), refusal
+        if self.allowed is not None:
+            allowed &= self.allowed
+        return replace(self, allowed=allowed, error=error)
+
+
+class Picks(NamedTuple):
+    """One entry for each turn. A place that nothing could fill still names some slot."""
+
+    vectors: Integers
+    slots: Integers
+    similarities: Floats
+    filled: Mask
+
+
+def choose(
+    candidates: Candidates,
+    plan: Plan,
+    codes: NDArray[np.int32],
+    turns: Sequence[int],
+    brought_with: Callable[[int], tuple[int, int]] | None = None,
+) -> Picks:
+    """Fill each place in turn. A vector that has run out yields to the best of any other.
+
+    `brought_with` gives the run of slots that a pick's fetch brings too, which then need no pick.
+    """
+    slots, similarities = candidates
+    boosts = at_slots(np.ones(1) if plan.boosts is None else plan.boosts, slots)
+    keys = _keys(np.maximum(similarities, 0) * boosts + np.minimum(similarities, 0) / boosts)
+    keys *= at_slots(np.ones(1, np.bool_) if plan.allowed is None else plan.allowed, slots)
+    keys *= np.arange(len(keys))[:, None] < len(plan.vectors)  # the rest are dummies
+    kinds, every = kinds_of(slots, codes), np.arange(len(keys))
+    picked, filled = np.empty((2, len(turns)), np.intp), np.empty(len(turns), np.bool_)
+    for number, turn in enumerate(turns):
+        places = keys.argmax(axis=1)
+        best = keys[every, places]
+        vector = (best.argmax(), turn)[int(best[turn] > 0)]
+        picked[:, number] = at = vector, places[vector]
+        filled[number] = best[vector] > 0
+        staying = kinds != kinds[at]
+        if brought_with:
+            start, end = brought_with(int(slots[at]))
+            staying &= (slots < start) | (slots >= end)
+        keys *= staying
+    return Picks(picked[0].astype(np.int64), slots[*picked], similarities[*picked], filled)
+
+
+def _keys(worth: Floats) -> NDArray[np.uint64]:
+    """Whole numbers in the same order, which a mask can multiply. Zero is for no candidate."""
+    bits = worth.view(np.int64)
+    ordered = bits ^ (bits >> 63 | np.int64(-1 << 63))
+    return ordered.view(np.uint64) * np.isfinite(worth)

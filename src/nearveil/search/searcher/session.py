@@ -1,0 +1,161 @@
+"""One private search of one version of an index: find the best slots, fetch them, read them.
+
+The number, sizes and timing of its messages follow from the manifest and k alone. Nothing here may
+retry, stop early, hurry or send anything because of the query or of what was decrypted.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from itertools import cycle, islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil.errors import InputError, MessageError, NearveilError, WrongSpaceError
+from nearveil.search.manifest import Manifest, version_of
+from nearveil.search.searcher.choice import Picks, Plan, choose
+from nearveil.search.wire import messages
+from nearveil.search.wire.arrays import Candidates, Integers
+from nearveil.search.wire.channel import Channel
+from nearveil.search.wire.fetch import Column, RecordReader, damaged_record
+from nearveil.search.wire.pace import Pace, rehearsed
+from nearveil.search.wire.space import Floats
+from nearveil.search.wire.steps import Steps
+
+
+@dataclass(frozen=True)
+class Hit:
+    """One result. Its score is the cosine, dot product, Jaccard index or negated distance."""
+
+    id: str | int
+    score: float
+    record: dict[str, Any]
+    """The item's other fields."""
+    terms: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+    """For an ad, whichever of "advertiser", "bid", "start" and "end" it has."""
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"id": self.id, "score": self.score, **self.record}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one search ended."""
+
+    found: list[tuple[int, Hit]]
+    """The hits that were whole, in the order of the plan's turns, each with its vector's number."""
+    error: NearveilError | None = None
+    manifest: Manifest | None = None
+    """The one that was searched, unless the search failed before its end."""
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """A search whose last reply has come, and is still unread."""
+
+    plan: Plan
+    queries: Floats
+    codes: NDArray[np.int32]
+    picks: Picks
+    columns: Integers
+    contents: NDArray[np.uint8]
+    pace: Pace
+
+
+class Session:
+    """Searches one version of the broker's index."""
+
+    def __init__(self, manifest: bytes) -> None:
+        self.version = version_of(manifest)
+        self.manifest = messages.decode(manifest, Manifest)
+        space, items = self.manifest.space, self.manifest.traits.count
+        try:
+            self._finder = self.manifest.route.open(space, items)
+            self._reader = RecordReader(self.manifest.records, space, items)
+        except ValueError as error:
+            raise MessageError(f"the manifest is malformed: {error}") from None
+        self._choosing_seconds: dict[tuple[int, int], float] = {}
+
+    def ask(self, channel: Channel, plan: Plan, k: int, count: int) -> Steps[Fetched]:
+        """Make every request of a search for k hits that has room for `count` vectors."""
+        if len(plan.vectors) > count or len(plan.turns) > k or max(plan.turns, default=0) >= count:
+            raise InputError(f"a plan has at most {count} vectors, and {k} turns among them")
+        plan, queries, codes = self._settled(plan, count)
+        reader, fetches = self._reader, self.manifest.fetches(k)
+        reading = Pace(reader.hardest_seconds(count, fetches, k))
+
+        def pick(score: Callable[[], Candidates]) -> Picks:
+            turns = [*islice(cycle(plan.turns or [0]), fetches)]
+            brought_with = reader.run_around if reader.has_vectors else None
+            with np.errstate(all="ignore"):  # a warning may be set to raise, and stop us early
+                return choose(score(), plan, codes, turns, brought_with)
+
+        if (hardest := self._finder.hardest) and (count, k) not in self._choosing_seconds:
+            self._choosing_seconds[count, k] = rehearsed(lambda: pick(hardest(queries)))
+        score = yield from self._finder.find(channel, queries, plan, k)
+        with (choosing := Pace(self._choosing_seconds.get((count, k), 0))).spending():
+            picks = pick(score)
+        if hardest:
+            yield from choosing.wait_out()
+
+        columns = reader.columns_of(picks.slots)
+        contents = yield from reader.fetch(channel, columns)
+        return Fetched(plan, queries, codes, picks, columns, contents, reading)
+
+    def read(self, fetched: Fetched) -> Steps[Outcome]:
+        """Turn the fetched columns into hits, in a time that does not depend on them."""
+        reader, plan, picks, pace = self._reader, fetched.plan, fetched.picks, fetched.pace
+        with np.errstate(all="ignore"):
+            with pace.spending():
+                pairs = zip(fetched.columns.tolist(), fetched.contents, strict=True)
+                opened = {n: reader.open(n, content, fetched.queries) for n, content in pairs}
+            if reader.has_vectors:
+                picks = choose(self._rescored(fetched, opened), plan, fetched.codes, plan.turns)
+            with pace.spending():
+                chosen = np.flatnonzero(picks.filled[: len(plan.turns)]).tolist()
+                hits = [(int(picks.vectors[n]), self._hit(picks, n, opened)) for n in chosen]
+        yield from pace.wait_out()
+        is_whole = all(opened.values()) and all(hit for _, hit in hits)
+        found = [] if plan.error else [(vector, hit) for vector, hit in hits if hit]
+        return Outcome(found, plan.error or (None if is_whole else damaged_record()), self.manifest)
+
+    def _settled(self, plan: Plan, count: int) -> tuple[Plan, Floats, NDArray[np.int32]]:
+        """The plan with its normalised queries and the codes of its distinct field.
+
+        What cannot be used is replaced by a dummy and becomes the plan's error, since a search
+        that was never sent would show the broker something of the query.
+        """
+        space, traits, error = self.manifest.space, self.manifest.traits, plan.error
+        dummy, queries = np.ones(space.dimensions), []
+        for vector in (*plan.vectors, *[dummy] * (count - len(plan.vectors))):
+            space.check(vector.shape)
+            try:
+                queries.append(space.query(vector))
+            except InputError as refusal:
+                queries.append(space.query(dummy))
+                error = error or refusal
+        try:
+            codes = traits.kinds(plan.distinct)
+        except WrongSpaceError as refusal:
+            codes, error = traits.kinds(False), error or refusal
+        return replace(plan, error=error), np.array(queries), codes
+
+    def _rescored(self, fetched: Fetched, opened: dict[int, Column | None]) -> Candidates:
+        """Every item of the fetched columns, with its exact similarities."""
+        reader, shape = self._reader, (len(fetched.queries), len(fetched.columns), -1)
+        slots = reader.bounds[fetched.columns, None] + np.arange(reader.most_records)
+        similarities = np.full((len(fetched.queries), slots.size), -np.inf)
+        for place, number in enumerate(fetched.columns.tolist()):
+            if column := opened[number]:
+                similarities.reshape(shape)[:, place, : len(column.lines)] = column.similarities
+        return Candidates(np.broadcast_to(slots.ravel(), similarities.shape), similarities)
+
+    def _hit(self, picks: Picks, place: int, opened: dict[int, Column | None]) -> Hit | None:
+        slot, reader = int(picks.slots[place]), self._reader
+        number = int(reader.columns_of(picks.slots[place]))
+        column, row = opened[number], slot - int(reader.bounds[number])
+        if not (column and row < len(column.lines) and (parsed := reader.parse(column.lines[row]))):
+            return None
+        score = float(self.manifest.space.scores(picks.similarities[place]))
+        return Hit(parsed[0], score, parsed[1], self.manifest.traits.terms_at(slot))

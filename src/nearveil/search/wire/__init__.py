@@ -1,0 +1,1 @@
+"""What the client and the broker both know: the messages, and the parts of a manifest."""

@@ -1,0 +1,188 @@
+"""Private retrieval of records: the product with a one-hot vector reads one column of bytes.
+
+Every item has a *slot*. A column holds the records of a run of slots, compressed together, so
+long and short records pack without waste. It may start with their vectors, which give exact scores.
+"""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil import limits
+from nearveil.errors import DamagedRecordError
+from nearveil.lattice.product import Product
+from nearveil.lattice.query import Cipher
+from nearveil.search.wire import columns
+from nearveil.search.wire.arrays import Integers, read_array
+from nearveil.search.wire.channel import Channel
+from nearveil.search.wire.pace import rehearsed
+from nearveil.search.wire.space import Floats, Space, squares
+from nearveil.search.wire.steps import Steps
+
+FETCH = "fetch"
+
+VectorForm = Literal["none", "dense", "sparse"]
+_Size = Annotated[int, msgspec.Meta(ge=1)]
+
+
+class Records(msgspec.Struct, frozen=True, dict=True):
+    """What a manifest says of the records."""
+
+    fields: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+    """The names of a record's values, the id first."""
+    vectors: VectorForm
+    """The form in which a column holds its items' normalised vectors."""
+    starts: bytes
+    """Uint32: the first slot of each column."""
+    digests: bytes
+    """The digest of each column."""
+    column_bytes: _Size
+    """No column is longer once inflated."""
+    record_bytes: _Size
+    record_marks: _Size
+    """No record is longer, or has more of the bytes that are costly to parse."""
+    product: Product
+
+    def __post_init__(self) -> None:
+        first = self.first_slots
+        if not 1 <= len(first) <= self.product.columns or first[0] or (np.diff(first) <= 0).any():
+            raise ValueError("the columns of records are out of order")
+        if len(self.digests) != columns.DIGEST_BYTES * len(first):
+            raise ValueError("the digests do not fit the columns")
+        largest = max(self.product.request_size, self.product.reply_size)
+        if limits.FETCHES * largest > limits.MESSAGE_BYTES:
+            raise ValueError(f"a fetch could exceed {limits.MESSAGE_BYTES:,} bytes")
+        if self.column_bytes > columns.MOST_INFLATION * self.product.rows:
+            raise ValueError(f"a column would inflate over {columns.MOST_INFLATION} times")
+        if not self.record_marks <= self.record_bytes <= min(self.column_bytes, limits.LINE_BYTES):
+            raise ValueError("a record would be too long")
+
+    @cached_property
+    def first_slots(self) -> Integers:
+        return read_array(self.starts, "<u4", len(self.starts) // 4).astype(np.int64)
+
+    def digest(self, column: int) -> bytes:
+        return self.digests[column * columns.DIGEST_BYTES :][: columns.DIGEST_BYTES]
+
+
+@dataclass(frozen=True)
+class Column:
+    """The contents of a column that matched its digest."""
+
+    lines: list[bytes]
+    similarities: Floats
+    """Shaped (queries, records), or with no rows if the column holds no vectors."""
+
+
+class RecordReader:
+    """Fetches and reads the records of one index. Counts that do not add up are a ValueError."""
+
+    def __init__(self, records: Records, space: Space, items: int) -> None:
+        self._records, self._space, self._cipher = records, space, Cipher(records.product)
+        self.bounds = np.append(records.first_slots, items)
+        """The first slot of each column, and then the end of the last."""
+        self.most_records = int(np.diff(self.bounds).max())
+        self.has_vectors = records.vectors != "none"
+        least_bytes = len(b"[0]\n") + 4 * space.dimensions * (records.vectors == "dense")
+        if self.bounds[-2] >= items or self.most_records * least_bytes > records.column_bytes:
+            raise ValueError("the columns do not hold the items")
+        self._seconds: dict[int, tuple[float, float]] = {}
+
+    def columns_of(self, slots: Integers) -> Integers:
+        return np.searchsorted(self.bounds[:-1], slots, side="right").astype(np.int64) - 1
+
+    def run_around(self, slot: int) -> tuple[int, int]:
+        """The first slot of a slot's column, and the first of the next."""
+        column = int(self.columns_of(np.array(slot)))
+        return int(self.bounds[column]), int(self.bounds[column + 1])
+
+    def fetch(self, channel: Channel, numbers: Integers) -> Steps[NDArray[np.uint8]]:
+        return channel.retrieve(FETCH, self._cipher, numbers)
+
+    def open(self, number: int, content: NDArray[np.uint8], queries: Floats) -> Column | None:
+        """Prove, inflate and score a fetched column. A damaged one gives None."""
+        column, count = content.tobytes(), int(self.bounds[number + 1] - self.bounds[number])
+        with suppress(ValueError):
+            if columns.digest_of(column) == self._records.digest(number):
+                return self._opened(column, count, queries)
+        return None
+
+    def parse(self, line: bytes) -> tuple[str | int, dict[str, Any]] | None:
+        """A record's id and its other fields. A damaged one gives None."""
+        records = self._records
+        with suppress(ValueError, msgspec.DecodeError):
+            if len(line) <= records.record_bytes and columns.marks_in(line) <= records.record_marks:
+                return columns.parse_record(line, records.fields)
+        return None
+
+    def hardest_seconds(self, queries: int, opened: int, parsed: int) -> float:
+        """How long it could take to open this many columns and to parse this many records."""
+        if queries not in self._seconds:
+            self._seconds[queries] = self._rehearse(np.ones((queries, self._space.dimensions)))
+        a_column, a_record = self._seconds[queries]
+        return opened * a_column + parsed * a_record
+
+    def _opened(self, column: bytes, count: int, queries: Floats) -> Column:
+        plain, space = columns.inflate(column, self._records.column_bytes), self._space
+        similarities, end = np.empty((0, count)), 0
+        if self.has_vectors:
+            measure = _measure_dense if self._records.vectors == "dense" else _measure_sparse
+            products, item_squares, end = measure(plain, count, queries)
+            similarities = space.similarities(products, squares(queries)[:, None], item_squares)
+        *lines, rest = plain[end:].split(b"\n", count)
+        if len(lines) != count or rest:
+            raise ValueError("the column does not hold its records")
+        return Column(lines, similarities)
+
+    def _rehearse(self, queries: Floats) -> tuple[float, float]:
+        records, count = self._records, self.most_records
+        # Bytes that compress a little are inflated one by one, which is the slowest way. As
+        # floats they are finite, and they hold no line's end.
+        noise = np.frombuffer(os.urandom(records.column_bytes - count), np.uint8) % 48 + 16
+        plain = noise.tobytes()
+        if records.vectors == "sparse":
+            each = max(len(plain) // count - 2, 0) // 8
+            places = np.frombuffer(os.urandom(4 * each * count), "<u4") % self._space.dimensions
+            start = np.full(count, each, "<u2").tobytes() + places.astype("<u4").tobytes()
+            plain = start + plain[len(start) :]
+        column = columns.deflate(plain + b"\n" * count).ljust(records.product.rows, b"\0")
+        line = columns.hardest_record(records.record_bytes, records.record_marks)
+        return (
+            rehearsed(lambda: (columns.digest_of(column), self._opened(column, count, queries))),
+            rehearsed(lambda: (columns.marks_in(line), columns.parse_record(line, records.fields))),
+        )
+
+
+def damaged_record() -> DamagedRecordError:
+    """The one error for any bad record, so that its text tells nothing of what was decrypted."""
+    return DamagedRecordError(
+        "the broker sent a record that is damaged or does not match its manifest; "
+        "its index may need to be built again"
+    )
+
+
+def _measure_dense(plain: bytes, count: int, queries: Floats) -> tuple[Floats, Floats, int]:
+    """The vectors' products with the queries, their squared lengths, and where they end."""
+    end = 4 * count * queries.shape[1]
+    items = read_array(plain[:end], "<f4", count, queries.shape[1]).astype(np.float64)
+    return np.einsum("qd,id->qi", queries, items), squares(items), end
+
+
+def _measure_sparse(plain: bytes, count: int, queries: Floats) -> tuple[Floats, Floats, int]:
+    sizes = read_array(plain[: 2 * count], "<u2", count).astype(np.intp)
+    total = int(sizes.sum(dtype=np.int64))
+    middle, end = 2 * count + 4 * total, 2 * count + 8 * total
+    places = read_array(plain[2 * count : middle], "<u4", total)
+    values = read_array(plain[middle:end], "<f4", total).astype(np.float64)
+    if places.max(initial=0) >= queries.shape[1]:
+        raise ValueError("a dimension is out of range")
+    owners = np.repeat(np.arange(count), sizes)
+    products = [np.bincount(owners, values * query[places], count) for query in queries]
+    item_squares = np.bincount(owners, values**2, count).astype(np.float64)
+    return np.array(products, np.float64), item_squares, end

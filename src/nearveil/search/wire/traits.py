@@ -1,0 +1,227 @@
+"""What a client knows of every item before it fetches any: enough to filter and to choose.
+
+Traits are part of the manifest, so using them costs no traffic that a broker could notice.
+"""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil import limits
+from nearveil.errors import WrongSpaceError
+from nearveil.search.wire.arrays import Integers, read_array
+from nearveil.search.wire.conditions import Condition
+from nearveil.search.wire.spelling import MAY_LIST, meanings, names_in, near_spellings, parts_of
+
+Mask = NDArray[np.bool_]
+Spelling = Callable[[str], str]
+
+_EXCLUDED = 1
+"""The flag of an unwanted value. Each clause has one of the bits above it."""
+_REMARKS = 5
+
+
+def marks_of(ids: Iterable[str | int]) -> NDArray[np.uint16]:
+    """A short hash of each id. Unlike a slot, it outlives updates and rebuilds."""
+    return np.array([zlib.crc32(str(key).encode()) & 0xFFFF for key in ids], "<u2")
+
+
+class _Members:
+    """The values that each code stands for, laid out so that one pass can test every code."""
+
+    def __init__(self, cells: Sequence[Sequence[str]]) -> None:
+        self.numbers: dict[str, int] = {}
+        numbers, cells = self.numbers, [own or ("",) for own in cells]
+        flat = [numbers.setdefault(value, len(numbers)) for own in cells for value in own]
+        sizes = np.fromiter(map(len, cells), np.intp, len(cells))
+        self._flat, self._starts = np.array(flat, np.intp), sizes.cumsum() - sizes
+
+    def flags(self, of_values: Mapping[str, int]) -> NDArray[np.int64]:
+        """For each code, the union of its values' flags. A blank has the value "".
+
+        The broker chooses the values, so the work must not depend on which are flagged.
+        """
+        flags = np.zeros(len(self.numbers) + 1, np.int64)
+        flags[[self.numbers.get(value, -1) for value in of_values]] = [*of_values.values()]
+        return np.bitwise_or.reduceat(flags.take(self._flat), self._starts)
+
+
+class Trait(msgspec.Struct, frozen=True, dict=True):
+    values: tuple[tuple[str, ...], ...]
+    """What each code stands for; code 0 is a blank. Empty where only sameness matters."""
+    count: Annotated[int, msgspec.Meta(ge=1)]
+    packed: bytes
+    """The zlib stream of each slot's uint32 code, as four planes of bytes, lowest first."""
+
+    @classmethod
+    def of(cls, values: Sequence[tuple[str, ...]], codes: NDArray[np.integer]) -> "Trait":
+        planes = codes.astype("<u4").reshape(-1, 1).view(np.uint8).T
+        return cls(tuple(values), len(codes), zlib.compress(planes.tobytes()))
+
+    @cached_property
+    def codes(self) -> NDArray[np.int32]:
+        try:
+            planes = zlib.decompressobj().decompress(self.packed, 4 * self.count)
+        except zlib.error:
+            raise ValueError("a trait cannot be decompressed") from None
+        codes = read_array(planes, "u1", 4, self.count).T.copy().view("<i4").ravel()
+        if codes.min() < 0 or (self.values and codes.max() >= len(self.values)):
+            raise ValueError("a trait's code has no value")
+        return codes
+
+    def matches(self, wanted: Iterable[str], spelling: Spelling = str) -> Mask:
+        """Which codes stand for any of these whole values."""
+        if spelling not in self._spelled:
+            self._spelled[spelling] = _Members([[*map(spelling, own)] for own in self.values])
+        return self._spelled[spelling].flags(dict.fromkeys(wanted, 1)) > 0
+
+    def passes(self, where: Sequence[Condition]) -> Mask:
+        """Which codes meet these conditions on the trait."""
+        members, names = self._lists
+        flags: dict[str, int] = defaultdict(int)
+        required = 0
+        for one in where:
+            flag = 2 << one.clause if one.wanted else _EXCLUDED
+            required |= flag & ~_EXCLUDED
+            for spelling in chain(*meanings(one.value, one.wanted, names)):
+                flags[spelling] |= flag
+        return np.equal(members.flags(flags), required)
+
+    def missing(self, condition: Condition) -> Iterator[tuple[str, Container[str]]]:
+        """Each value of a condition that no item has, with the values that items do have."""
+        members, names = self._lists
+        listed = meanings(condition.value, condition.wanted, names)
+        if not any(other in members.numbers for _, *others in listed for other in others):
+            for value, *_ in listed:
+                if value not in members.numbers:
+                    yield value, members.numbers
+
+    @cached_property
+    def _spelled(self) -> dict[Spelling, _Members]:
+        return {}
+
+    @cached_property
+    def _lists(self) -> tuple[_Members, Container[str]]:
+        """Each code with whatever its texts may list, and the names that they surely hold."""
+        if not MAY_LIST.search("".join(chain.from_iterable(self.values))):
+            members = _Members(self.values)
+            return members, members.numbers
+        names, cells = set(chain.from_iterable(self.values)), []
+        for own in self.values:
+            sure = [name for text in own if MAY_LIST.search(text) for name in names_in(text)]
+            names.update(sure)
+            cells.append((*own, *sure, *chain.from_iterable(map(parts_of, sure))))
+        return _Members(cells), names
+
+
+class Traits(msgspec.Struct, frozen=True, dict=True):
+    count: Annotated[int, msgspec.Meta(ge=1, lt=1 << 31)]
+    """Of slots."""
+    fields: dict[str, Trait] = {}
+    distinct: str | None = None
+    """The field of which a search returns each value once, unless it asks otherwise."""
+    terms: dict[str, Trait] = {}
+    """Of ads, whichever of "advertiser", "bid", "start" and "end" the catalogue has."""
+    marks: bytes = b""
+    """Uint16 for each slot, or nothing if the index cannot serve ads."""
+
+    def __post_init__(self) -> None:
+        traits = [*self.fields.values(), *self.terms.values()]
+        if self.count * len(traits) > limits.TRAIT_CELLS or len(traits) > limits.TRAITS:
+            raise ValueError(
+                f"there are over {limits.TRAITS} traits, or {limits.TRAIT_CELLS:,} in all the items"
+            )
+        if any(trait.count != self.count or not len(trait.codes) for trait in traits):
+            raise ValueError("a trait does not fit the items")
+        if len(self.marks) not in (0, 2 * self.count):
+            raise ValueError("the marks do not fit the items")
+        if not all(term.values for term in self.terms.values()):
+            raise ValueError("a term has no values")
+        if self.distinct is not None and self.distinct not in self.fields:
+            raise ValueError("the distinct field is missing")
+
+    def allowed(self, where: Sequence[Condition]) -> Mask:
+        """Which slots meet the conditions."""
+        given: dict[str, list[Condition]] = defaultdict(list)
+        for one in where:
+            given[self._name(one.field, "--filter")].append(one)
+        mask = np.ones(self.count, np.bool_)
+        for name, trait in self.fields.items():  # used or not, so that the time tells nothing
+            if trait.values:
+                mask &= trait.passes(given[name]).take(trait.codes)
+        return mask
+
+    def unmatched(self, where: Sequence[Condition]) -> list[str]:
+        """A sentence for each of the first few values that no item has.
+
+        Call it after the last request, with conditions that `allowed` has accepted. The broker
+        cannot stretch its work, and none of the broker's text is quoted.
+        """
+        missing = {
+            (one.field, value): known
+            for one in where
+            for value, known in self.fields[self._name(one.field, "--filter")].missing(one)
+        }
+        return [_remark(*key, known) for key, known in [*missing.items()][:_REMARKS]]
+
+    def marked(self, ids: Iterable[str | int]) -> Mask:
+        """Which slots hold these ids. Each id also marks one in 65,536 of the others."""
+        if not self.marks:
+            return np.zeros(self.count, np.bool_)
+        is_marked = np.zeros(1 << 16, np.bool_)
+        is_marked[marks_of(ids)] = True
+        return is_marked.take(np.frombuffer(self.marks, "<u2"))
+
+    def terms_at(self, slot: int) -> dict[str, str]:
+        own = {
+            name: term.values[term.codes[slot % self.count]] for name, term in self.terms.items()
+        }
+        return {name: values[0] for name, values in own.items() if values}
+
+    def kinds(self, distinct: str | bool) -> NDArray[np.int32]:
+        """Codes for `kinds_of`: of a named field, of the index's own (True), or of none (False)."""
+        name = self._name(distinct, "--distinct") if isinstance(distinct, str) else self.distinct
+        return self.fields[name].codes if distinct and name else np.zeros(1, np.int32)
+
+    def _name(self, field: str, flag: str) -> str:
+        usable = [n for n, trait in self.fields.items() if trait.values or flag == "--distinct"]
+        for name in usable:
+            if _plain(name) == _plain(field):
+                return name
+        known = f"it has {', '.join(usable):.200}" if usable else "it has none"
+        raise WrongSpaceError(
+            f"the index was not built with {flag} {field!s:.80} ({known}); build it with that"
+        )
+
+
+def kinds_of(slots: Integers, codes: NDArray[np.int32]) -> Integers:
+    """Equal for slots of which only one may be a hit. A blank is a kind of its own."""
+    own = at_slots(codes, slots)
+    return own + (own == 0) * ~slots
+
+
+def at_slots(values: NDArray[Any], slots: Integers) -> NDArray[Any]:
+    """Look up slots, which a broker may have put out of range. One value stands for all."""
+    return values[np.minimum(slots, len(values) - 1)]
+
+
+def _remark(field: str, value: str, known: Container[str]) -> str:
+    close = [spelling for spelling in near_spellings(value) if spelling in known]
+    if close:
+        advice = f"did you mean {close[0]!r}?"
+    elif any(part in known for part in parts_of(value)):
+        advice = "if that is a list, write it with commas and no spaces after them."
+    else:
+        advice = "check its spelling."
+    return f"No item has the value {value[:80]!r} in the field {str(field)[:80]!r}; {advice}"
+
+
+def _plain(name: str) -> str:
+    return "".join(filter(str.isalnum, str(name).casefold().removeprefix("g:"))) or name

@@ -1,0 +1,247 @@
+"""Read a file of any length, gzip and zstd included, a block of whole lines at a time."""
+
+import codecs
+import gzip
+import math
+import re
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from io import BufferedReader, RawIOBase
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal
+
+import webencodings
+
+from nearveil.errors import InputError
+from nearveil.tables.locks import open_keeping_locks
+
+Kind = Literal["fvecs", "json", "npy", "npz", "parquet", "text", "xml"]
+
+HEAD_BYTES = 65_536
+LINE_BYTES = 4 << 20
+"""Above the 2 MB that Chrome allows a URL."""
+
+_SIGNATURES: dict[bytes, Kind] = {b"PAR1": "parquet", b"\x93NUMPY": "npy"}
+_ARCHIVES = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PK\x03\x04", b"BZh91AY")
+_JSON_START = re.compile(rb'\{\s*["}]|\[\s*[-\d\[\]{"]')
+_XML_START = re.compile(rb"<(\?xml|!|[\w:]+(\s+[\w:]+=|\s*>\s*<|\s*/>))")
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+EXPANSION = 250
+"""How many times its own size a file may unpack to. Real logs reach 5 to 50."""
+FREE_EXPANSION_BYTES = 15 << 20
+"""What any file may unpack to. It is under a block, so a bomb is refused before it is parsed."""
+BLOCK_BYTES = 16 << 20
+
+_UNPACKERS: dict[bytes, Callable[[BufferedReader], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\x28\xb5\x2f\xfd": zstd.open,
+    b"\x50\x2a\x4d\x18": zstd.open,  # The skippable frame that pzstd writes first.
+}
+
+
+class ForeignFileError(InputError):
+    """A file holds nothing of the kind that was asked for."""
+
+
+def content_kind(path: Path, head: bytes) -> Kind:
+    """Raises ForeignFileError for a file that is empty or of no format that we read."""
+    text = head.removeprefix(codecs.BOM_UTF8).lstrip()
+    if not text and len(head) < HEAD_BYTES:
+        raise ForeignFileError(f"{path} is empty; give a file with at least one row")
+    if path.suffix.lower() == ".fvecs":  # The one format with no signature.
+        return "fvecs"
+    for signature, kind in _SIGNATURES.items():
+        if head.startswith(signature):
+            return kind
+    if head.startswith(b"PK\x03\x04") and b".npy" in head[:256]:
+        return "npz"
+    if head.startswith(_ARCHIVES):
+        raise ForeignFileError(
+            f"{path} is an archive or a workbook; unpack it, or save it as CSV UTF-8"
+        )
+    if b"\0" in head or head.startswith(b"%PDF"):
+        raise ForeignFileError(
+            f"{path} is neither Unicode text nor a binary format that nearveil reads; "
+            "save it as CSV UTF-8, JSON Lines or Parquet"
+        )
+    if _XML_START.match(text):
+        return "xml"
+    is_json = _JSON_START.match(text) or path.suffix.lower() in (".json", ".jsonl", ".ndjson")
+    return "json" if is_json else "text"
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a failure to read or decode the file into an InputError."""
+    try:
+        yield
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        cause = (error.strerror or str(error)).lower()
+        raise InputError(f"cannot read {path}: {cause}; give the path of a file") from error
+    except UnicodeDecodeError as error:
+        near = error.object[max(0, error.start - 20) : error.end + 10]
+        raise InputError(
+            f"{path} is not {error.encoding.upper()} text (near {near!r}); save it as UTF-8 "
+            '("CSV UTF-8" in a spreadsheet)'
+        ) from error
+
+
+class PackedFile:
+    """A file that may be compressed, and that knows how far it has been read."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.position = 0
+        with reading(path), open_keeping_locks(path) as file:
+            start = file.read(4)
+            self.size = path.stat().st_size
+        self._unpack = next((f for m, f in _UNPACKERS.items() if start.startswith(m)), None)
+        self.compressed = self._unpack is not None
+        with self.open() as content:
+            self.head = content.read(HEAD_BYTES)
+        # Excel's "Unicode text" and PowerShell write UTF-16, which its byte order mark states.
+        text, self._encoding = webencodings.decode(self.head, webencodings.UTF8)
+        if self._encoding is not webencodings.UTF8:
+            self.head = text.encode()
+
+    @cached_property
+    def kind(self) -> Kind:
+        return content_kind(self.path, self.head)
+
+    @contextmanager
+    def open(self) -> Iterator[BufferedReader]:
+        """The unpacked bytes."""
+        with reading(self.path), open_keeping_locks(self.path) as file:
+            if self._unpack is None:
+                yield file
+            else:
+                with self._unpack(file) as unpacker:
+                    yield BufferedReader(_Unpacking(self.path, file, unpacker))
+
+    def chunks(self, size: int | None = None) -> Iterator[bytes]:
+        """The text as UTF-8, unchecked and cut anywhere."""
+        with self.open() as content:
+            chunks = iter(lambda: content.read(_to_line_end(content, size or BLOCK_BYTES)), b"")
+            if self._encoding is not webencodings.UTF8:
+                texts, _ = webencodings.iter_decode(chunks, self._encoding, "strict")
+                chunks = map(str.encode, texts)
+            for chunk in chunks:
+                self.position = content.tell()
+                yield chunk
+
+    def blocks(self, errors: str = "strict", size: int | None = None) -> Iterator[bytes]:
+        """UTF-8 in which every line ending reads as \\n. No line spans two blocks.
+
+        They stay bytes for Polars: decoding and encoding them costs more than parsing them.
+        """
+        unended = b""
+        for chunk in self.chunks(size):
+            end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
+            if end:
+                yield self._tidy(unended + chunk[:end], errors)
+            unended = chunk[end:] if end else unended + chunk
+            self._refuse_enormous_lines(unended)
+        if unended:
+            yield self._tidy(unended, errors)
+
+    def text(self, most_bytes: float = math.inf) -> str:
+        """The whole text, however long its lines."""
+        content = bytearray()
+        for chunk in self.chunks():
+            content += chunk
+            if len(content) > most_bytes:
+                raise InputError(
+                    f"{self.path} is one document of over {most_bytes / 1e6:.0f} MB; "
+                    "write it as JSON Lines, which may be of any length"
+                )
+        with reading(self.path):
+            return content.decode("utf-8-sig")
+
+    def lines(self) -> dict[int, str]:
+        """The whole text's lines that are not blank, trimmed, by their numbers from 1."""
+        lines = b"".join(self.blocks()).decode().split("\n")
+        return {number: text for number, line in enumerate(lines, 1) if (text := line.strip())}
+
+    def first_lines(self, errors: str = "strict", size: int = HEAD_BYTES) -> list[str]:
+        """Enough lines to tell a format by."""
+        return lines_of(b"".join(islice(self.blocks(errors, size), 2)))
+
+    def cut_short(self, place: str = "") -> InputError:
+        return InputError(
+            f"{self.path}{place} is truncated: its last row is cut short; copy it again, or else "
+            "complete that row or remove it"
+        )
+
+    def _tidy(self, block: bytes, errors: str) -> bytes:
+        if b"\r" in block:
+            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        self._refuse_enormous_lines(block)
+        if block.isascii():
+            return block
+        # Files that were joined end to end have a byte order mark at each seam.
+        with reading(self.path):
+            return block.decode("utf-8-sig", errors).replace("\n\ufeff", "\n").encode()
+
+    def _refuse_enormous_lines(self, block: bytes) -> None:
+        start = 0
+        while len(block) - start > LINE_BYTES:
+            start = block.rfind(b"\n", start, start + LINE_BYTES + 1) + 1
+            if not start:
+                raise InputError(
+                    f"{self.path} has a line of over {LINE_BYTES >> 20} MB; "
+                    "give a file with one record a line"
+                )
+
+
+def lines_of(block: bytes) -> list[str]:
+    """The lines of a block, with their endings."""
+    return [line.decode() for line in block.splitlines(keepends=True)]
+
+
+def _to_line_end(content: BufferedReader, size: int) -> int:
+    """A chunk that ends with a line needs no cutting and joining, which copy all of it."""
+    if not content.seekable():
+        return size
+    start = content.tell()
+    content.seek(start + size)
+    rest = len(content.readline(HEAD_BYTES))
+    content.seek(start)
+    return size + rest
+
+
+class _Unpacking(RawIOBase):
+    """Unpacked bytes, whose position is that in the packed file."""
+
+    def __init__(self, path: Path, packed: BufferedReader, unpacker: Any) -> None:
+        self._path, self._packed, self._unpacker = path, packed, unpacker
+        self._unpacked_bytes = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._packed.tell()
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            count: int = self._unpacker.readinto(buffer)
+        except (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
+            raise InputError(
+                f"{self._path} is a truncated or damaged compressed file ({error}); copy it again"
+            ) from error
+        self._unpacked_bytes += count
+        if self._unpacked_bytes > max(FREE_EXPANSION_BYTES, EXPANSION * self.tell()):
+            raise InputError(
+                f"{self._path} unpacks to over {EXPANSION} times its size, like a decompression "
+                "bomb; if you trust it, unpack it first"
+            )
+        return count
