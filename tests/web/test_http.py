@@ -66,7 +66,7 @@ def test_clients_follow_the_broker_to_another_index(front, tiny_index, vectors, 
 def test_bad_requests_get_a_status_and_the_broker_stays_up(front, index, vectors, caplog):
     def message(**changes):
         body = bytes(index.manifest.route.product.request_size)
-        fields = {"protocol": 1, "index": index.version, "step": "rank", "body": body}
+        fields = {"protocol": 2, "index": index.version, "step": "rank", "body": body}
         return msgspec.msgpack.encode(fields | changes)
 
     too_long = bytes(Broker(index).request_limit + 1)
@@ -78,7 +78,7 @@ def test_bad_requests_get_a_status_and_the_broker_stays_up(front, index, vectors
         (message(body=b"short"), 400),
         (message(body=b""), 400),
         (message(step="drop"), 400),
-        (message(protocol=2), 400),
+        (message(protocol=1), 400),
         (message(index="another"), 409),
         (too_long, 413),
         (iter([too_long]), 413),
