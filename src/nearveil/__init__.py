@@ -6,6 +6,7 @@
 Names load on first use, so that a client never imports the broker's compiler.
 """
 
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -64,6 +65,9 @@ _HOMES = {
     "read_visits": "nearveil.visits",
     "write_slot": "nearveil.advertising.slot.bundle",
 }
+
+with suppress(ModuleNotFoundError):  # Only the distribution `nearveil-client` has this module.
+    import_module("nearveil.slim")
 
 
 def __getattr__(name: str) -> Any:

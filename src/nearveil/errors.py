@@ -25,6 +25,10 @@ class EncoderMismatchError(WrongSpaceError):
     """The client's text encoder is not the one that built the index."""
 
 
+class MissingPackageError(InputError, ImportError):
+    """The slim install, `nearveil-client`, lacks a library that this job needs."""
+
+
 class UnmatchedFilterWarning(UserWarning):
     """A filter names a value that no item has, which is most often a misspelling."""
 

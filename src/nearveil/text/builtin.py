@@ -5,7 +5,8 @@ A text's vector is the sum over its distinct words, early words counting more, s
 description does not drown its title. benchmarks/encoders.md has the figures behind the settings.
 
 The wordllama package supplies two data files and is never imported: importing it reconfigures
-logging, and its loader goes online.
+logging, and its loader goes online. A dependency is the one way to have those 18 MB offline after
+an install without keeping a copy in this repository.
 """
 
 from dataclasses import asdict, dataclass
@@ -18,7 +19,7 @@ import numpy as np
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
-from nearveil.errors import NearveilError
+from nearveil.errors import MissingPackageError
 from nearveil.text.encoder import Encoder, Vectors, fingerprint_of
 from nearveil.text.words import distinct_words, has_digit, numbered, spelling_vectors, sum_runs
 
@@ -103,4 +104,7 @@ def wordllama_files() -> tuple[Path, Path]:
         tokenizer = folder / "tokenizers" / "l2_supercat_tokenizer_config.json"
         if weights.is_file() and tokenizer.is_file():
             return weights, tokenizer
-    raise NearveilError("the wordllama package's model files are missing; reinstall nearveil")
+    raise MissingPackageError(
+        "the wordllama package's model files are missing; install nearveil-client[text], or "
+        "reinstall nearveil"
+    )

@@ -1,0 +1,40 @@
+"""Names what to install when nearveil's code imports a library that `nearveil-client` leaves out.
+
+Only that distribution has this module, as `nearveil.slim`, and `import nearveil` loads it. Any
+module may be the first to need such a library, so the check is made once, in the import system.
+"""
+
+import sys
+from types import FrameType
+
+from nearveil.errors import MissingPackageError
+
+
+class _LastResort:
+    """Is asked only for modules that nothing else found, and ignores other packages' imports."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> None:
+        if path is not None or name in sys.stdlib_module_names:
+            return
+        frame: FrameType | None = sys._getframe(1)
+        while frame and _module_of(frame) in ("importlib._bootstrap", "_frozen_importlib"):
+            frame = frame.f_back
+        if not frame or not _module_of(frame).startswith("nearveil."):
+            return
+        if _module_of(frame).startswith("nearveil.text."):
+            raise MissingPackageError(
+                "encoding text needs an extra; install nearveil-client[text]", name=name
+            )
+        raise MissingPackageError(
+            f"this needs the full package, nearveil, since nearveil-client comes without {name}; "
+            "uninstall nearveil-client, and then install nearveil",
+            name=name,
+        )
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+sys.meta_path.append(_LastResort)
