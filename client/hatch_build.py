@@ -7,12 +7,11 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 class SharedSource(BuildHookInterface):
     def initialize(self, version, build_data):
-        here = Path(self.root)
-        # An unpacked sdist holds them itself.
-        repository = here if (here / "PKG-INFO").exists() else here.parent
-        places = {"src/nearveil": "src/nearveil", "LICENSE": "LICENSE"}
-        if self.target_name == "wheel":
-            metadata = f"nearveil_client-{self.metadata.version}.dist-info"
-            places = {"src/nearveil": "nearveil", "LICENSE": f"{metadata}/licenses/LICENSE"}
-        for source, place in places.items():
-            build_data["force_include"][str(repository / source)] = place
+        here, included = Path(self.root), build_data["force_include"]
+        if (here / "PKG-INFO").exists():  # An unpacked sdist holds both, and Hatch sees LICENSE.
+            included[str(here / "nearveil")] = "nearveil"
+            return
+        included[str(here.parent / "src" / "nearveil")] = "nearveil"
+        licences = f"nearveil_client-{self.metadata.version}.dist-info/licenses"
+        place = f"{licences}/LICENSE" if self.target_name == "wheel" else "LICENSE"
+        included[str(here.parent / "LICENSE")] = place

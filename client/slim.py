@@ -23,13 +23,10 @@ class _LastResort:
         if not frame or not _module_of(frame).startswith("nearveil."):
             return
         if _module_of(frame).startswith("nearveil.text."):
-            raise MissingPackageError(
-                "encoding text needs an extra; install nearveil-client[text]", name=name
-            )
+            raise MissingPackageError("encoding text needs an extra; install nearveil-client[text]")
         raise MissingPackageError(
             f"this needs the full package, nearveil, since nearveil-client comes without {name}; "
             "uninstall nearveil-client, and then install nearveil",
-            name=name,
         )
 
 
