@@ -14,8 +14,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
-import webencodings
-
 from nearveil.errors import InputError
 from nearveil.tables.locks import open_keeping_locks
 
@@ -109,9 +107,9 @@ class PackedFile:
         with self.open() as content:
             self.head = content.read(HEAD_BYTES)
         # Excel's "Unicode text" and PowerShell write UTF-16, which its byte order mark states.
-        text, self._encoding = webencodings.decode(self.head, webencodings.UTF8)
-        if self._encoding is not webencodings.UTF8:
-            self.head = text.encode()
+        self._is_utf16 = self.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if self._is_utf16:
+            self.head = self.head.decode("utf-16", "replace").encode()
 
     @cached_property
     def kind(self) -> Kind:
@@ -131,9 +129,8 @@ class PackedFile:
         """The text as UTF-8, unchecked and cut anywhere."""
         with self.open() as content:
             chunks = iter(lambda: content.read(_to_line_end(content, size or BLOCK_BYTES)), b"")
-            if self._encoding is not webencodings.UTF8:
-                texts, _ = webencodings.iter_decode(chunks, self._encoding, "strict")
-                chunks = map(str.encode, texts)
+            if self._is_utf16:
+                chunks = map(str.encode, codecs.iterdecode(chunks, "utf-16"))
             for chunk in chunks:
                 self.position = content.tell()
                 yield chunk
