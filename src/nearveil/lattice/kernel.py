@@ -54,7 +54,8 @@ def add_tiles(
 ) -> None:
     """Add tiles times digits into (count, rows) `out`.
 
-    A line of the table is a tile's address, first row, first column and number of columns.
+    A line of the table is a tile's address, the first row to add to, the first to subtract from
+    or -1, its first column and its number of columns.
     """
     sums = aligned(_STEP_BYTES * len(digits)).view(np.uint32).reshape(-1, TILE_ROWS)
     _add_tiles(table, digits, shifts, sums, out)
@@ -137,7 +138,7 @@ def _add_tiles(table: Any, digits: Any, shifts: Any, sums: Any, out: Any) -> Non
     # A batch reads the next chunk ahead evenly over its passes, so memory never waits for sums.
     pace = -(-_LINE_BYTES // passes)
     for tile in range(len(table)):
-        start, row, first_column, columns = table[tile]
+        start, plus, minus, first_column, columns = table[tile]
         for digit in range(len(sums)):
             for place in range(TILE_ROWS):
                 sums[digit, place] = 0
@@ -151,6 +152,10 @@ def _add_tiles(table: Any, digits: Any, shifts: Any, sums: Any, out: Any) -> Non
                 _add_chunk((chunk, source, home, stride, steps, ahead, pace))
                 ahead += steps * _STEP_LINES * pace
         for digit in range(len(out) * len(shifts)):
-            total, shift = out[digit // len(shifts), row:], shifts[digit % len(shifts)]
+            total, shift = out[digit // len(shifts)], shifts[digit % len(shifts)]
+            added, subtracted = total[plus:], total[minus:]
             for place in range(TILE_ROWS):
-                total[place] += sums[digit, place] << shift
+                added[place] += sums[digit, place] << shift
+            if minus >= 0:
+                for place in range(TILE_ROWS):
+                    subtracted[place] -= sums[digit, place] << shift
