@@ -1,101 +1,101 @@
-"""A matrix in blocks of N rows. Each is folded, stored, replaced and multiplied by itself.
+"""Build time: every N rows of a matrix are a block, which is folded and replaced by itself."""
 
-A block holds its rows of M and of the fold F. For every 64 rows it has a tile of M, then one of F.
-"""
-
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.core.blobs import Blob, Bytes, aligned
 from nearveil.lattice import sampling
-from nearveil.lattice.fold import fold, hint_rows, integer_rows
-from nearveil.lattice.product import TILE_COLUMNS, TILE_ROWS
-from nearveil.lattice.ring import SLOTS, N, Reals, polynomial_count, spectrum
+from nearveil.lattice.fold import fold, integer_rows
+from nearveil.lattice.hint import Feed, hint_of
+from nearveil.lattice.packing import to_words
+from nearveil.lattice.panels import Piece, tiled, untiled
+from nearveil.lattice.product import TILE_ROWS, chain_count
+from nearveil.lattice.ring import N, spectrum
+from nearveil.lattice.tiles import Tiles
 
 FOLD_COLUMNS = 4 * N
-"""A row of F is kept as four rows of signed bytes, lowest first."""
+"""Each entry of F is kept as four signed bytes, lowest first."""
 
-Spans = NDArray[np.int64]
-"""For each tile, in the order of storage: its first column and its number of columns."""
+
+class Share(NamedTuple):
+    """How one piece of a panel feeds a block."""
+
+    top: int
+    """The block's row at which the piece starts. It is negative if the piece starts above."""
+    sign: int
+    first_column: int
+    columns: int
+    digest: bytes
 
 
 @dataclass(frozen=True)
 class Block:
-    spans: Spans
-    entries: Blob
+    """Blocks that compare equal have the same fold, given the same seed and vectors per key."""
 
-    def __post_init__(self) -> None:
-        if self.entries.size != self.spans[:, 1].sum() * TILE_ROWS:
-            raise ValueError("a block's entries do not fit its tiles")  # the kernel trusts them
+    rows: int
+    shares: frozenset[Share]
+    entries: dict[bytes, Blob] = field(compare=False)
+    """The pieces that the shares name, by digest."""
 
-    @property
-    def rows(self) -> int:
-        return len(self.spans) // 2 * TILE_ROWS
-
-    def strips(self) -> list[NDArray[np.int8]]:
-        """The block's entries of M, 64 rows at a time."""
-        tiles = _tiles(self.entries.read(), self.spans)
-        return [_rows_of(tile).copy().view(np.int8) for tile in tiles[::2]]
+    def draft(self, seed: bytes, vectors_per_key: int) -> "Draft":
+        read = {digest: blob.read() for digest, blob in self.entries.items()}
+        parts = []
+        for share in sorted(self.shares):
+            start, end = max(0, -share.top) * share.columns, (N - share.top) * share.columns
+            parts.append((share, read[share.digest][start:end]))
+        return Draft(seed, vectors_per_key, self.rows, parts)
 
 
 @dataclass(frozen=True)
 class Draft:
-    """All that it takes to prepare one block, on this machine or another."""
+    """All that it takes to fold one block, on this machine or another."""
 
     seed: bytes
-    spans: Spans
-    strips: list[NDArray[np.int8]]
+    vectors_per_key: int
+    rows: int
+    parts: list[tuple[Share, Bytes]]
+    """Each share with those of its tiles that lie in the block."""
 
 
-def block_spans(bands: Sequence[tuple[int, int]]) -> list[Spans]:
-    """The spans of each block of the matrix with these bands. F's columns follow all of M's."""
-    heights, widths = np.array(bands, np.int64).T
-    ends = np.cumsum(widths)
-    spans = np.empty((heights.sum() // TILE_ROWS, 2, 2), np.int64)
-    spans[:, 0] = np.repeat(np.column_stack([ends - widths, widths]), heights // TILE_ROWS, axis=0)
-    spans[:, 1] = ends[-1], FOLD_COLUMNS
-    stride = N // TILE_ROWS
-    return [spans[at : at + stride].reshape(-1, 2) for at in range(0, len(spans), stride)]
+def fold_tiles(rows: int) -> list[Tiles]:
+    """The place of each block's piece of the fold, in a matrix with this many rows."""
+    return [Tiles(min(N, rows - top), top, -1, -1, FOLD_COLUMNS) for top in range(0, rows, N)]
 
 
-def prepare_block(draft: Draft) -> tuple[Bytes, Reals]:
-    """Return a block's entries and its two answer masks."""
-    scanned = draft.spans[::2]
-    masks = sampling.query_masks(draft.seed, polynomial_count(int(scanned[-1].sum())))
-    skipped = int(scanned[0, 0]) // N
-    spectra = spectrum(masks[skipped:] * 2.0**-32)
-    hint = np.zeros((N // TILE_ROWS, TILE_ROWS, SLOTS), np.complex128)
-    for rows, strip, first in zip(hint, draft.strips, scanned[:, 0] - skipped * N, strict=False):
-        rows[:] = hint_rows(strip, int(first), spectra)
-    answer_masks = fold(hint.reshape(N, SLOTS), sampling.key_mask(draft.seed))
-
-    folds = (_signed_bytes(integer_rows(rows)) for rows in hint)
-    in_turn = chain.from_iterable(zip(draft.strips, folds, strict=False))
-    return tiled(in_turn, draft.spans), answer_masks
-
-
-def tiled(strips: Iterable[NDArray[np.int8]], spans: Spans) -> Bytes:
-    """Lay out strips of 64 rows in the order of reading: by steps of four columns, then by row."""
-    entries = aligned(int(spans[:, 1].sum()) * TILE_ROWS)
-    for strip, tile in zip(strips, _tiles(entries, spans), strict=True):
-        _rows_of(tile)[:] = np.ascontiguousarray(strip).view(np.int32)
-    return entries
+def blocks_of(pieces: Iterable[Piece], rows: int) -> list[Block]:
+    """Sort the pieces of a matrix's panels into the blocks that they feed."""
+    fed: list[dict[Share, Blob]] = [{} for _ in range(0, rows, N)]
+    for piece in pieces:
+        tiles, digest = piece.tiles, piece.entries.digest
+        for top, sign in [(tiles.plus, 1), (tiles.minus, -1)][: 1 + (tiles.minus >= 0)]:
+            for number in {top // N, (top + tiles.rows - 1) // N}:
+                share = Share(top - number * N, sign, tiles.first_column, tiles.columns, digest)
+                fed[number][share] = piece.entries
+    return [
+        Block(tiles.rows, frozenset(own), {blob.digest: blob for blob in own.values()})
+        for tiles, own in zip(fold_tiles(rows), fed, strict=True)
+    ]
 
 
-def _tiles(entries: Bytes, spans: Spans) -> list[Bytes]:
-    return np.split(entries, np.cumsum(spans[:-1, 1]) * TILE_ROWS)
+def prepare_block(draft: Draft) -> tuple[Bytes, NDArray[np.uint32]]:
+    """Return a block's piece of the fold, and its answer masks shaped (2, chains, N)."""
+    feeds = [
+        Feed(untiled(tiles, share.columns), max(0, share.top), share.first_column, share.sign)
+        for share, tiles in draft.parts
+    ]
+    hint = hint_of(feeds, draft.seed, draft.vectors_per_key)
+    del feeds
+    spectra = hint.view(np.complex128)  # each strip is transformed in its own memory
+    for top in range(0, draft.rows, TILE_ROWS):
+        spectra[top : top + TILE_ROWS] = spectrum(hint[top : top + TILE_ROWS])
+    masks = fold(spectra, sampling.key_mask(draft.seed), chain_count(draft.vectors_per_key))
 
-
-def _rows_of(tile: Bytes) -> NDArray[np.int32]:
-    """A view of a tile by rows, with a word for each step."""
-    return tile.view(f"i{TILE_COLUMNS}").reshape(-1, TILE_ROWS).T
-
-
-def _signed_bytes(words: NDArray[np.int32]) -> NDArray[np.int8]:
-    """Split (rows, N) words into signed bytes that sum to them, shaped (rows, 4 N)."""
-    balanced = (words.view(np.uint32) + 0x80808080) ^ 0x80808080
-    return balanced.view(np.int8).reshape(len(words), N, 4).swapaxes(1, 2).reshape(len(words), -1)
+    entries = aligned(draft.rows * FOLD_COLUMNS)
+    for top, tile in enumerate(np.split(entries, draft.rows // TILE_ROWS)):
+        words = integer_rows(spectra[top * TILE_ROWS :][:TILE_ROWS]).view(np.uint32)
+        tile[:] = tiled(((words + 0x80808080) ^ 0x80808080).view(np.int8))
+    return entries, to_words(masks)

@@ -2,10 +2,10 @@
 
 M times a query is M v + H s + noise, where the hint H = M A depends on no query. For a block of
 N rows, any linear map of s is a sum of terms c_t s(X^(5^t)) + c'_t s(X^(-5^t)). The client's key
-y = w s + e + 2^28 s(X^5) moves a term from step t + 1 to step t, at the price of a digit times a
-turned copy of y (InsPIRe's ring packing). At the end of both chains,
+y = w s + e + 2^28 s(X^(5^C)) moves a term from step t + C to step t, at the price of a digit times
+a turned copy of y (InsPIRe's ring packing). That makes C chains of each sign, and at their ends
 
-    H s = F y + m s(X) + m' s(X^-1) + noise.
+    H s = F y + the sum over t < C of m_t s(X^(5^t)) + m'_t s(X^(-5^t)) + noise.
 
 The masks m and m' are public. The sum of digits times turned keys is itself a linear map of y,
 so it is kept as one integer matrix F. That takes four bytes an entry, half of what the digits
@@ -27,59 +27,48 @@ from nearveil.lattice.ring import (
     centred,
     coefficients,
     spectrum,
+    turned_slots,
 )
 
 _EXACT_BITS = 16  # the top of w, whose product with a digit must be exact
 _CHUNK = 32  # polynomials transformed at once, few enough to stay in the cache
 
 
-def hint_rows(entries: NDArray[np.int8], first_column: int, masks: Spectra) -> Spectra:
-    """The spectra of the hint's rows, in turns, for entries that start at `first_column`."""
-    first, lead = divmod(first_column, N)
-    trail = -(lead + entries.shape[1]) % N
-    adjoints = masks[first : first + (lead + entries.shape[1] + trail) // N].conj()
-    out = np.empty((len(entries), SLOTS), np.complex128)
-    stride = max(1, _CHUNK // len(adjoints))
-    for at in range(0, len(entries), stride):
-        rows = np.pad(entries[at : at + stride], ((0, 0), (lead, trail)))
-        out[at : at + stride] = (spectrum(rows.reshape(len(rows), -1, N)) * adjoints).sum(axis=1)
-    return out
+def fold(hint: Spectra, key_mask: NDArray[np.int64], chains: int) -> Reals:
+    """Turn the spectra of N rows of the hint into those of F, in place.
 
-
-def fold(hint: Spectra, key_mask: NDArray[np.int64]) -> Reals:
-    """Turn the spectra of N rows of the hint into those of F, in place, and return m and m'."""
+    Returns m and m', shaped (2, chains, N).
+    """
     table = _terms(hint)
     terms, slots = table.reshape(-1, 2), np.arange(SLOTS)
     high, low = np.divmod(key_mask, 1 << MODULUS_BITS - _EXACT_BITS)
     limbs = spectrum(np.stack([high, low * 2.0**-MODULUS_BITS]))
-    limbs = np.stack([limbs, limbs.conj()], axis=1)  # w(X) for one chain, w(X^-1) for the other
+    limbs = np.stack([limbs, limbs.conj()], axis=1)  # w(X) for one sign, w(X^-1) for the other
 
-    last = _turned_slots()[-1] * SLOTS + slots
-    masks = coefficients(terms[last].T)
+    links = _all_turned_slots().reshape(-1, chains, SLOTS)
+    last = links[-1] * SLOTS + slots
+    masks = coefficients(terms[last].transpose(2, 0, 1))
     terms[last] = 0
-    for turned in _turned_slots()[-2::-1]:
+    for turned in links[-2::-1]:
         step = turned * SLOTS + slots
         digits = spectrum(np.rint(centred(masks) * 2.0**DIGIT_BITS))
         products = digits * limbs.take(turned, axis=-1)
-        products[1] -= terms.take(step, axis=0).T
+        products[1] -= terms.take(step, axis=0).transpose(2, 0, 1)
         whole, rest = coefficients(products)
         masks = -centred(np.rint(whole) * 2.0**-_EXACT_BITS) - rest
-        terms[step] = digits.T
+        terms[step] = digits.transpose(1, 2, 0)
     _rows(table, hint)
     return centred(masks)
 
 
 def integer_rows(spectra: Spectra) -> NDArray[np.int32]:
-    """Rows of F. An entry sums 2,046 digits, so 2^31 is ten deviations away."""
+    """Rows of F. An entry sums at most 2,046 digits, so 2^31 is ten deviations away."""
     return np.rint(coefficients(spectra) * SLOTS).astype(np.int32)
 
 
 @cache
-def _turned_slots() -> NDArray[np.intp]:
-    """Entry [t, k] is the slot of p(X) that becomes slot k of p(X^(5^t))."""
-    powers = np.array([pow(5, step, 2 * N) for step in range(SLOTS)], np.int64)
-    exponents = np.outer(powers, 1 - 4 * np.arange(SLOTS))
-    return np.asarray((1 - exponents) // 4 % SLOTS, np.intp)
+def _all_turned_slots() -> NDArray[np.intp]:
+    return turned_slots(SLOTS)
 
 
 def _terms(rows: Spectra) -> Spectra:

@@ -1,152 +1,203 @@
 """The broker's half of the product: prepare a matrix once, then answer queries."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Self
+from itertools import islice
+from typing import Self, get_args
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.core.blobs import Blob
-from nearveil.core.work import Work
+from nearveil.core.work import Work, on_threads
 from nearveil.errors import MessageError
 from nearveil.lattice import noise, sampling
-from nearveil.lattice.blocks import Block, Draft, block_spans, prepare_block
-from nearveil.lattice.packing import pack, round_top, to_words, unpack
+from nearveil.lattice.blocks import Block, blocks_of, fold_tiles, prepare_block
+from nearveil.lattice.packing import pack, unpack
+from nearveil.lattice.panels import (
+    Kept,
+    Panel,
+    Piece,
+    Place,
+    check_places,
+    largest_row_norm,
+    tiled,
+    untiled,
+)
 from nearveil.lattice.product import (
     KEY_BITS,
-    MASK_BITS,
-    TILE_ROWS,
+    KEY_BYTES,
     Product,
     QueryBits,
+    VectorsPerKey,
     answer_bits,
+    mask_bits,
+    masks_size,
     padded,
-    window_bits,
 )
-from nearveil.lattice.ring import N
+from nearveil.lattice.ring import N, polynomial_count, shifted_copies
+from nearveil.lattice.tiles import Tiles
 
-Band = NDArray[np.int8]
 Words = NDArray[np.uint32]
-Multiply = Callable[[Words, int], Words]
-"""Multiplies some blocks by the top bits of (count, columns) words, giving (count, their rows)."""
+Keys = NDArray[np.uint64]
+Multiply = Callable[[Words, Keys, int], Words]
+"""Returns M times the top bits of (count, columns) words, plus F times (count, N) keys."""
 
-_STRIPS = N // TILE_ROWS  # in a block
-_BYTE_SHIFTS = np.arange(0, 32, 8, dtype=np.uint64)[:, None]
+_MASKS_BYTES = 250_000  # of a matrix of bytes; every client downloads them with the manifest
 
 
 @dataclass(frozen=True)
 class Matrix:
-    """A block-diagonal int8 matrix M beside its fold F."""
+    """An int8 matrix M, as a signed sum of panels, beside its fold F."""
 
     product: Product
-    blocks: Sequence[Block]
+    places: Sequence[Place]
+    """Where each panel lies."""
+    panels: Sequence[Sequence[Piece]]
+    """The pieces of each panel, from top to bottom."""
+    folds: Sequence[Piece]
+    """The piece of F for each block."""
 
     @classmethod
-    def of(cls, product: Product, entries: Sequence[Blob]) -> Self:
-        """Join a product to its blocks' entries, or raise ValueError."""
-        pairs = zip(block_spans(product.bands), entries, strict=True)
-        return cls(product, [Block(*pair) for pair in pairs])
+    def prepare(
+        cls,
+        panels: Sequence[Panel],
+        rows: int,
+        query_bits: QueryBits,
+        vectors_per_key: VectorsPerKey,
+        work: Work,
+    ) -> Self:
+        """Prepare the matrix of these panels. Its columns end with those of the last panel."""
+        seed = os.urandom(sampling.SEED_BYTES)
+        return cls._folded(_stored(panels), rows, seed, query_bits, vectors_per_key, {}, work)
 
-    @classmethod
-    def prepare(cls, bands: Sequence[Band], query_bits: QueryBits, work: Work) -> Self:
-        """Prepare the matrix with these bands on its diagonal, each padded to whole tiles."""
-        seed, shapes = os.urandom(sampling.SEED_BYTES), tuple(padded(*b.shape) for b in bands)
-        strips = [strip for band in bands for strip in _cut(band)]
-        drafts = [
-            Draft(seed, spans, strips[number * _STRIPS :][:_STRIPS])
-            for number, spans in enumerate(block_spans(shapes))
-        ]
-        return cls._join(seed, shapes, query_bits, _prepared(drafts, len(drafts), work))
-
-    def revised(self, bands: Sequence[Band | int], work: Work) -> Self:
-        """The matrix with these bands, where a number stands for that band of this matrix.
-
-        Only blocks in which something has changed or moved are prepared again.
-        """
-        old, seed = self.product.bands, self.product.seed
-        firsts = np.cumsum([0, *(rows // TILE_ROWS for rows, _ in old)]).tolist()
-        shapes = tuple(old[b] if isinstance(b, int) else padded(*b.shape) for b in bands)
-        strips: list[Band | int] = []
-        for band in bands:
-            strips += range(firsts[band], firsts[band + 1]) if isinstance(band, int) else _cut(band)
-        spans, old_strips = block_spans(shapes), lru_cache(2)(lambda n: self.blocks[n].strips())
-
-        def own(number: int) -> list[Band | int]:
-            return strips[number * _STRIPS :][:_STRIPS]
-
-        def is_kept(number: int) -> bool:
-            places = enumerate(own(number), number * _STRIPS)
-            unmoved = all(isinstance(strip, int) and strip == place for place, strip in places)
-            return unmoved and np.array_equal(spans[number][::2], self.blocks[number].spans[::2])
-
-        def rows(strip: Band | int) -> Band:
-            return (
-                old_strips(strip // _STRIPS)[strip % _STRIPS] if isinstance(strip, int) else strip
-            )
-
-        changed = [number for number in range(len(spans)) if not is_kept(number)]
-        drafts = (Draft(seed, spans[number], [*map(rows, own(number))]) for number in changed)
-        masks = unpack(self.product.answer_masks, MASK_BITS, np.uint32).reshape(-1, 2, N)
-        parts = dict(enumerate(zip((block.entries for block in self.blocks), masks, strict=True)))
-        parts.update(zip(changed, _prepared(drafts, len(changed), work), strict=True))
-        return self._join(
-            seed, shapes, self.product.query_bits, map(parts.__getitem__, range(len(spans)))
+    def revised(self, panels: Sequence[Panel | Kept], rows: int, work: Work) -> Self:
+        """The matrix of these panels. Only blocks fed by something changed or moved are folded."""
+        old = self.product
+        new = iter(_stored([panel for panel in panels if isinstance(panel, Panel)]))
+        stored = [self._moved(panel) if isinstance(panel, Kept) else next(new) for panel in panels]
+        masks = unpack(old.answer_masks, mask_bits(old.query_bits), np.uint32)
+        blocks = blocks_of((piece for own in self.panels for piece in own), old.rows)
+        folds = (fold.entries for fold in self.folds)
+        parts = zip(folds, masks.reshape(len(blocks), 2, -1, N), strict=True)
+        ready = dict(zip(blocks, parts, strict=True))
+        return self._folded(
+            stored, rows, old.seed, old.query_bits, old.vectors_per_key, ready, work
         )
 
     @classmethod
-    def of_bytes(cls, columns: NDArray[np.int8], work: Work) -> Self:
-        """Prepare these runs of bytes as columns, each of which a client can read exactly."""
-        band = np.ascontiguousarray(columns.T)
-        narrow = noise.bytes_are_exact(largest_row_norm([band]), 24, len(band))
-        return cls.prepare([band], 24 if narrow else 32, work)
+    def of_bytes(cls, columns: NDArray[np.int8], usual_count: int, work: Work) -> Self:
+        """Prepare these runs of bytes as columns, each of which a client can read exactly.
+
+        A request for `usual_count` columns takes as few keys as small answer masks allow.
+        """
+        panels, rows = [Panel(columns.T, 0, 0)], padded(*columns.T.shape)[0]
+        sharing: VectorsPerKey = max(
+            count
+            for count in get_args(VectorsPerKey)
+            # Two vectors take no more masks than one.
+            if count < 2 * usual_count
+            and (count <= 2 or masks_size(rows, 24, count) <= _MASKS_BYTES)
+        )
+        narrow = noise.bytes_are_exact(largest_row_norm(panels), 24, sharing, rows)
+        return cls.prepare(panels, rows, 24 if narrow else 32, sharing, work)
 
     def columns(self) -> NDArray[np.int8]:
-        """Invert `of_bytes`, padding included."""
-        return np.concatenate([strip for block in self.blocks for strip in block.strips()]).T
+        """Invert `of_bytes`. Each column comes with its padding."""
+        return self.entries(0).T
+
+    def entries(self, number: int) -> NDArray[np.int8]:
+        """The entries of one panel, with the padding of its rows."""
+        parts = [
+            untiled(piece.entries.read(), piece.tiles.columns) for piece in self.panels[number]
+        ]
+        return np.concatenate(parts)[:, : self.places[number].columns]
+
+    def pieces(self) -> list[Piece]:
+        """All that a broker multiplies."""
+        return [*(piece for own in self.panels for piece in own), *self.folds]
+
+    def sections(self, name: str) -> dict[str, Blob]:
+        """What an index file stores of the matrix, beside the product in its manifest."""
+        sections = {f"{name}/places": Blob.of(msgspec.msgpack.encode(self.places))}
+        for number, own in enumerate(self.panels):
+            sections |= {f"{name}/panel/{number}/{n}": p.entries for n, p in enumerate(own)}
+        return sections | {f"{name}/fold/{n}": fold.entries for n, fold in enumerate(self.folds)}
 
     @classmethod
-    def _join(
+    def of(cls, product: Product, name: str, sections: Mapping[str, Blob]) -> Self:
+        """Invert `sections`, or raise KeyError or ValueError."""
+        places = msgspec.msgpack.decode(sections[f"{name}/places"].read().data, type=list[Place])
+        check_places(places, product.rows, product.columns)
+
+        def pieces(path: str, tiles: Sequence[Tiles]) -> list[Piece]:
+            return [Piece(own, sections[f"{name}/{path}/{n}"]) for n, own in enumerate(tiles)]
+
+        panels = [pieces(f"panel/{n}", place.tiles()) for n, place in enumerate(places)]
+        return cls(product, places, panels, pieces("fold", fold_tiles(product.rows)))
+
+    def _moved(self, kept: Kept) -> tuple[Place, list[Blob]]:
+        rows, columns, *_ = self.places[kept.number]
+        blobs = [piece.entries for piece in self.panels[kept.number]]
+        return _place(rows, columns, kept), blobs
+
+    @classmethod
+    def _folded(
         cls,
+        stored: Sequence[tuple[Place, list[Blob]]],
+        rows: int,
         seed: bytes,
-        shapes: tuple[tuple[int, int], ...],
         query_bits: QueryBits,
-        parts: Iterable[tuple[Blob, Words]],
+        vectors_per_key: VectorsPerKey,
+        ready: Mapping[Block, tuple[Blob, Words]],
+        work: Work,
     ) -> Self:
-        entries, masks = zip(*parts, strict=True)
-        return cls.of(Product(seed, shapes, query_bits, pack(np.array(masks), MASK_BITS)), entries)
+        """Fold the blocks of these panels, but for those whose fold and masks are `ready`."""
+        places = [place for place, _ in stored]
+        columns = max(place.first_column + place.columns for place in places)
+        check_places(places, rows, columns)
+        panels = [list(map(Piece, place.tiles(), blobs)) for place, blobs in stored]
+        blocks = blocks_of((piece for own in panels for piece in own), rows)
+
+        missing = [block for block in blocks if block not in ready]
+        drafts = (block.draft(seed, vectors_per_key) for block in missing)
+        made = zip(missing, work.map(prepare_block, drafts, len(missing)), strict=True)
+        ready = {**ready, **{block: (Blob.of(fold), masks) for block, (fold, masks) in made}}
+
+        masks = pack(np.array([ready[block][1] for block in blocks]), mask_bits(query_bits))
+        folds = list(map(Piece, fold_tiles(rows), (ready[block][0] for block in blocks)))
+        product = Product(seed, int(rows), columns, query_bits, vectors_per_key, masks)
+        return cls(product, places, panels, folds)
 
 
 def answer(product: Product, multiply: Multiply, request: bytes | memoryview, most: int) -> bytes:
     """Answer up to `most` encrypted vectors, in one pass over memory."""
-    count, excess = divmod(len(request), product.request_size)
-    if excess or not 1 <= count <= most:
+    count = bisect_left(range(most), len(request), 1, key=product.request_size)
+    if len(request) != product.request_size(count):
         raise MessageError(
-            f"a request of {len(request):,} bytes is not 1 to {most} encrypted vectors "
-            f"of {product.request_size:,} bytes"
+            f"a request of {len(request):,} bytes is not 1 to {most} encrypted vectors, "
+            f"of which one has {product.request_size(1):,} bytes"
         )
-    split, bits = count * product.columns * product.query_bits // 8, window_bits(product.query_bits)
+    split = len(request) - product.key_count(count) * KEY_BYTES
     bodies = unpack(request[:split], product.query_bits, np.uint32).reshape(count, -1)
-    keys = -unpack(request[split:], KEY_BITS, np.uint64).reshape(count, N)
-    # M b - F y is one product: byte i of F meets the top of 256^i times the negated key.
-    windows = round_top(keys[:, None] << _BYTE_SHIFTS, bits) >> 32
-    words = np.hstack([bodies, windows.astype(np.uint32).reshape(count, -1)])
-    return pack(multiply(words, bits), answer_bits(product.query_bits))
+    keys = unpack(request[split:], KEY_BITS, np.uint64).reshape(-1, N)
+    # The answer is M b - F y. A shifted key is the key of the secret with the same shift.
+    negated = shifted_copies(-keys, product.vectors_per_key, count)
+    sums = multiply(bodies, negated, product.query_bits)
+    return pack(sums, answer_bits(product.query_bits))
 
 
-def largest_row_norm(bands: Sequence[Band]) -> float:
-    """The norm that decides a matrix's noise."""
-    squares = (np.einsum("ij,ij->i", band, band, dtype=np.int64).max() for band in bands)
-    return float(np.sqrt(max(squares)))
+def _stored(panels: Sequence[Panel]) -> list[tuple[Place, list[Blob]]]:
+    """Each panel's place, and the entries of its pieces."""
+    parts = (p.entries[top : top + N] for p in panels for top in range(0, len(p.entries), N))
+    blobs = on_threads(lambda part: Blob.of(tiled(part)), parts)
+    places = [_place(padded(*p.entries.shape)[0], p.entries.shape[1], p) for p in panels]
+    return [(place, list(islice(blobs, polynomial_count(place.rows)))) for place in places]
 
 
-def _prepared(drafts: Iterable[Draft], count: int, work: Work) -> list[tuple[Blob, Words]]:
-    done = work.map(prepare_block, drafts, count)
-    return [(Blob.of(entries), to_words(masks)) for entries, masks in done]
-
-
-def _cut(band: Band) -> list[Band]:
-    spares = np.subtract(padded(*band.shape), band.shape)
-    whole = np.pad(band, [(0, spare) for spare in spares]) if spares.any() else band
-    return np.split(whole, len(whole) // TILE_ROWS)
+def _place(rows: int, columns: int, panel: Panel | Kept) -> Place:
+    # Callers' numbers may be NumPy's, which MessagePack cannot write.
+    return Place(rows, columns, int(panel.first_column), int(panel.plus), int(panel.minus))

@@ -4,15 +4,16 @@ import math
 from statistics import NormalDist
 
 from nearveil.lattice import lookup
-from nearveil.lattice.product import KEY_BITS, MASK_BITS, answer_bits, window_bits
+from nearveil.lattice.product import KEY_BITS, answer_bits, chain_count, mask_bits, window_bits
 from nearveil.lattice.ring import DIGIT_BITS, MODULUS_BITS, N
 from nearveil.lattice.sampling import ERROR_DEVIATION
 
 FAILURE_RATE = 2.0**-40
-"""The most that the chance of a wrong byte in one fetched column may be."""
+"""The most that the chance of a wrong byte in one fetch may be."""
+FETCH_COLUMNS = 128
+"""The most columns that such a fetch may read."""
 
 _SECRET_NORM = N * 2 / 3
-_SWITCHES = N - 2
 
 
 def _rounding(bits: int) -> float:
@@ -20,24 +21,28 @@ def _rounding(bits: int) -> float:
     return 4.0**-bits / 12
 
 
-def deviation(row_norm: float, query_bits: int) -> float:
+def deviation(row_norm: float, query_bits: int, vectors_per_key: int) -> float:
     """The standard deviation of the noise on a row of this Euclidean norm."""
     sent = _rounding(query_bits) if query_bits < 32 else 0.0
     scan = row_norm**2 * (sent + (ERROR_DEVIATION * 2.0**-32) ** 2)
-    switches = _SWITCHES * _SECRET_NORM * _rounding(DIGIT_BITS)
+    # Each of the N terms ends in an answer mask, or else is switched once.
+    masks = 2 * chain_count(vectors_per_key)
+    switches = (N - masks) * _SECRET_NORM * _rounding(DIGIT_BITS)
     key_error = _rounding(KEY_BITS) + (ERROR_DEVIATION * 2.0**-MODULUS_BITS) ** 2
-    key = N * (_SWITCHES * 4.0**DIGIT_BITS / 12) * key_error
+    key = N * ((N - masks) * 4.0**DIGIT_BITS / 12) * key_error
     # Each byte of F meets the key through a window that may not reach its lowest bits.
     window = window_bits(query_bits)
     windows = (KEY_BITS - window) // 8 * N * (256**2 / 12) * _rounding(window)
-    reply = _rounding(answer_bits(query_bits)) + 2 * _SECRET_NORM * _rounding(MASK_BITS)
+    reply = _rounding(answer_bits(query_bits)) + masks * _SECRET_NORM * _rounding(
+        mask_bits(query_bits)
+    )
     return math.sqrt(scan + switches + key + windows + reply)
 
 
-def bytes_are_exact(row_norm: float, query_bits: int, rows: int) -> bool:
-    """Whether a column of bytes, 1/256 of a turn apart, meets `FAILURE_RATE`."""
-    deviations = -NormalDist().inv_cdf(FAILURE_RATE / (2 * rows))
-    return deviations * deviation(row_norm, query_bits) < 1 / 512
+def bytes_are_exact(row_norm: float, query_bits: int, vectors_per_key: int, rows: int) -> bool:
+    """Whether a fetch of columns of bytes, 1/256 of a turn apart, meets `FAILURE_RATE`."""
+    deviations = -NormalDist().inv_cdf(FAILURE_RATE / (2 * rows * FETCH_COLUMNS))
+    return deviations * deviation(row_norm, query_bits, vectors_per_key) < 1 / 512
 
 
 def lookup_deviation(table_norm: float) -> float:

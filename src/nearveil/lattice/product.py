@@ -11,48 +11,61 @@ from nearveil.lattice.sampling import SEED_BYTES
 TILE_ROWS = 64
 TILE_COLUMNS = 4
 KEY_BITS = 48
-MASK_BITS = 24
+KEY_BYTES = N * KEY_BITS // 8
 
 QueryBits = Literal[22, 24, 32]
+VectorsPerKey = Literal[1, 2, 4, 8, 16]
 Seed = Annotated[bytes, msgspec.Meta(min_length=SEED_BYTES, max_length=SEED_BYTES)]
-Rows = Annotated[int, msgspec.Meta(gt=0, multiple_of=TILE_ROWS)]
-Columns = Annotated[int, msgspec.Meta(gt=0, multiple_of=TILE_COLUMNS)]
 
 
 class Product(msgspec.Struct, frozen=True):
-    """The public side of a block-diagonal matrix. It holds nothing that could weaken a query."""
+    """The public side of a matrix. It holds nothing that could weaken a query."""
 
     seed: Seed
-    bands: Annotated[tuple[tuple[Rows, Columns], ...], msgspec.Meta(min_length=1)]
-    """The rows and columns of each block on the diagonal."""
+    rows: Annotated[int, msgspec.Meta(gt=0, multiple_of=TILE_ROWS)]
+    columns: Annotated[int, msgspec.Meta(gt=0)]
     query_bits: QueryBits
     """How many top bits of each query element travel."""
+    vectors_per_key: VectorsPerKey
+    """How many vectors of a request share one secret and its key."""
     answer_masks: bytes
-    """Two polynomials for every N rows, the same for every query."""
+    """Two polynomials for each chain of every N rows. They are the same for every query."""
 
     def __post_init__(self) -> None:
-        if max(self.request_size, self.reply_size) > limits.MESSAGE_BYTES:
+        # The client expands masks for a whole key's vectors, so this also bounds its memory.
+        count = self.vectors_per_key
+        if max(self.request_size(count), self.reply_size(count)) > limits.MESSAGE_BYTES:
             raise ValueError(f"a message would exceed {limits.MESSAGE_BYTES:,} bytes")
-        if len(self.answer_masks) != polynomial_count(self.rows) * 2 * N * MASK_BITS // 8:
+        if len(self.answer_masks) != masks_size(self.rows, self.query_bits, count):
             raise ValueError("the answer masks do not fit the rows")
 
     @property
-    def rows(self) -> int:
-        return sum(rows for rows, _ in self.bands)
+    def sent_columns(self) -> int:
+        """A vector travels with up to three zeros at its end, so that it fills whole bytes."""
+        return self.columns + -self.columns % 4
 
-    @property
-    def columns(self) -> int:
-        return sum(columns for _, columns in self.bands)
+    def key_count(self, count: int) -> int:
+        """How many keys a request of `count` vectors carries."""
+        return -(-count // self.vectors_per_key)
 
-    @property
-    def request_size(self) -> int:
-        """The bytes of one encrypted vector with its key."""
-        return (self.columns * self.query_bits + N * KEY_BITS) // 8
+    def request_size(self, count: int) -> int:
+        """The bytes of `count` encrypted vectors with their keys."""
+        return count * self.sent_columns * self.query_bits // 8 + self.key_count(count) * KEY_BYTES
 
-    @property
-    def reply_size(self) -> int:
-        """The bytes of the answer to one vector."""
-        return self.rows * answer_bits(self.query_bits) // 8
+    def reply_size(self, count: int) -> int:
+        """The bytes of the answer to `count` vectors."""
+        return count * self.rows * answer_bits(self.query_bits) // 8
+
+
+def chain_count(vectors_per_key: int) -> int:
+    """How many chains of each sign the fold runs. The key switches X to X^(5^chains)."""
+    return max(1, vectors_per_key // 2)
+
+
+def masks_size(rows: int, query_bits: int, vectors_per_key: int) -> int:
+    """The bytes of a product's answer masks."""
+    polynomials = polynomial_count(rows) * 2 * chain_count(vectors_per_key)
+    return polynomials * N * mask_bits(query_bits) // 8
 
 
 def window_bits(query_bits: int) -> int:
@@ -65,6 +78,11 @@ def answer_bits(query_bits: int) -> int:
     return 16 if query_bits == 32 else 12
 
 
+def mask_bits(query_bits: int) -> int:
+    """The top bits of an answer mask that travel. Rounding to them adds under 7% to the noise."""
+    return 22 if query_bits == 32 else 20
+
+
 def padded(rows: int, columns: int) -> tuple[int, int]:
-    """The shape of the band that holds a block."""
+    """The shape in which a panel is stored."""
     return rows + -rows % TILE_ROWS, columns + -columns % TILE_COLUMNS

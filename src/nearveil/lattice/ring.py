@@ -7,6 +7,8 @@ below about 2^45, so wider operands are split into limbs.
 Values modulo a power of two are often read as *turns*: fractions of the modulus, modulo 1.
 """
 
+from typing import TypeVar
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,6 +20,7 @@ DIGIT_BITS = 24
 
 Reals = NDArray[np.float64]
 Spectra = NDArray[np.complex128]
+Integer = TypeVar("Integer", np.int64, np.uint64)
 
 _TWIST = np.exp(1j * np.pi * np.arange(SLOTS, dtype=np.int64) / N)
 _UNTWIST = _TWIST.conj() / SLOTS
@@ -66,6 +69,19 @@ def substitute(polynomials: NDArray[np.int64], power: int) -> NDArray[np.int64]:
     out = np.empty_like(polynomials)
     out[..., place] = polynomials * (1 - 2 * (wraps & 1))
     return out
+
+
+def shifted_copies(polynomials: NDArray[Integer], copies: int, count: int) -> NDArray[Integer]:
+    """X^(-i N / copies) p for each i below `copies`, for one p after another: `count` in all."""
+    wrapped, shift = np.concatenate([polynomials, -polynomials], axis=1), N // copies
+    return np.array([wrapped[n // copies, n % copies * shift :][:N] for n in range(count)])
+
+
+def turned_slots(steps: int) -> NDArray[np.intp]:
+    """Entry [t, k] is the slot of p(X) that becomes slot k of p(X^(5^t)), for t below `steps`."""
+    powers = np.array([pow(5, step, 2 * N) for step in range(steps)], np.int64)
+    exponents = np.outer(powers, 1 - 4 * np.arange(SLOTS, dtype=np.int64))
+    return np.asarray((1 - exponents) // 4 % SLOTS, np.intp)
 
 
 def centred(turns: Reals) -> Reals:

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,9 +38,10 @@ def expand(seed: bytes, label: str, size: int) -> bytes:
     return hashlib.shake_128(f"nearveil/1/{label}\0".encode() + seed).digest(size)
 
 
-def query_masks(seed: bytes, count: int) -> NDArray[np.int32]:
-    """The masks a_j, uniform modulo 2^32, shaped (count, N)."""
-    return np.frombuffer(expand(seed, "query masks", 4 * count * N), "<i4").reshape(count, N)
+def query_masks(seed: bytes, numbers: Iterable[int]) -> NDArray[np.int32]:
+    """The masks a_j with these numbers, uniform modulo 2^32, shaped (masks, N)."""
+    masks = b"".join(expand(seed, f"query mask {number}", 4 * N) for number in numbers)
+    return np.frombuffer(masks, "<i4").reshape(-1, N)
 
 
 def wide_masks(seed: bytes, label: str, count: int) -> NDArray[np.int64]:
