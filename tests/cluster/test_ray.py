@@ -35,7 +35,7 @@ from nearveil.cli import main
 from nearveil.client.http.transport import HttpTransport
 from nearveil.core.blobs import Blob
 from nearveil.errors import UnavailableError
-from nearveil.identity.gallery import enrolment
+from nearveil.identity.gallery.gallery import enrolment
 from nearveil.identity.synthetic import generate_visits
 from nearveil.search.broker import PrivateMemory
 
@@ -141,8 +141,8 @@ def answers_rightly(answer, exchanges):
 
 
 def size(*indexes):
-    blocks = [block for index in indexes for m in index.matrices.values() for block in m.blocks]
-    return sum({block.entries.digest: block.entries.size for block in blocks}.values())
+    pieces = [piece for index in indexes for m in index.matrices.values() for piece in m.pieces()]
+    return sum({piece.entries.digest: piece.entries.size for piece in pieces}.values())
 
 
 def test_the_mapper_keeps_order_draws_few_ahead_and_passes_errors_on(cluster):
@@ -206,11 +206,11 @@ def test_actors_share_versions_of_an_index_and_multiply_as_one_machine(host, ind
     held = {}
     for version in index, newer:
         for step, matrix in version.matrices.items():
-            held[version, step] = host.hold(matrix.blocks)
-            columns = max(block.spans.sum(axis=1).max() for block in matrix.blocks)
-            words = rng.integers(2**32, size=(3, columns), dtype=np.uint32)
-            expected = PrivateMemory().hold(matrix.blocks)(words, 24)
-            assert np.array_equal(held[version, step](words, 24), expected)
+            held[version, step] = host.hold(matrix)
+            words = rng.integers(2**32, size=(3, matrix.product.columns), dtype=np.uint32)
+            keys = rng.integers(2**64, size=(3, 2048), dtype=np.uint64)
+            expected = PrivateMemory().hold(matrix)(words, keys, 24)
+            assert np.array_equal(held[version, step](words, keys, 24), expected)
     shares = host.shares().values()
     assert len(shares) == 2
     assert sum(shares) == size(index, newer) < size(index) + size(newer)
@@ -221,10 +221,11 @@ def test_actors_share_versions_of_an_index_and_multiply_as_one_machine(host, ind
     gc.collect()
     eventually(lambda: sum(host.shares().values()) == size(newer))
 
-    block = next(iter(index.matrices.values())).blocks[0]
-    flipped = Blob(block.entries.size, b"not its checksum", block.entries.read)
+    matrix = index.matrices["fetch"]
+    fold = matrix.folds[0]
+    flipped = Blob(fold.entries.size, b"not its checksum", fold.entries.read)
     with pytest.raises(NearveilError, match="damaged"):
-        host.hold([replace(block, entries=flipped)])
+        host.hold(replace(matrix, folds=[replace(fold, entries=flipped)]))
 
 
 @given(st.lists(st.integers(95, 105), min_size=1, max_size=40), st.integers(1, 6))

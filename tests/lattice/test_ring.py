@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nearveil.lattice import packing, ring, sampling
-from nearveil.lattice.product import Product
+from nearveil.lattice.product import Product, masks_size
 from nearveil.lattice.query import Cipher
 from nearveil.lattice.ring import N
 
@@ -37,20 +37,23 @@ def test_substitution_wraps_with_a_sign():
     assert {int(i): turned[i] for i in np.flatnonzero(turned)} == {5: 7, 452: -8, 404: 9}
 
 
-def test_a_request_is_the_documented_ring_lwe_sample():
-    seed = bytes(range(32))
-    cipher = Cipher(Product(seed, ((64, N),), 32, bytes(2 * N * 3)))
-    message = rng.integers(2**32, size=(1, N), dtype=np.uint32)
+@pytest.mark.parametrize(("sharing", "power"), [(1, 5), (2, 5), (4, 25), (16, 5**8)])
+def test_a_request_is_ring_lwe_samples_with_no_coefficient_used_twice(sharing, power):
+    seed, span = bytes(range(32)), N // sharing
+    cipher = Cipher(Product(seed, 64, 2 * span, 32, sharing, bytes(masks_size(64, 32, sharing))))
+    message = rng.integers(2**32, size=(sharing, 2 * span), dtype=np.uint32)
     query = cipher.encrypt(message)
-    secret = ring.exact(query.secrets)[0, 0]
+    secret = ring.exact(query.secrets)[0]
 
-    body = packing.unpack(query.request[: 4 * N], 32, np.uint32).astype(object)
-    pad = schoolbook(sampling.query_masks(seed, 1)[0], secret)
-    error = ((body - pad - message[0] + 2**31) % 2**32 - 2**31).astype(float)
-    assert error.std() == pytest.approx(3.24, rel=0.1)
+    # Less their messages, the vectors are two whole samples between them: each coefficient once.
+    bodies = packing.unpack(query.request[: 8 * N], 32, np.uint32).reshape(sharing, -1) - message
+    for mask, part in zip(sampling.query_masks(seed, [0, 1]), np.hsplit(bodies, 2), strict=True):
+        sample = part.ravel().astype(object)
+        error = ((sample - schoolbook(mask, secret) + 2**31) % 2**32 - 2**31).astype(float)
+        assert error.std() == pytest.approx(3.24, rel=0.1)
 
-    key = packing.unpack(query.request[4 * N :], 48, np.uint64).astype(object) >> 12
-    pad = schoolbook(sampling.key_mask(seed), secret) + 2**28 * ring.substitute(secret, 5)
+    key = packing.unpack(query.request[8 * N :], 48, np.uint64).astype(object) >> 12
+    pad = schoolbook(sampling.key_mask(seed), secret) + 2**28 * ring.substitute(secret, power)
     error = ((key - pad + 2**51) % 2**52 - 2**51).astype(float)
     assert error.std() == pytest.approx(np.hypot(3.24, 16 / 12**0.5), rel=0.08)
 
@@ -66,7 +69,7 @@ def test_rounding_for_the_wire_has_no_bias():
     assert (errors.sum(), abs(errors).max()) == (0, 128)
 
 
-@pytest.mark.parametrize("bits", [12, 16, 22, 24, 32])
+@pytest.mark.parametrize("bits", [12, 16, 20, 22, 24, 32])
 def test_packing_keeps_the_nearest_top_bits_and_no_more_bytes(bits):
     words = rng.integers(2**32, size=64, dtype=np.uint32)
     packed, unit = packing.pack(words, bits), 2 ** (32 - bits)
@@ -74,3 +77,13 @@ def test_packing_keeps_the_nearest_top_bits_and_no_more_bytes(bits):
     assert packing.unpack(packed, bits, np.uint32).tolist() == [
         round(word / unit) * unit % 2**32 for word in words.tolist()
     ]
+
+
+def test_planes_lie_as_the_protocol_says():
+    values = [0b11_0110_1100_0101_1010_0001 + 5 * n for n in range(4)]
+    planes = [
+        sum((value & 3) << 2 * n for n, value in enumerate(values)),
+        *((values[n] >> 2 & 15) | (values[n + 2] >> 2 & 15) << 4 for n in range(2)),
+        *(value >> shift & 255 for shift in (6, 14) for value in values),
+    ]
+    assert packing.pack(np.array(values, np.uint32) << 10, 22) == bytes(planes)

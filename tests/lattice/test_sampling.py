@@ -29,7 +29,8 @@ def test_neighbouring_errors_share_no_bits():
 
 def test_masks_are_shake_of_the_seed_under_a_label_each():
     seed = bytes(range(32))
-    queries = hashlib.shake_128(b"nearveil/1/query masks\0" + seed).digest(3 * 8192)
-    assert sampling.query_masks(seed, 3).tobytes() == queries
+    labels = b"nearveil/1/query mask 0\0", b"nearveil/1/query mask 12\0"
+    queries = b"".join(hashlib.shake_128(label + seed).digest(8192) for label in labels)
+    assert sampling.query_masks(seed, [0, 12]).tobytes() == queries
     keys = hashlib.shake_128(b"nearveil/1/key mask\0" + seed).digest(8)
     assert sampling.key_mask(seed)[0] == int.from_bytes(keys, "little", signed=True) >> 12

@@ -13,7 +13,7 @@ from nearveil.search.wire import messages
 
 
 def is_served(broker, index):
-    body = memoryview(bytes(index.manifest.records.product.request_size))
+    body = memoryview(bytes(index.manifest.records.product.request_size(1)))
     try:
         return bool(broker.answer(messages.encode(messages.Request(index.version, "fetch", body))))
     except StaleManifestError:
@@ -32,18 +32,19 @@ def test_searches_at_the_same_time_get_their_own_answers(index, vectors):
 def test_requests_that_wait_together_share_a_pass(fails):
     passes, go = [], threading.Event()
 
-    def multiply(words, bits):
+    def multiply(words, keys, bits):
         passes.append(len(words))
         go.wait()
         if fails and len(passes) == 2:
             raise MemoryError
-        return words * 2
+        return words + keys
 
     batcher = Batcher(multiply, lambda vectors: None)
     with ThreadPoolExecutor(41) as pool:
         calls = []
         for number in range(41):
-            calls.append(pool.submit(batcher, np.full((1, 4), number, np.uint32), 24))
+            words = np.full((1, 4), number, np.uint32)
+            calls.append(pool.submit(batcher, words, words, 24))
             while len(batcher._queue) <= number or not passes:
                 time.sleep(0.001)
         go.set()
@@ -56,10 +57,10 @@ def test_requests_that_wait_together_share_a_pass(fails):
 
 
 def test_a_lone_request_never_waits(monkeypatch):
-    batcher, waits = Batcher(lambda words, bits: words, lambda vectors: None), []
+    batcher, waits = Batcher(lambda words, keys, bits: words, lambda vectors: None), []
     monkeypatch.setattr(batcher._arrival, "wait", waits.append)
     for _ in range(20):
-        batcher(np.zeros((1, 4), np.uint32), 24)
+        batcher(np.zeros((1, 4), np.uint32), np.zeros((1, 4), np.uint64), 24)
     assert waits == []
 
 
@@ -119,8 +120,8 @@ def test_an_interrupted_request_does_not_hold_up_later_ones(monkeypatch):
     def interrupt(event):
         raise KeyboardInterrupt
 
-    batcher, words = Batcher(lambda words, bits: words, lambda vectors: None), np.ones((1, 4))
+    batcher, words = Batcher(lambda words, keys, bits: words, lambda vectors: None), np.ones((1, 4))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(threading.Event, "wait", interrupt)
-        batcher(words, 24)
+        batcher(words, words, 24)
     assert batcher._queue == []

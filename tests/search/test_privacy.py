@@ -12,6 +12,7 @@ from scipy import stats
 
 from nearveil import Broker, Client, EncoderMismatchError, MessageError
 from nearveil.lattice import packing
+from nearveil.lattice.product import Product, masks_size
 from nearveil.lattice.query import Cipher
 
 UNLIKELY = 1e-9
@@ -43,12 +44,12 @@ class Spy:
         """The top byte of each element of every vector, and of every key."""
         product, bodies, keys = self.index.matrices[step].product, [], []
         for data in (message["body"] for message in self.requests if message["step"] == step):
-            count = len(data) // product.request_size
-            split = count * product.columns * product.query_bits // 8
+            count = next(n for n in range(1, 129) if product.request_size(n) == len(data))
+            split = count * product.sent_columns * product.query_bits // 8
             words = packing.unpack(data[:split], product.query_bits, np.uint32)
             bodies += list((words >> 24).astype(np.uint8).reshape(count, -1))
             words = packing.unpack(data[split:], 48, np.uint64)
-            keys += list((words >> 56).astype(np.uint8).reshape(count, -1))
+            keys += list((words >> 56).astype(np.uint8).reshape(-1, 2048))
         return bodies, keys
 
 
@@ -56,18 +57,30 @@ def looks_uniform(octets):
     return stats.chisquare(np.bincount(octets.ravel() >> 5, minlength=8)).pvalue > UNLIKELY
 
 
-def test_rule_1_no_two_vectors_share_a_secret_or_a_key(index, vectors):
+def test_rule_1_no_two_requests_share_a_secret_and_no_two_vectors_a_pad(index, vectors):
     spy = Spy(index)
     client = Client(spy)
     for searcher in client, client, Client(spy):
         random.seed(0)
         np.random.seed(0)  # noqa: NPY002
-        searcher.search(vectors[0], 3)
-    for step, count in ("rank", 3), ("fetch", 9):
+        searcher.search(vectors[0], 18)
+    assert [len(sent) for sent in spy.ciphertexts("fetch")] == [54, 6]
+    for step in "rank", "fetch":
         for sent in spy.ciphertexts(step):
-            assert len(sent) == count
-            # Under one secret, the pads would cancel and leave the difference of the messages.
+            # Under one pad, the difference would be that of the messages, which are mostly zeros.
             assert all(looks_uniform(first - second) for first, second in combinations(sent, 2))
+
+
+@pytest.mark.parametrize("sharing", [1, 2, 4, 8, 16])
+def test_rule_1_no_coefficient_of_a_mask_pads_two_values(sharing):
+    product = Product(bytes(32), 64, 2500, 32, sharing, bytes(masks_size(64, 32, sharing)))
+    cipher, zeros = Cipher(product), np.zeros((sharing + 1, 2500), np.uint32)
+    sent = [cipher.encrypt(zeros).request[: zeros.nbytes] for _ in range(2)]
+    words = np.concatenate([packing.unpack(body, 32, np.uint32) for body in sent])
+    # A pad used twice, at any place and with either sign, leaves two values an error apart.
+    gaps = np.diff(np.sort(abs(words.view(np.int32).astype(np.int64))))
+    by_chance = stats.poisson(len(words) ** 2 / 2 * 33 / 2**31)
+    assert by_chance.sf(np.count_nonzero(gaps <= 16) - 1) > UNLIKELY
 
 
 def test_rule_1_the_operating_system_is_the_only_source(index, vectors, monkeypatch):
@@ -167,8 +180,9 @@ def fill(part, name, value):
         lambda m: m["route"].update(groups=[10**12]),
         lambda m: m["route"].update(groups=[]),
         lambda m: m["route"].update(sizes=bytes(len(m["route"]["sizes"]))),
-        lambda m: m["route"]["product"].update(bands=[[64, 2**40]]),
-        lambda m: m["records"]["product"]["bands"][0].__setitem__(1, 2**22),
+        lambda m: m["route"]["product"].update(columns=2**40),
+        lambda m: m["records"]["product"].update(columns=2**20),
+        lambda m: m["records"]["product"].update(vectors_per_key=4096),
         lambda m: m["records"].update(starts=b""),
     ],
 )

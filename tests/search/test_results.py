@@ -60,7 +60,8 @@ def test_an_items_distance_to_itself_is_only_the_noise_of_encryption(index, vect
     client, product = Client(Broker(index)), index.manifest.route.product
     radii = np.frombuffer(index.manifest.route.scales, "<f8").reshape(3, -1)[1]
     span = 1.5 * (radii.max() * index.manifest.space.scale) ** 2 / 0.49
-    bound = 7 * span * noise.deviation(128 * product.bands[0][1] ** 0.5, product.query_bits)
+    columns = index.matrices["rank"].places[0].columns
+    bound = 7 * span * noise.deviation(128 * columns**0.5, product.query_bits, 1)
     for row in range(30):
         (hit,) = client.search(vectors[row], 1)
         assert hit.id == row

@@ -19,7 +19,7 @@ def everything(index, query):
 
 
 def digests(index):
-    return {block.entries.digest for block in index.matrices["rank"].blocks}
+    return {fold.entries.digest for fold in index.matrices["rank"].folds}
 
 
 def test_one_change_prepares_few_blocks_and_keeps_the_rest_findable(index, vectors, tmp_path):

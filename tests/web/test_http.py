@@ -65,7 +65,7 @@ def test_clients_follow_the_broker_to_another_index(front, tiny_index, vectors, 
 
 def test_bad_requests_get_a_status_and_the_broker_stays_up(front, index, vectors, caplog):
     def message(**changes):
-        body = bytes(index.manifest.route.product.request_size)
+        body = bytes(index.manifest.route.product.request_size(1))
         fields = {"protocol": 2, "index": index.version, "step": "rank", "body": body}
         return msgspec.msgpack.encode(fields | changes)
 

@@ -1,12 +1,12 @@
-"""A broker's host on a cluster: one actor on each node, each with a share of the blocks.
+"""A broker's host on a cluster: one actor on each node, each with a share of the pieces.
 
 A thread keeps it so. When an actor dies, or a node leaves or joins, it starts the actors that are
-missing and deals the blocks again, from the index's file.
+missing and deals the pieces again, from the index's file.
 """
 
 import logging
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from typing import Self
 
@@ -24,8 +24,7 @@ from nearveil.cluster.connection import (
 from nearveil.cluster.shard import Shard
 from nearveil.cluster.spread import ANSWER_SECONDS, SETUP_SECONDS, Living, Member, Spread, answers
 from nearveil.errors import NearveilError, UnavailableError
-from nearveil.lattice.blocks import Block
-from nearveil.lattice.matrix import Multiply
+from nearveil.lattice.matrix import Matrix, Multiply
 
 _ROUND_SECONDS = 0.5
 _RETRY_SECONDS = 3.0
@@ -65,8 +64,8 @@ class Actors:
     def ready(self) -> bool:
         return not self._closed.is_set() and all(spread.ready for spread in self._spreads)
 
-    def hold(self, blocks: Sequence[Block]) -> Multiply:
-        spread = Spread(blocks)
+    def hold(self, matrix: Matrix) -> Multiply:
+        spread = Spread(matrix.pieces(), matrix.product.rows)
         with self._changing, failures_explained():
             for _ in range(_ATTEMPTS):
                 self._muster()
@@ -78,7 +77,7 @@ class Actors:
             raise lost[0] if lost else RayError("no node is up")
 
     def shares(self) -> dict[str, int]:
-        """The bytes of blocks on each node that answers, by Ray's id of the node."""
+        """The bytes of pieces on each node that answers, by Ray's id of the node."""
         asked = {n: (m, m.shard.size.remote()) for n, m in self._members.copy().items()}
         sizes = {}
         for node, call in asked.items():
@@ -107,7 +106,7 @@ class Actors:
             if member.failure:
                 ray.kill(self._members.pop(node).shard)
                 if not self._closed.is_set():
-                    _log.warning("The actor on node %.8s is lost; reloading its blocks", node)
+                    _log.warning("The actor on node %.8s is lost; reloading its pieces", node)
             while not member.dropped.empty():
                 member.shard.release.remote(member.dropped.get())
         missing = [] if self._closed.is_set() else sorted(processors().keys() - self._members)

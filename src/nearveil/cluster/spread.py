@@ -1,4 +1,4 @@
-"""A matrix spread over shards: who holds which blocks, and joining their rows."""
+"""A matrix spread over shards: who holds which pieces, and adding up their answers."""
 
 import itertools
 import time
@@ -14,8 +14,8 @@ import ray
 from ray.exceptions import RayError
 
 from nearveil.errors import UnavailableError
-from nearveil.lattice.blocks import Block
-from nearveil.lattice.matrix import Words
+from nearveil.lattice.matrix import Keys, Words
+from nearveil.lattice.panels import Piece
 
 ANSWER_SECONDS = 15.0
 """After this, a silent shard counts as lost. A dead one is noticed at once."""
@@ -55,33 +55,31 @@ Call = tuple[Member, Any]
 
 
 class Part:
-    """The blocks of a matrix that one member holds, for as long as this object lives."""
+    """The pieces of a matrix that one member holds, for as long as this object lives."""
 
-    def __init__(self, member: Member, blocks: Sequence[Block], chosen: list[int]) -> None:
+    def __init__(self, member: Member, pieces: Sequence[Piece], chosen: list[int]) -> None:
         self.member, self.number = member, next(_numbers)
-        self.blocks = [blocks[at] for at in chosen]
-        starts = np.cumsum([0, *(block.rows for block in blocks)])
-        self.rows = np.concatenate([np.arange(starts[at], starts[at + 1]) for at in chosen])
+        self.pieces = [pieces[at] for at in chosen]
         weakref.finalize(self, member.dropped.put, self.number)
 
-    def fill(self, block: Block, held: set[bytes]) -> Call:
-        digest = block.entries.digest
-        entries = None if digest in held else block.entries.read()
+    def fill(self, piece: Piece, held: set[bytes]) -> Call:
+        digest = piece.entries.digest
+        entries = None if digest in held else piece.entries.read()
         return self.member, self.member.shard.fill.remote(self.number, digest, entries)
 
-    def seal(self) -> Call:
-        spans = [block.spans for block in self.blocks]
-        return self.member, self.member.shard.seal.remote(self.number, spans)
+    def seal(self, rows: int) -> Call:
+        tiles = [piece.tiles for piece in self.pieces]
+        return self.member, self.member.shard.seal.remote(self.number, tiles, rows)
 
-    def multiply(self, words: Words, bits: int) -> Call:
-        return self.member, self.member.shard.multiply.remote(self.number, words, bits)
+    def multiply(self, words: Words, keys: Keys, bits: int) -> Call:
+        return self.member, self.member.shard.multiply.remote(self.number, words, keys, bits)
 
 
 class Spread:
-    """Called as a `Multiply`. It answers from every one of its blocks, or not at all."""
+    """Called as a `Multiply`. It answers from every one of its pieces, or not at all."""
 
-    def __init__(self, blocks: Sequence[Block]) -> None:
-        self._blocks = blocks
+    def __init__(self, pieces: Sequence[Piece], rows: int) -> None:
+        self._pieces, self._rows = pieces, rows
         self._parts: list[Part] = []  # replaced and never changed, so calls need no lock
         self.members: list[Member] = []
 
@@ -89,27 +87,27 @@ class Spread:
     def ready(self) -> bool:
         return not any(part.member.failure for part in self._parts)
 
-    def __call__(self, words: Words, bits: int) -> Words:
+    def __call__(self, words: Words, keys: Keys, bits: int) -> Words:
         # An error raised from within would keep these parts on their nodes as long as it lived.
         with suppress(UnavailableError):
             if self.ready:
-                return _product(self._parts, words, bits)
+                return _product(self._parts, words, keys, bits)
         raise _unavailable()
 
     def deal(self, members: list[Member]) -> None:
-        """Share the blocks among these members. The old parts answer until the new are whole."""
+        """Share the pieces among these members. The old parts answer until the new are whole."""
         sources = [[*member.parts] for member in members]  # kept alive, for the new parts to share
         held = {
-            member: {block.entries.digest for part in parts for block in part.blocks}
+            member: {piece.entries.digest for part in parts for piece in part.pieces}
             for member, parts in zip(members, sources, strict=True)
         }
-        shares = _shares(self._blocks, held)
-        parts = [Part(member, self._blocks, own) for member, own in shares.items() if own]
-        # One block for each member at a time, so this process never holds more.
-        for turn in itertools.zip_longest(*(part.blocks for part in parts)):
+        shares = _shares(self._pieces, held)
+        parts = [Part(member, self._pieces, own) for member, own in shares.items() if own]
+        # One piece for each member at a time, so this process never holds more.
+        for turn in itertools.zip_longest(*(part.pieces for part in parts)):
             pairs = zip(parts, turn, strict=True)
-            answers([p.fill(block, held[p.member]) for p, block in pairs if block], SETUP_SECONDS)
-        answers([part.seal() for part in parts], SETUP_SECONDS)
+            answers([p.fill(piece, held[p.member]) for p, piece in pairs if piece], SETUP_SECONDS)
+        answers([part.seal(self._rows) for part in parts], SETUP_SECONDS)
         for part in parts:
             part.member.parts.add(part)
         self._parts, self.members = parts, members
@@ -129,27 +127,25 @@ def answers(asked: Iterable[Call], seconds: float) -> list[Any]:
     return results
 
 
-def _product(parts: list[Part], words: Words, bits: int) -> Words:
-    asked = [part.multiply(words, bits) for part in parts]
-    out = np.empty((len(words), sum(len(part.rows) for part in parts)), np.uint32)
-    for part, sums in zip(parts, answers(asked, ANSWER_SECONDS), strict=True):
-        out[:, part.rows] = sums
-    return out
+def _product(parts: list[Part], words: Words, keys: Keys, bits: int) -> Words:
+    asked = [part.multiply(words, keys, bits) for part in parts]
+    sums: Words = np.sum(answers(asked, ANSWER_SECONDS), axis=0, dtype=np.uint32)
+    return sums
 
 
-def _shares(blocks: Sequence[Block], held: dict[Member, set[bytes]]) -> dict[Member, list[int]]:
-    """Even shares, in which a block stays where it is if that member has room."""
-    fair = sum(block.entries.size for block in blocks) / len(held)
+def _shares(pieces: Sequence[Piece], held: dict[Member, set[bytes]]) -> dict[Member, list[int]]:
+    """Even shares, in which a piece stays where it is if that member has room."""
+    fair = sum(piece.entries.size for piece in pieces) / len(held)
     shares: dict[Member, list[int]] = {member: [] for member in held}
     loads, homeless = dict.fromkeys(held, 0), []
 
     def give(member: Member, at: int) -> None:
         shares[member].append(at)
-        loads[member] += blocks[at].entries.size
+        loads[member] += pieces[at].entries.size
 
-    for at, block in enumerate(blocks):
-        most = max(0.0, fair - block.entries.size / 2)
-        homes = (m for m in held if block.entries.digest in held[m] and loads[m] <= most)
+    for at, piece in enumerate(pieces):
+        most = max(0.0, fair - piece.entries.size / 2)
+        homes = (m for m in held if piece.entries.digest in held[m] and loads[m] <= most)
         if home := next(homes, None):
             give(home, at)
         else:

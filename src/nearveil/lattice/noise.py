@@ -3,15 +3,14 @@
 import math
 from statistics import NormalDist
 
+from nearveil import limits
 from nearveil.lattice import lookup
 from nearveil.lattice.product import KEY_BITS, answer_bits, chain_count, mask_bits, window_bits
 from nearveil.lattice.ring import DIGIT_BITS, MODULUS_BITS, N
 from nearveil.lattice.sampling import ERROR_DEVIATION
 
 FAILURE_RATE = 2.0**-40
-"""The most that the chance of a wrong byte in one fetch may be."""
-FETCH_COLUMNS = 128
-"""The most columns that such a fetch may read."""
+"""The most that the chance of a wrong byte in the largest fetch may be."""
 
 _SECRET_NORM = N * 2 / 3
 
@@ -41,7 +40,7 @@ def deviation(row_norm: float, query_bits: int, vectors_per_key: int) -> float:
 
 def bytes_are_exact(row_norm: float, query_bits: int, vectors_per_key: int, rows: int) -> bool:
     """Whether a fetch of columns of bytes, 1/256 of a turn apart, meets `FAILURE_RATE`."""
-    deviations = -NormalDist().inv_cdf(FAILURE_RATE / (2 * rows * FETCH_COLUMNS))
+    deviations = -NormalDist().inv_cdf(FAILURE_RATE / (2 * rows * limits.FETCHES))
     return deviations * deviation(row_norm, query_bits, vectors_per_key) < 1 / 512
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nearveil.lattice.matrix import Multiply, Words
+from nearveil.lattice.matrix import Keys, Multiply, Words
 
 _ENOUGH_VECTORS = 6  # from here a pass is bound by arithmetic, so waiting gains nothing
 _MOST_VECTORS = 32  # past this their sums leave the first cache
@@ -24,6 +24,7 @@ _LONGEST_WAIT = 0.05
 @dataclass(eq=False)
 class _Request:
     words: Words
+    keys: Keys
     sums: Future[Words] = field(default_factory=Future)
     called: threading.Event = field(default_factory=threading.Event)
     """Set once its sums are ready, or when it is to lead."""
@@ -38,8 +39,8 @@ class Batcher:
         self._queue: list[_Request] = []
         self._company, self._last_pass, self._patience = 1, 0.0, _LONGEST_WAIT
 
-    def __call__(self, words: Words, bits: int) -> Words:
-        request = _Request(words)
+    def __call__(self, words: Words, keys: Keys, bits: int) -> Words:
+        request = _Request(words, keys)
         with self._arrival:
             self._queue.append(request)
             if len(self._queue) == 1:
@@ -67,7 +68,9 @@ class Batcher:
             batch = self._queue[: max(1, int(ends.searchsorted(_MOST_VECTORS, "right")))]
         start = time.monotonic()
         try:
-            sums = self._multiply(np.concatenate([request.words for request in batch]), bits)
+            words = np.concatenate([request.words for request in batch])
+            keys = np.concatenate([request.keys for request in batch])
+            sums = self._multiply(words, keys, bits)
             for request, own in zip(batch, np.split(sums, ends[: len(batch) - 1]), strict=True):
                 request.sums.set_result(own)
             self._last_pass = time.monotonic()

@@ -1,18 +1,16 @@
 """The broker: bytes in, bytes out. It keeps nothing of any client."""
 
 import threading
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 from weakref import WeakValueDictionary
 
 from nearveil import limits
-from nearveil.core.blobs import Bytes
+from nearveil.core.blobs import Blob, Bytes
 from nearveil.errors import InputError, MessageError, StaleManifestError
 from nearveil.lattice import matrix
 from nearveil.lattice.bank import Bank
-from nearveil.lattice.blocks import Block
-from nearveil.lattice.matrix import Multiply
+from nearveil.lattice.matrix import Matrix, Multiply
 from nearveil.search.batching import Batcher
 from nearveil.search.index import Index
 from nearveil.search.routes.hilbert.find import WALK
@@ -29,14 +27,14 @@ class Host(Protocol):
     def ready(self) -> bool:
         """False while a multiplication would raise UnavailableError."""
 
-    def hold(self, blocks: Sequence[Block]) -> Multiply:
-        """Load the blocks of one matrix, and keep them for as long as the result is referenced."""
+    def hold(self, matrix: Matrix) -> Multiply:
+        """Load a matrix, and keep it for as long as the result is referenced."""
 
 
 class PrivateMemory:
     """This process's memory, which no later change to the index's file can reach.
 
-    Versions of an index share the blocks that they have in common.
+    Versions of an index share the pieces that they have in common.
     """
 
     ready = True
@@ -44,12 +42,14 @@ class PrivateMemory:
     def __init__(self) -> None:
         self._held: WeakValueDictionary[bytes, Bytes] = WeakValueDictionary()
 
-    def hold(self, blocks: Sequence[Block]) -> Multiply:
-        return Bank([block.spans for block in blocks], [self._load(block) for block in blocks])
+    def hold(self, matrix: Matrix) -> Multiply:
+        pieces = matrix.pieces()
+        entries = [self._load(piece.entries) for piece in pieces]
+        return Bank([piece.tiles for piece in pieces], entries, matrix.product.rows)
 
-    def _load(self, block: Block) -> Bytes:
-        if (entries := self._held.get(block.entries.digest)) is None:
-            entries = self._held[block.entries.digest] = block.entries.read()
+    def _load(self, blob: Blob) -> Bytes:
+        if (entries := self._held.get(blob.digest)) is None:
+            entries = self._held[blob.digest] = blob.read()
         return entries
 
 
@@ -73,8 +73,7 @@ class _Version:
             raise InputError("a broker takes an index, as in Broker(Index.open(path))")
         self._guide, self._products = index.guide, index.manifest.products()
         self._batchers = {
-            step: Batcher(host.hold(held.blocks), tally.add_pass)
-            for step, held in index.matrices.items()
+            step: Batcher(host.hold(held), tally.add_pass) for step, held in index.matrices.items()
         }
         trips = index.manifest.round_trips(limits.HITS, index.manifest.interests)
         self.request_limit = max(sent for sent, _ in trips) + messages.ENVELOPE_BYTES
@@ -89,7 +88,7 @@ class _Version:
 
     def warm_up(self) -> None:
         for step, (product, _) in self._products.items():
-            self.answer(step, memoryview(bytes(product.request_size)), b"")
+            self.answer(step, memoryview(bytes(product.request_size(1))), b"")
 
 
 class Broker:
@@ -97,7 +96,7 @@ class Broker:
 
     Args:
         index: What to serve, until `switch` names another.
-        host: Where its blocks are kept and multiplied; this process by default.
+        host: Where its matrices are kept and multiplied; this process by default.
     """
 
     def __init__(self, index: Index, host: Host | None = None) -> None:

@@ -11,7 +11,6 @@ from nearveil.core.blobs import Blob
 from nearveil.core.work import Mapper, Progress, Work, on_threads, silent
 from nearveil.errors import DamagedIndexError, MessageError
 from nearveil.lattice.matrix import Matrix
-from nearveil.lattice.ring import polynomial_count
 from nearveil.search import storage
 from nearveil.search.indexing.report import Report
 from nearveil.search.manifest import Manifest, version_of
@@ -146,10 +145,10 @@ class Index:
         try:
             manifest = messages.decode(sections["manifest"].read().tobytes(), Manifest)
             report = msgspec.json.decode(sections["report"].read().data, type=Report)
-            matrices = {}
-            for step, (product, _) in manifest.products().items():
-                numbers = range(polynomial_count(product.rows))
-                matrices[step] = Matrix.of(product, [sections[f"{step}/{n}"] for n in numbers])
+            matrices = {
+                step: Matrix.of(product, step, sections)
+                for step, (product, _) in manifest.products().items()
+            }
             source = {
                 name.removeprefix(_SOURCE): blob
                 for name, blob in sections.items()
@@ -170,7 +169,7 @@ class Index:
             "model": Blob.of(self._model),
         }
         for step, matrix in self.matrices.items():
-            sections |= {f"{step}/{n}": block.entries for n, block in enumerate(matrix.blocks)}
+            sections |= matrix.sections(step)
         sections |= {_SOURCE + name: blob for name, blob in self._source.items()}
         private = storage.is_private({name: blob.size for name, blob in sections.items()})
         storage.write(Path(path), sections, private=private)

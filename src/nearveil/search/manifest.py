@@ -37,7 +37,7 @@ class Manifest(Versioned, frozen=True):
     def round_trips(self, k: int, vectors: int = 1) -> list[tuple[int, int]]:
         """The bytes sent and received in each round trip of any search, envelopes aside."""
         fetch, count = self.records.product, self.fetches(k)
-        last = count * fetch.request_size, count * fetch.reply_size
+        last = fetch.request_size(count), fetch.reply_size(count)
         return [*self.route.round_trips(vectors), last]
 
 

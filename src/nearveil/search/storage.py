@@ -22,7 +22,7 @@ from nearveil.core.files import lock_beside, remove_drafts, replacing
 from nearveil.core.work import on_threads
 from nearveil.errors import DamagedIndexError, InputError
 
-FORMAT = 1
+FORMAT = 2
 _MAGIC = b"nearveil"
 _PREAMBLE = struct.Struct("<8sII16s")  # magic, format, the header's length and checksum
 _CHECK_BYTES = 1 << 19  # stays in the cache between the read and the hash

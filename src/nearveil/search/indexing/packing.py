@@ -20,6 +20,7 @@ from nearveil.search.wire.fetch import Records, VectorForm
 from nearveil.search.wire.space import Space
 
 _STEP = "Packing records"
+_USUAL_HITS = 10
 _SMALL_VECTORS = 1 << 20  # bytes that add little to a fetch
 _LARGE_VECTORS = 1 << 26  # bytes that are worth it where scores would otherwise be rough
 _SCORE_ERROR = 0.01
@@ -72,7 +73,8 @@ class Packed:
     def prepare(self, work: Work) -> tuple[Records, Matrix]:
         contents, height = [one.content for one in self.columns], self.height
         padded = np.frombuffer(b"".join(one.ljust(height, b"\0") for one in contents), np.int8)
-        matrix = Matrix.of_bytes(padded.reshape(-1, height), work.called("Preparing the fetch"))
+        work = work.called("Preparing the fetch")
+        matrix = Matrix.of_bytes(padded.reshape(-1, height), _USUAL_HITS, work)
         records = Records(
             fields=self.slotted.source.recipe.fields,
             vectors=self.slotted.vector_form,

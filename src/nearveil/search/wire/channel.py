@@ -62,7 +62,7 @@ class Channel:
     ) -> Steps[NDArray[np.float64]]:
         """The broker's matrix times each vector, in turns."""
         query = cipher.encrypt(vectors)
-        reply = yield from self.ask(step, query.request, len(vectors) * cipher.product.reply_size)
+        reply = yield from self.ask(step, query.request, cipher.product.reply_size(len(vectors)))
         return cipher.decrypt(query, reply.body)
 
     def retrieve(

@@ -55,8 +55,8 @@ class Records(msgspec.Struct, frozen=True, dict=True):
             raise ValueError("the columns of records are out of order")
         if len(self.digests) != columns.DIGEST_BYTES * len(first):
             raise ValueError("the digests do not fit the columns")
-        largest = max(self.product.request_size, self.product.reply_size)
-        if limits.FETCHES * largest > limits.MESSAGE_BYTES:
+        sizes = self.product.request_size(limits.FETCHES), self.product.reply_size(limits.FETCHES)
+        if max(sizes) > limits.MESSAGE_BYTES:
             raise ValueError(f"a fetch could exceed {limits.MESSAGE_BYTES:,} bytes")
         if self.column_bytes > columns.MOST_INFLATION * self.product.rows:
             raise ValueError(f"a column would inflate over {columns.MOST_INFLATION} times")

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from nearveil import limits
 from nearveil.core.rows import unit_rows
 from nearveil.lattice.packing import to_words
-from nearveil.lattice.product import Product, padded
+from nearveil.lattice.product import Product
 from nearveil.lattice.query import Cipher
 from nearveil.lattice.ring import centred
 from nearveil.search.searcher.choice import Plan
@@ -129,6 +129,8 @@ class Codebook:
 class Clusters(msgspec.Struct, frozen=True, dict=True, tag="clusters", tag_field="name"):
     groups: tuple[Annotated[int, msgspec.Meta(ge=1)], ...]
     """How many clusters each group has. Clusters are numbered group after group."""
+    heights: tuple[Annotated[int, msgspec.Meta(ge=1, le=limits.CANDIDATES)], ...]
+    """The rows of each group's band."""
     sizes: bytes
     """Uint32: the items of each cluster. Slots are numbered cluster after cluster."""
     centres: bytes
@@ -150,7 +152,7 @@ class Clusters(msgspec.Struct, frozen=True, dict=True, tag="clusters", tag_field
 
     def round_trips(self, vectors: int) -> list[tuple[int, int]]:
         """The bytes sent and received in each round trip before the fetch."""
-        return [(vectors * self.product.request_size, vectors * self.product.reply_size)]
+        return [(self.product.request_size(vectors), self.product.reply_size(vectors))]
 
     def cluster_sizes(self) -> Integers:
         return read_array(self.sizes, "<u4", sum(self.groups)).astype(np.int64)
@@ -178,9 +180,10 @@ class ClusterFinder:
         self._sizes, self._codebook = route.cluster_sizes(), route.codebook(space)
         self._groups, self._run = route.numbers(), space.width + BIAS_COLUMNS
         self._firsts = np.cumsum([0, *route.groups[:-1]], dtype=np.int64)
-        shapes = np.array(route.product.bands, np.int64)
-        least = np.array([padded(self._sizes[g].max(), len(g) * self._run) for g in self._groups])
-        if least.shape != shapes.shape or (least > shapes).any() or self._sizes.min() < 1:
+        shapes = np.array([route.heights, np.multiply(route.groups, self._run)], np.int64).T
+        fills = shapes.sum(axis=0).tolist() == [route.product.rows, route.product.columns]
+        least = np.array([self._sizes[group].max() for group in self._groups])
+        if not fills or (least > shapes[:, 0]).any() or self._sizes.min() < 1:
             raise ValueError("the clusters do not fit the matrix")
         if self._sizes.sum() != items:
             raise ValueError("the clusters do not hold the items")

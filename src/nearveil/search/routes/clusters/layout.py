@@ -6,21 +6,22 @@ the number of probes is the least that reaches the recall when measured.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from nearveil.core.work import Progress, Work
 from nearveil.lattice.matrix import Matrix
-from nearveil.lattice.product import TILE_ROWS, Product, QueryBits
+from nearveil.lattice.panels import Kept, Panel, Place
+from nearveil.lattice.product import TILE_ROWS, QueryBits, padded
 from nearveil.lattice.ring import N
 from nearveil.search.fitting.calibration import Calibration, Verdict
 from nearveil.search.fitting.goal import Goal, Routed
 from nearveil.search.fitting.items import Items
-from nearveil.search.routes.clusters import partition
-from nearveil.search.routes.clusters.find import BIAS_COLUMNS, RANK, Clusters, Codebook
+from nearveil.search.routes.clusters.find import BIAS_COLUMNS, RANK, Clusters, Codebook, partition
 from nearveil.search.routes.clusters.quantise import Quantised
 from nearveil.search.wire.arrays import Integers
 
@@ -55,26 +56,40 @@ class Layout:
     def build(self, work: Work) -> Routed:
         quantised = self.quantised
         bands = [quantised.band(group) for group in self.groups]
-        matrix = Matrix.prepare(bands, self.bits, work.called("Preparing the scan"))
+        panels, rows = diagonal(bands)
+        matrix = Matrix.prepare(panels, rows, self.bits, 1, work.called("Preparing the scan"))
         groups = [[quantised.clusters[number] for number in group] for group in self.groups]
         slots = np.concatenate([members for clusters in groups for members in clusters])
         set_sizes = None if quantised.set_sizes is None else quantised.set_sizes[slots]
         codebook = quantised.codebook.of(np.concatenate(self.groups))
-        route = route_of(groups, codebook, matrix.product, set_sizes)
+        route = route_of(groups, codebook, matrix, set_sizes)
         return Routed(route, {RANK: matrix}, slots, describe(groups), self.verdict)
 
 
+def diagonal(bands: Sequence[Any], old: Sequence[Place] = ()) -> tuple[list[Any], int]:
+    """Panels along a diagonal, and their rows. A number stands for that panel of an old matrix."""
+    panels: list[Panel | Kept] = []
+    row = column = 0
+    for band in bands:
+        is_kept = isinstance(band, int)
+        panels.append(Kept(band, column, row) if is_kept else Panel(band, column, row))
+        rows, columns = old[band][:2] if is_kept else band.shape
+        row, column = row + padded(rows, columns)[0], column + columns
+    return panels, row
+
+
 def route_of(
-    groups: list[list[Integers]], codebook: Codebook, product: Product, set_sizes: Integers | None
+    groups: list[list[Integers]], codebook: Codebook, matrix: Matrix, set_sizes: Integers | None
 ) -> Clusters:
     """From the items of each cluster of each group. The codebook and sizes are in that order."""
     return Clusters(
         groups=tuple(map(len, groups)),
+        heights=tuple(place.rows for place in matrix.places),
         sizes=np.array([len(own) for clusters in groups for own in clusters], "<u4").tobytes(),
         centres=codebook.centres.astype("<f4").tobytes(),
         stretches=codebook.stretches.tobytes(),
         scales=np.array([codebook.steps, codebook.radii, codebook.bias_steps], "<f8").tobytes(),
-        product=product,
+        product=matrix.product,
         set_sizes=b"" if set_sizes is None else _runs(set_sizes),
     )
 

@@ -67,7 +67,7 @@ class Quantised:
         best, found = np.full((len(points), k), -np.inf), np.full((len(points), k), -1)
         for group, chosen in zip(groups, probed.T, strict=True):
             norm = np.sqrt(sum(squares(self.rows[member][:64]).mean() for member in group))
-            deviation = noise.deviation(norm, bits)
+            deviation = noise.deviation(norm, bits, 1)
             for member in np.unique(chosen):
                 asking, members = np.flatnonzero(chosen == member), self.clusters[member]
                 aim = self.codebook.aim(points[asking], np.full_like(asking, member))

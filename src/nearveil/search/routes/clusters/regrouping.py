@@ -7,15 +7,16 @@ probe. Those that find none go to *overflow* groups at the end, which every sear
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nearveil.core.work import Work
-from nearveil.lattice.matrix import Band, Matrix
+from nearveil.lattice.matrix import Matrix
 from nearveil.search.fitting.calibration import Calibration, Verdict
 from nearveil.search.fitting.items import Items, chunks
 from nearveil.search.fitting.source import Source, take
 from nearveil.search.routes.clusters import partition
 from nearveil.search.routes.clusters.find import Clusters, Codebook, probes
-from nearveil.search.routes.clusters.layout import describe, route_of
+from nearveil.search.routes.clusters.layout import describe, diagonal, route_of
 from nearveil.search.routes.clusters.quantise import Quantised
 from nearveil.search.wire.arrays import Integers
 from nearveil.search.wire.space import Space, squares
@@ -24,6 +25,8 @@ _CHOICES = 4
 _REACH = 1.5  # times a cluster's radius; an item from farther away would coarsen its neighbours
 _OVERFLOW_SHARE = 0.1  # of the rows that a search scores
 _OVERFLOW_ROWS = 256  # are never too many
+
+Band = NDArray[np.int8]
 
 
 @dataclass
@@ -48,7 +51,7 @@ class Regrouping:
         self._groups = [
             _Group(
                 [runs[number][runs[number] >= 0] for number in numbers],
-                route.product.bands[band][0],
+                route.heights[band],
                 band if all(runs[number].min() >= 0 for number in numbers) else None,
             )
             for band, numbers in enumerate(self._numbers)
@@ -93,10 +96,12 @@ class Regrouping:
 
     def revise(self, matrix: Matrix, slots: Integers, work: Work) -> tuple[Clusters, Matrix, str]:
         """Prepare the blocks that settling changed. Also return the layout in words."""
-        revised = matrix.revised(self._bands, work.called("Preparing the scan"))
+        revised = matrix.revised(
+            *diagonal(self._bands, matrix.places), work.called("Preparing the scan")
+        )
         groups = [group.clusters for group in self._groups]
         set_sizes = self._items(slots).set_sizes() if self._space.metric == "jaccard" else None
-        route = route_of(groups, Codebook.joined(self._codebooks), revised.product, set_sizes)
+        route = route_of(groups, Codebook.joined(self._codebooks), revised, set_sizes)
         return route, revised, describe(groups)
 
     def _items(self, numbers: Integers) -> Items:

@@ -68,7 +68,7 @@ class Windows(msgspec.Struct, frozen=True, dict=True):
         return Cipher(self.product)
 
     def round_trip(self) -> tuple[int, int]:
-        return self.lists * self.product.request_size, self.lists * self.product.reply_size
+        return self.product.request_size(self.lists), self.product.reply_size(self.lists)
 
     def check(self, space: Space, columns: int) -> None:
         """Raise ValueError unless the matrix holds this many windows."""

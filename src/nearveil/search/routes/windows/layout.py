@@ -81,7 +81,7 @@ def choose_plan(
 def build_windows(items: Items, plan: Plan, work: Work) -> tuple[Windows, Matrix]:
     layout = _layout(items, plan.members)
     columns = _pack(items, plan.members, layout).view(np.int8).reshape(len(plan.members), -1)
-    matrix = Matrix.of_bytes(columns, work.called("Preparing windows"))
+    matrix = Matrix.of_bytes(columns, plan.asked.shape[1], work.called("Preparing windows"))
     entries = layout["dimensions"].shape[0] if items.space.is_sparse else 0
     return Windows(plan.asked.shape[1], plan.members.shape[1], entries, matrix.product), matrix
 
