@@ -1,10 +1,11 @@
 """Where the heavy steps of a job run, and how it reports their progress without printing."""
 
+import hashlib
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 Progress = Callable[[str, int, int], None]
@@ -40,6 +41,14 @@ class Work:
     progress: Progress = silent
     mapper: Mapper = on_threads
     step: str = ""
+    origin: bytes | None = field(default=None, repr=False)
+    """If given, `draw` repeats itself, and its bytes are as secret as these."""
+
+    def draw(self, purpose: str, size: int) -> bytes:
+        """Random bytes for a build's seeds and keys. Each use names a purpose of its own."""
+        if self.origin is None:
+            return os.urandom(size)
+        return hashlib.shake_256(f"{purpose}\0".encode() + self.origin).digest(size)
 
     def called(self, step: str) -> Self:
         return replace(self, step=step)

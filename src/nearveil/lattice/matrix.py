@@ -1,6 +1,5 @@
 """The broker's half of the product: prepare a matrix once, then answer queries."""
 
-import os
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -71,7 +70,7 @@ class Matrix:
         work: Work,
     ) -> Self:
         """Prepare the matrix of these panels. Its columns end with those of the last panel."""
-        seed = os.urandom(sampling.SEED_BYTES)
+        seed = work.draw(f"seed: {work.step}", sampling.SEED_BYTES)
         return cls._folded(_stored(panels), rows, seed, query_bits, vectors_per_key, {}, work)
 
     def revised(self, panels: Sequence[Panel | Kept], rows: int, work: Work) -> Self:

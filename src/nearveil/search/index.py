@@ -1,5 +1,6 @@
 """An index: a manifest for clients, the broker's matrices, its source and its report."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -20,10 +21,19 @@ from nearveil.search.wire import messages
 from nearveil.search.wire.space import Metric
 
 _SOURCE = "source/"
+_CONVERTING = (
+    "Converting %(path)s from format 1, which takes as long as a build. "
+    "`nearveil update %(path)s` stores the result for good."
+)
+
+_log = logging.getLogger(__name__)
 
 
 class Index:
     """A catalogue, prepared for private search. It never changes. See `build` and `open`."""
+
+    is_converted = False
+    """Whether it was opened from a file of an older format."""
 
     def __init__(
         self,
@@ -139,9 +149,31 @@ class Index:
         return type(self)(**vars(update(old, upsert, ids, delete, encoder, Work(progress))))
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> Self:
-        """Open an index on disk, after checking that it is whole."""
+    def open(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        encoder: str | os.PathLike[str] | None = None,
+        progress: Progress = silent,
+    ) -> Self:
+        """Open an index on disk, after checking that it is whole.
+
+        A file of format 1 is converted in memory, which takes as long as a build. `save` then
+        writes the current format.
+
+        Args:
+            path: The index file.
+            encoder: For a conversion, the index's text model, if it is at hand and not built in.
+            progress: Called as the steps of a conversion advance.
+        """
         sections = storage.read(Path(path))
+        if sections.format < storage.FORMAT:
+            from nearveil.search.indexing.migration import migrate
+
+            _log.warning(_CONVERTING, {"path": path})
+            index = cls(**vars(migrate(sections, encoder, Work(progress))))
+            index.is_converted = True
+            return index
         try:
             manifest = messages.decode(sections["manifest"].read().tobytes(), Manifest)
             report = msgspec.json.decode(sections["report"].read().data, type=Report)

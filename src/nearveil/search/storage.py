@@ -31,6 +31,13 @@ Sections = Mapping[str, Blob]
 _Header = dict[str, tuple[Annotated[int, msgspec.Meta(ge=0)], bytes]]  # lengths and checksums
 
 
+class Contents(dict[str, Blob]):
+    """The sections of a file, and the format that they are in."""
+
+    def __init__(self, format: int) -> None:
+        self.format = format
+
+
 def check_destination(path: Path) -> None:
     """Refuse a place where no index can go, or where it would replace something else."""
     if not path.parent.is_dir():
@@ -81,11 +88,11 @@ def _is_private_file(path: Path) -> bool:
     return is_private({name: size for name, (size, _) in header.items()})
 
 
-def read(path: Path) -> Sections:
+def read(path: Path) -> Contents:
     """Open the sections, having checked every byte of the file."""
     file = _File(path)
     header, start = _read_header(file, path)
-    sections = {}
+    sections = Contents(_PREAMBLE.unpack(file.start)[1])
     for name, (length, digest) in header.items():
         file.check(start, length, digest)
         sections[name] = Blob(length, digest, partial(file.read, start, length, digest))
@@ -101,10 +108,10 @@ def _read_header(file: "_File", path: Path) -> tuple[_Header, int]:
     if len(preamble) < _PREAMBLE.size or not preamble.startswith(_MAGIC):
         raise DamagedIndexError(f"{path} is not an index; make one with `nearveil build`")
     _, version, length, digest = _PREAMBLE.unpack(preamble)
-    if version != FORMAT:
+    if not 1 <= version <= FORMAT:
         raise DamagedIndexError(
-            f"{path} is an index of format {version} and this release reads format {FORMAT}; "
-            "upgrade nearveil"
+            f"{path} is an index of format {version} and this release reads formats "
+            f"up to {FORMAT}; upgrade nearveil"
         )
     try:
         header = msgspec.msgpack.decode(

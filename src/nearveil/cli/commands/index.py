@@ -127,7 +127,10 @@ def update(
     encoder: str | None,
     as_json: bool,
 ) -> None:
-    """Add, replace and remove items by id. A broker that serves the index follows by itself."""
+    """Add, replace and remove items by id. A broker that serves the index follows by itself.
+
+    An index of an older format is written in the current one, even with no changes.
+    """
     from nearveil.cli.show.index import index_summary, show_change
     from nearveil.cli.show.terminal import showing_progress
     from nearveil.search.index import Index
@@ -135,12 +138,14 @@ def update(
 
     if len(upsert) > 1:
         raise click.UsageError("give --upsert once; join the files, or update once for each")
-    if not upsert and not delete:
-        raise click.UsageError("give --upsert, --delete or both")
     with writing(path), showing_progress() as progress:
-        old = Index.open(path)
-        index = old.updated(next(iter(upsert), None), delete, encoder=encoder, progress=progress)
-        if index.version != old.version:
+        index = old = Index.open(path, encoder=encoder, progress=progress)
+        if upsert or delete:
+            changes = next(iter(upsert), None), delete
+            index = old.updated(*changes, encoder=encoder, progress=progress)
+        elif not old.is_converted:
+            raise click.UsageError("give --upsert, --delete or both")
+        if index.version != old.version or old.is_converted:
             index.save(path, progress=progress)
     if as_json:
         click.echo(json.dumps(index_summary(index)))

@@ -1,6 +1,8 @@
 """What an index was built from, kept in its file so that it can be updated and reorganised."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -9,16 +11,15 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from nearveil.catalog.fields import Fields
 from nearveil.core.blobs import Blob
+from nearveil.errors import DamagedIndexError
 from nearveil.search.fitting.goal import Goal
-from nearveil.search.fitting.records import pack
-from nearveil.search.storage import Sections
+from nearveil.search.storage import Sections, damaged
 
 Rows = Any
 """A NumPy array, a SciPy CSR array, or a Polars frame or series."""
 
-_Form = tuple[Literal["dense", "sparse", "frame", "series"], str, int]
+Form = tuple[Literal["dense", "sparse", "frame", "series"], str, int]
 """The kind of some rows and, if they are dense, their number type and width."""
 _TABLES = "records", "contents", "openings", "terms", "queries", "slots"
 
@@ -86,26 +87,23 @@ class Stored:
     @classmethod
     def of(cls, sections: Sections) -> Self:
         recipe, wear, forms = msgspec.json.decode(
-            sections["recipe"].read().data, type=tuple[Recipe, Wear, dict[str, _Form]]
+            sections["recipe"].read().data, type=tuple[Recipe, Wear, dict[str, Form]]
         )
         tables: dict[str, Rows] = dict.fromkeys(["openings", "terms", "queries"])
-        if not recipe.fields:
-            del forms["records"]
-            recipe, tables["records"] = _from_typed_columns(recipe, sections["records"])
-        tables |= {name: _unpack(form, sections[name]) for name, form in forms.items()}
+        tables |= {name: unpack_rows(form, sections[name]) for name, form in forms.items()}
         slots = tables.pop("slots").astype(np.int64).ravel()
         return cls(Source(recipe, **tables), slots, wear)
 
 
-def _from_typed_columns(recipe: Recipe, blob: Blob) -> tuple[Recipe, pl.DataFrame]:
-    """Read the records of the first release, which stored a typed column for each field."""
+@contextmanager
+def decoding() -> Iterator[None]:
+    """Report any failure to decode a stored source as damage."""
     try:
-        frame = _unpack(("frame", "", 0), blob)
-    except NotImplementedError:  # PyArrow has no integers of 128 bits
-        frame = pl.read_ipc(blob.read().tobytes())
-    recipe = msgspec.structs.replace(recipe, fields=tuple(frame.columns))
-    records = pack(Fields(frame), recipe.fields, recipe.declared)
-    return recipe, records if records["id"].dtype == pl.Int64 else records.cast({"id": pl.String})
+        yield
+    except DamagedIndexError:
+        raise
+    except Exception:  # four libraries decode it, each with errors of its own
+        raise damaged("the index", "its copy of the catalogue cannot be read") from None
 
 
 def take(rows: Rows, numbers: Any) -> Rows:
@@ -133,7 +131,7 @@ def stacked(old: Rows, new: Rows) -> Rows:
     return sparse.vstack(parts, format="csr") if is_sparse else np.concatenate(parts)
 
 
-def _pack(rows: Rows) -> tuple[_Form, Blob]:
+def _pack(rows: Rows) -> tuple[Form, Blob]:
     if isinstance(rows, np.ndarray):
         # The caller may still change an array that it can write to.
         own = np.array(rows, order="C", copy=rows.flags.writeable or None)
@@ -147,7 +145,7 @@ def _pack(rows: Rows) -> tuple[_Form, Blob]:
     return ("series" if is_series else "frame", "", 0), Blob.of(file.getbuffer())
 
 
-def _unpack(form: _Form, blob: Blob) -> Rows:
+def unpack_rows(form: Form, blob: Blob) -> Rows:
     kind, dtype, width = form
     if kind == "dense":
         return np.frombuffer(blob.read(), dtype).reshape(-1, width)

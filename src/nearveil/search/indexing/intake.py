@@ -10,7 +10,7 @@ import polars as pl
 from nearveil.catalog import Catalog, read_queries
 from nearveil.catalog.terms import read_terms
 from nearveil.core.work import Progress
-from nearveil.errors import InputError
+from nearveil.errors import EncoderMismatchError, InputError
 from nearveil.search.fitting.calibration import TYPED_WORDS, sample_rows
 from nearveil.search.fitting.goal import Goal
 from nearveil.search.fitting.records import check_sizes, pack, term_columns
@@ -26,6 +26,17 @@ def encoder_for(is_text: bool, model: Model) -> Encoder | None:
     if not is_text and model is not None:
         raise InputError("the catalogue is not text, so it needs no encoder; leave that out")
     return load_encoder(model) if is_text else None
+
+
+def encoder_of(fingerprint: str, name: str | None, model: Model) -> Encoder | None:
+    """Load the model of an index, which must be the one that built it, if the index has one."""
+    encoder = encoder_for(bool(fingerprint), model)
+    if encoder and encoder.fingerprint != fingerprint:
+        raise EncoderMismatchError(
+            f"the index was built with the encoder {name}, and this is {encoder.name}; "
+            "name the same one with --encoder or encoder="
+        )
+    return encoder
 
 
 def source_of(

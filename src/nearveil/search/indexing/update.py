@@ -10,17 +10,15 @@ from msgspec.structs import replace
 
 from nearveil.catalog.upserts import read_upserts
 from nearveil.core.work import Work
-from nearveil.errors import DamagedIndexError, EncoderMismatchError
 from nearveil.search.fitting.items import Items, fits
-from nearveil.search.fitting.source import Stored, take
+from nearveil.search.fitting.source import Stored, decoding, take
 from nearveil.search.indexing.create import Parts, assemble, calibrate, manifest_of
 from nearveil.search.indexing.edit import Edit, apply_edit
-from nearveil.search.indexing.intake import Model, encoder_for
+from nearveil.search.indexing.intake import Model, encoder_of
 from nearveil.search.indexing.packing import Slotted, check_nonzeros, pack_records, revise_records
 from nearveil.search.indexing.report import Change
 from nearveil.search.routes.clusters.find import RANK, Clusters
 from nearveil.search.routes.clusters.regrouping import Regrouping
-from nearveil.search.storage import damaged
 from nearveil.search.wire.fetch import FETCH
 from nearveil.text import Encoder
 
@@ -38,12 +36,7 @@ def update(
 ) -> Parts:
     work.progress("Reading the changes", 0, 1)
     stored, space = _stored(old), old.manifest.space
-    encoder = encoder_for(bool(space.encoder), model)
-    if encoder and encoder.fingerprint != space.encoder:
-        raise EncoderMismatchError(
-            f"the index was built with the encoder {old.report.encoder}, and this is "
-            f"{encoder.name}; name the same one with --encoder or encoder="
-        )
+    encoder = encoder_of(space.encoder, old.report.encoder, model)
     read = old.report
     columns = read.id_column, read.text_columns, read.vector_column, read.tags_column, space.names
     upserts = None if upsert is None else read_upserts(upsert, ids, *columns)
@@ -108,16 +101,12 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
 
 
 def _stored(parts: Parts) -> Stored:
-    try:
+    with decoding():
         stored = Stored.of(parts.source)
         sizes = {len(stored.slots), stored.source.records.height, stored.source.contents.shape[0]}
-        if sizes == {parts.manifest.traits.count}:
-            return stored
-    except DamagedIndexError:
-        raise
-    except Exception:  # four libraries decode it, each with errors of its own
-        pass
-    raise damaged("the index", "its copy of the catalogue cannot be read")
+        if sizes != {parts.manifest.traits.count}:
+            raise ValueError("the source does not hold the manifest's items")
+    return stored
 
 
 def _inverse(numbers: Any, count: int) -> Any:

@@ -1,10 +1,8 @@
 """Building the `hilbert` route: curves, sorted lists, a learned index and a secret shuffle."""
 
 import math
-import os
 from dataclasses import dataclass
 from functools import cache
-from secrets import SystemRandom
 
 import msgspec
 import numpy as np
@@ -18,9 +16,8 @@ from nearveil.lattice.sampling import SEED_BYTES
 from nearveil.search.fitting.calibration import Calibration
 from nearveil.search.fitting.goal import Goal, Routed
 from nearveil.search.fitting.items import Items, chunks
-from nearveil.search.routes.hilbert import learned_index
 from nearveil.search.routes.hilbert.curves import QUANTILES, MinHashed, Projected
-from nearveil.search.routes.hilbert.find import INTERCEPT_POINT, Hilbert
+from nearveil.search.routes.hilbert.find import INTERCEPT_POINT, Hilbert, learned_index
 from nearveil.search.routes.hilbert.guide import Model
 from nearveil.search.routes.windows.find import WINDOWS
 from nearveil.search.routes.windows.layout import (
@@ -54,7 +51,7 @@ class _Walked:
 def build_hilbert(items: Items, calibration: Calibration, goal: Goal, work: Work) -> Routed:
     curves, lists = fit_curves(items, goal)
     keys, query_keys = (keys_of(curves, lists, rows) for rows in (items, calibration.queries))
-    rng = np.random.default_rng()
+    rng = np.random.default_rng(int.from_bytes(work.draw("ties", 32), "little"))
     orders = [np.lexsort((rng.random(len(items)), row)) for row in keys]  # ties differ by list
 
     def nodes_for(size: int) -> int:
@@ -68,7 +65,8 @@ def build_hilbert(items: Items, calibration: Calibration, goal: Goal, work: Work
             lines.append(learned_index.fit(keys[number, order], nodes, rng))
             reached.append(learned_index.walk(lines[-1], query_keys[number], rng))
             work.progress("Fitting the learned index", number + 1, lists)
-        shuffle = np.array([SystemRandom().sample(range(nodes), nodes) for _ in range(lists)])
+        lots = np.frombuffer(work.draw(f"shuffle of {nodes}", 8 * lists * nodes), "<u8")
+        shuffle = lots.reshape(lists, nodes).argsort(axis=1)
         places = np.take_along_axis(shuffle, np.array(reached), 1)
         return _Walked(np.stack(lines, axis=1), shuffle, places.T + nodes * np.arange(lists))
 
@@ -87,12 +85,12 @@ def build_hilbert(items: Items, calibration: Calibration, goal: Goal, work: Work
     middles = (2 * walked(nodes).shuffle + 1) << INTERCEPT_POINT - 1
     tables = (table.astype("<i4").tobytes() for table in (walked(nodes).lines, middles))
     return Routed(
-        Hilbert(curves, nodes, learned_index.LAYERS, os.urandom(SEED_BYTES), windows),
+        Hilbert(curves, nodes, learned_index.LAYERS, work.draw("walk seed", SEED_BYTES), windows),
         {WINDOWS: matrix},
         np.arange(len(items)),
         f"{lists} Hilbert lists in {curves.dimensions} dimensions, windows of {windows.size}",
         verdict,
-        msgspec.msgpack.encode(Model(os.urandom(32), *tables)),
+        msgspec.msgpack.encode(Model(work.draw("walk key", 32), *tables)),
     )
 
 

@@ -1,0 +1,89 @@
+"""An index of format 1 is built afresh from the catalogue that it holds. No matrix is read."""
+
+import hashlib
+from dataclasses import replace as with_parts
+from typing import Any
+
+import msgspec
+import polars as pl
+from msgspec.structs import replace
+
+from nearveil.catalog.fields import Fields
+from nearveil.core.blobs import Blob
+from nearveil.core.work import Work
+from nearveil.search.fitting.records import pack
+from nearveil.search.fitting.source import Form, Recipe, Rows, Source, Stored, decoding, unpack_rows
+from nearveil.search.indexing.create import Parts, assemble
+from nearveil.search.indexing.intake import Model, encoder_of
+from nearveil.search.indexing.report import Report
+from nearveil.search.storage import Sections
+from nearveil.text import Encoder, load_encoder
+from nearveil.text.builtin import RECIPES
+
+_TYPED_MISSES = 6  # on a shop's titles, typed queries miss 3 to 6 times what blended items miss
+_NO_MODEL = (
+    "the index was converted without its text model, so recall was measured on items, against a "
+    "higher target; typed queries should get about {recall:g}"
+)
+
+
+def migrate(sections: Sections, model: Model, work: Work) -> Parts:
+    """Build the same catalogue to the same goal. Everyone who converts a file draws alike."""
+    with decoding():
+        source = _source(sections)
+        report = msgspec.json.decode(sections["report"].read().data, type=Report)
+    report, goal = replace(report, change=None), source.recipe.goal
+    # The model is the secret of a `hilbert` index, so what is drawn for its successor is secret.
+    secret = hashlib.sha256(sections["manifest"].read().data)
+    secret.update(sections["model"].read().data)
+    work = with_parts(work, origin=secret.digest())
+
+    if source.openings is None or source.queries is not None:
+        return assemble(source, report, None, work)
+    if encoder := _encoder(source.recipe.encoder, report.encoder, model):
+        return assemble(source, report, encoder, work)
+
+    higher = with_parts(goal, recall=1 - (1 - goal.recall) / _TYPED_MISSES)
+    stricter = with_parts(source, recipe=replace(source.recipe, goal=higher))
+    parts = assemble(stricter, report, None, work)
+    notes = (*report.notes, _NO_MODEL.format(recall=goal.recall))
+    return with_parts(
+        parts,
+        report=replace(parts.report, target_recall=goal.recall, notes=notes),
+        source=with_parts(Stored.of(parts.source), source=source).sections(),
+    )
+
+
+def _encoder(fingerprint: str, name: str | None, model: Model) -> Encoder | None:
+    """The index's text model, if the caller names it or it is built in. No other is looked for."""
+    if model is not None:
+        return encoder_of(fingerprint, name, model)
+    built_in = load_encoder(name) if name in RECIPES else None
+    return built_in if built_in and built_in.fingerprint == fingerprint else None
+
+
+def _source(sections: Sections) -> Source:
+    head = sections["source/recipe"].read().data
+    recipe, _, forms = msgspec.json.decode(head, type=tuple[Recipe, Any, dict[str, Form]])
+    if recipe.fields:  # no checksum covers the number of a file's format
+        raise ValueError("the source is of a later format")
+
+    def table(name: str) -> Rows:
+        return unpack_rows(forms[name], sections[f"source/{name}"]) if name in forms else None
+
+    frame = _typed_columns(sections["source/records"])
+    recipe = replace(recipe, fields=tuple(frame.columns))
+    records = pack(Fields(frame), recipe.fields, recipe.declared)
+    records = records if records["id"].dtype == pl.Int64 else records.cast({"id": pl.String})
+    source = Source(recipe, records, *map(table, ("contents", "openings", "terms", "queries")))
+    if source.contents.shape[0] != records.height:
+        raise ValueError("the contents do not fit the records")
+    return source
+
+
+def _typed_columns(blob: Blob) -> Rows:
+    """Format 1 stored a typed column for each field of the records."""
+    try:
+        return unpack_rows(("frame", "", 0), blob)
+    except NotImplementedError:  # PyArrow has no integers of 128 bits
+        return pl.read_ipc(blob.read().tobytes())
