@@ -143,7 +143,8 @@ def _shares(pieces: Sequence[Piece], held: dict[Member, set[bytes]]) -> dict[Mem
         shares[member].append(at)
         loads[member] += pieces[at].entries.size
 
-    for at, piece in enumerate(pieces):
+    # The largest go first, so that the small ones can even out the rest.
+    for at, piece in sorted(enumerate(pieces), key=lambda pair: -pair[1].entries.size):
         most = max(0.0, fair - piece.entries.size / 2)
         homes = (m for m in held if piece.entries.digest in held[m] and loads[m] <= most)
         if home := next(homes, None):
