@@ -15,7 +15,7 @@ resource = pytest.importorskip("resource")
 KILLER = """
 import itertools, os, shutil, signal, sys
 from nearveil.cli import main
-from nearveil.blobs import Blob
+from nearveil.core.blobs import Blob
 from nearveil.search import storage
 
 storage.on_threads = map  # so that each section is read just before it is written

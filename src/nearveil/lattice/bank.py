@@ -43,7 +43,7 @@ class Bank:
         if columns + TILE_COLUMNS <= self._columns or keys.shape != (count, N):
             raise ValueError("the words and keys do not cover the columns")
         window = max(bits, 24)
-        keys = keys >> 64 - KEY_BITS << 64 - KEY_BITS
+        keys = keys & ~np.uint64(2 ** (64 - KEY_BITS) - 1)
         # Byte i of an entry of F meets the top of 256^i times the key.
         windows = round_top(keys[:, :, None] << _BYTE_SHIFTS, window) >> 32
         padding = np.zeros((count, TILE_COLUMNS), np.uint32)

@@ -21,7 +21,8 @@ from nearveil.lattice.ring import N
 from nearveil.search.fitting.calibration import Calibration, Verdict
 from nearveil.search.fitting.goal import Goal, Routed
 from nearveil.search.fitting.items import Items
-from nearveil.search.routes.clusters.find import BIAS_COLUMNS, RANK, Clusters, Codebook, partition
+from nearveil.search.routes.clusters import partition
+from nearveil.search.routes.clusters.find import BIAS_COLUMNS, RANK, Clusters, Codebook
 from nearveil.search.routes.clusters.quantise import Quantised
 from nearveil.search.wire.arrays import Integers
 

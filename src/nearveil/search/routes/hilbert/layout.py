@@ -16,8 +16,9 @@ from nearveil.lattice.sampling import SEED_BYTES
 from nearveil.search.fitting.calibration import Calibration
 from nearveil.search.fitting.goal import Goal, Routed
 from nearveil.search.fitting.items import Items, chunks
+from nearveil.search.routes.hilbert import learned_index
 from nearveil.search.routes.hilbert.curves import QUANTILES, MinHashed, Projected
-from nearveil.search.routes.hilbert.find import INTERCEPT_POINT, Hilbert, learned_index
+from nearveil.search.routes.hilbert.find import INTERCEPT_POINT, Hilbert
 from nearveil.search.routes.hilbert.guide import Model
 from nearveil.search.routes.windows.find import WINDOWS
 from nearveil.search.routes.windows.layout import (
