@@ -93,7 +93,7 @@ def test_a_reader_that_leaves_fills_no_log(start, tiny_index, eventually, caplog
 
 def test_k_past_the_limit(start, tiny_index):
     site, size = start(), tiny_index.manifest.products()["fetch"][0].request_size
-    for k, statuses in (100, [200]), (101, [400, 413]):
+    for k, statuses in (128, [200]), (129, [400, 413]):
         request = messages.Request(tiny_index.version, "fetch", memoryview(bytes(size(k))))
         assert site.post(messages.encode(request)).status in statuses
 
