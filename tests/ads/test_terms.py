@@ -7,6 +7,7 @@ import pytest
 
 from nearveil.catalog.terms import read_terms
 from nearveil.errors import InputError
+from nearveil.visits import read_visits
 
 
 def terms(**columns):
@@ -87,6 +88,55 @@ def test_an_end_with_a_time_is_exact(cell):
     assert terms(end_date=[cell]) == {"end": [second(2027, 2, 1, 17)]}
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "21/02/27 17:00",
+        "21 02 2027 17:00",
+        "17:00 21.02.2027",
+        "5pm on 21st of February, 2027",
+        "21FEB2027 17h",
+        "Feb. 21, '27 - 5:00 PM",
+        "2027. 2. 21. 17:00",
+        "2027-02-21 Sun 17:00",
+        "2027-W07-7T17:00",
+        "Sun Feb 21 5:00 PM 2027",
+    ],
+)
+def test_a_catalogue_and_a_log_read_a_time_alike(cell):
+    assert terms(start=[cell]) == {"start": [second(2027, 2, 21, 17)]}
+    assert visited(cell) == datetime(2027, 2, 21, 17)
+
+
+@pytest.mark.parametrize(("cell", "year"), [("31/03/69", 2069), ("31/03/70", 1970)])
+def test_a_short_year_has_one_century_everywhere(cell, year):
+    assert terms(start=[cell]) == {"start": [second(year, 3, 31)]}
+    assert visited(cell) == datetime(year, 3, 31)
+
+
+def test_the_ends_of_the_calendar_are_dates_for_an_ad_and_not_for_a_visit():
+    always = terms(start=["0001-01-01"], end=["12/31/9999"])
+    assert always == {"start": [second(1, 1, 1)], "end": [str(int(second(9999, 12, 31)) + 86_400)]}
+    for placeholder in ("0001-01-01 00:00:00", "9999-12-31"):
+        with pytest.raises(InputError, match="is not a date and time"):
+            visited(placeholder)
+
+
+def test_only_an_end_with_no_time_includes_its_day_among_ends_that_have_one():
+    ends = terms(end=["2027-02-01", "2027-02-01 00:00", "2027-02-01 17:00", None])["end"]
+    assert ends == [second(2027, 2, 2), second(2027, 2, 1), second(2027, 2, 1, 17), None]
+
+
+def test_a_bid_may_have_an_exponent_as_small_floats_do():
+    assert terms(bid=["4.0E-01", "1.5e0"]) == {"bid": ["0.4", "1.5"]}
+    assert float(terms(bid=[2e-7])["bid"][0]) == 2e-7
+
+
+def visited(cell):
+    log = pl.DataFrame({"time": [cell], "host": "a.example"})
+    return read_visits(log, timezone="UTC").table["time"][0]
+
+
 def test_one_column_settles_the_order_of_day_and_month_for_both():
     assert terms(start=["01/02/2027"], end=["28/02/2027"])["start"] == [second(2027, 2, 1)]
 
@@ -94,7 +144,10 @@ def test_one_column_settles_the_order_of_day_and_month_for_both():
 @pytest.mark.parametrize(
     ("columns", "cause"),
     [
-        ({"end": ["01/02/2027"]}, "day and month of '01/02/2027' in the column 'end'"),
+        ({"end": ["01/02/2027"]}, "'end'.*day and month of '01/02/2027' are ambiguous"),
+        ({"end": ["17:00 01 02 2027"]}, "are ambiguous"),
+        ({"end": ["31/03/70"]}, "'31/03/70' has an ambiguous century; write the year in four"),
+        ({"end": ["1999-01-31", "31 Dec 99"]}, "'31 Dec 99' has an ambiguous century"),
         ({"start": ["13/02/2027"], "end": ["02/14/2027"]}, "has the day first"),
         ({"end": ["2027-02-01", "2027-02-30"]}, "'2027-02-30' is not a date"),
         ({"end": ["2027-02-01", "March 2027"]}, "'March 2027' is not a date"),

@@ -5,15 +5,16 @@ cells read as that term. Then a cell that does not is an error, since it would r
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 import polars as pl
 
-from nearveil.catalog.dates import are_dates, read_seconds
 from nearveil.catalog.fields import Fields
 from nearveil.catalog.numbers import parse_numbers
 from nearveil.errors import InputError
 from nearveil.tables import Table, name_key
+from nearveil.tables.times import DateOrder, find_date_order, is_number, parse_times, written_parts
 
 
 def _spellings(stems: str, endings: str) -> list[str]:
@@ -46,9 +47,14 @@ _USES = {
 _BLANKS = ["", "-", "--", "n/a", "na", "nan", "nat", "null", "none", "never", "ongoing"]
 _UNIT = re.compile(r"\s*(?:\(.*\)|\[.*\]|[\s_](?:usd|eur|gbp|utc))\s*$", re.IGNORECASE)
 _CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|\b\p{L}{3}\b|[A-Z]{3}|(?i:eur|usd|gbp|kr\.?|zł))"
-_MONEY = rf"^(?<before>{_CURRENCY})?\s*(?<amount>[.,]?\d[\d.,'\s]*?)\s*(?<after>{_CURRENCY})?$"
+_AMOUNT = r"[.,]?\d[\d.,'\s]*?(?:[eE][-+]?\d+)?"
+_MONEY = rf"^(?<before>{_CURRENCY})?\s*(?<amount>{_AMOUNT})\s*(?<after>{_CURRENCY})?$"
 _SYMBOLS = {"€": "EUR", "$": "USD", "US$": "USD", "£": "GBP"}
 _BID_DIGITS = 3
+_NAMES_A_DATE = re.compile(r"date|expir|valid", re.IGNORECASE)
+_YEARS = range(1, 10_000)  # Databases write "always" as 0001-01-01 to 9999-12-31.
+_SAMPLE_CELLS = 200
+_DAY = 86_400
 
 
 def term_cells(fields: Fields) -> list[pl.Series]:
@@ -78,7 +84,7 @@ def read_terms(records: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
         terms["advertiser"] = sources["advertiser"]
     if "bid" in sources:
         terms["bid"] = _bids(sources["bid"])
-    terms |= read_seconds(sources.get("start"), sources.get("end"))
+    terms |= _dates({role: sources[role] for role in ("start", "end") if role in sources})
     if sources:
         taken = ", ".join(f"{cells.name!r} as {_USES[role]}" for role, cells in sources.items())
         notes.insert(0, f"ads take {taken}")
@@ -121,7 +127,7 @@ def _candidates(records: pl.DataFrame, names: Sequence[str]) -> Iterator[pl.Seri
 
 def _lack(role: str, cells: pl.Series) -> str | None:
     """Why a column cannot be this term, or None if it can."""
-    if role in ("start", "end") and not are_dates(cells):
+    if role in ("start", "end") and not _are_dates(cells):
         return "it does not hold dates"
     if role == "bid":
         money = _money(cells)
@@ -140,12 +146,80 @@ def _money(cells: pl.Series) -> pl.DataFrame:
 
 def _bids(cells: pl.Series) -> pl.Series:
     amounts = _money(cells)["amount"]
-    for row in (amounts.is_null() & cells.is_not_null()).arg_true().head(1):
-        raise InputError(
-            f"the catalogue's column {cells.name!r}: {cells[row]!r:.60} is not a bid; "
-            "write an amount such as 0.40, or leave the cell blank"
-        )
+    _refuse_any(
+        cells,
+        amounts.is_null(),
+        "is not a bid; write an amount such as 0.40, or leave the cell blank",
+    )
     text = amounts.to_frame(cells.name)
     bids = parse_numbers(Table(text, "the catalogue"), text).to_series()
+    _refuse_any(cells, bids.is_infinite(), "is too large to be a bid; write an amount such as 0.40")
     # The manifest lists each distinct bid, and finer steps would change no ranking.
     return bids.round_sig_figs(_BID_DIGITS).cast(pl.String)
+
+
+def _refuse_any(cells: pl.Series, is_wrong: pl.Series, cause: str) -> None:
+    for cell in cells.filter(is_wrong).drop_nulls().head(1):
+        raise InputError(f"the catalogue's column {cells.name!r}: {cell!r:.60} {cause}")
+
+
+def _are_dates(cells: pl.Series) -> bool:
+    """Whether at least half of a column's filled cells are dates, with the day or month first."""
+    sample = cells.drop_nulls().head(_SAMPLE_CELLS)
+    unread = sample.filter(_times(sample, lambda: "dmy")["clock"].is_null())
+    if len(unread):
+        unread = unread.filter(_times(unread, lambda: "mdy")["clock"].is_null())
+    return 2 * len(unread) <= len(sample)
+
+
+def _times(cells: pl.Series, date_order: Callable[[], DateOrder]) -> pl.DataFrame:
+    if not _NAMES_A_DATE.search(cells.name):  # A bare `start` may count anything.
+        cells = cells.set(is_number(cells).fill_null(False), None)
+    return parse_times(cells, date_order, _YEARS)
+
+
+def _dates(columns: dict[str, pl.Series]) -> dict[str, pl.Series]:
+    """Seconds since 1970, as text. Either column may show where the day stands in both."""
+
+    @cache
+    def date_order() -> DateOrder:
+        names = " and ".join(repr(cells.name) for cells in columns.values())
+        source = f"the catalogue (under {names})"
+        return find_date_order(source, columns.values(), "write every date as 2027-12-31")
+
+    return {role: _seconds(cells, date_order, role == "end") for role, cells in columns.items()}
+
+
+def _seconds(cells: pl.Series, date_order: Callable[[], DateOrder], is_end: bool) -> pl.Series:
+    """A time with no zone is in UTC, and an end with no time of day includes its day."""
+    clock, offset = _times(cells, date_order)
+    _refuse_any(
+        cells,
+        clock.is_null(),
+        "is not a date; write it as 2027-12-31 or 2027-12-31T18:00+01:00, "
+        "or leave the cell blank for no limit",
+    )
+    seconds = clock.dt.epoch("s") - offset.fill_null(0)
+    if is_end:
+        _refuse_short_years(cells.filter(clock.dt.year() < 2000))
+        is_midnight = offset.is_null() & (clock == clock.dt.truncate("1d"))
+        seconds += _DAY * _are_whole_days(cells, is_midnight).cast(pl.Int64)
+    return seconds.cast(pl.String)
+
+
+def _refuse_short_years(old_ends: pl.Series) -> None:
+    """An end of 31/12/99 reads as 1999 but may mean 2099, and the ad would then never run."""
+    if len(old_ends):
+        _refuse_any(
+            old_ends,
+            written_parts(old_ends)["year"].str.len_bytes() <= 2,
+            "has an ambiguous century; write the year in four digits, "
+            "or leave the cell blank for no limit",
+        )
+
+
+def _are_whole_days(cells: pl.Series, is_midnight: pl.Series) -> pl.Series:
+    # Spreadsheets and data frames add a midnight to every plain date.
+    if is_midnight.all() or not is_midnight.any():
+        return is_midnight
+    return is_midnight & written_parts(cells)["hour"].is_null()

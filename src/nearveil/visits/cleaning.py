@@ -7,10 +7,10 @@ from datetime import datetime
 
 import polars as pl
 
+from nearveil.tables.times import DateOrder, join_date_and_time, parse_times
 from nearveil.visits import addresses
-from nearveil.visits.options import SCHEMA, DateOrder
+from nearveil.visits.options import SCHEMA, VISIT_YEARS
 from nearveil.visits.summary import REASONS, Drop
-from nearveil.visits.times import parse_times, time_values
 from nearveil.visits.zones import wall_clock
 
 _TEXT_ROLES = ("user", "client", "url", "host", "path", "title", "category", "transition", "status")
@@ -50,8 +50,8 @@ class Batch:
 
 def to_visits(lazy: pl.LazyFrame, context: Context) -> Batch:
     records = lazy.collect().rechunk()
-    written = time_values(records)
-    times = parse_times(written, context.date_order)
+    written = join_date_and_time(records)
+    times = parse_times(written, context.date_order, VISIT_YEARS)
     if context.in_utc:
         times = times.with_columns(pl.col("offset").fill_null(0))
     records = records.with_columns(_text(records, role) for role in _TEXT_ROLES if role in records)

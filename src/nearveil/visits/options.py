@@ -1,11 +1,11 @@
 """What a caller may say about the logs, and the columns that come back."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import polars as pl
 
 from nearveil.errors import InputError
+from nearveil.tables.times import DateOrder
 
 SCHEMA = pl.Schema(
     {
@@ -21,7 +21,8 @@ SCHEMA = pl.Schema(
 COLUMNS = ("user", "time", "host", "path", "title", "category")
 """The default columns. `time` is the wall clock; `utc` is null where the source gave no zone."""
 
-DateOrder = Literal["dmy", "mdy"]
+VISIT_YEARS = range(1970, 2200)
+"""A time outside these years is a placeholder or a mistake, and so unreadable."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,18 +14,18 @@ import polars as pl
 from nearveil.core.work import Progress, silent
 from nearveil.errors import InputError
 from nearveil.tables.packed import ForeignFileError
+from nearveil.tables.times import DateOrder, find_date_order, join_date_and_time
 from nearveil.visits.cleaning import Batch, Context, to_visits
-from nearveil.visits.date_order import find_date_order
-from nearveil.visits.options import COLUMNS, SCHEMA, DateOrder, LogOptions
+from nearveil.visits.options import COLUMNS, SCHEMA, LogOptions
 from nearveil.visits.overlap import IDENTITY, Overlap
 from nearveil.visits.sources import Source, open_sources, tidy_name
 from nearveil.visits.summary import Summary
 from nearveil.visits.tally import SourceTally, Tally
-from nearveil.visits.times import time_values
 from nearveil.visits.zones import machine_zone, zone_name
 
 _BATCHES_IN_FLIGHT = 3
 _STEP = "Reading visits"
+_ORDER_FIX = "give --date-order dmy if the day is first, or --date-order mdy if the month is"
 
 
 @dataclass(frozen=True)
@@ -140,8 +140,8 @@ class VisitStream:
 
         @cache
         def surveyed() -> DateOrder:
-            times = (time_values(records.collect()) for records in log.batches())
-            return find_date_order(log.name, times, self._options.date_order)
+            times = (join_date_and_time(records.collect()) for records in log.batches())
+            return find_date_order(log.name, times, _ORDER_FIX, self._options.date_order)
 
         def date_order() -> DateOrder:
             with lock:

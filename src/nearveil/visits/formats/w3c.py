@@ -8,10 +8,10 @@ import polars as pl
 
 from nearveil.errors import InputError
 from nearveil.tables.packed import PackedFile
+from nearveil.tables.times import parse_times
 from nearveil.visits.columns import choose_columns
 from nearveil.visits.formats.log import LOG_ERRORS, Log, log_lines, sections, with_roles
-from nearveil.visits.options import LogOptions
-from nearveil.visits.times import parse_times
+from nearveil.visits.options import VISIT_YEARS, LogOptions
 
 _NAMES = {
     "user": ["cs-username", "cs-user", "cs-userdn"],
@@ -96,7 +96,8 @@ def _records(source: str, header: _Header, records: bytes, options: LogOptions) 
 def _with_dates(source: str, header: _Header, records: pl.DataFrame) -> pl.DataFrame:
     """Count days on from #Date. A clock that falls by over half a day has passed midnight."""
     stated = pl.Series([header.latest], dtype=pl.String)
-    start = parse_times(stated, lambda: "dmy")["clock"][0]  # The standard's own is 12-Jan-1996.
+    # The standard's own spelling is 12-Jan-1996.
+    start = parse_times(stated, lambda: "dmy", VISIT_YEARS)["clock"][0]
     if start is None:
         raise InputError(
             f"{source} has times but no dates; add a line such as '#Date: 2024-12-31 00:00:00' "

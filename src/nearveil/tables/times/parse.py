@@ -1,6 +1,6 @@
 """Times as logs, people and spreadsheets write them.
 
-Every function gives two columns. `clock` is the time as written, or null if it is unreadable.
+A reading has two columns. `clock` is the time as written, or null if it is unreadable.
 `offset` is the clock's seconds east of UTC, or null for a wall-clock time with no zone.
 """
 
@@ -10,13 +10,12 @@ from datetime import datetime
 import polars as pl
 
 from nearveil.tables.table import by_distinct
-from nearveil.visits.options import DateOrder
-from nearveil.visits.time_spellings import parse_spellings
+from nearveil.tables.times.spellings import DateOrder, parse_spellings
 
 _CLOCK = pl.Datetime("us")
 _MICROSECONDS_1601_TO_1970 = 11_644_473_600 * 10**6
 _SPREADSHEET_DAYS_TO_1970 = 25_569
-_YEARS = datetime(1970, 1, 1), datetime(2200, 1, 1)
+_EPOCH = datetime(1970, 1, 1)
 # Polars turns a time with an offset into UTC.
 _QUICK_FORMATS = {
     "%Y-%m-%d %H:%M:%S": None,
@@ -29,13 +28,14 @@ _QUICK_FORMATS = {
     "%Y-%m-%dT%H:%M:%S%.f%:z": 0,
     "%Y-%m-%d %H:%M:%S%.f%:z": 0,
     "%d/%b/%Y:%H:%M:%S %z": 0,
+    "%Y-%m-%d": None,
 }
-_NUMBER = r"^\d+(?:[.,]\d+)?$"
+_NUMBER = r"^\+?\d+(?:[.,]\d+)?$"
 _TIME_OF_DAY = r"^\s*\d\d?(?:[:h]\d\d|\.\d\d(?:\.\d\d)?(?:\s*[aApP]|\s*$)|\s*[aApP]\.?[mM])"
 _DAY_FRACTION = r"^0(?:[.,]\d{3,})?$"
 
 
-def time_values(records: pl.DataFrame) -> pl.Series:
+def join_date_and_time(records: pl.DataFrame) -> pl.Series:
     """The time column, joined to the date column wherever it holds only a time of day."""
     time = records["time"]
     is_whole = (
@@ -55,8 +55,18 @@ def time_values(records: pl.DataFrame) -> pl.Series:
     return records.select(joined).to_series()
 
 
-def parse_times(values: pl.Series, date_order: Callable[[], DateOrder]) -> pl.DataFrame:
-    """Read times of any type. `date_order` is asked only if some date needs it."""
+def is_number(text: pl.Series) -> pl.Series:
+    """Whether each cell is a bare number, such as a count of days or seconds."""
+    return text.str.contains(_NUMBER)
+
+
+def parse_times(
+    values: pl.Series, date_order: Callable[[], DateOrder], years: range
+) -> pl.DataFrame:
+    """Read times of any type. One outside `years` is unreadable.
+
+    `date_order` is asked only if some date needs it.
+    """
     if values.dtype.is_numeric():
         times = _from_numbers(values)
     elif isinstance(values.dtype, pl.Datetime) and values.dtype.time_zone:
@@ -66,7 +76,8 @@ def parse_times(values: pl.Series, date_order: Callable[[], DateOrder]) -> pl.Da
         times = _times(values.cast(_CLOCK), None)
     else:
         times = _from_text(values.cast(pl.String), date_order)
-    return times.with_columns(pl.when(pl.col("clock").is_between(*_YEARS)).then("clock"))
+    span = datetime(years[0], 1, 1), datetime.max.replace(year=years[-1])
+    return times.with_columns(pl.when(pl.col("clock").is_between(*span)).then("clock"))
 
 
 def _times(clock: pl.Series, offset: int | None) -> pl.DataFrame:
@@ -85,7 +96,7 @@ def _from_text(text: pl.Series, date_order: Callable[[], DateOrder]) -> pl.DataF
 
 def _like_the_first(text: pl.Series) -> pl.DataFrame:
     first = text.head(100).drop_nulls().head(1)
-    if first.str.contains(_NUMBER).any():
+    if is_number(first).any():
         return _from_number_text(text)
     for spelling, offset in _QUICK_FORMATS.items():
         if _strptime(first, spelling).count():
@@ -97,7 +108,7 @@ def _strptime(text: pl.Series, spelling: str) -> pl.Series:
     clock = text.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)
     clock = clock.dt.replace_time_zone(None)
     # %Y also takes the "01" of 01-02-24.
-    return clock.set(clock < _YEARS[0], None)
+    return clock.set(clock < _EPOCH, None)
 
 
 def _from_number_text(text: pl.Series) -> pl.DataFrame:
@@ -114,7 +125,7 @@ def _from_numbers(values: pl.Series) -> pl.DataFrame:
         return (number * microseconds).round().cast(pl.Int64, strict=False)
 
     def digits(spelling: str) -> pl.Expr:
-        text = whole.cast(pl.String)
+        text = exact.cast(pl.String)
         return text.str.to_datetime(spelling, time_unit="us", strict=False).cast(pl.Int64)
 
     exact = pl.coalesce(whole, scaled(1))
@@ -127,7 +138,7 @@ def _from_numbers(values: pl.Series) -> pl.DataFrame:
         (1.17e16, 1.6e16, exact - _MICROSECONDS_1601_TO_1970, 0),
         (1e17, 4.2e18, exact // 1000, 0),
         (27_000, 73_000, serial * 10**6, None),
-        (1.97e7, 2.1e7, digits("%Y%m%d"), None),
+        (1.97e7, 99_991_231, digits("%Y%m%d"), None),
         (1.97e13, 2.1e13, digits("%Y%m%d%H%M%S"), None),
     ]
     frame = pl.DataFrame({"value": values, "real": values.cast(pl.Float64, strict=False)})
@@ -145,5 +156,5 @@ def _from_numbers(values: pl.Series) -> pl.DataFrame:
 
 def _from_any_spelling(text: pl.Series, date_order: Callable[[], DateOrder]) -> pl.DataFrame:
     numbers = _from_number_text(text.str.strip_chars().str.replace(",", ".", literal=True))
-    written, is_number = parse_spellings(text, date_order), numbers["clock"].is_not_null()
-    return pl.DataFrame([numbers[n].zip_with(is_number, written[n]) for n in written.columns])
+    written, counted = parse_spellings(text, date_order), numbers["clock"].is_not_null()
+    return pl.DataFrame([numbers[n].zip_with(counted, written[n]) for n in written.columns])

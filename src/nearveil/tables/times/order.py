@@ -1,18 +1,23 @@
 """Whether a file's dates, such as 01/02/2024, have the day or the month first."""
 
+import re
 from collections.abc import Iterable
 
 import polars as pl
 
 from nearveil.errors import InputError
-from nearveil.visits.options import DateOrder
-from nearveil.visits.time_spellings import NUMERIC_DATE
+from nearveil.tables.times.spellings import NUMERIC_DATE, DateOrder
 
-_FIX = "give --date-order dmy if the day is first, or --date-order mdy if the month is"
+_WHOLE_DATE = re.sub(r"\?<\w+>", "?:", NUMERIC_DATE)  # Groups are slow, and every row is searched.
 
 
-def find_date_order(name: str, batches: Iterable[pl.Series], stated: DateOrder | None) -> DateOrder:
-    """Check every date of a source. A number above 12 shows where the day stands."""
+def find_date_order(
+    name: str, batches: Iterable[pl.Series], fix: str, stated: DateOrder | None = None
+) -> DateOrder:
+    """Check every date of a source. A number above 12 shows where the day stands.
+
+    `name` is what errors call the source, and `fix` is how its user can settle the order.
+    """
     a, b = (pl.col(part).cast(pl.Int32, strict=False) for part in "ab")
     tests = {
         "dmy": a.is_between(13, 31) & (b <= 12),
@@ -22,7 +27,7 @@ def find_date_order(name: str, batches: Iterable[pl.Series], stated: DateOrder |
     }
     seen: dict[str, str] = {}
     for times in batches:
-        dates = times.cast(pl.String).str.extract(f"({NUMERIC_DATE})").unique(maintain_order=True)
+        dates = times.cast(pl.String).str.extract(_WHOLE_DATE, 0).unique(maintain_order=True)
         parts = dates.str.extract_groups(NUMERIC_DATE).struct.unnest().with_columns(date=dates)
         for order, test in tests.items():
             for example in parts.filter(test)["date"].head(1):
@@ -34,7 +39,7 @@ def find_date_order(name: str, batches: Iterable[pl.Series], stated: DateOrder |
         )
     shown: DateOrder | None = "dmy" if "dmy" in seen else "mdy" if "mdy" in seen else None
     if stated and shown and stated != shown:
-        raise InputError(f"{name} has the date {seen[shown]!r}, which is not {stated}; {_FIX}")
+        raise InputError(f"{name} has the date {seen[shown]!r}, which is not {stated}; {fix}")
     if not stated and not shown and "either" in seen:
-        raise InputError(f"{name}: the day and month of {seen['either']!r} are ambiguous; {_FIX}")
+        raise InputError(f"{name}: the day and month of {seen['either']!r} are ambiguous; {fix}")
     return stated or shown or "dmy"
