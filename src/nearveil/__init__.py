@@ -25,6 +25,7 @@ from nearveil.errors import (
 if TYPE_CHECKING:
     from nearveil.advertising import AdClient
     from nearveil.advertising.slot.bundle import write_slot
+    from nearveil.client.aio import AsyncClient
     from nearveil.client.blocking import Client
     from nearveil.identity.gallery.gallery import Gallery
     from nearveil.search.broker import Broker
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AdClient",
+    "AsyncClient",
     "Broker",
     "BrokerError",
     "Client",
@@ -56,6 +58,7 @@ __all__ = [
 
 _HOMES = {
     "AdClient": "nearveil.advertising",
+    "AsyncClient": "nearveil.client.aio",
     "Broker": "nearveil.search.broker",
     "Client": "nearveil.client.blocking",
     "Gallery": "nearveil.identity.gallery.gallery",

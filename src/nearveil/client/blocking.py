@@ -1,21 +1,17 @@
-"""The client that users hold: it picks a transport, and searches through it by blocking."""
+"""The client that users hold: each search blocks until its hits are in."""
 
-import os
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
-from nearveil.client.query import Query, Rules, hits_of
-from nearveil.errors import InputError
+from nearveil.client.base import BaseClient
+from nearveil.client.query import Rules, hits_of
 from nearveil.search.searcher.dialogue import Searcher
 from nearveil.search.searcher.session import Hit
-from nearveil.search.wire.channel import Traffic
 from nearveil.search.wire.conditions import Where, parse_where
 from nearveil.search.wire.steps import Transport
-from nearveil.text import Encoder, load_encoder
 
 
-class Client:
+class Client(BaseClient[Searcher]):
     """Searches a broker privately.
 
     A search closes its connection before it reads what it fetched. Inside a `with` block, the
@@ -30,27 +26,6 @@ class Client:
         ca_file: The certificates to trust for https, in place of the system's.
     """
 
-    def __init__(
-        self,
-        broker: str | os.PathLike[str] | Transport,
-        *,
-        encoder: str | os.PathLike[str] | None = None,
-        timeout: float = 30.0,
-        token: str | None = None,
-        ca_file: str | os.PathLike[str] | None = None,
-    ) -> None:
-        if isinstance(broker, str) and "://" in broker:
-            from nearveil.client.http.transport import HttpTransport
-
-            broker = HttpTransport(broker, timeout, token=token, ca_file=ca_file)
-        elif isinstance(broker, str | os.PathLike):
-            broker = broker_of_file(broker)
-        elif not hasattr(broker, "exchange"):
-            raise InputError(
-                "a client takes a URL, an index file or a broker, as in Client(Broker(index))"
-            )
-        self._searcher, self._model = Searcher(broker), encoder
-
     def __enter__(self) -> Self:
         self._searcher.stay_connected = True
         return self
@@ -63,11 +38,6 @@ class Client:
         """Close any connection that is open. A later search opens a new one."""
         if hasattr(self._searcher.transport, "close"):
             self._searcher.transport.close()
-
-    @property
-    def traffic(self) -> Traffic:
-        """The round trips and bytes of this client's searches so far."""
-        return self._searcher.traffic
 
     def search(
         self, query: Any, k: int = 3, *, where: Where = None, distinct: str | bool = True
@@ -99,21 +69,13 @@ class Client:
         after the last. A damaged record is left out of its hits, and raised after the last yield.
         """
         rules = Rules(k, parse_where(where), distinct)
-        wishes = [Query(query, rules, lambda: self._encoder) for query in queries]
+        wishes = [self._query(query, rules) for query in queries]
         yield from hits_of(self._searcher.run(self._searcher.search(wishes, k)), rules.conditions)
 
-    @cached_property
-    def _encoder(self) -> Encoder:
-        return load_encoder(self._model)
+    def _over_http(self, url: str, **options: Any) -> Searcher:
+        from nearveil.client.http.transport import HttpTransport
 
+        return Searcher(HttpTransport(url, **options))
 
-def broker_of_file(path: str | os.PathLike[str]) -> Transport:
-    """A broker in this process for an index file."""
-    if not os.path.lexists(path):
-        raise InputError(
-            "there is no such index file, and a broker's URL looks like http://127.0.0.1:8400"
-        )
-    from nearveil.search.broker import Broker
-    from nearveil.search.index import Index
-
-    return Broker(Index.open(path))
+    def _over(self, get_transport: Callable[[], Transport]) -> Searcher:
+        return Searcher(get_transport())
