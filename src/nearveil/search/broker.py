@@ -76,7 +76,8 @@ class _Version:
             step: Batcher(host.hold(held), tally.add_pass) for step, held in index.matrices.items()
         }
         trips = index.manifest.round_trips(limits.HITS, index.manifest.interests)
-        self.request_limit = max(sent for sent, _ in trips) + messages.ENVELOPE_BYTES
+        largest = [product.request_size(most) for product, most in self._products.values()]
+        self.request_limit = max(*largest, *(sent for sent, _ in trips)) + messages.ENVELOPE_BYTES
 
     def answer(self, step: str, body: memoryview, token: bytes) -> tuple[bytes, bytes]:
         if step == WALK and self._guide:
