@@ -43,6 +43,7 @@ def main(million, index=None):
             for times in 4, 10:
                 rate = times * capacity["answered_per_s"]
                 results[f"{times} times"] = replay(url, broker, requests, rate)
+            results["10 times, reconnecting"] = replay(url, broker, requests, rate, reconnect=True)
             start = time.perf_counter()
             nearveil.Client(url).search(queries[0], K)
             results["next_search_ms"] = (time.perf_counter() - start) * 1e3
@@ -65,7 +66,7 @@ def show(results):
     print(f"While a lone client waits, the broker uses {cores:.1f} cores.\n")
     print("| Load | Due a second | Sent | Answered | Statuses and their times | Peak memory |")
     print("| --- " * 6 + "|")
-    for name in "capacity", "4 times", "10 times":
+    for name in "capacity", "4 times", "10 times", "10 times, reconnecting":
         row = results[name]
         statuses = (f"{key}: {x['count']:,} in {latency(x)}" for key, x in row["statuses"].items())
         print(
@@ -133,10 +134,11 @@ def record(url, queries):
     return [memoryview(head % len(body) + body) for body in transport.requests]
 
 
-def replay(url, broker, requests, per_second):
+def replay(url, broker, requests, per_second, reconnect=False, duration=SECONDS):
     """Send requests on a schedule that ignores the replies, or else keep the queue nearly full.
 
     Latency counts from the scheduled time, so it includes any wait for one of our connections.
+    With `reconnect`, each request has a connection of its own.
     """
     selector, idle, latencies = selectors.DefaultSelector(), [], defaultdict(list)
     address = ("127.0.0.1", urllib3.util.parse_url(url).port)
@@ -144,28 +146,31 @@ def replay(url, broker, requests, per_second):
     order = np.random.default_rng(0).integers(len(requests), size=MOST_REQUESTS)
     before, own_cpu = usage(url, broker), time.process_time()
     sent, start = 0, time.perf_counter()
-    while (now := time.perf_counter()) < start + SECONDS + 30:
-        while now < start + SECONDS and sent < MOST_REQUESTS and len(selector.get_map()) < most:
+    while (now := time.perf_counter()) < start + duration + 30:
+        while now < start + duration and sent < MOST_REQUESTS and len(selector.get_map()) < most:
             if (due := start + sent / per_second if per_second else now) > now:
                 break
             (idle.pop() if idle else Line(address, selector)).begin(requests[order[sent]], due)
             sent += 1
-        if now > start + SECONDS and not selector.get_map():
+        if now > start + duration and not selector.get_map():
             break
         for key, events in selector.select(0.001):
             if status := (line := key.data).advance(events):
                 latencies[status].append(time.perf_counter() - line.due)
-                if status != "broken":
+                if reconnect or status == "broken":
+                    line.socket.close()
+                else:
                     idle.append(line)
     for line in idle:
         line.socket.close()
     cpu, _, seconds = usage(url, broker) - before
     return {
         "scheduled_per_s": per_second,
-        "sent_per_s": sent / SECONDS,
+        "sent_per_s": sent / duration,
         "answered_per_s": len(latencies.get(200, ())) / seconds,
         "unfinished": len(selector.get_map()),
         "statuses": {key: {"count": len(x), **percentiles(x)} for key, x in latencies.items()},
+        "broker_cpu_ms": cpu / sent * 1e3,
         "broker_cores": cpu / seconds,
         "sender_cores": (time.process_time() - own_cpu) / seconds,
         "broker_peak_bytes": harness.peak_memory(broker.pid),

@@ -1,5 +1,6 @@
 """Each stated limit, reached over a real socket."""
 
+import http.client
 import select
 import socket
 from contextlib import suppress
@@ -9,6 +10,7 @@ import pytest
 from nearveil import Broker, Client
 from nearveil.errors import UnavailableError
 from nearveil.search.wire import messages
+from nearveil.web.app import Application
 
 GET = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n"
 POST = b"POST /v1/query HTTP/1.1\r\nHost: localhost\r\n"
@@ -49,7 +51,7 @@ def test_silent_and_slow_senders_are_dropped(start):
     silent, stalled = site.connect(), site.connect(post(bytes(10_000), 10_001))
     idle, refused = site.connect(GET + b"\r\n"), site.connect(post(b"", 10**15))
     assert (site.status(idle), site.status(refused)) == (200, 413)
-    idle.sendall(b"\r\n")  # this stops uvicorn's own clock
+    idle.sendall(b"\r\n")  # a blank line is no request, and earns no time
     for start_of_request in GET + b"a: ", post(b"", 10_000):
         dripping = site.connect(start_of_request)
         for _ in range(200):
@@ -128,6 +130,68 @@ def test_a_full_queue_refuses_before_the_body(start, paused, query, eventually):
         Client(site.url, timeout=1).search([0, 1, 0, 0])
     paused.resume.set()
     assert [site.status(connection) for connection in queued] == [200] * 3
+
+
+TOKEN = "sixteen-letters-or-more"
+BEARER = f"Authorization: Bearer {TOKEN}\r\n".encode()
+
+
+@pytest.mark.parametrize("origins", [["https://news.example"], ["*"]])
+def test_an_early_refusal_is_the_one_that_the_application_would_send(
+    start, paused, query, eventually, monkeypatch, origins
+):
+    def refusals():
+        site = start(paused, queue=1, tokens=[TOKEN], origins=origins, rate=0.01, burst_seconds=250)
+        site.connect(post(query).replace(POST, POST + BEARER))
+        eventually(lambda: b"nearveil_queued 1" in scrape(site))
+        pages = b"Origin: https://news.example\r\n", b"Origin: https://other.example\r\n"
+        heads = [BEARER, b"", *(BEARER + page for page in pages), BEARER + b"Connection: close\r\n"]
+        requests = [post(b"x").replace(POST, POST + head) for head in heads]
+        requests.append(post(b"", 10**15).replace(POST, POST + BEARER))
+        requests += [post(b"x").replace(POST, POST + b"Via: proxy\r\n" + pages[0])] * 3
+        replies = [reply_to(site.connect(request)) for request in requests]
+        return replies, {line for line in scrape(site).splitlines() if b'"/v1/query"' in line}
+
+    def scrape(site):
+        text = site.get("/metrics", {"Authorization": f"Bearer {TOKEN}"}).data
+        return b"\n".join(line for line in text.splitlines() if b"_created" not in line)
+
+    def reply_to(connection):
+        with http.client.HTTPResponse(connection) as response:
+            response.begin()
+            del response.headers["date"]
+            headers, body = dict(response.headers.items()), response.read()
+            return response.status, bool(headers.pop("retry-after", None)), headers, body
+
+    calls, call = [], Application.__call__
+
+    async def counted(self, scope, *rest):
+        calls.append(scope["method"])
+        await call(self, scope, *rest)
+
+    monkeypatch.setattr(Application, "__call__", counted)
+    early = refusals()
+    assert calls.count("POST") == 1
+    monkeypatch.delattr(Application, "early_reply")
+    assert early == refusals()
+    assert {401, 413, 429, 503} <= {status for status, *_ in early[0]}
+    paused.resume.set()
+
+
+def test_a_refused_connection_stays_in_step(start, paused, query, eventually):
+    site = start(paused, queue=1)
+    queued = site.connect(post(query))
+    eventually(lambda: site.metric("nearveil_queued") == 1)
+    pipeline = site.connect(post(b"x") * 100).makefile("rb").read()
+    assert (pipeline.count(b"HTTP/1.1 503"), b"connection: close" in pipeline) == (1, True)
+    refused = site.connect(post(query)[:-1000])
+    assert site.status(refused) == 503
+    refused.sendall(query[-1000:] + post(query))
+    assert site.status(refused) == 503
+    paused.resume.set()
+    assert site.status(queued) == 200
+    refused.sendall(post(query))
+    assert site.status(refused) == 200
 
 
 def test_one_client_cannot_fill_the_queue(start, paused, query, eventually):

@@ -21,7 +21,7 @@ from nearveil.search.wire.http import (
     METRICS_PATH,
     QUERY_PATH,
 )
-from nearveil.web.gate import Gate, MetricsGate, Refusal
+from nearveil.web.gate import Gate, MetricsGate, Refusal, Reply
 from nearveil.web.metrics import Metrics
 from nearveil.web.policy import DEFAULT_POLICY, Policy
 
@@ -38,8 +38,7 @@ class Queries:
         self.queued = self.buffered = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._check_size(int(Headers(scope=scope).get("content-length", 0)))
-        self._check_room()
+        self.check_headers(scope)
         body, held, more = io.BytesIO(), 0, True
         try:
             while more:
@@ -57,6 +56,10 @@ class Queries:
             await send_in_pieces(send, reply, b"no-store")
         finally:
             self.buffered -= held
+
+    def check_headers(self, scope: Scope) -> None:
+        self._check_size(int(Headers(scope=scope).get("content-length", 0)))
+        self._check_room()
 
     async def _answer(self, request: bytes) -> bytes:
         self._check_room()
@@ -84,6 +87,34 @@ class Queries:
     def _check_memory(self) -> None:
         if self.buffered > self._policy.buffer_bytes:
             raise _busy("the broker's buffers are full")
+
+
+class Application:
+    """An ASGI application that can also refuse a query from its headers alone, with no task.
+
+    A flood is mostly refusals, and the layers of ASGI would be most of what each one costs.
+    """
+
+    def __init__(self, gate: Gate, queries: Queries, metrics: Metrics) -> None:
+        self._gate, self._queries, self._metrics = gate, queries, metrics
+        self._app = metrics.measuring(gate)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)
+
+    def early_reply(self, scope: Scope) -> Reply | None:
+        """The refusal that a call would send, or None if the server is to make that call."""
+        if scope["path"] != QUERY_PATH or scope["method"] != "POST":
+            return None
+        try:
+            self._queries.check_headers(scope)
+        except Refusal as refusal:
+            reply = self._gate.early_reply(scope, refusal)
+        else:
+            reply = self._gate.early_reply(scope, None)
+        if reply:
+            self._metrics.count(QUERY_PATH, reply.status)
+        return reply
 
 
 async def send_in_pieces(send: Send, content: bytes, caching: bytes) -> None:
@@ -132,7 +163,7 @@ def create_app(
         Route(HEALTH_PATH, health),
         Route(METRICS_PATH, scrape),
     ]
-    return metrics.measuring(Gate(Router(routes, redirect_slashes=False), policy))
+    return Application(Gate(Router(routes, redirect_slashes=False), policy), queries, metrics)
 
 
 class _Manifest:

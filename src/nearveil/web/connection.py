@@ -11,10 +11,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 from time import monotonic
+from typing import Any
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import (
+    STATUS_LINE,
+    HttpToolsProtocol,
+    RequestResponseCycle,
+)
 
+from nearveil.web.gate import Refusal, Reply
 from nearveil.web.policy import Policy
 
 HEADER_BYTES = 16 << 10
@@ -48,6 +54,8 @@ class Connection(HttpToolsProtocol):
         self._receiving = self._deaf = False
         self._header_bytes = self._unparsed_bytes = 0
         self._read_by = math.inf
+        self._early_reply = getattr(server.config.app, "early_reply", None)
+        self._refusal: Reply | None = None
         self._wait(policy.patience_seconds)
 
     async def open(self) -> None:
@@ -107,6 +115,18 @@ class Connection(HttpToolsProtocol):
             self.drop("long_headers")
             raise _StopParsing
 
+    def _refuse(self, reply: Reply) -> None:
+        """Send a whole reply in one write, and leave the request as uvicorn's `send` would."""
+        cycle, self._refusal = self.cycle, None
+        if self.transport.is_closing():
+            return
+        cycle.response_started = cycle.response_complete = True
+        reply.headers.extend(self.server_state.default_headers)
+        self.transport.write(_on_the_wire(reply, cycle.keep_alive))
+        if not cycle.keep_alive:
+            self.transport.close()
+        self.on_response_complete()
+
     # What follows is called by asyncio, by the parser and by uvicorn.
 
     def data_received(self, data: bytes) -> None:
@@ -117,6 +137,16 @@ class Connection(HttpToolsProtocol):
         # The parser keeps an unfinished header to itself.
         if self._unparsed_bytes > HEADER_BYTES and not self._deaf:
             self.drop("long_headers")
+        # Only now, so that a request pipelined behind the refused one is seen for what it is.
+        if self._refusal:
+            self._refuse(self._refusal)
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        # For a client that reads nothing, the ordinary way waits and buffers no more.
+        if self._early_reply and not self.flow.write_paused:
+            self._refusal = self._early_reply(cycle.scope)
+        if not self._refusal:
+            super()._start_asgi_task(cycle, app)
 
     def send_400_response(self, msg: str) -> None:
         if not self._deaf:
@@ -148,10 +178,10 @@ class Connection(HttpToolsProtocol):
         self._unparsed_bytes = 0
         # The body of a refused request is read and dropped, since closing on it could lose the
         # refusal. But it earns no time.
-        if not self.cycle.response_complete:
+        if not self._refusal and not self.cycle.response_complete:
             left = self._send_by - monotonic() + len(body) / SLOWEST_BYTES_PER_SECOND
             self._wait(min(left, self._policy.patience_seconds))
-        super().on_body(body)
+            super().on_body(body)
 
     def on_message_complete(self) -> None:
         self._receiving = False
@@ -161,7 +191,9 @@ class Connection(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         if not self._receiving:
             self._wait(self._policy.idle_seconds)
-        super().on_response_complete()
+        # uvicorn's own method would also set a timer, which `check` makes needless.
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
 
     def pause_writing(self) -> None:
         self._read_by = monotonic() + 3 * self._policy.patience_seconds
@@ -173,13 +205,15 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._closed(self, None)
-        self._unset_keepalive_if_required()  # after a reset, uvicorn's timer would keep us alive
         super().connection_lost(exc)
 
 
 def _last_words(status: HTTPStatus, reason: str) -> bytes:
-    retry = "retry-after: 1\r\n" if status == HTTPStatus.SERVICE_UNAVAILABLE else ""
-    return (
-        f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: text/plain\r\n{retry}"
-        f"content-length: {len(reason)}\r\nconnection: close\r\n\r\n{reason}"
-    ).encode()
+    refusal = Refusal(status, reason, retry_after=status == HTTPStatus.SERVICE_UNAVAILABLE)
+    return _on_the_wire(refusal.reply(), keep_alive=False)
+
+
+def _on_the_wire(reply: Reply, keep_alive: bool) -> bytes:
+    headers = b"".join([b"%s: %s\r\n" % header for header in reply.headers])
+    closing = b"" if keep_alive else b"connection: close\r\n"
+    return b"%s%s%s\r\n%s" % (STATUS_LINE[reply.status], headers, closing, reply.body)

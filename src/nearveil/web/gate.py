@@ -5,10 +5,10 @@ import time
 from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from http import HTTPStatus
+from typing import NamedTuple
 
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
-from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from nearveil.errors import InputError
@@ -22,6 +22,12 @@ _LOOPBACK = rf"https?://({LOOPBACK}|[a-z0-9.-]+\.localhost)(:\d+)?"
 _PREFLIGHT_SECONDS = 86_400
 
 
+class Reply(NamedTuple):
+    status: int
+    headers: list[tuple[bytes, bytes]]
+    body: bytes
+
+
 class Refusal(Exception):
     """Raised anywhere below the gate, which sends it as one line of text."""
 
@@ -29,13 +35,19 @@ class Refusal(Exception):
         super().__init__(reason)
         self.status, self.retry_after = status, retry_after
 
-    def response(self) -> Response:
-        headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+    def reply(self) -> Reply:
+        body = str(self).encode()
+        headers = [
+            (b"content-type", b"text/plain; charset=utf-8"),
+            (b"content-length", b"%d" % len(body)),
+            (b"cache-control", b"no-store"),
+            (b"x-content-type-options", b"nosniff"),
+        ]
         if self.retry_after:
-            headers["Retry-After"] = str(math.ceil(self.retry_after))
+            headers.append((b"retry-after", b"%d" % math.ceil(self.retry_after)))
         if self.status == 401:
-            headers["WWW-Authenticate"] = "Bearer"
-        return PlainTextResponse(str(self), self.status, headers)
+            headers.append((b"www-authenticate", b"Bearer"))
+        return Reply(int(self.status), headers, body)
 
 
 class Rates:
@@ -55,6 +67,10 @@ class Rates:
             self._empty_at.popitem(last=False)
         return delay
 
+    def is_spent(self, client: bytes, now: float) -> bool:
+        """Whether a request would be delayed. This counts none."""
+        return self._empty_at.get(client, now) - now > self._credit
+
 
 class Origins(CORSMiddleware):
     """Lets pages of the listed origins, and of loopback, read every reply, refusals included."""
@@ -69,6 +85,15 @@ class Origins(CORSMiddleware):
             expose_headers=("Retry-After",),
             max_age=_PREFLIGHT_SECONDS,
         )
+
+    def reply_headers(self, origin: str | None) -> list[tuple[bytes, bytes]]:
+        """The headers that this layer would add to a reply that does not pass through it."""
+        added = {"Vary": "Origin"}
+        if origin is not None:
+            added |= self.simple_headers
+            if not self.allow_all_origins and self.is_allowed_origin(origin):
+                added["Access-Control-Allow-Origin"] = origin
+        return [(name.lower().encode(), value.encode("latin-1")) for name, value in added.items()]
 
     def admits(self, headers: Headers) -> bool:
         """CORS only hides a reply. A page can still post a form, unless the broker refuses it."""
@@ -133,36 +158,72 @@ class Gate:
         # Refusals pass back through the origins' layer, so that a page can read them.
         await (self._origins if scope["type"] == "http" else self._app)(scope, receive, send)
 
+    def early_reply(self, scope: Scope, from_below: Refusal | None) -> Reply | None:
+        """The reply to a request that is over its rate, or that the application would refuse.
+
+        It is counted as if it had passed through. Any other request gets None, and is not counted.
+        """
+        headers = Headers(scope=scope)
+        bearer, client = self._identify(scope, headers)
+        now = time.monotonic()
+        if not from_below and not self._is_limited(client, now):
+            return None
+        refusal = self._refusal(scope, headers, bearer, client, now) or from_below
+        assert refusal
+        reply = refusal.reply()
+        reply.headers.extend(self._origins.reply_headers(headers.get("origin")))
+        return reply
+
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
-        bearer = self._tokens and self._tokens.bearer(headers.get("authorization", ""))
-        address = self._addresses.client(scope, headers) if self._rates else None
-        client = None if address is None else bearer or address
+        bearer, client = self._identify(scope, headers)
+        if refusal := self._refusal(scope, headers, bearer, client, time.monotonic()):
+            await _send(send, refusal.reply())
+            return
         self._unfinished[client] += 1
         try:
-            self._count(client)
-            if not self._origins.admits(headers):
-                raise Refusal(
-                    HTTPStatus.FORBIDDEN,
-                    "this site's pages may not use the broker; see `nearveil serve --allow-origin`",
-                )
-            path = scope["path"].removeprefix(scope.get("root_path", ""))
-            if self._tokens and not bearer and path not in (HEALTH_PATH, METRICS_PATH):
-                raise Refusal(HTTPStatus.UNAUTHORIZED, "this broker needs a valid bearer token")
             await self._app(scope, receive, send)
         except Refusal as refusal:
-            await refusal.response()(scope, receive, send)
+            await _send(send, refusal.reply())
         finally:
             self._unfinished[client] -= 1
             if not self._unfinished[client]:
                 del self._unfinished[client]
 
-    def _count(self, client: bytes | None) -> None:
+    def _identify(self, scope: Scope, headers: Headers) -> tuple[bool, bytes | None]:
+        """Whether the request bears a valid token, and whose rate it counts against, if any."""
+        bearer = self._tokens and self._tokens.bearer(headers.get("authorization", ""))
+        address = self._addresses.client(scope, headers) if self._rates else None
+        return bool(bearer), None if address is None else bearer or address
+
+    def _is_limited(self, client: bytes | None, now: float) -> bool:
         if client is None or self._rates is None:
-            return
-        if self._unfinished[client] > self._policy.at_once:
-            reason = f"a client may make {self._policy.at_once} requests at a time"
-            raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, reason, retry_after=1)
-        if delay := self._rates.delay(client, time.monotonic()):
-            reason = f"a client may make {self._policy.rate:g} requests a second"
-            raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, reason, retry_after=delay)
+            return False
+        is_crowding = self._unfinished[client] >= self._policy.at_once
+        return is_crowding or self._rates.is_spent(client, now)
+
+    def _refusal(
+        self, scope: Scope, headers: Headers, bearer: bool, client: bytes | None, now: float
+    ) -> Refusal | None:
+        """Count a request against its client's rate, and return what forbids it, if anything."""
+        if client is not None and self._rates is not None:
+            if self._unfinished[client] >= self._policy.at_once:
+                reason = f"a client may make {self._policy.at_once} requests at a time"
+                return Refusal(HTTPStatus.TOO_MANY_REQUESTS, reason, retry_after=1)
+            if delay := self._rates.delay(client, now):
+                reason = f"a client may make {self._policy.rate:g} requests a second"
+                return Refusal(HTTPStatus.TOO_MANY_REQUESTS, reason, retry_after=delay)
+        if not self._origins.admits(headers):
+            return Refusal(
+                HTTPStatus.FORBIDDEN,
+                "this site's pages may not use the broker; see `nearveil serve --allow-origin`",
+            )
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        if self._tokens and not bearer and path not in (HEALTH_PATH, METRICS_PATH):
+            return Refusal(HTTPStatus.UNAUTHORIZED, "this broker needs a valid bearer token")
+        return None
+
+
+async def _send(send: Send, reply: Reply) -> None:
+    await send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
+    await send({"type": "http.response.body", "body": reply.body})

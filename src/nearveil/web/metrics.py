@@ -56,6 +56,9 @@ class Metrics:
         yield CounterMetricFamily("nearveil_passes", "Passes over memory.", broker.passes)
         yield CounterMetricFamily("nearveil_vectors", "Encrypted vectors answered.", broker.vectors)
 
+    def count(self, path: str, status: int) -> None:
+        self._requests.labels(path if path in _PATHS else "other", status).inc()
+
     def measuring(self, app: ASGIApp) -> ASGIApp:
         async def measured(scope: Scope, receive: Receive, send: Send) -> None:
             path = scope.get("path", "").removeprefix(scope.get("root_path", ""))
@@ -64,7 +67,7 @@ class Metrics:
             async def counting(message: Message) -> None:
                 if message["type"] == "http.response.start":
                     status = int(message["status"])
-                    self._requests.labels(path if path in _PATHS else "other", status).inc()
+                    self.count(path, status)
                     if (path, scope["method"], status) == (QUERY_PATH, "POST", 200):
                         self._seconds.observe(time.perf_counter() - start)
                 await send(message)

@@ -24,6 +24,7 @@ from nearveil.web.policy import DEFAULT_POLICY, Policy
 _QUIET_SECONDS = 1
 _DRAIN_SECONDS = 4
 _LAST_REQUEST_SECONDS = 5
+_NO_DESCRIPTORS_SECONDS = 0.001
 _ACCEPTS_IN_A_ROW = 64
 
 _UNSENT_BYTES = 1 << 17
@@ -49,7 +50,6 @@ class Engine(uvicorn.Server):
             proxy_headers=False,
             lifespan="off",
             ws="none",
-            timeout_keep_alive=int(policy.idle_seconds) + 1,
         )
         super().__init__(config)
         self._policy, self._tls, self._metrics, self._ready = policy, tls, metrics, ready
@@ -111,6 +111,7 @@ class Engine(uvicorn.Server):
                     accepted, (host, *_) = await loop.sock_accept(self._listener)
                 except OSError:  # out of file descriptors, most likely
                     self._make_room()
+                    await asyncio.sleep(_NO_DESCRIPTORS_SECONDS)
                     break
                 connection = Connection(self, self._policy, accepted, self._tls, self._closed)
                 address = parse_address(host)
@@ -119,7 +120,7 @@ class Engine(uvicorn.Server):
                 opening.add_done_callback(self._opening.discard)
                 if len(self._networks) > self._policy.connections:
                     self._make_room()
-            await asyncio.sleep(0.001)
+            await asyncio.sleep(0)  # An accept that finds a client waiting does not yield.
 
     def _make_room(self) -> None:
         """Drop the stillest connection of the address with the most.
