@@ -1,5 +1,6 @@
 """The client's transports against servers that break every rule."""
 
+import asyncio
 import gzip
 import socket
 import threading
@@ -10,6 +11,7 @@ from contextlib import suppress
 import pytest
 
 from nearveil import BrokerError, InputError, MessageError
+from nearveil.client.http.async_transport import AsyncHttpTransport
 
 OK = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"
@@ -133,3 +135,20 @@ def test_a_token_is_not_sent_in_the_clear(connect, mock, monkeypatch):
     with pytest.raises(BrokerError, match="https://"):
         connect(url).manifest(fresh=True)
     assert [token.encode() in request for request in heard] == [False]
+
+
+def test_a_flood_leaves_the_event_loop_a_turn_between_reads(mock):
+    url, _ = mock(endless(b"", b"HTTP/1.1 100 Go\r\n\r\n" * 10_000))
+    turns, turn_of_each_read = [], []
+
+    async def count_turns():
+        loop = asyncio.get_running_loop()
+        receive = loop.sock_recv
+        loop.sock_recv = lambda *given: turn_of_each_read.append(len(turns)) or receive(*given)
+        flooded = asyncio.create_task(AsyncHttpTransport(url).exchange(b"query", 9))
+        while len(turn_of_each_read) < 5 and not flooded.done():
+            turns.append(await asyncio.sleep(0))
+        flooded.cancel()
+
+    asyncio.run(count_turns())
+    assert len(set(turn_of_each_read)) == len(turn_of_each_read) >= 5
