@@ -137,7 +137,7 @@ def test_audit_prints_its_finding_and_what_it_skipped(log):
     ("flags", "message"),
     [
         (["--report", "page.pdf"], "end its name with .html"),
-        (["--csv", "no/such/folder.csv"], "a folder that exists"),
+        (["--csv", "no/such/folder.csv"], "does not exist; create it first"),
         (["--csv", "a.csv", "--user-csv", "./a.csv"], "the same file"),
         (["--split", "tuesday"], "YYYY-MM-DD"),
         (["--per", "0"], "not all, day or a number"),

@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from nearveil.ads import stored
 from nearveil.ads.profile import Profile
-from nearveil.core.files import remove_drafts, replacing
+from nearveil.core.files import check_output, remove_drafts, replacing
 from nearveil.core.home import expanded
 from nearveil.errors import InputError
 
@@ -49,8 +49,7 @@ def _checked(path: str | os.PathLike[str], must_exist: bool) -> Path:
     if not file.exists():
         if must_exist:
             raise InputError(f"there is no profile {path}; `nearveil ads --profile` makes one")
-        if not file.parent.is_dir():
-            raise InputError(f"there is no folder {file.parent}; create it, or name another file")
+        check_output(file)
     elif not file.is_file() or not stored.MAGIC.startswith(_read(file)[: len(stored.MAGIC)]):
         raise InputError(f"{path} is not a profile of interests; name another file")
     return file

@@ -1,14 +1,16 @@
-"""Replacing a file so that a reader, or a crash, finds the old one or the new one whole."""
+"""Check an output's path, and replace a file so that readers find the old or the new one whole."""
 
 import errno
 import glob
 import os
 import secrets
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from nearveil.errors import InputError
 
 _ACL = "system.posix_acl_access"
 _READ_BY_ALL = 0o444
@@ -16,6 +18,26 @@ _READ_BY_ALL = 0o444
 
 class _AccessError(PermissionError):
     """Replacing a file would change who can read it."""
+
+
+def check_output(path: Path, suffixes: Sequence[str] = ()) -> None:
+    """Refuse a path that could not be written, before any long work. Any suffix does by default."""
+    if suffixes and path.suffix.lower() not in suffixes:
+        *others, last = suffixes
+        choice = f"{', '.join(others)} or {last}" if others else last
+        raise InputError(f"cannot write {path}; end its name with {choice}")
+    if not path.parent.is_dir():
+        raise InputError(
+            f"cannot write {path}: the folder {path.parent} does not exist; create it first"
+        )
+    if path.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder; give the name of a file")
+
+
+def check_not_an_input(output: Path, inputs: Iterable[Path]) -> None:
+    """Refuse to write over a file that is being read, under any of its names."""
+    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+        raise InputError(f"{output} is one of the files being read; give another path")
 
 
 @contextmanager

@@ -6,15 +6,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nearveil.core.files import replacing
-from nearveil.errors import InputError
+from nearveil.core.files import check_output, replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 ACCENT = "#2b6cb0"
+PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
 
-_FORMATS = (".png", ".svg", ".pdf")
 _STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.spines.top": False,
@@ -33,16 +32,6 @@ def label(text: str, longest: int) -> str:
     return shown if len(shown) <= longest else shown[: longest - 1] + "\N{HORIZONTAL ELLIPSIS}"
 
 
-def check_picture_path(path: Path) -> None:
-    """Refuse a path that `picture` could not write, before any long work."""
-    if path.suffix.lower() not in _FORMATS:
-        raise InputError(f"cannot draw a picture as {path}; end its name with .png, .svg or .pdf")
-    if not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: {path.parent} is not a folder; create it first")
-    if path.is_dir():
-        raise InputError(f"cannot write {path}: it is a folder; give the name of a file")
-
-
 @contextmanager
 def styled_figure(width: float, height: float) -> Iterator["Figure"]:
     """Yield a figure of this size in inches. Draw it and save it within the block."""
@@ -58,7 +47,7 @@ def styled_figure(width: float, height: float) -> Iterator["Figure"]:
 @contextmanager
 def picture(path: Path, width: float, height: float) -> Iterator["Figure"]:
     """Yield a figure of this size in inches, then save it for its owner's eyes only."""
-    check_picture_path(path)
+    check_output(path, PICTURE_SUFFIXES)
     with styled_figure(width, height) as figure:
         yield figure
         with replacing(path, private=True) as file:

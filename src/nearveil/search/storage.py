@@ -18,7 +18,7 @@ from filelock import FileLock
 from xxhash import xxh3_128, xxh3_128_digest
 
 from nearveil.core.blobs import Blob, Bytes, aligned
-from nearveil.core.files import lock_beside, remove_drafts, replacing
+from nearveil.core.files import check_output, lock_beside, remove_drafts, replacing
 from nearveil.core.work import on_threads
 from nearveil.errors import DamagedIndexError, InputError
 
@@ -40,8 +40,7 @@ class Contents(dict[str, Blob]):
 
 def check_destination(path: Path) -> None:
     """Refuse a place where no index can go, or where it would replace something else."""
-    if not path.parent.is_dir():
-        raise InputError(f"{path}: the folder {path.parent} does not exist; create it first")
+    check_output(path)
     if path.is_file():
         with path.open("rb") as file:
             if file.read(len(_MAGIC)) in (_MAGIC, b""):

@@ -7,7 +7,7 @@ from typing import BinaryIO
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from nearveil.core.files import replacing
+from nearveil.core.files import check_output, replacing
 from nearveil.errors import InputError
 from nearveil.visits.options import COLUMNS, SCHEMA
 
@@ -23,13 +23,8 @@ _TIME = "%Y-%m-%dT%H:%M:%S%.f"
 
 def write_visits(batches: Iterable[pl.DataFrame], timezone: str, path: Path) -> None:
     """Replace `path` with a file that only its owner can read, in the format that its name says."""
+    check_output(path, _SUFFIXES)
     suffix = path.suffix.lower()
-    if suffix not in _SUFFIXES:
-        raise InputError(
-            f"cannot tell a format from {path}; end it in .csv, .tsv, .jsonl or .parquet"
-        )
-    if not path.parent.is_dir() or path.is_dir():
-        raise InputError(f"cannot write {path}; name a file in a folder that exists")
     saved = (_saved(batch, timezone) for batch in batches)
     with replacing(path, private=True) as file:
         if suffix == ".parquet":

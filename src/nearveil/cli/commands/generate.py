@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from nearveil.cli.options.study import check_output, show_table
+from nearveil.cli.options.study import show_table
+from nearveil.core.files import check_output
 from nearveil.errors import InputError
 
 _FILE = click.Path(path_type=Path)

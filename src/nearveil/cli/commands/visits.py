@@ -8,8 +8,8 @@ import click
 from nearveil.cli.options.genres import GenreFlags, genre_options, show_genre_notes
 from nearveil.cli.options.logs import Logs, log_options, show_notes
 from nearveil.cli.show.text import printable
-from nearveil.errors import InputError
-from nearveil.reports.pictures import check_picture_path
+from nearveil.core.files import check_not_an_input, check_output
+from nearveil.reports.pictures import PICTURE_SUFFIXES
 
 
 @click.command(
@@ -30,9 +30,8 @@ def visits(logs: Logs, out: Path | None, as_json: bool) -> None:
         if out is None:
             for _ in stream:
                 pass
-        elif out.exists() and any(out.samefile(path) for path in stream.paths):
-            raise InputError(f"{out} is one of the files being read; give --out another path")
         else:
+            check_not_an_input(out, stream.paths)
             write_visits(stream, stream.timezone, out)
     summary = stream.summary
     show_notes(summary)
@@ -60,7 +59,7 @@ def profile(logs: Logs, genre_flags: GenreFlags, out: Path | None, top: int, as_
     from nearveil.visits.profiles import build_profiles
 
     if out:
-        check_picture_path(out)
+        check_output(out, PICTURE_SUFFIXES)
     genres = genre_flags.load(logs.options["category_column"])
     with logs.streaming(["user", "time", *genres.columns]) as stream:
         profiles = build_profiles(stream, genres)

@@ -12,8 +12,8 @@ import click
 
 from nearveil.cli.options.genres import GenreFlags, genre_options
 from nearveil.cli.options.logs import Logs, log_options
-from nearveil.cli.options.study import check_output, show_table
-from nearveil.errors import InputError
+from nearveil.cli.options.study import show_table
+from nearveil.core.files import check_not_an_input, check_output
 
 if TYPE_CHECKING:
     from nearveil.identity.gallery.gallery import Gallery
@@ -102,9 +102,7 @@ def output_options(command: Command) -> Command:
     def with_output(as_json: bool, csv: Path | None, **parameters: Any) -> None:
         if csv:
             check_output(csv, (".csv",))
-            inputs = [parameters["path"], *parameters.get("logs", ())]
-            if csv.exists() and any(path.exists() and csv.samefile(path) for path in inputs):
-                raise InputError(f"{csv} is one of the files being read; give another path")
+            check_not_an_input(csv, [parameters["path"], *parameters.get("logs", ())])
         command(output=Output(as_json, csv), **parameters)
 
     return with_output

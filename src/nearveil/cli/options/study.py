@@ -14,6 +14,7 @@ import click
 from nearveil.cli.options.genres import GenreFlags
 from nearveil.cli.options.logs import Logs
 from nearveil.cli.show.text import printable
+from nearveil.core.files import check_not_an_input, check_output
 from nearveil.errors import InputError
 
 if TYPE_CHECKING:
@@ -54,8 +55,7 @@ class Study:
         genres = genre_flags.load(logs.options["category_column"])
         with logs.streaming(["user", "time", *genres.columns]) as stream:
             for path in self.files.values():
-                if path.exists() and any(map(path.samefile, stream.paths)):
-                    raise InputError(f"{path} is one of the files being read; give another path")
+                check_not_an_input(path, stream.paths)
             return stream.collect(), genres
 
     def deliver(self, result: Any, report: ModuleType, asked: Iterable["Per"]) -> None:
@@ -130,14 +130,6 @@ def probe_kinds(_context: click.Context, _option: click.Parameter, text: str) ->
         if word not in ("all", "day") and not (word.isdecimal() and len(word) < 10 and int(word)):
             raise click.BadParameter(f"{word!r} is not all, day or a number of visits")
     return list(dict.fromkeys(int(word) if word.isdecimal() else word for word in kinds))
-
-
-def check_output(path: Path, suffixes: tuple[str, ...]) -> None:
-    """Refuse a path that could not be written, before any long work."""
-    if path.suffix.lower() not in suffixes:
-        raise InputError(f"cannot write {path}; end its name with {' or '.join(suffixes)}")
-    if not path.parent.is_dir() or path.is_dir():
-        raise InputError(f"cannot write {path}; name a file in a folder that exists")
 
 
 def show_table(table: "Table", *, figures: bool = True) -> None:
