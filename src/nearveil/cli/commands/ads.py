@@ -7,7 +7,7 @@ import click
 
 from nearveil import limits
 from nearveil.cli.commands.interests import Person, person_options
-from nearveil.cli.options.common import rule_options
+from nearveil.cli.options.common import json_option, rule_options
 from nearveil.cli.show.text import printable
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     default=0.25,
     help="Rank by score times bid to this power.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print whole records as a line of JSON.")
+@json_option("Print whole records as a line of JSON.")
 @person_options
 def ads(
     broker: str,

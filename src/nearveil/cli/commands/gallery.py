@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from nearveil.cli.options.common import ray_option
+from nearveil.cli.options.common import json_option, ray_option
 from nearveil.cli.options.gallery import Case, Output, case_options, gallery_path, output_options
 from nearveil.cli.options.study import hashing_options
 from nearveil.cli.show.text import printable
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 _SMALL_BACKGROUND = 30
 """Only for advice: fewer people than this show few of the things that strangers do."""
-_json = click.option("--json", "as_json", is_flag=True, help="Print the result as a line of JSON.")
 
 
 @click.command(epilog="Example: nearveil enroll march.log --gallery staff.db")
@@ -35,7 +34,7 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print the result a
     help="A log of other people, to contrast users with. Repeatable.",
 )
 @click.option("--refit", is_flag=True, help="Renew the background, and retrain everyone.")
-@_json
+@json_option()
 @ray_option
 @hashing_options
 @case_options
@@ -97,7 +96,7 @@ def list_users(path: Path, output: Output) -> None:
 @gallery.command(epilog="Example: nearveil gallery forget u17 --gallery staff.db")
 @click.argument("user")
 @gallery_path
-@_json
+@json_option()
 def forget(user: str, path: Path, as_json: bool) -> None:
     """Erase a user, and refit every template whose background held them."""
     from nearveil import Gallery

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from nearveil.cli.options.common import json_option
 from nearveil.cli.options.study import show_table
 from nearveil.core.files import check_output
 from nearveil.errors import InputError
@@ -16,7 +17,6 @@ _FILE = click.Path(path_type=Path)
 _SHARE = click.FloatRange(0, 1)
 _COUNT = click.IntRange(1)
 _seed = click.option("--seed", type=click.IntRange(0), default=0, help="Picks the random data.")
-_json = click.option("--json", "as_json", is_flag=True, help="Print the result as a line of JSON.")
 
 
 @click.group(epilog="Example: nearveil generate visits --users 20 --out visits.csv")
@@ -32,7 +32,7 @@ def generate() -> None:
 @click.option("--drift", type=_SHARE, default=0.01, help="Share of favourites replaced in a day.")
 @click.option("--start", type=click.DateTime(["%Y-%m-%d"]), default="2024-01-01", help="Day one.")
 @_seed
-@_json
+@json_option()
 def visits(out: Path, start: datetime, as_json: bool, **options: Any) -> None:
     """Write a log of users with habits, sittings, shared popular sites and drift."""
     from nearveil.cli.show.terminal import show_facts, showing_progress
@@ -65,7 +65,7 @@ def visits(out: Path, start: datetime, as_json: bool, **options: Any) -> None:
 @click.option("--sparsity", type=_SHARE, default=0.3, help="The share of zeros in training.")
 @click.option("--noise", type=_SHARE, default=0.15, help="The share of bits flipped for testing.")
 @_seed
-@_json
+@json_option()
 def profiles(out: Path | None, evaluate: bool, seed: int, as_json: bool, **options: Any) -> None:
     """Make random binary profiles and noisy copies. The defaults are the paper's section 4.4."""
     if not (out or evaluate):

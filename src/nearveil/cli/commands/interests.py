@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from nearveil.cli.options.common import json_option
 from nearveil.cli.options.logs import Logs, log_options
 from nearveil.cli.show.text import printable
 from nearveil.core.home import expanded
@@ -124,7 +125,7 @@ def interests() -> None:
 
 @interests.command("list", epilog="Example: nearveil interests list --my-browsers --profile me.nvp")
 @click.option("--top", type=click.IntRange(1), default=10, help="Interests to list.")
-@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON, with every page.")
+@json_option("Print a line of JSON, with every page.")
 @person_options
 def list_interests(person: Person, top: int, as_json: bool) -> None:
     """List the interests of a history or a profile, strongest first.

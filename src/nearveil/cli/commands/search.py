@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from nearveil import limits
-from nearveil.cli.options.common import rule_options
+from nearveil.cli.options.common import json_option, rule_options
 
 
 @click.command(epilog='Example: nearveil search http://127.0.0.1:8400 --text "hiking boots"')
@@ -18,7 +18,7 @@ from nearveil.cli.options.common import rule_options
 @click.option("-k", type=click.IntRange(1, limits.HITS), default=3, help="Hits for each query.")
 @rule_options
 @click.option("--encoder", metavar="MODEL", help="The text model, if not the default.")
-@click.option("--json", "as_json", is_flag=True, help="Print whole records, a line per query.")
+@json_option("Print whole records, a line per query.")
 def search(
     broker: str,
     text: str | None,

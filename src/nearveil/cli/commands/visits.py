@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from nearveil.cli.options.common import json_option
 from nearveil.cli.options.genres import GenreFlags, genre_options, show_genre_notes
 from nearveil.cli.options.logs import Logs, log_options, show_notes
 from nearveil.cli.show.text import printable
@@ -18,7 +19,7 @@ from nearveil.reports.pictures import PICTURE_SUFFIXES
 @click.option(
     "--out", type=click.Path(path_type=Path), help="Save as .csv, .tsv, .jsonl or .parquet."
 )
-@click.option("--json", "as_json", is_flag=True, help="Print the summary as one line of JSON.")
+@json_option("Print the summary as one line of JSON.")
 @log_options
 def visits(logs: Logs, out: Path | None, as_json: bool) -> None:
     """Read browser histories, logs and tables, and count what is kept and dropped."""
@@ -48,7 +49,7 @@ def visits(logs: Logs, out: Path | None, as_json: bool) -> None:
 @click.command(epilog="Example: nearveil profile --my-browsers --out week.png")
 @click.option("--out", type=click.Path(path_type=Path), help="Draw it as .png, .svg or .pdf.")
 @click.option("--top", type=click.IntRange(1, 100), default=8, help="Genres and users to list.")
-@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each user.")
+@json_option("Print a line of JSON for each user.")
 @log_options
 @genre_options
 def profile(logs: Logs, genre_flags: GenreFlags, out: Path | None, top: int, as_json: bool) -> None:

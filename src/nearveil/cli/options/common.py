@@ -18,6 +18,13 @@ ray_option = click.option(
 """The command receives `ray: str | None`."""
 
 
+def json_option(
+    prints: str = "Print the result as a line of JSON.",
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Add --json, with this help. The command receives `as_json: bool`."""
+    return click.option("--json", "as_json", is_flag=True, help=prints)
+
+
 def rule_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add --where, --distinct and --no-distinct. The command receives `where` and `distinct`."""
 

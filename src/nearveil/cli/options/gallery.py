@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from nearveil.cli.options.common import json_option
 from nearveil.cli.options.genres import GenreFlags, genre_options
 from nearveil.cli.options.logs import Logs, log_options
 from nearveil.cli.options.study import show_table
@@ -96,7 +97,7 @@ class Output:
 def output_options(command: Command) -> Command:
     """Add --json and --csv, as one parameter, `output`."""
 
-    @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each result.")
+    @json_option("Print a line of JSON for each result.")
     @click.option("--csv", type=click.Path(path_type=Path), help="Save the results, as FILE.csv.")
     @wraps(command)
     def with_output(as_json: bool, csv: Path | None, **parameters: Any) -> None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from nearveil.cli.options.common import json_option
 from nearveil.cli.options.genres import GenreFlags
 from nearveil.cli.options.logs import Logs
 from nearveil.cli.show.text import printable
@@ -40,7 +41,6 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "report": {"type": _FILE, "help": "Save a page with plots, as FILE.html."},
     "csv": {"type": _FILE, "help": "Save the results, as FILE.csv."},
     "user_csv": {"type": _FILE, "help": "Save each user's top-1 rate, as FILE.csv."},
-    "json": {"is_flag": True, "help": "Print the results as one line of JSON."},
 }
 
 
@@ -84,7 +84,7 @@ def study_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the shared flags. The command receives them as one parameter, `study`."""
 
     @wraps(command)
-    def with_study(**parameters: Any) -> None:
+    def with_study(as_json: bool, **parameters: Any) -> None:
         flags = {name: parameters.pop(name) for name in _FLAGS}
         files = {name: flags[name] for name in _SUFFIXES if flags[name]}
         for name, path in files.items():
@@ -93,9 +93,9 @@ def study_options(command: Callable[..., None]) -> Callable[..., None]:
             raise InputError("--csv and --user-csv name the same file; give each its own")
         protocol = {name: flags[name] for name in ("share", "users", "seed")}
         protocol["cut"] = _cut(flags["split"])
-        command(study=Study(protocol, files, flags["json"]), **parameters)
+        command(study=Study(protocol, files, as_json), **parameters)
 
-    decorated: Callable[..., None] = with_study
+    decorated = json_option("Print the results as one line of JSON.")(with_study)
     for name, settings in reversed(_FLAGS.items()):
         decorated = click.option(f"--{name.replace('_', '-')}", **settings)(decorated)
     return decorated
