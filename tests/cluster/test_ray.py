@@ -173,8 +173,6 @@ def test_a_node_with_another_release_is_refused(cluster, monkeypatch):
 
 
 def test_enroll_makes_the_same_gallery_as_one_machine(cluster, tmp_path, monkeypatch):
-    from nearveil.cluster import datasets
-
     def rows(path):
         with closing(sqlite3.connect(path)) as db:
             return [sorted(db.execute(f"SELECT * FROM {t}")) for t in ("shared", "templates")]
@@ -185,7 +183,6 @@ def test_enroll_makes_the_same_gallery_as_one_machine(cluster, tmp_path, monkeyp
             Path(__file__).parents[1] / "identity/frozen/background.db", tmp_path / name
         )
     monkeypatch.setattr(enrolment, "_USERS_AT_ONCE", 7)
-    monkeypatch.setattr(datasets, "_WINDOW_BYTES", 100_000)
     here = run("enroll", log, "--gallery", tmp_path / "here.db")
     monkeypatch.setattr(enrolment._Trainer, "__call__", None)  # only the nodes can still train
     assert run("enroll", log, "--gallery", tmp_path / "there.db", "--ray", cluster.address) == here

@@ -1,7 +1,6 @@
-"""`map` on a cluster's processors, as Ray tasks. Building an index folds its blocks with it."""
+"""`map` on a cluster's processors, as Ray tasks, for building an index and for enrolling."""
 
 import copy
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import ray
 
 from nearveil.cluster.connection import RELEASE, check_release, connected, processors
-from nearveil.core.work import Mapper
+from nearveil.core.work import Mapper, drawn_ahead
 
 _IN_FLIGHT = 2  # for each processor: one that runs, and one whose data is on its way
 
@@ -23,13 +22,8 @@ def mapping(address: str) -> Iterator[Mapper]:
 
 def _map(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
     shared, most = ray.put(function), _IN_FLIGHT * sum(processors().values())
-    running: deque[Any] = deque()
-    for item in items:
-        running.append(_apply.remote(RELEASE, shared, item))
-        if len(running) >= most:
-            yield _own_copy(running.popleft())
-    while running:
-        yield _own_copy(running.popleft())
+    started = (_apply.remote(RELEASE, shared, item) for item in items)
+    yield from map(_own_copy, drawn_ahead(started, most - 1))
 
 
 def _own_copy(result: Any) -> Any:

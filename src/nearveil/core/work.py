@@ -24,16 +24,27 @@ def silent(step: str, done: int, total: int) -> None:
     """Report nothing."""
 
 
-def on_threads(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+def drawn_ahead(started: Iterable[Task], count: int) -> Iterator[Task]:
+    """Yield tasks in order, each once `count` later ones have been drawn, and so started.
+
+    A caller that waits for each in turn keeps its workers busy and its memory bounded.
+    """
+    running: deque[Task] = deque()
+    for task in started:
+        running.append(task)
+        if len(running) > count:
+            yield running.popleft()
+    while running:
+        yield running.popleft()
+
+
+def on_threads(
+    function: Callable[[Task], Result], tasks: Iterable[Task], threads: int = _THREADS
+) -> Iterator[Result]:
     """The mapper of one machine. It draws few tasks ahead, so memory stays bounded."""
-    with ThreadPoolExecutor(_THREADS) as pool:
-        running: deque[Future[Result]] = deque()
-        for task in tasks:
-            running.append(pool.submit(function, task))
-            if len(running) > _THREADS:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+    with ThreadPoolExecutor(threads) as pool:
+        started = (pool.submit(function, task) for task in tasks)
+        yield from map(Future.result, drawn_ahead(started, threads))
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,15 @@
 """Read visits, whole or a batch at a time."""
 
-from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
 import polars as pl
 
-from nearveil.core.work import Progress, silent
+from nearveil.core.work import Progress, on_threads, silent
 from nearveil.errors import InputError
 from nearveil.tables.packed import ForeignFileError
 from nearveil.tables.times import DateOrder, find_date_order, join_date_and_time
@@ -23,7 +21,7 @@ from nearveil.visits.summary import Summary
 from nearveil.visits.tally import SourceTally, Tally
 from nearveil.visits.zones import machine_zone, zone_name
 
-_BATCHES_IN_FLIGHT = 3
+_THREADS = 2
 _STEP = "Reading visits"
 _ORDER_FIX = "give --date-order dmy if the day is first, or --date-order mdy if the month is"
 
@@ -148,15 +146,8 @@ class VisitStream:
                 return surveyed()
 
         context = Context(source.owner, self.user, self.timezone, log.in_utc, date_order, columns)
-        waiting: deque[Future[Batch]] = deque()
         try:
-            with ThreadPoolExecutor(_BATCHES_IN_FLIGHT - 1) as pool:
-                for records in log.batches():
-                    waiting.append(pool.submit(to_visits, records, context))
-                    if len(waiting) >= _BATCHES_IN_FLIGHT:
-                        yield waiting.popleft().result()
-                while waiting:
-                    yield waiting.popleft().result()
+            yield from on_threads(partial(to_visits, context=context), log.batches(), _THREADS)
         except pl.exceptions.PolarsError as error:
             raise InputError(
                 f"cannot read visits from {log.name} ({str(error).splitlines()[0]}); "

@@ -90,7 +90,7 @@ class Gallery:
             background: A log of other people, to contrast users with. They are not enrolled.
             refit: Renew the background and the thresholds, and retrain everyone.
             progress: Called as the steps advance.
-            mapper: What runs the training, such as `nearveil.cluster.datasets.mapping`'s.
+            mapper: What runs the training, such as `nearveil.cluster.tasks.mapping`'s.
             matcher: For "mch" and "bins": `n_hashes`, `width` and `rounds`, or `miss_rate`.
         """
         if unknown := matcher.keys() - {"n_hashes", "width", "rounds", "miss_rate"}:
