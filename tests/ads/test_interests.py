@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from scipy.cluster.hierarchy import fcluster, linkage
 
-from nearveil.ads import page as device
 from nearveil.ads import stored
 from nearveil.ads.page import Page
 from nearveil.ads.profile import DAY, HALF_LIFE, Profile, group
@@ -81,7 +80,6 @@ def test_a_long_history_is_sampled_fairly_in_any_order_and_only_once():
 
 
 def test_chores_never_count_and_sensitive_genres_only_if_allowed():
-    assert (device.NO_INTEREST, device.SENSITIVE) == (genres.NO_INTEREST, genres.SENSITIVE)
     [page], profile = pages("camera", 1), Profile()
     for genre in (*genres.NO_INTEREST, *genres.SENSITIVE, " Health"):
         assert not profile.read(replace(page, genre=genre))

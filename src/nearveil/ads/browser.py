@@ -12,18 +12,11 @@ from nearveil import limits
 from nearveil.ads.choose import Ad, AdRequest, Targeting
 from nearveil.ads.page import read_tag
 from nearveil.ads.profile import Profile, advertiser_name
-from nearveil.errors import (
-    BrokerError,
-    DamagedRecordError,
-    InputError,
-    MessageError,
-    NearveilError,
-    StaleManifestError,
-)
+from nearveil.errors import BrokerError, DamagedRecordError, InputError, NearveilError
 from nearveil.search.searcher.dialogue import Searcher
-from nearveil.search.wire.http import MANIFEST_PATH, QUERY_PATH
+from nearveil.search.wire.http import MANIFEST_PATH, OK, QUERY_PATH, check_length, refusal
 
-_NO_ANSWER, _OK, _CONFLICT = 0, 200, 409
+_NO_ANSWER = 0
 
 Json = dict[str, Any]
 
@@ -53,12 +46,9 @@ class WorkerTransport:
                 f"no answer from the broker at {self.broker.url}; check that it is running, that "
                 "its --allow-origin names this site, and that this site's connect-src names it"
             )
-        if status == _CONFLICT:
-            raise StaleManifestError("the broker's index keeps changing; try again shortly")
-        if status != _OK:
-            raise BrokerError(f"{self.broker.url}{path} answered with status {status}")
-        if content.length > limit:
-            raise MessageError(f"the broker's reply is longer than the {limit:,} bytes expected")
+        if status != OK:
+            raise refusal(self.broker.url, path, status)
+        check_length(content.length, limit)
         return content.to_bytes()
 
 

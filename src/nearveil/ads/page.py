@@ -11,10 +11,6 @@ from numpy.typing import NDArray
 from nearveil.ads import stored
 from nearveil.errors import InputError
 
-# These repeat `visits.genres`, which a browser cannot import. A test keeps the two alike.
-NO_INTEREST = ("search", "mail", "login", "infrastructure")
-SENSITIVE = ("health", "sexuality", "religion", "politics", "debt")
-
 NAME = "nearveil-page"
 
 

@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 from nearveil import limits
 from nearveil.ads import stored
-from nearveil.ads.page import NO_INTEREST, SENSITIVE, Page
+from nearveil.ads.page import Page
+from nearveil.core.genre_kinds import NO_INTEREST, SENSITIVE
 from nearveil.errors import InputError
 
 DAY = 86_400

@@ -20,9 +20,9 @@ from nearveil.ads.page import Page
 from nearveil.errors import InputError
 from nearveil.text import Encoder, load_encoder
 from nearveil.visits import addresses
-from nearveil.visits.genres import NO_INTEREST, OTHER, Genres
+from nearveil.visits.genres import NO_INTEREST, OTHER, SENSITIVE, Genres
 from nearveil.visits.genres.hosts import in_own_script, split_host
-from nearveil.visits.genres.names import SENSITIVE, WORDS_FILE, listed
+from nearveil.visits.genres.names import WORDS_FILE, listed
 
 _FILE = Path(__file__).with_name("sensitive.toml")
 _WILDCARDS = str.maketrans({"*": "[a-z]*", "?": "[a-z]", "_": " "})

@@ -12,9 +12,6 @@ from nearveil.tables.table import name_key
 if TYPE_CHECKING:
     from _csv import Reader
 
-# The default of 128 KB is less than a data: URL, and can be raised only for the whole process.
-csv.field_size_limit(max(csv.field_size_limit(), LINE_BYTES))
-
 SAMPLE_LINES = 60
 SEPARATORS = "\t,;|"
 ONE_COLUMN = "\x1f"
@@ -34,7 +31,7 @@ class Layout:
 
     def reader(self, lines: Iterable[str]) -> "Reader":
         """Parses rows, and raises csv.Error at a quote that is not paired."""
-        return csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
+        return _reader(lines, self.separator, strict=True)
 
     @property
     def quotes_optional(self) -> bool:
@@ -81,7 +78,7 @@ def _read_with(
 
 def _filled_rows(separator: str, lines: Sequence[str]) -> dict[int, list[str]]:
     """Rows that hold anything, by the number of lines above them."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    reader = _reader(lines, separator, strict=False)
     rows, start = {}, 0
     try:
         for cells in reader:
@@ -91,3 +88,9 @@ def _filled_rows(separator: str, lines: Sequence[str]) -> dict[int, list[str]]:
     except csv.Error:
         pass  # The full read reports it, with its line.
     return rows
+
+
+def _reader(lines: Iterable[str], separator: str, *, strict: bool) -> "Reader":
+    # The default of 128 KB is less than a data: URL, and can be raised only for the whole process.
+    csv.field_size_limit(max(csv.field_size_limit(), LINE_BYTES))
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)

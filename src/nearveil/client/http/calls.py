@@ -21,24 +21,20 @@ from nearveil.client.http.dialer import Dialer
 from nearveil.client.http.link import CutShort, Link, Reply
 from nearveil.client.http.proxies import proxy_headers
 from nearveil.client.http.waits import Pause, Steps, Work
-from nearveil.errors import (
-    BrokerError,
-    InputError,
-    MessageError,
-    StaleManifestError,
-    UnavailableError,
-)
+from nearveil.errors import BrokerError, InputError
 from nearveil.search.wire.http import (
+    BUSY,
     DEFAULT_PORTS,
     LOOPBACK,
     MANIFEST_PATH,
     MEDIA_TYPE,
     QUERY_PATH,
+    check_length,
     checked_token,
+    refusal,
 )
 from nearveil.search.wire.urls import Url, parse_url
 
-_BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
 _LONGEST_TIMEOUT = 86_400
 
 
@@ -105,8 +101,7 @@ class Calls:
             yield Pause(pause)
         if reply.status != HTTPStatus.OK:
             raise self._refusal(path, reply)
-        if len(reply.content) > limit:
-            raise MessageError(f"the broker's reply is longer than the {limit:,} bytes expected")
+        check_length(len(reply.content), limit)
         return reply.content
 
     def _attempt(
@@ -136,8 +131,6 @@ class Calls:
             ) from None
 
     def _refusal(self, path: str, reply: Reply) -> Exception:
-        if reply.status == HTTPStatus.CONFLICT:
-            return StaleManifestError("the broker's index keeps changing; try again shortly")
         if reply.status == HTTPStatus.UNAUTHORIZED:
             if "Authorization" in self._headers:
                 return BrokerError(f"{self._url} refused the token (401); ask its operator for one")
@@ -145,15 +138,10 @@ class Calls:
             return BrokerError(f"{self._url} needs a token (401); {fix}")
         if self._forwarder and reply.status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
             return self.dialer.proxy_refusal(reply.status)
-        told = f"{self._url}{path} answered with status {reply.status}"
-        if self._forwarder:
-            told += f" through the proxy at {self._forwarder}"
+        detail = f" through the proxy at {self._forwarder}" if self._forwarder else ""
         if "Proxy-Authorization" not in self._headers:  # a proxy's error page may repeat it
-            told += f" ({reply.content.decode(errors='replace')!r})"
-        if reply.status in _BUSY:
-            return UnavailableError(f"{told}; try again later")
-        hint = "" if path == QUERY_PATH else "; check that the URL is a nearveil broker's"
-        return BrokerError(told + hint)
+            detail += f" ({reply.content.decode(errors='replace')!r})"
+        return refusal(str(self._url), path, reply.status, detail)
 
 
 @lru_cache(16)  # h11 takes a while to check a request's head, and a client's heads recur
@@ -167,7 +155,7 @@ def _request(target: str, headers: tuple[tuple[str, str], ...], length: int | No
 def _pause(reply: Reply) -> float | None:
     """The wait that a busy broker asks for, spread so that its clients do not return together."""
     seconds = reply.headers.get(b"retry-after", b"")
-    if reply.status in _BUSY and re.fullmatch(rb"\d{1,6}", seconds):
+    if reply.status in BUSY and re.fullmatch(rb"\d{1,6}", seconds):
         return int(seconds) + random.SystemRandom().uniform(0.05, 0.3)
     return None
 

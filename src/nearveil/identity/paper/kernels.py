@@ -6,7 +6,6 @@ its feature and its hash: 16 scrambled bits pick one of 65,536 Gaussian quantile
 reads them.
 """
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -20,12 +19,13 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
+from nearveil.core.blobs import aligned
 from nearveil.core.jit import kernel
+from nearveil.core.work import CORES
 
 LANES = 64
 UNIT = 4_096
 """An entry is an int16 in steps of 1 / UNIT, which halves the cache that a tile needs."""
-_CACHE_LINE_ENTRIES = 32
 _PROBES_IN_CACHE = 32
 _OPERATIONS_FOR_A_THREAD = 20_000_000
 
@@ -37,9 +37,7 @@ def gaussian_quantiles() -> NDArray[np.int16]:
 
 def empty_tile(features: int) -> NDArray[np.int16]:
     """Shaped (features, LANES), and aligned so that no load straddles two cache lines."""
-    spare = np.empty(features * LANES + _CACHE_LINE_ENTRIES, np.int16)
-    start = -(spare.ctypes.data // spare.itemsize) % _CACHE_LINE_ENTRIES
-    return spare[start : start + features * LANES].reshape(features, LANES)
+    return aligned(2 * features * LANES).view(np.int16).reshape(features, LANES)
 
 
 @kernel()
@@ -158,7 +156,7 @@ def _added(sums: Any, factor: Any, four: Any) -> Any:
 
 def in_threads(job: Callable[[slice], None], count: int, operations: int) -> None:
     """Share `count` items among as many threads as so many operations are worth."""
-    threads = min(os.cpu_count() or 1, count, 1 + operations // _OPERATIONS_FOR_A_THREAD)
+    threads = min(CORES, count, 1 + operations // _OPERATIONS_FOR_A_THREAD)
     if threads <= 1:
         job(slice(0, count))
         return

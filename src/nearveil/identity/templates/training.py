@@ -1,6 +1,5 @@
 """Training one linear template for each user against a fixed sample of other people's bags."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from nearveil.core.work import CORES
 from nearveil.identity.bags import DAY, Bags, Integers
 from nearveil.identity.models import Rows, Scores
 from nearveil.identity.protocol import Per
@@ -53,7 +53,7 @@ class Examples:
                 parts.append(sparse.csr_array(entries, (len(run), WIDTH)))
             return sparse.vstack(parts, format="csr")
 
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(CORES) as pool:
             rows = list(pool.map(encode, cuts))
         users = np.concatenate([bags.owners for bags in cuts])
         seconds = np.concatenate([bags.last_seconds for bags in cuts])
@@ -91,7 +91,7 @@ class Negatives:
         """Templates for the examples' users. `selves` is each one's number here, or -1."""
         bounds = pairwise(np.searchsorted(examples.users, np.arange(len(selves) + 1)).tolist())
         kept = np.clip(2 * sizes, *_WEIGHTS_KEPT)
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(CORES) as pool:
             trained = pool.map(partial(self._one, examples), count(), bounds, selves, kept)
             features, weights = zip(*trained, strict=True)
         starts = np.cumsum([0, *map(len, features)], dtype=np.int32)

@@ -1,14 +1,22 @@
-"""What both parties know of HTTP: the paths, and the form of a token."""
+"""What both parties know of HTTP: the paths, what a status means, and the form of a token."""
 
 import re
 
-from nearveil.errors import InputError
+from nearveil.errors import (
+    BrokerError,
+    InputError,
+    MessageError,
+    StaleManifestError,
+    UnavailableError,
+)
 
 HEALTH_PATH = "/healthz"
 METRICS_PATH = "/metrics"
 MANIFEST_PATH = "/v1/manifest"
 QUERY_PATH = "/v1/query"
 MEDIA_TYPE = "application/vnd.msgpack"
+OK, CONFLICT = 200, 409  # The browser's Python has no `http` module.
+BUSY = (429, 503)
 DEFAULT_PORTS = {"http": 80, "https": 443}
 LOOPBACK = r"(localhost|127(\.(25[0-5]|2[0-4]\d|1?\d?\d)){3}|\[::1\])"
 """Matches the host of a URL that never leaves this machine."""
@@ -22,3 +30,19 @@ def checked_token(token: str) -> str:
             "make one with `openssl rand -hex 16`"
         )
     return token
+
+
+def refusal(url: str, path: str, status: int, detail: str = "") -> Exception:
+    """The error for a status other than `OK`. `detail` follows the status in its message."""
+    if status == CONFLICT:
+        return StaleManifestError("the broker's index keeps changing; try again shortly")
+    told = f"{url}{path} answered with status {status}{detail}"
+    if status in BUSY:
+        return UnavailableError(f"{told}; try again later")
+    hint = "" if path == QUERY_PATH else "; check that the URL is a nearveil broker's"
+    return BrokerError(told + hint)
+
+
+def check_length(length: int, limit: int) -> None:
+    if length > limit:
+        raise MessageError(f"the broker's reply is longer than the {limit:,} bytes expected")

@@ -1,7 +1,8 @@
 """What kind of site each visit was to, decided offline."""
 
+from nearveil.core.genre_kinds import NO_INTEREST, SENSITIVE
 from nearveil.visits.genres.genre_set import Genres
 from nearveil.visits.genres.hosts import site_of
-from nearveil.visits.genres.names import DEFAULT_GENRES, NO_INTEREST, OTHER, SENSITIVE
+from nearveil.visits.genres.names import DEFAULT_GENRES, OTHER
 
 __all__ = ["DEFAULT_GENRES", "NO_INTEREST", "OTHER", "SENSITIVE", "Genres", "site_of"]

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from nearveil.core.genre_kinds import SENSITIVE
 from nearveil.errors import InputError
 from nearveil.text.encoder import fingerprint_of
 from nearveil.visits.genres.domains import Domains, DomainSource
@@ -18,7 +19,6 @@ from nearveil.visits.genres.known import LOGIN_PATH, KnownSites
 from nearveil.visits.genres.names import (
     DEFAULT_GENRES,
     OTHER,
-    SENSITIVE,
     SITES_FILE,
     WORDS_FILE,
     genre_name,

@@ -1,7 +1,8 @@
 """Genres that follow from a host's name alone: well-known sites and naming conventions."""
 
+from nearveil.core.genre_kinds import SENSITIVE
 from nearveil.visits.genres.hosts import Host
-from nearveil.visits.genres.names import OTHER, SENSITIVE, SITES_FILE, listed
+from nearveil.visits.genres.names import OTHER, SITES_FILE, listed
 
 LOGIN_PATH = (
     r"(?i)^/(?:(?:ap|accounts?|auth|users?)/)?"

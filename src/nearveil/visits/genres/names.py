@@ -4,12 +4,9 @@ import tomllib
 from functools import cache
 from pathlib import Path
 
+from nearveil.core.genre_kinds import NO_INTEREST, SENSITIVE
+
 OTHER = "other"
-
-NO_INTEREST = ("search", "mail", "login", "infrastructure")
-"""Genres that everybody visits, whatever they care about."""
-
-SENSITIVE = ("health", "sexuality", "religion", "politics", "debt")
 
 DEFAULT_GENRES = (
     *NO_INTEREST,

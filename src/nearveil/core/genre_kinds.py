@@ -1,0 +1,7 @@
+"""The genres that never become an interest unasked. A browser imports this too."""
+
+NO_INTEREST = ("search", "mail", "login", "infrastructure")
+"""Genres that everybody visits, whatever they care about."""
+
+SENSITIVE = ("health", "sexuality", "religion", "politics", "debt")
+"""Genres that count as interests only for a person who allows them."""
