@@ -14,17 +14,9 @@ import polars as pl
 from nearveil.core.rows import blocks
 from nearveil.core.work import Progress, silent
 from nearveil.identity import metrics
+from nearveil.identity.bags import EARLIER_SHARE, Per
 from nearveil.identity.metrics import Estimate, Floats
-from nearveil.identity.protocol import (
-    EARLIER_SHARE,
-    Cut,
-    Per,
-    Probes,
-    Split,
-    probe_sets,
-    split_visits,
-    visit_table,
-)
+from nearveil.identity.protocol import Cut, Probes, Split, probe_sets, split_visits, visit_table
 from nearveil.identity.templates.contrast import Templates
 from nearveil.visits.genres import Genres
 

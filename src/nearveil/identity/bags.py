@@ -5,21 +5,25 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from nearveil.errors import InputError
-from nearveil.identity.protocol import Per
 from nearveil.visits.profiles import HOURS_A_WEEK, hours_of_week
 
 DAY = 86_400
 VISIT = np.dtype([("second", "<i8"), ("host", "<u4"), ("domain", "<u4"), ("genre", "<u2")])
 """The wall clock in seconds from 1970, hashes of the host and of its parent, and a genre."""
 
+EARLIER_SHARE = 0.7
+"""The share of visits that go before a cut, to be learned from."""
+
 Integers = NDArray[np.int64]
+Per: TypeAlias = Literal["all", "day"] | int
+"""A probe is all of a user's later visits, one day of them, or a run of so many."""
 
 _FIRST_WEEK = hours_of_week(pl.Series(np.arange(HOURS_A_WEEK).astype("M8[h]").astype("M8[ms]")))
 
@@ -163,3 +167,14 @@ def _numbered(column: pl.Series) -> tuple[list[Any], NDArray[np.int32]]:
 def _parent(host: str) -> str:
     """A host less its first label, which joins img1.example.com to img2.example.com."""
     return host.partition(".")[2] if host.count(".") > 1 else host
+
+
+def midnight_cut(days: NDArray[np.integer], share: float = EARLIER_SHARE, least: int = 1) -> int:
+    """Given each visit's day in order, how many lie before the midnight nearest to `share` of them.
+
+    It is 0 if no midnight has `least` visits on each side. A cut within a day would leave parts of
+    one sitting on both sides, and flatter every method.
+    """
+    midnights = np.flatnonzero(np.diff(days)) + 1
+    usable = midnights[np.minimum(midnights, len(days) - midnights) >= least]
+    return int(usable[abs(usable / len(days) - share).argmin()]) if len(usable) else 0

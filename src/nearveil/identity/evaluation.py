@@ -13,6 +13,7 @@ from nearveil.core.checks import check_choice, positive_number
 from nearveil.core.work import Progress, silent
 from nearveil.errors import InputError
 from nearveil.identity import metrics
+from nearveil.identity.bags import EARLIER_SHARE, Per
 from nearveil.identity.metrics import ErrorCurve, Estimate, Floats
 from nearveil.identity.models import Rows, presence
 from nearveil.identity.paper import (
@@ -23,16 +24,7 @@ from nearveil.identity.paper import (
 )
 from nearveil.identity.paper.parameters import Parameters
 from nearveil.identity.paper.random_data import profile_measures
-from nearveil.identity.protocol import (
-    EARLIER_SHARE,
-    Cut,
-    Per,
-    Probes,
-    Split,
-    probe_sets,
-    split_visits,
-    visit_table,
-)
+from nearveil.identity.protocol import Cut, Probes, Split, probe_sets, split_visits, visit_table
 from nearveil.identity.templates.contrast import Templates
 from nearveil.visits.genres import Genres
 from nearveil.visits.profiles import HOURS_A_WEEK, cell_numbers

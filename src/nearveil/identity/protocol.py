@@ -13,13 +13,11 @@ from numpy.typing import NDArray
 
 from nearveil.core.checks import positive_number, whole_number
 from nearveil.errors import InputError
+from nearveil.identity.bags import EARLIER_SHARE, Per, midnight_cut
 
 Cut: TypeAlias = Literal["user", "date"] | date
 """A midnight for each user, one midnight for all, or the first day of the later part."""
-Per: TypeAlias = Literal["all", "day"] | int
-"""A probe is all of a user's later visits, one day of them, or a run of so many."""
 
-EARLIER_SHARE = 0.7
 LEAST_VISITS_A_DAY = 20
 
 _DAY = pl.col("time").dt.date()
@@ -78,17 +76,6 @@ def visit_table(visits: Any, users: int | None = None, seed: int = 0) -> pl.Data
     names = table["user"].unique().sort()
     chosen = names.gather(rng.permutation(len(names))[: whole_number("users", users, low=2)])
     return table.filter(pl.col("user").is_in(chosen.implode()))
-
-
-def midnight_cut(days: NDArray[np.integer], share: float = EARLIER_SHARE, least: int = 1) -> int:
-    """Given each visit's day in order, how many lie before the midnight nearest to `share` of them.
-
-    It is 0 if no midnight has `least` visits on each side. A cut within a day would leave parts of
-    one sitting on both sides, and flatter every method.
-    """
-    midnights = np.flatnonzero(np.diff(days)) + 1
-    usable = midnights[np.minimum(midnights, len(days) - midnights) >= least]
-    return int(usable[abs(usable / len(days) - share).argmin()]) if len(usable) else 0
 
 
 def split_visits(visits: Any, cut: Cut = "user", *, share: float = EARLIER_SHARE) -> Split:

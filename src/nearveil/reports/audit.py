@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nearveil.identity.audit import VIEWS, Audit, Exposure
-from nearveil.identity.protocol import Per, probe_name
+from nearveil.identity.bags import Per
+from nearveil.identity.protocol import probe_name
 from nearveil.reports import tables
 from nearveil.reports.page import COLOURS, Page
 from nearveil.reports.tables import Table, percent, with_interval

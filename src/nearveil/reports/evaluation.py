@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nearveil.identity.bags import Per
 from nearveil.identity.evaluation import METHODS, Evaluation, Measures, Result
-from nearveil.identity.protocol import Per, probe_name
+from nearveil.identity.protocol import probe_name
 from nearveil.reports import tables
 from nearveil.reports.page import COLOURS, Page
 from nearveil.reports.tables import Table, percent, with_interval

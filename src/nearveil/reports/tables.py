@@ -8,8 +8,9 @@ from typing import Any
 import polars as pl
 
 from nearveil.core.files import replacing
+from nearveil.identity.bags import Per
 from nearveil.identity.metrics import Estimate
-from nearveil.identity.protocol import Per, Probes, Split, probe_name
+from nearveil.identity.protocol import Probes, Split, probe_name
 from nearveil.visits.export import FORMULA_START
 
 

@@ -19,7 +19,8 @@ from nearveil.core.files import check_not_an_input, check_output
 from nearveil.errors import InputError
 
 if TYPE_CHECKING:
-    from nearveil.identity.protocol import Cut, Per
+    from nearveil.identity.bags import Per
+    from nearveil.identity.protocol import Cut
     from nearveil.reports.tables import Table
     from nearveil.visits import Visits
     from nearveil.visits.genres import Genres

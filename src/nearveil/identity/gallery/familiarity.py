@@ -16,10 +16,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nearveil import limits
-from nearveil.identity.bags import Bags, Integers, hashed_hosts
+from nearveil.identity.bags import Bags, Integers, Per, hashed_hosts
 from nearveil.identity.gallery.thresholds import FALSE_REJECTS, Lines, by_size, size_class
 from nearveil.identity.models import Model, Rows, Scorer, Scores, presence
-from nearveil.identity.protocol import Per
 from nearveil.identity.templates.features import WIDTH
 from nearveil.visits.genres.known import KnownSites
 

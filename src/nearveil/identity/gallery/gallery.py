@@ -12,7 +12,7 @@ import numpy as np
 
 from nearveil.core.work import Mapper, Progress, silent
 from nearveil.errors import InputError
-from nearveil.identity.bags import grouped, hashed
+from nearveil.identity.bags import Per, grouped, hashed
 from nearveil.identity.gallery import enrolment
 from nearveil.identity.gallery.enrolment import Enrolment
 from nearveil.identity.gallery.judge import Judge, Probes
@@ -20,7 +20,6 @@ from nearveil.identity.gallery.results import Alarm, Identification, Member, Ver
 from nearveil.identity.gallery.schema import Background, History, Method, Settings, Template
 from nearveil.identity.gallery.store import Store
 from nearveil.identity.gallery.watch import Evidence
-from nearveil.identity.protocol import Per
 from nearveil.limits import PROBE_VISITS
 from nearveil.visits import Visits, read_visits
 from nearveil.visits.genres import Genres

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from nearveil import limits
 from nearveil.errors import InputError
-from nearveil.identity.bags import Bags
+from nearveil.identity.bags import Bags, Per
 from nearveil.identity.gallery.results import (
     Candidate,
     Decision,
@@ -23,7 +23,6 @@ from nearveil.identity.gallery.results import (
 from nearveil.identity.gallery.schema import Background, Settings, Template, model_of, rows_of
 from nearveil.identity.gallery.store import Store
 from nearveil.identity.models import Scorer, Scores
-from nearveil.identity.protocol import Per
 
 _VISITS_AT_ONCE = 200_000
 _SCORES_AT_ONCE = 1 << 22

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 
 from nearveil import limits
 from nearveil.core.work import Mapper
-from nearveil.identity.bags import DAY, Bags, Integers
+from nearveil.identity.bags import DAY, EARLIER_SHARE, Bags, Integers, Per, midnight_cut
 from nearveil.identity.models import Model, Rows, Scores
-from nearveil.identity.protocol import EARLIER_SHARE, Per, midnight_cut
 
 FALSE_REJECTS = 0.1
 """The share of an owner's held-back probes that fall below the line of rejection."""

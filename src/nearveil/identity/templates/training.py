@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nearveil.core.work import CORES
-from nearveil.identity.bags import DAY, Bags, Integers
+from nearveil.identity.bags import DAY, Bags, Integers, Per
 from nearveil.identity.models import Rows, Scores
-from nearveil.identity.protocol import Per
 from nearveil.identity.templates.features import CONSTANT, WIDTH, Vectors
 
 _SCALES: tuple[Per, ...] = ("day", 20, 50, 200)
