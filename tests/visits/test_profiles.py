@@ -125,7 +125,7 @@ def test_the_terminal_shows_everyone_or_one_user(log):
     [
         (["--user", "u3"], "no user 'u3'; its users include 'u1', 'u2'"),
         (["--out", "week.txt"], ".png, .svg or .pdf"),
-        (["--out", "absent/week.png"], "not a folder"),
+        (["--out", "absent/week.png"], "absent does not exist"),
         (["--genre-rule", "navy"], "PATTERN=GENRE"),
         (["--genre-rule", "a.example/?q=navy=navy"], "keep no query"),
         (["--genre-table", "absent.csv"], "cannot read absent.csv"),

@@ -21,7 +21,7 @@ def mapping(address: str) -> Iterator[Mapper]:
 
 
 def _map(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-    shared, most = ray.put(function), _IN_FLIGHT * sum(processors().values())
+    shared, most = ray.put(function), int(_IN_FLIGHT * sum(processors().values()))
     started = (_apply.remote(RELEASE, shared, item) for item in items)
     yield from map(_own_copy, drawn_ahead(started, most - 1))
 
