@@ -1,14 +1,12 @@
 """Save visits as a table that reads back the same, time zone included."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
 import polars as pl
-from polars.io.plugins import register_io_source
 
 from nearveil.core.files import check_output, replacing
-from nearveil.errors import InputError
 from nearveil.visits.options import COLUMNS, SCHEMA
 
 SAVED_COLUMNS = (*COLUMNS, "utc")
@@ -67,15 +65,14 @@ def _write_delimited(batches: Iterable[pl.DataFrame], file: BinaryIO, separator:
 
 
 def _write_parquet(batches: Iterable[pl.DataFrame], file: BinaryIO) -> None:
-    failures: list[BaseException] = []
+    from pyarrow import parquet
 
-    def source(*_pushdowns: object) -> Iterator[pl.DataFrame]:
-        try:
-            yield from batches
-        except InputError as error:  # Polars would wrap it in an error of its own.
-            failures.append(error)
-
-    schema = _saved(SCHEMA.to_frame(), "UTC").schema
-    register_io_source(source, schema=schema).sink_parquet(file)
-    if failures:
-        raise failures[0]
+    schema = _saved(SCHEMA.to_frame(), "UTC").to_arrow().schema
+    # Times seldom repeat, so they are stored as differences and not through a dictionary.
+    times = dict.fromkeys(("time", "utc"), "DELTA_BINARY_PACKED")
+    texts = [name for name in HEADER if name not in times]
+    with parquet.ParquetWriter(
+        file, schema, compression="zstd", use_dictionary=texts, column_encoding=times
+    ) as writer:
+        for batch in batches:
+            writer.write_table(batch.to_arrow())
