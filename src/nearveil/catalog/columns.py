@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from nearveil.catalog.vector_columns import holds_vectors
+from nearveil.catalog.vectors.columns import holds_vectors
 from nearveil.errors import InputError
 from nearveil.tables import Table
 

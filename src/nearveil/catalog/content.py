@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from nearveil.catalog import columns
 from nearveil.catalog.records import join_texts
 from nearveil.catalog.tag_sets import column_tags, lists_members
-from nearveil.catalog.vector_columns import column_vectors, spread_vectors
-from nearveil.catalog.vectors import Matrix
+from nearveil.catalog.vectors.checks import Matrix
+from nearveil.catalog.vectors.columns import column_vectors, spread_vectors
 from nearveil.errors import InputError
 from nearveil.tables import Table
 

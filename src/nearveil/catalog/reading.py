@@ -14,7 +14,7 @@ from nearveil.catalog.fields import Fields
 from nearveil.catalog.ids import checked_ids
 from nearveil.catalog.records import make_fields, warnings_about
 from nearveil.catalog.sources import open_source
-from nearveil.catalog.vectors import Matrix
+from nearveil.catalog.vectors.checks import Matrix
 from nearveil.errors import InputError
 from nearveil.tables import Table, table_of_dicts
 

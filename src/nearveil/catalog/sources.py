@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from nearveil.catalog.array_files import (
+from nearveil.catalog.columns import KNOWN_NAMES
+from nearveil.catalog.merchant import read_feed, tidy_feed
+from nearveil.catalog.tag_sets import holds_tag_lists, lists_members, table_of_tag_lists
+from nearveil.catalog.vectors.checks import Matrix, checked
+from nearveil.catalog.vectors.files import (
     check_parquet_vectors,
     read_fvecs,
     read_npy,
     read_npz,
     stack_rows,
 )
-from nearveil.catalog.columns import KNOWN_NAMES
-from nearveil.catalog.merchant import read_feed, tidy_feed
-from nearveil.catalog.tag_sets import holds_tag_lists, lists_members, table_of_tag_lists
-from nearveil.catalog.vectors import Matrix, checked
 from nearveil.errors import InputError
 from nearveil.tables import PackedFile, Table, read_table, table_of_dicts
 from nearveil.tables.delimited import DelimitedFile

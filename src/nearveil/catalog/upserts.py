@@ -9,7 +9,7 @@ import polars as pl
 from nearveil.catalog.fields import Fields
 from nearveil.catalog.reading import Catalog, read_catalog
 from nearveil.catalog.sources import open_source
-from nearveil.catalog.vector_columns import spread_vectors
+from nearveil.catalog.vectors.columns import spread_vectors
 from nearveil.errors import InputError
 from nearveil.tables import Table
 from nearveil.tables.table import free_name, name_key

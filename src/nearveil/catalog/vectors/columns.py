@@ -7,7 +7,7 @@ from contextlib import suppress
 import polars as pl
 
 from nearveil.catalog.numbers import parse_numbers
-from nearveil.catalog.vectors import Matrix, check_lengths, checked
+from nearveil.catalog.vectors.checks import Matrix, check_lengths, checked
 from nearveil.errors import InputError
 from nearveil.tables import Table
 

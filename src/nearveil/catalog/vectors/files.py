@@ -15,7 +15,7 @@ import polars as pl
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from nearveil.catalog.vectors import check_form, check_lengths
+from nearveil.catalog.vectors.checks import check_form, check_lengths
 from nearveil.errors import InputError
 from nearveil.tables import PackedFile, Table
 from nearveil.tables.parquet import ParquetFile
