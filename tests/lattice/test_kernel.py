@@ -1,16 +1,19 @@
 import os
+import re
 import subprocess
 import sys
+from dataclasses import replace
+from itertools import product
 
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from llvmlite import ir
 
-from nearveil.lattice import kernel
+from nearveil.lattice import kernel, loop
 from nearveil.lattice.bank import Bank
 from nearveil.lattice.ring import N
-from nearveil.lattice.targets import best_target
+from nearveil.lattice.targets import add_neighbours, best_target
 from nearveil.lattice.tiles import Tiles
 
 SKYLAKE = "+avx2,+avx512f,+avx512bw,+avx512vl"
@@ -63,27 +66,31 @@ def test_the_fold_is_as_near_to_exact_integers_as_the_noise_model_assumes(count,
     rng = np.random.default_rng(1)
     fold = rng.normal(0, 2**24 * (2046 / 12) ** 0.5, (512, N)).astype(np.int32)
     words, keys = inputs(rng, count, 4)
-    sums = Bank([Tiles(512, 64, -1, -1, 4 * N)], [stored_fold(fold)], 576)(words, keys, bits)
+    fold[:4, ::2] = [[2**31 - 0x808081], [-(2**31)], [-0x8080], [0x7F7F]]  # extreme bytes
+    sums = Bank([Tiles(512, 576, 64, -1, 4 * N)], [stored_fold(fold)], 1088)(words, keys, bits)
 
     exact = (keys >> 16 << 16).view(np.int64) @ fold.T.astype(np.int64)  # wraps, as turns do
-    errors = ((sums[:, 64:].astype(np.int64) << 32) - exact) * 2.0**-64
+    errors = ((sums[:, 576:].astype(np.int64) << 32) - exact) * 2.0**-64
     window = max(bits, 24)
     assumed = ((48 - window) // 8 * N * 256**2 / 12 * 4.0**-window / 12) ** 0.5
     assert np.sqrt(np.mean(errors**2)) < 1.1 * assumed
+    assert np.array_equal(sums[:, 64:576], -sums[:, 576:])
     assert not sums[:, :64].any()
 
 
 def test_parts_and_threads_add_up_to_the_whole(monkeypatch):
     rng = np.random.default_rng(2)
     tiles = [Tiles(256, 64 * (n % 3), 64 * (n % 2), 130 * n, 132) for n in range(9)]
-    tiles.insert(4, Tiles(384, 0, -1, -1, 4 * N))
+    tiles.insert(4, Tiles(1536, 0, -1, -1, 4 * N))
     entries = [rng.integers(-128, 128, own.rows * own.columns, np.int8) for own in tiles]
     arguments = *inputs(rng, 3, 1170), 24
-    parts = [Bank(tiles[own], entries[own], 384) for own in map(slice, (0, 4, 5, 5), (4, 5, 5, 10))]
+    parts = [
+        Bank(tiles[own], entries[own], 1536) for own in map(slice, (0, 4, 5, 5), (4, 5, 5, 10))
+    ]
     expected = sum(part(*arguments) for part in parts)
     monkeypatch.setattr("nearveil.lattice.bank.CORES", 3)
     monkeypatch.setattr("nearveil.lattice.bank._SHARE_BYTES", 1)
-    assert np.array_equal(Bank(tiles, entries, 384)(*arguments), expected)
+    assert np.array_equal(Bank(tiles, entries, 1536)(*arguments), expected)
 
 
 @pytest.mark.parametrize(
@@ -123,37 +130,75 @@ def test_other_targets_equal_numpy(cpu, features, name, tmp_path):
     host = llvm.get_host_cpu_features()
     if not all(host.get(feature[1:]) for feature in features.split(",") if feature):
         pytest.skip(f"this processor cannot run {name}")
-    settings = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": tmp_path}
-    run = subprocess.run([sys.executable, __file__], env=os.environ | settings, capture_output=True)
-    assert run.stdout.decode().strip() == name, run.stderr.decode()
+    assert checked_target(tmp_path, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features) == name
+
+
+def test_arms_methods_equal_numpy_with_a_stand_in_for_its_instruction(tmp_path):
+    assert checked_target(tmp_path, "arm") == "Arm dot product"
+
+
+def checked_target(cache, *arguments, **settings):
+    """Run the exact tests in a process of their own, and return the name of its target."""
+    environment = os.environ | settings | {"NUMBA_CACHE_DIR": cache}
+    command = [sys.executable, __file__, *arguments]
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert not run.returncode, run.stderr
+    return run.stdout.strip()
+
+
+def sdot(builder, sums, digits, limbs):
+    """Each lane gains four products of signed bytes."""
+    wide = ir.VectorType(ir.IntType(32), 16)
+    products = builder.mul(builder.sext(digits, wide), builder.sext(limbs, wide))
+    return builder.add(sums, add_neighbours(builder, add_neighbours(builder, products)))
 
 
 @pytest.mark.parametrize(
     ("triple", "features", "instruction"),
     [
-        ("x86_64-linux-gnu", SKYLAKE + ",+avx512vnni", "vpdpbusd"),
-        ("x86_64-linux-gnu", "+avx2,+avxvnni", "vpdpbusd"),
-        ("x86_64-linux-gnu", SKYLAKE, "vpmaddubsw"),
-        ("x86_64-linux-gnu", "+avx2", "vpmaddubsw"),
-        ("aarch64-linux-gnu", "+neon,+dotprod", "sdot"),
+        ("x86_64-linux-gnu", SKYLAKE + ",+avx512vnni", r"vpdp(busd|wssd)\s.*zmm"),
+        ("x86_64-linux-gnu", "+avx2,+avxvnni", r"vpdp(busd|wssd)\s.*ymm"),
+        ("x86_64-linux-gnu", SKYLAKE, r"vpmaddwd\s.*zmm"),
+        ("x86_64-linux-gnu", "+avx2", r"vpmaddwd\s.*ymm"),
+        ("x86_64-linux-gnu", "", r"pmaddwd\s"),
+        ("aarch64-linux-gnu", "+neon,+dotprod", r"sdot\s"),
+        ("aarch64-linux-gnu", "+neon", r"addp\s"),
     ],
 )
-def test_each_target_compiles_to_its_vector_instruction(triple, features, instruction):
+def test_every_loop_of_each_target_is_its_vector_instruction(triple, features, instruction):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     try:
-        machine = llvm.Target.from_triple(triple).create_target_machine(features=features)
+        machine = llvm.Target.from_triple(triple).create_target_machine(features=features, opt=3)
     except RuntimeError:
         pytest.skip(f"this LLVM has no back end for {triple}")
+    target = best_target("generic", features)
+    for method, group in product(target.methods, (1, kernel.GROUP)):
+        assembly = optimised_assembly(machine, target, method, group)
+        # There are enough at once to hide their latency, and the loop is not unrolled.
+        assert 8 <= len(re.findall(instruction, assembly)) < 2 * target.sums, (method, group)
+        assert not re.search(r"pmul(udq|ld)|\smul\s+v", assembly)
+
+
+def optimised_assembly(machine, target, method, group):
     module = ir.Module()
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 7), "chunk")
+    module.triple = machine.triple
+    operands = [ir.IntType(64)] * len(loop.Operands._fields)
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), operands), "chunk")
     builder = ir.IRBuilder(function.append_basic_block())
-    kernel.emit_chunk(builder, best_target("generic", features), list(function.args))
+    loop.emit(builder, target, method, group, loop.Operands(*function.args))
     builder.ret_void()
-    assert instruction in machine.emit_assembly(llvm.parse_assembly(str(module)))
+    parsed = llvm.parse_assembly(str(module))
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(3))
+    passes.getModulePassManager().run(parsed, passes)
+    return machine.emit_assembly(parsed)
 
 
 if __name__ == "__main__":
+    if "arm" in sys.argv:
+        arm = best_target("generic", "+dotprod")
+        roles = "scan", "wide_scan", "fold"
+        kernel.TARGET = replace(arm, **{r: replace(getattr(arm, r), dot=sdot) for r in roles})
     for shape in SHAPES:
         test_the_scan_equals_exact_integers(*shape)
         test_the_fold_is_as_near_to_exact_integers_as_the_noise_model_assumes(*shape)

@@ -1,9 +1,11 @@
-"""The one hot loop: an int8 matrix times a batch of word vectors, modulo 2^32.
+"""One pass over memory: int8 tiles times a batch of word vectors, modulo 2^32.
 
-Words are split into digits, so that the work is byte products. The matrix lies in tiles, in the
-order of reading. However many vectors there are, each byte leaves memory once.
+The tiles are cut into chunks that fit the first cache, and every vector passes over a chunk while
+the next is fetched. So however many vectors there are, each byte leaves memory once.
 """
 
+from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,148 +16,148 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from nearveil.core.blobs import aligned
+from nearveil.core.blobs import Bytes
 from nearveil.core.jit import kernel
+from nearveil.lattice import digits, loop
+from nearveil.lattice.loop import STEP_BYTES
 from nearveil.lattice.product import TILE_COLUMNS, TILE_ROWS
-from nearveil.lattice.targets import Target, best_target
+from nearveil.lattice.targets import Method, best_target
+from nearveil.lattice.tiles import Tiles
 
 TARGET = best_target(*cpu_target.target_context.codegen().magic_tuple()[1:])
+GROUP = 2
+"""How many vectors of a batch share each load of the entries."""
 
-_STEP_BYTES = TILE_ROWS * TILE_COLUMNS
-_CHUNK_COLUMNS = 256  # 16 KB of a tile stays in the first cache while every vector passes over it
-_AHEAD_BYTES = 3072
-_LINE_BYTES = 64
-_STEP_LINES = _STEP_BYTES // _LINE_BYTES
-
-
-def digits_at_once(target: Target) -> int:
-    """The digits of a 24-bit word, so that the usual lone query makes one pass."""
-    return -(-24 // target.digit_bits)
+_CHUNK_STEPS = 64  # 16 KB
+_CLAIM_CHUNKS = 128  # that a thread takes at a time
+# A lone vector reads fastest this far ahead, if it reads in order and does not sweep.
+_LONE_LEAD_BYTES = 6144 if TARGET.lanes == 16 else 0
 
 
-_DIGITS_AT_ONCE = digits_at_once(TARGET)
-_DIGIT_MASK = np.uint32((1 << TARGET.digit_bits) - 1)
+class Table:
+    """The chunks of some blobs, in the order of reading. It checks nothing, and nor does a pass.
 
-
-def split(words: NDArray[np.uint32], bits: int) -> tuple[NDArray[np.uint8], NDArray[np.uint32]]:
-    """The digits of the top `bits` of (count, columns) words, and the shift of each digit."""
-    shifts = np.arange(32 - bits, 32, TARGET.digit_bits, dtype=np.uint32)
-    used = len(words) * len(shifts)
-    digits = np.empty((used + -used % _DIGITS_AT_ONCE, words.shape[1]), np.uint8)
-    _split(words, shifts, digits)
-    return digits, shifts
-
-
-def add_tiles(
-    table: NDArray[np.int64],
-    digits: NDArray[np.uint8],
-    shifts: NDArray[np.uint32],
-    out: NDArray[np.uint32],
-) -> None:
-    """Add tiles times digits into (count, rows) `out`.
-
-    A line of the table is a tile's address, the first row to add to, the first to subtract from
-    or -1, its first column and its number of columns.
+    Attributes:
+        lines: For each chunk, its address and steps, the first rows to add to and to subtract from,
+            whether it is of the fold, and its first column.
+        folds: For each row, how many tiles of the fold are added to it, less those subtracted.
     """
-    sums = aligned(_STEP_BYTES * len(digits)).view(np.uint32).reshape(-1, TILE_ROWS)
-    _add_tiles(table, digits, shifts, sums, out)
+
+    def __init__(self, tiles: Sequence[Tiles], entries: Sequence[Bytes], rows: int) -> None:
+        self._entries = tuple(entries)  # the lines hold only their addresses
+        blobs = zip(tiles, entries, strict=True)
+        lines = (_lines(own, data.ctypes.data, rows) for own, data in blobs)
+        self.lines = np.concatenate([np.empty((0, 6), np.int64), *lines])
+        self.folds = np.zeros(rows, np.uint32)
+        for fold in (own for own in tiles if own.first_column < 0):
+            self.folds[fold.plus :][: fold.rows] += 1
+            if fold.minus >= 0:
+                self.folds[fold.minus :][: fold.rows] -= 1
 
 
-def emit_chunk(builder: ir.IRBuilder, target: Target, operands: list[ir.Value]) -> None:
-    """Describe, for any target, the loop that adds one chunk of a tile into its rows' sums.
+class Pass:
+    """The product of a table and some vectors, at which several threads may work."""
 
-    The operands are the addresses of the entries, digits and sums, the bytes between rows of
-    digits, the number of steps, and the address and the bytes a line at which to read ahead.
-    """
-    entries, digits, sums, digit_stride, steps, ahead, pace = operands
-    i8, i32, i64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
-    vector_bytes = 4 * target.lanes
-    byte_vector, sum_vector = ir.VectorType(i8, vector_bytes), ir.VectorType(i32, target.lanes)
-    zeros = ir.Constant(sum_vector, None)
-    prefetch = cgutils.get_or_insert_function(
-        builder.module,
-        ir.FunctionType(ir.VoidType(), [i8.as_pointer(), i32, i32, i32]),
-        "llvm.prefetch.p0",
+    def __init__(
+        self, table: Table, words: NDArray[np.uint32], keys: NDArray[np.uint64], bits: int
+    ) -> None:
+        scan, fold = (TARGET.scan, TARGET.fold) if bits <= 24 else (TARGET.wide_scan,) * 2
+        windows, self._excess = digits.windows(keys, fold)
+        self._planes = digits.split(words, bits, scan), digits.split(windows, 32, fold)
+        self._sides = _side(scan, self._planes[0]), _side(fold, self._planes[1])
+        self._table, self._claimed = table, np.zeros(1, np.int64)
+
+    def work(self) -> NDArray[np.uint32]:
+        """Multiply chunks until none is left, and return the (count, rows) sums of those."""
+        lines, folds = self._table.lines, self._table.folds
+        out = digits.staggered(len(self._excess), len(folds) + TILE_ROWS, np.uint32)
+        _work(lines, folds, self._excess, self._sides, self._claimed, out)
+        return out[:, : len(folds)]
+
+
+def _side(method: Method, planes: NDArray[Any]) -> tuple[int, ...]:
+    """How the scan or the fold is multiplied, in plain numbers for the compiled code."""
+    number = TARGET.methods.index(method)
+    return number, method.digits, method.column_bytes, planes.ctypes.data, planes.strides[0]
+
+
+def _lines(tiles: Tiles, address: int, answer_rows: int) -> NDArray[np.int64]:
+    steps = tiles.columns // TILE_COLUMNS
+    # Equal chunks keep the fetching of the next one even.
+    cuts = np.linspace(0, steps, 1 + -(-steps // _CHUNK_STEPS), dtype=np.int64)
+    tops = np.arange(0, tiles.rows, TILE_ROWS, dtype=np.int64)[:, None]
+    fields = np.broadcast_arrays(
+        address + tops * tiles.columns + cuts[:-1] * STEP_BYTES,
+        np.diff(cuts),
+        tiles.plus + tops,
+        answer_rows if tiles.minus < 0 else tiles.minus + tops,  # spare rows, which nobody reads
+        tiles.first_column < 0,
+        max(tiles.first_column, 0) + cuts[:-1] * TILE_COLUMNS,
     )
-
-    def at(base: ir.Value, kind: ir.Type, *offsets: ir.Value) -> ir.Value:
-        start = builder.inttoptr(base, i8.as_pointer())
-        for offset in offsets:
-            start = builder.gep(start, [offset])
-        return builder.bitcast(start, kind.as_pointer())
-
-    for first in range(0, _STEP_BYTES, vector_bytes * target.vectors):
-        places = range(first, first + vector_bytes * target.vectors, vector_bytes)
-        homes = {
-            (digit, place): at(sums, sum_vector, i64(digit * _STEP_BYTES + place))
-            for digit in range(digits_at_once(target))
-            for place in places
-        }
-        totals = {
-            key: cgutils.alloca_once_value(builder, builder.load(home, align=4))
-            for key, home in homes.items()
-        }
-        with cgutils.for_range(builder, steps) as loop:
-            step = builder.mul(loop.index, i64(_STEP_BYTES))
-            column = builder.mul(loop.index, i64(TILE_COLUMNS))
-            lines = builder.mul(loop.index, i64(_STEP_LINES))
-            for line in (place // _LINE_BYTES for place in places if place % _LINE_BYTES == 0):
-                wanted = at(ahead, i8, builder.mul(builder.add(lines, i64(line)), pace))
-                builder.call(prefetch, [wanted, i32(0), i32(2), i32(1)])  # data, into L2
-            for digit in range(digits_at_once(target)):
-                row = builder.mul(digit_stride, i64(digit))
-                four = builder.load(at(digits, i32, row, column), align=1)
-                spread = builder.insert_element(zeros, four, i32(0))
-                spread = builder.bitcast(builder.shuffle_vector(spread, zeros, zeros), byte_vector)
-                for place in places:
-                    total = totals[digit, place]
-                    loaded = builder.load(at(entries, byte_vector, step, i64(place)), align=1)
-                    builder.store(target.dot(builder, builder.load(total), spread, loaded), total)
-        for key, home in homes.items():
-            builder.store(builder.load(totals[key]), home, align=4)
+    return np.stack(fields, axis=-1).reshape(-1, len(fields))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _add_chunk(_: Any, operands: Any) -> Any:
+def _multiply(_: Any, method: Any, group: Any, operands: Any) -> Any:
+    """Run the loop of this method, by its number, for this many vectors."""
+
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        emit_chunk(builder, TARGET, cgutils.unpack_tuple(builder, arguments[0]))
+        *asked, packed = arguments
+        at = loop.Operands(*cgutils.unpack_tuple(builder, packed))
+        for number, group in product(range(len(TARGET.methods)), (1, GROUP)):
+            pairs = zip(asked, (number, group), strict=True)
+            tests = [builder.icmp_signed("==", value, value.type(own)) for value, own in pairs]
+            with builder.if_then(builder.and_(*tests)):
+                loop.emit(builder, TARGET, TARGET.methods[number], group, at)
 
-    return types.void(types.UniTuple(types.int64, 7)), generate
+    packed = types.UniTuple(types.int64, len(loop.Operands._fields))
+    return types.void(types.int64, types.int64, packed), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _claim(_: Any, claimed: Any) -> Any:
+    """Take the next chunks that no thread has taken, and return the number of the first."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        counter = context.make_array(claimed)(context, builder, arguments[0]).data
+        return builder.atomic_rmw("add", counter, ir.IntType(64)(_CLAIM_CHUNKS), "monotonic")
+
+    return types.int64(claimed), generate
 
 
 @kernel()
-def _split(words: Any, shifts: Any, digits: Any) -> None:
-    for digit in range(len(digits)):
-        vector = words[min(digit // len(shifts), len(words) - 1)]
-        shift, row = shifts[digit % len(shifts)], digits[digit]
-        for column in range(len(vector)):
-            row[column] = np.uint32(vector[column] >> shift) & _DIGIT_MASK
-
-
-@kernel()
-def _add_tiles(table: Any, digits: Any, shifts: Any, sums: Any, out: Any) -> None:
-    stride, passes = digits.strides[0], len(digits) // _DIGITS_AT_ONCE
-    # A batch reads the next chunk ahead evenly over its passes, so memory never waits for sums.
-    pace = -(-_LINE_BYTES // passes)
-    for tile in range(len(table)):
-        start, plus, minus, first_column, columns = table[tile]
-        for digit in range(len(sums)):
-            for place in range(TILE_ROWS):
-                sums[digit, place] = 0
-        for done in range(0, columns, _CHUNK_COLUMNS):
-            steps = min(_CHUNK_COLUMNS, columns - done) // TILE_COLUMNS
-            chunk = start + done * TILE_ROWS
-            ahead = chunk + (_AHEAD_BYTES if passes == 1 else steps * _STEP_BYTES)
-            for digit in range(0, len(digits), _DIGITS_AT_ONCE):
-                source = np.int64(digits.ctypes.data) + digit * stride + first_column + done
-                home = np.int64(sums.ctypes.data) + digit * _STEP_BYTES
-                _add_chunk((chunk, source, home, stride, steps, ahead, pace))
-                ahead += steps * _STEP_LINES * pace
-        for digit in range(len(out) * len(shifts)):
-            total, shift = out[digit // len(shifts)], shifts[digit % len(shifts)]
-            added, subtracted = total[plus:], total[minus:]
-            for place in range(TILE_ROWS):
-                added[place] += sums[digit, place] << shift
-            if minus >= 0:
-                for place in range(TILE_ROWS):
-                    subtracted[place] -= sums[digit, place] << shift
+def _work(table: Any, folds: Any, excess: Any, sides: Any, claimed: Any, out: Any) -> None:
+    count, stride = len(out), out.strides[0]
+    groups = count // GROUP + count % GROUP
+    first = _claim(claimed)
+    for vector in range(count):
+        # The thread that starts the pass also takes back what the fold adds in excess.
+        owed = np.uint32(excess[vector] if first == 0 else 0)
+        for row in range(len(folds)):
+            out[vector, row] = -(owed * folds[row])
+    while first < len(table):
+        for line in range(first, min(first + _CLAIM_CHUNKS, len(table))):
+            entries, steps, plus, minus, is_fold, column = table[line]
+            method, places, column_bytes, planes, plane_stride = sides[is_fold]
+            if count == 1 and _LONE_LEAD_BYTES:
+                ahead, pace = entries + _LONE_LEAD_BYTES, STEP_BYTES
+            else:  # The groups share the fetching evenly, so memory never waits for arithmetic.
+                following = min(line + 1, len(table) - 1)
+                ahead, pace = (
+                    table[following, 0],
+                    -(-table[following, 1] * STEP_BYTES // (steps * groups)),
+                )
+            vector = 0
+            while vector < count:
+                group = GROUP if vector + GROUP <= count else 1
+                own = planes + vector * places * plane_stride + column * column_bytes
+                sums = np.int64(out.ctypes.data) + vector * stride
+                added, subtracted = sums + plus * out.itemsize, sums + minus * out.itemsize
+                _multiply(
+                    method,
+                    group,
+                    (entries, steps, own, plane_stride, added, subtracted, stride, ahead, pace),
+                )
+                ahead += steps * pace
+                vector += group
+        first = _claim(claimed)

@@ -30,6 +30,7 @@ def deviation(row_norm: float, query_bits: int, vectors_per_key: int) -> float:
     key_error = _rounding(KEY_BITS) + (ERROR_DEVIATION * 2.0**-MODULUS_BITS) ** 2
     key = N * ((N - masks) * 4.0**DIGIT_BITS / 12) * key_error
     # Each byte of F meets the key through a window that may not reach its lowest bits.
+    # A kernel that multiplies pairs of bytes by 32-bit windows adds a third as much.
     window = window_bits(query_bits)
     windows = (KEY_BITS - window) // 8 * N * (256**2 / 12) * _rounding(window)
     reply = _rounding(answer_bits(query_bits)) + masks * _SECRET_NORM * _rounding(

@@ -35,12 +35,12 @@ def round_top(words: NDArray[Word], bits: int) -> NDArray[Word]:
 
 def pack(words: NDArray[Word], bits: int) -> bytes:
     """Round each word to its top `bits`, an even number. Every plane must fill whole bytes."""
-    octets, planes = round_top(words, bits).reshape(-1, 1).view(np.uint8), []
-    for octet, shift, width in _planes(bits, words.itemsize):
-        plane = np.ascontiguousarray(octets[:, octet])
+    rounded, planes = round_top(words, bits).ravel(), []
+    for lowest, width in _planes(bits, words.itemsize):
+        plane = (rounded >> lowest).astype(np.uint8)
         if width < 8:
-            runs = (plane >> shift & (1 << width) - 1).reshape(8 // width, -1)
-            plane = np.bitwise_or.reduce(runs << _run_shifts(width))
+            runs = (plane & (1 << width) - 1).reshape(8 // width, -1)
+            plane = np.bitwise_or.reduce(runs * (1 << _run_shifts(width)))
         planes.append(plane.data)
     return b"".join(planes)
 
@@ -48,15 +48,19 @@ def pack(words: NDArray[Word], bits: int) -> bytes:
 def unpack(data: bytes | memoryview, bits: int, word: type[Word]) -> NDArray[Word]:
     """Invert `pack`, into a flat array with zeros below the bits that were sent."""
     unread, count = np.frombuffer(data, np.uint8), len(data) * 8 // bits
-    octets = np.zeros((np.dtype(word).itemsize, count), np.uint8)
-    for octet, shift, width in _planes(bits, len(octets)):
+    size, octets = np.dtype(word).itemsize, dict[int, NDArray[np.uint8]]()
+    for lowest, width in _planes(bits, size):
         plane, unread = unread[: count * width // 8], unread[count * width // 8 :]
+        octet, shift = divmod(lowest, 8)
         if width < 8:
             plane = (plane >> _run_shifts(width) & (1 << width) - 1).ravel() * (1 << shift)
-        octets[octet] |= plane
-    words = np.zeros(count, word)
-    for octet in range(len(octets) - (bits + 7) // 8, len(octets)):
-        words.view(np.uint8)[octet :: len(octets)] = octets[octet]
+        octets[octet] = octets[octet] | plane if octet in octets else plane
+    top, *lower = reversed(octets.values())
+    words = top.astype(word)
+    for plane in lower:
+        words <<= 8
+        words |= plane
+    words <<= 8 * (size - len(octets))
     return words
 
 
@@ -70,11 +74,11 @@ def unpack_residues(data: bytes | memoryview, bits: int) -> NDArray[np.int64]:
     return unpack(data, bits, np.uint64).view(np.int64) >> 64 - MODULUS_BITS
 
 
-def _planes(bits: int, word_bytes: int) -> Iterator[tuple[int, int, int]]:
-    """Each plane's byte of the word, its lowest bit within that byte, and its width."""
+def _planes(bits: int, word_bytes: int) -> Iterator[tuple[int, int]]:
+    """Each plane's lowest bit within the word, and its width."""
     lowest = 8 * word_bytes - bits
     for width in (*(width for width in (2, 4) if bits & width), *[8] * (bits // 8)):
-        yield *divmod(lowest, 8), width
+        yield lowest, width
         lowest += width
 
 

@@ -1,13 +1,40 @@
-"""One operation for each kind of processor: add four byte products into every 32-bit lane."""
+"""The multiply-adds that each kind of processor offers, and the best way to use them on a tile.
+
+A *limb* is the piece of a stored entry that one multiplication takes, of 8 or 16 bits. It meets a
+32-bit word that has been split into *digits* of the same width.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from llvmlite import ir
 from numba.core import cgutils
 
 Dot = Callable[[ir.IRBuilder, ir.Value, ir.Value, ir.Value], ir.Value]
-"""Emits sums + dot(unsigned digits, signed entries), given those three vectors."""
+"""Emits sums + digits * limbs, where each 32-bit lane adds up the products that lie in it."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """One way to multiply a tile by words."""
+
+    dot: Dot
+    limbs: Literal["bytes", "widened bytes", "byte pairs"]
+    """Each stored byte as it is, each extended to 16 bits, or two neighbours read as one number."""
+    digits: int
+    """How many of a word's top digits are multiplied."""
+    signed: bool = True
+    """Whether the instruction reads the digits as signed."""
+
+    @property
+    def digit_bits(self) -> int:
+        return 8 if self.limbs == "bytes" else 16
+
+    @property
+    def column_bytes(self) -> int:
+        """The bytes of digits that one stored column meets, in each of a vector's planes."""
+        return 2 if self.limbs == "widened bytes" else 1
 
 
 @dataclass(frozen=True)
@@ -15,12 +42,20 @@ class Target:
     name: str
     features: frozenset[str]
     lanes: int
-    """32-bit lanes in a vector register."""
-    vectors: int
-    """Vectors of rows summed at once; with the digits, as many as the registers hold."""
-    digit_bits: int
-    """Seven where the instruction saturates or reads the digits as signed."""
-    dot: Dot
+    """The 32-bit lanes of a vector register."""
+    sums: int
+    """How many registers can hold sums, leaving enough for the operands."""
+    scan: Method
+    """For words of up to 24 bits."""
+    wide_scan: Method
+    """For words of 32 bits. It serves their fold too, which must be more precise."""
+    fold: Method
+    """For the fold beside words of up to 24 bits. Byte pairs take the fewest multiplications."""
+
+    @property
+    def methods(self) -> tuple[Method, ...]:
+        """The distinct ones, each of which is compiled once."""
+        return tuple(dict.fromkeys([self.scan, self.wide_scan, self.fold]))
 
 
 def _call(builder: ir.IRBuilder, name: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
@@ -28,46 +63,58 @@ def _call(builder: ir.IRBuilder, name: str, result: ir.Type, *operands: ir.Value
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)
 
 
-def _instruction(name: str) -> Dot:
+def _fused(name: str) -> Dot:
     return lambda builder, sums, *operands: _call(builder, name, sums.type, sums, *operands)
 
 
-def _pairs(multiply: str, widen: str) -> Dot:
-    def dot(builder: ir.IRBuilder, sums: ir.Value, digits: ir.Value, entries: ir.Value) -> ir.Value:
-        shorts = ir.VectorType(ir.IntType(16), 2 * sums.type.count)
-        pairs = _call(builder, multiply, shorts, digits, entries)
-        ones = ir.Constant(shorts, [1] * shorts.count)
-        return builder.add(sums, _call(builder, widen, sums.type, pairs, ones))
-
-    return dot
+def _then_added(name: str) -> Dot:
+    return lambda builder, sums, *operands: builder.add(
+        sums, _call(builder, name, sums.type, *operands)
+    )
 
 
-def _portable(
-    builder: ir.IRBuilder, sums: ir.Value, digits: ir.Value, entries: ir.Value
-) -> ir.Value:
-    lanes = sums.type.count
-    shorts = ir.VectorType(ir.IntType(16), 4 * lanes)
-    products = builder.mul(builder.zext(digits, shorts), builder.sext(entries, shorts))
-    for place in range(4):
-        every_fourth = ir.Constant(sums.type, list(range(place, 4 * lanes, 4)))
-        picked = builder.shuffle_vector(products, products, every_fourth)
-        sums = builder.add(sums, builder.sext(picked, sums.type))
-    return sums
+def _portable(builder: ir.IRBuilder, sums: ir.Value, digits: ir.Value, limbs: ir.Value) -> ir.Value:
+    """Plain vector arithmetic, which becomes pmaddwd on any x86 and smull on Arm."""
+    wide, floats = ir.VectorType(ir.IntType(32), 8), ir.VectorType(ir.FloatType(), 4)
+    products = builder.mul(builder.sext(digits, wide), builder.sext(limbs, wide))
+    pairs = builder.bitcast(add_neighbours(builder, products), floats)
+    # The fence costs nothing. Without it LLVM reorders the additions, and then misses pmaddwd.
+    fenced = _call(builder, "llvm.arithmetic.fence.v4f32", floats, pairs)
+    return builder.add(sums, builder.bitcast(fenced, sums.type))
 
 
-_VNNI_512 = _instruction("llvm.x86.avx512.vpdpbusd.512")
-_VNNI_256 = _instruction("llvm.x86.avx512.vpdpbusd.256")
-_AVX512 = _pairs("llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512")
-_AVX2 = _pairs("llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd")
-_SDOT = _instruction("llvm.aarch64.neon.sdot.v4i32.v16i8")
+def add_neighbours(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
+    """Emit the sums of lanes 0 and 1, of 2 and 3, and so on."""
+    lanes = vector.type.count
+    picks = ir.VectorType(ir.IntType(32), lanes // 2)
+    even, odd = (ir.Constant(picks, list(range(first, lanes, 2))) for first in (0, 1))
+    return builder.add(*(builder.shuffle_vector(vector, vector, pick) for pick in (even, odd)))
+
+
+def _vnni(width: int) -> tuple[Method, Method, Method]:
+    scan = Method(_fused(f"llvm.x86.avx512.vpdpbusd.{width}"), "bytes", 3, signed=False)
+    fold = Method(_fused(f"llvm.x86.avx512.vpdpwssd.{width}"), "byte pairs", 2)
+    return scan, replace(scan, digits=4), fold
+
+
+def _sixteen_bits(dot: Dot) -> tuple[Method, Method, Method]:
+    scan = Method(dot, "widened bytes", 2)
+    return scan, scan, Method(dot, "byte pairs", 2)
+
+
+_AVX512 = _sixteen_bits(_then_added("llvm.x86.avx512.pmaddw.d.512"))
+_AVX2 = _sixteen_bits(_then_added("llvm.x86.avx2.pmadd.wd"))
+_SDOT = Method(_fused("llvm.aarch64.neon.sdot.v4i32.v16i8"), "bytes", 3)
 
 TARGETS = (
-    Target("AVX-512 VNNI", frozenset({"+avx512vnni"}), 16, 4, 8, _VNNI_512),
-    Target("AVX-VNNI", frozenset({"+avxvnni"}), 8, 4, 8, _VNNI_256),
-    Target("AVX-512", frozenset({"+avx512bw"}), 16, 4, 7, _AVX512),
-    Target("AVX2", frozenset({"+avx2"}), 8, 2, 7, _AVX2),
-    Target("Arm dot product", frozenset({"+dotprod"}), 4, 4, 7, _SDOT),
-    Target("portable", frozenset(), 4, 2, 8, _portable),
+    Target("AVX-512 VNNI", frozenset({"+avx512vnni"}), 16, 24, *_vnni(512)),
+    Target("AVX-VNNI", frozenset({"+avxvnni"}), 8, 12, *_vnni(256)),
+    Target("AVX-512", frozenset({"+avx512bw"}), 16, 24, *_AVX512),
+    Target("AVX2", frozenset({"+avx2"}), 8, 8, *_AVX2),
+    Target(
+        "Arm dot product", frozenset({"+dotprod"}), 4, 16, _SDOT, replace(_SDOT, digits=4), _SDOT
+    ),
+    Target("portable", frozenset(), 4, 8, *_sixteen_bits(_portable)),
 )
 """Fastest first."""
 

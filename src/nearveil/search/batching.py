@@ -7,16 +7,17 @@ several costs little more than a pass for one.
 
 import threading
 import time
+from bisect import bisect_right
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 import numpy as np
 
 from nearveil.lattice.matrix import Keys, Multiply, Words
 
-_ENOUGH_VECTORS = 6  # from here a pass is bound by arithmetic, so waiting gains nothing
-_MOST_VECTORS = 32  # past this their sums leave the first cache
+_ENOUGH_VECTORS = 8  # from here a pass is bound by arithmetic, so waiting gains nothing
+_MOST_VECTORS = 32  # a larger pass is no cheaper for each, and keeps them all waiting
 _PATIENCE = 4  # times the quickest pass
 _LONGEST_WAIT = 0.05
 
@@ -25,9 +26,9 @@ _LONGEST_WAIT = 0.05
 class _Request:
     words: Words
     keys: Keys
-    sums: Future[Words] = field(default_factory=Future)
+    outcome: Words | BaseException | None = None
     called: threading.Event = field(default_factory=threading.Event)
-    """Set once its sums are ready, or when it is to lead."""
+    """Set once it has an outcome, or when it is to lead."""
 
 
 class Batcher:
@@ -49,12 +50,15 @@ class Batcher:
                 self._arrival.notify()
         try:
             request.called.wait()
-            if not request.sums.done():
+            if request.outcome is None:
                 self._lead(bits)
         except BaseException:  # an interrupt; those behind must not wait for this one
             self._leave([request])
             raise
-        return request.sums.result()
+        if isinstance(request.outcome, BaseException):
+            raise request.outcome
+        assert request.outcome is not None
+        return request.outcome
 
     def _has_company(self) -> bool:
         vectors = sum(len(request.words) for request in self._queue)
@@ -64,22 +68,24 @@ class Batcher:
         with self._arrival:
             if time.monotonic() - self._last_pass < self._patience:
                 self._arrival.wait_for(self._has_company, self._patience)
-            ends = np.cumsum([len(request.words) for request in self._queue])
-            batch = self._queue[: max(1, int(ends.searchsorted(_MOST_VECTORS, "right")))]
+            ends = [*accumulate(len(request.words) for request in self._queue)]
+            batch = self._queue[: max(1, bisect_right(ends, _MOST_VECTORS))]
         start = time.monotonic()
         try:
-            words = np.concatenate([request.words for request in batch])
-            keys = np.concatenate([request.keys for request in batch])
+            words, keys = batch[0].words, batch[0].keys
+            if len(batch) > 1:
+                words = np.concatenate([request.words for request in batch])
+                keys = np.concatenate([request.keys for request in batch])
             sums = self._multiply(words, keys, bits)
-            for request, own in zip(batch, np.split(sums, ends[: len(batch) - 1]), strict=True):
-                request.sums.set_result(own)
+            for request, end in zip(batch, ends, strict=False):
+                request.outcome = sums[end - len(request.words) : end]
             self._last_pass = time.monotonic()
             self._patience = min(self._patience, _PATIENCE * (self._last_pass - start))
             self._count(len(sums))
         except BaseException as error:  # whatever it is, the others must not wait for ever
             for request in batch:
-                if not request.sums.done():
-                    request.sums.set_exception(error)
+                if request.outcome is None:
+                    request.outcome = error
         self._company = len(self._queue)
         self._leave(batch)
 

@@ -1,0 +1,78 @@
+"""Words and keys in the form that the kernel multiplies: a plane of digits for each place.
+
+The fold needs only the fraction of F times the key. A limb of F that stands for 2^s times its value
+therefore meets a *window* of the key: the top bits of the fraction of 2^s times the key. Windows
+are words like any other, so the fold is the same loop as the scan.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from nearveil.core.blobs import aligned
+from nearveil.core.jit import kernel
+from nearveil.lattice.loop import LINE_BYTES, PAIR_EXCESS
+from nearveil.lattice.product import KEY_BITS, TILE_COLUMNS
+from nearveil.lattice.ring import N
+from nearveil.lattice.targets import Method
+
+_KEY_MASK = np.uint64(2**64 - 2 ** (64 - KEY_BITS))
+
+
+def split(words: NDArray[np.uint32], bits: int, method: Method) -> NDArray[Any]:
+    """The digits of the top `bits` of (count, columns) words, then zeros for a tile's padding."""
+    count, columns = words.shape
+    width = method.digit_bits
+    planes = staggered(count * method.digits, columns + TILE_COLUMNS, f"u{width // 8}")
+    signs = sum(1 << 31 - place * width for place in range(method.digits)) * method.signed
+    _split(np.ascontiguousarray(words), np.uint32(_top(bits)), np.uint32(signs), planes)
+    return planes
+
+
+def windows(
+    keys: NDArray[np.uint64], method: Method
+) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
+    """The words that the fold's limbs meet, and by how much each key's sums come out too high."""
+    pairs = method.limbs == "byte pairs"
+    words = np.empty((len(keys), N * (2 if pairs else 4)), np.uint32)
+    _windows(np.ascontiguousarray(keys), method.digits * method.digit_bits, words)
+    return words, words.sum(axis=1, dtype=np.uint32) * np.uint32(PAIR_EXCESS * pairs)
+
+
+def staggered(rows: int, columns: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Unset rows of at least this length, an odd number of cache lines apart.
+
+    Rows that lay a power of two apart would compete for the same few places in the cache.
+    """
+    stride = (-(-columns * np.dtype(dtype).itemsize // LINE_BYTES) | 1) * LINE_BYTES
+    return aligned(rows * stride).reshape(rows, stride).view(dtype)
+
+
+def _top(bits: int) -> int:
+    return (1 << bits) - 1 << 32 - bits
+
+
+@kernel()
+def _windows(keys: Any, bits: Any, words: Any) -> None:
+    limbs, dropped = words.shape[1] // N, np.uint64(64 - bits)
+    half = np.uint64(1) << dropped - np.uint64(1)
+    for vector in range(len(keys)):
+        for limb in range(limbs):
+            shift = np.uint64(32 * limb // limbs)
+            for column in range(N):
+                rounded = ((keys[vector, column] & _KEY_MASK) << shift) + half >> dropped
+                words[vector, column * limbs + limb] = rounded << np.uint64(32 - bits)
+
+
+@kernel()
+def _split(words: Any, kept: Any, signs: Any, planes: Any) -> None:
+    digits, columns = len(planes) // len(words), words.shape[1]
+    for plane in range(len(planes)):
+        own, out = words[plane // digits], planes[plane]
+        shift = 32 - (digits - plane % digits) * 8 * planes.itemsize & 31
+        for column in range(columns):
+            # Adding the sign bits makes a negative digit borrow from the one above it.
+            out[column] = np.uint32((own[column] & kept) + signs ^ signs) >> shift
+        for column in range(columns, len(out)):
+            out[column] = 0
