@@ -11,7 +11,7 @@ from nearveil import Index
 from nearveil.lattice import sampling
 from nearveil.lattice.lookup import DOWN_BITS, UP_BITS, Lookup
 from nearveil.lattice.packing import unpack, unpack_residues
-from nearveil.lattice.product import KEY_BITS, MASK_BITS, Product
+from nearveil.lattice.product import KEY_BITS, Product, masks_size
 from nearveil.lattice.query import Cipher
 from nearveil.lattice.ring import N, exact
 from nearveil.search.routes.hilbert.guide import Guide, Model
@@ -103,9 +103,9 @@ def test_a_lookups_reply_has_a_fresh_blind_and_error_for_every_list(magnify, mon
 
 
 @pytest.mark.parametrize("query_bits", [22, 24, 32])
-def test_each_vector_of_a_query_has_its_own_secret_and_errors(query_bits, magnify):
-    cipher = Cipher(Product(SEED, ((64, 2 * N),), query_bits, bytes(2 * N * MASK_BITS // 8)))
-    masks, shrunk, secrets, errors = sampling.query_masks(SEED, 2), magnify(14), [], []
+def test_each_key_of_a_query_has_its_own_secret_and_errors(query_bits, magnify):
+    cipher = Cipher(Product(SEED, 64, 2 * N, query_bits, 1, bytes(masks_size(64, query_bits, 1))))
+    masks, shrunk, secrets, errors = sampling.query_masks(SEED, [0, 1]), magnify(14), [], []
     vectors = rng.integers(2**32, size=(2, 2 * N), dtype=np.uint32)
     for query in cipher.encrypt(vectors), cipher.encrypt(vectors):
         cut = vectors.size * query_bits // 8
