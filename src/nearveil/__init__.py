@@ -1,15 +1,29 @@
-"""Private similarity search on one server: the broker learns neither the query nor the result.
+"""Private search, private ads, and identity from browsing logs.
 
-    index = Index.build(vectors, metric="l2")
-    hits = Client(Broker(index)).search(query, k=10)
+Search a catalogue, and the broker learns neither the query nor the result:
+
+    hits = Client(Broker(Index.build("products.csv"))).search("waterproof boots")
+
+Choose ads for a history that never leaves this computer:
+
+    client = AdClient("http://127.0.0.1:8400")
+    client.read("history.csv")
+    ads = client.ads(3)
+
+Tell whether today's browsing is each account owner's:
+
+    with Gallery("staff.db") as gallery:
+        gallery.enroll("march.log")
+        verdicts = gallery.verify("today.log")
 
 Names load on first use, so that a client never imports the broker's compiler.
 """
 
 from contextlib import suppress
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from nearveil.core.lazy import lazy_names
 from nearveil.errors import (
     BrokerError,
     DamagedGalleryError,
@@ -18,24 +32,45 @@ from nearveil.errors import (
     EncoderMismatchError,
     InputError,
     MessageError,
+    MissingPackageError,
     NearveilError,
+    UnavailableError,
     UnmatchedFilterWarning,
+    WrongSpaceError,
 )
 
 if TYPE_CHECKING:
-    from nearveil.advertising import AdClient
+    from nearveil.ads.choose import Ad
+    from nearveil.ads.profile import Profile
+    from nearveil.ads.targeting import Targeting
+    from nearveil.advertising.ad_client import AdClient
+    from nearveil.advertising.history import read_history
+    from nearveil.advertising.pages import make_page
+    from nearveil.advertising.profile_file import erase_profile, open_profile
     from nearveil.advertising.slot.bundle import write_slot
+    from nearveil.catalog import read_catalog
     from nearveil.client.aio import AsyncClient
     from nearveil.client.blocking import Client
     from nearveil.identity.gallery.gallery import Gallery
+    from nearveil.identity.gallery.results import Alarm, Identification, Verification
+    from nearveil.identity.synthetic import generate_visits
     from nearveil.search.broker import Broker
     from nearveil.search.index import Index
     from nearveil.search.searcher.session import Hit
-    from nearveil.tags import page_tag
-    from nearveil.visits import read_visits
+    from nearveil.tags import page_tag, with_tag
+    from nearveil.text import load_encoder
+    from nearveil.text.encoder import Encoder
+    from nearveil.visits import read_visits, scan_visits
+    from nearveil.visits.genres import Genres
+    from nearveil.web.app import create_app
+    from nearveil.web.policy import Policy
+
+__version__ = "0.1.0"
 
 __all__ = [
+    "Ad",
     "AdClient",
+    "Alarm",
     "AsyncClient",
     "Broker",
     "BrokerError",
@@ -43,41 +78,73 @@ __all__ = [
     "DamagedGalleryError",
     "DamagedIndexError",
     "DamagedRecordError",
+    "Encoder",
     "EncoderMismatchError",
     "Gallery",
+    "Genres",
     "Hit",
+    "Identification",
     "Index",
     "InputError",
     "MessageError",
+    "MissingPackageError",
     "NearveilError",
+    "Policy",
+    "Profile",
+    "Targeting",
+    "UnavailableError",
     "UnmatchedFilterWarning",
+    "Verification",
+    "WrongSpaceError",
+    "create_app",
+    "erase_profile",
+    "generate_visits",
+    "load_encoder",
+    "make_page",
+    "open_profile",
     "page_tag",
+    "read_catalog",
+    "read_history",
     "read_visits",
+    "scan_visits",
+    "with_tag",
     "write_slot",
 ]
 
-_HOMES = {
-    "AdClient": "nearveil.advertising",
-    "AsyncClient": "nearveil.client.aio",
-    "Broker": "nearveil.search.broker",
-    "Client": "nearveil.client.blocking",
-    "Gallery": "nearveil.identity.gallery.gallery",
-    "Hit": "nearveil.search.searcher.session",
-    "Index": "nearveil.search.index",
-    "page_tag": "nearveil.tags",
-    "read_visits": "nearveil.visits",
-    "write_slot": "nearveil.advertising.slot.bundle",
-}
+__getattr__, __dir__ = lazy_names(
+    globals(),
+    {
+        "Ad": "nearveil.ads.choose",
+        "AdClient": "nearveil.advertising.ad_client",
+        "Alarm": "nearveil.identity.gallery.results",
+        "AsyncClient": "nearveil.client.aio",
+        "Broker": "nearveil.search.broker",
+        "Client": "nearveil.client.blocking",
+        "Encoder": "nearveil.text.encoder",
+        "Gallery": "nearveil.identity.gallery.gallery",
+        "Genres": "nearveil.visits.genres",
+        "Hit": "nearveil.search.searcher.session",
+        "Identification": "nearveil.identity.gallery.results",
+        "Index": "nearveil.search.index",
+        "Policy": "nearveil.web.policy",
+        "Profile": "nearveil.ads.profile",
+        "Targeting": "nearveil.ads.targeting",
+        "Verification": "nearveil.identity.gallery.results",
+        "create_app": "nearveil.web.app",
+        "erase_profile": "nearveil.advertising.profile_file",
+        "generate_visits": "nearveil.identity.synthetic",
+        "load_encoder": "nearveil.text",
+        "make_page": "nearveil.advertising.pages",
+        "open_profile": "nearveil.advertising.profile_file",
+        "page_tag": "nearveil.tags",
+        "read_catalog": "nearveil.catalog",
+        "read_history": "nearveil.advertising.history",
+        "read_visits": "nearveil.visits",
+        "scan_visits": "nearveil.visits",
+        "with_tag": "nearveil.tags",
+        "write_slot": "nearveil.advertising.slot.bundle",
+    },
+)
 
 with suppress(ModuleNotFoundError):  # Only the distribution `nearveil-client` has this module.
     import_module("nearveil.slim")
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'nearveil' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
-
-
-def __dir__() -> list[str]:
-    return __all__

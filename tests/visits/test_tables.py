@@ -135,7 +135,7 @@ def test_addresses_that_are_no_web_pages():
 def test_columns_are_given_by_flag(read):
     text = "who,at,where,user\nu1,2024-03-14 09:05,a.example,other\n"
     with pytest.raises(
-        InputError, match=r"given has no column of times \(--time-column\).*'where'"
+        InputError, match=r"given has no column of times \(--time-column or time_column=\).*'where'"
     ):
         read(text)
     flags = {"user_column": "WHO", "time_column": "at", "host_column": "where"}

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection
-from typing import Any
 
 from nearveil.ads.choose import Ad, AdRequest
 from nearveil.ads.profile import Profile
@@ -10,11 +9,14 @@ from nearveil.ads.targeting import Targeting
 from nearveil.advertising.history import check_encoder, read_history
 from nearveil.client.blocking import Client
 from nearveil.client.query import check_text_space, warn_of_unmatched
+from nearveil.core.work import Progress, silent
 from nearveil.errors import InputError, WrongSpaceError
 from nearveil.search.manifest import Manifest
 from nearveil.search.searcher.choice import Plan
+from nearveil.search.wire.conditions import Where
 from nearveil.search.wire.steps import Transport
 from nearveil.text import Encoder
+from nearveil.tables.times.spellings import DateOrder
 
 
 class _PageRequest(AdRequest):
@@ -35,28 +37,89 @@ class _PageRequest(AdRequest):
 class AdClient(Client):
     """Chooses ads from a broker, which learns neither the profile, the rules nor the ads.
 
+    The keywords are those of `Client`.
+
     Args:
-        broker: A broker's URL, a `Broker` in this process, or any other transport.
+        broker: A broker's URL, an index file, a `Broker` in this process, or any other transport.
         profile: The profile to use and add to. By default it is new, and only in memory.
-        options: As for `Client`: `encoder`, `timeout`, `token` and `ca_file`.
     """
 
     def __init__(
         self,
         broker: str | os.PathLike[str] | Transport,
         profile: Profile | None = None,
-        **options: Any,
+        *,
+        encoder: str | os.PathLike[str] | None = None,
+        timeout: float = 30.0,
+        token: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
-        super().__init__(broker, **options)
+        super().__init__(broker, encoder=encoder, timeout=timeout, token=token, ca_file=ca_file)
         self.profile = profile or Profile()
 
-    def read(self, history: object = (), *, allow: Collection[str] = (), **options: Any) -> None:
+    def read(
+        self,
+        history: object = (),
+        *,
+        allow: Collection[str] = (),
+        timezone: str | None = None,
+        progress: Progress = silent,
+        user: str | None = None,
+        user_column: str | None = None,
+        time_column: str | None = None,
+        date_column: str | None = None,
+        url_column: str | None = None,
+        host_column: str | None = None,
+        title_column: str | None = None,
+        category_column: str | None = None,
+        date_order: DateOrder | None = None,
+        include_synced: bool = False,
+        my_browsers: bool = False,
+    ) -> None:
         """Add a history's pages to the profile, as `read_history` does. Nothing is sent."""
-        read_history(self.profile, history, encoder=self._encoder, allow=allow, **options)
+        read_history(
+            self.profile,
+            history,
+            encoder=self._encoder,
+            allow=allow,
+            timezone=timezone,
+            progress=progress,
+            user=user,
+            user_column=user_column,
+            time_column=time_column,
+            date_column=date_column,
+            url_column=url_column,
+            host_column=host_column,
+            title_column=title_column,
+            category_column=category_column,
+            date_order=date_order,
+            include_synced=include_synced,
+            my_browsers=my_browsers,
+        )
 
-    def ads(self, k: int = 3, *, now: float | None = None, **rules: Any) -> list[Ad]:
-        """Return up to k ads, best first. `rules` are the fields of `Targeting`."""
-        targeting = Targeting(**rules)
+    def ads(
+        self,
+        k: int = 3,
+        *,
+        where: Where = None,
+        distinct: str | bool = True,
+        cap: int | None = None,
+        blocked: Collection[str] = (),
+        bids: float = Targeting.bids,
+        now: float | None = None,
+    ) -> list[Ad]:
+        """Return up to k ads, best first, and count them in the profile as shown.
+
+        Args:
+            k: How many ads to return.
+            where: Conditions on the index's filters, as for `search`.
+            distinct: The field of which no two ads share a value, as for `search`.
+            cap: The most times that the profile is shown one ad in 24 hours.
+            blocked: Advertisers to leave out, beside those that the profile blocks.
+            bids: Ads rank by score times bid to this power, so 0 ignores bids.
+            now: The time, in seconds since 1970, if it is not the present.
+        """
+        targeting = Targeting(where=where, distinct=distinct, cap=cap, blocked=blocked, bids=bids)
         check_encoder(self.profile, self._encoder)
         request = _PageRequest(self.profile, k, targeting, now)
         request.encoder = self._encoder

@@ -4,7 +4,7 @@ import heapq
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
@@ -12,10 +12,12 @@ from nearveil.ads import stored
 from nearveil.ads.page import Page
 from nearveil.ads.profile import DAY, Profile, page_key, priority
 from nearveil.advertising import pages
+from nearveil.core.work import Progress, silent
 from nearveil.errors import EncoderMismatchError, InputError
 from nearveil.text import Encoder
 from nearveil.visits import Visits, read_visits
 from nearveil.visits.genres import NO_INTEREST, OTHER, SENSITIVE, Genres
+from nearveil.tables.times.spellings import DateOrder
 
 COLUMNS = ("user", "time", "host", "path", "title")
 
@@ -43,15 +45,29 @@ def read_history(
     *,
     encoder: pages.Model = None,
     allow: Collection[str] = (),
-    **options: Any,
+    timezone: str | None = None,
+    progress: Progress = silent,
+    user: str | None = None,
+    user_column: str | None = None,
+    time_column: str | None = None,
+    date_column: str | None = None,
+    url_column: str | None = None,
+    host_column: str | None = None,
+    title_column: str | None = None,
+    category_column: str | None = None,
+    date_order: DateOrder | None = None,
+    include_synced: bool = False,
+    my_browsers: bool = False,
 ) -> None:
     """Add one person's pages to a profile. Reading the same history again changes nothing.
+
+    The keywords from `timezone` on are those of `read_visits`.
 
     Args:
         history: What `read_visits` takes or returns.
         encoder: The text model that built the index, if not the default.
         allow: Sensitive genres that may become interests.
-        options: Those of `read_visits`. `user` picks the person from a log of several.
+        user: The person to pick from a log of several.
     """
     allowed = {allow} if isinstance(allow, str) else set(allow)
     if unknown := allowed.difference(SENSITIVE):
@@ -61,8 +77,24 @@ def read_history(
     model = pages.as_encoder(encoder)
     check_encoder(profile, model)
     if not isinstance(history, Visits):
-        history = read_visits(history, columns=COLUMNS, **options)
-    table = _of_one_user(history.table, options.get("user"))
+        history = read_visits(
+            history,
+            columns=COLUMNS,
+            timezone=timezone,
+            progress=progress,
+            user=user,
+            user_column=user_column,
+            time_column=time_column,
+            date_column=date_column,
+            url_column=url_column,
+            host_column=host_column,
+            title_column=title_column,
+            category_column=category_column,
+            date_order=date_order,
+            include_synced=include_synced,
+            my_browsers=my_browsers,
+        )
+    table = _of_one_user(history.table, user)
     if table.height:
         left_out = {*NO_INTEREST, *SENSITIVE} - allowed
         for page in _pages(_candidates(table, left_out), model, allowed):

@@ -155,7 +155,7 @@ def find_dimensions(table: Table, id_column: str | None) -> Sequence[str]:
     if len(names) < 2:
         raise InputError(
             f"{table.name} has no column of text or vectors among {table.listing()}; "
-            "name the column to search (--text)"
+            "name the column to search (--text or text_columns=)"
         )
     if table.lines is not None:
         _check_header(table, names)

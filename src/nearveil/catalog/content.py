@@ -60,7 +60,10 @@ def choose_content(table: Table, id_column: str | None, wishes: Wishes) -> Conte
     if found and not columns.only_label_numbers(table, found, id_column):
         if table.find(columns.KNOWN_TEXT_NAMES):
             return _texts(table, found)
-        note = "no column has a usual name for text, so it was guessed; name another with --text"
+        note = (
+            "no column has a usual name for text, so it was guessed; "
+            "name another with --text or text_columns="
+        )
         return _texts(table, found, [note])
     names = columns.find_dimensions(table, id_column)
     note = f"the {len(names)} columns from {names[0]!r} to {names[-1]!r} make up each vector"
@@ -78,7 +81,7 @@ def _wanted_tags(table: Table, id_column: str | None, wishes: Wishes) -> str | N
     if len(found) > 1:
         raise InputError(
             f"{table.name} has several columns of lists ({', '.join(found)}); "
-            "name the one that holds the tags (--tags), or call it tags"
+            "name the one that holds the tags (--tags or tags_column=), or call it tags"
         )
     return found[0] if found else table.find(wishes.preferred_names)
 

@@ -29,7 +29,9 @@ def checked_ids(table: Table, name: str) -> Fields:
         cells = table.given.get(name)
         values = cells.spread(len(column), None) if cells else plain(column).to_list()
         if not {bool, list, dict}.isdisjoint(map(type, values)):
-            raise InputError(f"{where}: ids must be text or numbers; name another column (--id)")
+            raise InputError(
+                f"{where}: ids must be text or numbers; name another column (--id or id_column=)"
+            )
         fields = _fields_of(values)
     ids = fields.frame["id"]
     empty = ids.is_null()
@@ -38,13 +40,13 @@ def checked_ids(table: Table, name: str) -> Fields:
     if empty.any():
         raise InputError(
             f"{where}: the id is empty at {places(table, empty)}; "
-            "give every item an id, or name another column (--id)"
+            "give every item an id, or name another column (--id or id_column=)"
         )
     if ids.n_unique() < len(ids):
         repeated = ids.filter(ids.is_duplicated())[0]
         raise InputError(
             f"{where}: duplicate id {repeated!r} at {places(table, ids == repeated)}; "
-            "give every item its own id, or name another column (--id)"
+            "give every item its own id, or name another column (--id or id_column=)"
         )
     return fields
 

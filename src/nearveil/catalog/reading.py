@@ -119,12 +119,12 @@ def _from_table(
     if content.texts is not None and not any(content.texts):
         raise InputError(
             f"{table.name} has no text in {', '.join(content.text_columns)}; "
-            f"name another column (--text) from {table.listing()}"
+            f"name another column (--text or text_columns=) from {table.listing()}"
         )
     if content.tags is not None and not any(content.tags):
         raise InputError(
             f"{table.name} has no tags in {content.tags_column}; "
-            f"name another column (--tags) from {table.listing()}"
+            f"name another column (--tags or tags_column=) from {table.listing()}"
         )
     dropped = {id_column, *content.left_out}
     fields, renamed = make_fields(item_ids, table, dropped)

@@ -55,7 +55,8 @@ def read_upserts(
     if ids is None and not catalog.id_column:
         raise InputError(
             "the items to upsert have no ids, so they could replace the wrong items; "
-            "give them a column named id (ids= in Python), or build the index with --id COLUMN"
+            "give them a column named id (ids= in Python), "
+            "or build the index with --id COLUMN or id_column="
         )
     return catalog
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from nearveil import __version__
 from nearveil.cli.commands.ads import ads
 from nearveil.cli.commands.demo import demo
 from nearveil.cli.commands.gallery import enroll, gallery
@@ -63,7 +64,7 @@ class _Commands(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
     epilog="Example: nearveil demo",
 )
-@click.version_option(package_name="nearveil", prog_name="nearveil")
+@click.version_option(__version__, prog_name="nearveil")
 def main() -> None:
     """Match behavioural profiles: search a catalogue privately, or tell whose browsing a log is."""
 

@@ -25,6 +25,6 @@ _SETTINGS = {
 }
 
 if importlib.util.find_spec("ray") is None:
-    raise InputError("--ray needs Ray, which is not installed; install nearveil[ray]")
+    raise InputError("work on a cluster needs Ray, which is not installed; install nearveil[ray]")
 for _name, _value in _SETTINGS.items():
     os.environ.setdefault(_name, _value)

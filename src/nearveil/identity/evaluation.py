@@ -135,7 +135,7 @@ def evaluate(
     if (count := table["user"].n_unique()) > MOST_USERS:
         raise InputError(
             f"the log has {count:,} users and evaluation takes at most {MOST_USERS:,}; "
-            "take a sample, as with --users 1000"
+            "take a sample, as with --users 1000 or users=1000"
         )
     width = 0
     if set(methods) - {"templates"}:

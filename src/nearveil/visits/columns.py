@@ -63,8 +63,10 @@ def choose_columns(
     if "time" not in roles and "date" in roles:
         roles["time"] = roles.pop("date")
     missing = {
-        "times (--time-column)": "time" not in roles,
-        "URLs or hosts (--url-column, --host-column)": not roles.keys() & {"url", "host", "path"},
+        "times (--time-column or time_column=)": "time" not in roles,
+        "URLs or hosts (--url-column or url_column=, --host-column or host_column=)": (
+            not roles.keys() & {"url", "host", "path"}
+        ),
     }
     if len(columns) < 2 and not roles:  # Its first line, which may be a secret, is no header.
         raise ForeignFileError(

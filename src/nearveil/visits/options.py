@@ -48,4 +48,4 @@ class LogOptions:
         if self.date_order not in (None, "dmy", "mdy"):
             raise InputError(f"the date order is {self.date_order!r}; give 'dmy' or 'mdy'")
         if self.user is not None and not self.user.strip():
-            raise InputError("the user's name is empty; give a name, or leave --user out")
+            raise InputError("the user's name is empty; give a name, or leave out --user or user=")

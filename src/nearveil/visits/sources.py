@@ -57,7 +57,9 @@ def open_sources(given: object, options: LogOptions) -> tuple[list[Source], list
     if options.my_browsers and not own:
         raise InputError(f"found no browser history under {expanded('~')}; give the history's path")
     if not (paths or frames or own):
-        raise InputError("there is nothing to read; give a history or a log, or --my-browsers")
+        raise InputError(
+            "there is nothing to read; give a history, a log, --my-browsers or my_browsers=True"
+        )
 
     files: dict[Path, tuple[Path, bool]] = {}
     for path, found in [*((path, True) for path in own), *_files(paths)]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from threading import Lock
-from typing import Any
 
 import polars as pl
 
@@ -109,7 +108,7 @@ class VisitStream:
         if self._zone_is_assumed and tally.zoned_visits:
             self.summary.notes.append(
                 f"hours are in this machine's time zone, {self.timezone}; "
-                "if the people were elsewhere, give --timezone"
+                "if the people were elsewhere, give --timezone or timezone="
             )
         tally.close(skipped)
         return tally
@@ -129,7 +128,7 @@ class VisitStream:
         zones = {s.log.timezone: s.log.name for s in self._sources if s.log.timezone}
         if len(zones) > 1:
             found = " and ".join(f"{name} is in {zone}" for zone, name in list(zones.items())[:2])
-            raise InputError(f"{found}; choose one zone with --timezone")
+            raise InputError(f"{found}; choose one zone with --timezone or timezone=")
         return next(iter(zones), None)
 
     def _batches(self, source: Source, columns: Sequence[str]) -> Iterator[Batch]:
@@ -161,14 +160,33 @@ def scan_visits(
     timezone: str | None = None,
     progress: Progress = silent,
     columns: Sequence[str] = COLUMNS,
-    **options: Any,
+    user: str | None = None,
+    user_column: str | None = None,
+    time_column: str | None = None,
+    date_column: str | None = None,
+    url_column: str | None = None,
+    host_column: str | None = None,
+    title_column: str | None = None,
+    category_column: str | None = None,
+    date_order: DateOrder | None = None,
+    include_synced: bool = False,
+    my_browsers: bool = False,
 ) -> VisitStream:
-    """Stream the visits of one or many paths, folders or data frames.
-
-    `timezone` is where the people were. It defaults to the zone that a source states, or else
-    this machine's. `options` are the fields of `LogOptions`.
-    """
-    return VisitStream(sources, timezone, progress, columns, LogOptions(**options))
+    """Stream, a batch at a time, the visits that `read_visits` would return for these arguments."""
+    options = LogOptions(
+        user=user,
+        user_column=user_column,
+        time_column=time_column,
+        date_column=date_column,
+        url_column=url_column,
+        host_column=host_column,
+        title_column=title_column,
+        category_column=category_column,
+        date_order=date_order,
+        include_synced=include_synced,
+        my_browsers=my_browsers,
+    )
+    return VisitStream(sources, timezone, progress, columns, options)
 
 
 def read_visits(
@@ -177,7 +195,49 @@ def read_visits(
     timezone: str | None = None,
     progress: Progress = silent,
     columns: Sequence[str] = COLUMNS,
-    **options: Any,
+    user: str | None = None,
+    user_column: str | None = None,
+    time_column: str | None = None,
+    date_column: str | None = None,
+    url_column: str | None = None,
+    host_column: str | None = None,
+    title_column: str | None = None,
+    category_column: str | None = None,
+    date_order: DateOrder | None = None,
+    include_synced: bool = False,
+    my_browsers: bool = False,
 ) -> Visits:
-    """Read all that `scan_visits` would stream into one table."""
-    return VisitStream(sources, timezone, progress, columns, LogOptions(**options)).collect()
+    """Read browser histories, proxy logs and tables into one table of visits.
+
+    Args:
+        sources: One or many paths, folders or data frames.
+        timezone: Where the people were. It defaults to the zone that a source states, or else
+            this machine's.
+        progress: Called as the reading advances.
+        columns: The columns to return.
+        user: Keep only this user. If nobody has the name, it goes to the sources that name nobody.
+        user_column: A table's column of users, if it should not be found by name.
+        time_column: The same for its times.
+        date_column: The same for its days, where they stand apart from the time of day.
+        url_column: The same for its URLs.
+        host_column: The same for its hosts.
+        title_column: The same for its pages' titles.
+        category_column: The same for its categories.
+        date_order: "dmy" or "mdy": whether 01/02/2024 has the day or the month first.
+        include_synced: Keep visits that were made on another device or imported from a browser.
+        my_browsers: Also read the histories of this account's own browsers.
+    """
+    options = LogOptions(
+        user=user,
+        user_column=user_column,
+        time_column=time_column,
+        date_column=date_column,
+        url_column=url_column,
+        host_column=host_column,
+        title_column=title_column,
+        category_column=category_column,
+        date_order=date_order,
+        include_synced=include_synced,
+        my_browsers=my_browsers,
+    )
+    return VisitStream(sources, timezone, progress, columns, options).collect()

@@ -39,7 +39,8 @@ class SourceTally:
         if self.records and self.dropped[Drop.UNREADABLE] == self.records:
             raise InputError(
                 f"cannot read {self._unreadable} of {self.source.log.name}, nor any other; "
-                "check that it is whole and has times like 2024-12-31 23:59 (see --time-column)"
+                "check that it is whole and has times like 2024-12-31 23:59 "
+                "(see --time-column or time_column=)"
             )
 
     def notes(self) -> list[str]:
@@ -55,7 +56,8 @@ class SourceTally:
             "no user names, so each client address stands for a user": 0 < addressed == visits,
             "where a record has no user name, its client address stands in": 0 < addressed < visits,
             "no hosts, so each path stands in for one": facts["pathed"],
-            f"found no user column (--user-column), so every visit is by {owner!r}": owned,
+            "found no user column (--user-column or user_column=), "
+            f"so every visit is by {owner!r}": owned,
             "no time of day, so every visit is at midnight": visits and not facts["timed"],
             f"{ragged}; they were read from the left": misaligned,
             f"cannot read {self._unreadable}{others}": self._unreadable,

@@ -25,7 +25,7 @@ def zone_name(name: str) -> str:
         pl.Series([datetime.now(UTC)]).dt.convert_time_zone(spelling)
     except (ValueError, LookupError, OSError, pl.exceptions.PolarsError):
         raise InputError(
-            f"{name[:60]!r} is not a time zone; give --timezone an IANA name "
+            f"{name[:60]!r} is not a time zone; give --timezone or timezone= an IANA name "
             "such as Europe/Paris, America/New_York or UTC"
         ) from None
     return "UTC" if spelling == "Etc/UTC" else spelling
@@ -52,5 +52,6 @@ def machine_zone() -> str:
         return zone_name(tzlocal.get_localzone_name() or "UTC")
     except (ValueError, LookupError, OSError):
         raise InputError(
-            "this machine's time zone has no IANA name; give one, as in --timezone Europe/Paris"
+            "this machine's time zone has no IANA name; give one, "
+            "as in --timezone Europe/Paris or timezone='Europe/Paris'"
         ) from None

@@ -123,7 +123,7 @@ def retrain(
             notes.append(
                 f"a background needs {limits.BACKGROUND_USERS} people with "
                 f"{limits.BACKGROUND_VISITS} visits on {limits.BACKGROUND_DAYS} days or more, and "
-                f"the gallery has {len(people)}; --background adds some"
+                f"the gallery has {len(people)}; --background or background= adds some"
             )
 
     waiting = [name for name in changed if name not in fitted]
@@ -136,7 +136,7 @@ def retrain(
         )
     users, size = len(store.sizes("templates")), len(background.users) if background else 0
     if 0 < 2 * size <= min(users, MOST_BACKGROUND_USERS):
-        notes.append(f"the background has only {size} users; --refit draws it again")
+        notes.append(f"the background has only {size} users; --refit or refit=True draws it again")
     return Enrolment(users, len(changed), size, tuple(notes))
 
 

@@ -79,7 +79,10 @@ class Gallery:
         refit: bool = False,
         progress: Progress = silent,
         mapper: Mapper = map,
-        **matcher: int | float,
+        n_hashes: int | None = None,
+        width: float | None = None,
+        rounds: int | None = None,
+        miss_rate: float | None = None,
     ) -> Enrolment:
         """Add users, or add to their histories. Visits that are already held change nothing.
 
@@ -90,10 +93,14 @@ class Gallery:
             refit: Renew the background and the thresholds, and retrain everyone.
             progress: Called as the steps advance.
             mapper: What runs the training, such as `nearveil.cluster.tasks.mapping`'s.
-            matcher: For "mch" and "bins": `n_hashes`, `width` and `rounds`, or `miss_rate`.
+            n_hashes: For "mch" and "bins", the hashes in each round.
+            width: For "mch" and "bins", the width of a hash's window.
+            rounds: For "mch" and "bins", the rounds that vote.
+            miss_rate: For "mch" and "bins", in place of those three, how often the nearest user
+                may be missed.
         """
-        if unknown := matcher.keys() - {"n_hashes", "width", "rounds", "miss_rate"}:
-            raise InputError(f"enroll has no setting {min(unknown)}; leave it out")
+        given = {"n_hashes": n_hashes, "width": width, "rounds": rounds, "miss_rate": miss_rate}
+        matcher = {name: value for name, value in given.items() if value is not None}
         zone = self.timezone
         if visits is None and zone is None:
             raise InputError("the gallery is empty; give a log to enrol")
@@ -225,7 +232,7 @@ class Gallery:
         if not _keeps_time(log, settings.timezone):
             raise InputError(
                 f"the visits were read in the zone {log.timezone} and the gallery's hours are in "
-                f"{settings.timezone}; read them in that zone, or leave --timezone out"
+                f"{settings.timezone}; read them in that zone, or leave out --timezone or timezone="
             )
         if settings.genres and settings.genres != self._genres.fingerprint:
             raise InputError(

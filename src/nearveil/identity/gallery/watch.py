@@ -41,7 +41,7 @@ class Evidence:
         if judge.background is None:
             raise InputError(
                 "this gallery has no background, so it cannot tell what a stranger looks like; "
-                "enrol with --background, or use verify"
+                "enrol with --background or background=, or use verify"
             )
         thresholds, templates, alarms = (
             judge.background.thresholds,

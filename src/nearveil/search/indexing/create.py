@@ -76,7 +76,7 @@ def manifest_of(
     if (size := len(messages.encode(manifest))) > limits.MANIFEST_BYTES:
         raise InputError(
             f"the manifest would have {size:,} bytes and the limit is {limits.MANIFEST_BYTES:,}; "
-            "declare fewer fields with --filter, or split the catalogue"
+            "declare fewer fields with --filter or filters=, or split the catalogue"
         )
     return manifest
 

@@ -46,7 +46,7 @@ def build_traits(source: Source, slots: Integers) -> Traits:
     try:
         return Traits(records.height, fields, distinct, terms, marks)
     except ValueError as error:
-        raise InputError(f"{error}; declare fewer fields with --filter") from None
+        raise InputError(f"{error}; declare fewer fields with --filter or filters=") from None
 
 
 def _trait(

@@ -50,7 +50,10 @@ def source_of(
 ) -> tuple[Source, list[str]]:
     """The source, and notes for the user."""
     if encoder and goal.metric == "jaccard":
-        raise InputError("jaccard compares sets, and this catalogue is text; use cosine, or --tags")
+        raise InputError(
+            "jaccard compares sets, and this catalogue is text; "
+            "use cosine, or name a column of tags with --tags or tags_column="
+        )
     recipe = Recipe(
         goal,
         field_names(catalog.fields, [filters] if isinstance(filters, str) else filters),

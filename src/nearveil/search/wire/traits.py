@@ -195,9 +195,11 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
         for name in usable:
             if _plain(name) == _plain(field):
                 return name
+        keyword = "distinct=" if flag == "--distinct" else "filters="
         known = f"it has {', '.join(usable):.200}" if usable else "it has none"
         raise WrongSpaceError(
-            f"the index was not built with {flag} {field!s:.80} ({known}); build it with that"
+            f"the index was not built with {flag} {field!s:.80} ({known}); "
+            f"build it with that, which is {keyword} in Python"
         )
 
 

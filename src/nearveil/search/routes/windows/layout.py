@@ -71,7 +71,7 @@ def choose_plan(
         raise InputError(
             f"{len(items):,} items are too many for this route, whose windows may take "
             f"{limits.WINDOW_BYTES / 1e9:.1f} GB and give a search {limits.WINDOW_ITEMS:,} items; "
-            "use --route clusters, or fewer lists"
+            "use fewer lists, or the clusters route (--route or route=)"
         )
     verdict = verdict or _rehearse(items, calibration, best)
     progress("Measuring recall", 1, 1)
