@@ -60,6 +60,7 @@ if TYPE_CHECKING:
     from nearveil.tags import page_tag, with_tag
     from nearveil.text import load_encoder
     from nearveil.text.encoder import Encoder
+    from nearveil.text.function import FunctionEncoder
     from nearveil.visits import read_visits, scan_visits
     from nearveil.visits.genres import Genres
     from nearveil.web.app import create_app
@@ -80,6 +81,7 @@ __all__ = [
     "DamagedRecordError",
     "Encoder",
     "EncoderMismatchError",
+    "FunctionEncoder",
     "Gallery",
     "Genres",
     "Hit",
@@ -121,6 +123,7 @@ __getattr__, __dir__ = lazy_names(
         "Broker": "nearveil.search.broker",
         "Client": "nearveil.client.blocking",
         "Encoder": "nearveil.text.encoder",
+        "FunctionEncoder": "nearveil.text.function",
         "Gallery": "nearveil.identity.gallery.gallery",
         "Genres": "nearveil.visits.genres",
         "Hit": "nearveil.search.searcher.session",

@@ -8,8 +8,8 @@ from html.parser import HTMLParser
 
 from nearveil.ads.page import NAME, tag_attributes
 from nearveil.advertising import Page, make_page
-from nearveil.advertising.pages import Model, as_encoder
 from nearveil.errors import InputError
+from nearveil.text import EncoderLike, load_encoder
 from nearveil.visits.genres import DEFAULT_GENRES, SENSITIVE
 from nearveil.visits.genres.names import genre_name
 
@@ -27,7 +27,7 @@ def page_tag(
     *,
     url: str | None = None,
     genre: str | None = None,
-    encoder: Model = None,
+    encoder: EncoderLike = None,
 ) -> str:
     """A `meta` element for a page's head, with the page's title, genre and vector.
 
@@ -41,7 +41,7 @@ def page_tag(
     return _tag(title, text, text, url, genre, encoder)
 
 
-def with_tag(html: str, *, genre: str | None = None, encoder: Model = None) -> str:
+def with_tag(html: str, *, genre: str | None = None, encoder: EncoderLike = None) -> str:
     """A page with its tag added or renewed. Nothing else in it changes."""
     page = _Document(html)
     tag = page.tag(genre, encoder)
@@ -52,20 +52,20 @@ def with_tag(html: str, *, genre: str | None = None, encoder: Model = None) -> s
     return html[: page.title_end] + tag + html[page.title_end :]
 
 
-def tag_of(html: str, *, genre: str | None = None, encoder: Model = None) -> str:
+def tag_of(html: str, *, genre: str | None = None, encoder: EncoderLike = None) -> str:
     """The tag for a page of HTML, from its heading, its description and its paragraphs."""
     return _Document(html).tag(genre, encoder)
 
 
 def _tag(
-    title: str, summary: str, text: str, url: str | None, genre: str | None, encoder: Model
+    title: str, summary: str, text: str, url: str | None, genre: str | None, encoder: EncoderLike
 ) -> str:
     if genre is not None and genre_name(genre) not in DEFAULT_GENRES:
         # A misspelt sensitive genre would count as an interest.
         raise InputError(
             f"there is no genre {genre!r:.40}; choose from {', '.join(DEFAULT_GENRES)}"
         )
-    model = as_encoder(encoder)
+    model = load_encoder(encoder)
     page = make_page(title, _opening(summary, _SUMMARY_CHARACTERS), url=url, encoder=model)
     if genre is None and page.genre not in SENSITIVE:
         genre = make_page(title, _opening(text, _GENRE_CHARACTERS), url=url, encoder=model).genre
@@ -97,7 +97,7 @@ class _Document(HTMLParser):
         self.feed(html)
         self.close()
 
-    def tag(self, genre: str | None, encoder: Model) -> str:
+    def tag(self, genre: str | None, encoder: EncoderLike) -> str:
         title = self._first("heading", "og:title", "title")
         text = self._first("content", "body")
         summary = self._first("description", "og:description") or text

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from nearveil import limits
 from nearveil.ads import stored
 from nearveil.ads.page import Page
+from nearveil.core.fingerprints import same_encoder
 from nearveil.core.genre_kinds import NO_INTEREST, SENSITIVE
 from nearveil.errors import InputError
 
@@ -77,7 +78,8 @@ class Profile:
         genre = page.genre.strip().casefold()
         if genre in NO_INTEREST or (genre in SENSITIVE and genre not in allow) or not vector.any():
             return False
-        if page.encoder != state.encoder or state.dimensions not in (None, len(vector)):
+        is_alike = same_encoder(page.encoder, state.encoder)
+        if not is_alike or state.dimensions not in (None, len(vector)):
             self._state = state = stored.State(
                 page.encoder, impressions=state.impressions, blocked=state.blocked
             )

@@ -15,8 +15,8 @@ from nearveil.search.manifest import Manifest
 from nearveil.search.searcher.choice import Plan
 from nearveil.search.wire.conditions import Where
 from nearveil.search.wire.steps import Transport
-from nearveil.text import Encoder
-from nearveil.tables.times.spellings import DateOrder
+from nearveil.tables.times import DateOrder
+from nearveil.text import Encoder, EncoderLike
 
 
 class _PageRequest(AdRequest):
@@ -49,7 +49,7 @@ class AdClient(Client):
         broker: str | os.PathLike[str] | Transport,
         profile: Profile | None = None,
         *,
-        encoder: str | os.PathLike[str] | None = None,
+        encoder: EncoderLike = None,
         timeout: float = 30.0,
         token: str | None = None,
         ca_file: str | os.PathLike[str] | None = None,

@@ -12,12 +12,13 @@ from nearveil.ads import stored
 from nearveil.ads.page import Page
 from nearveil.ads.profile import DAY, Profile, page_key, priority
 from nearveil.advertising import pages
+from nearveil.core.fingerprints import same_encoder
 from nearveil.core.work import Progress, silent
 from nearveil.errors import EncoderMismatchError, InputError
-from nearveil.text import Encoder
+from nearveil.tables.times import DateOrder
+from nearveil.text import Encoder, EncoderLike, load_encoder
 from nearveil.visits import Visits, read_visits
 from nearveil.visits.genres import NO_INTEREST, OTHER, SENSITIVE, Genres
-from nearveil.tables.times.spellings import DateOrder
 
 COLUMNS = ("user", "time", "host", "path", "title")
 
@@ -43,7 +44,7 @@ def read_history(
     profile: Profile,
     history: object = (),
     *,
-    encoder: pages.Model = None,
+    encoder: EncoderLike = None,
     allow: Collection[str] = (),
     timezone: str | None = None,
     progress: Progress = silent,
@@ -74,7 +75,7 @@ def read_history(
         raise InputError(
             f"{min(unknown)!r} is not a sensitive genre; choose from {list(SENSITIVE)}"
         )
-    model = pages.as_encoder(encoder)
+    model = load_encoder(encoder)
     check_encoder(profile, model)
     if not isinstance(history, Visits):
         history = read_visits(
@@ -103,7 +104,7 @@ def read_history(
 
 def check_encoder(profile: Profile, encoder: Encoder) -> None:
     """Refuse another encoder than the profile's, which would lose its interests."""
-    if profile.encoder not in ("", encoder.fingerprint):
+    if profile.encoder and not same_encoder(profile.encoder, encoder.fingerprint):
         raise EncoderMismatchError(
             f"the profile was made with another encoder than {encoder.name}; "
             "name that one with --encoder or encoder=, or start a new profile"

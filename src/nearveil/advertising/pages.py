@@ -4,7 +4,6 @@ Any one sign makes a page sensitive: its site, its title, or its path. Leaving o
 costs little, and an ad that gives away an illness costs much.
 """
 
-import os
 import re
 import time as clock
 import unicodedata
@@ -18,7 +17,7 @@ import polars as pl
 
 from nearveil.ads.page import Page
 from nearveil.errors import InputError
-from nearveil.text import Encoder, load_encoder
+from nearveil.text import Encoder, EncoderLike, load_encoder
 from nearveil.visits import addresses
 from nearveil.visits.genres import NO_INTEREST, OTHER, SENSITIVE, Genres
 from nearveil.visits.genres.hosts import in_own_script, split_host
@@ -27,7 +26,6 @@ from nearveil.visits.genres.names import WORDS_FILE, listed
 _FILE = Path(__file__).with_name("sensitive.toml")
 _WILDCARDS = str.maketrans({"*": "[a-z]*", "?": "[a-z]", "_": " "})
 
-Model = Encoder | str | os.PathLike[str] | None
 
 _SEPARATOR = re.compile(r"\s+(?:[-|·•»:\N{EN DASH}\N{EM DASH}]|::)\s+|(?<=\.com):\s+")
 _WORD = re.compile(r"[^\W\d_]{2,}")
@@ -88,7 +86,7 @@ def make_page(
     *,
     url: str | None = None,
     time: float | None = None,
-    encoder: Model = None,
+    encoder: EncoderLike = None,
 ) -> Page:
     """One page, from its title and any of its text. `encoder` is the one that built the index.
 
@@ -106,7 +104,7 @@ def make_page(
     if genre not in SENSITIVE and text.strip():
         [by_text] = genres.of_texts([f"{title} {text}"])
         genre = by_text if by_text in SENSITIVE else genre
-    model = as_encoder(encoder)
+    model = load_encoder(encoder)
     [vector] = model.encode([f"{without_site(title, host or '')} {text}"])
     when = clock.time() if time is None else time
     return Page(vector, genre, title, when, model.fingerprint, baseline_of(model))
@@ -117,10 +115,6 @@ def baseline_of(encoder: Encoder) -> float:
     vectors = encoder.encode(_UNRELATED)
     cosines = (vectors @ vectors.T)[np.triu_indices(len(vectors), 1)]
     return round(min(max(float(cosines.mean()), 0.0), 0.9), 1)
-
-
-def as_encoder(model: Model) -> Encoder:
-    return model if isinstance(model, Encoder) else load_encoder(model)
 
 
 def page_genres(

@@ -11,7 +11,7 @@ from nearveil.errors import InputError
 from nearveil.search.searcher.dialogue import Dialogue
 from nearveil.search.wire.channel import Traffic
 from nearveil.search.wire.steps import Transport
-from nearveil.text import Encoder, load_encoder
+from nearveil.text import Encoder, EncoderLike, load_encoder
 
 _Searcher = TypeVar("_Searcher", bound=Dialogue)
 
@@ -21,7 +21,7 @@ class BaseClient(ABC, Generic[_Searcher]):
         self,
         broker: str | os.PathLike[str] | Transport,
         *,
-        encoder: str | os.PathLike[str] | None = None,
+        encoder: EncoderLike = None,
         timeout: float = 30.0,
         token: str | None = None,
         ca_file: str | os.PathLike[str] | None = None,

@@ -20,7 +20,7 @@ class Client(BaseClient[Searcher]):
     Args:
         broker: A broker's URL, the path of an index file, a `Broker` in this process, or any
             other transport.
-        encoder: The text model's name or folder, if the index was not built with the default.
+        encoder: The text model that built the index, if not the default; see `load_encoder`.
         timeout: Seconds to wait for a broker over HTTP.
         token: The broker's bearer token; NEARVEIL_TOKEN by default.
         ca_file: The certificates to trust for https, in place of the system's.

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from nearveil import limits
+from nearveil.core.fingerprints import same_encoder
 from nearveil.core.tag_lists import split_tags
 from nearveil.errors import (
     DamagedRecordError,
@@ -50,9 +51,10 @@ class Query:
         if isinstance(given, str):
             try:
                 self._encoder = get_encoder()
-                self._values = self._encoder.encode([given])[0]
             except InputError as error:  # an index of tags needs no encoder
                 self._encoder = error
+            else:  # A failure here depends on the query, so it must come before any request.
+                self._values = self._encoder.encode([given])[0]
         elif isinstance(given, Mapping):
             self._values = _as_vector([*given.values()])
         elif self._tags is None or not _names_tags(given):
@@ -93,7 +95,7 @@ def check_text_space(space: Space, encoder: Encoder) -> None:
             "this index was built from vectors, so it cannot be searched by text; "
             f"give a vector of {space.dimensions:,} dimensions"
         )
-    if space.encoder != encoder.fingerprint:
+    if not same_encoder(space.encoder, encoder.fingerprint):
         raise EncoderMismatchError(
             f"the index was built with the encoder of fingerprint {space.encoder[:12]}, and "
             f"this client has {encoder.name} ({encoder.fingerprint[:12]}); ask the "

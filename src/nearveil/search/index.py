@@ -19,6 +19,7 @@ from nearveil.search.routes.hilbert.find import Hilbert
 from nearveil.search.routes.hilbert.guide import Guide, Model
 from nearveil.search.wire import messages
 from nearveil.search.wire.space import Metric
+from nearveil.text import EncoderLike
 
 _SOURCE = "source/"
 _CONVERTING = (
@@ -67,7 +68,7 @@ class Index:
         tags_column: str | None = None,
         filters: Sequence[str] = (),
         distinct: str | None = None,
-        encoder: str | os.PathLike[str] | None = None,
+        encoder: EncoderLike = None,
         progress: Progress = silent,
         mapper: Mapper = on_threads,
         **settings: Any,
@@ -88,7 +89,8 @@ class Index:
             tags_column: The column of tags to search by.
             filters: The fields that a search's `where` may name.
             distinct: A field of which searches return each value once, such as a product's id.
-            encoder: A text model's name or folder, in place of the default.
+            encoder: A text model's name or folder, an `Encoder`, or a named function from texts
+                to vectors, in place of the default.
             progress: Called as the steps advance.
             mapper: Runs the preparation of blocks, like `map`; on this machine's cores by default.
             settings: For "hilbert": `lists`, `projection`, `dimensions` and `arrangement`.
@@ -130,7 +132,7 @@ class Index:
         delete: Iterable[str | int] = (),
         *,
         ids: Any = None,
-        encoder: str | os.PathLike[str] | None = None,
+        encoder: EncoderLike = None,
         progress: Progress = silent,
     ) -> Self:
         """Return the index with items added, replaced or removed. Its report says what was done.
@@ -153,7 +155,7 @@ class Index:
         cls,
         path: str | os.PathLike[str],
         *,
-        encoder: str | os.PathLike[str] | None = None,
+        encoder: EncoderLike = None,
         progress: Progress = silent,
     ) -> Self:
         """Open an index on disk, after checking that it is whole.

@@ -2,22 +2,36 @@
 
 import os
 
-from nearveil.text.encoder import Encoder
+from nearveil.errors import InputError
+from nearveil.text.encoder import Encoder, EncoderLike
+from nearveil.text.function import FunctionEncoder
 
-__all__ = ["DEFAULT_MODEL", "Encoder", "load_encoder"]
+__all__ = ["DEFAULT_MODEL", "Encoder", "EncoderLike", "FunctionEncoder", "load_encoder"]
 
 DEFAULT_MODEL = "hybrid"
 
 
-def load_encoder(model: str | os.PathLike[str] | None = None) -> Encoder:
-    """Load a built-in encoder by name, an ONNX model from a folder, or one from Hugging Face.
+def load_encoder(model: EncoderLike = None) -> Encoder:
+    """Make an `Encoder` of anything that `encoder=` takes.
 
-    Only a Hugging Face name, written "owner/model", uses the network.
+    That is a built-in encoder's name, the folder of an ONNX model, its "owner/model" on Hugging
+    Face, a named function from texts to vectors, or an `Encoder`. Only a Hugging Face name makes
+    nearveil use the network.
     """
-    from nearveil.text.builtin import RECIPES, BuiltinEncoder
-
+    if isinstance(model, Encoder):
+        return model
+    if callable(model):
+        return FunctionEncoder(model)
     if model is None:
         model = DEFAULT_MODEL
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(
+            f"the encoder is a {type(model).__name__}; give a model's name or folder, or a "
+            "function from a list of texts to their vectors, such as model.encode"
+        )
+
+    from nearveil.text.builtin import RECIPES, BuiltinEncoder
+
     if isinstance(model, str) and model in RECIPES:
         return BuiltinEncoder(model)
 

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +28,7 @@ class Encoder(ABC):
     @property
     @abstractmethod
     def fingerprint(self) -> str:
-        """A hex digest of the weights, the tokenizer and every setting that shapes a vector."""
+        """Hex digits that stand for all that shapes a vector. `same_encoder` compares two."""
 
     @abstractmethod
     def _embed(self, texts: list[str]) -> Vectors:
@@ -46,6 +48,12 @@ class Encoder(ABC):
                 vectors[rows] = unit_rows(self._embed([tidy[row] for row in rows.tolist()]))
                 progress("Encoding text", int(rows[-1]) + 1, int(filled[-1]) + 1)
         return vectors
+
+
+Embed: TypeAlias = Callable[[list[str]], Any]
+"""A function from texts to an array, a sparse matrix or a list, with a row for each text."""
+EncoderLike: TypeAlias = Encoder | Embed | str | os.PathLike[str] | None
+"""What `encoder=` takes. None is the default model."""
 
 
 def fingerprint_of(files: Iterable[Path], settings: Mapping[str, object]) -> str:

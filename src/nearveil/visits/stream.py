@@ -22,7 +22,10 @@ from nearveil.visits.zones import machine_zone, zone_name
 
 _THREADS = 2
 _STEP = "Reading visits"
-_ORDER_FIX = "give --date-order dmy if the day is first, or --date-order mdy if the month is"
+_ORDER_FIX = (
+    "give --date-order dmy if the day is first, or --date-order mdy if the month is "
+    "(date_order= in Python)"
+)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """From a catalogue as it was read to a source: text is encoded, and queries are sampled."""
 
-import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import polars as pl
 
 from nearveil.catalog import Catalog, read_queries
 from nearveil.catalog.terms import read_terms
+from nearveil.core.fingerprints import same_encoder
 from nearveil.core.work import Progress
 from nearveil.errors import EncoderMismatchError, InputError
 from nearveil.search.fitting.calibration import TYPED_WORDS, sample_rows
@@ -17,24 +17,22 @@ from nearveil.search.fitting.records import check_sizes, pack, term_columns
 from nearveil.search.fitting.source import Recipe, Rows, Source
 from nearveil.search.indexing.declared import check_flat, field_names
 from nearveil.search.wire.space import fold_tags, in_order
-from nearveil.text import Encoder, load_encoder
-
-Model = str | os.PathLike[str] | None
+from nearveil.text import Encoder, EncoderLike, load_encoder
 
 
-def encoder_for(is_text: bool, model: Model) -> Encoder | None:
+def encoder_for(is_text: bool, model: EncoderLike) -> Encoder | None:
     if not is_text and model is not None:
         raise InputError("the catalogue is not text, so it needs no encoder; leave that out")
     return load_encoder(model) if is_text else None
 
 
-def encoder_of(fingerprint: str, name: str | None, model: Model) -> Encoder | None:
+def encoder_of(fingerprint: str, name: str | None, model: EncoderLike) -> Encoder | None:
     """Load the model of an index, which must be the one that built it, if the index has one."""
     encoder = encoder_for(bool(fingerprint), model)
-    if encoder and encoder.fingerprint != fingerprint:
+    if encoder and not same_encoder(encoder.fingerprint, fingerprint):
         raise EncoderMismatchError(
-            f"the index was built with the encoder {name}, and this is {encoder.name}; "
-            "name the same one with --encoder or encoder="
+            f"the index was built with the encoder {name}, and this {encoder.name} is another "
+            "model; name the same one with --encoder or encoder="
         )
     return encoder
 

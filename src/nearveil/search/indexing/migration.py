@@ -14,10 +14,10 @@ from nearveil.core.work import Work
 from nearveil.search.fitting.records import pack
 from nearveil.search.fitting.source import Form, Recipe, Rows, Source, Stored, decoding, unpack_rows
 from nearveil.search.indexing.create import Parts, assemble
-from nearveil.search.indexing.intake import Model, encoder_of
+from nearveil.search.indexing.intake import encoder_of
 from nearveil.search.indexing.report import Report
 from nearveil.search.storage import Sections
-from nearveil.text import Encoder, load_encoder
+from nearveil.text import Encoder, EncoderLike, load_encoder
 from nearveil.text.builtin import RECIPES
 
 _TYPED_MISSES = 6  # on a shop's titles, typed queries miss 3 to 6 times what blended items miss
@@ -27,7 +27,7 @@ _NO_MODEL = (
 )
 
 
-def migrate(sections: Sections, model: Model, work: Work) -> Parts:
+def migrate(sections: Sections, model: EncoderLike, work: Work) -> Parts:
     """Build the same catalogue to the same goal. Everyone who converts a file draws alike."""
     with decoding():
         source = _source(sections)
@@ -54,7 +54,7 @@ def migrate(sections: Sections, model: Model, work: Work) -> Parts:
     )
 
 
-def _encoder(fingerprint: str, name: str | None, model: Model) -> Encoder | None:
+def _encoder(fingerprint: str, name: str | None, model: EncoderLike) -> Encoder | None:
     """The index's text model, if the caller names it or it is built in. No other is looked for."""
     if model is not None:
         return encoder_of(fingerprint, name, model)

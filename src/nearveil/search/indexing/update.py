@@ -14,13 +14,13 @@ from nearveil.search.fitting.items import Items, fits
 from nearveil.search.fitting.source import Stored, decoding, take
 from nearveil.search.indexing.create import Parts, assemble, calibrate, manifest_of
 from nearveil.search.indexing.edit import Edit, apply_edit
-from nearveil.search.indexing.intake import Model, encoder_of
+from nearveil.search.indexing.intake import encoder_of
 from nearveil.search.indexing.packing import Slotted, check_nonzeros, pack_records, revise_records
 from nearveil.search.indexing.report import Change
 from nearveil.search.routes.clusters.find import RANK, Clusters
 from nearveil.search.routes.clusters.regrouping import Regrouping
 from nearveil.search.wire.fetch import FETCH
-from nearveil.text import Encoder
+from nearveil.text import Encoder, EncoderLike
 
 _UNMEASURED = 0.05  # the share of the items that may change before recall is measured again
 _RECALL_NOISE = 0.01  # between two measurements of one layout
@@ -32,7 +32,7 @@ class _Worn(Exception):
 
 
 def update(
-    old: Parts, upsert: Any, ids: Any, delete: Iterable[str | int], model: Model, work: Work
+    old: Parts, upsert: Any, ids: Any, delete: Iterable[str | int], model: EncoderLike, work: Work
 ) -> Parts:
     work.progress("Reading the changes", 0, 1)
     stored, space = _stored(old), old.manifest.space
