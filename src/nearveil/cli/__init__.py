@@ -14,7 +14,7 @@ from nearveil.cli.commands.ads import ads
 from nearveil.cli.commands.demo import demo
 from nearveil.cli.commands.gallery import enroll, gallery
 from nearveil.cli.commands.generate import generate
-from nearveil.cli.commands.index import build, update
+from nearveil.cli.commands.index import build, info, update
 from nearveil.cli.commands.interests import interests
 from nearveil.cli.commands.judge import identify, verify, watch
 from nearveil.cli.commands.search import search
@@ -27,7 +27,7 @@ from nearveil.errors import InputError, NearveilError
 
 _JOBS: dict[str, list[click.Command]] = {
     "Start here": [demo],
-    "Private search": [build, serve, search, update],
+    "Private search": [build, serve, search, update, info],
     "Private ads": [ads, interests, slot, tag],
     "Browsing logs": [visits, profile, generate],
     "Identity": [enroll, gallery, identify, verify, watch, evaluate, audit],

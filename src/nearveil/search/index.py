@@ -2,17 +2,18 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
 from nearveil.core.blobs import Blob
 from nearveil.core.work import Mapper, Progress, Work, on_threads, silent
-from nearveil.errors import DamagedIndexError, MessageError
 from nearveil.lattice.matrix import Matrix
 from nearveil.search import storage
+from nearveil.search.indexing.overview import Overview
 from nearveil.search.indexing.report import Report
 from nearveil.search.manifest import Manifest, version_of
 from nearveil.search.routes.hilbert.find import Hilbert
@@ -20,6 +21,9 @@ from nearveil.search.routes.hilbert.guide import Guide, Model
 from nearveil.search.wire import messages
 from nearveil.search.wire.space import Metric
 from nearveil.text import EncoderLike
+
+if TYPE_CHECKING:
+    from nearveil.search.indexing.listing import Listing
 
 _SOURCE = "source/"
 _CONVERTING = (
@@ -69,9 +73,13 @@ class Index:
         filters: Sequence[str] = (),
         distinct: str | None = None,
         encoder: EncoderLike = None,
+        lists: int | None = None,
+        projection: str | None = None,
+        dimensions: int | None = None,
+        arrangement: str | None = None,
+        bits: int | None = None,
         progress: Progress = silent,
         mapper: Mapper = on_threads,
-        **settings: Any,
     ) -> Self:
         """Build an index, choosing the cheapest layout that reaches `recall` among the best ten.
 
@@ -91,10 +99,13 @@ class Index:
             distinct: A field of which searches return each value once, such as a product's id.
             encoder: A text model's name or folder, an `Encoder`, or a named function from texts
                 to vectors, in place of the default.
+            lists: For "hilbert" and "lsh", the number of lists or tables.
+            projection: For "hilbert", how vectors are shortened: "pca", "jl" or "minhash".
+            dimensions: For "hilbert", the dimensions of each curve.
+            arrangement: For "hilbert", how the lists differ: "rotated" or "shifted".
+            bits: For "lsh", the hyperplanes of each table.
             progress: Called as the steps advance.
             mapper: Runs the preparation of blocks, like `map`; on this machine's cores by default.
-            settings: For "hilbert": `lists`, `projection`, `dimensions` and `arrangement`.
-                For "lsh": `lists` and `bits`.
         """
         # Imported here so that a broker starts without the table and text libraries.
         from nearveil.catalog import read_catalog
@@ -102,7 +113,8 @@ class Index:
         from nearveil.search.indexing.create import assemble
         from nearveil.search.indexing.intake import encoder_for, source_of
 
-        goal = Goal.of(metric, route, recall, settings)
+        curves = {"projection": projection, "dimensions": dimensions, "arrangement": arrangement}
+        goal = Goal.of(metric, route, recall, {"lists": lists, "bits": bits, **curves})
         progress("Reading the catalogue", 0, 1)
         catalog = read_catalog(
             source,
@@ -176,7 +188,7 @@ class Index:
             index = cls(**vars(migrate(sections, encoder, Work(progress))))
             index.is_converted = True
             return index
-        try:
+        with storage.fitting_together(Path(path)):
             manifest = messages.decode(sections["manifest"].read().tobytes(), Manifest)
             report = msgspec.json.decode(sections["report"].read().data, type=Report)
             matrices = {
@@ -189,10 +201,6 @@ class Index:
                 if name.startswith(_SOURCE)
             }
             return cls(manifest, matrices, report, sections["model"].read().tobytes(), source)
-        except DamagedIndexError:
-            raise
-        except (KeyError, ValueError, RecursionError, MessageError):
-            raise storage.damaged(Path(path), "its parts do not fit together") from None
 
     def save(self, path: str | os.PathLike[str], *, progress: Progress = silent) -> None:
         """Write one file. An index already there stays whole until the new one replaces it."""
@@ -212,3 +220,38 @@ class Index:
     def bytes_per_search(self, k: int = 10) -> int:
         """What any search for k hits sends and receives, without envelopes and HTTP headers."""
         return sum(sent + received for sent, received in self.manifest.round_trips(k))
+
+    @property
+    def overview(self) -> Overview:
+        return Overview(self.manifest, self.manifest_bytes, self.report)
+
+    def __len__(self) -> int:
+        return self.manifest.traits.count
+
+    def __contains__(self, id: object) -> bool:
+        return id in self._listing
+
+    def __repr__(self) -> str:
+        overview = self.overview
+        return (
+            f"<Index of {len(self):,} items in {overview.shape}, by {self.manifest.space.metric}, "
+            f"route {overview.route}, recall {self.report.recall:.3f}, version {self.version[:8]}>"
+        )
+
+    def ids(self) -> list[str | int]:
+        """The items' ids, in the order in which they were given."""
+        return self._listing.ids()
+
+    def record(self, id: str | int) -> dict[str, Any]:
+        """One item's id and other fields, as they were given. Its vector is not among them."""
+        return self._listing.record(id)
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        """Yield every item's record, in the order of `ids`."""
+        return self._listing.records()
+
+    @cached_property
+    def _listing(self) -> "Listing":
+        from nearveil.search.indexing.listing import Listing
+
+        return Listing(self._source)

@@ -20,7 +20,7 @@ from xxhash import xxh3_128, xxh3_128_digest
 from nearveil.core.blobs import Blob, Bytes, aligned
 from nearveil.core.files import check_output, lock_beside, remove_drafts, replacing
 from nearveil.core.work import on_threads
-from nearveil.errors import DamagedIndexError, InputError
+from nearveil.errors import DamagedIndexError, InputError, MessageError
 
 FORMAT = 2
 _MAGIC = b"nearveil"
@@ -87,17 +87,18 @@ def _is_private_file(path: Path) -> bool:
     return is_private({name: size for name, (size, _) in header.items()})
 
 
-def read(path: Path) -> Contents:
-    """Open the sections, having checked every byte of the file."""
+def read(path: Path, *, check_all: bool = True) -> Contents:
+    """Open the sections, having checked every byte of the file, or else only its length."""
     file = _File(path)
     header, start = _read_header(file, path)
     sections = Contents(_PREAMBLE.unpack(file.start)[1])
     for name, (length, digest) in header.items():
-        file.check(start, length, digest)
+        if check_all:
+            file.check(start, length, digest)
         sections[name] = Blob(length, digest, partial(file.read, start, length, digest))
         start += length
     if start != file.size:
-        raise damaged(path, "it has bytes past its end")
+        raise damaged(path, "it has bytes past its end" if start < file.size else "it is cut short")
     return sections
 
 
@@ -119,6 +120,17 @@ def _read_header(file: "_File", path: Path) -> tuple[_Header, int]:
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         raise damaged(path, "its header cannot be read") from None
     return header, _PREAMBLE.size + length
+
+
+@contextmanager
+def fitting_together(path: Path) -> Iterator[None]:
+    """Report any failure to make an index of whole sections as damage."""
+    try:
+        yield
+    except DamagedIndexError:
+        raise
+    except (KeyError, ValueError, RecursionError, MessageError):
+        raise damaged(path, "its parts do not fit together") from None
 
 
 def damaged(path: Path | str, cause: str) -> DamagedIndexError:

@@ -95,6 +95,13 @@ class BuiltinEncoder(Encoder):
         return float(weight * min(len(word) / recipe.full_weight_characters, 1) ** 0.5)
 
 
+def builtin_name(fingerprint: str) -> str | None:
+    """The name of the built-in encoder with this fingerprint, if there is one."""
+    files = wordllama_files()
+    names = (n for n, one in RECIPES.items() if fingerprint_of(files, asdict(one)) == fingerprint)
+    return next(names, None)
+
+
 def wordllama_files() -> tuple[Path, Path]:
     """The weights and the tokenizer inside the installed wordllama package."""
     spec = find_spec("wordllama")

@@ -1,14 +1,18 @@
-"""`nearveil build` and `nearveil update`"""
+"""`nearveil build`, `nearveil update` and `nearveil info`"""
 
 import json
 import stat
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from nearveil.cli.options.common import ray_option
+from nearveil.errors import InputError
+
+if TYPE_CHECKING:
+    from nearveil.search.indexing.overview import Overview
 
 
 @click.command(epilog="Example: nearveil build products.csv --out products.nv")
@@ -65,7 +69,7 @@ def build(source: Path, out: Path, ray: str | None, as_json: bool, **options: An
 
     SOURCE is CSV, TSV, JSON Lines, Parquet, a Google Merchant feed, .npy, .fvecs or SciPy's .npz.
     """
-    from nearveil.cli.show.index import index_summary, show_build
+    from nearveil.cli.show.index import as_fields, show_overview
     from nearveil.cli.show.terminal import showing_progress
     from nearveil.search.index import Index
     from nearveil.search.storage import check_destination
@@ -87,9 +91,9 @@ def build(source: Path, out: Path, ray: str | None, as_json: bool, **options: An
             err=True,
         )
     if as_json:
-        click.echo(json.dumps(index_summary(index)))
+        click.echo(json.dumps(as_fields(index.overview, out)))
     else:
-        show_build(index, out)
+        show_overview(index.overview, out)
 
 
 def _is_public(path: Path) -> bool:
@@ -131,7 +135,7 @@ def update(
 
     An index of an older format is written in the current one, even with no changes.
     """
-    from nearveil.cli.show.index import index_summary, show_change
+    from nearveil.cli.show.index import as_fields, show_change
     from nearveil.cli.show.terminal import showing_progress
     from nearveil.search.index import Index
     from nearveil.search.storage import writing
@@ -148,6 +152,48 @@ def update(
         if index.version != old.version or old.is_converted:
             index.save(path, progress=progress)
     if as_json:
-        click.echo(json.dumps(index_summary(index)))
+        click.echo(json.dumps(as_fields(index.overview, path)))
     else:
         show_change(index)
+
+
+@click.command(epilog="Example: nearveil info products.nv")
+@click.argument("where", metavar="INDEX|URL")
+@click.option("--json", "as_json", is_flag=True, help="Print it as one line of JSON.")
+def info(where: str, as_json: bool) -> None:
+    """Say what an index holds, and what a search of it costs.
+
+    A broker is asked only for its manifest. A file also has the report of its build.
+    """
+    from nearveil.cli.show.index import as_fields, show_overview
+
+    path = None if "://" in where else Path(where)
+    overview = _of_file(path) if path else _of_broker(where)
+    if as_json:
+        click.echo(json.dumps(as_fields(overview, path)))
+    else:
+        show_overview(overview, path)
+
+
+def _of_file(path: Path) -> "Overview":
+    from nearveil.search.indexing.overview import Overview
+
+    if not path.exists():
+        raise InputError(
+            "there is no such index file, and a broker's URL looks like http://127.0.0.1:8400"
+        )
+    if overview := Overview.of_file(path):
+        return overview
+    from nearveil.search.index import Index
+
+    return Index.open(path).overview
+
+
+def _of_broker(url: str) -> "Overview":
+    from nearveil.client.http.transport import HttpTransport
+    from nearveil.search.indexing.overview import Overview
+    from nearveil.search.searcher.session import Session
+
+    with closing(HttpTransport(url)) as transport:
+        manifest = transport.manifest(fresh=True)
+    return Overview(Session(manifest).manifest, manifest)  # refused if a search would refuse it

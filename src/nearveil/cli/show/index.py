@@ -1,43 +1,89 @@
-"""What `build` and `update` say of an index."""
+"""What `build`, `update` and `info` say of an index."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from nearveil.cli.show.terminal import show_facts
 from nearveil.cli.show.text import size
-from nearveil.search.index import Index
+from nearveil.search.indexing.overview import Overview
+from nearveil.search.indexing.report import Report
+
+if TYPE_CHECKING:
+    from nearveil.search.index import Index
+
+Facts = Iterator[tuple[str, object]]
+
+# A broker chooses the names in its manifest, and must not be able to flood a terminal with them.
+_NAMES_SHOWN = 32
+_NAME_CHARACTERS = 60
 
 
-def index_summary(index: Index) -> dict[str, Any]:
-    """For --json."""
-    sizes = {
-        "manifest_bytes": len(index.manifest_bytes),
-        "search_bytes": index.bytes_per_search(10),
+def as_fields(overview: Overview, path: Path | None) -> dict[str, Any]:
+    """The facts as --json gives them."""
+    manifest = overview.manifest
+    return {
+        "version": overview.version,
+        "items": manifest.traits.count,
+        "kind": overview.kind,
+        "dimensions": overview.dimensions,
+        "metric": manifest.space.metric,
+        "route": overview.route,
+        "encoder": overview.encoder,
+        "encoder_fingerprint": manifest.space.encoder or None,
+        "fields": manifest.records.fields,
+        "filters": overview.filters,
+        "distinct": manifest.traits.distinct,
+        "search_bytes": overview.search_bytes(10),
+        "round_trips": [{"sent": up, "received": down} for up, down in manifest.round_trips(10)],
+        "ads_bytes": overview.ads_bytes(3),
+        "manifest_bytes": len(overview.manifest_bytes),
+        **({"file_bytes": path.stat().st_size} if path else {}),
+        **msgspec.to_builtins(overview.report or {}),
     }
-    return {"version": index.version, **sizes, **msgspec.to_builtins(index.report)}
 
 
-def show_build(index: Index, out: Path) -> None:
-    show_facts([*_contents(index), *_layout(index), *_costs(index, out), *_notes(index)])
+def show_overview(overview: Overview, path: Path | None) -> None:
+    report = overview.report
+    facts = [*_contents(overview), ("Route", overview.route)]
+    if report:
+        facts += [*_layout(report), _scores(report)]
+    facts += [*_costs(overview, path), ("Version", overview.version)]
+    show_facts([*facts, *(_notes(report) if report else ())])
 
 
-def show_change(index: Index) -> None:
+def show_change(index: "Index") -> None:
+    report = index.report
     facts: list[tuple[str, object]] = []
-    if change := index.report.change:
+    if change := report.change:
         done = f"{change.added:,} added, {change.replaced:,} replaced, {change.deleted:,} deleted"
-        facts.append(("Items", f"{index.report.items:,}: {done}"))
+        facts.append(("Items", f"{report.items:,}: {done}"))
         if change.reorganised:
             facts.append(("Rebuilt", f"because {change.reorganised}"))
-    show_facts([*facts, *_layout(index), ("Version", index.version), *_notes(index)])
+    show_facts([*facts, *_layout(report), ("Version", index.version), *_notes(report)])
 
 
-def _contents(index: Index) -> Iterator[tuple[str, object]]:
-    report, space, traits = index.report, index.manifest.space, index.manifest.traits
-    shape = f"{len(space.tags):,} tags" if space.tags else f"{space.dimensions:,} dimensions"
-    yield "Items", f"{report.items:,} in {shape}, by {space.metric}"
+def _contents(overview: Overview) -> Facts:
+    manifest, traits = overview.manifest, overview.manifest.traits
+    yield "Items", f"{traits.count:,} in {overview.shape}, by {manifest.space.metric}"
+    if overview.report:
+        yield from _columns(overview.report)
+    elif overview.kind == "text":
+        yield (
+            "Text",
+            f"encoder {overview.encoder or 'of fingerprint ' + manifest.space.encoder[:12]}",
+        )
+    if fields := manifest.records.fields[1:]:
+        yield "Fields", _listed(fields)
+    if overview.filters:
+        yield "Filters", _listed(overview.filters)
+    if traits.distinct:
+        yield "Distinct", f"one hit for each {_listed([traits.distinct])}"
+
+
+def _columns(report: Report) -> Facts:
     yield (
         "Ids",
         f"column {report.id_column}"
@@ -50,27 +96,36 @@ def _contents(index: Index) -> Iterator[tuple[str, object]]:
         yield "Vectors", f"column {report.vector_column}"
     if report.tags_column:
         yield "Tags", f"column {report.tags_column}"
-    if filters := [name for name, trait in traits.fields.items() if trait.values]:
-        yield "Filters", ", ".join(filters)
-    if traits.distinct:
-        yield "Distinct", f"one hit for each {traits.distinct}"
 
 
-def _layout(index: Index) -> Iterator[tuple[str, object]]:
-    report = index.report
+def _layout(report: Report) -> Facts:
     yield "Layout", report.layout
     yield "Recall@10", f"{report.recall:.3f}, measured on {report.queries}"
     if report.recall < report.target_recall:
         yield "Warning", f"no layout reached {report.target_recall:g}; this is the best one found"
 
 
-def _costs(index: Index, out: Path) -> Iterator[tuple[str, object]]:
-    error = index.report.score_error
-    yield "Scores", f"95% within {error:.2%}" if error else "exact"
-    yield "A search", ", ".join(f"{size(index.bytes_per_search(k))} for k = {k}" for k in (3, 10))
-    yield "Manifest", f"{size(len(index.manifest_bytes))}, downloaded once"
-    yield "On disk", f"{size(out.stat().st_size)} in {out}"
+def _scores(report: Report) -> tuple[str, object]:
+    return "Scores", f"95% within {report.score_error:.2%}" if report.score_error else "exact"
 
 
-def _notes(index: Index) -> list[tuple[str, object]]:
-    return [("Note", note) for note in index.report.notes]
+def _costs(overview: Overview, path: Path | None) -> Facts:
+    yield "A search", ", ".join(f"{size(overview.search_bytes(k))} for k = {k}" for k in (3, 10))
+    sent, received = zip(*overview.manifest.round_trips(10), strict=True)
+    ways = f"{size(sum(sent))} up and {size(sum(received))} down"
+    yield "Round trips", f"{len(sent)}, with {ways} for k = 10"
+    if ads := overview.ads_bytes(3):
+        yield "Three ads", size(ads)
+    yield "Manifest", f"{size(len(overview.manifest_bytes))}, downloaded once"
+    if path:
+        yield "On disk", f"{size(path.stat().st_size)} in {path}"
+
+
+def _notes(report: Report) -> Facts:
+    return (("Note", note) for note in report.notes)
+
+
+def _listed(names: Sequence[str]) -> str:
+    cut = _NAME_CHARACTERS
+    shown = ", ".join(name[:cut] + "..." * (len(name) > cut) for name in names[:_NAMES_SHOWN])
+    return f"{shown} and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else shown

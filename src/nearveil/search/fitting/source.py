@@ -86,13 +86,17 @@ class Stored:
 
     @classmethod
     def of(cls, sections: Sections) -> Self:
-        recipe, wear, forms = msgspec.json.decode(
-            sections["recipe"].read().data, type=tuple[Recipe, Wear, dict[str, Form]]
-        )
+        recipe, wear, forms = read_head(sections)
         tables: dict[str, Rows] = dict.fromkeys(["openings", "terms", "queries"])
         tables |= {name: unpack_rows(form, sections[name]) for name, form in forms.items()}
         slots = tables.pop("slots").astype(np.int64).ravel()
         return cls(Source(recipe, **tables), slots, wear)
+
+
+def read_head(sections: Sections) -> tuple[Recipe, Wear, dict[str, Form]]:
+    """All that a stored source holds besides its tables, and the form of each of those."""
+    head = sections["recipe"].read().data
+    return msgspec.json.decode(head, type=tuple[Recipe, Wear, dict[str, Form]])
 
 
 @contextmanager

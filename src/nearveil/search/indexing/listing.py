@@ -1,0 +1,45 @@
+"""An index's ids and records, read from the catalogue that it keeps. No vector is loaded."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from nearveil.errors import InputError
+from nearveil.search.fitting.records import unpack
+from nearveil.search.fitting.source import decoding, read_head, unpack_rows
+from nearveil.search.storage import Sections
+
+
+class Listing:
+    def __init__(self, source: Sections) -> None:
+        with decoding():
+            recipe, _, forms = read_head(source)
+            frame = unpack_rows(forms["records"], source["records"])
+            self._names, self._ids, self._records = recipe.fields, frame["id"], frame["record"]
+
+    def __contains__(self, key: object) -> bool:
+        return str(key) in self._rows
+
+    def ids(self) -> list[str | int]:
+        if self._ids.dtype == pl.Int64:
+            return self._ids.to_list()
+        # Where numbers and texts are mixed, only the records know which is which.
+        return [record["id"] for record in self.records()]
+
+    def record(self, key: str | int) -> dict[str, Any]:
+        if key not in self:
+            raise InputError(f"the index has no id {key!r:.80}; its ids() lists those that it has")
+        with decoding():
+            return unpack(self._records[self._rows[str(key)]], self._names)
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        with decoding():
+            for record in self._records:
+                yield unpack(record, self._names)
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        """Two ids are the same if they are written the same."""
+        return {key: row for row, key in enumerate(self._ids.cast(pl.String))}
