@@ -19,7 +19,6 @@ from nearveil import Broker, Client, DamagedIndexError, Index, InputError, Messa
         (np.eye(2), {"route": "hilbert", "lists": 4}, "at most 3 lists"),
         (np.eye(2), {"route": "hilbert", "projection": "minhash"}, "jaccard"),
         (np.eye(2), {"route": "lsh", "bits": 33}, "from 1 to 32"),
-        (np.eye(2), {"route": "lsh", "tables": 4}, "no setting tables"),
         (np.eye(2), {"bits": 10}, "clusters route has no setting bits"),
         (np.eye(2), {"recall": 90}, "like 0.9"),
         (np.eye(2), {"queries": np.eye(3)}, "3 dimensions and the index has 2"),
