@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from nearveil.catalog import read_catalog
 from nearveil.text import load_encoder
-from nearveil.text.builtin import BuiltinEncoder, Recipe
+from nearveil.text.builtin import BuiltinEncoder, EncoderRecipe
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 QUERIES = 2_000
@@ -103,7 +103,7 @@ def contenders(texts):
         return {key: np.hstack([meaning[key], spelling[key]]) for key in texts}, rate
 
     def recipe(meaning, spelling):
-        return run(BuiltinEncoder("trial", Recipe(meaning, spelling)))
+        return run(BuiltinEncoder("trial", EncoderRecipe(meaning, spelling)))
 
     return named, {
         "hybrid": lambda: named("hybrid"),

@@ -107,11 +107,11 @@ def test_the_slot_is_made_without_a_usable_cache(cache, homeless, monkeypatch):
 
 
 def test_a_report_needs_no_temporary_folder(tmp_path, monkeypatch):
-    from nearveil.reports.page import Page
+    from nearveil.reports.page import HtmlPage
 
     pytest.importorskip("matplotlib.figure")
     monkeypatch.setattr("tempfile.tempdir", os.devnull)
-    page = Page("Title", "Finding")
+    page = HtmlPage("Title", "Finding")
     page.plot("A line", 2, lambda figure: figure.subplots().plot([1, 2]))
     page.save(tmp_path / "page.html")
     assert "data:image/svg+xml;base64,PD94" in (tmp_path / "page.html").read_text()

@@ -15,7 +15,7 @@ from starlette.routing import Route
 
 from nearveil import AsyncClient, Broker, BrokerError, Client, Index, InputError
 from nearveil.client import base
-from nearveil.client.query import Query
+from nearveil.client.query import SearchInput
 from nearveil.lattice.query import Cipher
 from nearveil.search.searcher.session import Session
 from nearveil.search.wire.pace import Pace
@@ -145,7 +145,7 @@ def test_a_file_is_opened_once_and_nothing_heavy_runs_on_the_loop(tmp_path, spy)
     items = [{"id": name, "title": name, "size": name[0]} for name in ("boots", "tent")]
     Index.build(items, filters=["size"]).save(tmp_path / "shop.nv")
     openings = spy(Index, "open")
-    heavy = [spy(base, "load_encoder"), spy(Query, "__init__"), spy(Session, "__init__")]
+    heavy = [spy(base, "load_encoder"), spy(SearchInput, "__init__"), spy(Session, "__init__")]
     heavy += [openings, spy(Cipher, "encrypt"), spy(Cipher, "decrypt"), spy(Broker, "answer")]
     client = AsyncClient(tmp_path / "shop.nv")
     assert asyncio.run(first_ids(client, ["boots", "tent"] * 4)) == ["boots", "tent"] * 4

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from nearveil.catalog import columns
 from nearveil.catalog.records import join_texts
 from nearveil.catalog.tag_sets import column_tags, lists_members
-from nearveil.catalog.vectors.checks import Matrix
+from nearveil.catalog.vectors.checks import VectorArray
 from nearveil.catalog.vectors.columns import column_vectors, spread_vectors
 from nearveil.errors import InputError
 from nearveil.tables import Table
@@ -28,7 +28,7 @@ class Wishes:
 class Content:
     """One of vectors, texts and tags, and the columns that therefore stay out of the records."""
 
-    vectors: "Matrix | None" = None
+    vectors: "VectorArray | None" = None
     texts: list[str] | None = None
     tags: list[frozenset[str]] | None = None
     text_columns: Sequence[str] = ()

@@ -14,7 +14,7 @@ from nearveil.catalog.fields import Fields
 from nearveil.catalog.ids import checked_ids
 from nearveil.catalog.records import make_fields, warnings_about
 from nearveil.catalog.sources import open_source
-from nearveil.catalog.vectors.checks import Matrix
+from nearveil.catalog.vectors.checks import VectorArray
 from nearveil.errors import InputError
 from nearveil.tables import Table, table_of_dicts
 
@@ -25,7 +25,7 @@ class Catalog:
 
     fields: Fields
     """What a search returns: "id", then the other fields, all of them plain JSON values."""
-    vectors: "Matrix | None" = None
+    vectors: "VectorArray | None" = None
     """Finite and shaped (items, dimensions). It may share memory with the source."""
     texts: list[str] | None = field(default=None, repr=False)
     tags: list[frozenset[str]] | None = field(default=None, repr=False)
@@ -91,7 +91,7 @@ def read_catalog(
 
 def read_queries(
     source: object, prefer_tags: bool = False
-) -> "Matrix | list[str] | list[frozenset[str]] | list[dict[str, float]]":
+) -> "VectorArray | list[str] | list[frozenset[str]] | list[dict[str, float]]":
     """Read query vectors shaped (queries, dimensions), texts, sets of tags, or named values."""
     table = open_source(source, queries=True, prefer_tags=prefer_tags)
     if not isinstance(table, Table):

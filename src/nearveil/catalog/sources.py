@@ -11,7 +11,7 @@ import polars as pl
 from nearveil.catalog.columns import KNOWN_NAMES
 from nearveil.catalog.merchant import read_feed, tidy_feed
 from nearveil.catalog.tag_sets import holds_tag_lists, lists_members, table_of_tag_lists
-from nearveil.catalog.vectors.checks import Matrix, checked
+from nearveil.catalog.vectors.checks import VectorArray, checked
 from nearveil.catalog.vectors.files import (
     check_parquet_vectors,
     read_fvecs,
@@ -33,7 +33,7 @@ def open_source(
     queries: bool = False,
     prefer_tags: bool = False,
     vector_names: Sequence[str] = (),
-) -> "Table | Matrix":
+) -> "Table | VectorArray":
     """Among queries, a 1-D array is one vector and a .txt file has one text a line.
 
     Bare strings make a column named "text", or "tags" if tags are preferred. A column of
@@ -71,7 +71,7 @@ def open_source(
     return tidy_feed(read_table(source, expected))
 
 
-def _matrix(array: Any, name: str, queries: bool) -> Matrix:
+def _matrix(array: Any, name: str, queries: bool) -> VectorArray:
     return checked(array.reshape(1, -1) if queries and array.ndim == 1 else array, name)
 
 
@@ -84,8 +84,8 @@ def _table_of_texts(texts: Sequence[object], column: str) -> Table:
 
 def _has_columns(file: PackedFile, expected: Sequence[str]) -> bool:
     """Merchant feeds and spreadsheets' exports are also named .txt."""
-    layout = DelimitedFile(file, expected).layout
-    return layout.recognised or layout.separator == "\t"
+    dialect = DelimitedFile(file, expected).dialect
+    return dialect.recognised or dialect.separator == "\t"
 
 
 def _read_lines(file: PackedFile, column: str) -> Table:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
-from nearveil.client.query import Query, Rules
+from nearveil.client.query import Rules, SearchInput
 from nearveil.errors import InputError
 from nearveil.search.searcher.dialogue import Dialogue
 from nearveil.search.wire.channel import Traffic
@@ -56,8 +56,8 @@ class BaseClient(ABC, Generic[_Searcher]):
     def _over(self, get_transport: Callable[[], Transport]) -> _Searcher:
         """A searcher through a blocking transport, which may take long to get."""
 
-    def _query(self, given: Any, rules: Rules) -> Query:
-        return Query(given, rules, lambda: self._encoder)
+    def _query(self, given: Any, rules: Rules) -> SearchInput:
+        return SearchInput(given, rules, lambda: self._encoder)
 
     @cached_property
     def _encoder(self) -> Encoder:

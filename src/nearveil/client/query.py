@@ -39,7 +39,7 @@ class Rules:
     distinct: str | bool
 
 
-class Query:
+class SearchInput:
     """A text, a set of tags or a vector, in each form that some index might want."""
 
     def __init__(self, given: Any, rules: Rules, get_encoder: Callable[[], Encoder]) -> None:

@@ -22,7 +22,14 @@ from nearveil.cluster.connection import (
     processors,
 )
 from nearveil.cluster.shard import Shard
-from nearveil.cluster.spread import ANSWER_SECONDS, SETUP_SECONDS, Living, Member, Spread, answers
+from nearveil.cluster.spread import (
+    ANSWER_SECONDS,
+    SETUP_SECONDS,
+    Living,
+    ShardHandle,
+    Spread,
+    answers,
+)
 from nearveil.errors import NearveilError, UnavailableError
 from nearveil.lattice.matrix import Matrix, Multiply
 
@@ -39,7 +46,7 @@ class Actors:
 
     def __init__(self, address: str) -> None:
         self._address = address
-        self._members: dict[str, Member] = {}
+        self._members: dict[str, ShardHandle] = {}
         self._spreads: Living[Spread] = Living()
         self._changing, self._closed = threading.Lock(), threading.Event()
 
@@ -130,8 +137,8 @@ class Actors:
             ray.kill(member.shard)
 
 
-def _start(node: str) -> Member:
+def _start(node: str) -> ShardHandle:
     # A shard uses all its node's cores but reserves none, so that builds and replicas can run too.
     there = NodeAffinitySchedulingStrategy(node, soft=False)
     placed = _Actor.options(num_cpus=0, max_concurrency=4, scheduling_strategy=there)
-    return Member(placed.remote(RELEASE))
+    return ShardHandle(placed.remote(RELEASE))

@@ -39,7 +39,7 @@ class Living(Generic[_Item]):
 
 
 @dataclass(eq=False)
-class Member:
+class ShardHandle:
     """One node's shard, as the broker's process sees it."""
 
     shard: Any
@@ -50,14 +50,14 @@ class Member:
     """Parts to release. The garbage collector adds them, and must not call Ray."""
 
 
-Call = tuple[Member, Any]
+Call = tuple[ShardHandle, Any]
 """A call under way, and who is to answer it."""
 
 
 class Part:
     """The pieces of a matrix that one member holds, for as long as this object lives."""
 
-    def __init__(self, member: Member, pieces: Sequence[Piece], chosen: list[int]) -> None:
+    def __init__(self, member: ShardHandle, pieces: Sequence[Piece], chosen: list[int]) -> None:
         self.member, self.number = member, next(_numbers)
         self.pieces = [pieces[at] for at in chosen]
         weakref.finalize(self, member.dropped.put, self.number)
@@ -81,7 +81,7 @@ class Spread:
     def __init__(self, pieces: Sequence[Piece], rows: int) -> None:
         self._pieces, self._rows = pieces, rows
         self._parts: list[Part] = []  # replaced and never changed, so calls need no lock
-        self.members: list[Member] = []
+        self.members: list[ShardHandle] = []
 
     @property
     def ready(self) -> bool:
@@ -94,7 +94,7 @@ class Spread:
                 return _product(self._parts, words, keys, bits)
         raise _unavailable()
 
-    def deal(self, members: list[Member]) -> None:
+    def deal(self, members: list[ShardHandle]) -> None:
         """Share the pieces among these members. The old parts answer until the new are whole."""
         sources = [[*member.parts] for member in members]  # kept alive, for the new parts to share
         held = {
@@ -133,13 +133,15 @@ def _product(parts: list[Part], words: Words, keys: Keys, bits: int) -> Words:
     return sums
 
 
-def _shares(pieces: Sequence[Piece], held: dict[Member, set[bytes]]) -> dict[Member, list[int]]:
+def _shares(
+    pieces: Sequence[Piece], held: dict[ShardHandle, set[bytes]]
+) -> dict[ShardHandle, list[int]]:
     """Even shares, in which a piece stays where it is if that member has room."""
     fair = sum(piece.entries.size for piece in pieces) / len(held)
-    shares: dict[Member, list[int]] = {member: [] for member in held}
+    shares: dict[ShardHandle, list[int]] = {member: [] for member in held}
     loads, homeless = dict.fromkeys(held, 0), []
 
-    def give(member: Member, at: int) -> None:
+    def give(member: ShardHandle, at: int) -> None:
         shares[member].append(at)
         loads[member] += pieces[at].entries.size
 

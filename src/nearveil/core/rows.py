@@ -8,16 +8,16 @@ from numpy.typing import NDArray
 
 from nearveil.errors import InputError
 
-Rows: TypeAlias = Any
+InputRows: TypeAlias = Any
 """A 2-D NumPy array or a SciPy CSR matrix, of finite real numbers."""
 
 _BLOCK_VALUES = 1 << 22
 
 
-def as_rows(source: Any, name: str = "X") -> Rows:
+def as_rows(source: Any, name: str = "X") -> InputRows:
     """The source in its own number type. It is copied only if it must be, and never changed."""
     is_sparse = hasattr(source, "tocsr")
-    rows: Rows = source if is_sparse else _as_array(source, name)
+    rows: InputRows = source if is_sparse else _as_array(source, name)
     if rows.dtype.kind not in "biuf":
         raise InputError(f"{name} holds {rows.dtype} values; give real numbers")
     if rows.ndim != 2 or not rows.shape[1]:
@@ -50,7 +50,7 @@ def extremes(values: NDArray[Any]) -> tuple[Any, Any]:
     return values.min(), values.max()
 
 
-def dense(rows: Rows) -> NDArray[Any]:
+def dense(rows: InputRows) -> NDArray[Any]:
     return rows if isinstance(rows, np.ndarray) else rows.toarray()
 
 
@@ -66,7 +66,7 @@ def blocks(count: int, width: int, values: int = _BLOCK_VALUES) -> Iterator[slic
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
-def product(rows: Rows, vectors: NDArray[Any]) -> NDArray[Any]:
+def product(rows: InputRows, vectors: NDArray[Any]) -> NDArray[Any]:
     """Each row's dot product with each vector, in the vectors' number type."""
     if not isinstance(rows, np.ndarray):
         # SciPy's own `astype` would sort the caller's matrix.
@@ -81,7 +81,7 @@ def product(rows: Rows, vectors: NDArray[Any]) -> NDArray[Any]:
     return products
 
 
-def product_blocks(rows: Rows, vectors: NDArray[Any]) -> Iterator[tuple[slice, NDArray[Any]]]:
+def product_blocks(rows: InputRows, vectors: NDArray[Any]) -> Iterator[tuple[slice, NDArray[Any]]]:
     """The product in parts, for a caller that keeps much less than all of it."""
     for block in blocks(rows.shape[0], len(vectors)):
         is_whole = block.stop - block.start == rows.shape[0]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.core.checks import check_choice, whole_number
-from nearveil.core.rows import Rows, dense
+from nearveil.core.rows import InputRows, dense
 from nearveil.errors import InputError
 from nearveil.hashing.hilbert import MOST_BITS, hilbert_keys
 from nearveil.hashing.transformer import Transformer
@@ -34,17 +34,17 @@ class HilbertCurve(Transformer):
         """Each row's place on the grid, shaped (rows, features)."""
         return self._cells(self._fitting_rows(X))
 
-    def _fit(self, rows: Rows) -> None:
+    def _fit(self, rows: InputRows) -> None:
         self.bits_ = whole_number("bits", self.bits, high=MOST_BITS)
         check_choice("scaling", self.scaling, tuple(_QUANTILES))
         if not rows.shape[0]:
             raise InputError("X has no rows to lay the grid over; give at least one")
         self.scales_ = [_scale(column, _QUANTILES[self.scaling]) for column in dense(rows).T]
 
-    def _transform(self, rows: Rows) -> NDArray[np.uint64]:
+    def _transform(self, rows: InputRows) -> NDArray[np.uint64]:
         return hilbert_keys(self._cells(rows), self.bits_)
 
-    def _cells(self, rows: Rows) -> NDArray[np.uint32]:
+    def _cells(self, rows: InputRows) -> NDArray[np.uint32]:
         places = np.empty(rows.shape[::-1], np.float64)
         for feature, column in enumerate(dense(rows).T):
             places[feature] = np.interp(column, *self.scales_[feature])

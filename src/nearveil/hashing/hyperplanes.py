@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nearveil.core.checks import whole_number
-from nearveil.core.rows import Rows, product_blocks
+from nearveil.core.rows import InputRows, product_blocks
 from nearveil.errors import InputError
-from nearveil.hashing.seeds import Seed, random_stream, random_vectors
+from nearveil.hashing.seeds import SeedLike, random_stream, random_vectors
 from nearveil.hashing.transformer import Transformer
 
 _ROUNDING = 1e-6
@@ -28,15 +28,15 @@ class HyperplaneHash(Transformer):
     n_bits: int = 10
     _: KW_ONLY
     n_tables: int = 1
-    random_state: Seed = None
+    random_state: SeedLike = None
 
-    def _fit(self, rows: Rows) -> None:
+    def _fit(self, rows: InputRows) -> None:
         bits = whole_number("n_bits", self.n_bits, high=64)
         tables = whole_number("n_tables", self.n_tables)
         draw = random_stream(self.random_state).standard_normal
         self.normals_ = random_vectors(draw, tables * bits, rows.shape[1]).reshape(tables, bits, -1)
 
-    def _transform(self, rows: Rows) -> NDArray[np.uint64]:
+    def _transform(self, rows: InputRows) -> NDArray[np.uint64]:
         tables, bits, features = self.normals_.shape
         place_values = np.uint64(1) << np.arange(bits, dtype=np.uint64)[::-1]
         buckets = np.empty((rows.shape[0], tables), np.uint64)

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.core.checks import whole_number
-from nearveil.core.rows import Rows, blocks
-from nearveil.hashing.seeds import Seed, random_stream
+from nearveil.core.rows import InputRows, blocks
+from nearveil.hashing.seeds import SeedLike, random_stream
 from nearveil.hashing.transformer import Transformer
 
 _CACHED_VALUES = 1 << 16
@@ -32,14 +32,14 @@ class MinHash(Transformer):
 
     n_hashes: int = 128
     _: KW_ONLY
-    random_state: Seed = None
+    random_state: SeedLike = None
 
-    def _fit(self, rows: Rows) -> None:
+    def _fit(self, rows: InputRows) -> None:
         count = whole_number("n_hashes", self.n_hashes)
         drawn = random_stream(self.random_state).randint(0, 2**32, count, dtype=np.uint32)
         self.multipliers_ = drawn | np.uint32(1)
 
-    def _transform(self, rows: Rows) -> NDArray[np.uint32]:
+    def _transform(self, rows: InputRows) -> NDArray[np.uint32]:
         signatures = np.zeros((rows.shape[0], len(self.multipliers_)), np.uint32)
         columns, starts = _members(rows)
         for batch, members in _batches(columns, starts, len(self.multipliers_)):
@@ -47,7 +47,7 @@ class MinHash(Transformer):
         return signatures
 
 
-def _members(rows: Rows) -> tuple[NDArray[Any], NDArray[Any]]:
+def _members(rows: InputRows) -> tuple[NDArray[Any], NDArray[Any]]:
     """Every row's nonzero columns end to end, and the place where each row starts."""
     if isinstance(rows, np.ndarray):
         places = np.flatnonzero(rows != 0).astype(np.int64, copy=False)

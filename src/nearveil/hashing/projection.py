@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from nearveil.core.checks import positive_number, whole_number
-from nearveil.core.rows import Rows, blocks, product
+from nearveil.core.rows import InputRows, blocks, product
 from nearveil.errors import InputError
-from nearveil.hashing.seeds import Seed, random_stream, random_vectors
+from nearveil.hashing.seeds import SeedLike, random_stream, random_vectors
 from nearveil.hashing.transformer import Transformer
 
 _CACHED_ENTRIES = 1 << 17
@@ -36,9 +36,9 @@ class JohnsonLindenstrauss(Transformer):
     _: KW_ONLY
     eps: float = 0.1
     nonzeros: int | None = None
-    random_state: Seed = None
+    random_state: SeedLike = None
 
-    def _fit(self, rows: Rows) -> None:
+    def _fit(self, rows: InputRows) -> None:
         self.n_components_ = count = self._size(*rows.shape)
         stream = random_stream(self.random_state)
         dtype = np.float32 if rows.dtype == np.float32 else np.float64
@@ -62,7 +62,7 @@ class JohnsonLindenstrauss(Transformer):
             )
         return size
 
-    def _transform(self, rows: Rows) -> NDArray[Any]:
+    def _transform(self, rows: InputRows) -> NDArray[Any]:
         if self._spread is None or isinstance(rows, np.ndarray):
             return product(rows, self.components_)
         return self._spread.project(rows)
@@ -85,7 +85,7 @@ class _Spread:
         np.put_along_axis(by_feature, self.targets, self.weights, axis=1)
         return by_feature.T
 
-    def project(self, rows: Rows) -> NDArray[Any]:
+    def project(self, rows: InputRows) -> NDArray[Any]:
         bands = self.targets.shape[1]
         projected = np.empty((rows.shape[0], self.count), self.weights.dtype)
         entries_per_row = 1 + bands * rows.nnz // max(1, rows.shape[0])

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from nearveil.core.checks import check_choice, positive_number, whole_number
-from nearveil.core.rows import Rows, as_rows, dense, product_blocks
+from nearveil.core.rows import InputRows, as_rows, dense, product_blocks
 from nearveil.errors import InputError
-from nearveil.hashing.seeds import Seed, random_stream, random_vectors
+from nearveil.hashing.seeds import SeedLike, random_stream, random_vectors
 from nearveil.hashing.transformer import Transformer
 
 _NORMS = (1, 2)
@@ -39,9 +39,9 @@ class PStableHash(Transformer):
     vectors: ArrayLike | None = None
     offset: ArrayLike | None = None
     dtype: DTypeLike = np.float64
-    random_state: Seed = None
+    random_state: SeedLike = None
 
-    def _fit(self, rows: Rows) -> None:
+    def _fit(self, rows: InputRows) -> None:
         check_choice("p", self.p, _NORMS)
         check_choice("dtype", self.dtype, (np.float32, np.float64, "float32", "float64"))
         self.width_ = positive_number("width", self.width)
@@ -72,7 +72,7 @@ class PStableHash(Transformer):
             )
         return np.broadcast_to(given, count)
 
-    def _transform(self, rows: Rows) -> NDArray[np.int64]:
+    def _transform(self, rows: InputRows) -> NDArray[np.int64]:
         hashes = np.empty((rows.shape[0], len(self.vectors_)), np.int64)
         with np.errstate(over="ignore", invalid="ignore"):
             for block, windows in product_blocks(rows, self.vectors_):

@@ -9,10 +9,10 @@ from numpy.typing import DTypeLike, NDArray
 from nearveil.core.checks import whole_number
 from nearveil.core.rows import blocks
 
-Seed: TypeAlias = "int | np.random.RandomState | None"
+SeedLike: TypeAlias = "int | np.random.RandomState | None"
 
 
-def random_stream(seed: Seed) -> np.random.RandomState:
+def random_stream(seed: SeedLike) -> np.random.RandomState:
     """NumPy freezes the stream of `RandomState` across releases, unlike that of `Generator`."""
     if isinstance(seed, np.random.RandomState):
         return seed

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from nearveil.core.rows import Rows, as_rows
+from nearveil.core.rows import InputRows, as_rows
 from nearveil.errors import InputError
 
 
@@ -60,12 +60,12 @@ class Transformer(ABC):
         )
 
     @abstractmethod
-    def _fit(self, rows: Rows) -> None: ...
+    def _fit(self, rows: InputRows) -> None: ...
 
     @abstractmethod
-    def _transform(self, rows: Rows) -> NDArray[Any]: ...
+    def _transform(self, rows: InputRows) -> NDArray[Any]: ...
 
-    def _fitting_rows(self, X: Any) -> Rows:
+    def _fitting_rows(self, X: Any) -> InputRows:
         kind = type(self).__name__
         if not hasattr(self, "n_features_in_"):
             raise InputError(f"this {kind} is not fitted; call fit first")

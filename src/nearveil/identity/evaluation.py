@@ -15,7 +15,7 @@ from nearveil.errors import InputError
 from nearveil.identity import metrics
 from nearveil.identity.bags import EARLIER_SHARE, Per
 from nearveil.identity.metrics import ErrorCurve, Estimate, Floats
-from nearveil.identity.models import Rows, presence
+from nearveil.identity.models import SparseRows, presence
 from nearveil.identity.paper import (
     Bins,
     Matcher,
@@ -197,13 +197,13 @@ def _enrol(
     return by_matcher, matcher.family_.parameters if hasattr(matcher, "family_") else None
 
 
-def _bits(visits: pl.DataFrame, width: int) -> Rows:
+def _bits(visits: pl.DataFrame, width: int) -> SparseRows:
     """The paper's binary vector for each bag."""
     bags = visits["bag"].to_numpy()
     return presence(bags, visits["cell"].to_numpy(), (bags.max() + 1, width))
 
 
-def _user_bits(visits: pl.DataFrame, width: int) -> Rows:
+def _user_bits(visits: pl.DataFrame, width: int) -> SparseRows:
     return _bits(visits.select("cell", bag=pl.col("user").rle_id()), width)
 
 

@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from nearveil.identity.paper import Matcher
 
 Scores = NDArray[np.float64]
-Rows: TypeAlias = sparse.csr_array
+SparseRows: TypeAlias = sparse.csr_array
 
 
-class Scorer(Protocol):
+class ProbeScorer(Protocol):
     """Some users' templates, ready for probes. Higher scores are closer."""
 
     def compare(self, probes: Bags) -> tuple[Scores, Scores]:
@@ -30,14 +30,14 @@ class Scorer(Protocol):
         visit's host and hour spoke for that user."""
 
 
-class Model(Protocol):
-    def train(self, histories: Bags, names: Sequence[str]) -> Rows:
+class TemplateModel(Protocol):
+    def train(self, histories: Bags, names: Sequence[str]) -> SparseRows:
         """One template for each history. Each depends on no other of them."""
 
-    def scorer(self, templates: Rows, names: Sequence[str]) -> Scorer: ...
+    def scorer(self, templates: SparseRows, names: Sequence[str]) -> ProbeScorer: ...
 
 
-def presence(bags: Integers, columns: Integers, shape: tuple[int, int]) -> Rows:
+def presence(bags: Integers, columns: Integers, shape: tuple[int, int]) -> SparseRows:
     """Ones wherever a bag has a column, however often."""
     rows = sparse.coo_array((np.ones(len(bags), np.float32), (bags, columns)), shape).tocsr()
     rows.data[:] = 1
@@ -54,20 +54,20 @@ class Grid:
     def cells(self, bags: Bags) -> Integers:
         return hours_of(bags.visits) * self.genres + bags.visits["genre"]
 
-    def vectors(self, bags: Bags) -> Rows:
+    def vectors(self, bags: Bags) -> SparseRows:
         return presence(bags.numbers, self.cells(bags), (len(bags), HOURS_A_WEEK * self.genres))
 
-    def train(self, histories: Bags, names: Sequence[str]) -> Rows:
+    def train(self, histories: Bags, names: Sequence[str]) -> SparseRows:
         return self.vectors(histories)
 
-    def scorer(self, templates: Rows, names: Sequence[str]) -> Scorer:
+    def scorer(self, templates: SparseRows, names: Sequence[str]) -> ProbeScorer:
         return _GridScorer(self, templates[:, : HOURS_A_WEEK * self.genres])
 
 
 @dataclass(frozen=True)
 class _GridScorer:
     grid: Grid
-    templates: Rows
+    templates: SparseRows
 
     @cached_property
     def _matcher(self) -> "Matcher":

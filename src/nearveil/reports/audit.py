@@ -10,8 +10,8 @@ from nearveil.identity.audit import VIEWS, Audit, Exposure
 from nearveil.identity.bags import Per
 from nearveil.identity.protocol import probe_name
 from nearveil.reports import tables
-from nearveil.reports.page import COLOURS, Page
-from nearveil.reports.tables import Table, percent, with_interval
+from nearveil.reports.page import COLOURS, HtmlPage
+from nearveil.reports.tables import ResultTable, percent, with_interval
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -37,7 +37,7 @@ def finding(audit: Audit) -> str:
     )
 
 
-def summary(audit: Audit) -> list[Table]:
+def summary(audit: Audit) -> list[ResultTable]:
     """The full data in detail, and then the top-1 rate of every view."""
     detail, views = [], []
     for per, probes in audit.probes.items():
@@ -49,8 +49,10 @@ def summary(audit: Audit) -> list[Table]:
         views.append((probe_name(per), *map(percent, rates_by_view)))
     header = "Seen", "Top-1 %", "Top-5 %", "x chance", "Usually found"
     return [
-        Table("Users identified from hosts and hours", header, detail),
-        Table("Top-1 % with coarser data", ("Seen", *(v.name for v in VIEWS.values())), views),
+        ResultTable("Users identified from hosts and hours", header, detail),
+        ResultTable(
+            "Top-1 % with coarser data", ("Seen", *(v.name for v in VIEWS.values())), views
+        ),
     ]
 
 
@@ -83,7 +85,7 @@ def as_dict(audit: Audit) -> dict[str, Any]:
 
 
 def write_page(audit: Audit, path: Path) -> None:
-    page = Page("How identifiable are this log's users?", finding(audit))
+    page = HtmlPage("How identifiable are this log's users?", finding(audit))
     page.facts(facts(audit))
     page.section(
         "By the amount of browsing seen",
@@ -120,7 +122,7 @@ def _users(audit: Audit, result: Exposure) -> list[dict[str, Any]]:
     return tables.user_fields(audit.split, audit.probes[result.per], result.user_top1)
 
 
-def _most_exposed(audit: Audit) -> Table:
+def _most_exposed(audit: Audit) -> ResultTable:
     per = _headline(audit)
     users = _users(audit, _result(audit, _FULL, per))
     rates = np.array([_result(audit, view, per).user_top1 for view in VIEWS]).T
@@ -130,7 +132,7 @@ def _most_exposed(audit: Audit) -> Table:
         for row in order[:_USERS_LISTED]
     ]
     header = "User", "Probes", *(view.name for view in VIEWS.values())
-    return Table(f"Top-1 % from {probe_name(per).lower()}", header, rows)
+    return ResultTable(f"Top-1 % from {probe_name(per).lower()}", header, rows)
 
 
 def _draw_amounts(audit: Audit, figure: "Figure") -> None:

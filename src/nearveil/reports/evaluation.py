@@ -11,8 +11,8 @@ from nearveil.identity.bags import Per
 from nearveil.identity.evaluation import METHODS, Evaluation, Measures, Result
 from nearveil.identity.protocol import probe_name
 from nearveil.reports import tables
-from nearveil.reports.page import COLOURS, Page
-from nearveil.reports.tables import Table, percent, with_interval
+from nearveil.reports.page import COLOURS, HtmlPage
+from nearveil.reports.tables import ResultTable, percent, with_interval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,15 +39,15 @@ def describe_profiles(measures: dict[str, float]) -> str:
     return f"{measures['dimensions']:,} bits; {', '.join(rates).replace('_', ' ')}"
 
 
-def profiles_table(results: dict[str, Measures]) -> Table:
+def profiles_table(results: dict[str, Measures]) -> ResultTable:
     rows = [
         (METHODS[method], percent(found.top1.value), percent(1 - found.eer.value))
         for method, found in results.items()
     ]
-    return Table("Accuracy, %", ("Method", "Identification", "Authentication"), rows)
+    return ResultTable("Accuracy, %", ("Method", "Identification", "Authentication"), rows)
 
 
-def summary(evaluation: Evaluation) -> list[Table]:
+def summary(evaluation: Evaluation) -> list[ResultTable]:
     kinds = (_identification, _authentication)
     return [table(evaluation, per) for table in kinds for per in evaluation.probes]
 
@@ -78,7 +78,7 @@ def as_dict(evaluation: Evaluation) -> dict[str, Any]:
 def write_page(evaluation: Evaluation, path: Path) -> None:
     shown = "day" if "day" in evaluation.probes else next(iter(evaluation.probes))
     best = max(_of(evaluation, shown), key=lambda result: result.measures.top1.value)
-    page = Page(
+    page = HtmlPage(
         "Identification and authentication from browsing",
         f"On probes of {probe_name(shown).lower()}, {METHODS[best.method]} ranks the right user "
         f"first among {len(evaluation.split.users):,} in {percent(best.measures.top1.value)}% of "
@@ -108,7 +108,7 @@ def write_page(evaluation: Evaluation, path: Path) -> None:
     hardest = sorted(_users(evaluation, best), key=lambda user: (user["top1"], -user["probes"]))
     rows = [(u["user"], f"{u['probes']:,}", percent(u["top1"])) for u in hardest[:_USERS_LISTED]]
     title = f"{METHODS[best.method]}, {probe_name(shown).lower()}"
-    page.table(Table(title, ("User", "Probes", "Top-1 %"), rows))
+    page.table(ResultTable(title, ("User", "Probes", "Top-1 %"), rows))
     page.save(path)
 
 
@@ -128,7 +128,7 @@ def _title(task: str, evaluation: Evaluation, per: Per) -> str:
     )
 
 
-def _identification(evaluation: Evaluation, per: Per) -> Table:
+def _identification(evaluation: Evaluation, per: Per) -> ResultTable:
     rows = []
     for result in _of(evaluation, per):
         k, w, rounds = result.parameters or (0, 0, 0)
@@ -136,10 +136,10 @@ def _identification(evaluation: Evaluation, per: Per) -> Table:
         rates = with_interval(result.measures.top1), with_interval(result.measures.top5)
         rows.append((METHODS[result.method], *settings, *rates))
     header = "Method", "k", "w", "L", "Top-1 %", "Top-5 %"
-    return Table(_title("Identification", evaluation, per), header, rows)
+    return ResultTable(_title("Identification", evaluation, per), header, rows)
 
 
-def _authentication(evaluation: Evaluation, per: Per) -> Table:
+def _authentication(evaluation: Evaluation, per: Per) -> ResultTable:
     rows = []
     for result in _of(evaluation, per):
         found = result.measures
@@ -147,7 +147,7 @@ def _authentication(evaluation: Evaluation, per: Per) -> Table:
         rates = percent(found.far.value), with_interval(found.frr), f"{found.far_threshold:.5g}"
         rows.append((METHODS[result.method], *equal, *rates))
     header = "Method", "EER %", "EER score", "FAR %", "FRR %", "FAR score"
-    return Table(_title("Authentication", evaluation, per), header, rows)
+    return ResultTable(_title("Authentication", evaluation, per), header, rows)
 
 
 def _record(evaluation: Evaluation, result: Result) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from nearveil.core.files import replacing
 from nearveil.reports.pictures import ACCENT, label, styled_figure
-from nearveil.reports.tables import Table
+from nearveil.reports.tables import ResultTable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -44,7 +44,7 @@ footer {{ margin-top: 3rem; color: #4a5568 }}
 """
 
 
-class Page:
+class HtmlPage:
     """Built from the top down. Everything that it is given stays text."""
 
     def __init__(self, title: str, finding: str) -> None:
@@ -58,7 +58,7 @@ class Page:
         pairs = (_tag("dt", name) + _tag("dd", value) for name, value in facts)
         self._parts += ["<dl>", *pairs, "</dl>"]
 
-    def table(self, table: Table) -> None:
+    def table(self, table: ResultTable) -> None:
         header = "".join(_tag("th", name, 'scope="col"') for name in table.header)
         self._parts += ['<div class="wide"><table>', _tag("caption", table.title)]
         self._parts.append(f"<thead><tr>{header}</tr></thead><tbody>")

@@ -15,7 +15,7 @@ from nearveil.visits.export import FORMULA_START
 
 
 @dataclass(frozen=True)
-class Table:
+class ResultTable:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]

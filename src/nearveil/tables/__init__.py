@@ -57,19 +57,19 @@ def _read_file(file: PackedFile, expected: Collection[str]) -> Table:
 def _read_delimited(file: PackedFile, expected: Collection[str]) -> Table:
     """Every cell is trimmed text, or null if empty, so "007" and "1,50" stay as typed."""
     delimited = DelimitedFile(file, expected)
-    names, layout = delimited.columns, delimited.layout
+    names, dialect = delimited.columns, delimited.dialect
     if not (batches := [batch.collect() for batch in delimited.batches(names)]):
         return Table(pl.DataFrame(), str(file.path))
     frame = pl.concat(batches, rechunk=True)
     _refuse_strays(file.path, frame, len(names))
     kept = [
         frame[name]
-        for name, title in zip(names, layout.header, strict=True)
+        for name, title in zip(names, dialect.header, strict=True)
         if title or frame[name].count()
     ]
     notes = []
-    if layout.skipped_lines or not layout.recognised:
-        notes.append(f"took line {layout.skipped_lines + 1} of {file.path} as the column names")
+    if dialect.skipped_lines or not dialect.recognised:
+        notes.append(f"took line {dialect.skipped_lines + 1} of {file.path} as the column names")
     lines = frame[LINE].to_list()
     return Table(pl.DataFrame(kept), str(file.path), lines, tuple(notes), from_text=True)
 

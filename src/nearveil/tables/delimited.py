@@ -13,7 +13,7 @@ from contextlib import suppress
 import polars as pl
 
 from nearveil.errors import InputError
-from nearveil.tables.layout import SAMPLE_LINES, find_layout
+from nearveil.tables.dialect import SAMPLE_LINES, find_dialect
 from nearveil.tables.packed import ForeignFileError, PackedFile, lines_of
 from nearveil.tables.table import column, free_name
 
@@ -29,23 +29,23 @@ class DelimitedFile:
 
     def __init__(self, file: PackedFile, expected: Collection[str]) -> None:
         self._file = file
-        self.layout = find_layout(file.first_lines()[:SAMPLE_LINES], expected)
-        if len(self.layout.header) > MOST_COLUMNS:
+        self.dialect = find_dialect(file.first_lines()[:SAMPLE_LINES], expected)
+        if len(self.dialect.header) > MOST_COLUMNS:
             raise ForeignFileError(
-                f"{file.path} has {len(self.layout.header):,} columns and the limit is "
+                f"{file.path} has {len(self.dialect.header):,} columns and the limit is "
                 f"{MOST_COLUMNS:,}; give a table with one record a line"
             )
         names: dict[str, None] = {}
-        for number, name in enumerate(self.layout.header, 1):
+        for number, name in enumerate(self.dialect.header, 1):
             names[free_name(name.replace("\0", "") or f"column_{number}", names)] = None
         self.columns = list(names)
-        self._named = max((n for n, name in enumerate(self.layout.header, 1) if name), default=0)
+        self._named = max((n for n, name in enumerate(self.dialect.header, 1) if name), default=0)
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.LazyFrame]:
         """These columns as trimmed text, or null if empty, with `LINE` and `CELLS`."""
         if not self.columns:
             return
-        header = dict(zip(self.columns, self.layout.header, strict=True))
+        header = dict(zip(self.columns, self.dialect.header, strict=True))
         is_header = pl.all_horizontal(
             column(name).eq_missing(header[name] or None) for name in columns
         )
@@ -54,7 +54,7 @@ class DelimitedFile:
         blocks = self._file.blocks()
         lines_read = 0
         for whole in blocks:
-            *title, block = whole.split(b"\n", max(0, self.layout.skipped_lines - lines_read))
+            *title, block = whole.split(b"\n", max(0, self.dialect.skipped_lines - lines_read))
             lines_read += len(title)
             if not block:
                 continue
@@ -68,7 +68,7 @@ class DelimitedFile:
             yield filled.select(*cells, LINE, CELLS).filter(~is_header)
 
     def _parse_regular(self, block: bytes) -> pl.DataFrame | None:
-        separator, width = self.layout.separator, len(self.columns)
+        separator, width = self.dialect.separator, len(self.columns)
         unended = block[block.rfind(b"\n") + 1 :].decode()
         if unended and unended.count(separator) < width - 1:
             return None
@@ -106,14 +106,14 @@ class DelimitedFile:
                 yield taken[-1]
 
         rows = []
-        reader = self.layout.reader(lines())
+        reader = self.dialect.reader(lines())
         while waiting:
             taken.clear()
             line = lines_read + 1
             try:
                 cells = next(reader)
             except csv.Error as error:
-                if not self.layout.quotes_optional:
+                if not self.dialect.quotes_optional:
                     raise InputError(
                         f"{self._file.path}, line {line}: a quote is unpaired, a cell is enormous "
                         f'or the file is cut short ({error}); end a quoted cell with " and write '
@@ -121,12 +121,12 @@ class DelimitedFile:
                     ) from error
                 waiting.extendleft(reversed(taken[1:]))
                 del taken[1:]
-                cells = taken[0].split(self.layout.separator)
-                reader = self.layout.reader(lines())
+                cells = taken[0].split(self.dialect.separator)
+                reader = self.dialect.reader(lines())
             lines_read += len(taken)
             is_short = len(cells) < self._named
             is_unended = not taken[-1].endswith("\n") and "".join(cells).strip()
-            if is_short and is_unended and not self.layout.ragged:
+            if is_short and is_unended and not self.dialect.ragged:
                 raise self._file.cut_short(f", line {line},")
             count = len(cells) if is_short or "".join(cells[width:]).strip() else width
             rows.append((*cells[:width], *[""] * (width - len(cells)), line, count))

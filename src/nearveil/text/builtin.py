@@ -20,12 +20,12 @@ from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 from nearveil.errors import MissingPackageError
-from nearveil.text.encoder import Encoder, Vectors, fingerprint_of
+from nearveil.text.encoder import Embeddings, Encoder, fingerprint_of
 from nearveil.text.words import distinct_words, has_digit, numbered, spelling_vectors, sum_runs
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EncoderRecipe:
     """Everything besides the model's files that shapes a vector."""
 
     # WordLlama is trained so that the first 64 or 128 of its 256 dimensions stand alone.
@@ -44,7 +44,7 @@ class Recipe:
     revision: int = 1
 
 
-RECIPES = {"hybrid": Recipe(128, 128), "wordllama": Recipe(256, 0)}
+RECIPES = {"hybrid": EncoderRecipe(128, 128), "wordllama": EncoderRecipe(256, 0)}
 
 
 class BuiltinEncoder(Encoder):
@@ -52,7 +52,7 @@ class BuiltinEncoder(Encoder):
 
     _batch_characters = 1 << 20  # A word's vector is made once a batch.
 
-    def __init__(self, name: str, recipe: Recipe | None = None) -> None:
+    def __init__(self, name: str, recipe: EncoderRecipe | None = None) -> None:
         self.name = name
         self._recipe = recipe or RECIPES[name]
         self.dimensions = self._recipe.meaning_dimensions + self._recipe.spelling_dimensions
@@ -64,7 +64,7 @@ class BuiltinEncoder(Encoder):
     def fingerprint(self) -> str:
         return fingerprint_of(self._files, asdict(self._recipe))
 
-    def _embed(self, texts: list[str]) -> Vectors:
+    def _embed(self, texts: list[str]) -> Embeddings:
         recipe = self._recipe
         rows = [distinct_words(text[: recipe.max_characters])[: recipe.max_words] for text in texts]
         vocabulary, uses = numbered(rows)
@@ -74,7 +74,7 @@ class BuiltinEncoder(Encoder):
         weights = 1 / (1 + (positions / recipe.half_weight_position) ** 2)
         return sum_runs(self._word_vectors(vocabulary), uses, [len(row) for row in rows], weights)
 
-    def _word_vectors(self, words: list[str]) -> Vectors:
+    def _word_vectors(self, words: list[str]) -> Embeddings:
         recipe = self._recipe
         ids = [word.ids for word in self._tokenizer.encode_batch(words, add_special_tokens=False)]
         tokens = np.fromiter(chain.from_iterable(ids), np.int64)

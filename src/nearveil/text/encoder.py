@@ -15,7 +15,7 @@ from nearveil.core.rows import unit_rows
 from nearveil.core.work import Progress, silent
 from nearveil.errors import InputError
 
-Vectors = NDArray[np.float32]
+Embeddings = NDArray[np.float32]
 
 
 class Encoder(ABC):
@@ -31,10 +31,10 @@ class Encoder(ABC):
         """Hex digits that stand for all that shapes a vector. `same_encoder` compares two."""
 
     @abstractmethod
-    def _embed(self, texts: list[str]) -> Vectors:
+    def _embed(self, texts: list[str]) -> Embeddings:
         """Vectors of any length for texts that are not blank."""
 
-    def encode(self, texts: Sequence[str], progress: Progress = silent) -> Vectors:
+    def encode(self, texts: Sequence[str], progress: Progress = silent) -> Embeddings:
         """Unit rows shaped (texts, dimensions). A text with nothing to encode gives zeros."""
         if isinstance(texts, str):
             raise InputError("encode takes a list of texts; wrap a single text as [text]")

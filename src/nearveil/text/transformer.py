@@ -8,7 +8,7 @@ from tokenizers import Encoding, Tokenizer, Truncation
 
 from nearveil import limits
 from nearveil.errors import InputError
-from nearveil.text.encoder import Encoder, Vectors, fingerprint_of
+from nearveil.text.encoder import Embeddings, Encoder, fingerprint_of
 from nearveil.text.model_folder import ModelFolder, missing_extra
 
 _TOKENS_PER_RUN = 2_048
@@ -62,7 +62,7 @@ class TransformerEncoder(Encoder):
             {"pooling": model.pooling, "tokens": model.max_tokens, "lower": model.lower_case},
         )
 
-    def _embed(self, texts: list[str]) -> Vectors:
+    def _embed(self, texts: list[str]) -> Embeddings:
         if self._model.lower_case:
             texts = [text.lower() for text in texts]
         encodings = self._tokenizer.encode_batch(texts)
@@ -79,7 +79,7 @@ class TransformerEncoder(Encoder):
                 vectors[run] = self._run([encodings[row] for row in run])
         return vectors
 
-    def _run(self, encodings: list[Encoding]) -> Vectors:
+    def _run(self, encodings: list[Encoding]) -> Embeddings:
         ids = np.array([encoding.ids for encoding in encodings], np.int64)
         offered = {
             "input_ids": ids,

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.core.rows import blocks, unit_rows
-from nearveil.text.encoder import Vectors
+from nearveil.text.encoder import Embeddings
 
 # \w leaves out the vowel signs of Indic and Thai scripts, so their blocks are added.
 _RUN = r"(?:[^\W_]|[\u0900-\u0963\u0971-\u0e7f])+"
@@ -47,7 +47,7 @@ def has_digit(word: str) -> bool:
     return not word.isalpha() and any(map(str.isdigit, word))
 
 
-def spelling_vectors(words: Sequence[str], sizes: Sequence[int], dimensions: int) -> Vectors:
+def spelling_vectors(words: Sequence[str], sizes: Sequence[int], dimensions: int) -> Embeddings:
     """Unit rows: for each word, the sum of one hashed vector of signs for each of its n-grams."""
     grams = [
         [marked[start : start + size] for size in sizes for start in range(len(marked) - size + 1)]
@@ -72,7 +72,7 @@ def sum_runs(
     uses: NDArray[np.int64],
     lengths: Sequence[int],
     weights: NDArray[Any] | None = None,
-) -> Vectors:
+) -> Embeddings:
     """Sum the rows of `table` that each consecutive run of `uses` names. An empty run gives zeros.
 
     `weights` holds a factor for each place in a run.

@@ -37,7 +37,7 @@ _PROFILE_MARKS = {"History": "Preferences", "places.sqlite": "prefs.js"}
 
 
 @dataclass
-class Source:
+class LogSource:
     log: Log
     owner: str
     """The user, if the log names none."""
@@ -48,7 +48,7 @@ class Source:
     """Whether it is the history of one of this account's browsers."""
 
 
-def open_sources(given: object, options: LogOptions) -> tuple[list[Source], list[str]]:
+def open_sources(given: object, options: LogOptions) -> tuple[list[LogSource], list[str]]:
     """The sources, and why each other file in a folder was passed over."""
     items = list(given) if _is_many(given) else [given]  # type: ignore[call-overload]
     paths = [expanded(item) for item in items if isinstance(item, str | os.PathLike)]
@@ -69,7 +69,7 @@ def open_sources(given: object, options: LogOptions) -> tuple[list[Source], list
     for path, found in files.values():
         try:
             file = PackedFile(path)
-            sources.append(Source(open_log(file, options), OWN_USER, file, found, path in own))
+            sources.append(LogSource(open_log(file, options), OWN_USER, file, found, path in own))
         except InputError as error:
             if path in own and isinstance(error.__cause__, OSError):
                 skipped.append(
@@ -84,7 +84,7 @@ def open_sources(given: object, options: LogOptions) -> tuple[list[Source], list
     _name_owners([source for source in sources if not source.is_own])
     for number, frame in enumerate(frames, 1):
         name = "data frame" if len(frames) == 1 else f"data frame {number}"
-        sources.append(Source(open_frame(f"the {name}", frame, options), name))
+        sources.append(LogSource(open_frame(f"the {name}", frame, options), name))
     for source in sources:
         source.owner = tidy_name(source.owner)
     return sources, skipped
@@ -142,9 +142,9 @@ def _walk(folder: Path) -> Iterator[Path]:
             yield from _walk(entry)
 
 
-def _name_owners(sources: list[Source]) -> None:
+def _name_owners(sources: list[LogSource]) -> None:
     """Name each after its file. Namesakes in different folders get their folders' names too."""
-    namesakes: dict[str, list[tuple[Source, Path]]] = defaultdict(list)
+    namesakes: dict[str, list[tuple[LogSource, Path]]] = defaultdict(list)
     for source in sources:
         path = Path(os.path.abspath(source.log.name))  # noqa: PTH100 (a link keeps its own name)
         named = path.with_name(re.sub(_ENDINGS, "", path.name, flags=re.IGNORECASE) or path.name)

@@ -15,7 +15,7 @@ from nearveil.tables.times import DateOrder, find_date_order, join_date_and_time
 from nearveil.visits.cleaning import Batch, Context, to_visits
 from nearveil.visits.options import COLUMNS, SCHEMA, LogOptions
 from nearveil.visits.overlap import IDENTITY, Overlap
-from nearveil.visits.sources import Source, open_sources, tidy_name
+from nearveil.visits.sources import LogSource, open_sources, tidy_name
 from nearveil.visits.summary import Summary
 from nearveil.visits.tally import SourceTally, Tally
 from nearveil.visits.zones import machine_zone, zone_name
@@ -76,7 +76,7 @@ class VisitStream:
             some = ", ".join(repr(name[:40]) for name in sorted(tally.others)[:5])
             raise InputError(f"the log has no user {self.user!r}; its users include {some}")
 
-    def _read(self, sources: list[Source]) -> Generator[pl.DataFrame, None, Tally]:
+    def _read(self, sources: list[LogSource]) -> Generator[pl.DataFrame, None, Tally]:
         tally, skipped = Tally(self.timezone), list(self._skipped)
         self.summary = tally.summary
         total = sum(source.file.size for source in sources if source.file)
@@ -134,7 +134,7 @@ class VisitStream:
             raise InputError(f"{found}; choose one zone with --timezone or timezone=")
         return next(iter(zones), None)
 
-    def _batches(self, source: Source, columns: Sequence[str]) -> Iterator[Batch]:
+    def _batches(self, source: LogSource, columns: Sequence[str]) -> Iterator[Batch]:
         """Threads turn records into visits while this one reads on. Polars releases the GIL."""
         log, lock = source.log, Lock()
 

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from nearveil.errors import InputError
 from nearveil.visits.cleaning import Batch
-from nearveil.visits.sources import Source
+from nearveil.visits.sources import LogSource
 from nearveil.visits.summary import Drop, Summary
 
 _HOPELESS_RECORDS = 10_000
@@ -16,7 +16,7 @@ _LISTED = 5
 class SourceTally:
     """The counts of one source."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: LogSource) -> None:
         self.source = source
         self.records = 0
         self.visits = 0

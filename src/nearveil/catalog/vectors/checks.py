@@ -12,8 +12,8 @@ from nearveil.errors import InputError
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-Matrix: TypeAlias = "NDArray[Any] | csr_array"
-Place = Callable[[int], str]
+VectorArray: TypeAlias = "NDArray[Any] | csr_array"
+RowNamer = Callable[[int], str]
 
 _ROWS_PER_CHECK = 16_384
 
@@ -22,7 +22,7 @@ def _row(row: int) -> str:
     return f"row {row}"
 
 
-def checked(matrix: Any, name: str, place: Place = _row) -> Matrix:
+def checked(matrix: Any, name: str, place: RowNamer = _row) -> VectorArray:
     """The matrix, in its own number type, once known to be 2-D, real, finite and in limits."""
     is_dense = isinstance(matrix, np.ndarray)
     check_form(matrix.dtype, matrix.shape, name, is_dense=is_dense)
@@ -74,7 +74,7 @@ def _plain_sparse(matrix: Any) -> "csr_array":
     return rows.astype(np.uint8) if rows.dtype.kind == "b" else rows
 
 
-def _first_not_finite(matrix: Matrix) -> tuple[int, int] | None:
+def _first_not_finite(matrix: VectorArray) -> tuple[int, int] | None:
     if isinstance(matrix, np.ndarray):
         for start in range(0, len(matrix), _ROWS_PER_CHECK):
             finite = np.isfinite(matrix[start : start + _ROWS_PER_CHECK])
@@ -87,7 +87,7 @@ def _first_not_finite(matrix: Matrix) -> tuple[int, int] | None:
     return None
 
 
-def check_lengths(lengths: NDArray[Any], name: str, place: Place = _row) -> None:
+def check_lengths(lengths: NDArray[Any], name: str, place: RowNamer = _row) -> None:
     if len(odd := np.flatnonzero(lengths != lengths[0])):
         raise InputError(
             f"{name}, {place(int(odd[0]))}: the vector has {lengths[odd[0]]} dimensions but the "

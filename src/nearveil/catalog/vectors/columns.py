@@ -7,7 +7,7 @@ from contextlib import suppress
 import polars as pl
 
 from nearveil.catalog.numbers import parse_numbers
-from nearveil.catalog.vectors.checks import Matrix, check_lengths, checked
+from nearveil.catalog.vectors.checks import VectorArray, check_lengths, checked
 from nearveil.errors import InputError
 from nearveil.tables import Table
 
@@ -21,7 +21,7 @@ def holds_vectors(column: pl.Series) -> bool:
     return column.drop_nulls().head(20).str.contains(r"^\[[-+\d\s.,eENa]+\]$").all()
 
 
-def column_vectors(table: Table, name: str) -> Matrix:
+def column_vectors(table: Table, name: str) -> VectorArray:
     """The vectors in a column of lists."""
     column, where = table.frame[name], f"{table.name}, column {name!r}"
     if column.has_nulls():
@@ -68,7 +68,7 @@ def _not_numbers(where: str, place: str, cell: object) -> InputError:
     return InputError(f"{where}, {place}: {shown!r} is not a list of numbers such as [0.5, 2]")
 
 
-def spread_vectors(table: Table, names: Sequence[str]) -> Matrix:
+def spread_vectors(table: Table, names: Sequence[str]) -> VectorArray:
     """The vectors of a table that has one column for each dimension."""
     numbers = table.frame.select(names)
     if (text := numbers.select(pl.selectors.string())).width:

@@ -1,7 +1,7 @@
 """`nearveil interests`, and the flags that it shares with `nearveil ads`."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import wraps
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from nearveil.cli.options.common import json_option
+from nearveil.cli.options.common import Command, json_option
 from nearveil.cli.options.logs import Logs, log_options
 from nearveil.cli.show.text import printable
 from nearveil.core.home import expanded
@@ -18,7 +18,6 @@ from nearveil.core.home import expanded
 if TYPE_CHECKING:
     from nearveil.ads.profile import Profile
 
-Command = Callable[..., None]
 
 _FILE = click.Path(path_type=Path)
 _named_profile = click.option(

@@ -10,6 +10,8 @@ import click
 from nearveil.cli.show.text import printable
 from nearveil.errors import UnmatchedFilterWarning
 
+Command = Callable[..., None]
+
 ray_option = click.option(
     "--ray",
     metavar="ADDRESS",
@@ -20,12 +22,12 @@ ray_option = click.option(
 
 def json_option(
     prints: str = "Print the result as a line of JSON.",
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
+) -> Callable[[Command], Command]:
     """Add --json, with this help. The command receives `as_json: bool`."""
     return click.option("--json", "as_json", is_flag=True, help=prints)
 
 
-def rule_options(command: Callable[..., None]) -> Callable[..., None]:
+def rule_options(command: Command) -> Command:
     """Add --where, --distinct and --no-distinct. The command receives `where` and `distinct`."""
 
     @click.option(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from nearveil.cli.options.common import json_option
+from nearveil.cli.options.common import Command, json_option
 from nearveil.cli.options.genres import GenreFlags, genre_options
 from nearveil.cli.options.logs import Logs, log_options
 from nearveil.cli.options.study import show_table
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from nearveil.identity.gallery.gallery import Gallery
     from nearveil.visits import Visits
 
-Command = Callable[..., None]
 
 gallery_path = click.option(
     "--gallery", "path", required=True, type=click.Path(path_type=Path), help="The gallery's file."
@@ -75,7 +74,7 @@ class Output:
         self, title: str, results: Sequence[Any], show: Callable[[Any], None] | None = None
     ) -> None:
         """`show` prints the results for a reader, in place of a table of every field."""
-        from nearveil.reports.tables import Table, write_csv
+        from nearveil.reports.tables import ResultTable, write_csv
 
         records = [result.as_dict() for result in results]
         if self.csv:
@@ -91,7 +90,7 @@ class Output:
             show(results)
         else:
             rows = [[_shown(value) for value in record.values()] for record in records]
-            show_table(Table(title, list(records[0]), rows), figures=False)
+            show_table(ResultTable(title, list(records[0]), rows), figures=False)
 
 
 def output_options(command: Command) -> Command:

@@ -21,7 +21,7 @@ from nearveil.errors import InputError
 if TYPE_CHECKING:
     from nearveil.identity.bags import Per
     from nearveil.identity.protocol import Cut
-    from nearveil.reports.tables import Table
+    from nearveil.reports.tables import ResultTable
     from nearveil.visits import Visits
     from nearveil.visits.genres import Genres
 
@@ -133,7 +133,7 @@ def probe_kinds(_context: click.Context, _option: click.Parameter, text: str) ->
     return list(dict.fromkeys(int(word) if word.isdecimal() else word for word in kinds))
 
 
-def show_table(table: "Table", *, figures: bool = True) -> None:
+def show_table(table: "ResultTable", *, figures: bool = True) -> None:
     from rich.console import Console
     from rich.table import Table as Grid
     from rich.text import Text

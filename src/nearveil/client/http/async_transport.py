@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import Any
 
 from nearveil.client.http.calls import Calls
-from nearveil.client.http.waits import Connect, Pause, Receive, Send, Step, Steps, Work
+from nearveil.client.http.waits import Blocking, Connect, IoStep, IoSteps, Pause, Receive, Send
 
 _READ_BYTES = 1 << 14  # few enough that even a reply in one-byte chunks is soon parsed
 
@@ -43,7 +43,7 @@ class AsyncHttpTransport:
         """Closes every idle connection. A later request opens a new one."""
         self._calls.close()
 
-    async def _run(self, steps: Steps[bytes]) -> bytes:
+    async def _run(self, steps: IoSteps[bytes]) -> bytes:
         if (loop := asyncio.get_running_loop()) is not self._loop:
             self._calls.close()  # Windows ties a socket to the first loop that uses it
             self._loop = loop
@@ -61,7 +61,7 @@ class AsyncHttpTransport:
                 return end.value
 
 
-async def _take(step: Step, loop: asyncio.AbstractEventLoop) -> Any:
+async def _take(step: IoStep, loop: asyncio.AbstractEventLoop) -> Any:
     if isinstance(step, Pause):
         return await asyncio.sleep(step.seconds)
     async with asyncio.timeout(step.seconds):
@@ -75,5 +75,5 @@ async def _take(step: Step, loop: asyncio.AbstractEventLoop) -> Any:
             case Connect():
                 step.socket.setblocking(False)
                 return await loop.sock_connect(step.socket, step.address)
-            case Work():
+            case Blocking():
                 return await asyncio.to_thread(step.function)

@@ -18,9 +18,9 @@ import h11
 from nearveil import limits
 from nearveil.client.http.cache import ManifestCache
 from nearveil.client.http.dialer import Dialer
-from nearveil.client.http.link import CutShort, Link, Reply
+from nearveil.client.http.link import CutShort, Link, Response
 from nearveil.client.http.proxies import proxy_headers
-from nearveil.client.http.waits import Pause, Steps, Work
+from nearveil.client.http.waits import Blocking, IoSteps, Pause
 from nearveil.errors import BrokerError, InputError
 from nearveil.search.wire.http import (
     BUSY,
@@ -72,15 +72,15 @@ class Calls:
         self._idle: deque[Link] = deque()
         weakref.finalize(self, _close_all, self._idle)
 
-    def manifest(self, fresh: bool) -> Steps[bytes]:
-        if self._cache and not fresh and (stored := (yield Work(self._cache.load))):
+    def manifest(self, fresh: bool) -> IoSteps[bytes]:
+        if self._cache and not fresh and (stored := (yield Blocking(self._cache.load))):
             return stored
         manifest = yield from self._call(MANIFEST_PATH, None, limits.MANIFEST_BYTES)
         if self._cache:
-            yield Work(partial(self._cache.store, manifest))
+            yield Blocking(partial(self._cache.store, manifest))
         return manifest
 
-    def exchange(self, request: bytes, reply_limit: int) -> Steps[bytes]:
+    def exchange(self, request: bytes, reply_limit: int) -> IoSteps[bytes]:
         return self._call(QUERY_PATH, request, reply_limit)
 
     def hang_up(self) -> None:
@@ -90,7 +90,7 @@ class Calls:
     def close(self) -> None:
         _close_all(self._idle)
 
-    def _call(self, path: str, body: bytes | None, limit: int) -> Steps[bytes]:
+    def _call(self, path: str, body: bytes | None, limit: int) -> IoSteps[bytes]:
         length = None if body is None else len(body)
         request = _request(self._prefix + path, tuple(self._headers.items()), length)
         deadline = monotonic() + self._timeout
@@ -106,8 +106,8 @@ class Calls:
 
     def _attempt(
         self, request: h11.Request, body: bytes, limit: int, deadline: float
-    ) -> Steps[Reply]:
-        def call(link: Link | None) -> Steps[Reply]:
+    ) -> IoSteps[Response]:
+        def call(link: Link | None) -> IoSteps[Response]:
             link = link or (yield from self.dialer.open(deadline))
             reply = yield from link.call(request, body, limit, deadline)
             if link.reusable:
@@ -130,7 +130,7 @@ class Calls:
                 f"check {check}, and that `nearveil serve` is running"
             ) from None
 
-    def _refusal(self, path: str, reply: Reply) -> Exception:
+    def _refusal(self, path: str, reply: Response) -> Exception:
         if reply.status == HTTPStatus.UNAUTHORIZED:
             if "Authorization" in self._headers:
                 return BrokerError(f"{self._url} refused the token (401); ask its operator for one")
@@ -152,7 +152,7 @@ def _request(target: str, headers: tuple[tuple[str, str], ...], length: int | No
     return h11.Request(method="POST", target=target, headers=[*headers, *content])
 
 
-def _pause(reply: Reply) -> float | None:
+def _pause(reply: Response) -> float | None:
     """The wait that a busy broker asks for, spread so that its clients do not return together."""
     seconds = reply.headers.get(b"retry-after", b"")
     if reply.status in BUSY and re.fullmatch(rb"\d{1,6}", seconds):

@@ -13,7 +13,7 @@ from typing import Any
 from nearveil.client.http.link import Link
 from nearveil.client.http.proxies import proxy_for, proxy_headers
 from nearveil.client.http.streams import Stream, TlsStream
-from nearveil.client.http.waits import Connect, Steps, Work, seconds_until
+from nearveil.client.http.waits import Blocking, Connect, IoSteps, seconds_until
 from nearveil.errors import BrokerError, InputError
 from nearveil.search.wire.urls import Url
 
@@ -42,9 +42,9 @@ class Dialer:
         if self._needs_tls:
             self._tls = _context(self._ca_file)
 
-    def open(self, deadline: float) -> Steps[Link]:
+    def open(self, deadline: float) -> IoSteps[Link]:
         if self._needs_tls and not self._tls:
-            yield Work(self._load_certificates_once, seconds_until(deadline))
+            yield Blocking(self._load_certificates_once, seconds_until(deadline))
         stream = yield from self._connect(deadline)
         with ExitStack() as unless_open:
             unless_open.callback(stream.close)
@@ -73,7 +73,7 @@ class Dialer:
             if not self._tls:
                 self.load_certificates()
 
-    def _secure(self, stream: Stream, peer: Url, deadline: float) -> Steps[Stream]:
+    def _secure(self, stream: Stream, peer: Url, deadline: float) -> IoSteps[Stream]:
         assert self._tls
         secured = TlsStream(stream, self._tls, peer.name)
         try:
@@ -85,12 +85,12 @@ class Dialer:
             ) from None
         return secured
 
-    def _connect(self, deadline: float) -> Steps[Stream]:
+    def _connect(self, deadline: float) -> IoSteps[Stream]:
         """The peer's addresses share the time that is left. The last to answer is tried first."""
         if monotonic() >= self._lookup_due:
             peer = self._peer
             look_up = partial(socket.getaddrinfo, peer.name, peer.port, 0, socket.SOCK_STREAM)
-            self._addresses = yield Work(look_up, seconds_until(deadline))
+            self._addresses = yield Blocking(look_up, seconds_until(deadline))
             self._lookup_due = monotonic() + _LOOKUP_SECONDS
         *others, last = sorted(self._addresses, key=lambda entry: entry != self._answered)
         for entry in others:
@@ -98,7 +98,7 @@ class Dialer:
                 return (yield from self._connect_to(entry, seconds_until(deadline) / 3))
         return (yield from self._connect_to(last, seconds_until(deadline)))
 
-    def _connect_to(self, entry: Any, seconds: float) -> Steps[Stream]:
+    def _connect_to(self, entry: Any, seconds: float) -> IoSteps[Stream]:
         family, kind, protocol, _, address = entry
         connecting = socket.socket(family, kind, protocol)
         try:

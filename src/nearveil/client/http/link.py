@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import h11
 
 from nearveil.client.http.streams import Stream
-from nearveil.client.http.waits import Steps
+from nearveil.client.http.waits import IoSteps
 
 _HEADER_BYTES = 16 << 10
 _REASON_BYTES = 200
@@ -23,7 +23,7 @@ class CutShort(ConnectionError):
 
 
 @dataclass(frozen=True)
-class Reply:
+class Response:
     status: int
     headers: dict[bytes, bytes]
     content: bytes
@@ -35,7 +35,9 @@ class Link:
         self.stream, self.reusable = stream, False
         self._http = h11.Connection(h11.CLIENT, max_incomplete_event_size=_HEADER_BYTES)
 
-    def call(self, request: h11.Request, body: bytes, limit: int, deadline: float) -> Steps[Reply]:
+    def call(
+        self, request: h11.Request, body: bytes, limit: int, deadline: float
+    ) -> IoSteps[Response]:
         """Raises OSError or h11.RemoteProtocolError. Closes, unless the link is `reusable`."""
         self.reusable = False
         try:
@@ -46,18 +48,18 @@ class Link:
             if finished and self._http.trailing_data == (b"", False):
                 self._http.start_next_cycle()
                 self.reusable = True
-            return Reply(head.status_code, dict(head.headers), content)
+            return Response(head.status_code, dict(head.headers), content)
         finally:
             if not self.reusable:
                 self.stream.close()
 
-    def tunnel(self, target: str, headers: dict[str, str], deadline: float) -> Steps[int]:
+    def tunnel(self, target: str, headers: dict[str, str], deadline: float) -> IoSteps[int]:
         """Asks a proxy to join the stream to a host and port, and returns the proxy's status."""
         fields = [("Host", target), *headers.items()]
         request = h11.Request(method="CONNECT", target=target, headers=fields)
         return (yield from self._ask(request, b"", deadline)).status_code
 
-    def _ask(self, request: h11.Request, body: bytes, deadline: float) -> Steps[h11.Response]:
+    def _ask(self, request: h11.Request, body: bytes, deadline: float) -> IoSteps[h11.Response]:
         # One write, so that the broker wakes once.
         events = request, h11.Data(body), h11.EndOfMessage()
         data = b"".join(self._http.send(event) or b"" for event in events)
@@ -69,7 +71,7 @@ class Link:
                 raise h11.RemoteProtocolError("no reply")
         return head
 
-    def _content(self, limit: int, deadline: float) -> Steps[bytes]:
+    def _content(self, limit: int, deadline: float) -> IoSteps[bytes]:
         content = bytearray()
         while len(content) <= limit:
             if not isinstance(part := (yield from self._next_event(deadline)), h11.Data):
@@ -77,7 +79,7 @@ class Link:
             content += part.data[: limit + 1 - len(content)]
         return bytes(content)
 
-    def _next_event(self, deadline: float) -> Steps[object]:
+    def _next_event(self, deadline: float) -> IoSteps[object]:
         data = None
         try:
             while (event := self._http.next_event()) is h11.NEED_DATA:

@@ -5,7 +5,7 @@ import socket
 import ssl
 from contextlib import suppress
 
-from nearveil.client.http.waits import Receive, Send, Steps, seconds_until
+from nearveil.client.http.waits import IoSteps, Receive, Send, seconds_until
 
 _RECORD_BYTES = 1 << 14
 
@@ -19,10 +19,10 @@ class Stream:
         """Whether this process is a fork of the one that the connection belongs to."""
         return self._process != os.getpid()
 
-    def send(self, data: bytes, deadline: float) -> Steps[None]:
+    def send(self, data: bytes, deadline: float) -> IoSteps[None]:
         yield Send(self._socket, data, seconds_until(deadline))
 
-    def receive(self, deadline: float) -> Steps[bytes]:
+    def receive(self, deadline: float) -> IoSteps[bytes]:
         return (yield Receive(self._socket, seconds_until(deadline)))
 
     def close(self) -> None:
@@ -41,20 +41,20 @@ class TlsStream(Stream):
         self._inner, self._incoming, self._outgoing = inner, ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=name)
 
-    def shake_hands(self, deadline: float) -> Steps[None]:
+    def shake_hands(self, deadline: float) -> IoSteps[None]:
         """The handshake's last message is left to go out with the first request."""
         while True:
             with suppress(ssl.SSLWantReadError):
                 return self._tls.do_handshake()
             yield from self._fill(deadline)
 
-    def send(self, data: bytes, deadline: float) -> Steps[None]:
+    def send(self, data: bytes, deadline: float) -> IoSteps[None]:
         unsent = memoryview(data)
         while unsent:
             unsent = unsent[self._tls.write(unsent) :]
         yield from self._inner.send(self._outgoing.read(), deadline)
 
-    def receive(self, deadline: float) -> Steps[bytes]:
+    def receive(self, deadline: float) -> IoSteps[bytes]:
         records = []
         while True:
             try:
@@ -68,7 +68,7 @@ class TlsStream(Stream):
                 pass
             return b"".join(records)
 
-    def _fill(self, deadline: float) -> Steps[None]:
+    def _fill(self, deadline: float) -> IoSteps[None]:
         if self._outgoing.pending:
             yield from self._inner.send(self._outgoing.read(), deadline)
         if data := (yield from self._inner.receive(deadline)):

@@ -6,7 +6,7 @@ from time import sleep
 from typing import Any
 
 from nearveil.client.http.calls import Calls
-from nearveil.client.http.waits import Connect, Pause, Receive, Send, Step, Steps, Work
+from nearveil.client.http.waits import Blocking, Connect, IoStep, IoSteps, Pause, Receive, Send
 
 _READ_BYTES = 1 << 16
 
@@ -51,7 +51,7 @@ class HttpTransport:
         self._calls.close()
 
 
-def _run(steps: Steps[bytes]) -> bytes:
+def _run(steps: IoSteps[bytes]) -> bytes:
     with closing(steps):
         try:
             step = next(steps)
@@ -66,10 +66,10 @@ def _run(steps: Steps[bytes]) -> bytes:
             return end.value
 
 
-def _take(step: Step) -> Any:
+def _take(step: IoStep) -> Any:
     if isinstance(step, Pause):
         return sleep(step.seconds)
-    if isinstance(step, Work):
+    if isinstance(step, Blocking):
         return step.function()
     step.socket.settimeout(step.seconds)
     match step:

@@ -42,16 +42,16 @@ class Pause:
 
 
 @dataclass(slots=True)
-class Work:
+class Blocking:
     """Results in what a function returns that may block, on the disk or the resolver."""
 
     function: Callable[[], Any]
     seconds: float | None = None
 
 
-Step = Connect | Send | Receive | Pause | Work
+IoStep = Connect | Send | Receive | Pause | Blocking
 _Result = TypeVar("_Result")
-Steps = Generator[Step, Any, _Result]
+IoSteps = Generator[IoStep, Any, _Result]
 
 
 def seconds_until(deadline: float) -> float:

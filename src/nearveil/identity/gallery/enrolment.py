@@ -15,7 +15,7 @@ from nearveil.identity.gallery.familiarity import OwnLines, own_lines
 from nearveil.identity.gallery.schema import Background, History, Settings, Template, model_of
 from nearveil.identity.gallery.store import Store
 from nearveil.identity.gallery.thresholds import calibrate
-from nearveil.identity.models import Model, Rows
+from nearveil.identity.models import SparseRows, TemplateModel
 from nearveil.identity.templates.contrast import MOST_BACKGROUND_USERS, Contrast
 
 Histories = dict[str, NDArray[np.void]]
@@ -59,7 +59,7 @@ def is_outgrown(store: Store, background: Background) -> bool:
 
 def fit(
     settings: Settings, people: Histories, progress: Progress, mapper: Mapper
-) -> tuple[Background, Rows]:
+) -> tuple[Background, SparseRows]:
     """Return a new background, and its users' templates."""
     histories, names = recent(people.values()), list(people)
     progress("Fitting the background", 0, 2)
@@ -181,7 +181,7 @@ def _batches(store: Store, names: Sequence[str]) -> Iterator[Histories]:
 class _Trainer:
     """From a batch of histories to their templates. It needs no file, so it runs anywhere."""
 
-    model: Model
+    model: TemplateModel
     few: Histories | None
     """The people at hand, when they are too few for a background."""
 
@@ -199,7 +199,7 @@ class _Trainer:
 
 def _template(
     visits: NDArray[np.void],
-    rows: Rows,
+    rows: SparseRows,
     row: int,
     ready: bool = True,
     lines: OwnLines | None = None,

@@ -18,7 +18,7 @@ from scipy import sparse
 from nearveil import limits
 from nearveil.identity.bags import Bags, Integers, Per, hashed_hosts
 from nearveil.identity.gallery.thresholds import FALSE_REJECTS, Lines, by_size, size_class
-from nearveil.identity.models import Model, Rows, Scorer, Scores, presence
+from nearveil.identity.models import ProbeScorer, Scores, SparseRows, TemplateModel, presence
 from nearveil.identity.templates.features import WIDTH
 from nearveil.visits.genres.known import KnownSites
 
@@ -53,14 +53,14 @@ class Familiarity:
     others: Mapping[str, NDArray[np.void]]
     """The histories of the few people at hand. What they do too says little of anyone."""
 
-    def train(self, histories: Bags, names: Sequence[str]) -> Rows:
+    def train(self, histories: Bags, names: Sequence[str]) -> SparseRows:
         rows = [self._habits(histories[number], name) for number, name in enumerate(names)]
         return sparse.vstack(rows, format="csr")
 
-    def scorer(self, templates: Rows, names: Sequence[str]) -> Scorer:
+    def scorer(self, templates: SparseRows, names: Sequence[str]) -> ProbeScorer:
         return _Scorer(templates)
 
-    def _habits(self, visits: NDArray[np.void], name: str) -> Rows:
+    def _habits(self, visits: NDArray[np.void], name: str) -> SparseRows:
         days = Bags.of_each([visits]).cut("day")
         seen = presence(days.numbers, _columns(visits), (len(days), WIDTH))
         hosts, counts = np.unique(seen.indices, return_counts=True)
@@ -84,7 +84,7 @@ class Familiarity:
 
 @dataclass(frozen=True)
 class _Scorer:
-    templates: Rows
+    templates: SparseRows
 
     def compare(self, probes: Bags) -> tuple[Scores, Scores]:
         places = probes.numbers, _columns(probes.visits)
@@ -120,7 +120,7 @@ def _shares(probes: Bags) -> Scores:
 
 
 def own_lines(
-    model: Model, history: Bags, name: str, others: Sequence[NDArray[np.void]]
+    model: TemplateModel, history: Bags, name: str, others: Sequence[NDArray[np.void]]
 ) -> OwnLines | None:
     """Judge each of one user's days by their other days. None if they have too few."""
     days = history.cut("day")

@@ -15,7 +15,7 @@ from nearveil.errors import InputError
 from nearveil.identity.bags import Per, grouped, hashed
 from nearveil.identity.gallery import enrolment
 from nearveil.identity.gallery.enrolment import Enrolment
-from nearveil.identity.gallery.judge import Judge, Probes
+from nearveil.identity.gallery.judge import Judge, JudgedLog
 from nearveil.identity.gallery.results import Alarm, Identification, Member, Verification, clock
 from nearveil.identity.gallery.schema import Background, History, Method, Settings, Template
 from nearveil.identity.gallery.store import Store
@@ -227,7 +227,7 @@ class Gallery:
             raise InputError("there are no visits, and an empty profile is nobody's; give a log")
         return visits
 
-    def _probes(self, visits: Any, settings: Settings, *, hosts: bool = True) -> Probes:
+    def _probes(self, visits: Any, settings: Settings, *, hosts: bool = True) -> JudgedLog:
         log = self._read(visits, settings.timezone)
         if not _keeps_time(log, settings.timezone):
             raise InputError(
@@ -243,7 +243,7 @@ class Gallery:
             self._genres.numbers(log.table.drop("title", strict=False)) if settings.genres else None
         )
         names, bags, order = grouped(hashed(log.table, settings.salt, genres), log.table["user"])
-        return Probes(
+        return JudgedLog(
             names, bags, log.table["host"].to_numpy()[order] if hosts else np.empty(0, object)
         )
 

@@ -22,14 +22,14 @@ from nearveil.identity.gallery.results import (
 )
 from nearveil.identity.gallery.schema import Background, Settings, Template, model_of, rows_of
 from nearveil.identity.gallery.store import Store
-from nearveil.identity.models import Scorer, Scores
+from nearveil.identity.models import ProbeScorer, Scores
 
 _VISITS_AT_ONCE = 200_000
 _SCORES_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
-class Probes:
+class JudgedLog:
     """A log to be judged: one bag for each value of its user field."""
 
     names: list[str]
@@ -53,7 +53,9 @@ class Judge:
         self.background = store.get("shared", "background", Background)
         self._model = model_of(settings, self.background, {})
 
-    def identify(self, probes: Probes, top: int, false_matches: float) -> Iterator[Identification]:
+    def identify(
+        self, probes: JudgedLog, top: int, false_matches: float
+    ) -> Iterator[Identification]:
         names, standings, scorer = self._everyone
         # A stranger has as many chances to pass as there are users.
         far = -math.expm1(math.log1p(-false_matches) / len(names))
@@ -71,7 +73,7 @@ class Judge:
                 score = None if decision == "insufficient" else float(scores[bag, first])
                 yield Identification(probe, match, candidates, len(hosts[bag]), why, score, needed)
 
-    def verify(self, probes: Probes, per: Per, far: float) -> Iterator[Verification]:
+    def verify(self, probes: JudgedLog, per: Per, far: float) -> Iterator[Verification]:
         templates = self.templates(probes.names)
         for bag, hosts, owner, score, weights in self.score_claims(probes, per, templates):
             decision, why, needed, floor = self._decide(
@@ -93,7 +95,7 @@ class Judge:
         return [self._store.get("templates", name, Template) for name in names]
 
     def score_claims(
-        self, probes: Probes, per: Per, templates: Sequence[Template | None]
+        self, probes: JudgedLog, per: Per, templates: Sequence[Template | None]
     ) -> Iterator[tuple[NDArray[np.void], NDArray[np.object_], int, float, Scores]]:
         """For each bag: its visits, hosts, owner, score against that owner, and visits' weights."""
         scorer = self._model.scorer(
@@ -105,7 +107,7 @@ class Judge:
                 yield bags[bag], hosts[bag], int(bags.owners[bag]), float(scores[bag]), part
 
     @cached_property
-    def _everyone(self) -> tuple[list[str], list[Template], Scorer]:
+    def _everyone(self) -> tuple[list[str], list[Template], ProbeScorer]:
         """All users, their templates less the weights, and the scorer that holds those."""
         found = dict(self._store.items("templates", Template))
         if not found:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from nearveil.identity.bags import VISIT, Bags
 from nearveil.identity.gallery.familiarity import Familiarity, OwnLines
 from nearveil.identity.gallery.thresholds import Thresholds
-from nearveil.identity.models import Grid, Model, Rows
+from nearveil.identity.models import Grid, SparseRows, TemplateModel
 from nearveil.identity.templates.contrast import Contrast, checked_rows
 
 Method = Literal["templates", "mch", "bins", "nearest"]
@@ -38,7 +38,7 @@ class Settings(msgspec.Struct, frozen=True):
         }
         return Grid(self.genre_count, partial(matchers[self.method], **self.matcher))
 
-    def fit(self, histories: Bags, names: Sequence[str]) -> tuple[Model, Rows]:
+    def fit(self, histories: Bags, names: Sequence[str]) -> tuple[TemplateModel, SparseRows]:
         """A model with these users as its background, and their templates."""
         if self.method == "templates":
             return Contrast.fit(histories, names)
@@ -82,7 +82,7 @@ class Template(msgspec.Struct, frozen=True):
 
 def model_of(
     settings: Settings, background: Background | None, others: Mapping[str, NDArray[np.void]]
-) -> Model:
+) -> TemplateModel:
     if settings.method != "templates":
         return settings.grid()
     return (
@@ -92,7 +92,7 @@ def model_of(
     )
 
 
-def rows_of(templates: Sequence[Template]) -> Rows:
+def rows_of(templates: Sequence[Template]) -> SparseRows:
     features = np.frombuffer(b"".join(template.features for template in templates), "<i4")
     weights = np.frombuffer(b"".join(template.weights for template in templates), "<f4")
     starts = np.cumsum(

@@ -21,7 +21,7 @@ _TABLES = ("shared", "templates", "histories")
 _NOT_DAMAGE = ("FULL", "IOERR", "BUSY", "READONLY", "CANTOPEN")
 _CREATING = threading.Lock()
 
-Table = Literal["shared", "templates", "histories"]
+TableName = Literal["shared", "templates", "histories"]
 Value = TypeVar("Value")
 
 
@@ -69,34 +69,34 @@ class Store:
         """Differs after any change, by this connection or by another."""
         return self._pragma("data_version"), self._db.total_changes
 
-    def sizes(self, table: Table) -> dict[str, int]:
+    def sizes(self, table: TableName) -> dict[str, int]:
         """Each name, with the bytes of its value."""
         query = f"SELECT name, length(value) FROM {table} ORDER BY name"
         return {} if self._is_blank() else dict(self._db.execute(query))
 
-    def get(self, table: Table, name: str, kind: type[Value]) -> Value | None:
+    def get(self, table: TableName, name: str, kind: type[Value]) -> Value | None:
         if self._is_blank():
             return None
         row = self._db.execute(f"SELECT value FROM {table} WHERE name = ?", (name,)).fetchone()
         return None if row is None else self._decode(name, row[0], kind)
 
-    def require(self, table: Table, name: str, kind: type[Value]) -> Value:
+    def require(self, table: TableName, name: str, kind: type[Value]) -> Value:
         if (value := self.get(table, name, kind)) is None:
             raise self.damaged("a part is missing")
         return value
 
-    def items(self, table: Table, kind: type[Value]) -> Iterator[tuple[str, Value]]:
+    def items(self, table: TableName, kind: type[Value]) -> Iterator[tuple[str, Value]]:
         if not self._is_blank():
             for name, data in self._db.execute(f"SELECT name, value FROM {table} ORDER BY name"):
                 yield name, self._decode(name, data, kind)
 
-    def put(self, table: Table, name: str, value: object) -> None:
+    def put(self, table: TableName, name: str, value: object) -> None:
         data = msgspec.msgpack.encode(value)
         self._db.execute(
             f"REPLACE INTO {table} VALUES (?, ?)", (name, _checksum(name, data) + data)
         )
 
-    def delete(self, table: Table, name: str) -> None:
+    def delete(self, table: TableName, name: str) -> None:
         self._db.execute(f"DELETE FROM {table} WHERE name = ?", (name,))
 
     def erase(self, name: str) -> None:

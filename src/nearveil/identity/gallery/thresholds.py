@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from nearveil import limits
 from nearveil.core.work import Mapper
 from nearveil.identity.bags import DAY, EARLIER_SHARE, Bags, Integers, Per, midnight_cut
-from nearveil.identity.models import Model, Rows, Scores
+from nearveil.identity.models import Scores, SparseRows, TemplateModel
 
 FALSE_REJECTS = 0.1
 """The share of an owner's held-back probes that fall below the line of rejection."""
@@ -28,7 +28,7 @@ _LEAST_SCORES = 300
 _ORDINARY_RATE = 0.05
 _TAIL = 30
 
-_Fit = Callable[[Bags, Sequence[str]], tuple[Model, Rows]]
+_Fit = Callable[[Bags, Sequence[str]], tuple[TemplateModel, SparseRows]]
 
 
 class Lines(NamedTuple):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from nearveil.errors import InputError
 from nearveil.identity.bags import VISIT, Bags
-from nearveil.identity.gallery.judge import Judge, Probes
+from nearveil.identity.gallery.judge import Judge, JudgedLog
 from nearveil.identity.gallery.results import Alarm, clock, reasons
 from nearveil.identity.gallery.thresholds import WATCH_VISITS
 
@@ -37,7 +37,7 @@ class Evidence:
     def watched(self) -> dict[str, int]:
         return {user: trail.watched for user, trail in self._trails.items() if trail.watched}
 
-    def add(self, judge: Judge, probes: Probes) -> list[Alarm]:
+    def add(self, judge: Judge, probes: JudgedLog) -> list[Alarm]:
         if judge.background is None:
             raise InputError(
                 "this gallery has no background, so it cannot tell what a stranger looks like; "
@@ -70,7 +70,7 @@ class Evidence:
                 trail.evidence = 0.0
         return sorted(alarms, key=lambda alarm: alarm.time)
 
-    def _after_waiting(self, probes: Probes) -> Probes:
+    def _after_waiting(self, probes: JudgedLog) -> JudgedLog:
         """Put each user's waiting visits before their new ones."""
         visits, hosts = [], []
         for number, new_hosts in enumerate(np.split(probes.hosts, probes.bags.starts[1:-1])):
@@ -78,4 +78,4 @@ class Evidence:
             visits.append(np.concatenate([trail.visits, probes.bags[number]]))
             hosts += [trail.hosts, new_hosts]
             trail.visits, trail.hosts = trail.visits[:0], trail.hosts[:0]
-        return Probes(probes.names, Bags.of_each(visits), np.concatenate(hosts))
+        return JudgedLog(probes.names, Bags.of_each(visits), np.concatenate(hosts))

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from nearveil.core.rows import Rows, blocks
+from nearveil.core.rows import InputRows, blocks
 from nearveil.identity.paper.kernels import in_threads, multiply_hashes
 
 _VALUES_IN_CACHE = 1 << 18
 
 
-def as_profiles(rows: Rows) -> sparse.csr_array:
+def as_profiles(rows: InputRows) -> sparse.csr_array:
     """A float64 copy with sorted columns, in which only an empty row has no stored value."""
     if isinstance(rows, np.ndarray):
         filled = rows != 0
@@ -32,7 +32,7 @@ def is_empty(profiles: sparse.csr_array) -> NDArray[np.bool_]:
     return np.diff(profiles.indptr) == 0
 
 
-def squared_lengths(rows: Rows) -> NDArray[np.float64]:
+def squared_lengths(rows: InputRows) -> NDArray[np.float64]:
     if isinstance(rows, np.ndarray):
         return np.einsum("rh,rh->r", rows, rows, dtype=np.float64)
     return rows.power(2).sum(axis=1)

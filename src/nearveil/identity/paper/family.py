@@ -14,7 +14,7 @@ from scipy import sparse
 
 from nearveil.errors import InputError
 from nearveil.hashing import PStableHash
-from nearveil.hashing.seeds import Seed, random_stream
+from nearveil.hashing.seeds import SeedLike, random_stream
 from nearveil.identity.paper import kernels
 from nearveil.identity.paper.distances import squared_lengths
 from nearveil.identity.paper.parameters import Parameters
@@ -26,7 +26,7 @@ _DEVIATIONS = 12
 class RandomFamily:
     """Gaussian vectors, remade from a key for each round as they are needed."""
 
-    def __init__(self, parameters: Parameters, features: int, seed: Seed) -> None:
+    def __init__(self, parameters: Parameters, features: int, seed: SeedLike) -> None:
         self.parameters, self._features = parameters, features
         stream = random_stream(seed)
         self._keys = stream.randint(0, 2**64, parameters.rounds, np.uint64)

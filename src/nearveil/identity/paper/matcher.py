@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from nearveil.core.rows import Rows, as_rows, blocks, extremes
+from nearveil.core.rows import InputRows, as_rows, blocks, extremes
 from nearveil.errors import InputError
 from nearveil.hashing.transformer import Transformer
 from nearveil.identity.paper.distances import as_profiles, is_empty, profile_distances
@@ -91,10 +91,10 @@ class Matcher(Transformer):
         tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
         return tags
 
-    def _fit(self, rows: Rows) -> None:
+    def _fit(self, rows: InputRows) -> None:
         self.profiles_: sparse.csr_array = _checked(rows)[self._order]
 
-    def _transform(self, rows: Rows) -> NDArray[np.float64]:
+    def _transform(self, rows: InputRows) -> NDArray[np.float64]:
         return self._in_blocks(self._scores, _checked(rows))
 
     @abstractmethod
@@ -129,7 +129,7 @@ class NearestNeighbour(Matcher):
         return profile_distances(probes, self.profiles_)
 
 
-def _checked(rows: Rows) -> sparse.csr_array:
+def _checked(rows: InputRows) -> sparse.csr_array:
     profiles = as_profiles(rows)
     if profiles.nnz and np.abs(extremes(profiles.data)).max() > MAGNITUDE:
         raise InputError(f"X has a value beyond {MAGNITUDE:g}; scale it down")

@@ -16,7 +16,7 @@ from nearveil.errors import InputError
 from nearveil.hashing import pstable_collision_probability
 from nearveil.identity.paper.distances import profile_distances, squared_lengths
 
-Rule: TypeAlias = Literal["closest hash", "vote", "distance"]
+MatchRule: TypeAlias = Literal["closest hash", "vote", "distance"]
 """How a round picks its user: as `ModeClosestHash`, or as `Bins` by vote or by distance."""
 
 _HASHES_A_ROUND = np.arange(1, 10_001)  # The range that the paper tried.
@@ -33,7 +33,7 @@ class Parameters(NamedTuple):
 
 
 def derive_parameters(
-    rule: Rule, miss_rate: float, users: int, far: float, contrast: float = 1.1
+    rule: MatchRule, miss_rate: float, users: int, far: float, contrast: float = 1.1
 ) -> Parameters:
     """The fewest hashes that miss the nearest user at most at this rate.
 
@@ -72,7 +72,9 @@ def spacing(profiles: sparse.csr_array) -> float:
     return float(np.median(nearest)) if np.isfinite(nearest).all() else longest or 1.0
 
 
-def _round_misses(rule: Rule, rivals: int, contrast: float) -> tuple[float, NDArray[np.float64]]:
+def _round_misses(
+    rule: MatchRule, rivals: int, contrast: float
+) -> tuple[float, NDArray[np.float64]]:
     """The width in units of the near distance, and a round's chance of a miss for each k."""
     k = _HASHES_A_ROUND
     if rule == "closest hash":

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.core.checks import share, whole_number
-from nearveil.core.rows import Rows, as_rows, blocks, dense
+from nearveil.core.rows import InputRows, as_rows, blocks, dense
 from nearveil.errors import InputError
-from nearveil.hashing.seeds import Seed, random_stream
+from nearveil.hashing.seeds import SeedLike, random_stream
 
 MOST_BITS = 2_000_000_000
 
@@ -20,7 +20,7 @@ def random_profiles(
     *,
     sparsity: float = 0.3,
     noise: float = 0.15,
-    random_state: Seed = None,
+    random_state: SeedLike = None,
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Training and testing profiles, each shaped (users, dimensions).
 
@@ -74,7 +74,7 @@ def profile_measures(training: Any, testing: Any) -> dict[str, float]:
     }
 
 
-def _share(profiles: Rows, flags: Iterable[NDArray[np.bool_]]) -> float:
+def _share(profiles: InputRows, flags: Iterable[NDArray[np.bool_]]) -> float:
     if not profiles.shape[0]:
         raise InputError("there are no profiles; give at least one row")
     return int(sum(map(np.count_nonzero, flags))) / (profiles.shape[0] * profiles.shape[1])

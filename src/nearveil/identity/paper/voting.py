@@ -14,15 +14,15 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nearveil.core.checks import check_choice, positive_number, whole_number
-from nearveil.core.rows import Rows
+from nearveil.core.rows import InputRows
 from nearveil.errors import InputError
 from nearveil.hashing import PStableHash
-from nearveil.hashing.seeds import Seed
+from nearveil.hashing.seeds import SeedLike
 from nearveil.identity.paper.distances import hash_distances, profile_distances, squared_lengths
 from nearveil.identity.paper.family import GivenFamily, RandomFamily
 from nearveil.identity.paper.kernels import agreements
 from nearveil.identity.paper.matcher import Matcher
-from nearveil.identity.paper.parameters import Parameters, Rule, derive_parameters, spacing
+from nearveil.identity.paper.parameters import MatchRule, Parameters, derive_parameters, spacing
 
 MOST_HASHES = 2_000_000_000
 """Of all users together, which is 4 GB."""
@@ -39,9 +39,9 @@ class _Voting(Matcher):
     miss_rate: float | None = None
     contrast: float = 1.1
     hasher: PStableHash | None = None
-    random_state: Seed = None
+    random_state: SeedLike = None
 
-    def _fit(self, rows: Rows) -> None:
+    def _fit(self, rows: InputRows) -> None:
         super()._fit(rows)
         self.family_ = self._family(self._rule())
         self.n_hashes_, self.width_, self.rounds_ = self.family_.parameters
@@ -49,9 +49,9 @@ class _Voting(Matcher):
         self._squares = [squared_lengths(hashes) for hashes in self.hashes_]
 
     @abstractmethod
-    def _rule(self) -> Rule: ...
+    def _rule(self) -> MatchRule: ...
 
-    def _family(self, rule: Rule) -> RandomFamily | GivenFamily:
+    def _family(self, rule: MatchRule) -> RandomFamily | GivenFamily:
         users, features = self.profiles_.shape
         if self.hasher is not None:
             if self.miss_rate is not None:
@@ -99,7 +99,7 @@ class ModeClosestHash(_Voting):
     width: float = 1.0
     rounds: int = 10
 
-    def _rule(self) -> Rule:
+    def _rule(self) -> MatchRule:
         return "closest hash"
 
     def _scores(self, probes: sparse.csr_array) -> NDArray[np.float64]:
@@ -124,7 +124,7 @@ class Bins(_Voting):
     rounds: int = 100
     by: Literal["vote", "distance"] = "distance"
 
-    def _rule(self) -> Rule:
+    def _rule(self) -> MatchRule:
         check_choice("by", self.by, ("vote", "distance"))
         self.by_ = self.by
         return self.by

@@ -17,8 +17,8 @@ from scipy import sparse
 
 from nearveil.errors import InputError
 from nearveil.identity.bags import Bags, Integers, grouped, hashed
-from nearveil.identity.models import Rows, Scores
-from nearveil.identity.templates.features import OF_HOSTS, OF_HOURS, WIDTH, Vectors
+from nearveil.identity.models import Scores, SparseRows
+from nearveil.identity.templates.features import OF_HOSTS, OF_HOURS, WIDTH, BagFeatures
 from nearveil.identity.templates.training import Examples, Negatives
 
 MOST_BACKGROUND_USERS = 200
@@ -26,7 +26,7 @@ _NEGATIVES = 10_000
 _VISITS_AT_ONCE = 1_000_000
 
 
-class Packed(msgspec.Struct, frozen=True):
+class StoredRows(msgspec.Struct, frozen=True):
     """Sparse rows as bytes: int32 starts and features, and float32 values."""
 
     starts: bytes
@@ -34,16 +34,18 @@ class Packed(msgspec.Struct, frozen=True):
     values: bytes
 
     @classmethod
-    def of(cls, rows: Rows) -> Self:
+    def of(cls, rows: SparseRows) -> Self:
         starts, features = (part.astype("<i4").tobytes() for part in (rows.indptr, rows.indices))
         return cls(starts, features, rows.data.astype("<f4").tobytes())
 
-    def rows(self) -> Rows:
+    def rows(self) -> SparseRows:
         starts, features = (np.frombuffer(part, "<i4") for part in (self.starts, self.features))
         return checked_rows(np.frombuffer(self.values, "<f4"), features, starts)
 
 
-def checked_rows(values: NDArray[np.float32], features: NDArray[np.int32], starts: Any) -> Rows:
+def checked_rows(
+    values: NDArray[np.float32], features: NDArray[np.int32], starts: Any
+) -> SparseRows:
     """The kernels trust their indices, so stored ones are checked."""
     rows = sparse.csr_array((values, features, starts), (len(starts) - 1, WIDTH))
     rows.check_format()
@@ -55,18 +57,20 @@ class Contrast(msgspec.Struct, frozen=True, dict=True):
 
     users: list[str]
     hours: bool
-    commonness: Packed
+    commonness: StoredRows
     """One row: how many of the users show each feature."""
-    negatives: Packed
+    negatives: StoredRows
     costs: list[float]
     owners: list[int]
-    cohort: Packed
+    cohort: StoredRows
 
     @classmethod
-    def fit(cls, histories: Bags, names: Sequence[str], hours: bool = True) -> tuple[Self, Rows]:
+    def fit(
+        cls, histories: Bags, names: Sequence[str], hours: bool = True
+    ) -> tuple[Self, SparseRows]:
         """Return the background, and its own users' templates."""
         shown = [
-            Vectors.of(run, hours=hours).features for run in histories.runs(50_000, len(names))
+            BagFeatures.of(run, hours=hours).features for run in histories.runs(50_000, len(names))
         ]
         features, counts = np.unique(np.concatenate(shown), return_counts=True)
         commonness = sparse.csr_array((counts, features, [0, len(counts)]), (1, WIDTH))
@@ -81,10 +85,10 @@ class Contrast(msgspec.Struct, frozen=True, dict=True):
         cohort = Negatives(rows, costs, owners).train(
             examples, [*range(len(names))], histories.sizes
         )
-        parts = Packed.of(commonness), Packed.of(rows), costs.tolist(), owners.tolist()
-        return cls(list(names), hours, *parts, Packed.of(cohort)), cohort
+        parts = StoredRows.of(commonness), StoredRows.of(rows), costs.tolist(), owners.tolist()
+        return cls(list(names), hours, *parts, StoredRows.of(cohort)), cohort
 
-    def train(self, histories: Bags, names: Sequence[str]) -> Rows:
+    def train(self, histories: Bags, names: Sequence[str]) -> SparseRows:
         selves, parts = iter(self.places(names).tolist()), []
         for run in histories.runs(_VISITS_AT_ONCE, len(names)):
             examples = Examples.of(run, self.rarity, self.hours)
@@ -93,7 +97,7 @@ class Contrast(msgspec.Struct, frozen=True, dict=True):
             )
         return sparse.vstack(parts, format="csr")
 
-    def scorer(self, templates: Rows, names: Sequence[str]) -> "_Scorer":
+    def scorer(self, templates: SparseRows, names: Sequence[str]) -> "_Scorer":
         return _Scorer(self, templates, self.places(names))
 
     def places(self, names: Sequence[str]) -> Integers:
@@ -124,7 +128,7 @@ class Contrast(msgspec.Struct, frozen=True, dict=True):
 @dataclass(frozen=True)
 class _Scorer:
     background: Contrast
-    templates: Rows
+    templates: SparseRows
     selves: Integers
 
     @cached_property
@@ -132,7 +136,7 @@ class _Scorer:
         return self.templates.tocsc()
 
     def compare(self, probes: Bags) -> tuple[Scores, Scores]:
-        vectors = Vectors.of(probes, hours=self.background.hours)
+        vectors = BagFeatures.of(probes, hours=self.background.hours)
         values = vectors.values(self.background.rarity)
         means, spreads = self._cohort(vectors, values, len(probes))
         raw = _products(vectors, values, len(probes), self._postings)
@@ -145,7 +149,7 @@ class _Scorer:
     def explain(self, probes: Bags, users: Integers) -> tuple[Scores, Scores]:
         from nearveil.identity.templates import kernels
 
-        vectors = Vectors.of(probes, hours=self.background.hours, trace=True)
+        vectors = BagFeatures.of(probes, hours=self.background.hours, trace=True)
         values, own = (
             vectors.values(self.background.rarity),
             (np.arange(len(users)), self.selves[users]),
@@ -166,7 +170,7 @@ class _Scorer:
         ]
         return scores, np.array(by_visit)
 
-    def _cohort(self, vectors: Vectors, values: Any, count: int) -> tuple[Scores, Scores]:
+    def _cohort(self, vectors: BagFeatures, values: Any, count: int) -> tuple[Scores, Scores]:
         """The cohort's mean score and deviation, without each member in turn and then whole."""
         raw = _products(vectors, values, count, self.background.postings).astype(np.float64)
         left_out = np.hstack([raw, np.zeros((count, 1))])
@@ -207,14 +211,14 @@ class Templates:
         return np.vstack([self._scorer.compare(run)[0] for run in probes.runs(50_000, 4096)])
 
 
-def _rarity(commonness: Rows, users: int) -> NDArray[np.float32]:
+def _rarity(commonness: SparseRows, users: int) -> NDArray[np.float32]:
     """Inverse document frequency, with users as the documents."""
     rarity = np.full(WIDTH, 1 + np.log(1 + users), np.float32)
     rarity[commonness.indices] -= np.log1p(np.minimum(commonness.data, users))
     return rarity
 
 
-def _products(vectors: Vectors, values: Any, count: int, postings: Any) -> NDArray[np.float32]:
+def _products(vectors: BagFeatures, values: Any, count: int, postings: Any) -> NDArray[np.float32]:
     from nearveil.identity.templates import kernels
 
     out = np.zeros((count, postings.shape[0]), np.float32)

@@ -16,7 +16,7 @@ _PAUSE_SECONDS = 20
 _LONGEST_BURST = 30
 
 
-class Block(NamedTuple):
+class FeatureBlock(NamedTuple):
     weight: float
     of_time: bool = False
     """Whether it needs the visits' times."""
@@ -26,17 +26,17 @@ class Block(NamedTuple):
 
 
 BLOCKS = {
-    "constant": Block(0.5, of_hosts=False),
-    "host": Block(1.0),
-    "host after host": Block(0.8),
-    "domain": Block(0.4),
-    "host after a pause": Block(0.5, of_time=True),
-    "host and size of its burst": Block(0.6, of_time=True),
-    "hour of the week": Block(0.15, of_time=True, of_hosts=False),
-    "hour of the day": Block(0.15, of_time=True, of_hosts=False, counted=True),
-    "quarter of the day": Block(0.15, of_time=True, of_hosts=False),
-    "size of a burst": Block(0.25, of_time=True, of_hosts=False, counted=True),
-    "pace": Block(0.35, of_time=True, of_hosts=False, counted=True),
+    "constant": FeatureBlock(0.5, of_hosts=False),
+    "host": FeatureBlock(1.0),
+    "host after host": FeatureBlock(0.8),
+    "domain": FeatureBlock(0.4),
+    "host after a pause": FeatureBlock(0.5, of_time=True),
+    "host and size of its burst": FeatureBlock(0.6, of_time=True),
+    "hour of the week": FeatureBlock(0.15, of_time=True, of_hosts=False),
+    "hour of the day": FeatureBlock(0.15, of_time=True, of_hosts=False, counted=True),
+    "quarter of the day": FeatureBlock(0.15, of_time=True, of_hosts=False),
+    "size of a burst": FeatureBlock(0.25, of_time=True, of_hosts=False, counted=True),
+    "pace": FeatureBlock(0.35, of_time=True, of_hosts=False, counted=True),
 }
 _WEIGHTS, _OF_TIME, OF_HOSTS, _COUNTED = map(np.array, zip(*BLOCKS.values(), strict=True))
 OF_HOURS = np.array([name.startswith("hour") for name in BLOCKS])
@@ -92,7 +92,7 @@ def visit_features(bags: Bags) -> tuple[Integers, NDArray[np.bool_]]:
 
 
 @dataclass(frozen=True)
-class Vectors:
+class BagFeatures:
     """Sparse rows, one for each bag."""
 
     bags: Integers
@@ -103,7 +103,7 @@ class Vectors:
     """If asked for, the first visit that showed each entry."""
 
     @classmethod
-    def of(cls, bags: Bags, *, hours: bool, trace: bool = False) -> "Vectors":
+    def of(cls, bags: Bags, *, hours: bool, trace: bool = False) -> "BagFeatures":
         keys, present = visit_features(bags)
         if not hours:
             present[_OF_TIME] = False

@@ -12,8 +12,8 @@ from scipy import sparse
 
 from nearveil.core.work import CORES
 from nearveil.identity.bags import DAY, Bags, Integers, Per
-from nearveil.identity.models import Rows, Scores
-from nearveil.identity.templates.features import CONSTANT, WIDTH, Vectors
+from nearveil.identity.models import Scores, SparseRows
+from nearveil.identity.templates.features import CONSTANT, WIDTH, BagFeatures
 
 _SCALES: tuple[Per, ...] = ("day", 20, 50, 200)
 _HALF_LIFE_DAYS = 30
@@ -28,11 +28,11 @@ _WEIGHTS_KEPT = 256, 2048
 class Examples:
     """Histories cut into bags at several scales. Each user's rows lie together."""
 
-    rows: Rows
+    rows: SparseRows
     users: Integers
     costs: Scores
     """Recent bags cost more to get wrong, and every user's costs have the same sum."""
-    habits: Rows
+    habits: SparseRows
     """For each user, on how many recent days each feature appeared."""
 
     @classmethod
@@ -40,10 +40,10 @@ class Examples:
         histories = Bags(histories.visits, histories.starts, np.arange(len(histories)))
         cuts = [histories.cut(scale) for scale in _SCALES]
 
-        def encode(bags: Bags) -> Rows:
+        def encode(bags: Bags) -> SparseRows:
             parts = []
             for run in bags.runs(50_000, len(bags)):  # small enough to stay in the cache
-                vectors = Vectors.of(run, hours=hours)
+                vectors = BagFeatures.of(run, hours=hours)
                 entries = (
                     vectors.values(rarity),
                     vectors.features,
@@ -78,7 +78,7 @@ class Examples:
 class Negatives:
     """The background's bags, on only the columns that they use."""
 
-    def __init__(self, rows: Rows, costs: Scores, users: Integers) -> None:
+    def __init__(self, rows: SparseRows, costs: Scores, users: Integers) -> None:
         self._features, columns = np.unique(np.append(rows.indices, CONSTANT), return_inverse=True)
         self._parts = rows.indptr.astype(np.int64), columns[:-1].astype(np.uint32), rows.data.copy()
         self._costs, self._users, self._constant = costs, users, columns[-1]
@@ -86,7 +86,7 @@ class Negatives:
         self._columns = np.full(WIDTH, -1, np.int32)
         self._columns[self._features] = np.arange(len(self._features))
 
-    def train(self, examples: Examples, selves: list[int], sizes: Integers) -> Rows:
+    def train(self, examples: Examples, selves: list[int], sizes: Integers) -> SparseRows:
         """Templates for the examples' users. `selves` is each one's number here, or -1."""
         bounds = pairwise(np.searchsorted(examples.users, np.arange(len(selves) + 1)).tolist())
         kept = np.clip(2 * sizes, *_WEIGHTS_KEPT)

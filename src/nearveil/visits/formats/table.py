@@ -27,9 +27,9 @@ def open_delimited(file: PackedFile, options: LogOptions) -> Log:
         return (batch.with_columns(overfull) for batch in table.batches(columns))
 
     log = _open(str(file.path), table.columns, batches, options, escaped=True)
-    if not table.layout.skipped_lines:
+    if not table.dialect.skipped_lines:
         return log
-    note = f"took line {table.layout.skipped_lines + 1} as the column names"
+    note = f"took line {table.dialect.skipped_lines + 1} as the column names"
     return replace(log, notes=(note,))
 
 

@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 
 from nearveil.core.rows import blocks, unit_rows
 from nearveil.text import Encoder, load_encoder
-from nearveil.text.encoder import Vectors
+from nearveil.text.encoder import Embeddings
 from nearveil.text.words import numbered
-from nearveil.visits.genres.hosts import Host, in_own_script
+from nearveil.visits.genres.hosts import HostParts, in_own_script
 from nearveil.visits.genres.names import OTHER, WORDS_FILE, listed
 
-Scores = NDArray[np.float32]
+GenreScores = NDArray[np.float32]
 
 _NAME_THRESHOLD = 0.36
 _TEXT_THRESHOLD = 0.3
@@ -57,7 +57,7 @@ class Guesser:
         """Names of categories, which should say nearly what a genre's words say."""
         return self._choose(self._scores(labels) / _LABEL_THRESHOLD)
 
-    def of_hosts(self, hosts: Sequence[Host], titles: Sequence[Sequence[str]]) -> list[str]:
+    def of_hosts(self, hosts: Sequence[HostParts], titles: Sequence[Sequence[str]]) -> list[str]:
         """`titles` holds a few for each host, or none."""
         names = [_name_words(host) for host in hosts]
         scores = (self._scores(names) + self._bonuses(names)) / _NAME_THRESHOLD
@@ -70,7 +70,7 @@ class Guesser:
         scores[titled] = np.where(telling[:, None], by_title + by_name.clip(0) / 4, by_name)
         return self._choose(scores)
 
-    def _scores(self, texts: Sequence[str]) -> Scores:
+    def _scores(self, texts: Sequence[str]) -> GenreScores:
         """Shaped (texts, genres)."""
         distinct, places = numbered([texts])
         vectors = self._encode(distinct)
@@ -81,13 +81,13 @@ class Guesser:
             scores[block] += np.array([entries.max(axis=0) for entries in by_genre]).T
         return scores[places] / 2
 
-    def _encode(self, texts: Sequence[str]) -> Vectors:
+    def _encode(self, texts: Sequence[str]) -> Embeddings:
         rows = (_LETTERS.findall(text.lower()) for text in texts)
         return encoder().encode(
             [" ".join(word for word in row if word not in self._neutral) for row in rows]
         )
 
-    def _bonuses(self, names: Sequence[str]) -> Scores:
+    def _bonuses(self, names: Sequence[str]) -> GenreScores:
         bonuses = np.zeros((len(names), len(self._genres)), np.float32)
         found = pl.Series(names, dtype=pl.String).str.extract_many(
             self._longest_first, leftmost=True
@@ -99,13 +99,13 @@ class Guesser:
                     bonuses[row, self._columns[word]] += min(len(word), _FULL_BONUS_LETTERS)
         return bonuses * np.float32(_BONUS_A_LETTER)
 
-    def _choose(self, scores: Scores) -> list[str]:
+    def _choose(self, scores: GenreScores) -> list[str]:
         """`scores` are in units of the threshold."""
         genres = np.array(self._genres)[scores.argmax(axis=1)]
         return np.where(scores.max(axis=1) >= 1, genres, OTHER).tolist()
 
 
-def _name_words(host: Host) -> str:
+def _name_words(host: HostParts) -> str:
     # Short subdomains are codes, such as www and en.
     labels = [host.name, *(label for label in host.subdomains if len(label) > 3)]
     return " ".join(_LETTERS.findall(" ".join(map(in_own_script, labels)).lower()))

@@ -14,7 +14,7 @@ SUFFIX_FILE = Path(publicsuffixlist.PSLFILE)
 _NOT_A_NAME = re.compile(r"[:/]|^[\d.]*$")
 
 
-class Host(NamedTuple):
+class HostParts(NamedTuple):
     """For mail.example.co.uk: ("mail",), "example" and "co.uk"."""
 
     subdomains: tuple[str, ...]
@@ -26,15 +26,15 @@ def is_name(host: str) -> bool:
     return not _NOT_A_NAME.search(host)
 
 
-def split_host(host: str) -> Host:
+def split_host(host: str) -> HostParts:
     """An address, a path or a single label is all name."""
     suffix = _suffixes().publicsuffix(host) if is_name(host) else None
     if suffix == host:  # gov.uk and github.io are public suffixes, and also sites.
         suffix = host.partition(".")[2]
     if not suffix:
-        return Host((), host, "")
+        return HostParts((), host, "")
     *subdomains, name = host.removesuffix(".").removesuffix(f".{suffix}").split(".")
-    return Host(tuple(subdomains), name, suffix)
+    return HostParts(tuple(subdomains), name, suffix)
 
 
 def site_of(host: str) -> str:

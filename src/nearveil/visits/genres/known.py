@@ -1,7 +1,7 @@
 """Genres that follow from a host's name alone: well-known sites and naming conventions."""
 
 from nearveil.core.genre_kinds import SENSITIVE
-from nearveil.visits.genres.hosts import Host
+from nearveil.visits.genres.hosts import HostParts
 from nearveil.visits.genres.names import OTHER, SITES_FILE, listed
 
 LOGIN_PATH = (
@@ -27,7 +27,7 @@ class KnownSites:
     def domains(self) -> list[str]:
         return list(self._sites)
 
-    def genre(self, host: Host) -> str | None:
+    def genre(self, host: HostParts) -> str | None:
         """The most specific evidence wins: mail.example.edu is mail, not education."""
         genre, unlisted = self._longest_entry(host)
         genre = genre or self._suffix_genre(host.suffix)
@@ -41,19 +41,19 @@ class KnownSites:
                 return self._sections[word]
         return genre
 
-    def tenant(self, host: Host) -> Host:
+    def tenant(self, host: HostParts) -> HostParts:
         """For recipes.tumblr.com, the name that counts is "recipes"."""
         own, site = [label for label in host.subdomains if label != "www"], ".".join(host[1:])
-        return Host((), own[0], site) if len(own) == 1 and self._platform(site) else host
+        return HostParts((), own[0], site) if len(own) == 1 and self._platform(site) else host
 
-    def last_resort(self, host: Host) -> str:
+    def last_resort(self, host: HostParts) -> str:
         return self._platform(host.suffix) or OTHER
 
-    def lists(self, host: Host) -> bool:
+    def lists(self, host: HostParts) -> bool:
         """Whether the host, or a domain above it, is on the list."""
         return self._longest_entry(self.tenant(host))[0] is not None
 
-    def _longest_entry(self, host: Host) -> tuple[str | None, tuple[str, ...]]:
+    def _longest_entry(self, host: HostParts) -> tuple[str | None, tuple[str, ...]]:
         """The entry's genre, and the subdomains that it leaves out."""
         national = host.suffix == "com" or _is_national(host.suffix)
         for start in range(len(host.subdomains) + 1):

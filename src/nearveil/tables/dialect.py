@@ -19,7 +19,7 @@ ONE_COLUMN = "\x1f"
 
 
 @dataclass(frozen=True)
-class Layout:
+class Dialect:
     separator: str
     skipped_lines: int
     """The lines above the header."""
@@ -39,7 +39,7 @@ class Layout:
         return self.separator in ("\t", ONE_COLUMN)
 
 
-def find_layout(lines: Sequence[str], expected: Collection[str]) -> Layout:
+def find_dialect(lines: Sequence[str], expected: Collection[str]) -> Dialect:
     """Prefer the reading whose header has the most expected names, then the most regular one."""
     keys = {name_key(name) for name in expected}
     readings = [_read_with(separator, lines, keys) for separator in (ONE_COLUMN, *SEPARATORS)]
@@ -48,10 +48,10 @@ def find_layout(lines: Sequence[str], expected: Collection[str]) -> Layout:
 
 def _read_with(
     separator: str, lines: Sequence[str], keys: set[str]
-) -> tuple[tuple[float, ...], Layout]:
+) -> tuple[tuple[float, ...], Dialect]:
     rows = _filled_rows(separator, lines)
     if not rows:
-        return (-1,), Layout(separator, 0, False)
+        return (-1,), Dialect(separator, 0, False)
     filled = {start: sum(map(bool, cells)) for start, cells in rows.items()}
     usual = Counter(sorted(filled.values(), reverse=True)).most_common(1)[0][0]
     # A title fills fewer cells than the rows under it, even when a spreadsheet pads it.
@@ -69,11 +69,11 @@ def _read_with(
     if separator == ONE_COLUMN:
         regular = 0.5  # Any file reads as one column, so a separator wins if most rows agree.
     elif width == 1:
-        return (-1,), Layout(separator, header, False)
+        return (-1,), Dialect(separator, header, False)
     splits = filled[header] > 1 and regular > 0.5
     rank = (known[header], splits and known[header] > 0, regular, width)
     ragged = any(len(cells) < filled[header] for cells in body[:-1])
-    return rank, Layout(separator, header, known[header] > 0, rows[header], ragged)
+    return rank, Dialect(separator, header, known[header] > 0, rows[header], ragged)
 
 
 def _filled_rows(separator: str, lines: Sequence[str]) -> dict[int, list[str]]:
