@@ -1,5 +1,6 @@
 """`encoder=` takes a function, and knows it by its vectors."""
 
+import asyncio
 import subprocess
 import sys
 import zlib
@@ -13,6 +14,7 @@ from scipy import sparse
 
 from nearveil import (
     AdClient,
+    AsyncClient,
     Broker,
     Client,
     EncoderMismatchError,
@@ -63,6 +65,8 @@ def test_scores_are_the_functions_cosines(shop):
     cosines = model()(TITLES) @ model()(["warm boots"])[0]
     assert [hit.record["title"] for hit in hits] == [TITLES[n] for n in np.argsort(-cosines)]
     np.testing.assert_allclose([hit.score for hit in hits], np.sort(cosines)[::-1], atol=1e-5)
+    awaited = asyncio.run(AsyncClient(Broker(shop), encoder=model()).search("warm boots", k=5))
+    assert [hit.id for hit in awaited] == [hit.id for hit in hits]
     assert shop.report.encoder == "embed"
 
 
