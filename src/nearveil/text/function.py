@@ -9,7 +9,7 @@ from nearveil import limits
 from nearveil.core.fingerprints import PROBES, same_encoder, sketch_of
 from nearveil.core.rows import as_rows, dense, unit_rows
 from nearveil.errors import InputError
-from nearveil.text.encoder import Embed, Encoder, Vectors
+from nearveil.text.encoder import Embed, Embeddings, Encoder
 
 # Indexes and profiles hold sketches of these very texts, so they can never be edited. They are
 # varied, so that models that differ in case, language, length or vocabulary differ on some.
@@ -81,13 +81,13 @@ class FunctionEncoder(Encoder):
     def fingerprint(self) -> str:
         return self._sketch
 
-    def _embed(self, texts: list[str]) -> Vectors:
+    def _embed(self, texts: list[str]) -> Embeddings:
         vectors = self._unit_vectors(texts)
         if vectors.shape[1] != self.dimensions:
             raise self._unsteady()
         return vectors
 
-    def _unit_vectors(self, texts: list[str]) -> Vectors:
+    def _unit_vectors(self, texts: list[str]) -> Embeddings:
         what = f"the result of the encoder {self.name}"
         rows = as_rows(self._function([*texts]), what)
         if rows.shape[0] != len(texts) or rows.shape[1] > limits.DENSE_DIMENSIONS:
