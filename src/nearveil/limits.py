@@ -3,24 +3,24 @@
 DENSE_DIMENSIONS = 1_536
 SPARSE_DIMENSIONS = 100_000
 NONZEROS = 4_096
-"""Of one sparse item."""
+"""The most values that are not zero in one sparse item."""
 POINT_WIDTH = 16_384
 """The columns into which wide sparse vectors are folded."""
 MAGNITUDE = 1e100
-"""Of one value in a vector."""
+"""The largest magnitude of one value in a vector."""
 SPREAD = 1e15
 """How far the largest value may exceed a usual row's largest, under l2 and dot."""
 CURVE_DIMENSIONS = 64
 LISTS = CURVE_DIMENSIONS + 1
 CANDIDATES = 1 << 20
-"""That one search scores, on the `clusters` route."""
+"""The most items that one search may score on the `clusters` route."""
 WINDOW_ITEMS = 40_000
-"""That one search reads, on the other routes."""
+"""The most items that one search may read on the other routes."""
 WINDOW_BYTES = 2_500_000_000
-"""Of the matrix of windows, on the `hilbert` and `lsh` routes."""
+"""The largest size of the matrix of windows on the `hilbert` and `lsh` routes."""
 HITS = 100
 INTERESTS = 8
-"""In one request for ads."""
+"""The most interests that one request for ads may carry."""
 TRAITS = 32
 TRAIT_CELLS = 1 << 26
 """The fields that a client can filter or choose by, and those times the items."""
@@ -33,7 +33,7 @@ PROBE_VISITS = 10
 """The fewest visits that are judged."""
 ENROLMENT_VISITS = 40
 OWN_DAYS = 5
-"""That a user needs in a gallery with no background, each of at least `PROBE_VISITS`."""
+"""The fewest days of `PROBE_VISITS` visits that a user needs in a gallery with no background."""
 BACKGROUND_USERS = 8
 BACKGROUND_VISITS = 100
 BACKGROUND_DAYS = 2

@@ -17,12 +17,12 @@ NAME = "nearveil-page"
 @dataclass(frozen=True, eq=False)
 class Page:
     vector: NDArray[Any]
-    """In the catalogue's space. Only its direction counts."""
+    """The page's vector in the catalogue's space. Only its direction counts."""
     genre: str
     label: str
-    """Its title. Pages with one label are one page, read again."""
+    """The page's title. Pages with one label are one page, read again."""
     time: float
-    """When it was read, in seconds since 1970."""
+    """When the page was read, in seconds since 1970."""
     encoder: str = ""
     """The fingerprint of the encoder that made the vector."""
     baseline: float = 0.0

@@ -34,11 +34,11 @@ _ID_DIGITS = 8
 @dataclass(frozen=True)
 class Interest:
     id: str
-    """It names one of the pages, so it stays valid while the interest grows."""
+    """The id names one of the pages, so it stays valid while the interest grows."""
     label: str
     """The title of its most typical page."""
     weight: float
-    """Its share of the profile."""
+    """The interest's share of the profile."""
     pages: tuple[str, ...]
     """The titles of its pages, most typical first."""
     vector: NDArray[np.float32] = field(repr=False, compare=False)

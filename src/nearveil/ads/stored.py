@@ -20,7 +20,7 @@ FINGERPRINT_CHARACTERS = 128
 KEY_DIGITS = 16
 PROFILE_BYTES = 8 << 20
 LAST_TIME = 1e10
-"""In the year 2286, which catches a time in milliseconds."""
+"""The latest time allowed, in seconds. It is in 2286, which catches a time in milliseconds."""
 
 MAGIC = b"nearveil profile "
 _HEADER = MAGIC + b"1\n"

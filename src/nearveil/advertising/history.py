@@ -23,7 +23,7 @@ from nearveil.visits.genres import NO_INTEREST, OTHER, SENSITIVE, Genres
 COLUMNS = ("user", "time", "host", "path", "title")
 
 _CANDIDATES = 8 * stored.PAGES
-"""Only these are encoded. The rest have too low a priority to get a place in the profile."""
+"""The most pages that are encoded. The rest have too low a priority to enter the profile."""
 _PAGES_A_PATTERN = 3
 _NOT_A_PAGE = r"(?i)\.(?:js|css|json|xml|map|ico|gif|png|jpe?g|webp|avif|svg|woff2?|ttf|mp[34]|ts)$"
 _UNREAD_COUNT = r"^\(\d+\+?\)\s*"

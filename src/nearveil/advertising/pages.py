@@ -64,7 +64,7 @@ def sensitive_genres(texts: list[str], allow: Collection[str] = ()) -> list[str 
 
 
 def plain(text: str) -> str:
-    """In lower case and without accents, as the words are listed."""
+    """The text in lower case and without accents, as the sensitive words are listed."""
     return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold()))
 
 

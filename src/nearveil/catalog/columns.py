@@ -150,7 +150,7 @@ def _dimension_names(table: Table, id_column: str | None) -> list[str]:
 
 
 def find_dimensions(table: Table, id_column: str | None) -> Sequence[str]:
-    """For a table with neither text nor lists: the columns of numbers that make up each vector."""
+    """The columns of numbers that make up each vector, in a table with neither text nor lists."""
     names = _dimension_names(table, id_column)
     if len(names) < 2:
         raise InputError(
@@ -172,7 +172,7 @@ def row_numbers(table: Table) -> list[str]:
 
 
 def _check_header(table: Table, names: list[str]) -> None:
-    """In a file of bare numbers, a missing header would swallow the first vector."""
+    """Refuse a file of bare numbers with no header, which would lose its first vector."""
     if names[0] == "column_1":
         raise InputError(
             f"{table.name} has a first column with no name, which may be an index or a dimension; "

@@ -6,7 +6,7 @@ from nearveil.errors import InputError
 from nearveil.tables import Table
 
 _DECIMAL_MARKS = {".": ",", ",": "."}
-"""Each with the mark that then groups thousands."""
+"""Each decimal mark, with the mark that groups thousands beside it."""
 
 
 def parse_numbers(table: Table, text: pl.DataFrame) -> pl.DataFrame:

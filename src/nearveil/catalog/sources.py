@@ -34,7 +34,7 @@ def open_source(
     prefer_tags: bool = False,
     vector_names: Sequence[str] = (),
 ) -> "Table | VectorArray":
-    """Among queries, a 1-D array is one vector and a .txt file has one text a line.
+    """Open a table or an array. A 1-D array is one query, and a .txt file has a query a line.
 
     Bare strings make a column named "text", or "tags" if tags are preferred. A column of
     number lists with one of the `vector_names` is certain to be taken as the vectors.

@@ -58,7 +58,7 @@ _DAY = 86_400
 
 
 def term_cells(fields: Fields) -> list[pl.Series]:
-    """As text, the fields whose names are those of terms."""
+    """The fields whose names are those of terms, as columns of text."""
     keys = {name_key(name) for names in _NAMES.values() for name in names}
     columns = (
         fields.column(name) for name in fields.names if name_key(_UNIT.sub("", name)) in keys

@@ -18,7 +18,7 @@ from nearveil.lattice.matrix import Keys, Words
 from nearveil.lattice.panels import Piece
 
 ANSWER_SECONDS = 15.0
-"""After this, a silent shard counts as lost. A dead one is noticed at once."""
+"""How long a shard may be silent before it counts as lost. A dead one is noticed at once."""
 SETUP_SECONDS = 180.0
 
 _Item = TypeVar("_Item")
@@ -44,7 +44,7 @@ class ShardHandle:
 
     shard: Any
     failure: RayError | None = None
-    """Once set, the shard is never used again."""
+    """Why the shard was lost. Once this is set, it is never used again."""
     parts: Living["Part"] = field(default_factory=Living)
     dropped: SimpleQueue[int] = field(default_factory=SimpleQueue)
     """Parts to release. The garbage collector adds them, and must not call Ray."""

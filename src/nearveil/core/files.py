@@ -119,7 +119,7 @@ def _inherit_access(draft: int, path: Path, private: bool) -> None:
 
 
 def _take_owners(file: int, old: os.stat_result) -> None:
-    """Only root may give a file away, but anyone may give it to a group that they are in."""
+    """Give a file the old one's group, which takes a member, and its owner, which takes root."""
     for owner, group in (-1, old.st_gid), (old.st_uid, -1):
         with suppress(OSError):
             os.fchown(file, owner, group)

@@ -53,7 +53,7 @@ class Work:
     mapper: Mapper = on_threads
     step: str = ""
     origin: bytes | None = field(default=None, repr=False)
-    """If given, `draw` repeats itself, and its bytes are as secret as these."""
+    """A seed that makes `draw` repeat itself. What is drawn is then as secret as the seed."""
 
     def draw(self, purpose: str, size: int) -> bytes:
         """Random bytes for a build's seeds and keys. Each use names a purpose of its own."""

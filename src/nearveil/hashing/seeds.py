@@ -28,7 +28,7 @@ def random_stream(seed: SeedLike) -> np.random.RandomState:
 def random_vectors(
     draw: Callable[..., Any], count: int, features: int, dtype: DTypeLike = np.float64
 ) -> NDArray[Any]:
-    """Shaped (count, features) but stored by feature, the order that a sparse product reads."""
+    """Draw vectors shaped (count, features), stored by feature as a sparse product reads them."""
     by_feature = np.empty((features, count), dtype)
     for block in blocks(features, count):
         by_feature[block] = draw(size=by_feature[block].shape)

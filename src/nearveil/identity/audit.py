@@ -37,7 +37,7 @@ VIEWS = {
 }
 AMOUNTS: tuple[Per, ...] = (1, 3, 10, 30, 100, 300, "all")
 MOST_PROBES = 3_000
-"""Of each amount. Past this, the probes are sampled."""
+"""The most probes of each amount of browsing. Any more are sampled."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +46,9 @@ class Exposure:
     per: Per
     top1: Estimate
     top5: Estimate
-    """Both are means over users."""
+    """This rate and `top1` are means over users."""
     user_top1: Floats
-    """For each user who has a probe, in sorted order."""
+    """The top-1 rate of each user who has a probe, in sorted order."""
 
     @property
     def usually_found(self) -> int:

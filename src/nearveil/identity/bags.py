@@ -31,7 +31,7 @@ _FIRST_WEEK = hours_of_week(pl.Series(np.arange(HOURS_A_WEEK).astype("M8[h]").as
 @dataclass(frozen=True)
 class Bags:
     visits: NDArray[np.void]
-    """In time order within each bag."""
+    """The visits of all the bags, in time order within each."""
     starts: Integers
     """Where each bag starts, and where the last one ends. No bag is empty."""
     owners: Integers
@@ -77,13 +77,13 @@ class Bags:
         )
 
     def where(self, kept: NDArray[np.bool_]) -> Self:
-        """Only these visits. A bag that is left with none goes."""
+        """Keep only the marked visits, and drop any bag that is left with none."""
         sizes = np.bincount(self.numbers[kept], minlength=len(self))
         starts = np.cumsum(np.append(0, sizes[sizes > 0]), dtype=np.int64)
         return type(self)(self.visits[kept], starts, self.owners[sizes > 0])
 
     def only(self, kept: NDArray[np.bool_]) -> Self:
-        """Only these bags."""
+        """Keep only the marked bags."""
         return self.where(np.repeat(kept, self.sizes))
 
     def runs(self, visits: int, bags: int) -> Iterator[Self]:

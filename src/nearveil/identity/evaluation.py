@@ -39,7 +39,7 @@ METHODS = {
 PROBES: tuple[Per, ...] = ("all", "day", 50)
 MOST_USERS = 10_000
 MOST_PAIRS = 5_000_000
-"""Of probes and users, for each kind of probe. Past this, the probes are sampled."""
+"""The most pairs of a probe and a user, for each kind of probe. Any more probes are sampled."""
 
 _MATCHERS: dict[str, Callable[..., Matcher]] = {
     "nearest": lambda **_hashing: NearestNeighbour(),
@@ -55,10 +55,10 @@ _Scorer: TypeAlias = Callable[[pl.DataFrame], tuple[Floats, Floats]]
 class Measures:
     top1: Estimate
     top5: Estimate
-    """Both are means over users."""
+    """This rate and `top1` are means over users."""
     top1_over_probes: float
     user_top1: Floats
-    """For each user who has a probe, in sorted order."""
+    """The top-1 rate of each user who has a probe, in sorted order."""
     eer: Estimate
     eer_threshold: float
     far: Estimate

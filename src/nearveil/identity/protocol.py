@@ -27,13 +27,13 @@ _DAY = pl.col("time").dt.date()
 class Split:
     earlier: pl.DataFrame
     later: pl.DataFrame
-    """Both are sorted by user and then by time."""
+    """The visits after the cut. These and the earlier ones are sorted by user, then by time."""
     users: list[str]
-    """Those of the earlier part, in sorted order. The later part has no others."""
+    """The users of the earlier part, in sorted order. The later part has no others."""
     left_out: int
     """Users with nothing to enrol or, when each has their own cut, with only one day."""
     first_later_day: date | None
-    """None when each user has their own."""
+    """The first day after the cut, or None when each user has their own."""
 
 
 @dataclass(frozen=True, eq=False)

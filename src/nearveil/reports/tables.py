@@ -33,7 +33,7 @@ def with_interval(estimate: Estimate) -> str:
 
 
 def estimate_fields(**estimates: Estimate) -> dict[str, float]:
-    """Each as three flat fields, such as top1, top1_low and top1_high."""
+    """Each estimate as three flat fields, such as top1, top1_low and top1_high."""
     return {
         name + ending: number
         for name, estimate in estimates.items()

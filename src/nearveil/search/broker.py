@@ -17,7 +17,7 @@ from nearveil.search.routes.hilbert.find import WALK
 from nearveil.search.wire import messages
 
 GRACE_SECONDS = 60.0
-"""For how long a version is still served once another has replaced it."""
+"""How long a version is still served once another has replaced it."""
 OLD_VERSIONS = 8
 """The most that are served meanwhile, so that memory does not grow with the rate of updates."""
 
@@ -157,7 +157,7 @@ class Broker:
         self._versions[self.index.version].warm_up()
 
     def manifest(self, fresh: bool = True) -> bytes:
-        """With `exchange`, this makes a broker the transport of a client in the same process."""
+        """The manifest. With `exchange`, it makes a broker a transport for a local client."""
         return self.index.manifest_bytes
 
     def exchange(self, request: bytes, reply_limit: int) -> bytes:

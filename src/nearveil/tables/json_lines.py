@@ -35,7 +35,7 @@ def json_batches(
 
 
 def json_object(line: str) -> dict[str, Any] | None:
-    """None unless the line is one whole object."""
+    """The line's object, or None unless the line is one whole object."""
     text = line.strip().removesuffix(",")
     try:
         return parse_json(text) if text.startswith("{") else None

@@ -21,7 +21,7 @@ Kind = Literal["fvecs", "json", "npy", "npz", "parquet", "text", "xml"]
 
 HEAD_BYTES = 65_536
 LINE_BYTES = 4 << 20
-"""Above the 2 MB that Chrome allows a URL."""
+"""The longest line that is read. It is above the 2 MB that Chrome allows a URL."""
 
 _SIGNATURES: dict[bytes, Kind] = {b"PAR1": "parquet", b"\x93NUMPY": "npy"}
 _ARCHIVES = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PK\x03\x04", b"BZh91AY")

@@ -14,7 +14,10 @@ from numpy.typing import NDArray
 IDENTITY = ("user", "time", "host", "path")
 
 _REPEATED_SHARE = 0.9
-"""Of a stretch. It is under 1 because people delete pages from a history between two exports."""
+"""The share of a stretch's visits that must recur for the stretch to count as a repeat.
+
+It is under 1 because people delete pages from a history between two exports.
+"""
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ class Week:
 @dataclass(frozen=True, eq=False)
 class Profiles:
     users: tuple[str, ...]
-    """In sorted order, one for each row."""
+    """The user of each row, in sorted order."""
     counts: sparse.csr_array
     """Visits, as uint32 shaped (users, 168 * genres)."""
     timezone: str | None

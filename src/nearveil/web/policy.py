@@ -11,9 +11,9 @@ class Policy:
     origins: Sequence[str] = ()
     """The sites whose pages may search, besides those on loopback. "*" allows any."""
     tokens: Sequence[str] = field(default=(), repr=False)
-    """If there are any, every request but the health check must bear one."""
+    """Bearer tokens. If there are any, every request but the health check must bear one."""
     metrics_tokens: Sequence[str] = field(default=(), repr=False)
-    """If there are any, the metrics go to their bearers alone. They allow nothing else."""
+    """Tokens that allow only the metrics. If there are any, the metrics need one."""
     trusted_proxies: Sequence[str] = ()
     """The addresses and networks whose X-Forwarded-For is believed."""
     rate: float = 50
@@ -24,14 +24,14 @@ class Policy:
     queue: int = 64
     """The queries that are being answered or wait to be."""
     buffer_bytes: int = 256 << 20
-    """Of all queries and replies in memory."""
+    """The most bytes that all queries and replies together may hold in memory."""
 
     # The rest is kept by `nearveil.web.server`, since an ASGI application sees no connections.
     connections: int = 1_000
     patience_seconds: float = 10
-    """For a request's headers, and for a pause in its body. A slow reader gets thrice this."""
+    """The wait for a request's headers, or a pause in its body. A slow reader gets thrice this."""
     idle_seconds: float = 75
-    """Between requests. It is more than a proxy's usual minute, so that the proxy closes first."""
+    """The wait between requests. It exceeds a proxy's usual minute, so the proxy closes first."""
 
     def __post_init__(self) -> None:
         if not self.rate >= 0:

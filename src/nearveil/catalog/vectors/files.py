@@ -52,7 +52,7 @@ def _reading_npy(path: Path) -> Iterator[None]:
 
 
 def read_fvecs(file: PackedFile, queries: bool) -> NDArray[np.float32]:
-    """Each row is a little-endian int32 length, then that many float32 values."""
+    """Read an .fvecs file, whose rows are a little-endian int32 length and that many float32s."""
     path = _unpacked(file)
     length = int(next(iter(np.fromfile(path, "<i4", count=1)), 0))
     count, rest = divmod(path.stat().st_size, 4 * (max(length, 0) + 1))
@@ -115,7 +115,7 @@ def check_parquet_vectors(file: PackedFile, names: Sequence[str]) -> None:
 
 
 def _as_rows(shape: tuple[int, ...], queries: bool) -> tuple[int, ...]:
-    """Among queries, an array of one dimension is one vector."""
+    """The shape as rows of vectors. Among queries, an array of one dimension is one vector."""
     return (1, *shape) if queries and len(shape) == 1 else shape
 
 

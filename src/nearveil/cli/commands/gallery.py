@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from nearveil.identity.gallery.enrolment import Enrolment
 
 _SMALL_BACKGROUND = 30
-"""Only for advice: fewer people than this show few of the things that strangers do."""
+"""A background of fewer people earns a note, since it shows little of what strangers do."""
 
 
 @click.command(epilog="Example: nearveil enroll march.log --gallery staff.db")

@@ -56,7 +56,7 @@ class GenreFlags:
     no_builtin_genres: bool
 
     def load(self, category_column: str | None = None) -> "Genres":
-        """To name the log's category column, or a category to keep, is to ask for its use."""
+        """Make the genres. Naming a category column, or a category to keep, turns their use on."""
         from nearveil.visits.genres import Genres
 
         return Genres(

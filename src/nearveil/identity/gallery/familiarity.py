@@ -23,6 +23,9 @@ from nearveil.identity.templates.features import WIDTH
 from nearveil.visits.genres.known import KnownSites
 
 _SHARED = 0.25  # what is left of a host's weight when others visit it too
+_MANY_DAYS_BONUS = 0.2  # the most that a score gains from being spread over many days
+_PADDING_HOSTS = 10  # added to a day's hosts, so that a day of a few cannot score high
+_DAY_SIZE_POWER = 0.75  # under 1, so that a day of many familiar hosts beats one of a few
 _MARGIN = 1.5
 _LEAST_SCORE = 0.01  # that escapes rejection, however erratic the owner's own days are
 _FOLDS = 5
@@ -35,9 +38,9 @@ class OwnLines(msgspec.Struct, frozen=True):
     base: float
     slope: float
     least: float
-    """That is accepted at any rate: above the days of the gallery's other people."""
+    """The least score that is accepted at any rate. It is above other members' days."""
     rejects: list[float]
-    """For each class of size."""
+    """The score below which a probe is rejected, for each class of its size."""
 
     def lines(self, visits: int, false_accepts: float) -> Lines:
         reject = self.rejects[size_class(visits)]
@@ -115,8 +118,9 @@ def _shares(probes: Bags) -> Scores:
     on_its_day, in_its_probe = (np.bincount(of, once)[of] for of in (days, numbers))
     days_share = on_its_day / in_its_probe
     # Chance lifts the mean of many days less than one day, and a few hosts more than many.
-    steadiness = 1.2 - 0.2 * np.bincount(numbers, once * days_share)[numbers] / in_its_probe
-    return once / (on_its_day + 10) ** 0.75 * days_share * steadiness
+    forfeited = _MANY_DAYS_BONUS * np.bincount(numbers, once * days_share)[numbers] / in_its_probe
+    steadiness = 1 + _MANY_DAYS_BONUS - forfeited
+    return once / (on_its_day + _PADDING_HOSTS) ** _DAY_SIZE_POWER * days_share * steadiness
 
 
 def own_lines(

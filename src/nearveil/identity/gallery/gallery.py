@@ -66,7 +66,7 @@ class Gallery:
 
     @property
     def background_users(self) -> int:
-        """With none, each user is judged by their own days and by a line set on other logs."""
+        """How many people make up the background. With none, users are judged by their own days."""
         with self._judging() as judge:
             return len(judge.background.users) if judge.background else 0
 

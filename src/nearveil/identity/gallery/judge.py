@@ -35,7 +35,7 @@ class JudgedLog:
     names: list[str]
     bags: Bags
     hosts: NDArray[np.object_]
-    """Of each visit, in the clear, for the reasons."""
+    """Each visit's host in the clear, so that a verdict's reasons can name it."""
 
     def runs(self, per: Per, most: int) -> Iterator[tuple[Bags, list[NDArray[np.object_]]]]:
         """The bags once cut, a few at a time, with the hosts of each."""

@@ -36,9 +36,9 @@ class Identification(_Result):
     candidates: list[Candidate]
     visits: int
     reasons: list[str]
-    """For and against the best candidate."""
+    """The evidence for and against the best candidate."""
     score: float | None
-    """Of the claim that it is the best candidate. The candidates' own scores only rank them."""
+    """The score of the claim that the probe is the best candidate's. Their own only rank them."""
     needed: float | None
     """The least `score` of a match, or None if none would do."""
 
@@ -60,7 +60,7 @@ class Verification(_Result):
 class Alarm(_Result):
     user: str
     time: str
-    """On the wall clock, of the visit that raised it."""
+    """The wall-clock time of the visit that raised the alarm."""
     visit: int
     """How many of the user's visits had been watched by then."""
     evidence: float

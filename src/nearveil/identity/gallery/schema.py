@@ -51,7 +51,7 @@ class Background(msgspec.Struct, frozen=True):
     users: list[str]
     visits: int
     days: int
-    """Of all its users, when it was fitted."""
+    """The days of history that all its users had when the background was fitted."""
     thresholds: Thresholds
     contrast: Contrast | None
 

@@ -47,7 +47,7 @@ class Thresholds(msgspec.Struct, frozen=True):
     evidence: list[float]
     """For each range of scores of one run of visits, the log odds that a stranger made them."""
     false_alarms: list[float]
-    """In a thousand of the owners' visits, at each of a ladder of levels of evidence."""
+    """The alarms in a thousand of the owners' visits, at each of a ladder of evidence levels."""
 
     def lines(self, visits: int, false_accepts: float) -> Lines:
         size = size_class(visits)
@@ -69,7 +69,7 @@ class _Trial(NamedTuple):
 
     per: Per
     users: Integers
-    """Of the owners' probes."""
+    """The user behind each of the owners' probes."""
     owners: tuple[Integers, Scores]
     strangers: tuple[Integers, Scores]
 

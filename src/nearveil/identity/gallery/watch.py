@@ -18,7 +18,7 @@ class _Trail:
     """One user's place in the stream."""
 
     visits: NDArray[np.void] = field(default_factory=lambda: np.empty(0, VISIT))
-    """Those that do not yet fill a run."""
+    """The latest visits, which do not yet fill a run."""
     hosts: NDArray[np.object_] = field(default_factory=lambda: np.empty(0, object))
     watched: int = 0
     evidence: float = 0.0

@@ -39,7 +39,7 @@ def squared_lengths(rows: InputRows) -> NDArray[np.float64]:
 
 
 def profile_distances(probes: sparse.csr_array, users: sparse.csr_array) -> NDArray[np.float64]:
-    """Shaped (probes, users)."""
+    """The distance from each probe's profile to each user's, shaped (probes, users)."""
     products = np.empty((probes.shape[0], users.shape[0]))
     for block in blocks(probes.shape[0], probes.shape[1], _VALUES_IN_CACHE):
         products[block] = (users @ probes[block].toarray().T).T
@@ -49,7 +49,10 @@ def profile_distances(probes: sparse.csr_array, users: sparse.csr_array) -> NDAr
 def hash_distances(
     probes: NDArray[Any], users: NDArray[Any], user_squares: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """Shaped (probes, users). `user_squares` holds the squared lengths of the users' rows."""
+    """The distance from each probe's hashes to each user's, shaped (probes, users).
+
+    `user_squares` holds the squared lengths of the users' rows.
+    """
     probe_squares = squared_lengths(probes)
     # No partial sum of a product exceeds the product of the lengths.
     largest = np.sqrt(probe_squares.max(initial=0) * user_squares.max())

@@ -36,7 +36,7 @@ def gaussian_quantiles() -> NDArray[np.int16]:
 
 
 def empty_tile(features: int) -> NDArray[np.int16]:
-    """Shaped (features, LANES), and aligned so that no load straddles two cache lines."""
+    """A tile shaped (features, LANES), aligned so that no load straddles two cache lines."""
     return aligned(2 * features * LANES).view(np.int16).reshape(features, LANES)
 
 

@@ -25,7 +25,7 @@ from nearveil.identity.paper.matcher import Matcher
 from nearveil.identity.paper.parameters import MatchRule, Parameters, derive_parameters, spacing
 
 MOST_HASHES = 2_000_000_000
-"""Of all users together, which is 4 GB."""
+"""The most hashes of all users together, which take 4 GB."""
 MOST_HASHES_A_USER = 10_000_000
 MOST_ROUNDS = 10_000
 
@@ -151,5 +151,5 @@ def _tallies(probes: sparse.csr_array, users: NDArray[Any]) -> tuple[NDArray[Any
 
 
 def _nearness(distances: NDArray[np.float64]) -> NDArray[np.float64]:
-    """From a half down to 0. The logarithm keeps the order of large distances beside a vote."""
+    """Turn distances into scores from a half to 0. A logarithm keeps large ones apart."""
     return 0.5 / (1 + np.log1p(distances))

@@ -100,7 +100,7 @@ class BagFeatures:
     features: NDArray[np.int32]
     counts: Integers
     visits: Integers
-    """If asked for, the first visit that showed each entry."""
+    """The first visit that showed each entry, if a trace was asked for."""
 
     @classmethod
     def of(cls, bags: Bags, *, hours: bool, trace: bool = False) -> "BagFeatures":

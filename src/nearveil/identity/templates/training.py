@@ -21,6 +21,8 @@ _HABIT_HALF_LIFE_DAYS = 60
 _LONGEST_ABSENCE = 14 * DAY
 _USER_COST = 10.0
 _POSITIVE_WEIGHT = 3
+_SPREAD_WITHOUT_HABIT, _SPREAD_PER_LOG_DAY = 0.6, 0.45
+"""A weight's prior deviation, and how that grows with the days on which its feature was seen."""
 _WEIGHTS_KEPT = 256, 2048
 
 
@@ -100,6 +102,7 @@ class Negatives:
     def _one(
         self, examples: Examples, user: int, rows: tuple[int, int], own: int, kept: int
     ) -> tuple[Integers, NDArray[np.float32]]:
+        """Train one user's template, as its `kept` strongest features and their weights."""
         from nearveil.identity.templates import kernels
 
         starts = examples.rows.indptr[rows[0] : rows[1] + 1].astype(np.int64)
@@ -115,7 +118,8 @@ class Negatives:
         spreads = np.ones(len(vocabulary), np.float32)
         seen, days = examples.habits.indices[habits], examples.habits.data[habits]
         found = np.minimum(np.searchsorted(seen, features), len(seen) - 1)
-        spreads[columns] = (0.6 + 0.45 * np.log1p(days[found] * (seen[found] == features))) ** 2
+        habit = np.log1p(days[found] * (seen[found] == features))
+        spreads[columns] = (_SPREAD_WITHOUT_HABIT + _SPREAD_PER_LOG_DAY * habit) ** 2
 
         costs = _POSITIVE_WEIGHT * examples.costs[rows[0] : rows[1]]
         positives = starts - starts[0], columns.view(np.uint32), examples.rows.data[entries], costs

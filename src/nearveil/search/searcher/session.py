@@ -33,7 +33,7 @@ class Hit:
     record: dict[str, Any]
     """The item's other fields."""
     terms: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
-    """For an ad, whichever of "advertiser", "bid", "start" and "end" it has."""
+    """The ad's terms: whichever of "advertiser", "bid", "start" and "end" it has."""
 
     def as_dict(self) -> dict[str, Any]:
         return {"id": self.id, "score": self.score, **self.record}

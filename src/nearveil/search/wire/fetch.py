@@ -77,7 +77,7 @@ class Column:
 
     lines: list[bytes]
     similarities: Floats
-    """Shaped (queries, records), or with no rows if the column holds no vectors."""
+    """Each query's similarity to each record. It has no rows if the column holds no vectors."""
 
 
 class RecordReader:

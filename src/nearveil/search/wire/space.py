@@ -134,7 +134,7 @@ class Space(msgspec.Struct, frozen=True, dict=True):
         return np.asarray(folded[1:], np.float64)
 
     def similarities(self, products: Floats, query_squares: Floats, item_squares: Floats) -> Floats:
-        """From the dot products and squared norms of normalised vectors. For l2, -‖q - x‖² / 2."""
+        """Similarities from normalised vectors' products and squares. For l2, -‖q - x‖² / 2."""
         if self.metric == "l2":
             return products - item_squares / 2 - query_squares / 2
         if self.metric == "jaccard":

@@ -12,14 +12,14 @@ from typing import Protocol, TypeAlias, TypeVar
 
 @dataclass(frozen=True)
 class GetManifest:
-    """Its result is the manifest, which may be a stored copy unless it must be fresh."""
+    """A step that results in the manifest, which may be a stored copy unless it must be fresh."""
 
     fresh: bool
 
 
 @dataclass(frozen=True)
 class Exchange:
-    """Its result is the reply to the request, of which no more than the limit is read."""
+    """A step that sends a request and results in its reply, read no further than the limit."""
 
     request: bytes = field(repr=False)
     reply_limit: int

@@ -123,12 +123,12 @@ class Trait(msgspec.Struct, frozen=True, dict=True):
 
 class Traits(msgspec.Struct, frozen=True, dict=True):
     count: Annotated[int, msgspec.Meta(ge=1, lt=1 << 31)]
-    """Of slots."""
+    """The number of slots."""
     fields: dict[str, Trait] = {}
     distinct: str | None = None
     """The field of which a search returns each value once, unless it asks otherwise."""
     terms: dict[str, Trait] = {}
-    """Of ads, whichever of "advertiser", "bid", "start" and "end" the catalogue has."""
+    """The ads' terms: whichever of "advertiser", "bid", "start" and "end" the catalogue has."""
     marks: bytes = b""
     """Uint16 for each slot, or nothing if the index cannot serve ads."""
 

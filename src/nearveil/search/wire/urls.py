@@ -12,7 +12,7 @@ from nearveil.search.wire.http import DEFAULT_PORTS
 class Url:
     scheme: str
     host: str
-    """In lower-case ASCII. An IPv6 address keeps its brackets."""
+    """The host in lower-case ASCII. An IPv6 address keeps its brackets."""
     given_port: int | None
     path: str
     """Percent-encoded, and without a last slash."""

@@ -17,7 +17,7 @@ DOCUMENT_BYTES = 500_000_000
 """A document is held whole. A million visits from Takeout are about 350 MB."""
 _BATCH_ROWS = 200_000
 _ONWARD = "destination_url"
-"""In Safari's export, where a redirect led."""
+"""The field of Safari's export that says where a redirect led."""
 
 
 def open_document(file: PackedFile, options: LogOptions) -> Log:

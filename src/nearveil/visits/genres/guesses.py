@@ -35,7 +35,7 @@ _LETTERS = re.compile(r"[^\W\d_]{2,}")
 
 
 class Guesser:
-    """It learns nothing from what it is shown: the same words always get the same genre."""
+    """Guesses genres from words. It learns nothing, so the same words always get one genre."""
 
     def __init__(self) -> None:
         words, ignored = listed(WORDS_FILE, "words"), listed(WORDS_FILE, "ignored")
@@ -71,7 +71,7 @@ class Guesser:
         return self._choose(scores)
 
     def _scores(self, texts: Sequence[str]) -> GenreScores:
-        """Shaped (texts, genres)."""
+        """How well each text suits each genre, shaped (texts, genres)."""
         distinct, places = numbered([texts])
         vectors = self._encode(distinct)
         scores = vectors @ self._centres.T

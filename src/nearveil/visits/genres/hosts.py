@@ -15,7 +15,7 @@ _NOT_A_NAME = re.compile(r"[:/]|^[\d.]*$")
 
 
 class HostParts(NamedTuple):
-    """For mail.example.co.uk: ("mail",), "example" and "co.uk"."""
+    """A host's parts. Those of mail.example.co.uk are ("mail",), "example" and "co.uk"."""
 
     subdomains: tuple[str, ...]
     name: str

@@ -42,7 +42,7 @@ class KnownSites:
         return genre
 
     def tenant(self, host: HostParts) -> HostParts:
-        """For recipes.tumblr.com, the name that counts is "recipes"."""
+        """The host under the name that counts, which for recipes.tumblr.com is "recipes"."""
         own, site = [label for label in host.subdomains if label != "www"], ".".join(host[1:])
         return HostParts((), own[0], site) if len(own) == 1 and self._platform(site) else host
 
@@ -73,6 +73,6 @@ class KnownSites:
 
 
 def _is_national(suffix: str) -> bool:
-    """As de and co.uk are, but not github.io, where anybody can take any name."""
+    """Whether a suffix is a country's, as co.uk is, and not open to all, as github.io is."""
     *second_level, country = suffix.split(".")
     return len(country) == 2 and second_level in ([], ["co"], ["com"])
