@@ -128,17 +128,23 @@ def error_curve(genuine: ArrayLike, impostor: ArrayLike) -> ErrorCurve:
 
 
 def resampled_errors(
-    scores: ArrayLike, truth: ArrayLike, curve: ErrorCurve, point: OperatingPoint, **draws: int
+    scores: ArrayLike,
+    truth: ArrayLike,
+    curve: ErrorCurve,
+    point: OperatingPoint,
+    *,
+    resamples: int = RESAMPLES,
+    seed: int = 0,
 ) -> tuple[Floats, Floats, Floats]:
     """Replicates of the equal error rate, and of the FAR and FRR at the point's threshold.
 
-    `curve` is that of these scores. `draws` may give `resamples` and `seed`.
+    `curve` is that of these scores.
     """
     grid = np.unique([*curve.thinned().thresholds, point.threshold])
     owners = np.unique(truth, return_inverse=True)[1]
     own, others = (_accepted(some, owners, grid) for some in genuine_and_impostor(scores, truth))
     place, found = len(grid) - 1 - np.searchsorted(grid, point.threshold), []
-    for counts in _draws(len(own), **draws):
+    for counts in _draws(len(own), resamples, seed):
         genuine, impostor = counts @ own, counts @ others
         far, frr = impostor[:, :-1] / impostor[:, -1:], 1 - genuine[:, :-1] / genuine[:, -1:]
         found.append(np.array([list(map(_crossing, far, frr)), far[:, place], frr[:, place]]))
