@@ -21,7 +21,7 @@ from nearveil.search.wire.http import (
     METRICS_PATH,
     QUERY_PATH,
 )
-from nearveil.web.gate import Gate, MetricsGate, Refusal, Reply
+from nearveil.web.gate import Gate, HttpAnswer, MetricsGate, Refusal
 from nearveil.web.metrics import Metrics
 from nearveil.web.policy import DEFAULT_POLICY, Policy
 
@@ -102,7 +102,7 @@ class Application:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._app(scope, receive, send)
 
-    def early_reply(self, scope: Scope) -> Reply | None:
+    def early_reply(self, scope: Scope) -> HttpAnswer | None:
         """The refusal that a call would send, or None if the server is to make that call."""
         if scope["path"] != QUERY_PATH or scope["method"] != "POST":
             return None

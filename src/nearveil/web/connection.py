@@ -20,7 +20,7 @@ from uvicorn.protocols.http.httptools_impl import (
     RequestResponseCycle,
 )
 
-from nearveil.web.gate import Refusal, Reply
+from nearveil.web.gate import HttpAnswer, Refusal
 from nearveil.web.policy import Policy
 
 HEADER_BYTES = 16 << 10
@@ -55,7 +55,7 @@ class Connection(HttpToolsProtocol):
         self._header_bytes = self._unparsed_bytes = 0
         self._read_by = math.inf
         self._early_reply = getattr(server.config.app, "early_reply", None)
-        self._refusal: Reply | None = None
+        self._refusal: HttpAnswer | None = None
         self._wait(policy.patience_seconds)
 
     async def open(self) -> None:
@@ -115,7 +115,7 @@ class Connection(HttpToolsProtocol):
             self.drop("long_headers")
             raise _StopParsing
 
-    def _refuse(self, reply: Reply) -> None:
+    def _refuse(self, reply: HttpAnswer) -> None:
         """Send a whole reply in one write, and leave the request as uvicorn's `send` would."""
         cycle, self._refusal = self.cycle, None
         if self.transport.is_closing():
@@ -213,7 +213,7 @@ def _last_words(status: HTTPStatus, reason: str) -> bytes:
     return _on_the_wire(refusal.reply(), keep_alive=False)
 
 
-def _on_the_wire(reply: Reply, keep_alive: bool) -> bytes:
+def _on_the_wire(reply: HttpAnswer, keep_alive: bool) -> bytes:
     headers = b"".join([b"%s: %s\r\n" % header for header in reply.headers])
     closing = b"" if keep_alive else b"connection: close\r\n"
     return b"%s%s%s\r\n%s" % (STATUS_LINE[reply.status], headers, closing, reply.body)

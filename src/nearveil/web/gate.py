@@ -22,7 +22,7 @@ _LOOPBACK = rf"https?://({LOOPBACK}|[a-z0-9.-]+\.localhost)(:\d+)?"
 _PREFLIGHT_SECONDS = 86_400
 
 
-class Reply(NamedTuple):
+class HttpAnswer(NamedTuple):
     status: int
     headers: list[tuple[bytes, bytes]]
     body: bytes
@@ -35,7 +35,7 @@ class Refusal(Exception):
         super().__init__(reason)
         self.status, self.retry_after = status, retry_after
 
-    def reply(self) -> Reply:
+    def reply(self) -> HttpAnswer:
         body = str(self).encode()
         headers = [
             (b"content-type", b"text/plain; charset=utf-8"),
@@ -47,7 +47,7 @@ class Refusal(Exception):
             headers.append((b"retry-after", b"%d" % math.ceil(self.retry_after)))
         if self.status == 401:
             headers.append((b"www-authenticate", b"Bearer"))
-        return Reply(int(self.status), headers, body)
+        return HttpAnswer(int(self.status), headers, body)
 
 
 class Rates:
@@ -158,7 +158,7 @@ class Gate:
         # Refusals pass back through the origins' layer, so that a page can read them.
         await (self._origins if scope["type"] == "http" else self._app)(scope, receive, send)
 
-    def early_reply(self, scope: Scope, from_below: Refusal | None) -> Reply | None:
+    def early_reply(self, scope: Scope, from_below: Refusal | None) -> HttpAnswer | None:
         """The reply to a request that is over its rate, or that the application would refuse.
 
         It is counted as if it had passed through. Any other request gets None, and is not counted.
@@ -224,6 +224,6 @@ class Gate:
         return None
 
 
-async def _send(send: Send, reply: Reply) -> None:
+async def _send(send: Send, reply: HttpAnswer) -> None:
     await send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
     await send({"type": "http.response.body", "body": reply.body})

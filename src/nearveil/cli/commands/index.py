@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from nearveil.cli.options.common import ray_option
+from nearveil.cli.options.common import json_option, ray_option
 from nearveil.errors import InputError
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ if TYPE_CHECKING:
 )
 @click.option("--bits", type=int, help="lsh: hyperplanes a table.  [default: 10]")
 @ray_option
-@click.option("--json", "as_json", is_flag=True, help="Print the report as one line of JSON.")
+@json_option("Print the report as one line of JSON.")
 def build(source: Path, out: Path, ray: str | None, as_json: bool, **options: Any) -> None:
     """Prepare a catalogue of text, tags or vectors for private search.
 
@@ -123,7 +123,7 @@ class _Update(click.Command):
 )
 @click.option("--delete", metavar="ID...", multiple=True, help="The ids of items to remove.")
 @click.option("--encoder", metavar="MODEL", help="The text model, if not the default.")
-@click.option("--json", "as_json", is_flag=True, help="Print what was done as one line of JSON.")
+@json_option("Print what was done as one line of JSON.")
 def update(
     path: Path,
     upsert: tuple[Path, ...],
@@ -159,7 +159,7 @@ def update(
 
 @click.command(epilog="Example: nearveil info products.nv")
 @click.argument("where", metavar="INDEX|URL")
-@click.option("--json", "as_json", is_flag=True, help="Print it as one line of JSON.")
+@json_option("Print it as one line of JSON.")
 def info(where: str, as_json: bool) -> None:
     """Say what an index holds, and what a search of it costs.
 

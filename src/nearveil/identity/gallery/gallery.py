@@ -17,7 +17,7 @@ from nearveil.identity.gallery import enrolment
 from nearveil.identity.gallery.enrolment import Enrolment
 from nearveil.identity.gallery.judge import Judge, JudgedLog
 from nearveil.identity.gallery.results import Alarm, Identification, Member, Verification, clock
-from nearveil.identity.gallery.schema import Background, History, Method, Settings, Template
+from nearveil.identity.gallery.schema import Background, GalleryMethod, History, Settings, Template
 from nearveil.identity.gallery.store import Store
 from nearveil.identity.gallery.watch import Evidence
 from nearveil.limits import PROBE_VISITS
@@ -74,7 +74,7 @@ class Gallery:
         self,
         visits: Any,
         *,
-        method: Method | None = None,
+        method: GalleryMethod | None = None,
         background: Any = None,
         refit: bool = False,
         progress: Progress = silent,
@@ -192,11 +192,11 @@ class Gallery:
         return self._given_genres or Genres()
 
     def _settle(
-        self, log: Visits | None, method: Method | None, matcher: dict[str, int | float]
+        self, log: Visits | None, method: GalleryMethod | None, matcher: dict[str, int | float]
     ) -> Settings:
         """The gallery's settings, which the first enrolment makes and no later one changes."""
-        if method not in (None, *get_args(Method)):
-            raise InputError(f"method is {method!r}; choose {', '.join(get_args(Method))}")
+        if method not in (None, *get_args(GalleryMethod)):
+            raise InputError(f"method is {method!r}; choose {', '.join(get_args(GalleryMethod))}")
         settings = self._store.get("shared", "settings", Settings)
         if settings is None and log is not None:
             method = method or "templates"

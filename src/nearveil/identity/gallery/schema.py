@@ -14,13 +14,13 @@ from nearveil.identity.gallery.thresholds import Thresholds
 from nearveil.identity.models import Grid, SparseRows, TemplateModel
 from nearveil.identity.templates.contrast import Contrast, checked_rows
 
-Method = Literal["templates", "mch", "bins", "nearest"]
+GalleryMethod = Literal["templates", "mch", "bins", "nearest"]
 
 
 class Settings(msgspec.Struct, frozen=True):
     """Fixed by the first enrolment."""
 
-    method: Method
+    method: GalleryMethod
     salt: bytes
     timezone: str
     genres: str
