@@ -352,7 +352,7 @@ def test_a_cheating_broker(web, tab, length, state):
         if body := await Request(scope, receive).body():
             reply = messages.decode(web.honest.answer(body), messages.Reply)
             if messages.decode(body, messages.Request).step == "fetch":
-                reply = messages.Reply(memoryview(bytes(len(reply.body) * length)))
+                reply = messages.Reply(reply.answers, memoryview(bytes(len(reply.body) * length)))
         content = messages.encode(reply) if body else web.honest.manifest()
         await answering(content)(scope, receive, send)
 
