@@ -9,6 +9,8 @@ from types import FrameType
 
 from nearveil.errors import MissingPackageError
 
+_USERS_OF_THE_EXTRA = ("nearveil.text.", "nearveil.advertising.profile_file")
+
 
 class _LastResort:
     """Is asked only for modules that nothing else found, and ignores other packages' imports."""
@@ -22,8 +24,8 @@ class _LastResort:
             frame = frame.f_back
         if not frame or not _module_of(frame).startswith("nearveil."):
             return
-        if _module_of(frame).startswith("nearveil.text."):
-            raise MissingPackageError("encoding text needs an extra; install nearveil-client[text]")
+        if _module_of(frame).startswith(_USERS_OF_THE_EXTRA):
+            raise MissingPackageError("text and ads need an extra; install nearveil-client[text]")
         raise MissingPackageError(
             f"this needs the full package, nearveil, since nearveil-client comes without {name}; "
             "uninstall nearveil-client, and then install nearveil",

@@ -5,13 +5,18 @@ client.read("history.csv")
 ads = client.ads(3, where="country=de")
 """
 
+from typing import TYPE_CHECKING
+
 from nearveil.ads.choose import Ad
 from nearveil.ads.page import Page
 from nearveil.ads.profile import Interest, Profile
-from nearveil.advertising.ad_client import AdClient
-from nearveil.advertising.history import read_history
-from nearveil.advertising.pages import make_page
-from nearveil.advertising.profile_file import erase_profile, open_profile
+from nearveil.core.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from nearveil.advertising.ad_client import AdClient
+    from nearveil.advertising.history import read_history
+    from nearveil.advertising.pages import make_page
+    from nearveil.advertising.profile_file import erase_profile, open_profile
 
 __all__ = [
     "Ad",
@@ -24,3 +29,15 @@ __all__ = [
     "open_profile",
     "read_history",
 ]
+
+# These load on first use, since the slim client has the libraries for only some of them.
+__getattr__, __dir__ = lazy_names(
+    globals(),
+    {
+        "AdClient": "nearveil.advertising.ad_client",
+        "read_history": "nearveil.advertising.history",
+        "make_page": "nearveil.advertising.pages",
+        "erase_profile": "nearveil.advertising.profile_file",
+        "open_profile": "nearveil.advertising.profile_file",
+    },
+)

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from nearveil.ads.choose import Ad, AdRequest
 from nearveil.ads.profile import Profile
 from nearveil.ads.targeting import Targeting
-from nearveil.advertising.history import check_encoder, read_history
+from nearveil.advertising.profile_encoder import check_encoder
 from nearveil.client.blocking import Client
 from nearveil.client.query import check_text_space, warn_of_unmatched
 from nearveil.core.work import Progress, silent
@@ -15,8 +16,10 @@ from nearveil.search.manifest import Manifest
 from nearveil.search.searcher.choice import Plan
 from nearveil.search.wire.conditions import Where
 from nearveil.search.wire.steps import Transport
-from nearveil.tables.times import DateOrder
 from nearveil.text import Encoder, EncoderLike
+
+if TYPE_CHECKING:
+    from nearveil.tables.times import DateOrder
 
 
 class _PageRequest(AdRequest):
@@ -72,11 +75,13 @@ class AdClient(Client):
         host_column: str | None = None,
         title_column: str | None = None,
         category_column: str | None = None,
-        date_order: DateOrder | None = None,
+        date_order: "DateOrder | None" = None,
         include_synced: bool = False,
         my_browsers: bool = False,
     ) -> None:
         """Add a history's pages to the profile, as `read_history` does. Nothing is sent."""
+        from nearveil.advertising.history import read_history  # The slim client lacks Polars.
+
         read_history(
             self.profile,
             history,

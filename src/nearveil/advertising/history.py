@@ -12,9 +12,9 @@ from nearveil.ads import stored
 from nearveil.ads.page import Page
 from nearveil.ads.profile import DAY, Profile, page_key, priority
 from nearveil.advertising import pages
-from nearveil.core.fingerprints import same_encoder
+from nearveil.advertising.profile_encoder import check_encoder
 from nearveil.core.work import Progress, silent
-from nearveil.errors import EncoderMismatchError, InputError
+from nearveil.errors import InputError
 from nearveil.tables.times import DateOrder
 from nearveil.text import Encoder, EncoderLike, load_encoder
 from nearveil.visits import Visits, read_visits
@@ -100,15 +100,6 @@ def read_history(
         left_out = {*NO_INTEREST, *SENSITIVE} - allowed
         for page in _pages(_candidates(table, left_out), model, allowed):
             profile.read(page, allow=allowed)
-
-
-def check_encoder(profile: Profile, encoder: Encoder) -> None:
-    """Refuse another encoder than the profile's, which would lose its interests."""
-    if profile.encoder and not same_encoder(profile.encoder, encoder.fingerprint):
-        raise EncoderMismatchError(
-            f"the profile was made with another encoder than {encoder.name}; "
-            "name that one with --encoder or encoder=, or start a new profile"
-        )
 
 
 def _of_one_user(table: pl.DataFrame, user: str | None) -> pl.DataFrame:
