@@ -12,13 +12,16 @@ SPREAD = 1e15
 """How far the largest value may exceed a usual row's largest, under l2 and dot."""
 CURVE_DIMENSIONS = 64
 LISTS = CURVE_DIMENSIONS + 1
-CANDIDATES = 1 << 20
+RANK_VECTORS = 16
+"""The most encrypted vectors that one search sends on the `clusters` route."""
+CANDIDATES = 1 << 21
 """The most items that one search may score on the `clusters` route."""
 WINDOW_ITEMS = 40_000
 """The most items that one search may read on the other routes."""
 WINDOW_BYTES = 2_500_000_000
 """The largest size of the matrix of windows on the `hilbert` and `lsh` routes."""
 HITS = 100
+USUAL_INTERESTS = 3
 INTERESTS = 8
 """The most interests that one request for ads may carry."""
 TRAITS = 32

@@ -82,7 +82,7 @@ def test_an_interest_far_from_every_cluster_gives_way(ad_index, clusters, winner
     axes = np.eye(ad_index.manifest.space.width)
     route = msgspec.structs.replace(
         ad_index.manifest.route,
-        groups=(clusters,),
+        sizes=bytes(4 * clusters),
         centres=axes[:clusters].astype("<f4").tobytes(),
         stretches=bytes(clusters * len(axes)),
         scales=np.ones(3 * clusters).tobytes(),

@@ -134,7 +134,7 @@ def test_rule_2_the_client_never_loads_what_a_manifest_names(name, error, index,
 
     loaded = []
     monkeypatch.setattr(
-        "nearveil.client.blocking.load_encoder", lambda model: loaded.append(model) or Own
+        "nearveil.client.base.load_encoder", lambda model: loaded.append(model) or Own
     )
     spy = Spy(index, lambda manifest: manifest["space"].update(encoder=name))
     with pytest.raises(error):
@@ -146,7 +146,7 @@ def test_rule_2_the_client_never_loads_what_a_manifest_names(name, error, index,
 @pytest.mark.parametrize("step", [1e9, 1e15, 9e29])
 def test_rule_3_a_huge_scale_does_not_erase_the_pad(step, index, vectors):
     def inflate(manifest):
-        scales = np.full((3, sum(manifest["route"]["groups"])), 1e-30)
+        scales = np.full((3, index.manifest.route.count), 1e-30)
         scales[:2] = [[step], [1]]
         manifest["route"]["scales"] = scales.tobytes()
 
@@ -177,8 +177,11 @@ def fill(part, name, value):
         lambda m: m["space"].update(scale=0.0),
         lambda m: m["space"].update(centre=np.full(32, np.inf).tobytes()),
         lambda m: m["space"].update(dimensions=10**9, width=10**9),
-        lambda m: m["route"].update(groups=[10**12]),
-        lambda m: m["route"].update(groups=[]),
+        lambda m: m["route"].update(heights=[2**40]),
+        lambda m: m["route"].update(heights=[]),
+        lambda m: m["route"].update(ends=bytes(len(m["route"]["ends"]))),
+        lambda m: m["route"].update(efforts=[[100, 17, 0]]),
+        lambda m: m["route"].update(steering=[float("nan"), 0]),
         lambda m: m["route"].update(sizes=bytes(len(m["route"]["sizes"]))),
         lambda m: m["route"]["product"].update(columns=2**40),
         lambda m: m["records"]["product"].update(columns=2**20),

@@ -7,12 +7,10 @@ import io
 import shutil
 import socket
 import time
-import zlib
 from contextlib import ExitStack
 from html import escape
 from types import SimpleNamespace
 
-import msgspec
 import pytest
 from matplotlib.image import imsave
 from starlette.requests import Request
@@ -363,11 +361,10 @@ def test_a_cheating_broker(web, tab, length, state):
     assert ("longer than" in " ".join(web.warnings)) == (state == "failed")
 
 
-def test_a_record_that_ends_python_is_not_reacted_to(web, tab, monkeypatch):
-    text, nested, compress = "x" * 9_000, b"\x91" * 9_000 + b"\x01", zlib.compress
+def test_a_record_that_would_overflow_the_stack_is_not_reacted_to(web, tab, monkeypatch):
+    text, nested = "x" * 9_000, b"[0," + b"[" * 9_000 + b"]" * 9_001 + b"\n"
     with monkeypatch.context() as patch:
-        packed = msgspec.msgpack.encode(text)
-        patch.setattr(zlib, "compress", lambda data, *a: compress(data.replace(packed, nested), *a))
+        patch.setattr("nearveil.search.indexing.packing.json_lines", lambda *_: [nested])
         web.other.app = create_app(Broker(Index.build([{"title": "tent", "note": text}])))
     titles = show(web, tab, slot(web.other_url) + slot(web.broker_url))
     assert len(titles) == 1  # the second slot's request still goes

@@ -59,7 +59,7 @@ def test_a_broker_says_the_same_from_its_manifest_alone(shop, start):
     broker = Broker(Index.open(shop[0]))
     url = start(broker).url
     remote = facts(url)
-    assert remote.items() < facts(shop[0]).items()
+    assert facts(shop[0]) | remote == facts(shop[0])
     assert remote["encoder"] == "hybrid" and "layout" not in remote
     assert "encoder hybrid" in run("info", url).stdout
     assert broker.passes == 0

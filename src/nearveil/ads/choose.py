@@ -17,7 +17,6 @@ from nearveil.ads.targeting import Targeting
 from nearveil.core.fingerprints import same_encoder
 from nearveil.core.rows import unit_rows
 from nearveil.search.manifest import Manifest
-from nearveil.search.routes.clusters.find import Clusters
 from nearveil.search.searcher.choice import Plan
 from nearveil.search.searcher.dialogue import Searcher
 from nearveil.search.searcher.session import Hit, Outcome
@@ -29,8 +28,6 @@ __all__ = ["Ad", "AdRequest", "Searcher", "Targeting", "choose_ads"]
 _CONSIDERED = 32
 """The strongest interests, from which a request's few are picked."""
 
-_FEWEST_CENTRES = 16
-"""Fewer say too little of what a catalogue holds."""
 _LEAST_FIT = 0.1
 
 
@@ -130,12 +127,12 @@ def claims(manifest: Manifest, vectors: Floats, weights: Floats) -> Floats:
     Roots of the weights let a lesser interest be seen. Where the fit is unknown the root is milder,
     since a stray page may then win a place with an ad that does not suit it.
     """
-    route, space = manifest.route, manifest.space
-    if not isinstance(route, Clusters) or sum(route.groups) < _FEWEST_CENTRES:
+    space = manifest.space
+    if (centres := manifest.route.landmarks(space)) is None:
         return np.sqrt(weights)
     with np.errstate(all="ignore"):  # the centres are the broker's
         points = unit_rows(np.array([space.point(space.query(vector)) for vector in vectors]))
-        cosines = points @ unit_rows(route.codebook(space).centres.astype(np.float64)).T
+        cosines = points @ unit_rows(centres).T
     fit = np.nan_to_num(cosines).max(axis=1).clip(_LEAST_FIT, 1)
     return np.cbrt(weights) * np.sqrt(fit)
 

@@ -27,7 +27,7 @@ class Bank:
             _check(own, data, rows)
         use_huge_pages(entries)
         self._table, self._bytes = (
-            kernel.Table(tiles, entries, rows),
+            kernel.TileTable(tiles, entries, rows),
             sum(e.nbytes for e in entries),
         )
         ends = (own.first_column + own.columns for own in tiles if own.first_column >= 0)

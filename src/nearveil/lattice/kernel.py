@@ -34,7 +34,7 @@ _CLAIM_CHUNKS = 128  # that a thread takes at a time
 _LONE_LEAD_BYTES = 6144 if TARGET.lanes == 16 else 0
 
 
-class Table:
+class TileTable:
     """The chunks of some blobs, in the order of reading. It checks nothing, and nor does a pass.
 
     Attributes:
@@ -59,7 +59,7 @@ class Pass:
     """The product of a table and some vectors, at which several threads may work."""
 
     def __init__(
-        self, table: Table, words: NDArray[np.uint32], keys: NDArray[np.uint64], bits: int
+        self, table: TileTable, words: NDArray[np.uint32], keys: NDArray[np.uint64], bits: int
     ) -> None:
         scan, fold = (TARGET.scan, TARGET.fold) if bits <= 24 else (TARGET.wide_scan,) * 2
         windows, self._excess = digits.windows(keys, fold)

@@ -13,7 +13,6 @@ from nearveil.lattice.bank import Bank
 from nearveil.lattice.matrix import Matrix, Multiply
 from nearveil.search.batching import Batcher
 from nearveil.search.index import Index
-from nearveil.search.routes.hilbert.find import WALK
 from nearveil.search.wire import messages
 
 GRACE_SECONDS = 60.0
@@ -80,7 +79,7 @@ class _Version:
         self.request_limit = max(*largest, *(sent for sent, _ in trips)) + messages.ENVELOPE_BYTES
 
     def answer(self, step: str, body: memoryview, token: bytes) -> tuple[bytes, bytes]:
-        if step == WALK and self._guide:
+        if self._guide and step == self._guide.name:
             return self._guide.answer(body, token)
         if step not in self._products:
             raise MessageError(f"this index has no step {step!r}")

@@ -16,8 +16,6 @@ from nearveil.search import storage
 from nearveil.search.indexing.overview import Overview
 from nearveil.search.indexing.report import Report
 from nearveil.search.manifest import Manifest, version_of
-from nearveil.search.routes.hilbert.find import Hilbert
-from nearveil.search.routes.hilbert.guide import Guide, Model
 from nearveil.search.wire import messages
 from nearveil.search.wire.space import Metric
 from nearveil.text import EncoderLike
@@ -50,9 +48,7 @@ class Index:
     ) -> None:
         self.manifest, self.matrices, self.report = manifest, matrices, report
         self._model, self._source = model, source
-        self.guide: Guide | None = None
-        if isinstance(manifest.route, Hilbert):
-            self.guide = Guide(manifest.route, msgspec.msgpack.decode(model, type=Model))
+        self.guide = manifest.route.private_step(model)
         self.manifest_bytes = messages.encode(manifest)
         self.version = version_of(self.manifest_bytes)
 
@@ -109,12 +105,12 @@ class Index:
         """
         # Imported here so that a broker starts without the table and text libraries.
         from nearveil.catalog import read_catalog
-        from nearveil.search.fitting.goal import Goal
+        from nearveil.search.indexing.builders import checked_goal
         from nearveil.search.indexing.create import assemble
         from nearveil.search.indexing.intake import encoder_for, source_of
 
         curves = {"projection": projection, "dimensions": dimensions, "arrangement": arrangement}
-        goal = Goal.of(metric, route, recall, {"lists": lists, "bits": bits, **curves})
+        goal = checked_goal(metric, route, recall, {"lists": lists, "bits": bits, **curves})
         progress("Reading the catalogue", 0, 1)
         catalog = read_catalog(
             source,

@@ -15,30 +15,33 @@ from nearveil.search.wire.messages import Versioned
 from nearveil.search.wire.space import Space
 from nearveil.search.wire.traits import Traits
 
-Route = Clusters | Hilbert | Lsh
+AnyRoute = Clusters | Hilbert | Lsh
+"""Every route. To add one, make its folder in `routes/` and name it here."""
 
 
 class Manifest(Versioned, frozen=True):
     space: Space
-    route: Route
+    route: AnyRoute
     records: Records
     traits: Traits
-    interests: Annotated[int, msgspec.Meta(ge=1, le=limits.INTERESTS)] = 3
-    """The vectors in every request for ads, dummies included."""
+    interests: Annotated[int, msgspec.Meta(ge=1, le=limits.INTERESTS)] = limits.USUAL_INTERESTS
+    """The queries in every request for ads, dummies included."""
 
     def products(self) -> dict[str, tuple[Product, int]]:
         """The product of each step, and the most vectors in one request."""
-        return self.route.products(self.interests) | {FETCH: (self.records.product, limits.FETCHES)}
+        return self.route.products() | {FETCH: (self.records.product, limits.FETCHES)}
 
     def fetches(self, k: int) -> int:
         """The columns of records that a search for k hits reads."""
-        return k
+        # Where columns hold vectors, each fetch is of another column.
+        most = limits.FETCHES if self.records.vectors == "none" else len(self.records.first_slots)
+        return min(self.route.fetches(k), most)
 
-    def round_trips(self, k: int, vectors: int = 1) -> list[tuple[int, int]]:
+    def round_trips(self, k: int, queries: int = 1) -> list[tuple[int, int]]:
         """The bytes sent and received in each round trip of any search, envelopes aside."""
         fetch, count = self.records.product, self.fetches(k)
         last = fetch.request_size(count), fetch.reply_size(count)
-        return [*self.route.round_trips(vectors), last]
+        return [*self.route.round_trips(k, queries), last]
 
 
 def version_of(manifest: bytes) -> str:

@@ -1,5 +1,6 @@
 """What `build`, `update` and `info` say of an index."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ import msgspec
 
 from nearveil.cli.show.terminal import show_facts
 from nearveil.cli.show.text import size
+from nearveil.search.fitting.finding import Finding
 from nearveil.search.indexing.overview import Overview
 from nearveil.search.indexing.report import Report
 
@@ -100,9 +102,22 @@ def _columns(report: Report) -> Facts:
 
 def _layout(report: Report) -> Facts:
     yield "Layout", report.layout
-    yield "Recall@10", f"{report.recall:.3f}, measured on {report.queries}"
-    if report.recall < report.target_recall:
-        yield "Warning", f"no layout reached {report.target_recall:g}; this is the best one found"
+    findings = [one for one in report.findings if not one.is_own_vector]
+    ks, hardest = sorted({one.k for one in findings}), min(findings, key=lambda one: one.recall)
+    if len(ks) == 1:
+        yield "Recall", f"{report.recall:.3f} for k = {ks[0]} with no filter, on {report.queries}"
+    else:
+        scope = f"{report.recall:.3f} or more for any k up to {ks[-1]} and any filter"
+        yield "Recall", f"{scope}. The hardest is k = {hardest.k}, on {hardest.searches}"
+    shortfalls: dict[str, list[Finding]] = defaultdict(list)
+    for one in report.findings:
+        if one.recall < one.target:
+            shortfalls[one.searches].append(one)
+    for searches, missed in shortfalls.items():
+        got = ", ".join(f"{one.recall:.3f} for k = {one.k}" for one in missed)
+        yield "Warning", f"no layout reached {missed[0].target:g} on {searches}; the best has {got}"
+    if shortfalls and len(ks) > 1 and any(one.recall >= one.target for one in findings):
+        yield "Otherwise", f"every search that was rehearsed reaches {report.target_recall:g}"
 
 
 def _scores(report: Report) -> tuple[str, object]:

@@ -1,7 +1,8 @@
-"""Measuring recall: queries like the ones that users send, and their exact answers."""
+"""Searches like the ones that users make, and their exact answers."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -9,10 +10,13 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy import sparse
 
+from nearveil import limits
 from nearveil.core.rows import dense
-from nearveil.core.work import Progress
+from nearveil.core.work import Progress, silent
 from nearveil.search.fitting.items import Items, chunks, row_products, unit_length
+from nearveil.search.wire.arrays import Integers
 from nearveil.search.wire.space import Floats
+from nearveil.search.wire.traits import Mask
 
 QUERIES = 1000
 BEST = 10
@@ -30,71 +34,133 @@ class Verdict:
     """As a share of a query's largest score; 95% of scores are nearer than this to the truth."""
 
 
+def lower_bound(recalls: Floats) -> float:
+    """What the mean recall of all such searches is above, with 95% confidence."""
+    return float(recalls.mean() - _CONFIDENCE * recalls.std() / np.sqrt(len(recalls)))
+
+
 class Calibration:
-    """Judges results against exact search. An item that ties with the tenth best is right too."""
+    """Judges searches against exact search. An item that ties with the k-th best is right too.
+
+    Methods that take a row for each search may be given only the first searches' rows.
+
+    Args:
+        held_out: For each query, an item that no search may return.
+        passing: The items that these searches' filter lets through.
+        answers: Each query's best item, if that is known and is all that counts.
+    """
 
     def __init__(
         self,
         items: Items,
         queries: Items,
         description: str,
-        progress: Progress,
-        held_out: NDArray[np.int64] | None = None,
+        progress: Progress = silent,
+        held_out: Integers | None = None,
+        passing: Mask | None = None,
+        answers: Integers | None = None,
     ) -> None:
-        self.queries, self.description = queries, description
+        self.queries, self.description, self.passing = queries, description, passing
         self.held_out = np.full(len(queries), -1) if held_out is None else held_out
-        """For each query, an item that no search may return, or -1."""
         self.k = min(BEST, len(items))
-        self._items = items
-        self._item_squares = row_products(items.vectors, items.vectors)
-        self._query_squares = row_products(queries.vectors, queries.vectors)[:, None]
-        kth = self._kth_best_scores(progress)
-        self._thresholds = kth - 1e-14 * (abs(kth) + self._query_squares)  # less any rounding
+        self.depth = limits.HITS if answers is None else 1
+        """The most hits that are judged."""
+        self._items, self._answers, self._progress = items, answers, progress
+        self._query_squares = queries.squares[:, None]
 
-    def ceiling(self, candidates: Iterable[NDArray[np.int64]]) -> float:
+    @property
+    def best(self) -> Integers:
+        """For each search, the truly best items in order, and -1 where there are no more."""
+        return self._truth[0]
+
+    @property
+    def best_similarities(self) -> Floats:
+        return self._truth[1]
+
+    def exact(self, found: Integers) -> Floats:
+        """The true similarities of (searches, hits) items. An empty place has minus infinity."""
+        items, count = self._items, len(found)
+        queries = self.queries.vectors[:count]
+        products = np.stack([row_products(items.vectors[rank], queries) for rank in found.T])
+        exact = items.space.similarities(
+            products.T, self._query_squares[:count], items.squares[found]
+        )
+        return np.where(found >= 0, exact, -np.inf)
+
+    def is_right(self, exact: Floats, k: int) -> NDArray[np.bool_]:
+        """Whether items of these true similarities are among their searches' best k."""
+        kth = self.best_similarities[: len(exact), k - 1 : k]
+        rounding = 1e-14 * (abs(kth) + self._query_squares[: len(exact)])
+        return (exact >= kth - rounding) & (exact > -np.inf)
+
+    def shares(self, right: Integers, k: int) -> Floats:
+        """Each search's recall, from its number of right hits. Fewer than k items may pass."""
+        possible = (self.best[: len(right), :k] >= 0).sum(axis=1)
+        return np.where(right >= possible, 1, right / np.maximum(possible, 1))
+
+    def score_error(self, exact: Floats, estimates: Floats) -> float:
+        """What 95% of scores are within, as a share of each search's largest."""
+        is_hit = exact > -np.inf
+        scores, given = (
+            self._items.space.scores(np.where(is_hit, x, 0)) for x in (exact, estimates)
+        )
+        errors = abs(given - scores) / (abs(scores).max(axis=1, keepdims=True) + 1e-200)
+        return float(np.quantile(errors, 0.95))
+
+    def ceiling(self, candidates: Iterable[Integers]) -> float:
         """A quick upper bound on the recall of any ranking of each query's candidates."""
-        shares = []
+        shares, items = [], self._items
+        least = self.best_similarities[:, self.k - 1] - 1e-9
         for row, own in enumerate(islice(candidates, _CEILING_QUERIES)):
-            items = np.setdiff1d(own, self.held_out[row])
+            own = np.setdiff1d(own, self.held_out[row])
             query = dense(self.queries.vectors[row : row + 1])[0].astype(np.float64)
-            lengths = self._query_squares[row], self._item_squares[items]
-            exact = self._items.space.similarities(self._items.vectors[items] @ query, *lengths)
-            shares.append(min(1, np.count_nonzero(exact >= self._thresholds[row]) / self.k))
-        return float(np.mean(shares) + _CONFIDENCE * np.std(shares) / np.sqrt(len(shares)))
+            lengths = self._query_squares[row], items.squares[own]
+            exact = items.space.similarities(items.vectors[own] @ query, *lengths)
+            shares.append(min(1, np.count_nonzero(exact >= least[row]) / self.k))
+        return 2 * float(np.mean(shares)) - lower_bound(np.array(shares))
 
-    def judge(self, found: NDArray[np.int64], estimates: Floats) -> Verdict:
+    def judge(self, found: Integers, estimates: Floats) -> Verdict:
         """Judge (queries, k) item numbers, -1 for none, and their estimated similarities."""
-        space, vectors = self._items.space, self._items.vectors
-        products = np.stack([row_products(vectors[rank], self.queries.vectors) for rank in found.T])
-        exact = space.similarities(products.T, self._query_squares, self._item_squares[found])
-        shares = ((exact >= self._thresholds) & (found >= 0)).mean(axis=1)
-        doubt = _CONFIDENCE * shares.std() / np.sqrt(len(shares))
+        exact = self.exact(found)
+        shares = self.shares(self.is_right(exact, self.k).sum(axis=1), self.k)
+        return Verdict(
+            float(shares.mean()), lower_bound(shares), self.score_error(exact, estimates)
+        )
 
-        scores = space.scores(exact)
-        errors = abs(space.scores(np.where(found >= 0, estimates, exact)) - scores)
-        errors /= abs(scores).max(axis=1, keepdims=True) + 1e-200
-        recall = float(shares.mean())
-        return Verdict(recall, recall - doubt, float(np.quantile(errors, 0.95)))
-
-    def _kth_best_scores(self, progress: Progress) -> Floats:
-        items, queries = self._items, self.queries.vectors.astype(np.float64)
+    @cached_property
+    def _truth(self) -> tuple[Integers, Floats]:
+        if self._answers is not None:
+            return self._answers[:, None], self.exact(self._answers[:, None])
+        items, queries, depth = self._items, self.queries.vectors.astype(np.float64), self.depth
         if sparse.issparse(items.vectors):
             queries = sparse.csr_array(queries)
-        best = np.full((len(self.queries), self.k), -np.inf)
-        for rows in chunks(len(items), max(len(self.queries), items.points.shape[1] // 8)):
+        numbers = np.arange(len(items)) if self.passing is None else np.flatnonzero(self.passing)
+        best, worth = (
+            np.full((len(self.queries), depth), -1),
+            np.full((len(self.queries), depth), -np.inf),
+        )
+        for run in chunks(
+            len(numbers), 1 + max(len(self.queries) // 2, items.points.shape[1] // 8)
+        ):
+            rows = numbers[run]
             products = dense(queries @ items.vectors[rows].astype(np.float64).T)
-            lengths = self._query_squares, self._item_squares[rows]
-            scores = items.space.similarities(products, *lengths)
-            own = np.flatnonzero((rows.start <= self.held_out) & (self.held_out < rows.stop))
-            scores[own, self.held_out[own] - rows.start] = -np.inf
-            better = np.flatnonzero(scores.max(axis=1) > best[:, 0])
-            merged = np.hstack([best[better], scores[better]])
-            best[better] = np.partition(merged, -self.k, axis=1)[:, -self.k :]
-            progress("Finding exact answers", rows.stop, len(items))
-        return best[:, :1]
+            scores = items.space.similarities(products, self._query_squares, items.squares[rows])
+            places = rows.searchsorted(self.held_out).clip(max=len(rows) - 1)
+            own = np.flatnonzero(rows[places] == self.held_out)
+            scores[own, places[own]] = -np.inf
+            better = np.flatnonzero(scores.max(axis=1) > worth[:, 0])
+            merged = np.hstack([worth[better], scores[better]])
+            kept = np.argpartition(merged, -depth, axis=1)[:, -depth:]
+            earlier = np.take_along_axis(best[better], np.minimum(kept, depth - 1), 1)
+            best[better] = np.where(kept < depth, earlier, rows[np.maximum(kept - depth, 0)])
+            worth[better] = np.take_along_axis(merged, kept, 1)
+            self._progress("Finding exact answers", run.stop, len(numbers))
+        order = np.argsort(-worth, axis=1)
+        best, worth = (np.take_along_axis(x, order, 1) for x in (best, worth))
+        return np.where(worth > -np.inf, best, -1), worth
 
 
-def sample_rows(count: int) -> NDArray[np.int64]:
+def sample_rows(count: int) -> Integers:
     """The queries to keep of a file that may hold very many."""
     return np.sort(np.random.default_rng(0).permutation(count)[:QUERIES])
 
@@ -112,7 +178,7 @@ def typed_queries(texts: pl.Series) -> list[str]:
 def blended_queries(items: Items, progress: Progress) -> Calibration:
     """Calibrate on items mixed with a little of another, as a profile is never one item alone."""
     rng, space = np.random.default_rng(0), items.space
-    sources, others = rng.integers(len(items), size=(2, QUERIES))
+    sources, others = rng.integers(len(items), size=(2, min(QUERIES, 4 * len(items))))
     main, extra = items.vectors[sources], items.vectors[others]
     if space.metric == "jaccard" or space.tags:
         main.data *= rng.random(main.nnz) >= _BLEND
@@ -122,6 +188,6 @@ def blended_queries(items: Items, progress: Progress) -> Calibration:
         mixed = (1 - _BLEND) * main + _BLEND * extra
         mixed = unit_length(mixed) if space.metric == "cosine" else mixed
         queries = Items.of_normalised(space, mixed)
-    description = f"{QUERIES:,} held-out items, each mixed with {_BLEND:.0%} of another"
+    description = f"{len(sources):,} held-out items, each mixed with {_BLEND:.0%} of another"
     held_out = sources if len(items) > BEST else None
     return Calibration(items, queries, description, progress, held_out)

@@ -1,30 +1,24 @@
-"""What a build is asked for, and what a route's builder hands back."""
+"""What a build is asked for, what a route's builder is given, and what it hands back."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from numbers import Real
-from typing import Any, Self, get_args
+from typing import Any, Protocol
 
-from nearveil import limits
-from nearveil.core.checks import check_choice, whole_number
-from nearveil.errors import InputError
+from scipy import sparse
+
+from nearveil.core.work import Work
 from nearveil.lattice.matrix import Matrix
-from nearveil.search.fitting.calibration import Verdict
-from nearveil.search.manifest import Route
+from nearveil.search.fitting.calibration import Calibration
+from nearveil.search.fitting.finding import Finding
+from nearveil.search.fitting.items import Items
+from nearveil.search.fitting.promise import Trial
 from nearveil.search.wire.arrays import Integers
+from nearveil.search.wire.route import Route
 from nearveil.search.wire.space import Metric
 
-_SETTINGS = {
-    "clusters": (),
-    "hilbert": ("lists", "projection", "dimensions", "arrangement"),
-    "lsh": ("lists", "bits"),
-}
-_CHOICES = {
-    "metric": get_args(Metric),
-    "route": tuple(_SETTINGS),
-    "projection": ("pca", "jl", "minhash"),
-    "arrangement": ("rotated", "shifted"),
-}
-_LARGEST = {"lists": limits.LISTS, "dimensions": limits.CURVE_DIMENSIONS, "bits": 32}
+_SMALL_VECTORS = 1 << 20  # bytes that add little to a fetch
+_LARGE_VECTORS = 1 << 26  # bytes that are worth it where scores would otherwise be rough
+_SCORE_ERROR = 0.01
 
 
 @dataclass(frozen=True)
@@ -38,32 +32,20 @@ class Goal:
     arrangement: str | None = None
     bits: int | None = None
 
-    @classmethod
-    def of(cls, metric: Metric, route: str, recall: float, settings: dict[str, Any]) -> Self:
-        """Check what a user gave."""
-        check_choice("route", route, _CHOICES["route"])
-        given = {name: value for name, value in settings.items() if value is not None}
-        if unused := sorted(given.keys() - _SETTINGS[route]):
-            raise InputError(f"the {route} route has no setting {unused[0]}; leave it out")
-        for name, value in {"metric": metric, **given}.items():
-            if name in _CHOICES:
-                check_choice(name, value, _CHOICES[name])
-            else:
-                given[name] = whole_number(name, value, high=_LARGEST[name])
-        if not (isinstance(recall, Real) and 0 < recall <= 1):
-            raise InputError(f"recall is {recall!r}; choose a share up to 1, like 0.9")
-        return cls(metric, route, float(recall), **given)
 
-    def __post_init__(self) -> None:
-        if self.metric == "dot" and self.route != "clusters":
-            raise InputError(
-                f"the {self.route} route finds near items, and the largest dot products need not "
-                "be near; use the clusters route, or cosine"
-            )
-        if self.projection == "minhash" and self.metric != "jaccard":
-            raise InputError("the minhash projection compares sets; use the jaccard metric with it")
-        if self.arrangement and self.metric == "jaccard" and self.projection in (None, "minhash"):
-            raise InputError("minhash gives each list its own hashes; leave the arrangement out")
+@dataclass(frozen=True)
+class Commission:
+    """All that a route is built from."""
+
+    items: Items
+    goal: Goal
+    calibration: Calibration
+    """The searches that the index expects."""
+    trials: Callable[[], Sequence[Trial]]
+    """Makes every trial of the promise of recall."""
+    column_starts: Callable[[Integers], Sequence[int]]
+    """Given the item in each slot, the first slot of each column of records with their vectors."""
+    work: Work
 
 
 @dataclass(frozen=True)
@@ -73,6 +55,37 @@ class Routed:
     slots: Integers
     """The item in each slot."""
     layout: str
-    verdict: Verdict
+    findings: list[Finding]
+    score_error: float | None
+    """What 95% of scores are within, or None if records are to carry vectors for exact ones."""
     model: bytes = b""
     """What only the broker may know."""
+
+
+class Builder(Protocol):
+    """The module `layout` of a route's folder."""
+
+    SETTINGS: tuple[str, ...]
+    """The fields of a goal that the route takes, beside the metric and the recall."""
+    Reviser: Any
+    """A class like `clusters.regrouping.Regrouping`, or None if every update builds afresh."""
+
+    def check(self, goal: Goal) -> None:
+        """Raise InputError for a goal that the route cannot serve."""
+
+    def build(self, commission: Commission) -> Routed: ...
+
+
+def needs_vectors(items: Items, score_error: float) -> bool:
+    """Whether records should carry their vectors, from which the client computes exact scores."""
+    is_worth_it = score_error > _SCORE_ERROR and affords_vectors(items)
+    return items.space.is_sparse or is_worth_it or _vector_bytes(items) <= _SMALL_VECTORS
+
+
+def affords_vectors(items: Items) -> bool:
+    return _vector_bytes(items) <= _LARGE_VECTORS
+
+
+def _vector_bytes(items: Items) -> int:
+    vectors = items.vectors
+    return int(vectors.nnz * 8 if sparse.issparse(vectors) else vectors.nbytes)

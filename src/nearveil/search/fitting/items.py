@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Any, Self
 
@@ -72,6 +73,22 @@ class Items:
             shape = space.dimensions, space.width
             points = points @ sparse.csr_array((signs, (used, columns)), shape, np.float32)
         return cls(space, vectors, dense(points).astype(np.float32, copy=False))
+
+    @cached_property
+    def squares(self) -> Floats:
+        """The squared length of each normalised vector."""
+        return row_products(self.vectors, self.vectors)
+
+    def taken(self, rows: NDArray[np.integer]) -> Self:
+        return type(self)(self.space, self.vectors[rows], self.points[rows])
+
+    def joined(self, others: Self) -> Self:
+        """These rows and then the others, in the form of the others."""
+        if sparse.issparse(others.vectors):
+            vectors = sparse.vstack([sparse.csr_array(self.vectors), others.vectors], format="csr")
+        else:
+            vectors = np.vstack([dense(self.vectors), others.vectors])
+        return type(self)(self.space, vectors, np.vstack([self.points, others.points]))
 
     def __len__(self) -> int:
         return len(self.points)

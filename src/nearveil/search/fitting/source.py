@@ -31,7 +31,7 @@ class Recipe(msgspec.Struct, frozen=True):
     encoder: str
     """Its fingerprint."""
     names: tuple[str, ...]
-    """Of the dimensions."""
+    """The names of the dimensions, if they have any."""
     fields: tuple[str, ...] = ()
     """The names of a record's values, in order. Updates only ever add to the end."""
 
@@ -63,9 +63,9 @@ class Source:
     contents: Rows
     """Vectors as they were given or encoded, or a series of lists of tags."""
     openings: pl.Series | None
-    """Of texts, the first words, from which queries are made up."""
+    """The first words of each text, from which queries are made up."""
     terms: pl.DataFrame | None
-    """Of ads, as they were read. Other rows could make the same dates read otherwise."""
+    """The terms of each ad, as they were read. Other rows could make its dates read otherwise."""
     queries: Rows | None
     """The user's, of the same kind as the contents."""
 

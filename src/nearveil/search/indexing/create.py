@@ -1,7 +1,10 @@
 """A build from top to bottom: fit a space, calibrate, choose a layout, prepare the matrices."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
+import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
@@ -10,28 +13,28 @@ from nearveil.core.work import Work
 from nearveil.errors import InputError
 from nearveil.lattice.matrix import Matrix
 from nearveil.search.fitting.calibration import Calibration, blended_queries, typed_queries
+from nearveil.search.fitting.finding import Finding
+from nearveil.search.fitting.goal import Commission
 from nearveil.search.fitting.items import Items
+from nearveil.search.fitting.promise import Trial, promised, trials_of
 from nearveil.search.fitting.source import Source, Stored, Wear
+from nearveil.search.indexing.builders import builder_of
 from nearveil.search.indexing.declared import build_traits
-from nearveil.search.indexing.packing import Slotted, check_nonzeros, needs_vectors, pack_records
+from nearveil.search.indexing.packing import Slotted, check_nonzeros, pack_records
 from nearveil.search.indexing.report import Report
-from nearveil.search.manifest import Manifest, Route
-from nearveil.search.routes.clusters.layout import build_clusters
-from nearveil.search.routes.hilbert.layout import build_hilbert
-from nearveil.search.routes.lsh.layout import build_lsh
+from nearveil.search.manifest import AnyRoute, Manifest
 from nearveil.search.storage import Sections
 from nearveil.search.wire import messages
 from nearveil.search.wire.arrays import Integers
 from nearveil.search.wire.fetch import FETCH, Records
+from nearveil.search.wire.route import Route
 from nearveil.search.wire.space import Space
 from nearveil.text import Encoder
-
-_BUILDERS = {"clusters": build_clusters, "hilbert": build_hilbert, "lsh": build_lsh}
 
 
 @dataclass(frozen=True)
 class Parts:
-    """Of an index."""
+    """All that an index is made of."""
 
     manifest: Manifest
     matrices: dict[str, Matrix]
@@ -48,23 +51,23 @@ def assemble(source: Source, report: Report, encoder: Encoder | None, work: Work
     else:
         items = Items.fit(source.contents, goal.metric, encoder=recipe.encoder, names=recipe.names)
     check_nonzeros(items)
-    calibration = calibrate(source, items, encoder, work)
+    commission = commission_for(source, items, encoder, work)
 
-    routed = _BUILDERS[goal.route](items, calibration, goal, work)
-    exact, space = needs_vectors(items, routed.verdict.score_error), items.space
-    records, fetch = pack_records(Slotted(source, space, routed.slots, exact), work).prepare(work)
+    routed, space = builder_of(goal.route).build(commission), items.space
+    slotted = Slotted(source, space, routed.slots, has_vectors=routed.score_error is None)
+    records, fetch = pack_records(slotted, work).prepare(work)
     manifest = manifest_of(source, space, routed.route, records, routed.slots)
     report = replace(
         report,
         items=len(items),
         layout=routed.layout,
         target_recall=goal.recall,
-        recall=routed.verdict.recall,
-        score_error=0.0 if exact else routed.verdict.score_error,
-        queries=calibration.description,
+        score_error=routed.score_error or 0.0,
+        queries=commission.calibration.description,
     )
+    report = with_findings(report, routed.findings)
     stored = Stored(source, routed.slots, Wear(len(items), report.recall))
-    del items, calibration  # before the source is copied
+    del items, commission  # before the source is copied
     matrices = routed.matrices | {FETCH: fetch}
     return Parts(manifest, matrices, report, routed.model, stored.sections())
 
@@ -72,7 +75,7 @@ def assemble(source: Source, report: Report, encoder: Encoder | None, work: Work
 def manifest_of(
     source: Source, space: Space, route: Route, records: Records, slots: Integers
 ) -> Manifest:
-    manifest = Manifest(space, route, records, build_traits(source, slots))
+    manifest = Manifest(space, cast(AnyRoute, route), records, build_traits(source, slots))
     if (size := len(messages.encode(manifest))) > limits.MANIFEST_BYTES:
         raise InputError(
             f"the manifest would have {size:,} bytes and the limit is {limits.MANIFEST_BYTES:,}; "
@@ -81,7 +84,26 @@ def manifest_of(
     return manifest
 
 
-def calibrate(source: Source, items: Items, encoder: Encoder | None, work: Work) -> Calibration:
+def with_findings(report: Report, findings: Sequence[Finding]) -> Report:
+    return replace(report, recall=promised(findings).recall, findings=tuple(findings))
+
+
+def commission_for(source: Source, items: Items, encoder: Encoder | None, work: Work) -> Commission:
+    goal, expected = source.recipe.goal, _expected_searches(source, items, encoder, work)
+
+    def trials() -> list[Trial]:
+        traits = build_traits(source, np.arange(len(items))) if source.recipe.filters else None
+        return trials_of(items, expected, traits, goal.recall, work.progress)
+
+    def column_starts(slots: Integers) -> list[int]:
+        return pack_records(Slotted(source, items.space, slots, has_vectors=True), work).starts
+
+    return Commission(items, goal, expected, trials, column_starts, work)
+
+
+def _expected_searches(
+    source: Source, items: Items, encoder: Encoder | None, work: Work
+) -> Calibration:
     if source.queries is not None:
         queries, kind = source.queries, "of your queries"
     elif encoder and source.openings is not None:

@@ -21,9 +21,6 @@ from nearveil.search.wire.space import Space
 
 _STEP = "Packing records"
 _USUAL_HITS = 10
-_SMALL_VECTORS = 1 << 20  # bytes that add little to a fetch
-_LARGE_VECTORS = 1 << 26  # bytes that are worth it where scores would otherwise be rough
-_SCORE_ERROR = 0.01
 # Against a column's: a row is half the bytes on the wire, but is also a row of the fold.
 _ROW_COST = 0.9
 
@@ -129,14 +126,6 @@ def check_nonzeros(items: Items) -> None:
             f"row {sizes.argmax()} has {sizes.max():,} nonzero values and the limit is "
             f"{limits.NONZEROS:,}; keep its largest, or project the vectors to fewer dimensions"
         )
-
-
-def needs_vectors(items: Items, score_error: float) -> bool:
-    """Whether records should carry their vectors, from which the client computes exact scores."""
-    vectors = items.vectors
-    size = vectors.nnz * 8 if sparse.issparse(vectors) else vectors.nbytes
-    affordable = _LARGE_VECTORS if score_error > _SCORE_ERROR else _SMALL_VECTORS
-    return items.space.is_sparse or size <= affordable
 
 
 def pack_records(slotted: Slotted, work: Work) -> Packed:

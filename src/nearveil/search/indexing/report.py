@@ -2,6 +2,8 @@
 
 import msgspec
 
+from nearveil.search.fitting.finding import Finding
+
 
 class Change(msgspec.Struct, frozen=True):
     """What the last update did."""
@@ -24,9 +26,11 @@ class Report(msgspec.Struct, frozen=True):
     layout: str = ""
     target_recall: float = 0.0
     recall: float = 0.0
-    """The share of the true best ten that searches for the calibration queries return."""
+    """The share of their true best hits that the hardest kind of search returned in rehearsal."""
+    findings: tuple[Finding, ...] = ()
+    """The recall of each kind of search that was rehearsed, for each k."""
     queries: str = ""
-    """Which queries those were."""
+    """The queries that the index expects."""
     score_error: float = 0.0
     """As a share of a query's largest score, what 95% of scores are within. Zero if exact."""
     change: Change | None = None

@@ -12,13 +12,18 @@ from nearveil.catalog.upserts import read_upserts
 from nearveil.core.work import Work
 from nearveil.search.fitting.items import Items, fits
 from nearveil.search.fitting.source import Stored, decoding, take
-from nearveil.search.indexing.create import Parts, assemble, calibrate, manifest_of
+from nearveil.search.indexing.builders import builder_of
+from nearveil.search.indexing.create import (
+    Parts,
+    assemble,
+    commission_for,
+    manifest_of,
+    with_findings,
+)
 from nearveil.search.indexing.edit import Edit, apply_edit
 from nearveil.search.indexing.intake import encoder_of
 from nearveil.search.indexing.packing import Slotted, check_nonzeros, pack_records, revise_records
 from nearveil.search.indexing.report import Change
-from nearveil.search.routes.clusters.find import RANK, Clusters
-from nearveil.search.routes.clusters.regrouping import Regrouping
 from nearveil.search.wire.fetch import FETCH
 from nearveil.text import Encoder, EncoderLike
 
@@ -58,7 +63,7 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
     source, space, route = edit.source, old.manifest.space, old.manifest.route
     report, count, wear = old.report, source.records.height, stored.wear
     arrivals = np.flatnonzero(edit.same_vector < 0)
-    if not isinstance(route, Clusters):
+    if not (reviser := builder_of(source.recipe.goal.route).Reviser):
         raise _Worn(f"the {source.recipe.goal.route} route is always built whole")
     if count < _LEAST_FILL * wear.items:
         raise _Worn("under half of the items are left")
@@ -68,36 +73,41 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
         check_nonzeros(Items.place(space, contents))
 
     successors = _inverse(edit.same_vector, len(stored.slots))
-    regrouping = Regrouping(route, space, source, successors[stored.slots], wear.overflow)
+    regrouping = reviser(route, space, source, successors[stored.slots], wear.overflow)
     if not regrouping.admit(arrivals):
         raise _Worn("too many items fitted no cluster")
-    changes = max(len(arrivals), int((successors < 0).sum()))
+    # A changed record may have changed what its filters let through.
+    altered = int((edit.same_item < 0).sum()) if source.recipe.filters else len(arrivals)
+    changes, has_vectors = (
+        max(altered, int((successors < 0).sum())),
+        old.manifest.records.vectors != "none",
+    )
     wear = replace(wear, overflow=regrouping.overflow, unmeasured=wear.unmeasured + changes)
     if wear.unmeasured > _UNMEASURED * count:
-        items = Items.place(space, source.contents)
-        verdict = regrouping.rehearse(items, calibrate(source, items, encoder, work))
-        if verdict.recall < min(source.recipe.goal.recall, wear.recall - _RECALL_NOISE):
-            raise _Worn(f"recall had fallen to {verdict.recall:.3f}")
-        report, wear = replace(report, recall=verdict.recall), replace(wear, unmeasured=0)
+        commission = commission_for(source, Items.place(space, source.contents), encoder, work)
+        report = with_findings(report, regrouping.measure(commission, has_vectors))
+        if report.recall < min(source.recipe.goal.recall, wear.recall - _RECALL_NOISE):
+            raise _Worn(f"recall had fallen to {report.recall:.3f}")
+        wear = replace(wear, unmeasured=0)
     slots = regrouping.settle()
 
-    slotted = Slotted(source, space, slots, old.manifest.records.vectors != "none")
+    slotted = Slotted(source, space, slots, has_vectors)
     old_slots = np.append(_inverse(stored.slots, len(stored.slots)), -1)[edit.same_item[slots]]
     with ThreadPoolExecutor(1) as pool:  # a small change gives each matrix one block
-        scan = pool.submit(regrouping.revise, old.matrices[RANK], slots, work)
+        scan = pool.submit(regrouping.revise, old.matrices, slots, work)
         if (old_slots < 0).mean() > _UNMEASURED:  # packing afresh is then no slower, and tighter
             packed = pack_records(slotted, work)
         else:
             before = old.manifest.records, old.matrices[FETCH], old_slots
             packed = revise_records(slotted, *before)
         records, fetch = packed.prepare(work)
-    route, rank, layout = scan.result()
+    route, matrices, layout = scan.result()
     manifest = manifest_of(source, space, route, records, slots)
     report, sections = (
         replace(report, items=count, layout=layout),
         Stored(source, slots, wear).sections(),
     )
-    return Parts(manifest, {RANK: rank, FETCH: fetch}, report, b"", sections)
+    return Parts(manifest, matrices | {FETCH: fetch}, report, b"", sections)
 
 
 def _stored(parts: Parts) -> Stored:

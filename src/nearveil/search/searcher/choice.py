@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.errors import InputError, WrongSpaceError
-from nearveil.search.wire.arrays import Candidates, Integers
+from nearveil.search.wire.arrays import Candidates, Integers, ordered
 from nearveil.search.wire.conditions import Condition
 from nearveil.search.wire.space import Floats
 from nearveil.search.wire.traits import Mask, Traits, at_slots, kinds_of
@@ -69,7 +69,8 @@ def choose(
     """
     slots, similarities = candidates
     boosts = at_slots(np.ones(1) if plan.boosts is None else plan.boosts, slots)
-    keys = _keys(np.maximum(similarities, 0) * boosts + np.minimum(similarities, 0) / boosts)
+    worth = np.maximum(similarities, 0) * boosts + np.minimum(similarities, 0) / boosts
+    keys = ordered(worth) * np.isfinite(worth)  # zero is for no candidate
     keys *= at_slots(np.ones(1, np.bool_) if plan.allowed is None else plan.allowed, slots)
     keys *= np.arange(len(keys))[:, None] < len(plan.vectors)  # the rest are dummies
     kinds, every = kinds_of(slots, codes), np.arange(len(keys))
@@ -86,10 +87,3 @@ def choose(
             staying &= (slots < start) | (slots >= end)
         keys *= staying
     return Picks(picked[0].astype(np.int64), slots[*picked], similarities[*picked], filled)
-
-
-def _keys(worth: Floats) -> NDArray[np.uint64]:
-    """Whole numbers in the same order, which a mask can multiply. Zero is for no candidate."""
-    bits = worth.view(np.int64)
-    ordered = bits ^ (bits >> 63 | np.int64(-1 << 63))
-    return ordered.view(np.uint64) * np.isfinite(worth)

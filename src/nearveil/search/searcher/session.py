@@ -4,7 +4,6 @@ The number, sizes and timing of its messages follow from the manifest and k alon
 retry, stop early, hurry or send anything because of the query or of what was decrypted.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
 from typing import Any
@@ -20,6 +19,7 @@ from nearveil.search.wire.arrays import Candidates, Integers
 from nearveil.search.wire.channel import Channel
 from nearveil.search.wire.fetch import Column, RecordReader, damaged_record
 from nearveil.search.wire.pace import Pace, rehearsed
+from nearveil.search.wire.route import Asking, Scorer
 from nearveil.search.wire.space import Floats
 from nearveil.search.wire.steps import Steps
 
@@ -85,7 +85,7 @@ class Session:
         reader, fetches = self._reader, self.manifest.fetches(k)
         reading = Pace(reader.hardest_seconds(count, fetches, k))
 
-        def pick(score: Callable[[], Candidates]) -> Picks:
+        def pick(score: Scorer) -> Picks:
             turns = [*islice(cycle(plan.turns or [0]), fetches)]
             brought_with = reader.run_around if reader.has_vectors else None
             with np.errstate(all="ignore"):  # a warning may be set to raise, and stop us early
@@ -93,7 +93,8 @@ class Session:
 
         if (hardest := self._finder.hardest) and (count, k) not in self._choosing_seconds:
             self._choosing_seconds[count, k] = rehearsed(lambda: pick(hardest(queries)))
-        score = yield from self._finder.find(channel, queries, plan, k)
+        asking = Asking(queries, len(plan.vectors), plan.allowed, k)
+        score = yield from self._finder.find(channel, asking)
         with (choosing := Pace(self._choosing_seconds.get((count, k), 0))).spending():
             picks = pick(score)
         if hardest:

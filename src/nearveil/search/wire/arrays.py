@@ -1,7 +1,6 @@
 """Arrays inside a manifest: little-endian bytes, checked as they are read."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +16,15 @@ class Candidates(NamedTuple):
     similarities: NDArray[np.float64]
 
 
-Scorer = Callable[[], Candidates]
-"""Scores what a route has received. It is called once the route's last reply has come."""
+def ordered(values: NDArray[np.float64]) -> NDArray[np.uint64]:
+    """Whole numbers in the same order, which a mask can multiply with no branch."""
+    bits = values.view(np.int64)
+    return (bits ^ (bits >> 63 | np.int64(-1 << 63))).view(np.uint64)
+
+
+def barring(allowed: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Zero where allowed and minus infinity elsewhere, in an even time, unlike `np.where`."""
+    return (~allowed * np.float64(-np.inf).view(np.uint64)).view(np.float64)
 
 
 def read_array(data: bytes, dtype: str, *shape: int) -> NDArray[Any]:

@@ -1,136 +1,52 @@
-"""The default route: one scan probes the nearest cluster of every group.
+"""The client's half of the default route: one scan probes the clusters that suit the query.
 
-A group is a band of the matrix. Each of its clusters owns a run of columns, and an item is a row
-there: its residual from the cluster's centre in int8, then a bias in two bytes. The client writes
-its query into the columns of one cluster per group, and zeros everywhere else. For an item x,
-
-    similarity(q, x) ≈ similarity(q, centre) + (q - pivot) · residual + bias,
-
-where the pivot is the centre, and the bias makes this exact at q = x. Rounding errors so shrink
-with the distance to the query, where they matter. For the dot metric, pivot and bias are zero.
+Every cluster owns a run of columns. The client writes its query into those of the clusters that it
+probes, and zeros everywhere else. `codebook` says what it writes, and `graph` which clusters one
+vector can probe.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from nearveil import limits
-from nearveil.core.rows import unit_rows
 from nearveil.lattice.packing import to_words
-from nearveil.lattice.product import Product
+from nearveil.lattice.product import TILE_ROWS, Product
 from nearveil.lattice.query import Cipher
-from nearveil.lattice.ring import centred
-from nearveil.search.searcher.choice import Plan
-from nearveil.search.wire.arrays import Candidates, Integers, Scorer, read_array
+from nearveil.search.routes.clusters.codebook import BIAS_COLUMNS, Aim, Codebook, Steering, jaccard
+from nearveil.search.routes.clusters.graph import Graph, Probes
+from nearveil.search.wire.arrays import Candidates, Integers, barring, read_array
 from nearveil.search.wire.channel import Channel
-from nearveil.search.wire.space import Floats, Metric, Space, squares
+from nearveil.search.wire.route import Asking, Route, Scorer
+from nearveil.search.wire.space import Floats, Space, squares
 from nearveil.search.wire.steps import Steps
+from nearveil.search.wire.traits import at_slots
 
 RANK = "rank"
-BIAS_COLUMNS = 2
-BIAS_LIMIT = 127 * 256
-_BEST_POSSIBLE = {"l2": 0.0, "dot": np.inf}
+_MOST_CELLS = 1 << 27  # of any table that the client makes from a manifest
+_FEWEST_LANDMARKS = 16  # fewer say too little of what a catalogue holds
+
+_Vectors = Annotated[int, msgspec.Meta(ge=1, le=limits.RANK_VECTORS)]
+_Height = Annotated[int, msgspec.Meta(gt=0, multiple_of=TILE_ROWS)]
 
 
-def similarity(metric: Metric, points: Floats, others: Floats) -> Floats:
-    """Of paired rows: their dot product, or for l2 minus half their squared distance."""
-    if metric == "l2":
-        return -squares(points - others) / 2
-    return np.asarray(np.einsum("...i,...i", points, others))
+class Effort(msgspec.Struct, frozen=True, array_like=True):
+    """What the build found that a search for k hits needs, whatever its query and its filter."""
+
+    k: Annotated[int, msgspec.Meta(ge=1, le=limits.HITS)]
+    vectors: _Vectors
+    spare_fetches: Annotated[int, msgspec.Meta(ge=0, le=limits.FETCHES)]
+    """The columns of records to read beyond k, to tell close items apart by their vectors."""
 
 
-def jaccard(cosines: Floats, points: Floats, query_sizes: Any, item_sizes: Integers) -> Floats:
-    """Jaccard indices, from the cosines between the points of sets and from the sets' sizes."""
-    shared = cosines * np.sqrt(squares(points) * query_sizes * item_sizes)
-    return shared / np.maximum(query_sizes + item_sizes - shared, 1)
-
-
-def precise(metric: Metric, points: NDArray[np.floating]) -> Floats:
-    """Points in float64, back on the sphere if they belong there: float32 blurs small angles."""
-    wide = points.astype(np.float64)
-    return wide if metric in ("l2", "dot") else unit_rows(wide)
-
-
-@dataclass(frozen=True)
-class Aim:
-    """How to ask some clusters, and how to read their answers. Each array has a row per cluster."""
-
-    weights: Floats
-    """In turns."""
-    spans: Floats
-    """The difference in similarity that one turn stands for."""
-    middle_turns: Floats
-    middle_similarities: Floats
-
-    def read(self, turns: Floats, rows: Integers) -> Floats:
-        """The similarities that answers stand for, given the row of the aim that each is to."""
-        offsets = centred(turns - self.middle_turns[rows])
-        return self.middle_similarities[rows] + offsets * self.spans[rows]
-
-
-@dataclass(frozen=True)
-class Codebook:
-    """What turns a query into weights for a cluster's columns. Each array has a row per cluster."""
-
-    metric: Metric
-    centres: NDArray[np.float32]
-    stretches: NDArray[np.uint8]
-    steps: Floats
-    """Times its column's stretch, the unit of a residual."""
-    radii: Floats
-    """The length of the longest residual."""
-    bias_steps: Floats
-
-    def of(self, clusters: Integers) -> "Codebook":
-        return Codebook(self.metric, *(array[clusters] for array in self._arrays()))
-
-    @staticmethod
-    def joined(parts: Sequence["Codebook"]) -> "Codebook":
-        columns = zip(*(part._arrays() for part in parts), strict=True)
-        return Codebook(parts[0].metric, *map(np.concatenate, columns))
-
-    def _arrays(self) -> tuple[NDArray[Any], ...]:
-        return self.centres, self.stretches, self.steps, self.radii, self.bias_steps
-
-    @cached_property
-    def _anchors(self) -> Floats:
-        return precise(self.metric, self.centres)
-
-    @cached_property
-    def _handicaps(self) -> Floats:
-        return squares(self._anchors) * (0.5 if self.metric == "l2" else 0)
-
-    def promise(self, points: Floats) -> Floats:
-        """How well each cluster suits each point; higher is better."""
-        return points @ self._anchors.T - self._handicaps
-
-    def aim(self, points: Floats, clusters: Integers) -> Aim:
-        """Weigh the columns of each cluster for the point that is paired with it."""
-        points, anchors = precise(self.metric, points), self._anchors[clusters]
-        offsets = points - (0 * anchors if self.metric == "dot" else anchors)
-        steps = self.steps[clusters, None] * self.stretches[clusters]
-        bias_steps = self.bias_steps[clusters]
-        weights = np.hstack([offsets * steps, np.outer(bias_steps, [256, 1])])
-
-        # The noise is a share of the span, so the span is only what the similarities can reach.
-        bases = similarity(self.metric, points, anchors)
-        reach = np.sqrt(squares(offsets)) * self.radii[clusters]
-        lowest = -reach - bias_steps * BIAS_LIMIT
-        highest = np.minimum(reach, _BEST_POSSIBLE.get(self.metric, 1) - bases)
-        spans, middles = np.maximum((highest - lowest) / 0.96, 1e-200), (highest + lowest) / 2
-        return Aim(weights / spans[:, None], spans, middles / spans, bases + middles)
-
-
-class Clusters(msgspec.Struct, frozen=True, dict=True, tag="clusters", tag_field="name"):
-    groups: tuple[Annotated[int, msgspec.Meta(ge=1)], ...]
-    """How many clusters each group has. Clusters are numbered group after group."""
-    heights: tuple[Annotated[int, msgspec.Meta(ge=1, le=limits.CANDIDATES)], ...]
-    """The rows of each group's band."""
+class Clusters(Route, frozen=True, tag="clusters"):
+    heights: Annotated[tuple[_Height, ...], msgspec.Meta(min_length=1)]
+    """The rows of each band."""
+    ends: bytes
+    """Uint16, (2, clusters): the two vertices of each cluster, the higher first."""
     sizes: bytes
     """Uint32: the items of each cluster. Slots are numbered cluster after cluster."""
     centres: bytes
@@ -139,97 +55,167 @@ class Clusters(msgspec.Struct, frozen=True, dict=True, tag="clusters", tag_field
     """Uint8, (clusters, width)."""
     scales: bytes
     """Float64, (3, clusters): the steps, radii and bias steps of the codebook."""
-    product: Product
     set_sizes: bytes
     """For jaccard, uint32, (2, runs): the first slot of each run of items, and their size."""
+    steering: Steering
+    efforts: Annotated[tuple[Effort, ...], msgspec.Meta(min_length=1, max_length=limits.HITS)]
+    """By rising k. A search takes the first that is for as many hits, or else the last."""
+    ad_vectors: _Vectors
+    """The fewest vectors in a request for ads, whose interests share them."""
+    product: Product
 
     def open(self, space: Space, items: int) -> "ClusterFinder":
         return ClusterFinder(self, space, items)
 
-    def products(self, vectors: int) -> dict[str, tuple[Product, int]]:
-        """The product of each step before the fetch, and the most vectors in one request."""
-        return {RANK: (self.product, vectors)}
+    def products(self) -> dict[str, tuple[Product, int]]:
+        most = max(self.ad_vectors, *(effort.vectors for effort in self.efforts))
+        return {RANK: (self.product, most)}
 
-    def round_trips(self, vectors: int) -> list[tuple[int, int]]:
-        """The bytes sent and received in each round trip before the fetch."""
+    def round_trips(self, k: int, queries: int) -> list[tuple[int, int]]:
+        vectors = self.vectors(k, queries)
         return [(self.product.request_size(vectors), self.product.reply_size(vectors))]
 
-    def cluster_sizes(self) -> Integers:
-        return read_array(self.sizes, "<u4", sum(self.groups)).astype(np.int64)
+    def vectors(self, k: int, queries: int) -> int:
+        """How many encrypted vectors a search sends."""
+        return max(self._effort(k).vectors, self.ad_vectors if queries > 1 else 1)
 
-    def numbers(self) -> list[Integers]:
-        """The clusters of each group."""
-        return np.split(np.arange(sum(self.groups), dtype=np.int64), np.cumsum(self.groups)[:-1])
+    def fetches(self, k: int) -> int:
+        fewer_hits = (one.k + one.spare_fetches for one in self.efforts if one.k < k)
+        return min(max([k + self._effort(k).spare_fetches, *fewer_hits]), limits.FETCHES)
+
+    def landmarks(self, space: Space) -> Floats | None:
+        centres = read_array(self.centres, "<f4", self.count, space.width)
+        return centres.astype(np.float64) if self.count >= _FEWEST_LANDMARKS else None
+
+    @property
+    def count(self) -> int:
+        return len(self.sizes) // 4
+
+    def cluster_sizes(self) -> Integers:
+        return read_array(self.sizes, "<u4", self.count).astype(np.int64)
+
+    @cached_property
+    def graph(self) -> Graph:
+        ends, bands = (
+            read_array(self.ends, "<u2", 2, self.count).astype(np.int64),
+            len(self.heights),
+        )
+        if not ((ends[1] < ends[0]) & (ends[0] <= bands)).all() or bands * self.count > _MOST_CELLS:
+            raise ValueError("the clusters do not fit the bands")
+        if not (graph := Graph(ends, bands)).is_connected():
+            raise ValueError("a band cannot be reached")
+        return graph
 
     def codebook(self, space: Space) -> Codebook:
-        count = sum(self.groups)
-        centres = read_array(self.centres, "<f4", count, space.width)
-        scales = read_array(self.scales, "<f8", 3, count)
-        if not ((scales > 0) & (scales < 1e30)).all():
+        centres = read_array(self.centres, "<f4", self.count, space.width)
+        scales = read_array(self.scales, "<f8", 3, self.count)
+        if not ((scales >= 1e-200) & (scales < 1e30)).all():
             raise ValueError("a scale is out of range")
-        stretches = read_array(self.stretches, "u1", count, space.width)
+        stretches = read_array(self.stretches, "u1", self.count, space.width)
         return Codebook(space.metric, centres, stretches, *scales)
+
+    def _effort(self, k: int) -> Effort:
+        return next((effort for effort in self.efforts if effort.k >= k), self.efforts[-1])
+
+
+def column_order(ends: Integers) -> Integers:
+    """The clusters in the order of their columns. Those with the same ends lie side by side."""
+    return np.lexsort(ends[::-1]).astype(np.int64)
 
 
 class ClusterFinder:
     """Scores candidates in one round trip. A layout that does not add up is a ValueError."""
 
-    hardest = None  # its scoring takes an even time
+    hardest = None
 
     def __init__(self, route: Clusters, space: Space, items: int) -> None:
+        self._route, self._space, self._graph = route, space, route.graph
         self._sizes, self._codebook = route.cluster_sizes(), route.codebook(space)
-        self._groups, self._run = route.numbers(), space.width + BIAS_COLUMNS
-        self._firsts = np.cumsum([0, *route.groups[:-1]], dtype=np.int64)
-        shapes = np.array([route.heights, np.multiply(route.groups, self._run)], np.int64).T
-        fills = shapes.sum(axis=0).tolist() == [route.product.rows, route.product.columns]
-        least = np.array([self._sizes[group].max() for group in self._groups])
-        if not fills or (least > shapes[:, 0]).any() or self._sizes.min() < 1:
+        self._run, product = space.width + BIAS_COLUMNS, route.product
+        if sum(route.heights) != product.rows or route.count * self._run != product.columns:
             raise ValueError("the clusters do not fit the matrix")
-        if self._sizes.sum() != items:
+        heights = np.array(route.heights, np.int64)
+        if self._sizes.sum() != items or (self._sizes > heights[self._graph.ends[0] - 1]).any():
             raise ValueError("the clusters do not hold the items")
-        if route.product.rows > limits.CANDIDATES:
+        most = route.products()[RANK][1]
+        if most * len(heights) * heights.max() > limits.CANDIDATES:
             raise ValueError(f"a search would score more than {limits.CANDIDATES:,} items")
-        first_rows, self._first_columns = (np.cumsum(shapes, axis=0) - shapes).T
-        self._row_groups = np.repeat(np.arange(len(shapes)), shapes[:, 0].astype(np.intp))
-        self._row_places = np.arange(route.product.rows) - first_rows[self._row_groups]
-        runs = max(1, len(route.set_sizes) // 8) if space.metric == "jaccard" else 0
-        self._set_sizes = read_array(route.set_sizes, "<u4", 2, runs).astype(np.int64)
-        self._first_slots = np.cumsum(self._sizes) - self._sizes
-        self._space, self._cipher = space, Cipher(route.product)
+        if product.request_size(most) > limits.MESSAGE_BYTES:
+            raise ValueError(f"a request would exceed {limits.MESSAGE_BYTES:,} bytes")
+        self._bounds = np.cumsum(np.append(0, self._sizes), dtype=np.int64)
+        self._first_columns = column_order(self._graph.ends).argsort() * self._run
+        # Each vertex is read as high as the highest. Rows past a band's end are never used.
+        firsts = np.append(0, np.cumsum(heights) - heights)
+        self._rows = np.minimum(firsts[:, None] + np.arange(heights.max()), product.rows - 1)
+        self._set_sizes = _set_sizes(route.set_sizes, items) if space.metric == "jaccard" else None
+        self._cipher = Cipher(product)
 
-    def find(self, channel: Channel, queries: Floats, plan: Plan, k: int) -> Steps[Scorer]:
-        """Score the candidates of each query. No probe is spent on a cluster with none allowed."""
-        points = np.array([self._space.point(query) for query in queries])
-        promise = self._codebook.promise(points)
-        if (allowed := plan.allowed) is not None:
-            useful = np.add.reduceat(allowed, self._first_slots.astype(np.intp), dtype=np.int32) > 0
-            promise += np.array([-np.inf, 0]).take(useful.view(np.uint8))
-        probed = probes(promise, self._groups)
-        aims = [self._codebook.aim(*pair) for pair in zip(points, probed, strict=True)]
-        starts = self._first_columns + (probed - self._firsts) * self._run
-        vectors = np.zeros((len(queries), self._cipher.product.columns), np.uint32)
-        for vector, own, aim in zip(vectors, starts, aims, strict=True):
-            vector[own[:, None] + np.arange(self._run)] = to_words(aim.weights)
+    def find(self, channel: Channel, asking: Asking) -> Steps[Scorer]:
+        points = np.array([self._space.point(query) for query in asking.queries])
+        passing, reserve = self._passing(asking)
+        with np.errstate(all="ignore"):  # a warning may be set to raise, and stop us early
+            promise = self._codebook.promise(points, self._route.steering, passing)
+            count = self._route.vectors(asking.k, len(points))
+            probes = [*self._graph.probes(promise[None], count, max(asking.wanted, 1))]
+            aims = [self._codebook.aim(points[p.owners[0]], p.trees.clusters[0]) for p in probes]
+        vectors = np.zeros((count, self._cipher.product.columns), np.uint32)
+        for vector, own, aim in zip(vectors, probes, aims, strict=True):
+            starts = self._first_columns[own.trees.clusters[0]]
+            vector[starts[:, None] + np.arange(self._run)] = to_words(aim.weights)
 
         turns = yield from channel.product(RANK, self._cipher, vectors)
 
-        # Every row is read, even past its cluster's end. The broker chooses the sizes, so work
-        # that followed them would show in the delay before the fetch.
-        group, row = self._row_groups, self._row_places
-        slots = self._first_slots[probed].take(group, axis=1) + row
-        similarities = np.array(
-            [aim.read(own, group) for aim, own in zip(aims, turns, strict=True)]
-        )
-        if self._space.metric == "jaccard":
-            firsts, sizes = self._set_sizes
-            item_sizes = sizes[np.searchsorted(firsts, slots, side="right") - 1]
-            asked = squares(queries)[:, None]
-            similarities = jaccard(similarities, points[:, None], asked, item_sizes)
-        filled = row < self._sizes[probed].take(group, axis=1)
-        similarities += np.array([-np.inf, 0]).take(filled.view(np.uint8))
-        return lambda: Candidates(slots, similarities)
+        def score() -> Candidates:
+            parts = [
+                self._read(*each, len(points)) for each in zip(probes, aims, turns, strict=True)
+            ]
+            parts.append(self._unscored(reserve, points))
+            slots = np.concatenate([own.slots for own in parts])
+            similarities = np.hstack([own.similarities for own in parts])
+            if self._set_sizes is not None:
+                sizes, asked = at_slots(self._set_sizes, slots), squares(asking.queries)[:, None]
+                similarities = jaccard(similarities, points[:, None], asked, sizes)
+            return Candidates(np.broadcast_to(slots, similarities.shape), similarities)
+
+        return score
+
+    def _passing(self, asking: Asking) -> tuple[Floats, Integers]:
+        """The share of each cluster's items that are allowed, and the first k such slots."""
+        counts, reserve = self._sizes, np.empty(0, np.int64)
+        if asking.allowed is not None:
+            so_far = np.zeros(len(asking.allowed) + 1, np.int32)
+            np.cumsum(asking.allowed, dtype=np.int32, out=so_far[1:])
+            counts, ranks = (
+                np.diff(so_far[self._bounds]),
+                np.arange(1, asking.k + 1, dtype=np.int32),
+            )
+            reserve = np.minimum(so_far.searchsorted(ranks), len(so_far) - 1).astype(np.int64) - 1
+        return counts / np.maximum(self._sizes, 1), reserve
+
+    def _read(self, probes: Probes, aim: Aim, turns: Floats, queries: int) -> Candidates:
+        """Every row is read, even past its cluster's end, since the broker chooses the sizes."""
+        trees, rows = probes.trees, np.arange(self._rows.shape[1])
+        own_turns = trees.sums_below(turns.take(self._rows)[None])[0] * trees.signs.T
+        similarities = aim.read(own_turns) + barring(rows < self._sizes[trees.clusters.T])
+        is_owner = np.arange(queries)[:, None] == probes.owners
+        similarities = similarities + barring(is_owner)[..., None]
+        slots = self._bounds[trees.clusters.T] + rows
+        return Candidates(slots.ravel(), similarities.reshape(queries, -1))
+
+    def _unscored(self, slots: Integers, points: Floats) -> Candidates:
+        """Allowed items at the least similarity that they could have.
+
+        They fill the places that are left, should the probes reach too few allowed items.
+        """
+        clusters = self._bounds.searchsorted(slots, "right") - 1
+        aims = (self._codebook.aim(np.tile(point, (len(slots), 1)), clusters) for point in points)
+        return Candidates(slots, np.array([aim.least_similarities for aim in aims]))
 
 
-def probes(promise: Floats, groups: list[Integers]) -> Integers:
-    """For each point, the most promising cluster of every group."""
-    return np.stack([group[promise[:, group].argmax(axis=1)] for group in groups], axis=1)
+def _set_sizes(runs: bytes, items: int) -> NDArray[np.uint16]:
+    """The size of the set in each slot."""
+    firsts, sizes = read_array(runs, "<u4", 2, max(1, len(runs) // 8)).astype(np.int64)
+    lengths = np.diff(firsts, append=items)
+    if firsts[0] or lengths.min() < 1 or items > _MOST_CELLS:
+        raise ValueError("the sizes of the sets do not fit the items")
+    return np.repeat(sizes.astype(np.uint16), lengths.astype(np.intp))

@@ -1,10 +1,9 @@
-"""Cutting points into clusters of bounded size, and dealing clusters into groups."""
+"""Cutting points into clusters of bounded size."""
 
 from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from nearveil.search.fitting.items import chunks
 from nearveil.search.wire.arrays import Integers
@@ -15,7 +14,8 @@ Points = NDArray[np.float32]
 ROUNDS = 16
 _SLACK = 1.04  # spare room, through which points move between clusters
 _NEIGHBOURS = 48
-_RIVALS = 256
+_SHELL_RATIO = 1.2  # of lengths; shells of like lengths would only scatter neighbours
+_LEAST_RUN = 2
 _SAMPLE = 2048
 _OUTLIER_DISTANCE = 8  # times the distance within which nine tenths of the points lie
 
@@ -47,7 +47,7 @@ def cluster(
 
 
 def centres_of(points: Points, clusters: list[Integers]) -> Points:
-    means = [points[members].mean(axis=0, dtype=np.float64) for members in clusters]
+    means = [points[own].sum(axis=0, dtype=np.float64) / max(len(own), 1) for own in clusters]
     return np.array(means, np.float32)
 
 
@@ -65,29 +65,35 @@ def neighbours(points: Points, most: int) -> tuple[Integers, Floats]:
     return nearest, distances
 
 
-def rivalry(centres: Points) -> sparse.csr_array:
-    """How much each pair of clusters is wanted by the same queries, judged by their distance."""
-    nearest, distances = neighbours(centres, _RIVALS + 1)
-    nearest, distances = nearest[:, 1:], distances[:, 1:]
-    usual = np.median(distances[:, :1]) + 1e-60 if distances.size else 1.0
-    weights = (usual / np.maximum(distances, usual / 16)) ** 4
-    starts = np.arange(len(centres) + 1) * nearest.shape[1]
-    one_way = sparse.csr_array((weights.ravel(), nearest.ravel(), starts), (len(centres),) * 2)
-    return one_way.maximum(one_way.T)
+def shells(points: Points, rows: Integers, size: int) -> list[Integers]:
+    """Split off the longest points, then the next. By dot product, they suit the most queries."""
+    lengths = np.concatenate(
+        [squares(points[rows[run]]) for run in chunks(len(rows), points.shape[1])]
+    )
+    order = np.argsort(-lengths, kind="stable")
+    cuts, start, end = [], 0, size
+    while 2 * end <= len(rows):
+        if lengths[order[(start + end) // 2]] > _SHELL_RATIO**2 * lengths[order[2 * end - 1]]:
+            cuts.append(start := end)
+        end *= 2
+    return np.split(rows[order], cuts)
 
 
-def deal(rivals: sparse.csr_array, count: int) -> list[Integers]:
-    """Deal clusters into groups so that rivals part, since a query probes one of each group."""
-    clusters = rivals.shape[0]
-    count = min(count, clusters)
-    group, filled = np.full(clusters, count), np.zeros(count + 1)  # the last holds the undealt
-    for member in np.tile(np.argsort(-rivals.sum(axis=1)), 4):
-        filled[group[member]] -= 1
-        own = slice(*rivals.indptr[member : member + 2])
-        clash = np.bincount(group[rivals.indices[own]], rivals.data[own], count + 1)
-        group[member] = np.lexsort((filled[:count], clash[:count]))[0]
-        filled[group[member]] += 1
-    return members_by_label(np.arange(clusters), group)
+def neighbours_together(points: Points, members: Integers) -> Integers:
+    """Order a cluster's members so that a short run of them is close together.
+
+    Every part is halved along the line between two of its far points, all parts at once.
+    """
+    own = points[members] - points[members[0]]
+    bounds = np.array([0, len(members)])
+    while np.diff(bounds).max() > _LEAST_RUN:
+        parts = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+        offsets = own - own[bounds[:-1]][parts]
+        farthest = np.lexsort((np.einsum("ij,ij->i", offsets, offsets), parts))[bounds[1:] - 1]
+        order = np.lexsort((np.einsum("ij,ij->i", offsets, offsets[farthest][parts]), parts))
+        own, members = own[order], members[order]
+        bounds = np.union1d(bounds, (bounds[:-1] + bounds[1:]) // 2)
+    return members
 
 
 def _bisect(points: Points, rows: Integers, count: int, rng: np.random.Generator) -> list[Integers]:

@@ -1,40 +1,39 @@
 """Changing the members of a built `clusters` layout, without clustering again.
 
 An arrival joins the nearest cluster that has a spare row and that a query at its own place would
-probe. Those that find none go to *overflow* groups at the end, which every search scores.
+probe. Those that find none go to *overflow* clusters at the end, each with a band of its own, which
+every search scores.
 """
 
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from nearveil import limits
 from nearveil.core.work import Work
 from nearveil.lattice.matrix import Matrix
-from nearveil.search.fitting.calibration import Calibration, Verdict
+from nearveil.lattice.panels import Kept, Panel
+from nearveil.lattice.product import padded
+from nearveil.search.fitting.finding import Finding
+from nearveil.search.fitting.goal import Commission
 from nearveil.search.fitting.items import Items, chunks
 from nearveil.search.fitting.source import Source, take
-from nearveil.search.routes.clusters import partition
-from nearveil.search.routes.clusters.find import Clusters, Codebook, probes
-from nearveil.search.routes.clusters.layout import describe, diagonal, route_of
+from nearveil.search.routes.clusters import partition, tuning
+from nearveil.search.routes.clusters.codebook import BIAS_COLUMNS, Codebook
+from nearveil.search.routes.clusters.find import RANK, Clusters
+from nearveil.search.routes.clusters.graph import GROUND
 from nearveil.search.routes.clusters.quantise import Quantised
+from nearveil.search.routes.clusters.rehearsal import Rehearsal
+from nearveil.search.routes.clusters.wiring import Strand, Wiring
 from nearveil.search.wire.arrays import Integers
-from nearveil.search.wire.space import Space, squares
+from nearveil.search.wire.space import Floats, Space, squares
 
 _CHOICES = 4
 _REACH = 1.5  # times a cluster's radius; an item from farther away would coarsen its neighbours
 _OVERFLOW_SHARE = 0.1  # of the rows that a search scores
 _OVERFLOW_ROWS = 256  # are never too many
-
-Band = NDArray[np.int8]
-
-
-@dataclass
-class _Group:
-    clusters: list[Integers]
-    height: int
-    band: int | None
-    """Its number in the old matrix, while it is unchanged."""
 
 
 class Regrouping:
@@ -44,80 +43,96 @@ class Regrouping:
         self, route: Clusters, space: Space, source: Source, survivors: Integers, overflow: int
     ) -> None:
         self._route, self._space, self._source, self.overflow = route, space, source, overflow
-        self._codebook, self._numbers = route.codebook(space), route.numbers()
-        self._bands: list[Band | int] = []
-        self._codebooks: list[Codebook] = []
+        self._codebook, self._wiring = (
+            route.codebook(space),
+            Wiring(route.heights, route.graph.ends),
+        )
         runs = np.split(survivors, np.cumsum(route.cluster_sizes())[:-1])
-        self._groups = [
-            _Group(
-                [runs[number][runs[number] >= 0] for number in numbers],
-                route.heights[band],
-                band if all(runs[number].min() >= 0 for number in numbers) else None,
-            )
-            for band, numbers in enumerate(self._numbers)
-        ]
+        self._clusters = [run[run >= 0] for run in runs]
+        self._changed = {number for number, run in enumerate(runs) if (run < 0).any()}
+        self._rows: dict[int, NDArray[np.int8]] = {}
 
     def admit(self, arrivals: Integers) -> bool:
         """Give every arrival a place. False if the overflow has become too large."""
-        regular = len(self._groups) - self.overflow
         homeless = self._seat(arrivals) if len(arrivals) else arrivals
-        if len(homeless):
-            waiting = [members for group in self._groups[regular:] for members in group.clusters]
-            homeless = np.concatenate([*waiting, homeless])
-            scored = sum(group.height for group in self._groups[:regular])
-            if len(homeless) > max(_OVERFLOW_ROWS, _OVERFLOW_SHARE * scored):
-                return False
-            tiers = partition.tiers(self._items(homeless).points)
-            self._groups[regular:] = [_Group([homeless[tier]], len(tier), None) for tier in tiers]
-        for group in self._groups:
-            group.clusters = [members for members in group.clusters if len(members)]
-        self.overflow = sum(bool(group.clusters) for group in self._groups[regular:])
-        self._groups = [group for group in self._groups if group.clusters]
-        return True
+        if not len(homeless):
+            return True
+        regular, bands = (len(x) - self.overflow for x in (self._clusters, self._wiring.heights))
+        kept = Wiring(self._wiring.heights[:bands], self._wiring.ends[:, :regular])
+        homeless, highest = np.concatenate([*self._clusters[regular:], homeless]), max(kept.heights)
+        if len(homeless) > max(_OVERFLOW_ROWS, _OVERFLOW_SHARE * kept.rows):
+            return False
+        points = self._items(homeless).points
+        extra = [
+            homeless[members]
+            for tier in partition.tiers(points)
+            for members in partition.cluster(points, tier, highest, lambda done: None)
+        ]
+        ends = np.array([np.arange(1, len(extra) + 1), [GROUND] * len(extra)])
+        self._wiring = kept.extended(tuple(padded(len(own), 0)[0] for own in extra), ends)
+        self._clusters[regular:], self.overflow = extra, len(extra)
+        self._changed = {n for n in self._changed if n < regular} | {
+            *range(regular, regular + len(extra))
+        }
+        most = self._route.products()[RANK][1]
+        return most * len(self._wiring.heights) * highest <= limits.CANDIDATES
 
-    def rehearse(self, items: Items, calibration: Calibration) -> Verdict:
-        clusters = [members for group in self._groups for members in group.clusters]
-        ends = np.cumsum([len(group.clusters) for group in self._groups])
-        groups = np.split(np.arange(len(clusters)), ends[:-1])
-        return Quantised.of(items, clusters).rehearse(
-            groups, calibration, self._route.product.query_bits
-        )
+    def measure(self, commission: Commission, with_vectors: bool) -> list[Finding]:
+        """Rehearse the promise on the layout as it now is."""
+        route, quantised = self._route, Quantised.of(commission.items, self._clusters)
+        columns = columns_of(quantised, commission) if with_vectors else None
+        bits = route.product.query_bits
+        rehearsal = Rehearsal(quantised, self._wiring, route.steering, bits, columns)
+        return [*tuning.measure(rehearsal, route.efforts, commission.trials())]
 
     def settle(self) -> Integers:
-        """Quantise the changed groups again, and return the item in each slot."""
-        for group in self._groups:
-            if group.band is None:
-                band, codebook = self._quantise(group)
-            else:
-                band, codebook = group.band, self._codebook.of(self._numbers[group.band])
-            self._bands.append(band)
-            self._codebooks.append(codebook)
-        return np.concatenate([members for group in self._groups for members in group.clusters])
+        """Quantise the changed clusters again, and return the item in each slot."""
+        changed = sorted(self._changed)
+        if changed:
+            members = np.concatenate([self._clusters[number] for number in changed])
+            ends = np.cumsum([len(self._clusters[number]) for number in changed])
+            # Every cluster that changed may now be empty, and a space needs an item to place.
+            items = self._items(members if len(members) else np.zeros(1, np.int64))
+            fresh = Quantised.of(items, np.split(np.arange(len(members)), ends[:-1]))
+            for number, own, rows in zip(changed, fresh.clusters, fresh.rows, strict=True):
+                self._clusters[number], self._rows[number] = members[own], rows
+            sources = np.arange(len(self._clusters))
+            sources[changed] = self._route.count + np.arange(len(changed))
+            self._codebook = Codebook.joined([self._codebook, fresh.codebook]).of(sources)
+        return np.concatenate(self._clusters)
 
-    def revise(self, matrix: Matrix, slots: Integers, work: Work) -> tuple[Clusters, Matrix, str]:
+    def revise(
+        self, matrices: dict[str, Matrix], slots: Integers, work: Work
+    ) -> tuple[Clusters, dict[str, Matrix], str]:
         """Prepare the blocks that settling changed. Also return the layout in words."""
-        revised = matrix.revised(
-            *diagonal(self._bands, matrix.places), work.called("Preparing the scan")
-        )
-        groups = [group.clusters for group in self._groups]
+        matrix, run = matrices[RANK], self._space.width + BIAS_COLUMNS
+
+        def panel(number: int, strand: Strand) -> Panel | Kept:
+            """Strands keep their numbers and their clusters, but for those of the overflow."""
+            changed = self._rows.keys() & strand.clusters
+            if not changed:
+                return Kept(number, *strand.place)
+            rows = dict(self._rows)
+            if len(changed) < len(strand.clusters):
+                old = np.hsplit(matrix.entries(number), len(strand.clusters))
+                rows = dict(zip(strand.clusters, old, strict=True)) | rows
+            return Panel(strand.entries([rows[own] for own in strand.clusters]), *strand.place)
+
+        panels = [panel(*numbered) for numbered in enumerate(self._wiring.strands(run))]
+        revised = matrix.revised(panels, self._wiring.rows, work.called("Preparing the scan"))
         set_sizes = self._items(slots).set_sizes() if self._space.metric == "jaccard" else None
-        route = route_of(groups, Codebook.joined(self._codebooks), revised, set_sizes)
-        return route, revised, describe(groups)
+        sizes = np.array([len(members) for members in self._clusters])
+        fields = fields_of(sizes, self._codebook, self._wiring, set_sizes)
+        route = replace(self._route, **fields, product=revised.product)
+        return route, {RANK: revised}, described(route)
 
     def _items(self, numbers: Integers) -> Items:
         return Items.place(self._space, take(self._source.contents, numbers))
 
-    def _quantise(self, group: _Group) -> tuple[Band | int, Codebook]:
-        members = np.concatenate(group.clusters)
-        ends = np.cumsum([len(own) for own in group.clusters])
-        quantised = Quantised.of(self._items(members), np.split(np.arange(ends[-1]), ends[:-1]))
-        group.clusters = [members[own] for own in quantised.clusters]
-        return quantised.band(np.arange(len(ends)), group.height), quantised.codebook
-
     def _seat(self, arrivals: Integers) -> Integers:
         """Add arrivals to clusters, the nearest first, and return those that are left."""
-        homes = [(group, place) for group in self._groups for place in range(len(group.clusters))]
-        room = np.array([group.height - len(group.clusters[place]) for group, place in homes])
+        heights = np.array(self._wiring.heights)[self._wiring.ends[0] - 1]
+        room = heights - [len(members) for members in self._clusters]
         wishes, distances = self._wishes(arrivals)
         seats = np.full(len(arrivals), -1)
         for wish, distance in zip(wishes.T, distances.T, strict=True):
@@ -129,19 +144,55 @@ class Regrouping:
             room -= np.bincount(wish[granted], minlength=len(room))
         seated = seats >= 0
         joining = partition.members_by_label(arrivals[seated], seats[seated])
-        for cluster, members in zip(np.unique(seats[seated]), joining, strict=True):
-            group, place = homes[cluster]
-            group.clusters[place], group.band = np.append(group.clusters[place], members), None
+        for cluster, members in zip(np.unique(seats[seated]).tolist(), joining, strict=True):
+            self._clusters[cluster] = np.append(self._clusters[cluster], members)
+            self._changed.add(cluster)
         return arrivals[~seated]
 
-    def _wishes(self, arrivals: Integers) -> tuple[Integers, np.ndarray]:
+    def _wishes(self, arrivals: Integers) -> tuple[Integers, Floats]:
         """For each arrival, the nearest few of the clusters that it probes, and their distances."""
-        wishes, distances, centres = [], [], self._codebook.centres
-        for run in chunks(len(arrivals), len(self._numbers) * self._space.width):
+        wishes, distances, codebook = [], [], self._codebook
+        everything = np.ones(len(self._clusters))
+        for run in chunks(len(arrivals), len(self._wiring.heights) * self._space.width):
             points = self._items(arrivals[run]).points
-            probed = probes(self._codebook.promise(points.astype(np.float64)), self._numbers)
-            apart = np.sqrt(squares(centres[probed] - points[:, None]))
+            promise = codebook.promise(points.astype(np.float64), self._route.steering, everything)
+            probed = self._wiring.graph.grow(promise).clusters
+            apart = np.sqrt(squares(codebook.centres[probed] - points[:, None]))
             nearest = apart.argsort(axis=1)[:, :_CHOICES]
             wishes.append(np.take_along_axis(probed, nearest, 1))
             distances.append(np.take_along_axis(apart, nearest, 1))
         return np.concatenate(wishes), np.concatenate(distances)
+
+
+def fields_of(
+    sizes: Integers, codebook: Codebook, wiring: Wiring, set_sizes: Integers | None
+) -> dict[str, Any]:
+    """The fields of `Clusters` that say where the items lie."""
+    scales = np.array([codebook.steps, codebook.radii, codebook.bias_steps], "<f8")
+    runs = b""
+    if set_sizes is not None:
+        starts = np.flatnonzero(np.diff(set_sizes, prepend=-1))
+        runs = np.array([starts, set_sizes[starts]], "<u4").tobytes()
+    return {
+        "heights": wiring.heights,
+        "ends": wiring.ends.astype("<u2").tobytes(),
+        "sizes": sizes.astype("<u4").tobytes(),
+        "centres": codebook.centres.astype("<f4").tobytes(),
+        "stretches": codebook.stretches.tobytes(),
+        "scales": scales.tobytes(),
+        "set_sizes": runs,
+    }
+
+
+def columns_of(quantised: Quantised, commission: Commission) -> Integers:
+    """The column of records that would hold each item with its vector."""
+    starts, columns = commission.column_starts(quantised.slots), np.empty_like(quantised.slots)
+    columns[quantised.slots] = np.searchsorted(starts, np.arange(len(columns)), "right") - 1
+    return columns
+
+
+def described(route: Clusters) -> str:
+    if len(route.heights) == route.count:
+        return "every item is scored"
+    largest, probed = route.cluster_sizes().max(), len(route.heights)
+    return f"{route.count:,} clusters of up to {largest:,} items, {probed:,} probed by a vector"

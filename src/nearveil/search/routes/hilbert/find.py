@@ -20,10 +20,10 @@ from nearveil.lattice.product import Product, Seed
 from nearveil.lattice.ring import MODULUS_BITS, N
 from nearveil.search.routes.hilbert.curves import KEY_BITS, MinHashed, Projected
 from nearveil.search.routes.windows.find import WINDOWS, Windows
-from nearveil.search.searcher.choice import Plan
-from nearveil.search.wire.arrays import Integers, Scorer
+from nearveil.search.wire.arrays import Integers
 from nearveil.search.wire.channel import Channel
 from nearveil.search.wire.pace import Pace, rehearsed
+from nearveil.search.wire.route import Asking, PrivateStep, Route, Scorer
 from nearveil.search.wire.space import Floats, Space
 from nearveil.search.wire.steps import Steps
 
@@ -43,12 +43,12 @@ def first_node(keys: Integers, nodes: int) -> Integers:
     return keys * nodes >> KEY_BITS
 
 
-class Hilbert(msgspec.Struct, frozen=True, tag="hilbert", tag_field="name"):
+class Hilbert(Route, frozen=True, tag="hilbert"):
     curves: Projected | MinHashed
     nodes: Annotated[int, msgspec.Meta(ge=16, le=N // 2)]
     """In each layer of each list, a power of two. Every node of the last has a window."""
     layers: Annotated[int, msgspec.Meta(ge=1, le=8)]
-    """Of lines, before the shuffle."""
+    """How many layers of lines come before the shuffle."""
     seed: Seed
     windows: Windows
 
@@ -59,15 +59,20 @@ class Hilbert(msgspec.Struct, frozen=True, tag="hilbert", tag_field="name"):
     def open(self, space: Space, items: int) -> "HilbertFinder":
         return HilbertFinder(self, space, items)
 
-    def products(self, vectors: int) -> dict[str, tuple[Product, int]]:
+    def private_step(self, secret: bytes) -> PrivateStep:
+        from nearveil.search.routes.hilbert.guide import Guide, Model  # only a broker needs it
+
+        return Guide(self, msgspec.msgpack.decode(secret, type=Model))
+
+    def products(self) -> dict[str, tuple[Product, int]]:
         return {WINDOWS: (self.windows.product, self.windows.lists)}
 
-    def round_trips(self, vectors: int) -> list[tuple[int, int]]:
+    def round_trips(self, k: int, queries: int) -> list[tuple[int, int]]:
         lists, lengths = self.windows.lists, [2 * self.nodes] * self.layers + [self.nodes]
         walk = [
             (lookup.request_size(lists, length), lookup.reply_size(lists)) for length in lengths
         ]
-        return [*walk, self.windows.round_trip()] * vectors
+        return [*walk, self.windows.round_trip()] * queries
 
 
 class HilbertFinder:
@@ -79,7 +84,8 @@ class HilbertFinder:
         self.hardest = partial(route.windows.hardest, space, items)
         self._lookup = lookup.Lookup(route.seed, self._lists)
 
-    def find(self, channel: Channel, queries: Floats, plan: Plan, k: int) -> Steps[Scorer]:
+    def find(self, channel: Channel, asking: Asking) -> Steps[Scorer]:
+        queries = asking.queries
         windows, contents = self._route.windows, []
         firsts = np.arange(self._lists, dtype=np.int64) * self._route.nodes
         with (pace := Pace(len(queries) * self._keying_seconds)).spending():

@@ -15,7 +15,7 @@ import numpy as np
 from nearveil.errors import MessageError
 from nearveil.lattice.lookup import Lookup
 from nearveil.lattice.ring import MODULUS_BITS
-from nearveil.search.routes.hilbert.find import Hilbert, cell_bits
+from nearveil.search.routes.hilbert.find import WALK, Hilbert, cell_bits
 from nearveil.search.wire.arrays import Integers, read_array
 
 _NONCE_BYTES = 16
@@ -34,6 +34,8 @@ class Model(msgspec.Struct, frozen=True):
 
 
 class Guide:
+    name = WALK
+
     def __init__(self, route: Hilbert, model: Model) -> None:
         self._key, self._lists, self._cell = model.key, route.windows.lists, cell_bits(route.nodes)
         lines = read_array(model.lines, "<i4", route.layers, self._lists, 2, route.nodes)

@@ -8,13 +8,11 @@ import msgspec
 import numpy as np
 
 from nearveil import limits
-from nearveil.core.work import Work
 from nearveil.errors import InputError
 from nearveil.hashing import JohnsonLindenstrauss
 from nearveil.lattice.ring import N
 from nearveil.lattice.sampling import SEED_BYTES
-from nearveil.search.fitting.calibration import Calibration
-from nearveil.search.fitting.goal import Goal, Routed
+from nearveil.search.fitting.goal import Commission, Goal, Routed
 from nearveil.search.fitting.items import Items, chunks
 from nearveil.search.routes.hilbert import learned_index
 from nearveil.search.routes.hilbert.curves import QUANTILES, MinHashed, Projected
@@ -22,14 +20,19 @@ from nearveil.search.routes.hilbert.find import INTERCEPT_POINT, Hilbert
 from nearveil.search.routes.hilbert.guide import Model
 from nearveil.search.routes.windows.find import WINDOWS
 from nearveil.search.routes.windows.layout import (
-    Plan,
+    Placement,
     around,
     build_windows,
-    choose_plan,
+    check_metric,
+    choose_placement,
+    judged,
     usual_size,
 )
 from nearveil.search.wire.arrays import Integers
 from nearveil.search.wire.space import Floats
+
+SETTINGS = "lists", "projection", "dimensions", "arrangement"
+Reviser = None
 
 _LISTS = 10
 _DIMENSIONS = 16
@@ -43,13 +46,23 @@ class _Walked:
     """A learned index of some width, and where it leads the calibration queries."""
 
     lines: Integers
-    """Shaped (layers, lists, 2, nodes)."""
+    """The intercepts and slopes, shaped (layers, lists, 2, nodes)."""
     shuffle: Integers
     """The place of each node's window, shaped (lists, nodes)."""
     asked: Integers
 
 
-def build_hilbert(items: Items, calibration: Calibration, goal: Goal, work: Work) -> Routed:
+def check(goal: Goal) -> None:
+    check_metric(goal)
+    if goal.projection == "minhash" and goal.metric != "jaccard":
+        raise InputError("the minhash projection compares sets; use the jaccard metric with it")
+    if goal.arrangement and goal.metric == "jaccard" and goal.projection in (None, "minhash"):
+        raise InputError("minhash gives each list its own hashes; leave the arrangement out")
+
+
+def build(commission: Commission) -> Routed:
+    items, calibration = commission.items, commission.calibration
+    goal, work = commission.goal, commission.work
     curves, lists = fit_curves(items, goal)
     keys, query_keys = (keys_of(curves, lists, rows) for rows in (items, calibration.queries))
     rng = np.random.default_rng(int.from_bytes(work.draw("ties", 32), "little"))
@@ -71,17 +84,19 @@ def build_hilbert(items: Items, calibration: Calibration, goal: Goal, work: Work
         places = np.take_along_axis(shuffle, np.array(reached), 1)
         return _Walked(np.stack(lines, axis=1), shuffle, places.T + nodes * np.arange(lists))
 
-    def plan_for(size: int) -> Plan:
+    def placement_for(size: int) -> Placement:
         index, ranks = (
             walked(nodes_for(size)),
             learned_index.node_ranks(nodes_for(size), len(items)),
         )
         pairs = zip(orders, ranks[index.shuffle.argsort(axis=1)], strict=True)
-        return Plan(np.concatenate([around(*pair, size) for pair in pairs]), index.asked)
+        return Placement(np.concatenate([around(*pair, size) for pair in pairs]), index.asked)
 
     least = max(usual_size(items), math.ceil(2 * len(items) / _MOST_NODES))
-    plan, verdict = choose_plan(items, calibration, goal.recall, least, plan_for, work.progress)
-    windows, matrix = build_windows(items, plan, work)
+    placement, verdict = choose_placement(
+        items, calibration, goal.recall, least, placement_for, work.progress
+    )
+    windows, matrix = build_windows(items, placement, work)
     nodes = nodes_for(windows.size)
     middles = (2 * walked(nodes).shuffle + 1) << INTERCEPT_POINT - 1
     tables = (table.astype("<i4").tobytes() for table in (walked(nodes).lines, middles))
@@ -90,7 +105,7 @@ def build_hilbert(items: Items, calibration: Calibration, goal: Goal, work: Work
         {WINDOWS: matrix},
         np.arange(len(items)),
         f"{lists} Hilbert lists in {curves.dimensions} dimensions, windows of {windows.size}",
-        verdict,
+        *judged(commission, verdict),
         msgspec.msgpack.encode(Model(work.draw("walk key", 32), *tables)),
     )
 
@@ -127,7 +142,7 @@ def fit_curves(items: Items, goal: Goal) -> tuple[Projected | MinHashed, int]:
 
 
 def keys_of(curves: Projected | MinHashed, lists: int, items: Items) -> Integers:
-    """Shaped (lists, items)."""
+    """The key of each item in each list, shaped (lists, items)."""
     parts = [
         curves.keys(items.space, lists, items.vectors[run], items.points[run].astype(np.float64))
         for run in chunks(len(items), max(64, items.space.width // 16))

@@ -6,7 +6,6 @@ and a large one is split by further hyperplanes. Both follow from sorting a tabl
 
 from functools import partial
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,9 +13,9 @@ from nearveil.hashing import HyperplaneHash
 from nearveil.lattice.product import Product
 from nearveil.search.routes.hilbert.curves import KEY_BITS, HashSeed
 from nearveil.search.routes.windows.find import WINDOWS, Windows
-from nearveil.search.searcher.choice import Plan
-from nearveil.search.wire.arrays import Integers, Scorer, read_array
+from nearveil.search.wire.arrays import Integers, read_array
 from nearveil.search.wire.channel import Channel
+from nearveil.search.wire.route import Asking, Route, Scorer
 from nearveil.search.wire.space import Floats, Space
 from nearveil.search.wire.steps import Steps
 
@@ -36,7 +35,7 @@ def columns_of(keys: Integers, first_keys: Integers) -> Integers:
     return np.maximum(np.searchsorted(first_keys, keys, side="right") - 1, 0).astype(np.int64)
 
 
-class Lsh(msgspec.Struct, frozen=True, tag="lsh", tag_field="name"):
+class Lsh(Route, frozen=True, tag="lsh"):
     mean: bytes
     """Float32: the point through which the hyperplanes pass."""
     seed: HashSeed
@@ -47,11 +46,11 @@ class Lsh(msgspec.Struct, frozen=True, tag="lsh", tag_field="name"):
     def open(self, space: Space, items: int) -> "LshFinder":
         return LshFinder(self, space, items)
 
-    def products(self, vectors: int) -> dict[str, tuple[Product, int]]:
+    def products(self) -> dict[str, tuple[Product, int]]:
         return {WINDOWS: (self.windows.product, self.windows.lists)}
 
-    def round_trips(self, vectors: int) -> list[tuple[int, int]]:
-        return [self.windows.round_trip()] * vectors
+    def round_trips(self, k: int, queries: int) -> list[tuple[int, int]]:
+        return [self.windows.round_trip()] * queries
 
 
 class LshFinder:
@@ -64,7 +63,8 @@ class LshFinder:
             read_array(route.mean, "<f4", space.width), route.seed, route.windows.lists
         )
 
-    def find(self, channel: Channel, queries: Floats, plan: Plan, k: int) -> Steps[Scorer]:
+    def find(self, channel: Channel, asking: Asking) -> Steps[Scorer]:
+        queries = asking.queries
         contents = []
         for columns in [*map(self._columns, queries)]:
             contents.append((yield from self._windows.read(channel, columns)))

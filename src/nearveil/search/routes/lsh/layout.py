@@ -2,29 +2,38 @@
 
 import numpy as np
 
-from nearveil.core.work import Work
-from nearveil.search.fitting.calibration import Calibration
-from nearveil.search.fitting.goal import Goal, Routed
-from nearveil.search.fitting.items import Items, chunks
+from nearveil.search.fitting.goal import Commission, Goal, Routed
+from nearveil.search.fitting.items import chunks
 from nearveil.search.routes.hilbert.curves import KEY_BITS
 from nearveil.search.routes.lsh.find import Lsh, Tables, columns_of
 from nearveil.search.routes.windows.find import WINDOWS
 from nearveil.search.routes.windows.layout import (
-    Plan,
+    Placement,
     around,
     build_windows,
-    choose_plan,
+    check_metric,
+    choose_placement,
+    judged,
     usual_size,
 )
 from nearveil.search.wire.arrays import Integers
 from nearveil.search.wire.space import Floats
+
+SETTINGS = "lists", "bits"
+Reviser = None
 
 _TABLES = 10
 _BITS = 10
 _SEED = 0
 
 
-def build_lsh(items: Items, calibration: Calibration, goal: Goal, work: Work) -> Routed:
+def check(goal: Goal) -> None:
+    check_metric(goal)
+
+
+def build(commission: Commission) -> Routed:
+    items, calibration = commission.items, commission.calibration
+    goal, work = commission.goal, commission.work
     count, bits = goal.lists or _TABLES, goal.bits or _BITS
     mean = items.inlier_mean()
     tables = Tables(mean, _SEED, count)
@@ -35,18 +44,20 @@ def build_lsh(items: Items, calibration: Calibration, goal: Goal, work: Work) ->
     def first_keys(size: int) -> Integers:
         return np.concatenate([_pieces(table, bits, size)[0] for table in keys])
 
-    def plan_for(size: int) -> Plan:
+    def placement_for(size: int) -> Placement:
         pairs = zip(orders, keys, strict=True)
         members = [around(order, _pieces(table, bits, size)[1], size) for order, table in pairs]
-        return Plan(np.concatenate(members), columns_of(query_keys, first_keys(size)))
+        return Placement(np.concatenate(members), columns_of(query_keys, first_keys(size)))
 
-    plan, verdict = choose_plan(
-        items, calibration, goal.recall, usual_size(items), plan_for, work.progress
+    placement, verdict = choose_placement(
+        items, calibration, goal.recall, usual_size(items), placement_for, work.progress
     )
-    windows, matrix = build_windows(items, plan, work)
+    windows, matrix = build_windows(items, placement, work)
     route = Lsh(mean.tobytes(), _SEED, first_keys(windows.size).astype("<i8").tobytes(), windows)
     layout = f"{count} tables of {bits} bits, buckets of {windows.size}"
-    return Routed(route, {WINDOWS: matrix}, np.arange(len(items)), layout, verdict)
+    return Routed(
+        route, {WINDOWS: matrix}, np.arange(len(items)), layout, *judged(commission, verdict)
+    )
 
 
 def _pieces(keys: Integers, bits: int, size: int) -> tuple[Integers, Floats]:

@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 from nearveil import limits
 from nearveil.lattice.product import Product
 from nearveil.lattice.query import Cipher
-from nearveil.search.wire.arrays import Candidates, Integers, Scorer
+from nearveil.search.wire.arrays import Candidates, Integers
 from nearveil.search.wire.channel import Channel
+from nearveil.search.wire.route import Scorer
 from nearveil.search.wire.space import Floats, Space, squares
 from nearveil.search.wire.steps import Steps
 

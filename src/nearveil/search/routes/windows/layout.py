@@ -12,7 +12,9 @@ from nearveil.core.work import Progress, Work
 from nearveil.errors import InputError
 from nearveil.lattice.blocks import FOLD_COLUMNS
 from nearveil.lattice.matrix import Matrix
-from nearveil.search.fitting.calibration import Calibration, Verdict
+from nearveil.search.fitting.calibration import BEST, Calibration, Verdict
+from nearveil.search.fitting.finding import Finding
+from nearveil.search.fitting.goal import Commission, Goal, needs_vectors
 from nearveil.search.fitting.items import Items, chunks
 from nearveil.search.routes.windows.find import Windows, score, window_layout
 from nearveil.search.wire.arrays import Integers
@@ -22,15 +24,30 @@ _USUAL_SIZE = 128
 _USUAL_BYTES = 40_000
 _GROWTH = 1, 1.5, 2, 2.5, 3, 4
 
-Layout = np.dtype[np.void]
+WindowForm = np.dtype[np.void]
 
 
 @dataclass(frozen=True)
-class Plan:
+class Placement:
     members: Integers
     """The items of every window, shaped (windows, size)."""
     asked: Integers
     """The windows that each calibration query reads, shaped (queries, lists)."""
+
+
+def check_metric(goal: Goal) -> None:
+    if goal.metric == "dot":
+        raise InputError(
+            f"the {goal.route} route finds near items, and the largest dot products need not "
+            "be near; use the clusters route, or cosine"
+        )
+
+
+def judged(commission: Commission, verdict: Verdict) -> tuple[list[Finding], float | None]:
+    """The findings and the score error of a route of windows, which promises one kind of search."""
+    calibration, error = commission.calibration, verdict.score_error
+    finding = Finding(calibration.description, BEST, verdict.recall, commission.goal.recall)
+    return [finding], None if needs_vectors(commission.items, error) else error
 
 
 def usual_size(items: Items) -> int:
@@ -46,25 +63,27 @@ def around(order: Integers, middles: NDArray[np.floating], size: int) -> Integer
     return order[starts[:, None] + np.arange(size)]
 
 
-def choose_plan(
+def choose_placement(
     items: Items,
     calibration: Calibration,
     target: float,
     least: int,
-    plan_for: Callable[[int], Plan],
+    placement_for: Callable[[int], Placement],
     progress: Progress,
-) -> tuple[Plan, Verdict]:
+) -> tuple[Placement, Verdict]:
     """The smallest windows that reach the target, or the largest that fit."""
     best, verdict = None, None
     for size in sorted({min(int(least * growth), len(items)) for growth in _GROWTH}):
         progress("Measuring recall", size, least * int(_GROWTH[-1]))
-        plan = plan_for(size)
-        needed = _layout(items, plan.members).itemsize * (len(plan.members) + FOLD_COLUMNS)
-        if needed > limits.WINDOW_BYTES or size * plan.asked.shape[1] > limits.WINDOW_ITEMS:
+        placement = placement_for(size)
+        needed = _layout(items, placement.members).itemsize * (
+            len(placement.members) + FOLD_COLUMNS
+        )
+        if needed > limits.WINDOW_BYTES or size * placement.asked.shape[1] > limits.WINDOW_ITEMS:
             break
-        best, verdict = plan, None
-        if calibration.ceiling(plan.members[columns] for columns in plan.asked) >= target:
-            verdict = _rehearse(items, calibration, plan)
+        best, verdict = placement, None
+        if calibration.ceiling(placement.members[columns] for columns in placement.asked) >= target:
+            verdict = _rehearse(items, calibration, placement)
             if verdict.lower_bound >= target:
                 break
     if best is None:
@@ -78,26 +97,30 @@ def choose_plan(
     return best, verdict
 
 
-def build_windows(items: Items, plan: Plan, work: Work) -> tuple[Windows, Matrix]:
-    layout = _layout(items, plan.members)
-    columns = _pack(items, plan.members, layout).view(np.int8).reshape(len(plan.members), -1)
-    matrix = Matrix.of_bytes(columns, plan.asked.shape[1], work.called("Preparing windows"))
+def build_windows(items: Items, placement: Placement, work: Work) -> tuple[Windows, Matrix]:
+    layout = _layout(items, placement.members)
+    columns = (
+        _pack(items, placement.members, layout).view(np.int8).reshape(len(placement.members), -1)
+    )
+    matrix = Matrix.of_bytes(columns, placement.asked.shape[1], work.called("Preparing windows"))
     entries = layout["dimensions"].shape[0] if items.space.is_sparse else 0
-    return Windows(plan.asked.shape[1], plan.members.shape[1], entries, matrix.product), matrix
+    return Windows(
+        placement.asked.shape[1], placement.members.shape[1], entries, matrix.product
+    ), matrix
 
 
-def _layout(items: Items, members: Integers) -> Layout:
+def _layout(items: Items, members: Integers) -> WindowForm:
     entries = items.set_sizes()[members].sum(axis=1).max() if items.space.is_sparse else 0
     return window_layout(items.space, members.shape[1], int(entries))
 
 
-def _rehearse(items: Items, calibration: Calibration, plan: Plan) -> Verdict:
+def _rehearse(items: Items, calibration: Calibration, placement: Placement) -> Verdict:
     """Search in the clear, through the same bytes and the client's own scores."""
-    layout, shape = _layout(items, plan.members), (len(plan.asked), calibration.k)
+    layout, shape = _layout(items, placement.members), (len(placement.asked), calibration.k)
     found, estimates = np.full(shape, -1), np.zeros(shape)
-    for row, columns in enumerate(plan.asked):
+    for row, columns in enumerate(placement.asked):
         query = dense(calibration.queries.vectors[row : row + 1])[0].astype(np.float64)
-        windows = _pack(items, plan.members[columns], layout)
+        windows = _pack(items, placement.members[columns], layout)
         slots, similarities = score(items.space, windows, query)
         best = np.argsort(-similarities)[: (calibration.k + 1) * len(columns)]
         firsts = best[np.sort(np.unique(slots[best], return_index=True)[1])]
@@ -106,7 +129,7 @@ def _rehearse(items: Items, calibration: Calibration, plan: Plan) -> Verdict:
     return calibration.judge(found, estimates)
 
 
-def _pack(items: Items, members: Integers, layout: Layout) -> NDArray[np.void]:
+def _pack(items: Items, members: Integers, layout: WindowForm) -> NDArray[np.void]:
     windows = np.zeros(len(members), layout)
     windows["slots"] = members
     fill = _fill_sparse if items.space.is_sparse else _fill_dense
