@@ -17,7 +17,7 @@ class Panel(NamedTuple):
     """A rectangle of entries. Panels own disjoint columns, and may share rows."""
 
     entries: NDArray[np.int8]
-    """The entries are shaped (rows, columns). The rows are padded with zeros to a multiple of 64."""
+    """The entries, shaped (rows, columns). Zeros pad the rows to a multiple of 64."""
     first_column: int
     plus: int
     """The first row to which its product is added: a multiple of 64."""
