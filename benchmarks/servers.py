@@ -152,6 +152,8 @@ def running(name, index, setting):
     try:
         while not process.net_connections():
             time.sleep(0.1)
+            if process.poll() is not None:
+                sys.exit(f"The server {name!r} did not start.")
         time.sleep(0.5)
         yield f"http://127.0.0.1:{port}", process
     finally:
