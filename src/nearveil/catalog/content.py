@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import polars as pl
+
 from nearveil.catalog import columns
-from nearveil.catalog.records import join_texts
+from nearveil.catalog.records import text_cells, whole_texts
 from nearveil.catalog.tag_sets import column_tags, lists_members
 from nearveil.catalog.vectors.checks import VectorArray
 from nearveil.catalog.vectors.columns import column_vectors, spread_vectors
@@ -30,6 +32,7 @@ class Content:
 
     vectors: "VectorArray | None" = None
     texts: list[str] | None = None
+    text_cells: pl.DataFrame | None = None
     tags: list[frozenset[str]] | None = None
     text_columns: Sequence[str] = ()
     vector_column: str | None = None
@@ -91,7 +94,9 @@ def _vectors(table: Table, name: str) -> Content:
 
 
 def _texts(table: Table, names: Sequence[str], notes: Sequence[str] = ()) -> Content:
-    return Content(texts=join_texts(table, names), text_columns=names, notes=notes)
+    cells = text_cells(table, names)
+    texts = whole_texts(cells).to_list()
+    return Content(texts=texts, text_cells=cells, text_columns=names, notes=notes)
 
 
 def _tags(table: Table, name: str) -> Content:

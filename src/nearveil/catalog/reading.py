@@ -38,6 +38,8 @@ class Catalog:
     """Set if the vectors came from a column for each dimension."""
     notes: tuple[str, ...] = ()
     """What the user should be told."""
+    text_cells: pl.DataFrame | None = field(default=None, repr=False)
+    """What each text is joined from: a column for each of `text_columns`."""
 
     @cached_property
     def records(self) -> pl.DataFrame:
@@ -140,6 +142,7 @@ def _from_table(
         tags_column=content.tags_column,
         dimension_names=tuple(content.dimension_names),
         notes=(*table.notes, *content.notes, *renamed, *warnings),
+        text_cells=content.text_cells,
     )
 
 

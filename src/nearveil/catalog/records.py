@@ -89,20 +89,26 @@ def _instance(dtype: pl.DataType | type[pl.DataType] | pl.datatypes.DataTypeClas
     return dtype if isinstance(dtype, pl.DataType) else dtype()
 
 
-def join_texts(table: Table, names: Sequence[str]) -> list[str]:
-    """For each row, the named cells as one text without HTML."""
-    parts = []
+def text_cells(table: Table, names: Sequence[str]) -> pl.DataFrame:
+    """The named columns as text without HTML. A cell that has no text is null."""
+    cells = {}
     for name in names:
         column = plain(table.frame[name])
         try:
             if isinstance(column.dtype, pl.List):
                 column = column.cast(pl.List(pl.String)).list.join(" ")
-            parts.append(column.cast(pl.String).to_list())
+            texts = column.cast(pl.String).to_list()
         except pl.exceptions.PolarsError as error:
             raise InputError(
                 f"{table.name}, column {name!r} holds {column.dtype}; name a column of text"
             ) from error
-    return [_without_markup(" ".join(filter(None, cells))) for cells in zip(*parts, strict=True)]
+        cells[name] = pl.Series([_without_markup(t or "") or None for t in texts], dtype=pl.String)
+    return pl.DataFrame(cells)
+
+
+def whole_texts(cells: pl.DataFrame) -> pl.Series:
+    """Each row's cells as the one text that is searched."""
+    return cells.select(pl.concat_str(pl.all(), separator=" ", ignore_nulls=True)).to_series()
 
 
 def _without_markup(text: str) -> str:

@@ -21,7 +21,7 @@ Rows = Any
 
 Form = tuple[Literal["dense", "sparse", "frame", "series"], str, int]
 """The kind of some rows and, if they are dense, their number type and width."""
-_TABLES = "records", "contents", "openings", "terms", "queries", "slots"
+_TABLES = "records", "contents", "texts", "terms", "queries", "slots"
 
 
 class Recipe(msgspec.Struct, frozen=True):
@@ -62,8 +62,8 @@ class Source:
     """With the columns that `packed` describes."""
     contents: Rows
     """Vectors as they were given or encoded, or a series of lists of tags."""
-    openings: pl.Series | None
-    """The first words of each text, from which queries are made up."""
+    texts: pl.DataFrame | None
+    """The searched cells, whole even where a record's are not. `whole_texts` joins them."""
     terms: pl.DataFrame | None
     """The terms of each ad, as they were read. Other rows could make its dates read otherwise."""
     queries: Rows | None
@@ -87,7 +87,7 @@ class Stored:
     @classmethod
     def of(cls, sections: Sections) -> Self:
         recipe, wear, forms = read_head(sections)
-        tables: dict[str, Rows] = dict.fromkeys(["openings", "terms", "queries"])
+        tables: dict[str, Rows] = dict.fromkeys(["texts", "terms", "queries"])
         tables |= {name: unpack_rows(form, sections[name]) for name, form in forms.items()}
         slots = tables.pop("slots").astype(np.int64).ravel()
         return cls(Source(recipe, **tables), slots, wear)

@@ -9,6 +9,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from nearveil import limits
+from nearveil.catalog.records import whole_texts
 from nearveil.core.work import Work
 from nearveil.errors import InputError
 from nearveil.lattice.matrix import Matrix
@@ -106,8 +107,8 @@ def _expected_searches(
 ) -> Calibration:
     if source.queries is not None:
         queries, kind = source.queries, "of your queries"
-    elif encoder and source.openings is not None:
-        queries = encoder.encode(typed_queries(source.openings))
+    elif encoder and source.texts is not None:
+        queries = encoder.encode(typed_queries(whole_texts(source.texts)))
         kind = "typed queries: the first 1 to 3 words of items"
     else:
         return blended_queries(items, work.progress)

@@ -82,7 +82,7 @@ def apply_edit(
 
     if not len(rows := final(rows, newcomers[is_new])):
         raise InputError("that would delete every item, and an index needs one; remove the file")
-    tables = {name: getattr(both, name) for name in ("records", "contents", "openings", "terms")}
+    tables = {name: getattr(both, name) for name in ("records", "contents", "texts", "terms")}
     source = replace(both, **{n: take(t, rows) for n, t in tables.items() if t is not None})
     counts = int(is_new.sum()), int((same_item[replaced] < 0).sum()), len(gone)
     return Edit(source, final(same_vector, -1), final(same_item, -1), *counts, tuple(notes))
@@ -98,10 +98,10 @@ def _joined(
     records = pack(fields, names, old.recipe.declared)
     check_sizes(records, names)
     check_flat(records, old.recipe.declared)
-    contents, openings = contents_of(upserts, encoder, progress)
+    contents, texts = contents_of(upserts, encoder, progress), upserts.text_cells
     if (
         contents is None
-        or (openings is None) != (encoder is None)
+        or (texts is None) != (encoder is None)
         or isinstance(contents, pl.Series) != bool(space.tags)
     ):
         kind = "tags" if space.tags else "text" if encoder else "vectors"
@@ -116,7 +116,7 @@ def _joined(
         recipe=msgspec.structs.replace(old.recipe, fields=names),
         records=joined(old.records, records),
         contents=stacked(old.contents, contents),
-        openings=None if openings is None else stacked(old.openings, openings),
+        texts=_joined_texts(old.texts, texts),
         terms=_joined_terms(old, records),
     ), notes
 
@@ -152,6 +152,12 @@ def _check_untrimmed(ids: pl.Series, trimmed: pl.Series) -> None:
                 f"the new id {key.strip()!r:.80} may mean the index's {key!r:.80}, since this "
                 "file's cells are trimmed; upsert that item as JSON Lines or Parquet"
             )
+
+
+def _joined_texts(old: pl.DataFrame | None, new: pl.DataFrame | None) -> pl.DataFrame | None:
+    if old is None or new is None:
+        return None
+    return pl.concat([old, respelled(Fields(new), old.columns).frame], how="diagonal")
 
 
 def _joined_terms(old: Source, records: pl.DataFrame) -> pl.DataFrame | None:

@@ -11,7 +11,7 @@ from nearveil.catalog.terms import read_terms
 from nearveil.core.fingerprints import same_encoder
 from nearveil.core.work import Progress
 from nearveil.errors import EncoderMismatchError, InputError
-from nearveil.search.fitting.calibration import TYPED_WORDS, sample_rows
+from nearveil.search.fitting.calibration import sample_rows
 from nearveil.search.fitting.goal import Goal
 from nearveil.search.fitting.records import check_sizes, pack, term_columns
 from nearveil.search.fitting.source import Recipe, Rows, Source
@@ -66,17 +66,15 @@ def source_of(
     terms, notes = read_terms(term_columns(records))
     sample = None if queries is None else _sample(queries, catalog, encoder)
     contents = contents_of(catalog, encoder, progress)
-    return Source(recipe, records, *contents, terms if terms.width else None, sample), notes
+    kept_terms = terms if terms.width else None
+    return Source(recipe, records, contents, catalog.text_cells, kept_terms, sample), notes
 
 
-def contents_of(
-    catalog: Catalog, encoder: Encoder | None, progress: Progress
-) -> tuple[Rows, pl.Series | None]:
-    """The contents and the openings of a catalogue's items."""
+def contents_of(catalog: Catalog, encoder: Encoder | None, progress: Progress) -> Rows:
+    """The vectors or tags of a catalogue's items."""
     if encoder and catalog.texts is not None:
-        openings = [" ".join(text.split()[:TYPED_WORDS]) for text in catalog.texts]
-        return encoder.encode(catalog.texts, progress), pl.Series(openings, dtype=pl.String)
-    return catalog.vectors if catalog.tags is None else _tag_lists(catalog.tags), None
+        return encoder.encode(catalog.texts, progress)
+    return catalog.vectors if catalog.tags is None else _tag_lists(catalog.tags)
 
 
 def _sample(source: Any, catalog: Catalog, encoder: Encoder | None) -> Rows:

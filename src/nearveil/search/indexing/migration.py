@@ -9,6 +9,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from nearveil.catalog.fields import Fields
+from nearveil.catalog.records import text_cells
 from nearveil.core.blobs import Blob
 from nearveil.core.work import Work
 from nearveil.search.fitting.records import pack
@@ -17,6 +18,7 @@ from nearveil.search.indexing.create import Parts, assemble
 from nearveil.search.indexing.intake import encoder_of
 from nearveil.search.indexing.report import Report
 from nearveil.search.storage import Sections
+from nearveil.tables import Table, name_key
 from nearveil.text import Encoder, EncoderLike, load_encoder
 from nearveil.text.builtin import RECIPES
 
@@ -30,15 +32,15 @@ _NO_MODEL = (
 def migrate(sections: Sections, model: EncoderLike, work: Work) -> Parts:
     """Build the same catalogue to the same goal. Everyone who converts a file draws alike."""
     with decoding():
-        source = _source(sections)
         report = msgspec.json.decode(sections["report"].read().data, type=Report)
+        source = _source(sections, report)
     report, goal = replace(report, change=None), source.recipe.goal
     # The model is the secret of a `hilbert` index, so what is drawn for its successor is secret.
     secret = hashlib.sha256(sections["manifest"].read().data)
     secret.update(sections["model"].read().data)
     work = with_parts(work, origin=secret.digest())
 
-    if source.openings is None or source.queries is not None:
+    if source.texts is None or source.queries is not None:
         return assemble(source, report, None, work)
     if encoder := _encoder(source.recipe.encoder, report.encoder, model):
         return assemble(source, report, encoder, work)
@@ -62,7 +64,7 @@ def _encoder(fingerprint: str, name: str | None, model: EncoderLike) -> Encoder 
     return built_in if built_in and built_in.fingerprint == fingerprint else None
 
 
-def _source(sections: Sections) -> Source:
+def _source(sections: Sections, report: Report) -> Source:
     head = sections["source/recipe"].read().data
     recipe, _, forms = msgspec.json.decode(head, type=tuple[Recipe, Any, dict[str, Form]])
     if recipe.fields:  # no checksum covers the number of a file's format
@@ -75,10 +77,24 @@ def _source(sections: Sections) -> Source:
     recipe = replace(recipe, fields=tuple(frame.columns))
     records = pack(Fields(frame), recipe.fields, recipe.declared)
     records = records if records["id"].dtype == pl.Int64 else records.cast({"id": pl.String})
-    source = Source(recipe, records, *map(table, ("contents", "openings", "terms", "queries")))
+    texts = _texts(frame, report) if recipe.encoder else None
+    source = Source(recipe, records, table("contents"), texts, table("terms"), table("queries"))
     if source.contents.shape[0] != records.height:
         raise ValueError("the contents do not fit the records")
     return source
+
+
+def _texts(records: pl.DataFrame, report: Report) -> pl.DataFrame:
+    """Format 1 kept the searched cells only in its records, where some have other names."""
+    table, texts = Table(records, "the index"), {}
+    for name in report.text_columns:
+        kept = f"source_{name}" if name in ("id", "score") else name
+        kept = "id" if name == report.id_column else kept
+        # An upsert may have spelled the name otherwise.
+        alike = [other for other in records.columns if name_key(other) == name_key(kept)]
+        cells = text_cells(table, sorted(alike, key=lambda other: other != kept))
+        texts[name] = cells.select(pl.coalesce(pl.all())).to_series()
+    return pl.DataFrame(texts)
 
 
 def _typed_columns(blob: Blob) -> Rows:
