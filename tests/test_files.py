@@ -81,6 +81,32 @@ def test_secrets_close_a_public_index_and_access_given_afterwards_is_kept(path):
     assert access(path)[2] == 0o644
 
 
+def test_an_index_that_gains_secrets_stays_open_to_its_group(path):
+    np.save(vectors := path.with_name("v.npy"), np.eye(4))
+    path.chmod(0o640)
+    run("build", vectors, "--out", path, "--queries", vectors)
+    assert access(path)[2] == 0o640
+
+
+def test_exported_visits_are_closed_to_the_group_of_the_file_that_they_replace(tmp_path):
+    (log := tmp_path / "log.csv").write_text("user,time,url\nann,2027-01-01 10:00,http://a.example")
+    (out := tmp_path / "visits.csv").touch()
+    out.chmod(0o640)
+    run("visits", log, "--out", out)
+    assert access(out)[2] == 0o600
+
+
+@needs_root
+def test_a_private_file_keeps_its_owner_under_root_and_a_colleague_may_replace_it(path):
+    give(path, OWNER, GROUP, 0o600)
+    with replacing(path, private=True):
+        pass
+    assert access(path) == (OWNER, GROUP, 0o600)
+    with acting_as(WRITER), replacing(path, private=True):
+        pass
+    assert access(path) == (WRITER, WRITER, 0o600)
+
+
 @needs_root
 def test_root_leaves_the_index_and_its_lock_to_their_owner(path, tiny_index):
     give(path, OWNER, GROUP, 0o640)

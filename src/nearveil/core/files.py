@@ -41,11 +41,12 @@ def check_not_an_input(output: Path, inputs: Iterable[Path]) -> None:
 
 
 @contextmanager
-def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
+def replacing(path: Path, *, private: bool = False, keep_group: bool = False) -> Iterator[BinaryIO]:
     """Yield a new file that takes the place of `path` once the block has ended without error.
 
-    It keeps the owner, group, mode and ACL of the file that it replaces. A private file is for its
-    owner alone if it is new, or if the one that it replaces was open to everyone.
+    It keeps the owner, group, mode and ACL of the file that it replaces. A private file keeps only
+    the owner, who alone can read it. With `keep_group`, it also keeps the access that the old file
+    gave to its group or through an ACL, unless that file was open to everyone.
     """
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     inherits = os.name == "posix" and path.is_file()
@@ -53,7 +54,7 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             if inherits:
-                _inherit_access(file.fileno(), path, private)
+                _inherit_access(file.fileno(), path, private, keep_group)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -89,7 +90,7 @@ def remove_drafts(path: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _inherit_access(draft: int, path: Path, private: bool) -> None:
+def _inherit_access(draft: int, path: Path, private: bool, keep_group: bool) -> None:
     old, acl = path.stat(), _acl(path)
     mode, folder = stat.S_IMODE(old.st_mode), path.parent.stat()
     is_shared = folder.st_mode & stat.S_ISVTX and folder.st_mode & stat.S_IWOTH
@@ -98,9 +99,11 @@ def _inherit_access(draft: int, path: Path, private: bool) -> None:
         raise _AccessError(
             errno.EPERM, f"{path} is another user's file in a public folder; name a new file"
         )
+    _take_owners(draft, old)
+    if private and not keep_group:
+        return
     if private and mode & stat.S_IRWXO:
         mode, acl = mode & 0o600, None
-    _take_owners(draft, old)
     new = os.fstat(draft)
     if not _keeps_readers(old, new, mode, has_acl=bool(acl)):
         raise _AccessError(

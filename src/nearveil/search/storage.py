@@ -66,7 +66,8 @@ def write(path: Path, sections: Sections, *, private: bool) -> None:
     header = msgspec.msgpack.encode({name: (b.size, b.digest) for name, b in sections.items()})
     with writing(path):
         remove_drafts(path.resolve())
-        with replacing(path.resolve(), private=private and not _is_private_file(path)) as file:
+        gains_secrets = private and not _is_private_file(path)
+        with replacing(path.resolve(), private=gains_secrets, keep_group=True) as file:
             file.write(
                 _PREAMBLE.pack(_MAGIC, FORMAT, len(header), xxh3_128_digest(header)) + header
             )
