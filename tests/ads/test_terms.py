@@ -122,6 +122,16 @@ def test_the_ends_of_the_calendar_are_dates_for_an_ad_and_not_for_a_visit():
             visited(placeholder)
 
 
+def test_the_last_moment_of_the_calendar_may_lie_west_of_utc():
+    last = int(second(9999, 12, 31, 23)) + 5 * 3600
+    assert terms(end=["9999-12-31T23:00:00-05:00"]) == {"end": [str(last)]}
+
+
+def test_an_offset_of_more_than_a_day_is_refused():
+    with pytest.raises(InputError, match="is not a date"):
+        terms(end=["2027-12-31", "2027-12-31 18:00+99:00"])
+
+
 def test_only_an_end_with_no_time_includes_its_day_among_ends_that_have_one():
     ends = terms(end=["2027-02-01", "2027-02-01 00:00", "2027-02-01 17:00", None])["end"]
     assert ends == [second(2027, 2, 2), second(2027, 2, 1), second(2027, 2, 1, 17), None]

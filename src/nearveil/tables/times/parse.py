@@ -107,8 +107,8 @@ def _like_the_first(text: pl.Series) -> pl.DataFrame:
 def _strptime(text: pl.Series, spelling: str) -> pl.Series:
     clock = text.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)
     clock = clock.dt.replace_time_zone(None)
-    # %Y also takes the "01" of 01-02-24.
-    return clock.set(clock < _EPOCH, None)
+    # %Y also takes the "01" of 01-02-24, and UTC can carry the last day of 9999 into the next year.
+    return clock.set(~clock.is_between(_EPOCH, datetime.max), None)
 
 
 def _from_number_text(text: pl.Series) -> pl.DataFrame:

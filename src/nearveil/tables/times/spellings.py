@@ -59,7 +59,8 @@ def parse_spellings(text: pl.Series, date_order: Callable[[], DateOrder]) -> pl.
     parts = written_parts(text)
     is_open = pl.col("a").str.contains(r"^\d\d?$") & pl.col("b").str.contains(r"^\d")
     day_first = parts.select(is_open.any()).item() and date_order() == "dmy"
-    return parts.select(clock=_clock(day_first), offset=_offset())
+    is_possible = _offset().fill_null(0).abs() < 24 * 3600
+    return parts.select(clock=pl.when(is_possible).then(_clock(day_first)), offset=_offset())
 
 
 def written_parts(text: pl.Series) -> pl.DataFrame:
