@@ -172,6 +172,21 @@ def test_a_node_with_another_release_is_refused(cluster, monkeypatch):
         list(mapper(abs, [1]))
 
 
+def test_large_batches_are_drawn_less_far_ahead_than_small_ones(cluster, monkeypatch):
+    from nearveil.cluster import datasets, tasks
+
+    def first_and_drawn(size):
+        numbers = count()
+        first = list(islice(mapper(len, (bytes(size + n) for n in numbers)), 2))
+        return first, next(numbers)
+
+    monkeypatch.setattr(tasks, "processors", lambda: {"node": 4})
+    monkeypatch.setattr(datasets, "_WINDOW_BYTES", 2500)
+    with datasets.mapping(cluster.address) as mapper:
+        assert first_and_drawn(1) == ([1, 2], 9)
+        assert first_and_drawn(1000) == ([1000, 1001], 4)
+
+
 def test_enroll_makes_the_same_gallery_as_one_machine(cluster, tmp_path, monkeypatch):
     def rows(path):
         with closing(sqlite3.connect(path)) as db:

@@ -1,4 +1,4 @@
-"""`map` on a cluster's processors, as Ray tasks, for building an index and for enrolling."""
+"""`map` on a cluster's processors, as Ray tasks, for building an index."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
@@ -20,15 +20,25 @@ def mapping(address: str) -> Iterator[Mapper]:
         yield _map
 
 
+class Tasks:
+    """Runs one function on the cluster, which is sent it only once."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._shared = ray.put(function)
+        self.enough = int(_IN_FLIGHT * sum(processors().values()))
+        """The number of started tasks that keeps every processor busy."""
+
+    def start(self, item: Any) -> Any:
+        return _apply.remote(RELEASE, self._shared, item)
+
+    def result(self, task: Any) -> Any:
+        """A copy, since Ray's arrays lie in its store, which goes with the connection."""
+        return copy.deepcopy(ray.get(task))
+
+
 def _map(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-    shared, most = ray.put(function), int(_IN_FLIGHT * sum(processors().values()))
-    started = (_apply.remote(RELEASE, shared, item) for item in items)
-    yield from map(_own_copy, drawn_ahead(started, most - 1))
-
-
-def _own_copy(result: Any) -> Any:
-    """Ray's arrays lie in its store, which they would fill and which goes with the connection."""
-    return copy.deepcopy(ray.get(result))
+    tasks = Tasks(function)
+    yield from map(tasks.result, drawn_ahead(map(tasks.start, items), tasks.enough - 1))
 
 
 @ray.remote

@@ -114,7 +114,7 @@ def forget(user: str, path: Path, as_json: bool) -> None:
 def _mapping(ray: str | None) -> AbstractContextManager[Any]:
     if ray is None:
         return nullcontext(map)
-    from nearveil.cluster.tasks import mapping
+    from nearveil.cluster.datasets import mapping
 
     return mapping(ray)
 
