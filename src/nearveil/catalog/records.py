@@ -19,7 +19,8 @@ _ZERO_PRICE = r"^[^\d]*0+([.,]0*)?[^\d]*$"
 
 def make_fields(ids: Fields, table: Table, dropped: Container[object]) -> tuple[Fields, list[str]]:
     """The ids and the table's other columns, and a note for each that had to give up its name."""
-    kept = {name: name for name in (*table.frame.columns, *table.given) if name not in dropped}
+    names = (name for name in (*table.frame.columns, *table.given) if name not in table.inner)
+    kept = {name: name for name in names if name not in dropped}
     notes = []
     for name in filter(kept.__contains__, _RESERVED):
         kept[name] = free_name(f"source_{name}", kept)

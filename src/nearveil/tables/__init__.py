@@ -1,4 +1,4 @@
-"""The one reader of tables: CSV, TSV, JSON Lines, Parquet, data frames and lists of dicts."""
+"""The one reader of tables: CSV, TSV, workbooks, JSON, Parquet, data frames and lists of dicts."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -18,14 +18,24 @@ __all__ = ["PackedFile", "Table", "name_key", "read_table", "table_of_dicts"]
 _TOTALS = ("total", "totals", "grandtotal", "sum")
 
 
-def read_table(source: object, expected: Collection[str] = ()) -> Table:
+def read_table(
+    source: object,
+    expected: Collection[str] = (),
+    *,
+    encoding: str | None = None,
+    column_names: Sequence[str] = (),
+) -> Table:
     """Read a table with at least one row. A file's format is told from its content.
 
     `expected` holds column names that the caller would recognise. They mark the header of a
     delimited file that has a title above it. Cells of delimited files stay text.
+    `encoding` names the codec of a text file, and `column_names` the columns of a delimited file
+    that has no header.
     """
     if isinstance(source, str | os.PathLike):
-        table = _read_file(PackedFile(Path(source)), expected)
+        source = PackedFile(Path(source), encoding)
+    if isinstance(source, PackedFile):
+        table = _read_file(source, expected, column_names)
     elif isinstance(source, pl.DataFrame | pl.LazyFrame):
         table = Table(source.lazy().collect(), "the data frame")
     elif hasattr(source, "columns") and hasattr(source, "iloc"):
@@ -42,21 +52,20 @@ def read_table(source: object, expected: Collection[str] = ()) -> Table:
     return table
 
 
-def _read_file(file: PackedFile, expected: Collection[str]) -> Table:
+def _read_file(file: PackedFile, expected: Collection[str], column_names: Sequence[str]) -> Table:
     if file.kind == "parquet":
         return Table(ParquetFile(file).read(), str(file.path))
     if file.kind == "json":
         return read_json(file, expected)
     if file.kind == "text":
-        return _read_delimited(file, expected)
+        return _read_delimited(file, DelimitedFile(file, expected, column_names))
     raise InputError(
         f"{file.path} is {file.kind} data, not a table; give CSV, TSV, JSON Lines or Parquet"
     )
 
 
-def _read_delimited(file: PackedFile, expected: Collection[str]) -> Table:
+def _read_delimited(file: PackedFile, delimited: DelimitedFile) -> Table:
     """Every cell is trimmed text, or null if empty, so "007" and "1,50" stay as typed."""
-    delimited = DelimitedFile(file, expected)
     names, dialect = delimited.columns, delimited.dialect
     if not (batches := [batch.collect() for batch in delimited.batches(names)]):
         return Table(pl.DataFrame(), str(file.path))
@@ -67,7 +76,7 @@ def _read_delimited(file: PackedFile, expected: Collection[str]) -> Table:
         for name, title in zip(names, dialect.header, strict=True)
         if title or frame[name].count()
     ]
-    notes = []
+    notes = list(file.notes)
     if dialect.skipped_lines or not dialect.recognised:
         notes.append(f"took line {dialect.skipped_lines + 1} of {file.path} as the column names")
     lines = frame[LINE].to_list()

@@ -13,7 +13,13 @@ from contextlib import suppress
 import polars as pl
 
 from nearveil.errors import InputError
-from nearveil.tables.dialect import SAMPLE_LINES, find_dialect
+from nearveil.tables.dialect import (
+    ONE_COLUMN,
+    SAMPLE_LINES,
+    SEPARATORS,
+    find_dialect,
+    named_dialect,
+)
 from nearveil.tables.packed import ForeignFileError, PackedFile, lines_of
 from nearveil.tables.table import column, free_name
 
@@ -25,11 +31,19 @@ CELLS = "\0cells"
 
 
 class DelimitedFile:
-    """Empty rows and repeats of the header are left out."""
+    """Empty rows and repeats of the header are left out. `column_names` stand in for a header."""
 
-    def __init__(self, file: PackedFile, expected: Collection[str]) -> None:
+    def __init__(
+        self, file: PackedFile, expected: Collection[str], column_names: Sequence[str] = ()
+    ) -> None:
         self._file = file
-        self.dialect = find_dialect(file.first_lines()[:SAMPLE_LINES], expected)
+        lines = file.first_lines()[:SAMPLE_LINES]
+        separators = "," if file.is_workbook else ONE_COLUMN + SEPARATORS
+        self.dialect = (
+            named_dialect(lines, column_names, separators)
+            if column_names
+            else find_dialect(lines, expected, separators)
+        )
         if len(self.dialect.header) > MOST_COLUMNS:
             raise ForeignFileError(
                 f"{file.path} has {len(self.dialect.header):,} columns and the limit is "
@@ -73,7 +87,8 @@ class DelimitedFile:
         if unended and unended.count(separator) < width - 1:
             return None
         mark = re.escape(separator)
-        cell = f'(?:"(?:[^"]|"")*"|[^"{mark}]*)'
+        inside = '[^"\t]' if separator == "\t" else '[^"]'
+        cell = f'(?:"(?:{inside}|"")*"|[^"{mark}]*)'
         with suppress(pl.exceptions.PolarsError):
             if b'"' in block:
                 lines = pl.read_lines(block).to_series()
@@ -112,6 +127,7 @@ class DelimitedFile:
             line = lines_read + 1
             try:
                 cells = next(reader)
+                is_literal = self.dialect.swallows(taken, cells)
             except csv.Error as error:
                 if not self.dialect.quotes_optional:
                     raise InputError(
@@ -119,6 +135,8 @@ class DelimitedFile:
                         f'or the file is cut short ({error}); end a quoted cell with " and write '
                         'a quote inside it as ""'
                     ) from error
+                is_literal = True
+            if is_literal:
                 waiting.extendleft(reversed(taken[1:]))
                 del taken[1:]
                 cells = taken[0].split(self.dialect.separator)

@@ -38,11 +38,44 @@ class Dialect:
         """Tab-separated files need no quoting, so a title there may simply begin with a quote."""
         return self.separator in ("\t", ONE_COLUMN)
 
+    def swallows(self, lines: Sequence[str], cells: Sequence[str]) -> bool:
+        """Whether a tab-separated row was read with a quote that is only a character in a cell.
 
-def find_dialect(lines: Sequence[str], expected: Collection[str]) -> Dialect:
+        Such a quote runs on to any later one and takes in the tabs between. A cell that was
+        quoted on purpose seldom holds a tab, and never leaves each of its lines a whole row.
+        """
+        if self.separator != "\t":
+            return False
+        width = len(self.header)
+        if not any("\t" in cell for cell in cells):
+            return len(lines) > 1 and len(cells) > width
+        counts = [line.count("\t") + 1 for line in lines if line.strip()]
+        if len(lines) == 1:
+            return len(cells) < width == counts[0]
+        return len(cells) != width or 2 * min(counts) > width or min(counts[0], counts[-1]) >= width
+
+
+def find_dialect(
+    lines: Sequence[str], expected: Collection[str], separators: str = ONE_COLUMN + SEPARATORS
+) -> Dialect:
     """Prefer the reading whose header has the most expected names, then the most regular one."""
     keys = {name_key(name) for name in expected}
-    readings = [_read_with(separator, lines, keys) for separator in (ONE_COLUMN, *SEPARATORS)]
+    readings = [_read_with(separator, lines, keys) for separator in separators]
+    return max(readings, key=lambda reading: reading[0])[1]
+
+
+def named_dialect(
+    lines: Sequence[str], names: Sequence[str], separators: str = ONE_COLUMN + SEPARATORS
+) -> Dialect:
+    """The dialect of a file with no header. Columns past the names given are left unnamed."""
+    readings = []
+    for separator in separators:
+        widths = Counter(map(len, _filled_rows(separator, lines).values())) or Counter([0])
+        usual, count = widths.most_common(1)[0]
+        rank = (usual == len(names), usual > 1 and 2 * count > widths.total(), usual > len(names))
+        header = [*names, *[""] * (max(widths) - len(names))]
+        ragged = min(widths) < len(names) and widths.total() > 1
+        readings.append((rank, Dialect(separator, 0, True, header, ragged)))
     return max(readings, key=lambda reading: reading[0])[1]
 
 
@@ -69,7 +102,7 @@ def _read_with(
     if separator == ONE_COLUMN:
         regular = 0.5  # Any file reads as one column, so a separator wins if most rows agree.
     elif width == 1:
-        return (-1,), Dialect(separator, header, False)
+        return (-1,), Dialect(separator, header, known[header] > 0, rows[header])
     splits = filled[header] > 1 and regular > 0.5
     rank = (known[header], splits and known[header] > 0, regular, width)
     ragged = any(len(cells) < filled[header] for cells in body[:-1])

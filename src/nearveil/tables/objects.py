@@ -15,6 +15,7 @@ import polars as pl
 
 from nearveil.errors import InputError
 from nearveil.tables.cells import Cells, parse_json
+from nearveil.tables.nested import wrapped_records
 from nearveil.tables.packed import PackedFile
 from nearveil.tables.table import Table, free_name, name_key
 
@@ -25,10 +26,13 @@ _RARE_SHARE = 0.01
 
 
 def read_json(file: PackedFile, expected: Collection[str] = ()) -> Table:
-    """Read one object a line, or one array of objects."""
+    """Read one object a line, one array of objects, or a document that wraps such an array."""
     path, lines = file.path, None
-    if file.head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
+    if is_document(file):
         rows = decode_json(path, file.text())
+        if isinstance(rows, dict):
+            wrapped = wrapped_records(rows)
+            rows = [rows] if wrapped is None else wrapped
     else:
         texts = file.lines()
         rows = [decode_json(path, text, line, _ROW) for line, text in texts.items()]
@@ -42,12 +46,39 @@ def read_json(file: PackedFile, expected: Collection[str] = ()) -> Table:
     return replace(table_of_dicts(rows, str(path), expected), lines=lines)
 
 
+def is_document(file: PackedFile) -> bool:
+    """Whether a JSON file holds one value, and not a value on each line."""
+    head = file.head.removeprefix(codecs.BOM_UTF8).strip()
+    first, *others = (line.strip() for line in head.splitlines() or [b""])
+    if first.startswith(b"[") or first.endswith((b"{", b"[")):
+        return True
+    if others:
+        return not first.endswith(b"}") and not others[0].startswith(b"{")
+    seen_end = False  # The first line is all of the head, so the rest of the file decides.
+    for chunk in file.chunks():
+        _, end, rest = (b"", b"\n", chunk) if seen_end else chunk.lstrip().partition(b"\n")
+        if rest.strip():
+            return False
+        seen_end = bool(end)
+    return True
+
+
 def decode_json(path: Path, text: str, line: int = 1, decoder: Any = msgspec.json) -> Any:
     """`line` is where the text starts in its file."""
     try:
         return parse_json(text.rstrip(), decoder)
     except (ValueError, RecursionError) as error:
+        if isinstance(error, RecursionError):
+            raise InputError(
+                f"{path}, line {line}: the JSON nests too deeply to read; store its innermost "
+                "lists and objects as text"
+            ) from error
         line += getattr(error, "lineno", 1) - 1
+        if getattr(error, "msg", "") == "Extra data":
+            raise InputError(
+                f"{path}, line {line}: one JSON value follows another; write one object a line, "
+                "as `jq -c .` does"
+            ) from error
         raise InputError(
             f"{path}, line {line}: truncated or damaged JSON ({getattr(error, 'msg', error)}); "
             "export it again, as one whole object a line or as one array"

@@ -9,13 +9,14 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from io import BufferedReader, RawIOBase
+from io import BufferedReader, BytesIO, RawIOBase
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
 from nearveil.errors import InputError
 from nearveil.tables.locks import open_keeping_locks
+from nearveil.tables.workbook import is_workbook, workbook_text
 
 Kind = Literal["fvecs", "json", "npy", "npz", "parquet", "text", "xml"]
 
@@ -24,7 +25,11 @@ LINE_BYTES = 4 << 20
 """The longest line that is read. It is above the 2 MB that Chrome allows a URL."""
 
 _SIGNATURES: dict[bytes, Kind] = {b"PAR1": "parquet", b"\x93NUMPY": "npy"}
-_ARCHIVES = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PK\x03\x04", b"BZh91AY")
+_ZIP = b"PK\x03\x04"
+_ARCHIVES = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", _ZIP, b"BZh91AY")
+SQLITE_SIGNATURE = b"SQLite format 3\0"
+_OLD_OFFICE = b"\xd0\xcf\x11\xe0"
+_BINARY = (*_SIGNATURES, *_ARCHIVES, SQLITE_SIGNATURE, _OLD_OFFICE)
 _JSON_START = re.compile(rb'\{\s*["}]|\[\s*[-\d\[\]{"]')
 _XML_START = re.compile(rb"<(\?xml|!|[\w:]+(\s+[\w:]+=|\s*>\s*<|\s*/>))")
 
@@ -60,11 +65,16 @@ def content_kind(path: Path, head: bytes) -> Kind:
     for signature, kind in _SIGNATURES.items():
         if head.startswith(signature):
             return kind
-    if head.startswith(b"PK\x03\x04") and b".npy" in head[:256]:
+    if head.startswith(_ZIP) and b".npy" in head[:256]:
         return "npz"
     if head.startswith(_ARCHIVES):
         raise ForeignFileError(
-            f"{path} is an archive or a workbook; unpack it, or save it as CSV UTF-8"
+            f"{path} is an archive, or a workbook that is not a whole .xlsx; "
+            "unpack it, or save it as .xlsx or CSV UTF-8"
+        )
+    if head.startswith(_OLD_OFFICE):
+        raise ForeignFileError(
+            f"{path} is an old .xls workbook or has a password; save it as a plain .xlsx"
         )
     if b"\0" in head or head.startswith(b"%PDF"):
         raise ForeignFileError(
@@ -78,25 +88,42 @@ def content_kind(path: Path, head: bytes) -> Kind:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path, encoding: str = "UTF-8") -> Iterator[None]:
     """Turn a failure to read or decode the file into an InputError."""
     try:
         yield
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         cause = (error.strerror or str(error)).lower()
         raise InputError(f"cannot read {path}: {cause}; give the path of a file") from error
-    except UnicodeDecodeError as error:
-        near = error.object[max(0, error.start - 20) : error.end + 10]
+    except UnicodeError as error:
+        near = ""
+        if isinstance(error, UnicodeDecodeError):
+            near = f" (near {error.object[max(0, error.start - 20) : error.end + 10]!r})"
         raise InputError(
-            f"{path} is not {error.encoding.upper()} text (near {near!r}); save it as UTF-8 "
-            '("CSV UTF-8" in a spreadsheet)'
+            f"{path} is not {encoding} text{near}; name its encoding, as in --encoding cp1252 or "
+            'encoding="cp1252", or save it as UTF-8 ("CSV UTF-8" in a spreadsheet)'
         ) from error
 
 
-class PackedFile:
-    """A file that may be compressed, and that knows how far it has been read."""
+def check_encoding(name: str) -> None:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise InputError(
+            f"{name[:40]!r} is not a text encoding; give --encoding or encoding= a name such as "
+            "cp1252, latin-1 or shift_jis"
+        ) from None
 
-    def __init__(self, path: Path) -> None:
+
+class PackedFile:
+    """A file that may be compressed, and that knows how far it has been read.
+
+    Its text is UTF-8 unless `encoding` names another codec. A workbook's text is CSV.
+    """
+
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
+        if encoding is not None:
+            check_encoding(encoding)
         self.path = path
         self.position = 0
         with reading(path), open_keeping_locks(path) as file:
@@ -104,22 +131,33 @@ class PackedFile:
             self.size = path.stat().st_size
         self._unpack = next((f for m, f in _UNPACKERS.items() if start.startswith(m)), None)
         self.compressed = self._unpack is not None
+        self.is_workbook = start == _ZIP and is_workbook(path)
+        self.notes: tuple[str, ...] = ()
+        if self.is_workbook:
+            most_bytes = max(FREE_EXPANSION_BYTES, EXPANSION * self.size)
+            self._sheet, self.notes = workbook_text(path, most_bytes)
+        self._encoding: str | None = None
         with self.open() as content:
             self.head = content.read(HEAD_BYTES)
         # Excel's "Unicode text" and PowerShell write UTF-16, which its byte order mark states.
-        self._is_utf16 = self.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        if self._is_utf16:
-            self.head = self.head.decode("utf-16", "replace").encode()
+        if not encoding and self.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            encoding = "UTF-16"
+        if encoding and not self.is_workbook and not self.head.startswith(_BINARY):
+            self._encoding = encoding
+            with reading(path, encoding):
+                self.head = self.head.decode(encoding, "replace").encode()
 
     @cached_property
     def kind(self) -> Kind:
-        return content_kind(self.path, self.head)
+        return "text" if self.is_workbook and self.head else content_kind(self.path, self.head)
 
     @contextmanager
     def open(self) -> Iterator[BufferedReader]:
         """The unpacked bytes."""
-        with reading(self.path), open_keeping_locks(self.path) as file:
-            if self._unpack is None:
+        with reading(self.path, self._encoding or "UTF-8"), open_keeping_locks(self.path) as file:
+            if self.is_workbook:
+                yield BufferedReader(BytesIO(self._sheet))
+            elif self._unpack is None:
                 yield file
             else:
                 with self._unpack(file) as unpacker:
@@ -129,10 +167,10 @@ class PackedFile:
         """The text as UTF-8, unchecked and cut anywhere."""
         with self.open() as content:
             chunks = iter(lambda: content.read(_to_line_end(content, size or BLOCK_BYTES)), b"")
-            if self._is_utf16:
-                chunks = map(str.encode, codecs.iterdecode(chunks, "utf-16"))
+            if self._encoding:
+                chunks = map(str.encode, codecs.iterdecode(chunks, self._encoding))
             for chunk in chunks:
-                self.position = content.tell()
+                self.position = min(content.tell(), self.size)
                 yield chunk
 
     def blocks(self, errors: str = "strict", size: int | None = None) -> Iterator[bytes]:

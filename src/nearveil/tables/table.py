@@ -30,6 +30,8 @@ class Table:
     """The true values of the columns that the frame lacks, or holds only approximately."""
     from_text: bool = False
     """Whether it comes from a file that has no types and whose cells are trimmed."""
+    inner: frozenset[str] = frozenset()
+    """The columns that only repeat a field inside another column's objects."""
 
     def place(self, row: int) -> str:
         """Where the user will find a row."""

@@ -3,7 +3,7 @@
 import re
 
 from nearveil.tables.json_lines import json_object
-from nearveil.tables.packed import ForeignFileError, PackedFile
+from nearveil.tables.packed import SQLITE_SIGNATURE, ForeignFileError, PackedFile
 from nearveil.visits.formats import browsers, combined, documents, squid, table, w3c, zeek
 from nearveil.visits.formats.log import LOG_ERRORS, Log
 from nearveil.visits.options import LogOptions
@@ -19,7 +19,7 @@ _KEY_SAMPLE_BYTES = 1 << 19
 
 def open_log(file: PackedFile, options: LogOptions) -> Log:
     """Raises ForeignFileError, here or from the batches, for a file that holds no visits."""
-    if file.head.startswith(browsers.SQLITE_SIGNATURE):
+    if file.head.startswith(SQLITE_SIGNATURE):
         return browsers.open_browser(file, options)
     lines = file.head.decode("utf-8-sig", LOG_ERRORS).splitlines()
     # Logs come first, because a stray NUL in one would make it look binary.

@@ -14,7 +14,6 @@ from nearveil.visits.formats.snapshot import snapshot
 from nearveil.visits.options import LogOptions
 from nearveil.visits.summary import REASONS, Drop
 
-SQLITE_SIGNATURE = b"SQLite format 3\0"
 _BATCH_ROWS = 200_000
 _SCHEMA = {"time": pl.Int64, "url": pl.String, "title": pl.String, "drop": pl.String}
 

@@ -1,0 +1,83 @@
+"""An Excel workbook as the CSV that it would save, so that one reader serves both."""
+
+import csv
+import io
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nearveil.errors import InputError
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
+
+_EXACT_INTEGERS = 10**15
+"""A spreadsheet keeps 15 digits, so a larger number is not written as though it were exact."""
+
+
+def is_workbook(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return "xl/workbook.xml" in archive.namelist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        return False
+
+
+def workbook_text(path: Path, most_bytes: int) -> tuple[bytes, tuple[str, ...]]:
+    """The visible sheet with the most rows as CSV, and a note if other sheets hold anything.
+
+    A cell of text stays as typed, so 007 keeps its zeros. A formula gives its saved result.
+    """
+    from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    bomb = InputError(
+        f"{path} unpacks to over {most_bytes >> 20} MB, far more than its size suggests; "
+        "if you trust it, save it as CSV UTF-8"
+    )
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > most_bytes:
+            raise bomb
+    text = io.StringIO()
+    with _reading(path), path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+        names = [
+            sheet.name
+            for sheet in book.sheets_metadata
+            if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
+        ]
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
+        filled = [sheet for sheet in sheets if sheet.height]
+        if not filled:
+            return b"", ()
+        sheet = max(filled, key=lambda sheet: sheet.height)
+        writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
+        for row in _rows(sheet):
+            writer.writerow(row)
+            if text.tell() > most_bytes:
+                raise bomb
+    notes = [f"read only the sheet {sheet.name!r} of {path}, which has the most rows"]
+    return text.getvalue().encode(), tuple(notes if filled[1:] else ())
+
+
+def _rows(sheet: "CalamineSheet") -> Iterator[list[object]]:
+    """Every number is stored as a float, and 12 must not become 12.0."""
+    for row in sheet.iter_rows():
+        yield [
+            int(cell)
+            if isinstance(cell, float) and cell.is_integer() and abs(cell) < _EXACT_INTEGERS
+            else cell
+            for cell in row
+        ]
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    from python_calamine import CalamineError
+
+    try:
+        yield
+    except CalamineError as error:
+        raise InputError(
+            f"cannot read the workbook {path} ({str(error)[:200]}); save it again, or as CSV UTF-8"
+        ) from error
