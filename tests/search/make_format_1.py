@@ -1,4 +1,5 @@
-"""How release bfacad7 made text-1.nv, tags-1.nv, hilbert-1.nv, lsh-1.nv and answers-1.json.
+"""How release bfacad7 made text-1.nv, tags-1.nv, hilbert-1.nv, lsh-1.nv, costs-1.nv and
+answers-1.json.
 
 Each file is that release's own, less the sections of its matrices: they would take a megabyte,
 and no later release reads them. index-1.nv and typed-columns-1.nv are whole.
@@ -35,6 +36,10 @@ cases = {
     "text": (
         Index.build(ads, text_columns=["title"], filters=["shelf"], distinct="product", recall=0.8),
         [{"query": "boots"}, {"query": "bicycle", "where": "shelf=b"}],
+    ),
+    "costs": (
+        Index.build([{"id": 1, "vector": [1, 1], "cost_price": 2, "box": {"kg": 3, "margin": 4}}]),
+        [{"query": [1, 1]}],
     ),
     "tags": (Index.build(tags, metric="jaccard"), [{"query": ["jazz", "piano", "live"]}]),
     "hilbert": (

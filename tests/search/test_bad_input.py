@@ -24,7 +24,11 @@ from nearveil import Broker, Client, DamagedIndexError, Index, InputError, Messa
         (np.eye(2), {"queries": np.eye(3)}, "3 dimensions and the index has 2"),
         (np.eye(2), {"queries": ["boots"]}, "give query vectors"),
         (np.eye(2), {"encoder": "hybrid"}, "needs no encoder"),
-        ([{"id": "big", "title": "boots", "page": "x" * 17_000}], {}, "'big'.*16,384.*'page'"),
+        (
+            [{"id": "big", "title": "boots", "page": "data:," + "x" * 17_000}],
+            {},
+            "'big'.*16,384.*'page'",
+        ),
     ],
 )
 def test_a_build_names_the_cause(source, options, message):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from nearveil.catalog.internal import is_internal
 from nearveil.catalog.vectors.columns import holds_vectors
 from nearveil.errors import InputError
 from nearveil.tables import Table
@@ -77,7 +78,9 @@ def _is_long_list(column: pl.Series) -> bool:
 
 def find_tags(table: Table, id_column: str | None) -> list[str]:
     """The column with a usual name for tags, or else every column that holds lists of words."""
-    filled = [column for column in table.frame if column.name != id_column and column.count()]
+    filled = [
+        column for column in table.frame if _may_be_guessed(column, id_column) and column.count()
+    ]
     if named := Table(pl.DataFrame(filled), table.name).find(TAG_NAMES):
         return [named]
     return [
@@ -99,11 +102,16 @@ def find_texts(table: Table, id_column: str | None) -> list[str]:
     worded = {
         column.name: sample
         for column in table.frame
-        if column.name != id_column and (sample := _worded_sample(column)) is not None
+        if _may_be_guessed(column, id_column) and (sample := _worded_sample(column)) is not None
     }
     prose = [name for name, sample in worded.items() if _mostly(sample, r"\p{L}\S*\s+\S*\p{L}")]
     wordiest = sorted(worded, key=lambda name: -worded[name].str.len_chars().sum())
     return prose or wordiest[:1]
+
+
+def _may_be_guessed(column: pl.Series, id_column: str | None) -> bool:
+    """Clients can learn the words that are searched, so an internal column must be named."""
+    return column.name != id_column and not is_internal([column.name])
 
 
 def only_label_numbers(table: Table, texts: Sequence[str], id_column: str | None) -> bool:

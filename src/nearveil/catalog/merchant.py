@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -90,11 +91,15 @@ def _local_name(tag: str) -> str:
     return tag.rpartition("}")[2].lower()
 
 
-def tidy_feed(table: Table) -> Table:
-    """Spell a feed's `Image Link` and `in stock` as Google does. Other tables pass unchanged."""
+def tidy_feed(table: Table, beside: Sequence[str] = ()) -> Table:
+    """Spell a feed's `Image Link` and `in stock` as Google does. Other tables pass unchanged.
+
+    A supplemental feed is told by the columns of the feed `beside` it.
+    """
     names = {name: _attribute_name(name) for name in (*table.frame.columns, *table.given)}
     attributes = set(names.values())
-    is_feed = {"id", "link"} <= attributes and attributes & {"availability", "image_link"}
+    known = {*attributes, *beside}
+    is_feed = {"id", "link"} <= known and known & {"availability", "image_link"}
     if not is_feed or len(attributes) < len(names):
         return table
     frame = table.frame.rename(names, strict=False)

@@ -88,7 +88,7 @@ def read_catalog(
             f"the source holds bare vectors, so it has no column {named[0]!r}; "
             "leave the option out, or give a table with a column of vectors"
         )
-    return Catalog(_given_ids(ids, opened.shape[0]), opened)
+    return Catalog(given_ids(ids, opened.shape[0]), opened)
 
 
 def read_queries(
@@ -116,7 +116,7 @@ def _from_table(
 ) -> Catalog:
     if ids is None:
         id_column = table.require(id_column) if id_column else columns.find_id(table)
-    item_ids = checked_ids(table, id_column) if id_column else _given_ids(ids, table.frame.height)
+    item_ids = checked_ids(table, id_column) if id_column else given_ids(ids, table.frame.height)
     content = choose_content(table, id_column, wishes)
     if content.texts is not None and not any(content.texts):
         raise InputError(
@@ -146,7 +146,7 @@ def _from_table(
     )
 
 
-def _given_ids(ids: Iterable[Any] | None, count: int) -> Fields:
+def given_ids(ids: Iterable[Any] | None, count: int) -> Fields:
     if ids is None:
         return Fields(pl.int_range(count, dtype=pl.Int64, eager=True).to_frame("id"))
     if isinstance(ids, str) or not isinstance(ids, Iterable):

@@ -60,9 +60,7 @@ _DAY = 86_400
 def term_cells(fields: Fields) -> list[pl.Series]:
     """The fields whose names are those of terms, as columns of text."""
     keys = {name_key(name) for names in _NAMES.values() for name in names}
-    columns = (
-        fields.column(name) for name in fields.names if name_key(_UNIT.sub("", name)) in keys
-    )
+    columns = (fields.column(name) for name in fields.names if _key(name) in keys)
     return [_as_text(column) for column in columns if not column.dtype.is_nested()]
 
 
@@ -100,6 +98,19 @@ def check_new_terms(old: pl.DataFrame, new: pl.DataFrame) -> None:
             raise InputError(
                 f"the new items' column {cells.name!r} cannot be used: {lack}; mend it"
             )
+
+
+def overriding(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
+    """A patch's columns, without those that yield to one of the old, as vendor does to seller."""
+    found, yielding = _find(old)[0], set()
+    for role, cells in found.items():
+        keys = [*dict.fromkeys(map(name_key, _NAMES[role]))]
+        yielding.update(keys[keys.index(_key(cells.name)) + 1 :])
+    return pl.DataFrame([cells for cells in new if _key(cells.name) not in yielding])
+
+
+def _key(name: str) -> str:
+    return name_key(_UNIT.sub("", name))
 
 
 def _find(records: pl.DataFrame) -> tuple[dict[str, pl.Series], list[str]]:

@@ -1,7 +1,7 @@
 """Read new items the way an earlier catalogue was read, and name their fields as it did."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
@@ -15,34 +15,40 @@ from nearveil.tables import Table
 from nearveil.tables.table import free_name, name_key
 
 
-def read_upserts(
-    source: object,
-    ids: Iterable[Any] | None,
-    id_column: str | None,
-    text_columns: Sequence[str],
-    vector_column: str | None,
-    tags_column: str | None,
-    dimensions: Sequence[str],
-) -> Catalog:
-    """The columns are the earlier catalogue's. Nothing is guessed again if it can be known."""
-    named = [n for n in (id_column, *text_columns, vector_column, tags_column, *dimensions) if n]
-    vector_names = [vector_column] if vector_column else []
-    table = open_source(source, named, prefer_tags=bool(tags_column), vector_names=vector_names)
+@dataclass(frozen=True)
+class Columns:
+    """The columns by which the earlier catalogue was read."""
+
+    id: str | None
+    texts: Sequence[str]
+    vector: str | None
+    tags: str | None
+    dimensions: Sequence[str]
+
+    @property
+    def named(self) -> list[str]:
+        return [n for n in (self.id, *self.texts, self.vector, self.tags, *self.dimensions) if n]
+
+
+def read_upserts(source: object, ids: Iterable[Any] | None, earlier: Columns) -> Catalog:
+    """Read whole items. Nothing is guessed again if it can be known."""
+    id_column, text_columns, vector_column = earlier.id, earlier.texts, earlier.vector
+    table = open_source(
+        source,
+        earlier.named,
+        prefer_tags=bool(earlier.tags),
+        vector_names=[vector_column] if vector_column else [],
+    )
     if not isinstance(table, Table):
         catalog = read_catalog(table, ids=ids)
     else:
         if text_columns and not table.find(text_columns[:1]):
             raise InputError(
                 f"{table.name} has no column {text_columns[0]!r}; an upsert replaces whole items, "
-                "so give every column of the catalogue"
+                "so give every column of the catalogue, or change a few with --patch or patch="
             )
-        if dimensions:
-            names = [table.require(name) for name in dimensions]
-            vector_column = free_name("vector", table.frame.columns)
-            vectors = pl.Series(vector_column, spread_vectors(table, names))
-            others = [column for column in table.frame if column.name not in names]
-            given = {name: cells for name, cells in table.given.items() if name not in names}
-            table = replace(table, frame=pl.DataFrame([*others, vectors]), given=given)
+        if earlier.dimensions:
+            table, vector_column = with_joined_dimensions(table, earlier.dimensions)
         catalog = read_catalog(
             table,
             ids=ids,
@@ -50,7 +56,7 @@ def read_upserts(
             # JSON leaves out an empty description, but an item needs its first text.
             text_columns=[*text_columns[:1], *filter(lambda n: table.find([n]), text_columns[1:])],
             vector_column=vector_column,
-            tags_column=tags_column,
+            tags_column=earlier.tags,
         )
     if ids is None and not catalog.id_column:
         raise InputError(
@@ -59,6 +65,15 @@ def read_upserts(
             "or build the index with --id COLUMN or id_column="
         )
     return catalog
+
+
+def with_joined_dimensions(table: Table, dimensions: Sequence[str]) -> tuple[Table, str]:
+    """The table with one column of vectors in place of these columns, and that one's name."""
+    names = [table.require(name) for name in dimensions]
+    vectors = pl.Series(free_name("vector", table.frame.columns), spread_vectors(table, names))
+    others = [column for column in table.frame if column.name not in names]
+    given = {name: cells for name, cells in table.given.items() if name not in names}
+    return replace(table, frame=pl.DataFrame([*others, vectors]), given=given), vectors.name
 
 
 def respelled(fields: Fields, names: Sequence[str]) -> Fields:

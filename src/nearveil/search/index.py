@@ -68,6 +68,8 @@ class Index:
         tags_column: str | None = None,
         filters: Sequence[str] = (),
         distinct: str | None = None,
+        fields: Sequence[str] | None = None,
+        omit: Sequence[str] = (),
         encoder: EncoderLike = None,
         lists: int | None = None,
         projection: str | None = None,
@@ -93,6 +95,9 @@ class Index:
             tags_column: The column of tags to search by.
             filters: The fields that a search's `where` may name.
             distinct: A field of which searches return each value once, such as a product's id.
+            fields: The only fields that clients may see, besides the id and the filters. "*" stands
+                for all but the plainly internal ones, such as a cost price, and is the default.
+            omit: Fields that clients may not see. A nested field has a dotted name.
             encoder: A text model's name or folder, an `Encoder`, or a named function from texts
                 to vectors, in place of the default.
             lists: For "hilbert" and "lsh", the number of lists or tables.
@@ -107,6 +112,7 @@ class Index:
         from nearveil.catalog import read_catalog
         from nearveil.search.indexing.builders import checked_goal
         from nearveil.search.indexing.create import assemble
+        from nearveil.search.indexing.exposure import Wanted
         from nearveil.search.indexing.intake import encoder_for, source_of
 
         curves = {"projection": projection, "dimensions": dimensions, "arrangement": arrangement}
@@ -123,15 +129,14 @@ class Index:
         )
         progress("Reading the catalogue", 1, 1)
         model = encoder_for(catalog.texts is not None, encoder)
-        items, notes = source_of(catalog, goal, filters, distinct, queries, model, progress)
-        report = Report(
-            id_column=catalog.id_column,
-            text_columns=catalog.text_columns,
-            vector_column=catalog.vector_column,
-            tags_column=catalog.tags_column,
-            encoder=model.name if model else None,
-            notes=(*catalog.notes, *notes),
+        wanted = Wanted(
+            None if fields is None else _names(fields),
+            _names(omit),
+            _names(filters),
+            distinct,
+            searched=[*_names(text_columns), *_names(tags_column or ())],
         )
+        items, report = source_of(catalog, goal, wanted, queries, model, progress)
         return cls(**vars(assemble(items, report, model, Work(progress, mapper))))
 
     def updated(
@@ -139,6 +144,9 @@ class Index:
         upsert: Any = None,
         delete: Iterable[str | int] = (),
         *,
+        sync: Any = None,
+        patch: Any = None,
+        max_deleted: float = 0.5,
         ids: Any = None,
         encoder: EncoderLike = None,
         progress: Progress = silent,
@@ -148,15 +156,20 @@ class Index:
         Args:
             upsert: Whole items with their ids, in any form that `build` takes.
             delete: The ids to remove. One that the index lacks is noted, and is no error.
-            ids: The ids of an array's rows.
+            sync: The whole catalogue, in place of `upsert`. The items that it lacks are deleted.
+            patch: Ids and the fields to change, applied last. A blank or null changes nothing,
+                and an id that the index lacks is noted.
+            max_deleted: The largest share of the items that `sync` may delete.
+            ids: The ids of the rows of `upsert` or `sync`, or else of `patch`.
             encoder: The text model, if the index was not built with the default.
             progress: Called as the steps advance.
         """
         from nearveil.search.indexing.create import Parts
-        from nearveil.search.indexing.update import update
+        from nearveil.search.indexing.update import Request, update
 
         old = Parts(self.manifest, {**self.matrices}, self.report, self._model, self._source)
-        return type(self)(**vars(update(old, upsert, ids, delete, encoder, Work(progress))))
+        request = Request(upsert, delete, sync, patch, max_deleted, ids)
+        return type(self)(**vars(update(old, request, encoder, Work(progress))))
 
     @classmethod
     def open(
@@ -239,7 +252,7 @@ class Index:
         return self._listing.ids()
 
     def record(self, id: str | int) -> dict[str, Any]:
-        """One item's id and other fields, as they were given. Its vector is not among them."""
+        """One item's id and other fields, as clients see them. Its vector is not among them."""
         return self._listing.record(id)
 
     def records(self) -> Iterator[dict[str, Any]]:
@@ -251,3 +264,7 @@ class Index:
         from nearveil.search.indexing.listing import Listing
 
         return Listing(self._source)
+
+
+def _names(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

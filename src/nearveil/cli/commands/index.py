@@ -2,6 +2,7 @@
 
 import json
 import stat
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,6 +47,20 @@ if TYPE_CHECKING:
     "--filter", "filters", metavar="FIELD", multiple=True, help="A field for --where. Repeatable."
 )
 @click.option("--distinct", metavar="FIELD", help="Searches return each of its values once.")
+@click.option(
+    "--fields",
+    metavar="FIELD,...",
+    multiple=True,
+    callback=lambda _, __, lists: _split(lists) if lists else None,
+    help="The only fields that clients see.  [default: '*', which is all but internal ones]",
+)
+@click.option(
+    "--omit",
+    metavar="FIELD,...",
+    multiple=True,
+    callback=lambda _, __, lists: _split(lists),
+    help="Fields that clients must not see.",
+)
 @click.option("--encoder", metavar="MODEL", help="A text model's name or folder.")
 @click.option("--lists", "--tables", type=int, help="hilbert, lsh: lists or tables.  [default: 10]")
 @click.option(
@@ -96,8 +111,26 @@ def build(source: Path, out: Path, ray: str | None, as_json: bool, **options: An
         show_overview(index.overview, out)
 
 
+def _split(lists: tuple[str, ...]) -> list[str]:
+    return [name.strip() for names in lists for name in names.split(",") if name.strip()]
+
+
 def _is_public(path: Path) -> bool:
     return path.exists() and bool(path.stat().st_mode & stat.S_IROTH)
+
+
+def _file_option(
+    flag: str, metavar: str, text: str
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Click would silently drop all but the last of several files."""
+
+    def only(_: click.Context, __: click.Parameter, paths: tuple[Path, ...]) -> Path | None:
+        if len(paths) > 1:
+            raise click.UsageError(f"give {flag} once; join the files, or update once for each")
+        return next(iter(paths), None)
+
+    kind = click.Path(path_type=Path)
+    return click.option(flag, metavar=metavar, multiple=True, type=kind, callback=only, help=text)
 
 
 class _Update(click.Command):
@@ -112,44 +145,45 @@ class _Update(click.Command):
 
 
 @click.command(
-    cls=_Update, epilog="Example: nearveil update products.nv --upsert new.csv --delete sku-7 sku-9"
+    cls=_Update, epilog="Example: nearveil update products.nv --sync feed.xml --patch prices.tsv"
 )
 @click.argument("path", metavar="INDEX", type=click.Path(path_type=Path))
-@click.option(
-    "--upsert",
-    multiple=True,
-    type=click.Path(path_type=Path),
-    help="Items to add or replace, with ids.",
-)
+@_file_option("--sync", "FEED", "The whole catalogue. Items that it lacks are removed.")
+@_file_option("--upsert", "SOURCE", "Items to add or replace, with ids.")
+@_file_option("--patch", "SOURCE", "Ids and the fields to change. It is applied last.")
 @click.option("--delete", metavar="ID...", multiple=True, help="The ids of items to remove.")
+@click.option(
+    "--max-deleted",
+    metavar="SHARE",
+    default=0.5,
+    help="The largest share of the items that --sync may remove.",
+)
 @click.option("--encoder", metavar="MODEL", help="The text model, if not the default.")
 @json_option("Print what was done as one line of JSON.")
 def update(
-    path: Path,
-    upsert: tuple[Path, ...],
-    delete: tuple[str, ...],
-    encoder: str | None,
-    as_json: bool,
+    path: Path, max_deleted: float, encoder: str | None, as_json: bool, **changes: Any
 ) -> None:
-    """Add, replace and remove items by id. A broker that serves the index follows by itself.
+    """Add, change and remove items by id. A broker that serves the index follows by itself.
 
     An index of an older format is written in the current one, even with no changes.
     """
     from nearveil.cli.show.index import as_fields, show_change
     from nearveil.cli.show.terminal import showing_progress
     from nearveil.search.index import Index
+    from nearveil.search.indexing.report import Change
     from nearveil.search.storage import writing
 
-    if len(upsert) > 1:
-        raise click.UsageError("give --upsert once; join the files, or update once for each")
     with writing(path), showing_progress() as progress:
         index = old = Index.open(path, encoder=encoder, progress=progress)
-        if upsert or delete:
-            changes = next(iter(upsert), None), delete
-            index = old.updated(*changes, encoder=encoder, progress=progress)
+        is_changed = False
+        if any(changes.values()):
+            index = old.updated(
+                **changes, max_deleted=max_deleted, encoder=encoder, progress=progress
+            )
+            is_changed = index.report.change != Change(0, 0, 0)
         elif not old.is_converted:
-            raise click.UsageError("give --upsert, --delete or both")
-        if index.version != old.version or old.is_converted:
+            raise click.UsageError("give --sync, --upsert, --patch or --delete")
+        if is_changed or old.is_converted:
             index.save(path, progress=progress)
     if as_json:
         click.echo(json.dumps(as_fields(index.overview, path)))

@@ -21,6 +21,7 @@ Facts = Iterator[tuple[str, object]]
 # A broker chooses the names in its manifest, and must not be able to flood a terminal with them.
 _NAMES_SHOWN = 32
 _NAME_CHARACTERS = 60
+_OWN_NAMES_SHOWN = 256
 
 
 def as_fields(overview: Overview, path: Path | None) -> dict[str, Any]:
@@ -77,8 +78,11 @@ def _contents(overview: Overview) -> Facts:
             "Text",
             f"encoder {overview.encoder or 'of fingerprint ' + manifest.space.encoder[:12]}",
         )
-    if fields := manifest.records.fields[1:]:
-        yield "Fields", _listed(fields)
+    report, most = overview.report, _OWN_NAMES_SHOWN if overview.report else _NAMES_SHOWN
+    if fields := (report.fields if report else manifest.records.fields)[1:]:
+        yield "Fields", f"{_listed(fields, most)}; every client can read these"
+    if report and report.left_out:
+        yield "Left out", _listed(report.left_out, most)
     if overview.filters:
         yield "Filters", _listed(overview.filters)
     if traits.distinct:
@@ -140,7 +144,7 @@ def _notes(report: Report) -> Facts:
     return (("Note", note) for note in report.notes)
 
 
-def _listed(names: Sequence[str]) -> str:
+def _listed(names: Sequence[str], most: int = _NAMES_SHOWN) -> str:
     cut = _NAME_CHARACTERS
-    shown = ", ".join(name[:cut] + "..." * (len(name) > cut) for name in names[:_NAMES_SHOWN])
-    return f"{shown} and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else shown
+    shown = ", ".join(name[:cut] + "..." * (len(name) > cut) for name in names[:most])
+    return f"{shown} and {len(names) - most:,} more" if names[most:] else shown

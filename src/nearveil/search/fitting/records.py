@@ -18,19 +18,24 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from nearveil import limits
 from nearveil.catalog.fields import ABSENT, Fields
 from nearveil.catalog.terms import term_cells
-from nearveil.errors import InputError
 from nearveil.tables import name_key
 
 FILTER, TERM = "filter:", "term:"
 
+_encode = msgspec.msgpack.encode
 
-def pack(fields: Fields, names: Sequence[str], declared: Iterable[str]) -> pl.DataFrame:
-    """The frame of these items. A record lists its values in the order of `names`."""
+
+def pack(
+    fields: Fields, names: Sequence[str], declared: Iterable[str], unsifted: Fields | None = None
+) -> pl.DataFrame:
+    """The frame of these items. A record lists its values in the order of `names`.
+
+    Declared fields come from `unsifted` if it is given, since `distinct` need not be published.
+    """
     records = pl.Series("record", list(_encoded(fields, names)), pl.Binary)
-    filters = [_filter_cells(fields, name) for name in declared]
+    filters = [_filter_cells(unsifted or fields, name) for name in declared]
     terms = [cells.alias(TERM + cells.name) for cells in term_cells(fields)]
     return pl.DataFrame([fields.frame["id"], records, *filters, *terms])
 
@@ -40,6 +45,12 @@ def unpack(record: bytes, names: Sequence[str]) -> dict[str, Any]:
     if isinstance(values[0], bytes):
         return dict(msgspec.json.decode(values[0]))
     return {name: value for name, value in zip(names, values, strict=False) if value != ABSENT}
+
+
+def repack(record: dict[str, Any], names: Sequence[str]) -> bytes:
+    """The reverse of `unpack`."""
+    values = tuple(record.get(name, ABSENT) for name in names)
+    return _record(values, names, {n: value for n, value in record.items() if n not in names})
 
 
 def json_lines(records: Iterable[bytes], names: Sequence[str]) -> list[bytes]:
@@ -66,32 +77,24 @@ def joined(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([old, new], how="diagonal")
 
 
-def check_sizes(records: pl.DataFrame, names: Sequence[str]) -> None:
-    sizes = records["record"].bin.size().to_numpy()
-    if sizes.max() > limits.RECORD_BYTES:
-        record = unpack(records["record"][int(sizes.argmax())], names)
-        longest = max(record, key=lambda name: len(msgspec.json.encode(record[name])))
-        raise InputError(
-            f"the record with id {record['id']!r:.80} has {sizes.max():,} bytes and the "
-            f"limit is {limits.RECORD_BYTES:,}; shorten its field {longest!r}"
-        )
-
-
 def _encoded(fields: Fields, names: Sequence[str]) -> Iterator[bytes]:
-    encode, known, height = msgspec.msgpack.Encoder().encode, {*fields.names}, fields.frame.height
+    known, height = {*fields.names}, fields.frame.height
     columns = [fields.values(name) if name in known else repeat(ABSENT, height) for name in names]
     unlisted = _unlisted(fields, {*names})
     for row, values in enumerate(zip(*columns, strict=True)):
-        while type(values[-1]) is bytes:  # a name that is added later then changes no record
-            values = values[:-1]
+        yield _record(values, names, unlisted.get(row))
+
+
+def _record(values: tuple[Any, ...], names: Sequence[str], others: dict[str, Any] | None) -> bytes:
+    while type(values[-1]) is bytes:  # a name that is added later then changes no record
+        values = values[:-1]
+    if not others:
         try:
-            record = None if row in unlisted else encode(values)
+            return _encode(values)
         except OverflowError:  # MessagePack's integers end at 64 bits
-            record = None
-        if record is None:
-            own = {n: value for n, value in zip(names, values, strict=False) if value != ABSENT}
-            record = encode([msgspec.json.encode(own | unlisted.get(row, {}))])
-        yield record
+            pass
+    own = {name: value for name, value in zip(names, values, strict=False) if value != ABSENT}
+    return _encode([msgspec.json.encode(own | (others or {}))])
 
 
 def _unlisted(fields: Fields, listed: set[str]) -> dict[int, dict[str, Any]]:
@@ -108,6 +111,8 @@ def _unlisted(fields: Fields, listed: set[str]) -> dict[int, dict[str, Any]]:
 def _filter_cells(fields: Fields, name: str) -> pl.Series:
     """An item that spells the field's name otherwise must not slip past a filter."""
     alike = [other for other in fields.names if name_key(other) == name_key(name)]
+    if not alike:  # a patch may reach only items that lack the field
+        return pl.Series(FILTER + name, [b"null"] * fields.frame.height, pl.Binary)
     first, *others = sorted(alike, key=lambda other: other != name)
     values = list(fields.values(first))
     for other in others:

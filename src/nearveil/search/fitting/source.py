@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from nearveil.catalog.publishing import Choice
 from nearveil.core.blobs import Blob
 from nearveil.errors import DamagedIndexError
 from nearveil.search.fitting.goal import Goal
@@ -34,6 +35,7 @@ class Recipe(msgspec.Struct, frozen=True):
     """The names of the dimensions, if they have any."""
     fields: tuple[str, ...] = ()
     """The names of a record's values, in order. Updates only ever add to the end."""
+    published: Choice = Choice()
 
     @property
     def declared(self) -> list[str]:

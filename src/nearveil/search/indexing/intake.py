@@ -13,9 +13,11 @@ from nearveil.core.work import Progress
 from nearveil.errors import EncoderMismatchError, InputError
 from nearveil.search.fitting.calibration import sample_rows
 from nearveil.search.fitting.goal import Goal
-from nearveil.search.fitting.records import check_sizes, pack, term_columns
+from nearveil.search.fitting.records import term_columns
 from nearveil.search.fitting.source import Recipe, Rows, Source
-from nearveil.search.indexing.declared import check_flat, field_names
+from nearveil.search.indexing.declared import field_names
+from nearveil.search.indexing.exposure import Wanted, chosen, records_of
+from nearveil.search.indexing.report import Report
 from nearveil.search.wire.space import fold_tags, in_order
 from nearveil.text import Encoder, EncoderLike, load_encoder
 
@@ -40,40 +42,50 @@ def encoder_of(fingerprint: str, name: str | None, model: EncoderLike) -> Encode
 def source_of(
     catalog: Catalog,
     goal: Goal,
-    filters: Sequence[str],
-    distinct: str | None,
+    wanted: Wanted,
     queries: Any,
     encoder: Encoder | None,
     progress: Progress,
-) -> tuple[Source, list[str]]:
-    """The source, and notes for the user."""
+) -> tuple[Source, Report]:
+    """The source, and a report of how it was read."""
     if encoder and goal.metric == "jaccard":
         raise InputError(
             "jaccard compares sets, and this catalogue is text; "
             "use cosine, or name a column of tags with --tags or tags_column="
         )
+    filters = field_names(catalog.fields, wanted.filters)
+    choice, published, notes_on_choice = chosen(catalog, wanted)
     recipe = Recipe(
         goal,
-        field_names(catalog.fields, [filters] if isinstance(filters, str) else filters),
-        field_names(catalog.fields, [distinct])[0] if distinct else None,
+        filters,
+        field_names(catalog.fields, [wanted.distinct])[0] if wanted.distinct else None,
         encoder.fingerprint if encoder else "",
         catalog.dimension_names,
-        tuple(catalog.fields.frame.columns),
+        tuple(published.fields.frame.columns),
+        choice,
     )
-    records = pack(catalog.fields, recipe.fields, recipe.declared)
-    check_sizes(records, recipe.fields)
-    check_flat(records, recipe.declared)
-    terms, notes = read_terms(term_columns(records))
+    records, notes_on_records = records_of(catalog.fields, published, recipe)
+    terms, notes_on_terms = read_terms(term_columns(records))
     sample = None if queries is None else _sample(queries, catalog, encoder)
-    contents = contents_of(catalog, encoder, progress)
-    kept_terms = terms if terms.width else None
-    return Source(recipe, records, contents, catalog.text_cells, kept_terms, sample), notes
-
-
-def contents_of(catalog: Catalog, encoder: Encoder | None, progress: Progress) -> Rows:
-    """The vectors or tags of a catalogue's items."""
+    contents = given_contents(catalog)
     if encoder and catalog.texts is not None:
-        return encoder.encode(catalog.texts, progress)
+        contents = encoder.encode(catalog.texts, progress)
+    report = Report(
+        id_column=catalog.id_column,
+        text_columns=catalog.text_columns,
+        vector_column=catalog.vector_column,
+        tags_column=catalog.tags_column,
+        encoder=encoder.name if encoder else None,
+        notes=(*catalog.notes, *notes_on_records, *notes_on_choice, *notes_on_terms),
+        fields=tuple(published.fields.names),
+        left_out=published.left_out,
+    )
+    kept_terms = terms if terms.width else None
+    return Source(recipe, records, contents, catalog.text_cells, kept_terms, sample), report
+
+
+def given_contents(catalog: Catalog) -> Rows:
+    """The vectors or tags of a catalogue's items, or None if they are text."""
     return catalog.vectors if catalog.tags is None else _tag_lists(catalog.tags)
 
 

@@ -9,12 +9,14 @@ import polars as pl
 from msgspec.structs import replace
 
 from nearveil.catalog.fields import Fields
+from nearveil.catalog.publishing import Choice
 from nearveil.catalog.records import text_cells
 from nearveil.core.blobs import Blob
 from nearveil.core.work import Work
 from nearveil.search.fitting.records import pack
 from nearveil.search.fitting.source import Form, Recipe, Rows, Source, Stored, decoding, unpack_rows
 from nearveil.search.indexing.create import Parts, assemble
+from nearveil.search.indexing.exposure import listed
 from nearveil.search.indexing.intake import encoder_of
 from nearveil.search.indexing.report import Report
 from nearveil.search.storage import Sections
@@ -27,6 +29,7 @@ _NO_MODEL = (
     "the index was converted without its text model, so recall was measured on items, against a "
     "higher target; typed queries should get about {recall:g}"
 )
+_INTERNAL = "clients still see {names}, which a new build would leave out as internal"
 
 
 def migrate(sections: Sections, model: EncoderLike, work: Work) -> Parts:
@@ -34,7 +37,10 @@ def migrate(sections: Sections, model: EncoderLike, work: Work) -> Parts:
     with decoding():
         report = msgspec.json.decode(sections["report"].read().data, type=Report)
         source = _source(sections, report)
-    report, goal = replace(report, change=None), source.recipe.goal
+    report = replace(report, change=None, fields=source.recipe.fields)
+    if internal := [name for name in report.fields if not Choice().shows(name)]:
+        report = replace(report, notes=(*report.notes, _INTERNAL.format(names=listed(internal))))
+    goal = source.recipe.goal
     # The model is the secret of a `hilbert` index, so what is drawn for its successor is secret.
     secret = hashlib.sha256(sections["manifest"].read().data)
     secret.update(sections["model"].read().data)
@@ -74,7 +80,8 @@ def _source(sections: Sections, report: Report) -> Source:
         return unpack_rows(forms[name], sections[f"source/{name}"]) if name in forms else None
 
     frame = _typed_columns(sections["source/records"])
-    recipe = replace(recipe, fields=tuple(frame.columns))
+    names = tuple(frame.columns)
+    recipe = replace(recipe, fields=names, published=Choice(whole=names))
     records = pack(Fields(frame), recipe.fields, recipe.declared)
     records = records if records["id"].dtype == pl.Int64 else records.cast({"id": pl.String})
     texts = _texts(frame, report) if recipe.encoder else None

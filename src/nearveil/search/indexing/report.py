@@ -34,3 +34,7 @@ class Report(msgspec.Struct, frozen=True):
     score_error: float = 0.0
     """As a share of a query's largest score, what 95% of scores are within. Zero if exact."""
     change: Change | None = None
+    fields: tuple[str, ...] = ()
+    """The fields that clients can see, even those that few items have."""
+    left_out: tuple[str, ...] = ()
+    """The fields that were given and are in no record. A nested one has a dotted name."""

@@ -1,15 +1,18 @@
 """An update from top to bottom: edit the source, then revise what changed or else build afresh."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from dataclasses import replace as with_parts
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
-from nearveil.catalog.upserts import read_upserts
+from nearveil.catalog.patches import read_patch
+from nearveil.catalog.upserts import Columns, read_upserts
 from nearveil.core.work import Work
+from nearveil.errors import InputError
 from nearveil.search.fitting.items import Items, fits
 from nearveil.search.fitting.source import Stored, decoding, take
 from nearveil.search.indexing.builders import builder_of
@@ -20,10 +23,11 @@ from nearveil.search.indexing.create import (
     manifest_of,
     with_findings,
 )
-from nearveil.search.indexing.edit import Edit, apply_edit
+from nearveil.search.indexing.edit import Changes, Edit, apply_edit
+from nearveil.search.indexing.exposure import with_fields
 from nearveil.search.indexing.intake import encoder_of
 from nearveil.search.indexing.packing import Slotted, check_nonzeros, pack_records, revise_records
-from nearveil.search.indexing.report import Change
+from nearveil.search.indexing.report import Change, Report
 from nearveil.search.wire.fetch import FETCH
 from nearveil.text import Encoder, EncoderLike
 
@@ -36,20 +40,29 @@ class _Worn(Exception):
     """The layout should be made afresh, for the reason given."""
 
 
-def update(
-    old: Parts, upsert: Any, ids: Any, delete: Iterable[str | int], model: EncoderLike, work: Work
-) -> Parts:
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `Index.updated`."""
+
+    upsert: Any
+    delete: Iterable[str | int]
+    sync: Any
+    patch: Any
+    max_deleted: float
+    ids: Any
+
+
+def update(old: Parts, request: Request, model: EncoderLike, work: Work) -> Parts:
     work.progress("Reading the changes", 0, 1)
     stored, space = _stored(old), old.manifest.space
     encoder = encoder_of(space.encoder, old.report.encoder, model)
-    read = old.report
-    columns = read.id_column, read.text_columns, read.vector_column, read.tags_column, space.names
-    upserts = None if upsert is None else read_upserts(upsert, ids, *columns)
-    edit = apply_edit(stored.source, space, upserts, delete, encoder, work.progress)
+    changes = _read(request, old.report, space.names)
+    edit = apply_edit(stored.source, space, changes, encoder, work.progress)
     work.progress("Reading the changes", 1, 1)
 
     change = Change(edit.added, edit.replaced, edit.deleted)
-    old = with_parts(old, report=replace(old.report, change=change, notes=edit.notes))
+    report = replace(old.report, change=change, notes=edit.notes)
+    old = with_parts(old, report=with_fields(report, edit.published, request.sync is not None))
     if not edit.deleted and (edit.same_item >= 0).all():
         return old
     try:
@@ -57,6 +70,21 @@ def update(
     except _Worn as reason:
         report = replace(old.report, change=replace(change, reorganised=str(reason)))
     return assemble(edit.source, report, encoder, work)
+
+
+def _read(request: Request, built: Report, dimensions: Sequence[str]) -> Changes:
+    is_sync, ids = request.sync is not None, request.ids
+    if is_sync and request.upsert is not None:
+        raise InputError("a feed to sync is the whole catalogue; leave out --upsert or upsert=")
+    columns = Columns(
+        built.id_column, built.text_columns, built.vector_column, built.tags_column, dimensions
+    )
+    upserts = patch = None
+    if (whole := request.sync if is_sync else request.upsert) is not None:
+        upserts, ids = read_upserts(whole, ids, columns), None
+    if request.patch is not None:
+        patch = read_patch(request.patch, ids, columns, [*built.fields, *built.left_out])
+    return Changes(request.delete, upserts, patch, request.max_deleted if is_sync else None)
 
 
 def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, work: Work) -> Parts:

@@ -1,0 +1,162 @@
+"""Choose the fields that clients see. A nested field has a dotted name, such as variants.cost."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cache
+from itertools import accumulate
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from nearveil.catalog.fields import ABSENT, Fields
+from nearveil.catalog.internal import is_internal
+from nearveil.tables import name_key
+from nearveil.tables.cells import Cells
+
+ORDINARY = "*"
+"""Among the chosen fields, this stands for all that are not internal."""
+
+_LABELS = {"key": "value", "name": "value", "attribute_name": "attribute_value"}
+"""Shopify's metafields, Parquet's maps and Google's details list names beside their values."""
+
+Path = tuple[str, ...]
+
+
+class Choice(msgspec.Struct, frozen=True):
+    """What the build was told to publish. Every update obeys it too."""
+
+    fields: tuple[str, ...] = (ORDINARY,)
+    omit: tuple[str, ...] = ()
+    whole: tuple[str, ...] = ()
+    """Fields that are published with all that they nest, since format 1 did so."""
+
+    def shows(self, name: str) -> bool:
+        return _Sieve(self).verdict(_path(name)) is _Verdict.SHOWN
+
+
+@dataclass(frozen=True)
+class Published:
+    fields: Fields
+    internal: tuple[str, ...]
+    """The names that were left out only because they look internal."""
+    left_out: tuple[str, ...]
+    """Those, and the names that the choice leaves out."""
+    met: frozenset[str]
+    """The key of every name that was met, nested or not."""
+
+
+def publish(fields: Fields, choice: Choice) -> Published:
+    """The fields without what clients must not see. The id always stays."""
+    sieve, height = _Sieve(choice), fields.frame.height
+    frame, given = fields.frame.to_dict(), dict(fields.given)
+    for name in fields.names[1:]:
+        path, has_objects = _path(name), _has_objects(fields, name)
+        if not sieve.admits(path, has_objects):
+            frame.pop(name, None)
+            given.pop(name, None)
+        elif has_objects:
+            removals = sieve.removals
+            values = [v if v == ABSENT else sieve.sifted(v, path) for v in fields.values(name)]
+            if sieve.removals > removals:
+                rows = [row for row, value in enumerate(values) if value != ABSENT]
+                given[name] = Cells.of([values[row] for row in rows], rows)
+                if name in frame:
+                    frame[name] = given[name].column(height)
+    names = {".".join(path): verdict for path, verdict in sieve.removed.items()}
+    return Published(
+        replace(fields, frame=pl.DataFrame(frame), given=given),
+        tuple(name for name, verdict in names.items() if verdict is _Verdict.INTERNAL),
+        tuple(names),
+        frozenset({"id", *sieve.met}),
+    )
+
+
+def key_of(name: str) -> str:
+    """What all the spellings of a dotted name have in common."""
+    return _keys(_path(name))[-1]
+
+
+class _Verdict(Enum):
+    SHOWN = auto()
+    PARTLY = auto()  # only for the sake of a chosen field within it
+    INTERNAL = auto()
+    UNWANTED = auto()
+
+
+class _Sieve:
+    """Applies a choice, and remembers what it met and removed."""
+
+    def __init__(self, choice: Choice) -> None:
+        self._takes_ordinary = ORDINARY in choice.fields
+        self._named, self._omitted, self._whole = (
+            {*map(key_of, names)} for names in (choice.fields, choice.omit, choice.whole)
+        )
+        self._parents = {key for name in choice.fields for key in _keys(_path(name))[:-1]}
+        self.verdict = cache(self._judge)
+        self.met: set[str] = set()
+        self.removed: dict[Path, _Verdict] = {}
+        self.removals = 0
+
+    def admits(self, path: Path, is_nested: bool) -> bool:
+        verdict = self.verdict(path)
+        if verdict is _Verdict.SHOWN or (verdict is _Verdict.PARTLY and is_nested):
+            return True
+        self.removed[path] = verdict
+        self.removals += 1
+        return False
+
+    def sifted(self, value: Any, path: Path) -> Any:
+        """The value without its hidden parts, or `ABSENT`."""
+        if isinstance(value, list):
+            members = (self.sifted(member, path) for member in value)
+            return [member for member in members if member != ABSENT]
+        if not isinstance(value, dict):
+            return value if self.admits(path, False) else ABSENT
+        for label, content in _LABELS.items():
+            if content in value and isinstance(name := value.get(label), str):
+                named = (*path, *_path(name))
+                if not self.admits(named, True):
+                    return ABSENT
+                if self.verdict(path) is _Verdict.PARTLY:
+                    path = named
+        parts = {}
+        for name, part in value.items():
+            inner, is_nested = (*path, *_path(name)), isinstance(part, dict | list)
+            if self.admits(inner, is_nested):
+                parts[name] = self.sifted(part, inner) if is_nested else part
+        return {name: part for name, part in parts.items() if part != ABSENT}
+
+    def _judge(self, path: Path) -> _Verdict:
+        keys = _keys(path)
+        self.met.update(keys)
+        if not self._omitted.isdisjoint(keys):
+            return _Verdict.UNWANTED
+        if not self._whole.isdisjoint(keys):
+            return _Verdict.SHOWN
+        # To name a field is not to name the internal ones within it.
+        named = max((depth for depth, key in enumerate(keys, 1) if key in self._named), default=0)
+        is_wanted = named or self._takes_ordinary
+        if is_wanted and not any(is_internal(path[: at + 1]) for at in range(named, len(path))):
+            return _Verdict.SHOWN
+        if keys[-1] in self._parents:
+            return _Verdict.PARTLY
+        return _Verdict.INTERNAL if is_wanted else _Verdict.UNWANTED
+
+
+def _path(name: str) -> Path:
+    return tuple(name.split("."))
+
+
+def _keys(path: Iterable[str]) -> Sequence[str]:
+    return list(accumulate(map(name_key, path)))
+
+
+def _has_objects(fields: Fields, name: str) -> bool:
+    if cells := fields.given.get(name):
+        return b"{" in cells.lines
+    dtype = fields.frame[name].dtype
+    while isinstance(dtype, pl.List):
+        dtype = dtype.inner  # type: ignore[assignment]
+    return isinstance(dtype, pl.Struct)

@@ -1,0 +1,128 @@
+"""What an index shows its clients: check the user's choice, apply it, and say what it did."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+from msgspec.structs import replace
+
+from nearveil.catalog import Catalog
+from nearveil.catalog.columns import KNOWN_NAMES
+from nearveil.catalog.fields import Fields
+from nearveil.catalog.publishing import ORDINARY, Choice, Published, key_of, publish
+from nearveil.catalog.terms import term_cells
+from nearveil.errors import InputError
+from nearveil.search.fitting.records import pack
+from nearveil.search.fitting.shortening import shortened
+from nearveil.search.fitting.source import Recipe
+from nearveil.search.indexing.declared import check_flat
+from nearveil.search.indexing.report import Report
+
+_NAMES_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The fields that a build was given, as the user spelled them."""
+
+    fields: Sequence[str] | None
+    omit: Sequence[str]
+    filters: Sequence[str]
+    distinct: str | None
+    searched: Sequence[str]
+
+
+def chosen(catalog: Catalog, wanted: Wanted) -> tuple[Choice, Published, list[str]]:
+    """The choice that the index will remember, what it leaves of the catalogue, and notes."""
+    named = (ORDINARY,) if wanted.fields is None else tuple(wanted.fields)
+    omitted = {*map(key_of, wanted.omit)}
+    # The manifest lists every value of a filter, so a filter is published in any case.
+    choice = Choice((*named, *wanted.filters), tuple(wanted.omit))
+    for name in choice.fields:
+        if name != ORDINARY and not choice.shows(name):
+            option = "--filter or filters=" if name in wanted.filters else "--fields or fields="
+            raise InputError(
+                f"{option} would publish {name!r:.80}, which --omit or omit= leaves out; "
+                "take it out of one of them"
+            )
+    ids = {"id", key_of(catalog.id_column or "id")}
+    if omitted & ids:
+        raise InputError("every hit has its id, so that cannot be omitted; choose other ids")
+    published = publish(catalog.fields, choice)
+    _check_known([name for name in (*named, *wanted.omit) if key_of(name) not in ids], catalog)
+    return choice, published, _notes(catalog, wanted, published)
+
+
+def records_of(
+    fields: Fields, published: Published, recipe: Recipe
+) -> tuple[pl.DataFrame, list[str]]:
+    """The frame that a source keeps of these items, and notes on what their records lack."""
+    records = pack(published.fields, recipe.fields, recipe.declared, fields)
+    check_flat(records, recipe.declared)
+    records, notes = shortened(records, recipe.fields)
+    if published.internal:
+        notes.append(
+            f"left out as internal: {listed(published.internal)}; to publish one, "
+            f"build with --fields '{ORDINARY},NAME' or fields=['{ORDINARY}', NAME]"
+        )
+    return records, notes
+
+
+def with_fields(report: Report, published: Sequence[Published], is_whole: bool) -> Report:
+    """The report after an update, which may have replaced every item. New fields get a note."""
+    shown = [name for one in published for name in one.fields.names]
+    hidden = [name for one in published for name in one.left_out]
+    new = [name for name in dict.fromkeys(shown) if name not in report.fields]
+    return replace(
+        report,
+        fields=tuple(dict.fromkeys(shown if is_whole else [*report.fields, *shown])),
+        left_out=tuple(dict.fromkeys(hidden if is_whole else [*report.left_out, *hidden])),
+        notes=(*report.notes, f"clients now also see {listed(new)}") if new else report.notes,
+    )
+
+
+def listed(names: Sequence[str]) -> str:
+    shown = ", ".join(name[:60] for name in names[:_NAMES_SHOWN])
+    return f"{shown} and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else shown
+
+
+def _check_known(names: Sequence[str], catalog: Catalog) -> None:
+    """A misspelt name must not leave a secret in, or a wanted field out."""
+    fields = catalog.fields
+    known = {ORDINARY, *map(key_of, fields.names)}
+    if any(key_of(name) not in known for name in names):
+        known |= publish(fields, Choice(whole=tuple(fields.names))).met
+    for name in names:
+        if key_of(name) not in known:
+            raise InputError(
+                f"the catalogue's records have no field {name!r:.80} to publish or omit; "
+                f"choose from {listed(fields.names[1:]) or 'none but the id'}"
+            )
+
+
+def _notes(catalog: Catalog, wanted: Wanted, published: Published) -> list[str]:
+    """Say what clients can still learn of the fields that are left out."""
+    hidden, notes = {*map(key_of, published.left_out)}, []
+    searched = [
+        n for n in (*catalog.text_columns, catalog.tags_column) if n and key_of(n) in hidden
+    ]
+    meant = {*map(key_of, (*wanted.searched, *KNOWN_NAMES))}
+    for name in searched:
+        if key_of(name) in {*map(key_of, wanted.omit)} - meant:
+            raise InputError(
+                f"{name!r} is omitted, but it would be searched, which shows clients its words; "
+                "name what to search with --text or text_columns=, or --tags or tags_column="
+            )
+    if searched:
+        notes.append(
+            f"clients can still learn the words of {listed(searched)}, which is searched; "
+            "name other columns to search with --text or text_columns="
+        )
+    if wanted.distinct and key_of(wanted.distinct) in hidden:
+        notes.append(
+            f"clients can tell which items have the same {wanted.distinct}, but not what it is"
+        )
+    cells = [one for one in term_cells(catalog.fields) if key_of(one.name) in hidden]
+    if unused := [one.name for one in cells if one.count()]:
+        notes.append(f"ads cannot use {listed(unused)}, since that is not published")
+    return notes
