@@ -1,6 +1,6 @@
 """The stated limits. Builds, clients and brokers all refuse what lies past them."""
 
-DENSE_DIMENSIONS = 1_536
+DENSE_DIMENSIONS = 4_096
 SPARSE_DIMENSIONS = 100_000
 NONZEROS = 4_096
 """The most values that are not zero in one sparse item."""
@@ -27,6 +27,10 @@ INTERESTS = 8
 TRAITS = 32
 TRAIT_CELLS = 1 << 26
 """The fields that a client can filter or choose by, and those times the items."""
+TRAIT_NUMBERS = 1 << 24
+"""The distinct numbers, prices and dates in all those fields."""
+CURRENCIES = 255
+"""The most currencies in a field that has ranges."""
 RECORD_BYTES = 16_384
 LINE_BYTES = 8 * RECORD_BYTES
 """The longest that a record may be as JSON, which is how it travels."""

@@ -89,7 +89,7 @@ def test_a_short_list_beside_a_title_is_a_field():
         (np.ones(3), "reshape"),
         (np.ones((0, 3)), "empty"),
         (np.ones((1, 2), complex), "real numbers"),
-        (np.ones((1, 1_537)), "limit for dense vectors is 1,536"),
+        (np.ones((1, 4_097)), "limit for dense vectors is 4,096"),
         (sparse.csr_array((1, 100_001)), "limit for sparse vectors is 100,000"),
         (42, "cannot read this int"),
     ],

@@ -67,7 +67,7 @@ def test_a_filter_lets_through_what_it_says(where, ids, index):
 @pytest.mark.parametrize(
     ("where", "message"),
     [
-        ({"size": {"$gt": 3}}, r"\$gt.*bands"),
+        ({"size": {"$regex": "M"}}, r"\$regex.*\$gte"),
         ({"size": {"ne": "M"}}, r"\$ne"),
         ({"$or": [{"size": "M"}]}, r"\$or"),
         ({"$and": ["size=M"]}, "list of dicts"),

@@ -148,7 +148,7 @@ def test_blanks_are_not_one_product(odd):
         ("colour=red", "--filter colour.*market"),
         ("family=x", "--filter"),
         ("red", "FIELD=VALUE"),
-        ("rating<=5", "bands"),
+        ("market<=5", "no ranges"),
     ],
 )
 def test_a_filter_that_cannot_be_applied_is_refused(where, message, odd):

@@ -243,6 +243,26 @@ def test_slots_share_a_request_and_keep_their_rules(web, tab, no_profile):
     assert len({*once, *twice}) == 6
 
 
+def test_a_slot_reads_ranges_paths_and_semicolons_as_python_does(web, tab):
+    ads = [
+        {
+            "title": f"ad {n}",
+            "price": f"{n}9.00 EUR",
+            "type": f"{kind} > Sale",
+            "at": {"shop": "a;b"},
+        }
+        for n, kind in enumerate(["Shoes", "Hats", "Shoes", "Bags", "Shoes", "Shoes"])
+    ]
+    filters = {
+        "type=Shoes; Bags; price>9; price<=49 EUR;": [2, 3, 4],
+        '{"at.shop": "a;b", "price": {"$lt": 20}}': [0, 1],
+    }
+    web.other.app = create_app(Broker(Index.build(ads, filters=["price", "type", "at.shop"])))
+    for where, numbers in filters.items():
+        titles = show(web, tab, slot(web.other_url, k=6, where=where))
+        assert sorted(titles) == [f"ad {n}" for n in numbers]
+
+
 def picture(side):
     imsave(file := io.BytesIO(), [[0] * side], format="png")
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()

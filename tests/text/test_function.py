@@ -188,7 +188,7 @@ def not_finite(texts):
         (with_dropout, "different vectors from call to call"),
         (fitted_to_each_list, "different vectors from call to call"),
         (too_few, r"too_few is shaped \(14, 48\) for 15 texts"),
-        (model(dimensions=1537), "at most 1,536 numbers"),
+        (model(dimensions=4097), "at most 4,096 numbers"),
         (not_finite, "not_finite holds NaN"),
         (object(), "such as model.encode"),
     ],

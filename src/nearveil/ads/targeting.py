@@ -25,7 +25,7 @@ _BID_RATIO = 100
 @dataclass(frozen=True, kw_only=True)
 class Targeting:
     where: Where = None
-    """Conditions such as "country=de" and "category!=toys", on fields built with --filter."""
+    """Conditions such as "country=de" and "price<50", on fields built with --filter."""
     distinct: str | bool = True
     """A field of which no two ads share a value. True takes the index's own, if it has one."""
     cap: int | None = None

@@ -14,8 +14,7 @@ def parse_numbers(table: Table, text: pl.DataFrame) -> pl.DataFrame:
     plain = text.cast(pl.Float64, strict=False)
     if plain.null_count().equals(text.null_count()):
         return plain
-    readings = [text.select(_reading(*marks)) for marks in _DECIMAL_MARKS.items()]
-    best, other = sorted(readings, key=lambda reading: sum(reading.null_count().row(0)))
+    best, other = sorted(readings_of(text), key=lambda reading: sum(reading.null_count().row(0)))
     ambiguous = best.null_count().equals(other.null_count())
     for name in text.columns:
         unread = best[name].is_null() & text[name].is_not_null()
@@ -29,6 +28,11 @@ def parse_numbers(table: Table, text: pl.DataFrame) -> pl.DataFrame:
                     f"{text[name][row]!r} {fault}; write numbers like 1234.5"
                 )
     return best
+
+
+def readings_of(text: pl.DataFrame) -> list[pl.DataFrame]:
+    """The cells read with a decimal point, and with a decimal comma. What does not fit is null."""
+    return [text.select(_reading(*marks)) for marks in _DECIMAL_MARKS.items()]
 
 
 def _reading(decimal: str, thousands: str) -> pl.Expr:

@@ -12,6 +12,7 @@ import polars as pl
 
 from nearveil.catalog.fields import Fields
 from nearveil.catalog.numbers import parse_numbers
+from nearveil.core.currencies import SYMBOLS
 from nearveil.errors import InputError
 from nearveil.tables import Table, name_key
 from nearveil.tables.times import DateOrder, find_date_order, is_number, parse_times, written_parts
@@ -49,10 +50,9 @@ _UNIT = re.compile(r"\s*(?:\(.*\)|\[.*\]|[\s_](?:usd|eur|gbp|utc))\s*$", re.IGNO
 _CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|\b\p{L}{3}\b|[A-Z]{3}|(?i:eur|usd|gbp|kr\.?|zł))"
 _AMOUNT = r"[.,]?\d[\d.,'\s]*?(?:[eE][-+]?\d+)?"
 _MONEY = rf"^(?<before>{_CURRENCY})?\s*(?<amount>{_AMOUNT})\s*(?<after>{_CURRENCY})?$"
-_SYMBOLS = {"€": "EUR", "$": "USD", "US$": "USD", "£": "GBP"}
 _BID_DIGITS = 3
 _NAMES_A_DATE = re.compile(r"date|expir|valid", re.IGNORECASE)
-_YEARS = range(1, 10_000)  # Databases write "always" as 0001-01-01 to 9999-12-31.
+YEARS = range(1, 10_000)  # Databases write "always" as 0001-01-01 to 9999-12-31.
 _SAMPLE_CELLS = 200
 _DAY = 86_400
 
@@ -138,10 +138,10 @@ def _candidates(records: pl.DataFrame, names: Sequence[str]) -> Iterator[pl.Seri
 
 def _lack(role: str, cells: pl.Series) -> str | None:
     """Why a column cannot be this term, or None if it can."""
-    if role in ("start", "end") and not _are_dates(cells):
+    if role in ("start", "end") and not are_dates(cells):
         return "it does not hold dates"
     if role == "bid":
-        money = _money(cells)
+        money = split_money(cells)
         if 2 * money["amount"].count() < cells.count():
             return "it does not hold amounts of money"
         if len(currencies := money["currency"].drop_nulls().unique().sort()) > 1:
@@ -149,14 +149,15 @@ def _lack(role: str, cells: pl.Series) -> str | None:
     return None
 
 
-def _money(cells: pl.Series) -> pl.DataFrame:
+def split_money(cells: pl.Series) -> pl.DataFrame:
+    """Each cell's `amount` as text, and its `currency`. Either is null where there is none."""
     parts = cells.str.extract_groups(_MONEY).struct.unnest()
-    currency = pl.coalesce("before", "after").str.to_uppercase().replace(_SYMBOLS)
+    currency = pl.coalesce("before", "after").str.to_uppercase().replace(SYMBOLS)
     return parts.select("amount", currency=currency)
 
 
 def _bids(cells: pl.Series) -> pl.Series:
-    amounts = _money(cells)["amount"]
+    amounts = split_money(cells)["amount"]
     _refuse_any(
         cells,
         amounts.is_null(),
@@ -174,7 +175,7 @@ def _refuse_any(cells: pl.Series, is_wrong: pl.Series, cause: str) -> None:
         raise InputError(f"the catalogue's column {cells.name!r}: {cell!r:.60} {cause}")
 
 
-def _are_dates(cells: pl.Series) -> bool:
+def are_dates(cells: pl.Series) -> bool:
     """Whether at least half of a column's filled cells are dates, with the day or month first."""
     sample = cells.drop_nulls().head(_SAMPLE_CELLS)
     unread = sample.filter(_times(sample, lambda: "dmy")["clock"].is_null())
@@ -186,7 +187,7 @@ def _are_dates(cells: pl.Series) -> bool:
 def _times(cells: pl.Series, date_order: Callable[[], DateOrder]) -> pl.DataFrame:
     if not _NAMES_A_DATE.search(cells.name):  # A bare `start` may count anything.
         cells = cells.set(is_number(cells).fill_null(False), None)
-    return parse_times(cells, date_order, _YEARS)
+    return parse_times(cells, date_order, YEARS)
 
 
 def _dates(columns: dict[str, pl.Series]) -> dict[str, pl.Series]:

@@ -47,7 +47,7 @@ class Client(BaseClient[Searcher]):
         Args:
             query: What to search for.
             k: How many hits to return. There are fewer if fewer items pass the filter.
-            where: "FIELD=VALUE", "FIELD!=VALUE", a list of those, or a dict of the values wanted.
+            where: Rules such as "size=M", "size!=M" and "price<50", a list of those, or a dict.
             distinct: The field of which each value may be hit once. True takes the one that the
                 index was built with, if any, and False allows repeats.
         """

@@ -25,7 +25,7 @@ from nearveil.errors import (
 from nearveil.search.manifest import Manifest
 from nearveil.search.searcher.choice import Plan
 from nearveil.search.searcher.session import Hit, Outcome
-from nearveil.search.wire.conditions import Condition
+from nearveil.search.wire.conditions import Rule
 from nearveil.search.wire.space import Floats, Space, fold_tags, in_order
 from nearveil.text import Encoder
 
@@ -35,7 +35,7 @@ class Rules:
     """What the queries of one call have in common."""
 
     k: int
-    conditions: Sequence[Condition]
+    conditions: Sequence[Rule]
     distinct: str | bool
 
 
@@ -103,7 +103,7 @@ def check_text_space(space: Space, encoder: Encoder) -> None:
         )
 
 
-def hits_of(outcomes: Sequence[Outcome], conditions: Sequence[Condition]) -> Iterator[list[Hit]]:
+def hits_of(outcomes: Sequence[Outcome], conditions: Sequence[Rule]) -> Iterator[list[Hit]]:
     """Each search's hits, best first. A damaged record is left out, and raised at the end.
 
     Stopping at it would shorten the caller's work, and so mark the query that had fetched it.
@@ -121,7 +121,7 @@ def hits_of(outcomes: Sequence[Outcome], conditions: Sequence[Condition]) -> Ite
         raise damage
 
 
-def warn_of_unmatched(outcome: Outcome, conditions: Sequence[Condition]) -> None:
+def warn_of_unmatched(outcome: Outcome, conditions: Sequence[Rule]) -> None:
     """Warn of each filter value that no item has. The requests are over, so this changes none."""
     for remark in outcome.manifest.traits.unmatched(conditions) if outcome.manifest else ():
         warnings.warn(remark, UnmatchedFilterWarning, stacklevel=4)

@@ -34,7 +34,7 @@ def rule_options(command: Command) -> Command:
         "--where",
         multiple=True,
         metavar="FIELD=VALUE",
-        help="Require a value, or exclude one with FIELD!=VALUE. Repeatable.",
+        help="Require a value. Also FIELD!=VALUE, and ranges such as 'price<50'. Repeatable.",
     )
     @click.option("--distinct", metavar="FIELD", help="One hit for each value of this field.")
     @click.option("--no-distinct", is_flag=True, help="Ignore the index's own --distinct.")

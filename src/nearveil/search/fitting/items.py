@@ -20,6 +20,7 @@ from nearveil.search.wire.space import Floats, Metric, Space, fold_tags, squares
 Vectors = Any
 """Rows of a NumPy array or of a SciPy CSR array."""
 
+_UNFOLDED_DIMENSIONS = 1_536
 _POINT_CELLS = 1 << 27  # sparse items are folded until all their points are no larger
 _LEAST_WIDTH = 256
 _HEADROOM = 1e6  # times the scale; squares are then far from overflowing
@@ -155,7 +156,7 @@ def _fit_space(vectors: Vectors, metric: Metric) -> Space:
     if not sparse.issparse(vectors):
         if metric == "l2":  # an offset, such as a timestamp's, would use up float32's digits
             centre = np.median(vectors[:: -(-count // 4096)].astype("<f8"), axis=0).tobytes()
-    elif dimensions > limits.DENSE_DIMENSIONS or count * dimensions > _POINT_CELLS:
+    elif dimensions > _UNFOLDED_DIMENSIONS or count * dimensions > _POINT_CELLS:
         room = min(max(_POINT_CELLS // count, _LEAST_WIDTH), limits.POINT_WIDTH)
         columns = _sketch(np.bincount(vectors.indices, minlength=dimensions), room)
         width, sketch = max(1, int(abs(columns).max())), columns.tobytes()

@@ -17,7 +17,7 @@ from nearveil.search.fitting.calibration import QUERIES, Calibration
 from nearveil.search.fitting.finding import Finding
 from nearveil.search.fitting.items import Items
 from nearveil.search.wire.arrays import Integers
-from nearveil.search.wire.conditions import Condition
+from nearveil.search.wire.conditions import Condition, Range
 from nearveil.search.wire.traits import Mask, Trait, Traits
 
 USUAL_K = 10
@@ -117,6 +117,7 @@ def _filters(traits: Traits, rng: np.random.Generator) -> dict[tuple[str, int], 
 
 def _filters_of(trait: Trait, rng: np.random.Generator) -> Iterator[Mask]:
     counts = np.bincount(trait.codes)
+    yield from _ranges_of(trait)
     yield ~_having(trait, int(counts.argmax()))
     by_size = defaultdict(list)
     for code in rng.permutation(np.flatnonzero(counts)).tolist():
@@ -131,8 +132,28 @@ def _filters_of(trait: Trait, rng: np.random.Generator) -> Iterator[Mask]:
         share *= _SIZE_RATIO
 
 
+def _ranges_of(trait: Trait) -> Iterator[Mask]:
+    """The lowest and the highest values, for each order of size. Such items are often alike."""
+    if not trait.scale:
+        return
+    unit_codes, numbers = trait.scale.unpacked
+    usual = int(np.bincount(unit_codes[trait.codes], minlength=2)[1:].argmax())
+    ordered = np.sort(numbers[0, trait.codes[unit_codes[trait.codes] == usual + 1]])
+    count, seen = len(ordered) // 2, set()
+    while count:
+        for low, high in (-math.inf, ordered[count - 1]), (ordered[-count], math.inf):
+            if (low, high) not in seen:
+                seen.add((low, high))
+                yield trait.passes([Range("", low, high, trait.scale.units[usual])]).take(
+                    trait.codes
+                )
+        count //= _SIZE_RATIO
+
+
 def _having(trait: Trait, code: int) -> Mask:
     """The items that pass a filter for the first value that this code stands for."""
+    if code >= len(trait.values):
+        return np.equal(trait.codes, code)
     value = trait.values[code][0] if trait.values[code] else ""
     return trait.passes([Condition("", value)]).take(trait.codes) | (trait.codes == code)
 

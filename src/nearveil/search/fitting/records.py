@@ -19,8 +19,8 @@ import msgspec
 import polars as pl
 
 from nearveil.catalog.fields import ABSENT, Fields
+from nearveil.catalog.nested import field_values
 from nearveil.catalog.terms import term_cells
-from nearveil.tables import name_key
 
 FILTER, TERM = "filter:", "term:"
 
@@ -109,15 +109,8 @@ def _unlisted(fields: Fields, listed: set[str]) -> dict[int, dict[str, Any]]:
 
 
 def _filter_cells(fields: Fields, name: str) -> pl.Series:
-    """An item that spells the field's name otherwise must not slip past a filter."""
-    alike = [other for other in fields.names if name_key(other) == name_key(name)]
-    if not alike:  # a patch may reach only items that lack the field
-        return pl.Series(FILTER + name, [b"null"] * fields.frame.height, pl.Binary)
-    first, *others = sorted(alike, key=lambda other: other != name)
-    values = list(fields.values(first))
-    for other in others:
-        pairs = zip(values, fields.values(other), strict=True)
-        values = [fallback if value == ABSENT else value for value, fallback in pairs]
-    if fields.given:
+    # A patch may reach only items that lack the field.
+    values = field_values(fields, name) or [None] * fields.frame.height
+    if fields.given or "." in name:
         values = [None if value == ABSENT else value for value in values]
     return pl.Series(FILTER + name, list(map(msgspec.json.Encoder().encode, values)), pl.Binary)

@@ -14,6 +14,7 @@ import polars as pl
 from nearveil.catalog import Catalog
 from nearveil.catalog.fields import ABSENT, Fields
 from nearveil.catalog.ids import with_numbered_ids
+from nearveil.catalog.nested import field_values
 from nearveil.catalog.publishing import Published, publish
 from nearveil.catalog.terms import check_new_terms, overriding, read_terms, term_cells
 from nearveil.catalog.upserts import respelled
@@ -45,7 +46,7 @@ def upserted(old: Source, space: Space, upserts: Catalog) -> Arrivals:
         fields = with_numbered_ids(fields) if isinstance(example["id"], int) else fields
     keys = {*map(name_key, fields.names)}
     # An item without a value would slip past every filter that excludes one.
-    if needed := [name for name in old.recipe.declared if name_key(name) not in keys]:
+    if needed := [name for name in old.recipe.declared if field_values(fields, name) is None]:
         raise InputError(f"the new items have no column {needed[0]!r}, which searches use; add it")
     contents, texts = given_contents(upserts), upserts.text_cells
     _check_kind(space, contents)

@@ -1,6 +1,7 @@
 """From the columns of a catalogue to the traits in its manifest."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -8,10 +9,12 @@ import numpy as np
 import polars as pl
 
 from nearveil.catalog.fields import Fields
+from nearveil.catalog.nested import field_values
 from nearveil.core.tag_lists import split_tags
 from nearveil.errors import InputError
 from nearveil.search.fitting.records import FILTER
 from nearveil.search.fitting.source import Source
+from nearveil.search.indexing.ranges import Measures, measure
 from nearveil.search.wire.arrays import Integers
 from nearveil.search.wire.spelling import lines_of, spellings
 from nearveil.search.wire.traits import Trait, Traits, marks_of
@@ -21,7 +24,12 @@ from nearveil.tables import Table
 def field_names(fields: Fields, names: Sequence[str]) -> tuple[str, ...]:
     """The columns that the user means, as the records spell them."""
     table = Table(pl.DataFrame(schema=fields.names), "the catalogue")
-    return tuple(dict.fromkeys(table.require(name) for name in names))
+
+    def spelled(name: str) -> str:
+        is_nested = not table.find([name]) and field_values(fields, name) is not None
+        return name if is_nested else table.require(name)
+
+    return tuple(dict.fromkeys(map(spelled, names)))
 
 
 def check_flat(records: pl.DataFrame, declared: Sequence[str]) -> None:
@@ -30,14 +38,37 @@ def check_flat(records: pl.DataFrame, declared: Sequence[str]) -> None:
             members = cell if isinstance(cell, list) else [cell]
             if not {list, dict}.isdisjoint(map(type, members)):
                 raise InputError(
-                    f"column {name!r} is nested; filter by a column of values or of lists"
+                    f"column {name!r} is nested; filter by a column of values or of lists, "
+                    f"or name a field inside it, as in {name}.colour"
                 )
+
+
+def range_notes(records: pl.DataFrame, filters: Sequence[str]) -> list[str]:
+    """What the user should know of fields that ranges cannot cover, or cover only in part."""
+    notes = []
+    for name in filters:
+        try:
+            measures = measure(_decoded(records[FILTER + name].unique(maintain_order=True)))
+        except InputError as doubt:
+            notes.append(f"the field {name!r} has no ranges: {doubt}")
+            continue
+        if measures and len(measures.units) > 1:
+            mixed = " and ".join(measures.units[:2])
+            notes.append(
+                f"the field {name!r} mixes currencies, such as {mixed}; a range must name one"
+            )
+        if measures and measures.unread:
+            notes.append(
+                f"no range on {name!r} lets through {len(measures.unread):,} of its values, "
+                f"such as {measures.unread[0]!r:.40}, since they cannot be read like the rest"
+            )
+    return notes
 
 
 def build_traits(source: Source, slots: Integers) -> Traits:
     """The traits of the item in each slot."""
     records, recipe, distinct = source.records, source.recipe, source.recipe.distinct
-    fields = {name: _trait(records[FILTER + name][slots], _json_members) for name in recipe.filters}
+    fields = {name: _filter_trait(records[FILTER + name][slots]) for name in recipe.filters}
     if distinct and distinct not in fields:
         fields[distinct] = _trait(records[FILTER + distinct][slots], _json_members, named=False)
     columns = () if source.terms is None else source.terms
@@ -52,18 +83,54 @@ def build_traits(source: Source, slots: Integers) -> Traits:
 def _trait(
     column: pl.Series, values_of: Callable[[Any], tuple[str, ...]], named: bool = True
 ) -> Trait:
+    cells = column.unique(maintain_order=True)
+    values, codes = _coded([*map(values_of, cells.to_list())])
+    return Trait.of(values if named else [], _spread(column, cells, codes))
+
+
+def _filter_trait(column: pl.Series) -> Trait:
+    cells = column.unique(maintain_order=True)
+    decoded = _decoded(cells)
+    measures: Measures | None = None
+    with suppress(InputError):  # `range_notes` has told the user
+        measures = measure(decoded)
+    if not measures:
+        values, codes = _coded([*map(_members, decoded)])
+        return Trait.of(values, _spread(column, cells, codes))
+    is_bare = measures.are_bare(decoded)
+    spelled = [() if bare else _members(cell) for cell, bare in zip(decoded, is_bare, strict=True)]
+    values, codes = _coded(spelled)
+    scale, codes = measures.scale(codes, is_bare)
+    return Trait.of(values, _spread(column, cells, codes), scale)
+
+
+def _coded(cells: Sequence[tuple[str, ...]]) -> tuple[list[tuple[str, ...]], Integers]:
     """Codes count up as values first appear, which keeps those of one cluster close together."""
-    frame = column.to_frame("cell")
-    cells = frame.unique(maintain_order=True)
     known: dict[tuple[str, ...], int] = {(): 0}
-    codes = [known.setdefault(values_of(cell), len(known)) for cell in cells["cell"].to_list()]
-    coded = cells.with_columns(code=np.array(codes, np.uint32))
+    codes = [known.setdefault(cell, len(known)) for cell in cells]
+    return [*known], np.array(codes, np.int64)
+
+
+def _spread(column: pl.Series, cells: pl.Series, codes: Integers) -> Integers:
+    """Each row's code, from those of the distinct cells."""
+    frame, coded = column.to_frame("cell"), pl.DataFrame({"cell": cells, "code": codes})
     joined = frame.join(coded, on="cell", how="left", nulls_equal=True, maintain_order="left")
-    return Trait.of([*known] if named else [], joined["code"].to_numpy())
+    return joined["code"].to_numpy()
+
+
+def _decoded(cells: pl.Series) -> list[Any]:
+    """Each cell's value. A text such as "[40, 41]" is the list that it spells."""
+    return [*map(_decode, cells.to_list())]
+
+
+def _decode(cell: bytes) -> Any:
+    value = msgspec.json.decode(cell)
+    is_list = isinstance(value, str) and value.startswith("[") and value.endswith("]")
+    return split_tags(value) if is_list else value
 
 
 def _json_members(cell: bytes) -> tuple[str, ...]:
-    return _members(msgspec.json.decode(cell))
+    return _members(_decode(cell))
 
 
 def _whole(cell: str | None) -> tuple[str, ...]:
@@ -71,9 +138,7 @@ def _whole(cell: str | None) -> tuple[str, ...]:
 
 
 def _members(cell: Any) -> tuple[str, ...]:
-    if isinstance(cell, str) and cell.startswith("[") and cell.endswith("]"):
-        cell = split_tags(cell)
-    elif len(lines := lines_of(cell)) > 1:
+    if len(lines := lines_of(cell)) > 1:
         cell = [cell, *lines]
     if isinstance(cell, list):
         return tuple(sorted({spelling for member in cell for spelling in spellings(member)}))

@@ -17,6 +17,7 @@ from nearveil.errors import InputError
 from nearveil.search.fitting.records import FILTER, joined
 from nearveil.search.fitting.source import Rows, Source, stacked, take
 from nearveil.search.indexing.arrivals import Arrivals, patched, upserted
+from nearveil.search.indexing.declared import range_notes
 from nearveil.search.indexing.departures import check_departures
 from nearveil.search.wire.arrays import Integers
 from nearveil.search.wire.space import Space
@@ -104,6 +105,7 @@ def apply_edit(
 
     tables = {name: getattr(both, name) for name in ("records", "texts", "terms")}
     kept = {name: take(table, rows) for name, table in tables.items() if table is not None}
+    notes += range_notes(kept["records"], old.recipe.filters) if arrivals else []
     return Edit(
         replace(both, contents=take(contents, content_rows), **kept),
         same_vector,

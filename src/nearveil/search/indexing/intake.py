@@ -15,7 +15,7 @@ from nearveil.search.fitting.calibration import sample_rows
 from nearveil.search.fitting.goal import Goal
 from nearveil.search.fitting.records import term_columns
 from nearveil.search.fitting.source import Recipe, Rows, Source
-from nearveil.search.indexing.declared import field_names
+from nearveil.search.indexing.declared import field_names, range_notes
 from nearveil.search.indexing.exposure import Wanted, chosen, records_of
 from nearveil.search.indexing.report import Report
 from nearveil.search.wire.space import fold_tags, in_order
@@ -66,6 +66,7 @@ def source_of(
     )
     records, notes_on_records = records_of(catalog.fields, published, recipe)
     terms, notes_on_terms = read_terms(term_columns(records))
+    notes_on_records += range_notes(records, filters)
     sample = None if queries is None else _sample(queries, catalog, encoder)
     contents = given_contents(catalog)
     if encoder and catalog.texts is not None:

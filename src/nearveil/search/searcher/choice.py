@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from nearveil.errors import InputError, WrongSpaceError
 from nearveil.search.wire.arrays import Candidates, Integers, ordered
-from nearveil.search.wire.conditions import Condition
+from nearveil.search.wire.conditions import Rule
 from nearveil.search.wire.space import Floats
 from nearveil.search.wire.traits import Mask, Traits, at_slots, kinds_of
 
@@ -34,7 +34,7 @@ class Plan:
     error: InputError | None = None
     """Why the search cannot be answered. It is raised only after the usual traffic."""
 
-    def filtered(self, traits: Traits, conditions: Sequence[Condition]) -> Self:
+    def filtered(self, traits: Traits, conditions: Sequence[Rule]) -> Self:
         """The plan that also requires these conditions."""
         if not conditions and not traits.fields:
             return self

@@ -1,5 +1,6 @@
 """Filters as users write them: as texts, or as dicts with operators."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -8,16 +9,22 @@ from typing import Any
 import msgspec
 
 from nearveil.errors import InputError
+from nearveil.search.wire.quantities import read_quantity
 from nearveil.search.wire.spelling import QUOTED
 
-Where = str | Mapping[str, Any] | Iterable["str | Condition"] | None
+Where = str | Mapping[str, Any] | Iterable["str | Rule"] | None
 
 CLAUSES = 62
 """The most operators that one filter may require values with. Each takes a bit of a word."""
 
 _OPERATORS = {"$eq": True, "$in": True, "$ne": False, "$nin": False}
 _CONDITION = re.compile(r"([^=]*[^\s=!<>~])\s*(!?)==?(.*)", re.DOTALL)
-_ANOTHER_CONDITION = re.compile(r"[,;|][\w :-]+!?=")
+_COMPARISONS = {"$lt": "<", "$lte": "<=", "$gt": ">", "$gte": ">="}
+_RANGE = re.compile(r"([^=<>]*[^\s=!<>~])\s*([<>]=?)([^=<>]*)")
+_ANOTHER_CONDITION = re.compile(r"[,;|][\w .:-]+(!?=|[<>]=|[<>] ?\W?\d[\d.-]*( ?\w{3})?($|[,;|]))")
+_PIECE = re.compile(r"""(?:(?<![^=,;|:\[{(])\s*"(?:[^"\\]|\\.)*"|[^;])+""")
+# "Kitchen > Tea" is a path in a list of values, and "price > 5" is a rule.
+_STARTS_A_RULE = re.compile(r"""\s*(\{|[^=<>"',|]+([=<]|>\s*([^\w\s]|\d|[A-Za-z]{3} ?\d)))""")
 _OPERATOR_AS_TEXT = re.compile(r"""\s*\{\s*["']?\$""")
 
 
@@ -30,22 +37,52 @@ class Condition:
     """The values wanted of one field are alternatives within a clause. Every clause must hold."""
 
 
-def parse_where(where: Where) -> list[Condition]:
-    """Read "FIELD=VALUE", "FIELD!=VALUE", a list of those, or a dict, which may be JSON text."""
-    conditions: list[Condition] = []
+@dataclass(frozen=True)
+class Range:
+    """Requires a number, price or date from `low` to `high`, both included."""
+
+    field: str
+    low: float
+    high: float
+    unit: str
+
+
+Rule = Condition | Range
+
+
+def parse_where(where: Where) -> list[Rule]:
+    """Read texts such as "size=M; price<50", a dict, which may be JSON text, or a list of those."""
+    conditions: list[Rule] = []
     clause = 0
-    for rule in [] if where is None else _listed(where):
+    given = [] if where is None else _listed(where)
+    for rule in (rule for one in given for rule in _separate(one)):
         if isinstance(rule, str) and rule.lstrip().startswith("{"):
             rule = _from_json(rule)
         if not isinstance(rule, Mapping):
             conditions.append(_condition(rule))
             continue
-        for field, values, wanted in _clauses(rule):
-            clause += wanted
+        for field, operator, values in _clauses(rule):
+            if operator in _COMPARISONS:
+                conditions.append(_range(field, _COMPARISONS[operator], *values))
+                continue
+            clause += (wanted := _OPERATORS[operator])
             conditions += [Condition(field, value, wanted, clause) for value in values]
-    if not all(0 <= one.clause <= CLAUSES for one in conditions):
+    if not all(0 <= one.clause <= CLAUSES for one in conditions if isinstance(one, Condition)):
         raise InputError(f"a filter has over {CLAUSES} requirements; list alternatives with $in")
     return conditions
+
+
+def _separate(given: Any) -> list[Any]:
+    """Cut a text at each semicolon that a rule follows. Any other separates a list's values."""
+    if not isinstance(given, str):
+        return [given]
+    rules: list[str] = []
+    for piece in filter(str.strip, _PIECE.findall(given)):
+        if rules and not _STARTS_A_RULE.match(piece):
+            rules[-1] += f";{piece}"
+        else:
+            rules.append(piece)
+    return rules or [given]
 
 
 def _is_nested(value: object) -> bool:
@@ -69,8 +106,8 @@ def _from_json(text: str) -> Any:
         ) from None
 
 
-def _clauses(rules: Mapping[str, Any]) -> Iterator[tuple[str, list[Any], bool]]:
-    """Each field and operator of a dict, as the field, its values and whether they are wanted."""
+def _clauses(rules: Mapping[str, Any]) -> Iterator[tuple[str, str, list[Any]]]:
+    """Each field and operator of a dict, with the operator's values."""
     for field, given in rules.items():
         if field == "$and":
             inner = _listed(given)
@@ -82,11 +119,11 @@ def _clauses(rules: Mapping[str, Any]) -> Iterator[tuple[str, list[Any], bool]]:
         else:
             operators = given if isinstance(given, Mapping) and given else {"$in": given}
             for operator, operand in operators.items():
-                yield field, _operands(field, operator, operand), _OPERATORS[operator]
+                yield field, operator, _operands(field, operator, operand)
 
 
 def _operands(field: str, operator: str, operand: Any) -> list[Any]:
-    if operator not in _OPERATORS:
+    if operator not in _OPERATORS and operator not in _COMPARISONS:
         raise _unknown_operator(operator)
     values = _listed(operand) if operator in ("$in", "$nin") else [operand]
     if not values and operator == "$in":
@@ -102,18 +139,33 @@ def _operands(field: str, operator: str, operand: Any) -> list[Any]:
 
 def _unknown_operator(name: object) -> InputError:
     return InputError(
-        f"a filter cannot have {name!r:.40} there; give a field $eq, $ne, $in or $nin, and join "
-        "fields with $and. For a range, give the catalogue a column of bands"
+        f"a filter cannot have {name!r:.40} there; give a field $eq, $ne, $in, $nin, $lt, $lte, "
+        "$gt or $gte, join fields with $and, and name a nested field with dots"
     )
 
 
-def _condition(text: object) -> Condition:
-    if isinstance(text, Condition):
+def _range(field: str, comparison: str, limit: object) -> Range:
+    if not (quantity := read_quantity(limit)):
+        raise InputError(
+            f"the filter on {field!s:.80} compares with {limit!r:.40}, which is not plainly a "
+            "number, a price or a date; write it as 1299.50, 1299.50 EUR or 2027-12-31"
+        )
+    first, unit, span = quantity
+    last = math.nextafter(first + span, -math.inf) if span else first
+    low = {">": math.nextafter(last, math.inf), ">=": first}.get(comparison, -math.inf)
+    high = {"<": math.nextafter(first, -math.inf), "<=": last}.get(comparison, math.inf)
+    return Range(field, low, high, unit)
+
+
+def _condition(text: object) -> Rule:
+    if isinstance(text, Rule):
         return text
+    if isinstance(text, str) and (parts := _RANGE.fullmatch(text)):
+        return _range(parts[1].strip(), parts[2], parts[3].strip())
     if not isinstance(text, str) or not (parts := _CONDITION.fullmatch(text)):
         raise InputError(
-            f"the filter {text!r:.80} is not FIELD=VALUE or FIELD!=VALUE; "
-            "for a range, give the catalogue a column of bands"
+            f"the filter {text!r:.80} is not FIELD=VALUE, FIELD!=VALUE or a range such as "
+            "price<50; write a range with two ends as price>=10; price<50"
         )
     if _OPERATOR_AS_TEXT.match(parts[3]):
         raise InputError(
@@ -122,7 +174,7 @@ def _condition(text: object) -> Condition:
         )
     if _ANOTHER_CONDITION.search(QUOTED.sub("", parts[3])):
         raise InputError(
-            f"the filter {text!r:.80} seems to hold two; give each by itself, "
+            f"the filter {text!r:.80} seems to hold two; put a semicolon between them, "
             "or put the value in double quotes"
         )
     return Condition(parts[1].strip(), parts[3], not parts[2])

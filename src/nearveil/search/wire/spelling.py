@@ -19,9 +19,10 @@ _ANY_SEPARATOR = re.compile(r"[,;|、،•/](?!(?<=\d/)\d)")  # but not the slas
 _NEVER_A_LIST = re.compile(
     r"n/a|\w+://[^ ,;|]*|[^\d,;|]*(\d\d?(,\d{3})+(\.\d+)?|\d{3}(,000)+|\d+,5)[^\d,;|]*"
 )
+_PATH_LEVELS = 12
 _BRACKETS = ("[]", "{}", "()")
 QUOTED = re.compile(r"""(?:^|(?<=[,;|]))\s*(?:"([^"]*)"|'([^']*)')\s*(?=$|[,;|])""")
-MAY_LIST = re.compile(r"[,;|、،•/\[{(]")
+MAY_LIST = re.compile(r"[,;|、،•/\[{(>]")
 """A text with none of these characters is its own only member."""
 
 
@@ -54,6 +55,14 @@ def parts_of(name: str) -> list[str]:
     return _split(name, _ANY_SEPARATOR)
 
 
+def paths_to(name: str) -> list[str]:
+    """For a path such as "shoes>boots", each one that leads to it, and last itself, all tidied."""
+    levels = [level.strip() for level in name.split(">", _PATH_LEVELS - 1)]
+    if len(levels) == 1 or not all(levels):
+        return []
+    return [" > ".join(levels[: depth + 1]) for depth in range(len(levels))]
+
+
 def meanings(value: object, wanted: bool, names: Container[str]) -> list[tuple[str, ...]]:
     """The values that a filter's value lists, each as its spellings.
 
@@ -65,7 +74,7 @@ def meanings(value: object, wanted: bool, names: Container[str]) -> list[tuple[s
     found: list[str] = []
     for line in lines_of(value):
         text, *codes = spellings(line) or ("",)
-        found += codes or _members(text, wanted, names)
+        found += codes or map(_tidy_path, _members(text, wanted, names))
     # An item may have the whole text too, with its quotes or brackets.
     return [(member, whole[0]) for member in found] or [whole]
 
@@ -86,7 +95,7 @@ def _members(text: str, wanted: bool, names: Container[str]) -> Iterator[str]:
         yield (spellings(quoted[1] or quoted[2]) or ("",))[0]
     for name in _split(QUOTED.sub("", text), _SURE_SEPARATOR):
         parts = parts_of(name)
-        is_known, are_known = name in names, [part in names for part in parts]
+        is_known, *are_known = (_tidy_path(one) in names for one in (name, *parts))
         # In doubt, take the reading that lets fewer items through, so that no hit breaks either.
         if not wanted:
             is_list = any(are_known) or not is_known
@@ -95,6 +104,10 @@ def _members(text: str, wanted: bool, names: Container[str]) -> Iterator[str]:
         else:
             is_list = any(are_known)
         yield from parts if is_list else [name]
+
+
+def _tidy_path(name: str) -> str:
+    return [name, *paths_to(name)][-1]
 
 
 def _unbracketed(text: str) -> str:

@@ -17,8 +17,18 @@ from numpy.typing import NDArray
 from nearveil import limits
 from nearveil.errors import WrongSpaceError
 from nearveil.search.wire.arrays import Integers, read_array
-from nearveil.search.wire.conditions import Condition
-from nearveil.search.wire.spelling import MAY_LIST, meanings, names_in, near_spellings, parts_of
+from nearveil.search.wire.conditions import Condition, Range, Rule
+from nearveil.search.wire.quantities import bare_quantity, read_quantity
+from nearveil.search.wire.scale import Scale
+from nearveil.search.wire.spelling import (
+    MAY_LIST,
+    meanings,
+    names_in,
+    near_spellings,
+    parts_of,
+    paths_to,
+    spellings,
+)
 
 Mask = NDArray[np.bool_]
 Spelling = Callable[[str], str]
@@ -53,17 +63,24 @@ class _Members:
         return np.bitwise_or.reduceat(flags.take(self._flat), self._starts)
 
 
-class Trait(msgspec.Struct, frozen=True, dict=True):
+class Trait(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     values: tuple[tuple[str, ...], ...]
     """What each code stands for; code 0 is a blank. Empty where only sameness matters."""
     count: Annotated[int, msgspec.Meta(ge=1)]
     packed: bytes
     """The zlib stream of each slot's uint32 code, as four planes of bytes, lowest first."""
+    scale: Scale | None = None
+    """Each code's number, if the field has ranges. Codes past `values` are numbers alone."""
 
     @classmethod
-    def of(cls, values: Sequence[tuple[str, ...]], codes: NDArray[np.integer]) -> "Trait":
+    def of(
+        cls,
+        values: Sequence[tuple[str, ...]],
+        codes: NDArray[np.integer],
+        scale: Scale | None = None,
+    ) -> "Trait":
         planes = codes.astype("<u4").reshape(-1, 1).view(np.uint8).T
-        return cls(tuple(values), len(codes), zlib.compress(planes.tobytes()))
+        return cls(tuple(values), len(codes), zlib.compress(planes.tobytes()), scale)
 
     @cached_property
     def codes(self) -> NDArray[np.int32]:
@@ -72,7 +89,8 @@ class Trait(msgspec.Struct, frozen=True, dict=True):
         except zlib.error:
             raise ValueError("a trait cannot be decompressed") from None
         codes = read_array(planes, "u1", 4, self.count).T.copy().view("<i4").ravel()
-        if codes.min() < 0 or (self.values and codes.max() >= len(self.values)):
+        known = len(self.scale.unpacked[0]) if self.scale else len(self.values)
+        if codes.min() < 0 or known < len(self.values) or (known and codes.max() >= known):
             raise ValueError("a trait's code has no value")
         return codes
 
@@ -82,26 +100,50 @@ class Trait(msgspec.Struct, frozen=True, dict=True):
             self._spelled[spelling] = _Members([[*map(spelling, own)] for own in self.values])
         return self._spelled[spelling].flags(dict.fromkeys(wanted, 1)) > 0
 
-    def passes(self, where: Sequence[Condition]) -> Mask:
-        """Which codes meet these conditions on the trait."""
+    def passes(self, where: Sequence[Rule]) -> Mask:
+        """Which codes meet these rules on the trait. Without a scale, ranges are ignored."""
         members, names = self._lists
         flags: dict[str, int] = defaultdict(int)
+        code_flags = np.zeros(self.scale.count if self.scale else len(self.values), np.int64)
         required = 0
-        for one in where:
+        for one in (one for one in where if isinstance(one, Condition)):
             flag = 2 << one.clause if one.wanted else _EXCLUDED
             required |= flag & ~_EXCLUDED
-            for spelling in chain(*meanings(one.value, one.wanted, names)):
-                flags[spelling] |= flag
-        return np.equal(members.flags(flags), required)
+            for alike in self._meanings(one, names):
+                for spelling in alike:
+                    flags[spelling] |= flag
+                for code in self._numbered(alike[0]):
+                    code_flags[code] |= flag
+        code_flags[: len(self.values)] = members.flags(flags)
+        passing: Mask = np.equal(code_flags, required)
+        if self.scale:
+            passing &= self.scale.within([one for one in where if isinstance(one, Range)])
+        return passing
 
     def missing(self, condition: Condition) -> Iterator[tuple[str, Container[str]]]:
         """Each value of a condition that no item has, with the values that items do have."""
         members, names = self._lists
-        listed = meanings(condition.value, condition.wanted, names)
+        listed = self._meanings(condition, names)
         if not any(other in members.numbers for _, *others in listed for other in others):
             for value, *_ in listed:
-                if value not in members.numbers:
+                if value not in members.numbers and not self._numbered(value):
                     yield value, members.numbers
+
+    @property
+    def _has_bare_numbers(self) -> bool:
+        return self.scale is not None and self.scale.count > len(self.values)
+
+    def _meanings(self, one: Condition, names: Container[str]) -> list[tuple[str, ...]]:
+        is_one_number = read_quantity(one.value) and self.scale and self.scale.has_fractions
+        if is_one_number and self._has_bare_numbers:
+            return [spellings(one.value)]
+        return meanings(one.value, one.wanted, names)
+
+    def _numbered(self, text: str) -> list[int]:
+        """The code that stands for this value by its number alone, if there is one."""
+        if self.scale and self._has_bare_numbers and (quantity := bare_quantity(text)):
+            return self.scale.codes_of(quantity, len(self.values))
+        return []
 
     @cached_property
     def _spelled(self) -> dict[Spelling, _Members]:
@@ -116,8 +158,11 @@ class Trait(msgspec.Struct, frozen=True, dict=True):
         names, cells = set(chain.from_iterable(self.values)), []
         for own in self.values:
             sure = [name for text in own if MAY_LIST.search(text) for name in names_in(text)]
+            parts = [*chain.from_iterable(map(parts_of, sure))]
+            sure += [path for name in sure if ">" in name for path in paths_to(name)]
+            parts += [path for part in parts if ">" in part for path in paths_to(part)]
             names.update(sure)
-            cells.append((*own, *sure, *chain.from_iterable(map(parts_of, sure))))
+            cells.append((*own, *sure, *parts))
         return _Members(cells), names
 
 
@@ -138,27 +183,31 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
             raise ValueError(
                 f"there are over {limits.TRAITS} traits, or {limits.TRAIT_CELLS:,} in all the items"
             )
+        if sum(trait.scale.count for trait in traits if trait.scale) > limits.TRAIT_NUMBERS:
+            raise ValueError(f"the traits have over {limits.TRAIT_NUMBERS:,} distinct numbers")
         if any(trait.count != self.count or not len(trait.codes) for trait in traits):
             raise ValueError("a trait does not fit the items")
         if len(self.marks) not in (0, 2 * self.count):
             raise ValueError("the marks do not fit the items")
-        if not all(term.values for term in self.terms.values()):
+        if not all(term.values and not term.scale for term in self.terms.values()):
             raise ValueError("a term has no values")
         if self.distinct is not None and self.distinct not in self.fields:
             raise ValueError("the distinct field is missing")
 
-    def allowed(self, where: Sequence[Condition]) -> Mask:
-        """Which slots meet the conditions."""
-        given: dict[str, list[Condition]] = defaultdict(list)
+    def allowed(self, where: Sequence[Rule]) -> Mask:
+        """Which slots meet the rules. One that does not suit the index is refused at once."""
+        given: dict[str, list[Rule]] = defaultdict(list)
         for one in where:
-            given[self._name(one.field, "--filter")].append(one)
+            given[name := self._name(one.field, "--filter")].append(one)
+            if isinstance(one, Range):
+                _check_range(self.fields[name], one)
         mask = np.ones(self.count, np.bool_)
         for name, trait in self.fields.items():  # used or not, so that the time tells nothing
             if trait.values:
                 mask &= trait.passes(given[name]).take(trait.codes)
         return mask
 
-    def unmatched(self, where: Sequence[Condition]) -> list[str]:
+    def unmatched(self, where: Sequence[Rule]) -> list[str]:
         """A sentence for each of the first few values that no item has.
 
         Call it after the last request, with conditions that `allowed` has accepted. The broker
@@ -167,6 +216,7 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
         missing = {
             (one.field, value): known
             for one in where
+            if isinstance(one, Condition)
             for value, known in self.fields[self._name(one.field, "--filter")].missing(one)
         }
         return [_remark(*key, known) for key, known in [*missing.items()][:_REMARKS]]
@@ -212,6 +262,15 @@ def kinds_of(slots: Integers, codes: NDArray[np.int32]) -> Integers:
 def at_slots(values: NDArray[Any], slots: Integers) -> NDArray[Any]:
     """Look up slots, which a broker may have put out of range. One value stands for all."""
     return values[np.minimum(slots, len(values) - 1)]
+
+
+def _check_range(trait: Trait, wanted: Range) -> None:
+    if not trait.scale:
+        raise WrongSpaceError(
+            f"the field {wanted.field!r:.80} has no ranges, since its values could not be read as "
+            "numbers, prices or dates; filter it with = or !=, or mend them and build again"
+        )
+    trait.scale.check(wanted)
 
 
 def _remark(field: str, value: str, known: Container[str]) -> str:

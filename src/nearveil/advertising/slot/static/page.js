@@ -109,8 +109,8 @@ function settings(slot) {
     }
     return [name, text === null ? usual : number];
   });
-  const where = (slot.getAttribute("where") ?? "").split(";").map((rule) => rule.trim());
-  return { broker: brokerUrl(slot), where: where.filter(Boolean), ...Object.fromEntries(numbers) };
+  const where = slot.getAttribute("where")?.trim() || null; // Python reads it, as it does any filter
+  return { broker: brokerUrl(slot), where, ...Object.fromEntries(numbers) };
 }
 
 function brokerUrl(slot) {

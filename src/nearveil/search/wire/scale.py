@@ -1,0 +1,114 @@
+"""The number that each code of a trait stands for, so that a client can filter by a range.
+
+The broker chooses the numbers, so every one is compared in every search, with or without a range.
+"""
+
+import math
+import zlib
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil import limits
+from nearveil.errors import WrongSpaceError
+from nearveil.search.wire.arrays import read_array
+from nearveil.search.wire.conditions import Range
+from nearveil.search.wire.quantities import DATE, Quantity
+
+_DECIMALS = 6
+_Unit = Annotated[str, msgspec.Meta(max_length=8)]
+
+
+class Scale(msgspec.Struct, frozen=True, dict=True):
+    units: Annotated[tuple[_Unit, ...], msgspec.Meta(min_length=1, max_length=limits.CURRENCIES)]
+    """Either "" for plain numbers, or `DATE`, or the currencies."""
+    count: Annotated[int, msgspec.Meta(ge=1)]
+    """The number of codes."""
+    rows: Annotated[int, msgspec.Meta(ge=1, le=2)]
+    """Two if some cells list several numbers. The rows then hold the least and the greatest."""
+    decimals: Annotated[int, msgspec.Meta(ge=0, le=_DECIMALS)] | None
+    """The numbers are stored as integers with this many decimals, or else as their own bits."""
+    has_fractions: bool
+    """Whether a filter's "12,50" is likelier one number than a list of two."""
+    packed: bytes
+    """The zlib stream of a byte for each code, which counts its unit from 1 or is 0 for no number,
+    and then of each int64's difference from the one before, as eight planes of bytes."""
+
+    @classmethod
+    def of(
+        cls, units: Sequence[str], unit_codes: NDArray[Any], numbers: NDArray[np.float64]
+    ) -> "Scale":
+        """`numbers` is finite, and is shaped (2, codes) for each code's least and greatest."""
+        rows = 1 if np.array_equal(*numbers) else 2
+        flat = numbers[:rows].astype("<f8").ravel()
+        decimals = next((n for n in range(_DECIMALS + 1) if _is_decimal(flat, n)), None)
+        whole = flat.view("<i8") if decimals is None else np.rint(flat * 10**decimals).astype("<i8")
+        planes = np.diff(whole, prepend=0).astype("<i8").reshape(-1, 1).view(np.uint8).T
+        packed = zlib.compress(unit_codes.astype(np.uint8).tobytes() + planes.tobytes())
+        has_fractions = any(units) or bool((flat % 1).any())
+        return cls(tuple(units), len(unit_codes), rows, decimals, has_fractions, packed)
+
+    @cached_property
+    def unpacked(self) -> tuple[NDArray[np.uint8], NDArray[np.float64]]:
+        """Each code's unit, and the numbers shaped (rows, codes)."""
+        height = 1 + 8 * self.rows
+        try:
+            data = zlib.decompressobj().decompress(self.packed, height * self.count)
+        except zlib.error:
+            raise ValueError("a trait's numbers cannot be decompressed") from None
+        table = read_array(data, "u1", height, self.count)
+        whole = table[1:].reshape(8, -1).T.copy().view("<i8").cumsum(dtype=np.int64)
+        numbers = whole.view(np.float64) if self.decimals is None else whole / 10**self.decimals
+        if not np.isfinite(numbers).all():
+            raise ValueError("a trait's number is not finite")
+        return table[0].copy(), numbers.reshape(self.rows, -1)
+
+    def within(self, ranges: Sequence[Range]) -> NDArray[np.bool_]:
+        """Which codes lie in all these ranges. With no ranges, so do those with no number."""
+        unit_codes, numbers = self.unpacked
+        low = max([-math.inf, *(one.low for one in ranges)])
+        high = min([math.inf, *(one.high for one in ranges)])
+        has_unit = np.ones(256, np.bool_)
+        for one in ranges:
+            has_unit &= np.arange(256) == self._unit_code(one.unit)
+        return (numbers[-1] >= low) & (numbers[0] <= high) & has_unit.take(unit_codes)
+
+    def check(self, wanted: Range) -> None:
+        """Refuse a range that would compare unlike things."""
+        if self._unit_code(wanted.unit) > 0:
+            return
+        if self.units == (DATE,):
+            cause = "holds dates; write the limit as 2027-12-31 or 2027-12-31T18:00+01:00"
+        elif self.units == ("",):
+            cause = "holds plain numbers; write the limit as one, with no currency"
+        else:
+            known = ", ".join(filter(str.isprintable, self.units[:8]))
+            cause = (
+                f"holds prices in {known}, and none is converted; write the limit with one of "
+                "those currencies, to search among the items that are priced in it"
+            )
+        raise WrongSpaceError(f"the field {wanted.field!r:.80} {cause}")
+
+    def codes_of(self, quantity: Quantity, start: int) -> list[int]:
+        """The code from `start` on that stands for just this, if any. Those are in rising order."""
+        (unit_codes, numbers), (number, unit, _) = self.unpacked, quantity
+        first = start + int(numbers[0, start:].searchsorted(number))
+        near = slice(first, first + len(self.units))
+        is_same = (numbers[0, near] == number) & (unit_codes[near] == self._unit_code(unit))
+        return (first + np.flatnonzero(is_same)[:1]).tolist()
+
+    def _unit_code(self, unit: str) -> int:
+        """-1 for a unit that no code has. A bare number is in the field's only currency."""
+        if not unit and len(self.units) == 1 and self.units != (DATE,):
+            return 1
+        return self.units.index(unit) + 1 if unit in self.units else -1
+
+
+def _is_decimal(numbers: NDArray[np.float64], decimals: int) -> bool:
+    if np.abs(numbers).max() >= 2**53 / 10**decimals:
+        return False
+    return np.array_equal(np.rint(numbers * 10**decimals) / 10**decimals, numbers)
