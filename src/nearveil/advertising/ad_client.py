@@ -1,7 +1,7 @@
 """The client that chooses ads for the person at this computer."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from nearveil.ads.choose import Ad, AdRequest
@@ -20,6 +20,7 @@ from nearveil.text import Encoder, EncoderLike
 
 if TYPE_CHECKING:
     from nearveil.tables.times import DateOrder
+    from nearveil.visits.people import Aliases
 
 
 class _PageRequest(AdRequest):
@@ -78,6 +79,9 @@ class AdClient(Client):
         date_order: "DateOrder | None" = None,
         include_synced: bool = False,
         my_browsers: bool = False,
+        aliases: "Aliases" = None,
+        encoding: str | None = None,
+        column_names: Sequence[str] = (),
     ) -> None:
         """Add a history's pages to the profile, as `read_history` does. Nothing is sent."""
         from nearveil.advertising.history import read_history  # The slim client lacks Polars.
@@ -100,6 +104,9 @@ class AdClient(Client):
             date_order=date_order,
             include_synced=include_synced,
             my_browsers=my_browsers,
+            aliases=aliases,
+            encoding=encoding,
+            column_names=column_names,
         )
 
     def ads(

@@ -3,7 +3,7 @@
 import heapq
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -19,6 +19,7 @@ from nearveil.tables.times import DateOrder
 from nearveil.text import Encoder, EncoderLike, load_encoder
 from nearveil.visits import Visits, read_visits
 from nearveil.visits.genres import NO_INTEREST, OTHER, SENSITIVE, Genres
+from nearveil.visits.people import Aliases, person_key
 
 COLUMNS = ("user", "time", "host", "path", "title")
 
@@ -59,6 +60,9 @@ def read_history(
     date_order: DateOrder | None = None,
     include_synced: bool = False,
     my_browsers: bool = False,
+    aliases: Aliases = None,
+    encoding: str | None = None,
+    column_names: Sequence[str] = (),
 ) -> None:
     """Add one person's pages to a profile. Reading the same history again changes nothing.
 
@@ -94,7 +98,11 @@ def read_history(
             date_order=date_order,
             include_synced=include_synced,
             my_browsers=my_browsers,
+            aliases=aliases,
+            encoding=encoding,
+            column_names=column_names,
         )
+        user = None  # The reader has kept only them.
     table = _of_one_user(history.table, user)
     if table.height:
         left_out = {*NO_INTEREST, *SENSITIVE} - allowed
@@ -114,9 +122,9 @@ def _of_one_user(table: pl.DataFrame, user: str | None) -> pl.DataFrame:
         )
     if user is None or table.is_empty():
         return table
-    if user.strip() not in users:
+    if not (own := [name for name in users if person_key(name) == person_key(user.strip())]):
         raise InputError(f"the history has no user {user!r}; choose from {some}")
-    return table.filter(pl.col("user") == user.strip())
+    return table.filter(pl.col("user").is_in(own))
 
 
 def _candidates(table: pl.DataFrame, left_out: set[str]) -> list[_Visit]:

@@ -68,7 +68,7 @@ def decode_json(path: Path, text: str, line: int = 1, decoder: Any = msgspec.jso
     try:
         return parse_json(text.rstrip(), decoder)
     except (ValueError, RecursionError) as error:
-        if isinstance(error, RecursionError):
+        if isinstance(error, RecursionError) and text.rstrip().endswith(("]", "}")):
             raise InputError(
                 f"{path}, line {line}: the JSON nests too deeply to read; store its innermost "
                 "lists and objects as text"

@@ -30,7 +30,7 @@ _ARCHIVES = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", _ZIP, b"BZh91AY")
 SQLITE_SIGNATURE = b"SQLite format 3\0"
 _OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 _BINARY = (*_SIGNATURES, *_ARCHIVES, SQLITE_SIGNATURE, _OLD_OFFICE)
-_JSON_START = re.compile(rb'\{\s*["}]|\[\s*[-\d\[\]{"]')
+_JSON_START = re.compile(rb'\{\s*["}]|\[\s*([\[\]{"]|-?\d[\d.]*([eE][-+]?\d+)?\s*(,|\](?! \w)|$))')
 _XML_START = re.compile(rb"<(\?xml|!|[\w:]+(\s+[\w:]+=|\s*>\s*<|\s*/>))")
 
 if sys.version_info >= (3, 14):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import polars as pl
@@ -10,6 +10,7 @@ import polars as pl
 from nearveil.tables.times import DateOrder, join_date_and_time, parse_times
 from nearveil.visits import addresses
 from nearveil.visits.options import SCHEMA, VISIT_YEARS
+from nearveil.visits.people import People
 from nearveil.visits.summary import REASONS, Drop
 from nearveil.visits.zones import wall_clock
 
@@ -23,8 +24,7 @@ class Context:
 
     owner: str
     """The user, if no column names one."""
-    chosen: str | None
-    """The only user to keep."""
+    people: People
     timezone: str
     in_utc: bool
     date_order: Callable[[], DateOrder]
@@ -47,6 +47,12 @@ class Batch:
     first_unreadable: tuple[int, str] | None
     """The record's place in the batch, and the cause."""
 
+    def renamed(self, users: dict[str, str]) -> "Batch":
+        if not users:
+            return self
+        visits = self.visits.with_columns(pl.selectors.matches("^user$").replace(users))
+        return replace(self, visits=visits, users=[users.get(name, name) for name in self.users])
+
 
 def to_visits(lazy: pl.LazyFrame, context: Context) -> Batch:
     records = lazy.collect().rechunk()
@@ -61,10 +67,11 @@ def to_visits(lazy: pl.LazyFrame, context: Context) -> Batch:
         _labels(frame[role]) for role in ("user", "category") if role in frame
     )
     frame = frame.with_columns(named=_names(frame, context.owner)).with_columns(drop=_drop(records))
-    others = []
-    if context.chosen is not None:
-        is_other = pl.col("drop").is_null() & (pl.col("named") != context.chosen)
-        others = frame.select(pl.col("named").filter(is_other).unique())["named"].to_list()
+    others: list[str] = []
+    if context.people.chosen is not None:
+        names = frame["named"].filter(frame["drop"].is_null()).unique()
+        others = [name for name in names if not context.people.is_chosen(name)]
+        is_other = pl.col("drop").is_null() & pl.col("named").is_in(others)
         frame = frame.with_columns(
             drop=pl.when(is_other).then(Drop.OTHER_USER.literal).otherwise("drop")
         )

@@ -1,11 +1,13 @@
 """What a caller may say about the logs, and the columns that come back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
 from nearveil.errors import InputError
 from nearveil.tables.times import DateOrder
+from nearveil.visits.people import Aliases
 
 SCHEMA = pl.Schema(
     {
@@ -43,8 +45,14 @@ class LogOptions:
     """Keep visits that were made on another device or imported from another browser."""
     my_browsers: bool = False
     """Also read the histories of this account's own browsers."""
+    aliases: Aliases = None
+    encoding: str | None = None
+    column_names: Sequence[str] = ()
+    """The names for a table that has no header."""
 
     def __post_init__(self) -> None:
+        if isinstance(self.column_names, str):
+            raise InputError('column_names= takes a list, such as ["time", "user", "url"]')
         if self.date_order not in (None, "dmy", "mdy"):
             raise InputError(f"the date order is {self.date_order!r}; give 'dmy' or 'mdy'")
         if self.user is not None and not self.user.strip():

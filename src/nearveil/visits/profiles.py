@@ -16,6 +16,7 @@ from scipy import sparse
 from nearveil.errors import InputError
 from nearveil.visits.genres import Genres
 from nearveil.visits.genres.numbering import Numbering
+from nearveil.visits.people import person_key
 
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 HOURS_A_WEEK = 7 * 24
@@ -84,10 +85,10 @@ class Profiles:
         return np.add.reduceat(self.counts.data, self.counts.indptr[:-1]).astype(np.int64)
 
     def row(self, user: str) -> int:
-        if user not in self._rows:
+        if person_key(user) not in self._rows:
             some = ", ".join(repr(name[:40]) for name in self.users[:5])
             raise InputError(f"the log has no user {user!r}; its users include {some}")
-        return self._rows[user]
+        return self._rows[person_key(user)]
 
     def week(self, user: str | None = None) -> Week:
         """The visits of one user, or of all of them together."""
@@ -103,7 +104,7 @@ class Profiles:
 
     @cached_property
     def _rows(self) -> dict[str, int]:
-        return {user: row for row, user in enumerate(self.users)}
+        return {person_key(user): row for row, user in enumerate(self.users)}
 
 
 def cell_numbers(visits: pl.DataFrame, genres: Genres) -> NDArray[np.int32]:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -21,11 +20,13 @@ from nearveil.visits.formats.snapshot import COMPANIONS
 from nearveil.visits.formats.table import open_frame
 from nearveil.visits.options import LogOptions
 from nearveil.visits.own_browsers import own_histories
+from nearveil.visits.people import person_key, tidy_name
 
 OWN_USER = "me"
 
 _ENDINGS = (
-    r"(\.(csv|tsv|tab|txt|log|json|jsonl|ndjson|parquet|sqlite3?|db|history|places|gz|zstd?))+$"
+    r"(\.(csv|tsv|tab|txt|log|json|jsonl|ndjson|parquet|xlsx|sqlite3?|db|history|places|"
+    r"gz|zstd?))+$"
 )
 # Names that browsers give to everyone's files and folders, and so tell nobody apart.
 _STOCK_NAME = (
@@ -68,7 +69,7 @@ def open_sources(given: object, options: LogOptions) -> tuple[list[LogSource], l
     sources, skipped = [], []
     for path, found in files.values():
         try:
-            file = PackedFile(path)
+            file = PackedFile(path, options.encoding)
             sources.append(LogSource(open_log(file, options), OWN_USER, file, found, path in own))
         except InputError as error:
             if path in own and isinstance(error.__cause__, OSError):
@@ -88,11 +89,6 @@ def open_sources(given: object, options: LogOptions) -> tuple[list[LogSource], l
     for source in sources:
         source.owner = tidy_name(source.owner)
     return sources, skipped
-
-
-def tidy_name(name: str) -> str:
-    """macOS spells accents apart in a file's name, and Linux allows names that are not UTF-8."""
-    return unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode().strip())
 
 
 def _is_many(given: object) -> bool:
@@ -151,7 +147,7 @@ def _name_owners(sources: list[LogSource]) -> None:
         if source.log.is_history:
             telling = (p for p in (named, *named.parents) if p.name and not _is_stock(p.name))
             named = next(telling, named)
-        namesakes[named.name].append((source, named))
+        namesakes[person_key(named.name)].append((source, named))
     for group in namesakes.values():
         levels = zip(*(named.parent.parts for _, named in group), strict=False)
         shared = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))

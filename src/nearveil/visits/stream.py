@@ -15,7 +15,8 @@ from nearveil.tables.times import DateOrder, find_date_order, join_date_and_time
 from nearveil.visits.cleaning import Batch, Context, to_visits
 from nearveil.visits.options import COLUMNS, SCHEMA, LogOptions
 from nearveil.visits.overlap import IDENTITY, Overlap
-from nearveil.visits.sources import LogSource, open_sources, tidy_name
+from nearveil.visits.people import Aliases, People, alias_pairs
+from nearveil.visits.sources import LogSource, open_sources
 from nearveil.visits.summary import Summary
 from nearveil.visits.tally import SourceTally, Tally
 from nearveil.visits.zones import machine_zone, zone_name
@@ -53,7 +54,8 @@ class VisitStream:
         self.summary = Summary()
         """Complete once the last batch has been taken."""
         self._progress, self._options = progress, options
-        self.user = options.user and tidy_name(options.user)
+        self._people = People(alias_pairs(options.aliases), options.user)
+        self.user = self._people.chosen
         """The only user whose visits are kept, if one was chosen."""
         self._sources, self._skipped = open_sources(sources, options)
         stated = self._stored_zone() if timezone is None else timezone
@@ -113,7 +115,7 @@ class VisitStream:
                 f"hours are in this machine's time zone, {self.timezone}; "
                 "if the people were elsewhere, give --timezone or timezone="
             )
-        tally.close(skipped)
+        tally.close(skipped, self._people.respelled)
         return tally
 
     def collect(self) -> Visits:
@@ -147,9 +149,12 @@ class VisitStream:
             with lock:
                 return surveyed()
 
-        context = Context(source.owner, self.user, self.timezone, log.in_utc, date_order, columns)
+        context = Context(
+            source.owner, self._people, self.timezone, log.in_utc, date_order, columns
+        )
         try:
-            yield from on_threads(partial(to_visits, context=context), log.batches(), _THREADS)
+            for batch in on_threads(partial(to_visits, context=context), log.batches(), _THREADS):
+                yield batch.renamed(self._people.renames(batch.users))
         except pl.exceptions.PolarsError as error:
             raise InputError(
                 f"cannot read visits from {log.name} ({str(error).splitlines()[0]}); "
@@ -174,6 +179,9 @@ def scan_visits(
     date_order: DateOrder | None = None,
     include_synced: bool = False,
     my_browsers: bool = False,
+    aliases: Aliases = None,
+    encoding: str | None = None,
+    column_names: Sequence[str] = (),
 ) -> VisitStream:
     """Stream, a batch at a time, the visits that `read_visits` would return for these arguments."""
     options = LogOptions(
@@ -188,6 +196,9 @@ def scan_visits(
         date_order=date_order,
         include_synced=include_synced,
         my_browsers=my_browsers,
+        aliases=aliases,
+        encoding=encoding,
+        column_names=column_names,
     )
     return VisitStream(sources, timezone, progress, columns, options)
 
@@ -209,6 +220,9 @@ def read_visits(
     date_order: DateOrder | None = None,
     include_synced: bool = False,
     my_browsers: bool = False,
+    aliases: Aliases = None,
+    encoding: str | None = None,
+    column_names: Sequence[str] = (),
 ) -> Visits:
     """Read browser histories, proxy logs and tables into one table of visits.
 
@@ -229,6 +243,10 @@ def read_visits(
         date_order: "dmy" or "mdy": whether 01/02/2024 has the day or the month first.
         include_synced: Keep visits that were made on another device or imported from a browser.
         my_browsers: Also read the histories of this account's own browsers.
+        aliases: Other names, each with the user it stands for, as a dict or the path of a table
+            with the columns `alias` and `user`. `{"*@corp.example": "*"}` drops that ending.
+        encoding: The codec of text files that are not UTF-8, such as "cp1252".
+        column_names: The names of the first columns of a table that has no header.
     """
     options = LogOptions(
         user=user,
@@ -242,5 +260,8 @@ def read_visits(
         date_order=date_order,
         include_synced=include_synced,
         my_browsers=my_browsers,
+        aliases=aliases,
+        encoding=encoding,
+        column_names=column_names,
     )
     return VisitStream(sources, timezone, progress, columns, options).collect()

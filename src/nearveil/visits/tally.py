@@ -109,12 +109,15 @@ class Tally:
         for note in tally.notes():
             self._sources_by_note[note].append(tally.source.log.name)
 
-    def close(self, skipped: list[str]) -> None:
+    def close(self, skipped: list[str], respelled: dict[str, str]) -> None:
         """Write the notes. A folder of a thousand files gets a few lines, not a thousand."""
         notes = [
             f"{names[0]}{f' and {len(names) - 1:,} more' if names[1:] else ''}: {note}"
             for note, names in self._sources_by_note.items()
         ]
+        for name, user in list(respelled.items())[:1]:
+            more = f" and {len(respelled) - 1:,} more" if len(respelled) > 1 else ""
+            notes.append(f"names that differ only in case are one user: {name!r} is {user!r}{more}")
         self.summary.notes += self._own + _shortened(notes, 4 * _LISTED, "notes")
         self.summary.notes += _shortened([f"skipped: {why}" for why in skipped], _LISTED, "skipped")
 

@@ -48,9 +48,8 @@ class Person:
         opened = open_profile(self.path, create=create) if self.path else nullcontext(Profile())
         with opened as profile:
             if self.has_history:
-                user = self.logs.options["user"]
                 visits = self._visits()
-                read_history(profile, visits, encoder=self.encoder, allow=self.allow, user=user)
+                read_history(profile, visits, encoder=self.encoder, allow=self.allow)
             yield profile
 
     def _visits(self) -> object:

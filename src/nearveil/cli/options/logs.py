@@ -43,6 +43,18 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "Whether 01/02/2024 has the day or the month first.",
     },
     **{f"{role}_column": {"metavar": "NAME", "help": text} for role, text in _COLUMNS.items()},
+    "column_names": {
+        "metavar": "A,B,...",
+        "callback": lambda _, __, names: [n.strip() for n in names.split(",")] if names else (),
+        "help": "The first columns of a table with no header. Leave a name empty to skip one.",
+    },
+    "encoding": {"metavar": "NAME", "help": "The codec of text that is not UTF-8, as in cp1252."},
+    "alias": {
+        "metavar": "OTHER=USER",
+        "multiple": True,
+        "help": "Another name for a user, as in 'CORP\\ann=ann' or '*@corp.example=*'.",
+    },
+    "aliases": {"metavar": "FILE", "help": "A table with the columns alias and user."},
 }
 
 
@@ -124,6 +136,19 @@ def with_flags(
     return command
 
 
+def _aliases(given: Sequence[str], table: str | None) -> dict[str, str]:
+    from nearveil.visits.people import People, alias_pairs
+
+    pairs = alias_pairs(table)
+    for pair in given:
+        other, sign, user = pair.rpartition("=")  # A directory's names hold this sign too.
+        if not sign:
+            raise click.BadParameter(f"write {pair!r} as OTHER=USER", param_hint="--alias")
+        pairs.append((other, user))
+    People(pairs)  # It refuses an alias with two users, of which a dict would keep one.
+    return dict(pairs)
+
+
 def log_options(
     command: Callable[..., None], *, argument: bool = True, zone: str = "this machine's zone"
 ) -> Callable[..., None]:
@@ -138,6 +163,8 @@ def log_options(
         logs: Sequence[Path] = (), timezone: str | None = None, **parameters: Any
     ) -> None:
         options = {name: parameters.pop(name) for name in _FLAGS}
+        if pairs := options.pop("alias"):
+            options["aliases"] = _aliases(pairs, options["aliases"])
         command(logs=Logs(logs, timezone, options), **parameters)
 
     where = f"Where the people were, such as Europe/Paris.  [default: {zone}]"

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, get_args
@@ -17,7 +18,8 @@ from nearveil.identity.gallery import enrolment
 from nearveil.identity.gallery.enrolment import Enrolment
 from nearveil.identity.gallery.judge import Judge, JudgedLog
 from nearveil.identity.gallery.results import Alarm, Identification, Member, Verification, clock
-from nearveil.identity.gallery.schema import Background, GalleryMethod, History, Settings, Template
+from nearveil.identity.gallery.schema import Background, GalleryMethod, Settings, Template
+from nearveil.identity.gallery.spellings import Spellings
 from nearveil.identity.gallery.store import Store
 from nearveil.identity.gallery.watch import Evidence
 from nearveil.limits import PROBE_VISITS
@@ -109,28 +111,31 @@ class Gallery:
             self._store.sweep()  # in case a crash cut an erasure short
         with self._lock, self._store.writing():
             settings = self._settle(log, method, matcher)
-            changed = []
+            changed, joined = [], Spellings(self._store).join(self._store)
             if log is not None:
-                users = self._probes(log, settings, hosts=False)
+                users = self._probes(log, settings, Spellings(self._store), hosts=False)
                 changed = enrolment.enrol_histories(self._store, users.names, users.bags)
                 del log, users  # training reads the histories back a few at a time
             if background is not None:
-                others = self._probes(background, settings, hosts=False)
+                others = self._probes(background, settings, Spellings(self._store), hosts=False)
                 refit |= enrolment.add_bystanders(self._store, others.names, others.bags)
-            return enrolment.retrain(self._store, settings, changed, refit, progress, mapper)
+            refit |= bool(joined)
+            done = enrolment.retrain(self._store, settings, changed, refit, progress, mapper)
+            return replace(done, notes=(*joined, *done.notes))
 
     def forget(self, user: str, progress: Progress = silent) -> Enrolment:
         """Erase a user. If the background held them, it and every template are fitted again."""
         with self._lock:
             was_cut_short = self._store.sweep()
             with self._store.writing():
-                if self._store.get("histories", user, History) is None:
+                if not (names := Spellings(self._store).of(user)):
                     done = ", and the last erasure is now complete" if was_cut_short else ""
                     raise InputError(f"the gallery has no user {user!r}{done}; see `gallery list`")
                 background = self._store.get("shared", "background", Background)
-                self._store.erase(user)
+                for name in names:
+                    self._store.erase(name)
                 settings = self._store.require("shared", "settings", Settings)
-                refit = background is None or user in background.users
+                refit = background is None or not {*names}.isdisjoint(background.users)
                 result = enrolment.retrain(self._store, settings, [], refit, progress)
             self._judged = None
             self._store.sweep()
@@ -157,7 +162,8 @@ class Gallery:
         if not isinstance(top, int) or top < 1:
             raise InputError(f"top is {top!r}; give a whole number from 1")
         with self._judging() as judge:
-            return list(judge.identify(self._probes(visits, judge.settings), top, far))
+            probes = self._probes(visits, judge.settings, judge.spellings)
+            return list(judge.identify(probes, top, far))
 
     def verify(self, visits: Any, *, per: Per = "day", far: float = 0.01) -> list[Verification]:
         """Judge each claimed user by "day", by "all" their visits, or by runs of so many.
@@ -168,7 +174,8 @@ class Gallery:
         if per not in ("day", "all") and not (isinstance(per, int) and per >= PROBE_VISITS):
             raise InputError(f"per is {per!r}; give day, all, or a number from {PROBE_VISITS}")
         with self._judging() as judge:
-            return list(judge.verify(self._probes(visits, judge.settings), per, far))
+            probes = self._probes(visits, judge.settings, judge.spellings)
+            return list(judge.verify(probes, per, far))
 
     def watch(self, false_alarms: float = 0.2) -> "Watch":
         """Start watching for takeovers, at so many false alarms in a thousand of owners' visits."""
@@ -227,7 +234,9 @@ class Gallery:
             raise InputError("there are no visits, and an empty profile is nobody's; give a log")
         return visits
 
-    def _probes(self, visits: Any, settings: Settings, *, hosts: bool = True) -> JudgedLog:
+    def _probes(
+        self, visits: Any, settings: Settings, spellings: Spellings, *, hosts: bool = True
+    ) -> JudgedLog:
         log = self._read(visits, settings.timezone)
         if not _keeps_time(log, settings.timezone):
             raise InputError(
@@ -242,7 +251,10 @@ class Gallery:
         genres = (
             self._genres.numbers(log.table.drop("title", strict=False)) if settings.genres else None
         )
-        names, bags, order = grouped(hashed(log.table, settings.salt, genres), log.table["user"])
+        hashes, users = hashed(log.table, settings.salt, genres), log.table["user"]
+        names, bags, order = grouped(hashes, users)
+        if renames := spellings.renames(names):
+            names, bags, order = grouped(hashes, users.cast(str).replace(renames))
         return JudgedLog(
             names, bags, log.table["host"].to_numpy()[order] if hosts else np.empty(0, object)
         )
@@ -264,7 +276,8 @@ class Watch:
     def feed(self, visits: Any) -> list[Alarm]:
         """Take the next visits, and return the alarms that they raise, earliest first."""
         with self._gallery._judging() as judge:
-            return self._evidence.add(judge, self._gallery._probes(visits, judge.settings))
+            probes = self._gallery._probes(visits, judge.settings, judge.spellings)
+            return self._evidence.add(judge, probes)
 
 
 def _keeps_time(log: Visits, zone: str) -> bool:

@@ -21,6 +21,7 @@ from nearveil.identity.gallery.results import (
     reasons,
 )
 from nearveil.identity.gallery.schema import Background, Settings, Template, model_of, rows_of
+from nearveil.identity.gallery.spellings import Spellings
 from nearveil.identity.gallery.store import Store
 from nearveil.identity.models import ProbeScorer, Scores
 
@@ -52,6 +53,7 @@ class Judge:
         self._store, self.settings = store, settings
         self.background = store.get("shared", "background", Background)
         self._model = model_of(settings, self.background, {})
+        self.spellings = Spellings(store)
 
     def identify(
         self, probes: JudgedLog, top: int, false_matches: float

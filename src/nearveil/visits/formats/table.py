@@ -20,7 +20,7 @@ _Batches = Callable[[Sequence[str]], Iterator[pl.LazyFrame]]
 
 
 def open_delimited(file: PackedFile, options: LogOptions) -> Log:
-    table = DelimitedFile(file, expected_names(options))
+    table = DelimitedFile(file, expected_names(options), options.column_names)
     overfull = (pl.col(CELLS) > len(table.columns)).alias(BROKEN)
 
     def batches(columns: Sequence[str]) -> Iterator[pl.LazyFrame]:

@@ -1,0 +1,98 @@
+"""One person is one user, in whatever letter case or under whichever alias a log names them."""
+
+import os
+import unicodedata
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+from nearveil.core.home import expanded
+from nearveil.errors import InputError
+from nearveil.tables import read_table
+
+Aliases: TypeAlias = Mapping[str, str] | str | os.PathLike[str] | None
+"""Other names, each with the user it stands for, or a table with the columns `alias` and `user`."""
+
+_ANY = "*"
+
+
+def tidy_name(name: str) -> str:
+    """macOS spells accents apart in a file's name, and Linux allows names that are not UTF-8."""
+    return unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode().strip())
+
+
+def person_key(name: str) -> str:
+    """What the spellings of one name share. Case folding would also join Weiß to Weiss."""
+    return name.lower()
+
+
+def alias_pairs(aliases: Aliases) -> list[tuple[str, str]]:
+    if aliases is None or isinstance(aliases, Mapping):
+        return list((aliases or {}).items())
+    if not isinstance(aliases, str | os.PathLike):
+        raise InputError("aliases= takes a dict from other names to users, or the path of a table")
+    table = read_table(expanded(aliases), ("alias", "user"))
+    return table.frame.select(table.require("alias"), table.require("user")).rows()
+
+
+class People:
+    """Gives each person one spelling: the user's own, or else the first that is met."""
+
+    def __init__(self, aliases: Iterable[tuple[str, str]] = (), chosen: str | None = None) -> None:
+        self._users: dict[str, str] = {}
+        for alias, user in aliases:
+            self._add_alias(alias, user)
+        self._patterns = [
+            (*alias.split(_ANY), user) for alias, user in self._users.items() if _ANY in alias
+        ]
+        self._spellings = {person_key(user): user for user in self._users.values()}
+        self._met: dict[str, str] = {}
+        self.respelled: dict[str, str] = {}
+        """The names that were met in a second letter case, with the spelling that stands."""
+        self.chosen = chosen and self._meet(tidy_name(chosen))
+        """The only user to keep."""
+
+    def is_chosen(self, name: str) -> bool:
+        return self.chosen is None or person_key(self._unaliased(name)) == person_key(self.chosen)
+
+    def renames(self, names: Iterable[str]) -> dict[str, str]:
+        """The user for each of these names that is not spelled as its user is."""
+        names = set(names)
+        for name in sorted(names - self._met.keys(), reverse=True):  # Lower case comes first.
+            self._meet(name)
+        return {name: user for name in names if (user := self._met[name]) != name}
+
+    def _meet(self, name: str) -> str:
+        own = self._unaliased(name)
+        self._met[name] = user = self._spellings.setdefault(person_key(own), own)
+        if user != own:
+            self.respelled[own] = user
+        return user
+
+    def _unaliased(self, name: str) -> str:
+        """A pattern applies once, and then the plain aliases are followed to their end."""
+        key = person_key(name)
+        if key not in self._users:
+            for start, end, user in self._patterns:
+                if key.startswith(start) and key.endswith(end) and len(key) > len(start + end):
+                    name = user.replace(_ANY, name[len(start) : len(name) - len(end)])
+                    break
+        while (user := self._users.get(person_key(name), name)) != name and _ANY not in name:
+            name = user
+        return name
+
+    def _add_alias(self, alias: object, user: object) -> None:
+        pair = f"the alias {alias!r:.60} for {user!r:.60}"
+        if not (
+            isinstance(alias, str) and isinstance(user, str) and alias.strip() and user.strip()
+        ):
+            raise InputError(f"{pair} is not two names; give both, as text")
+        key, user = person_key(tidy_name(alias)), tidy_name(user)
+        if not user.count(_ANY) <= key.count(_ANY) <= 1:
+            raise InputError(f"{pair} has a stray *; write it as in *@corp.example=*")
+        if person_key(self._users.setdefault(key, user)) != person_key(user):
+            raise InputError(f"{pair} is also given for {self._users[key]!r}; keep one")
+        step = person_key(user)
+        while step != key and (onward := person_key(self._users.get(step, step))) != step:
+            step = onward
+        if step == key != person_key(user):
+            raise InputError(f"{pair} leads back to itself; point every alias at the one user")
