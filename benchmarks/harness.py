@@ -1,5 +1,6 @@
 """Measures an index as users meet it: built by the command, and served over HTTP."""
 
+import gzip
 import json
 import os
 import platform
@@ -19,6 +20,7 @@ import urllib3
 import nearveil
 
 NEARVEIL = [sys.executable, "-m", "nearveil"]
+FASHION = "/usr/share/datasets/fashion-mnist/{}-images-idx3-ubyte.gz"
 RESULTS = Path(__file__).parent / "results"
 
 
@@ -33,7 +35,9 @@ def scratch_folder():
 def build(source, index, *options):
     start = time.perf_counter()
     command = [*NEARVEIL, "build", source, "--out", index, *map(str, options)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        [*command, "--json"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    )
     peak = 0
     while process.poll() is None:
         peak = max(peak, peak_memory(process.pid))
@@ -41,16 +45,13 @@ def build(source, index, *options):
     if process.returncode:
         sys.exit(f"failed: {' '.join(map(str, command))}")
     seconds = time.perf_counter() - start
-    opened = nearveil.Index.open(index)
+    report = json.load(process.stdout)
     return {
-        "items": opened.report.items,
-        "dimensions": opened.manifest.space.dimensions,
-        "layout": opened.report.layout,
-        "reported_recall": opened.report.recall,
+        **{name: report[name] for name in ("items", "layout", "manifest_bytes")},
+        "reported_recall": report["recall"],
         "build_s": seconds,
         "build_peak_bytes": peak,
         "index_bytes": Path(index).stat().st_size,
-        "manifest_bytes": len(opened.manifest_bytes),
     }
 
 
@@ -109,6 +110,18 @@ def l2_recall(base, queries, found, k):
         "recall": np.mean([np.sum(own <= exact[-1]) / k for own, exact in pairs]),
         "nearest_found": np.mean([own.min() <= exact[0] for own, exact in pairs]),
     }
+
+
+def fashion(dimensions):
+    """Fashion-MNIST's images on their first principal components."""
+    base, queries = (
+        np.frombuffer(gzip.decompress(Path(FASHION.format(part)).read_bytes()), np.uint8, offset=16)
+        .reshape(-1, 784)
+        .astype(np.float32)
+        for part in ("train", "t10k")
+    )
+    basis = np.linalg.eigh(np.cov(base.T))[1][:, -dimensions:].astype(np.float32)
+    return base @ basis, queries[:1000] @ basis
 
 
 def tenseal(shared):

@@ -3,7 +3,6 @@
 python benchmarks/search.py SHARED MILLION
 """
 
-import gzip
 import subprocess
 import sys
 import time
@@ -15,8 +14,6 @@ import numpy as np
 import polars as pl
 
 from nearveil.text import load_encoder
-
-FASHION = "/usr/share/datasets/fashion-mnist/{}-images-idx3-ubyte.gz"
 
 
 def pricerunner(folder, shared):
@@ -31,18 +28,6 @@ def pricerunner(folder, shared):
     scores = encoder.encode(queries) @ encoder.encode(table["title"].to_list()).T
     right = np.take_along_axis(scores, np.array(found), 1) >= np.sort(scores)[:, [-3]] - 1e-6
     return built | costs | {"recall": right.mean(), "download_bytes": built["items"] * 256}
-
-
-def fashion(dimensions):
-    """Fashion-MNIST's images on their first principal components."""
-    base, queries = (
-        np.frombuffer(gzip.decompress(Path(FASHION.format(part)).read_bytes()), np.uint8, offset=16)
-        .reshape(-1, 784)
-        .astype(np.float32)
-        for part in ("train", "t10k")
-    )
-    basis = np.linalg.eigh(np.cov(base.T))[1][:, -dimensions:].astype(np.float32)
-    return base @ basis, queries[:1000] @ basis
 
 
 def plaintext_faiss(base, queries):
@@ -87,7 +72,7 @@ def main(shared, million):
         results["sizes"]["PriceRunner"] = pricerunner(folder, shared)
         for dimensions in 384, 768:
             results["sizes"][f"Fashion {dimensions}"] = harness.vector_case(
-                folder, *fashion(dimensions)
+                folder, *harness.fashion(dimensions)
             )
         results["tenseal"] = harness.tenseal(shared)
         results["million"] = {
