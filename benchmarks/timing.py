@@ -69,8 +69,8 @@ def crowded_column():
     return Case(BY_CLUSTER, [[PLAIN] * 500_000, [PLAIN]])
 
 
-def repeated_field_names():
-    long_names = [("x" * 2_000_000).lower() for _ in range(24)]
+def long_record_names():
+    long_names = ["x" * 2_000_000 + letter for letter in "abcdefghijklmnopqrstuvwx"]
     fields = ("id", *map(str, range(100)), *long_names)
     line = b"[0" + b",true" * (len(fields) - 1) + b"]\n"
     return Case(BY_CLUSTER, [[line] * 3, [PLAIN] * 3], fields=fields, k=3)
@@ -119,7 +119,7 @@ CASES = [
     distinct_codes,
     long_text_after_409,
     crowded_column,
-    repeated_field_names,
+    long_record_names,
     long_field_name,
     long_filter,
     unmatched_values,

@@ -44,6 +44,7 @@ def test_many_blocks_or_frames_are_refused_since_each_takes_time():
         b'[1,"' + b"]" * 2000 + b'\\\\",' + b"[" * 2000 + b"]" * 2001,
         b"[1,1e999]",
         b"[1.5]",
+        b"[18446744073709551616]",
         b"[true]",
         b"[]",
         b'{"name":1}',
@@ -77,7 +78,7 @@ def test_a_column_with_a_true_digest_is_read_or_refused(small, data):
     reader = RecordReader(records, manifest.space, 4)
     with np.errstate(all="ignore"):
         opened = reader.open(0, np.frombuffer(column, np.uint8), np.ones((1, 4)))
-    for parsed in map(reader.parse, opened.lines if opened else ()):
+    for parsed in (reader.parse(opened.line(row)) for row in range(4 if opened else 0)):
         assert parsed is None or type(parsed[0]) in (int, str)
 
 

@@ -73,3 +73,27 @@ def test_build_says_which_searches_it_cannot_keep_the_promise_for(tmp_path, monk
     said = CliRunner().invoke(main, ["build", f"{tmp_path}/a.npy", "--out", f"{tmp_path}/a.nv"])
     assert "no layout reached 0.9 on queries like the items" in said.stdout
     assert f"{Index.open(tmp_path / 'a.nv').report.recall:.3f} or more" in said.stdout
+
+
+def test_distinct_hits_keep_the_recall_where_the_field_follows_the_vectors():
+    rng = np.random.default_rng(0)
+    city = np.arange(9_020) % 12
+    points = 10 * rng.normal(size=(12, 2))[city] + rng.normal(0, 0.1, (9_020, 2))
+    table = pl.DataFrame({"vector": points[20:], "city": city[20:]})
+    client = Client(Broker(Index.build(table, metric="l2", distinct="city")))
+    right = []
+    for query, hits in zip(points[:20], client.search_each(points[:20], 10), strict=True):
+        order = np.linalg.norm(points[20:] - query, axis=1).argsort()
+        best = order[np.sort(np.unique(city[20:][order], return_index=True)[1])[:10]]
+        assert len(hits) == 10
+        right.append(len({*best} & {hit.id for hit in hits}) / 10)
+    assert np.mean(right) >= 0.9
+
+
+def test_an_update_that_makes_a_rare_scattered_value_keeps_the_recall(vectors, blobs):
+    table = pl.DataFrame({"id": range(len(vectors)), "vector": vectors, "tag": "usual"})
+    on_sale = np.arange(len(vectors)) % 200 == 0
+    changes = table.filter(on_sale).with_columns(tag=pl.lit("sale"))
+    index = Index.build(table, metric="l2", filters=["tag"]).updated(changes)
+    assert any("60 items pass" in one.searches for one in index.report.findings)
+    assert recall(index, vectors, blobs(20, 32, seed=3), 30, on_sale, "tag=sale") >= 0.88

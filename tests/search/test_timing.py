@@ -164,3 +164,12 @@ def test_choosing_never_branches_on_the_scores(monkeypatch):
     for slot in sorted(np.flatnonzero(plan.allowed & np.isfinite(worth)), key=lambda s: -worth[s]):
         best.setdefault(codes[slot], slot)
     assert picks.slots[picks.filled].tolist() == [*best.values()]
+
+
+def test_an_empty_query_costs_a_batch_none_of_its_other_hits(shop):
+    found = []
+    with pytest.raises(InputError, match="query 1, counting from 0"):
+        found += Client(Broker(shop)).search_each(["boots", "", "tent"], 1)
+    assert [[hit.id for hit in hits] for hits in found] == [[0], [], [1]]
+    with pytest.raises(InputError, match="takes many queries"):
+        next(Client(Broker(shop)).search_each("boots"))

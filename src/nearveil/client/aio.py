@@ -7,7 +7,7 @@ from typing import Any, Self
 from nearveil.client.async_searcher import AsyncSearcher
 from nearveil.client.base import BaseClient
 from nearveil.client.http.async_transport import AsyncHttpTransport
-from nearveil.client.query import Rules, hits_of
+from nearveil.client.query import Rules, each_of, hits_of
 from nearveil.client.threaded import ThreadedTransport
 from nearveil.search.searcher.session import Hit
 from nearveil.search.wire.conditions import Where, parse_where
@@ -74,5 +74,5 @@ async def _each(queries: Iterable[Any] | AsyncIterable[Any]) -> AsyncIterator[An
         async for query in queries:
             yield query
     else:
-        for query in queries:
+        for query in each_of(queries):
             yield query

@@ -31,8 +31,9 @@ class BaseClient(ABC, Generic[_Searcher]):
             self._searcher = self._over_http(broker, timeout=timeout, token=token, ca_file=ca_file)
         elif isinstance(broker, str | os.PathLike):
             if not os.path.lexists(broker):
+                name = "" if "@" in os.fspath(broker) else f" {broker}"  # it may hold a password
                 raise InputError(
-                    "there is no such index file, "
+                    f"there is no index file{name}, "
                     "and a broker's URL looks like http://127.0.0.1:8400"
                 )
             self._searcher = self._over(partial(_broker_of_file, broker))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 from nearveil.client.base import BaseClient
-from nearveil.client.query import Rules, hits_of
+from nearveil.client.query import Rules, each_of, hits_of
 from nearveil.search.searcher.dialogue import Searcher
 from nearveil.search.searcher.session import Hit
 from nearveil.search.wire.conditions import Where, parse_where
@@ -66,10 +66,11 @@ class Client(BaseClient[Searcher]):
 
         In a loop, the broker can time whatever happens between two searches, such as encoding the
         next text or handling the last hits. Here all of that comes before the first request or
-        after the last. A damaged record is left out of its hits, and raised after the last yield.
+        after the last. A damaged record is left out of its hits, and an empty query has none.
+        Either is raised after the last yield.
         """
         rules = Rules(k, parse_where(where), distinct)
-        wishes = [self._query(query, rules) for query in queries]
+        wishes = [self._query(query, rules) for query in each_of(queries)]
         yield from hits_of(self._searcher.run(self._searcher.search(wishes, k)), rules.conditions)
 
     def _over_http(self, url: str, **options: Any) -> Searcher:

@@ -6,7 +6,7 @@ query is made. That is before the first request, so the broker cannot time it.
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
@@ -16,7 +16,6 @@ from nearveil import limits
 from nearveil.core.fingerprints import same_encoder
 from nearveil.core.tag_lists import split_tags
 from nearveil.errors import (
-    DamagedRecordError,
     EncoderMismatchError,
     InputError,
     UnmatchedFilterWarning,
@@ -37,6 +36,14 @@ class Rules:
     k: int
     conditions: Sequence[Rule]
     distinct: str | bool
+    _plans: dict[int, tuple[Manifest, Plan]] = field(default_factory=dict)
+
+    def plan(self, manifest: Manifest) -> Plan:
+        """A plan with no vector yet. It is made once, so a long filter slows no later search."""
+        if id(manifest) not in self._plans:
+            plan = Plan([], [0] * self.k, distinct=self.distinct)
+            self._plans[id(manifest)] = manifest, plan.filtered(manifest.traits, self.conditions)
+        return self._plans[id(manifest)][1]
 
 
 class SearchInput:
@@ -61,15 +68,15 @@ class SearchInput:
             self._values = _as_vector(given)
 
     def plan(self, manifest: Manifest) -> Plan:
-        space, traits, rules = manifest.space, manifest.traits, self._rules
-        plan = Plan([self._vector(space)], [0] * rules.k, distinct=rules.distinct)
+        space = manifest.space
+        plan = replace(self._rules.plan(manifest), vectors=[self._vector(space)])
         if self._encoder and not space.tags and not plan.vectors[0].any():
             error = InputError("the query is empty or has no words; give some to search for")
-            plan = replace(plan, error=error)
+            plan = replace(plan, error=plan.error or error)
         if space.tags and len(self._tags or ()) > limits.NONZEROS:
             error = InputError(f"a set has over {limits.NONZEROS:,} tags, which is the limit")
-            plan = replace(plan, error=error)
-        return plan.filtered(traits, rules.conditions)
+            plan = replace(plan, error=plan.error or error)
+        return plan
 
     def _vector(self, space: Space) -> Floats:
         if self._names is not None:
@@ -104,21 +111,31 @@ def check_text_space(space: Space, encoder: Encoder) -> None:
 
 
 def hits_of(outcomes: Sequence[Outcome], conditions: Sequence[Rule]) -> Iterator[list[Hit]]:
-    """Each search's hits, best first. A damaged record is left out, and raised at the end.
+    """Each search's hits, best first. An error that concerns one query alone is raised at the end.
 
-    Stopping at it would shorten the caller's work, and so mark the query that had fetched it.
+    Stopping at a damaged record would shorten the caller's work, and so mark the query that had
+    fetched it. A query that cannot be answered should not cost the others their hits.
     """
-    damage = None
+    errors = []
     for number, outcome in enumerate(outcomes):
-        if isinstance(outcome.error, DamagedRecordError):
-            damage = outcome.error
-        elif outcome.error:
-            raise outcome.error
+        error = outcome.error
+        if error and (outcome.manifest is None or isinstance(error, WrongSpaceError)):
+            raise error
+        if isinstance(error, InputError) and len(outcomes) > 1:
+            error = InputError(f"query {number}, counting from 0: {error}")
+        if error:
+            errors.append(error)
         if not number:
             warn_of_unmatched(outcome, conditions)
         yield sorted((hit for _, hit in outcome.found), key=lambda hit: -hit.score)
-    if damage:
-        raise damage
+    if errors:
+        raise errors[0]
+
+
+def each_of(queries: Iterable[Any]) -> Iterable[Any]:
+    if isinstance(queries, str | Mapping):
+        raise InputError("search_each takes many queries; put this one in a list, or call search")
+    return queries
 
 
 def warn_of_unmatched(outcome: Outcome, conditions: Sequence[Rule]) -> None:

@@ -39,6 +39,37 @@ def lower_bound(recalls: Floats) -> float:
     return float(recalls.mean() - _CONFIDENCE * recalls.std() / np.sqrt(len(recalls)))
 
 
+class Leaders:
+    """The best items so far of each of some searches, with at most one of each kind."""
+
+    def __init__(self, searches: int, depth: int, kinds: Integers | None) -> None:
+        self._depth, self._kinds = depth, kinds
+        shape = searches, depth if kinds is None else min(depth, len(np.unique(kinds)))
+        self._items, self._scores = np.full(shape, -1), np.full(shape, -np.inf)
+
+    def offer(self, searches: Integers, items: Integers, scores: Floats) -> None:
+        """Take in the (searches, items) scores."""
+        better = scores.max(axis=1, initial=-np.inf) > self._scores[searches, 0]
+        searches, scores, room = searches[better], scores[better], self._items.shape[1]
+        names = np.hstack([self._items[searches], np.broadcast_to(items, scores.shape)])
+        scores = np.hstack([self._scores[searches], scores])
+        if self._kinds is not None:
+            order = np.lexsort((-scores, kinds := self._kinds[names]))
+            names, kinds = np.take_along_axis(names, order, 1), np.take_along_axis(kinds, order, 1)
+            scores = np.take_along_axis(scores, order, 1)
+            scores[:, 1:][kinds[:, 1:] == kinds[:, :-1]] = -np.inf
+        kept = np.argpartition(scores, -room, axis=1)[:, -room:]  # the worst of them comes first
+        self._items[searches] = np.take_along_axis(names, kept, 1)
+        self._scores[searches] = np.take_along_axis(scores, kept, 1)
+
+    def ranked(self) -> tuple[Integers, Floats]:
+        """The items and their scores, best first. An empty place has -1 and minus infinity."""
+        order, spare = np.argsort(-self._scores, axis=1), self._depth - self._items.shape[1]
+        items, scores = (np.take_along_axis(x, order, 1) for x in (self._items, self._scores))
+        scores = np.pad(scores, ((0, 0), (0, spare)), constant_values=-np.inf)
+        return np.where(scores > -np.inf, np.pad(items, ((0, 0), (0, spare))), -1), scores
+
+
 class Calibration:
     """Judges searches against exact search. An item that ties with the k-th best is right too.
 
@@ -47,6 +78,7 @@ class Calibration:
     Args:
         held_out: For each query, an item that no search may return.
         passing: The items that these searches' filter lets through.
+        kinds: For each item, a number of which a search returns only the best item.
         answers: Each query's best item, if that is known and is all that counts.
     """
 
@@ -58,10 +90,12 @@ class Calibration:
         progress: Progress = silent,
         held_out: Integers | None = None,
         passing: Mask | None = None,
+        kinds: Integers | None = None,
         answers: Integers | None = None,
     ) -> None:
         self.queries, self.description, self.passing = queries, description, passing
         self.held_out = np.full(len(queries), -1) if held_out is None else held_out
+        self.kinds = kinds
         self.k = min(BEST, len(items))
         self.depth = limits.HITS if answers is None else 1
         """The most hits that are judged."""
@@ -135,10 +169,7 @@ class Calibration:
         if sparse.issparse(items.vectors):
             queries = sparse.csr_array(queries)
         numbers = np.arange(len(items)) if self.passing is None else np.flatnonzero(self.passing)
-        best, worth = (
-            np.full((len(self.queries), depth), -1),
-            np.full((len(self.queries), depth), -np.inf),
-        )
+        leaders = Leaders(len(self.queries), depth, self.kinds)
         for run in chunks(
             len(numbers), 1 + max(len(self.queries) // 2, items.points.shape[1] // 8)
         ):
@@ -148,16 +179,9 @@ class Calibration:
             places = rows.searchsorted(self.held_out).clip(max=len(rows) - 1)
             own = np.flatnonzero(rows[places] == self.held_out)
             scores[own, places[own]] = -np.inf
-            better = np.flatnonzero(scores.max(axis=1) > worth[:, 0])
-            merged = np.hstack([worth[better], scores[better]])
-            kept = np.argpartition(merged, -depth, axis=1)[:, -depth:]
-            earlier = np.take_along_axis(best[better], np.minimum(kept, depth - 1), 1)
-            best[better] = np.where(kept < depth, earlier, rows[np.maximum(kept - depth, 0)])
-            worth[better] = np.take_along_axis(merged, kept, 1)
+            leaders.offer(np.arange(len(scores)), rows, scores)
             self._progress("Finding exact answers", run.stop, len(numbers))
-        order = np.argsort(-worth, axis=1)
-        best, worth = (np.take_along_axis(x, order, 1) for x in (best, worth))
-        return np.where(worth > -np.inf, best, -1), worth
+        return leaders.ranked()
 
 
 def sample_rows(count: int) -> Integers:

@@ -41,8 +41,8 @@ class Commission:
     goal: Goal
     calibration: Calibration
     """The searches that the index expects."""
-    trials: Callable[[], Sequence[Trial]]
-    """Makes every trial of the promise of recall."""
+    trials: Callable[[Integers], Sequence[Trial]]
+    """Makes every trial of the promise of recall, given the cluster of each item."""
     column_starts: Callable[[Integers], Sequence[int]]
     """Given the item in each slot, the first slot of each column of records with their vectors."""
     work: Work
@@ -60,6 +60,8 @@ class Routed:
     """What 95% of scores are within, or None if records are to carry vectors for exact ones."""
     model: bytes = b""
     """What only the broker may know."""
+    homes: Integers | None = None
+    """The cluster of each item, if the route's recall depends on where a filter's items lie."""
 
 
 class Builder(Protocol):

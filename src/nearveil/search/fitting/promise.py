@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from nearveil.search.fitting.finding import Finding
 from nearveil.search.fitting.items import Items
 from nearveil.search.wire.arrays import Integers
 from nearveil.search.wire.conditions import Condition, Range
-from nearveil.search.wire.traits import Mask, Trait, Traits
+from nearveil.search.wire.traits import Mask, Trait, Traits, kinds_of
 
 USUAL_K = 10
 KS = 1, 3, USUAL_K, 30, limits.HITS
@@ -26,10 +27,19 @@ KS = 1, 3, USUAL_K, 30, limits.HITS
 
 _OWN_RECALL = 0.99
 _ITEM_QUERIES = 600
-_FILTER_QUERIES = 240  # of one trial
-_FILTERS_A_TRIAL = 4
+_RULED_QUERIES = 300  # of one trial
+_FILTERS_A_TRIAL = 3
 _SIZE_RATIO = 6  # between the items that pass the filters of one trial, and those of the next
 _COMBINATIONS = 12
+_COMBINED = 3  # fields
+
+
+class _Filter(NamedTuple):
+    fields: str
+    passing: Mask
+    scatter: int
+    """How many clusters its items lie in."""
+    luck: float
 
 
 @dataclass(frozen=True)
@@ -45,8 +55,8 @@ class Trial:
     """Whether every search should succeed, as far as that costs little."""
 
     @property
-    def is_filtered(self) -> bool:
-        return self.parts[0].passing is not None
+    def has_rules(self) -> bool:
+        return self.parts[0].passing is not None or self.parts[0].kinds is not None
 
     def finding(self, k: int, recall: float) -> Finding:
         return Finding(self.description, k, recall, self.target, self.is_strict)
@@ -58,17 +68,20 @@ def promised(findings: Sequence[Finding]) -> Finding:
 
 
 def trials_of(
-    items: Items, expected: Calibration, traits: Traits | None, target: float, progress: Progress
+    items: Items,
+    expected: Calibration,
+    traits: Traits,
+    homes: Integers,
+    target: float,
+    progress: Progress,
 ) -> list[Trial]:
-    """Every trial of the promise. `traits` has the items in their own order."""
+    """Every trial of the promise. `traits` and `homes`, the clusters, are in the items' order."""
     rng = np.random.default_rng(1)
     rows = rng.permutation(np.flatnonzero(items.squares + (items.space.metric == "l2")))[:QUERIES]
     rows = rows if len(rows) else np.zeros(1, np.int64)
 
-    def like_items(some: Integers, passing: Mask | None = None) -> Calibration:
-        return Calibration(items, items.taken(some), "", progress, some, passing)
-
-    alike = [like_items(rows[:_ITEM_QUERIES])]
+    some = rows[:_ITEM_QUERIES]
+    alike = [Calibration(items, items.taken(some), "", progress, held_out=some)]
     trials = [
         Trial(expected.description, [expected], target),
         Trial("queries like the items", alike, target, is_like_items=True),
@@ -79,51 +92,88 @@ def trials_of(
             Trial("an item's own vector", own, max(target, _OWN_RECALL), (1,), is_strict=True)
         )
 
-    for (fields, _), masks in (_filters(traits, rng) if traits else {}).items():
-        parts, each = [], _FILTER_QUERIES // (2 * len(masks))
-        for passing in masks:  # half of the queries are of each kind
-            some = rng.permutation(len(expected.queries))[:each]
-            like = rng.permutation(rows)[:each]
-            queries = expected.queries.taken(some).joined(items.taken(like))
-            held_out = np.append(expected.held_out[some], like)
-            parts.append(Calibration(items, queries, "", held_out=held_out, passing=passing))
-        passed = round(float(np.median([mask.sum() for mask in masks])))
+    kinds = kinds_of(np.arange(len(items)), traits.kinds(True)) if traits.distinct else None
+
+    def ruled(count: int, passing: Mask | None) -> Calibration:
+        """Searches with the index's own rule of distinct hits. Half are of each kind of query."""
+        some, like = (
+            rng.permutation(len(expected.queries))[: count // 2],
+            rng.permutation(rows)[: count // 2],
+        )
+        queries = expected.queries.taken(some).joined(items.taken(like))
+        held_out = np.append(expected.held_out[some], like)
+        return Calibration(items, queries, "", held_out=held_out, passing=passing, kinds=kinds)
+
+    if traits.distinct:
+        trials.append(
+            Trial(f"one hit for each {traits.distinct}", [ruled(_RULED_QUERIES, None)], target)
+        )
+    for group in _hardest_filters(traits, homes, rng):
+        fields = " or ".join(dict.fromkeys(one.fields for one in group))
+        passed = round(float(np.median([one.passing.sum() for one in group])))
+        parts = [ruled(_RULED_QUERIES // len(group), one.passing) for one in group]
         trials.append(Trial(f"a filter on {fields} that {passed:,} items pass", parts, target))
     return trials
 
 
-def _filters(traits: Traits, rng: np.random.Generator) -> dict[tuple[str, int], list[Mask]]:
-    """A few filters of each field for each order of size, and some that combine the fields."""
+def scatters(traits: Traits, homes: Integers) -> list[int]:
+    """For each order of size, the most clusters that the items with one declared value lie in."""
+    most = [0] * (_size_class(traits.count) + 1)
+    for trait in (trait for trait in traits.fields.values() if trait.values):
+        for size, codes in _by_size(trait, homes).items():
+            most[size] = max(most[size], codes[0][1])
+    return most
+
+
+def _hardest_filters(
+    traits: Traits, homes: Integers, rng: np.random.Generator
+) -> Iterator[list[_Filter]]:
+    """For each order of size, the filter whose items are the most scattered, and a few others."""
+    found: dict[int, list[_Filter]] = defaultdict(list)
+    for fields, passing in _filters(traits, homes, rng):
+        if 0 < (count := int(passing.sum())) < traits.count:
+            own = found[_size_class(count)]
+            own.append(_Filter(fields, passing, len(np.unique(homes[passing])), rng.random()))
+            own.sort(key=lambda one: -one.scatter)
+            own[1:] = sorted(own[1:], key=lambda one: one.luck)[:_FILTERS_A_TRIAL]
+    for widest, *others in found.values():
+        yield from filter(None, ([widest], others))
+
+
+def _filters(
+    traits: Traits, homes: Integers, rng: np.random.Generator
+) -> Iterator[tuple[str, Mask]]:
+    """Filters of every size on each field, and some that combine the fields."""
     fields = {name: trait for name, trait in traits.fields.items() if trait.values}
-    found: dict[tuple[str, int], list[Mask]] = defaultdict(list)
-
-    def consider(names: str, mask: Mask) -> None:
-        if 0 < (count := int(mask.sum())) < traits.count:
-            own = found[names, _size_class(count)]
-            if len(own) < _FILTERS_A_TRIAL:
-                own.append(mask)
-
     for name, trait in fields.items():
-        for mask in _filters_of(trait, rng):
-            consider(name, mask)
+        yield from ((name, mask) for mask in _filters_of(trait, homes, rng))
     for item in rng.integers(traits.count, size=_COMBINATIONS * (len(fields) > 1)):
         mask = np.ones(traits.count, np.bool_)
-        for number, trait in enumerate(rng.permutation(np.array([*fields.values()], object))):
+        for number, trait in enumerate(
+            rng.permutation(np.array([*fields.values()], object))[:_COMBINED]
+        ):
             mask = mask & _having(trait, trait.codes[item])
             if number:
-                consider("several fields", mask)
-    return found
+                yield "several fields", mask
 
 
-def _filters_of(trait: Trait, rng: np.random.Generator) -> Iterator[Mask]:
+def _by_size(trait: Trait, homes: Integers) -> dict[int, list[tuple[int, int]]]:
+    """For each order of size, the codes and how many clusters each lies in, the most first."""
+    counts, clusters = np.bincount(trait.codes), homes.max() + 1
+    scatter = np.bincount(np.unique(trait.codes.astype(np.int64) * clusters + homes) // clusters)
+    by_size = defaultdict(list)
+    for code in np.argsort(-scatter, kind="stable")[: np.count_nonzero(counts)].tolist():
+        by_size[_size_class(counts[code])].append((code, int(scatter[code])))
+    return by_size
+
+
+def _filters_of(trait: Trait, homes: Integers, rng: np.random.Generator) -> Iterator[Mask]:
     counts = np.bincount(trait.codes)
     yield from _ranges_of(trait)
     yield ~_having(trait, int(counts.argmax()))
-    by_size = defaultdict(list)
-    for code in rng.permutation(np.flatnonzero(counts)).tolist():
-        by_size[_size_class(counts[code])].append(code)
-    for codes in by_size.values():
-        yield from (_having(trait, code) for code in codes[:_FILTERS_A_TRIAL])
+    for codes in _by_size(trait, homes).values():
+        for place in {0, *rng.integers(len(codes), size=_FILTERS_A_TRIAL).tolist()}:
+            yield _having(trait, codes[place][0])
     # A filter may list values, so sizes between the commonest value's and all the items occur too.
     share = _SIZE_RATIO * counts.max() / trait.count
     while share < 1 / 2:

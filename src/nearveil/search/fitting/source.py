@@ -51,6 +51,8 @@ class Wear(msgspec.Struct, frozen=True):
     """Both as they were then."""
     unmeasured: int = 0
     """The items changed since recall was last measured."""
+    scatters: list[int] = []
+    """For each order of size, the most clusters that one value of a filter lay in at that time."""
     overflow: int = 0
     """The groups at the end which hold items that fitted no cluster."""
 

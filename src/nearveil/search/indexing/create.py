@@ -17,7 +17,7 @@ from nearveil.search.fitting.calibration import Calibration, blended_queries, ty
 from nearveil.search.fitting.finding import Finding
 from nearveil.search.fitting.goal import Commission
 from nearveil.search.fitting.items import Items
-from nearveil.search.fitting.promise import Trial, promised, trials_of
+from nearveil.search.fitting.promise import Trial, promised, scatters, trials_of
 from nearveil.search.fitting.source import Source, Stored, Wear
 from nearveil.search.indexing.builders import builder_of
 from nearveil.search.indexing.declared import build_traits
@@ -30,6 +30,7 @@ from nearveil.search.wire.arrays import Integers
 from nearveil.search.wire.fetch import FETCH, Records
 from nearveil.search.wire.route import Route
 from nearveil.search.wire.space import Space
+from nearveil.search.wire.traits import Traits
 from nearveil.text import Encoder
 
 
@@ -67,7 +68,11 @@ def assemble(source: Source, report: Report, encoder: Encoder | None, work: Work
         queries=commission.calibration.description,
     )
     report = with_findings(report, routed.findings)
-    stored = Stored(source, routed.slots, Wear(len(items), report.recall))
+    stored = Stored(
+        source,
+        routed.slots,
+        Wear(len(items), report.recall, scatters=scatters_of(source, routed.homes)),
+    )
     del items, commission  # before the source is copied
     matrices = routed.matrices | {FETCH: fetch}
     return Parts(manifest, matrices, report, routed.model, stored.sections())
@@ -85,6 +90,13 @@ def manifest_of(
     return manifest
 
 
+def scatters_of(source: Source, homes: Integers | None) -> list[int]:
+    """How scattered the hardest filters of each size are, given the cluster of each item."""
+    if homes is None or not source.recipe.filters:
+        return []
+    return scatters(build_traits(source, np.arange(len(homes))), homes)
+
+
 def with_findings(report: Report, findings: Sequence[Finding]) -> Report:
     return replace(report, recall=promised(findings).recall, findings=tuple(findings))
 
@@ -92,9 +104,11 @@ def with_findings(report: Report, findings: Sequence[Finding]) -> Report:
 def commission_for(source: Source, items: Items, encoder: Encoder | None, work: Work) -> Commission:
     goal, expected = source.recipe.goal, _expected_searches(source, items, encoder, work)
 
-    def trials() -> list[Trial]:
-        traits = build_traits(source, np.arange(len(items))) if source.recipe.filters else None
-        return trials_of(items, expected, traits, goal.recall, work.progress)
+    def trials(homes: Integers) -> list[Trial]:
+        traits = Traits(len(items))
+        if source.recipe.declared:
+            traits = build_traits(source, np.arange(len(items)))
+        return trials_of(items, expected, traits, homes, goal.recall, work.progress)
 
     def column_starts(slots: Integers) -> list[int]:
         return pack_records(Slotted(source, items.space, slots, has_vectors=True), work).starts

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from dataclasses import replace as with_parts
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from nearveil.search.indexing.create import (
     assemble,
     commission_for,
     manifest_of,
+    scatters_of,
     with_findings,
 )
 from nearveil.search.indexing.edit import Changes, Edit, apply_edit
@@ -33,6 +35,8 @@ from nearveil.text import Encoder, EncoderLike
 
 _UNMEASURED = 0.05  # the share of the items that may change before recall is measured again
 _RECALL_NOISE = 0.01  # between two measurements of one layout
+_SCATTER_SLACK = 1.2
+_FEW_CLUSTERS = 3  # any search can probe so many
 _LEAST_FILL = 0.5
 
 
@@ -104,19 +108,19 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
     regrouping = reviser(route, space, source, successors[stored.slots], wear.overflow)
     if not regrouping.admit(arrivals):
         raise _Worn("too many items fitted no cluster")
-    # A changed record may have changed what its filters let through.
-    altered = int((edit.same_item < 0).sum()) if source.recipe.filters else len(arrivals)
-    changes, has_vectors = (
-        max(altered, int((successors < 0).sum())),
-        old.manifest.records.vectors != "none",
-    )
+    has_vectors = old.manifest.records.vectors != "none"
+    changes = max(len(arrivals), int((successors < 0).sum()))
     wear = replace(wear, overflow=regrouping.overflow, unmeasured=wear.unmeasured + changes)
-    if wear.unmeasured > _UNMEASURED * count:
+    # A change to few items can still make a filter that is harder than any that was rehearsed.
+    scatters = scatters_of(source, regrouping.homes())
+    pairs = zip_longest(scatters, wear.scatters, fillvalue=0)
+    is_harder = any(now > max(_SCATTER_SLACK * was, _FEW_CLUSTERS) for now, was in pairs)
+    if is_harder or wear.unmeasured > _UNMEASURED * count:
         commission = commission_for(source, Items.place(space, source.contents), encoder, work)
         report = with_findings(report, regrouping.measure(commission, has_vectors))
         if report.recall < min(source.recipe.goal.recall, wear.recall - _RECALL_NOISE):
             raise _Worn(f"recall had fallen to {report.recall:.3f}")
-        wear = replace(wear, unmeasured=0)
+        wear = replace(wear, unmeasured=0, scatters=scatters)
     slots = regrouping.settle()
 
     slotted = Slotted(source, space, slots, has_vectors)

@@ -36,15 +36,16 @@ class Plan:
 
     def filtered(self, traits: Traits, conditions: Sequence[Rule]) -> Self:
         """The plan that also requires these conditions."""
-        if not conditions and not traits.fields:
-            return self
         try:
-            allowed, error = traits.allowed(conditions), self.error
+            traits.check(conditions)
         except WrongSpaceError as refusal:  # silence would show who filters by a withdrawn field
-            allowed, error = traits.allowed(()), refusal
+            return replace(self.filtered(traits, ()), error=refusal)
+        if not traits.fields:
+            return self
+        allowed = traits.allowed(conditions)
         if self.allowed is not None:
             allowed &= self.allowed
-        return replace(self, allowed=allowed, error=error)
+        return replace(self, allowed=allowed)
 
 
 class Picks(NamedTuple):

@@ -116,8 +116,9 @@ class Session:
             with pace.spending():
                 chosen = np.flatnonzero(picks.filled[: len(plan.turns)]).tolist()
                 hits = [(int(picks.vectors[n]), self._hit(picks, n, opened)) for n in chosen]
+                is_whole = all(opened.values()) and all(hit for _, hit in hits)
+                opened.clear()  # freeing takes time too
         yield from pace.wait_out()
-        is_whole = all(opened.values()) and all(hit for _, hit in hits)
         found = [] if plan.error else [(vector, hit) for vector, hit in hits if hit]
         return Outcome(found, plan.error or (None if is_whole else damaged_record()), self.manifest)
 
@@ -149,14 +150,14 @@ class Session:
         similarities = np.full((len(fetched.queries), slots.size), -np.inf)
         for place, number in enumerate(fetched.columns.tolist()):
             if column := opened[number]:
-                similarities.reshape(shape)[:, place, : len(column.lines)] = column.similarities
+                similarities.reshape(shape)[:, place, : column.count] = column.similarities
         return Candidates(np.broadcast_to(slots.ravel(), similarities.shape), similarities)
 
     def _hit(self, picks: Picks, place: int, opened: dict[int, Column | None]) -> Hit | None:
         slot, reader = int(picks.slots[place]), self._reader
         number = int(reader.columns_of(picks.slots[place]))
         column, row = opened[number], slot - int(reader.bounds[number])
-        if not (column and row < len(column.lines) and (parsed := reader.parse(column.lines[row]))):
+        if not (column and row < column.count and (parsed := reader.parse(column.line(row)))):
             return None
         score = float(self.manifest.space.scores(picks.similarities[place]))
         return Hit(parsed[0], score, parsed[1], self.manifest.traits.terms_at(slot))

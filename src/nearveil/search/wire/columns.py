@@ -83,6 +83,8 @@ def parse_record(line: bytes, fields: Sequence[str]) -> tuple[str | int, dict[st
     record = values if isinstance(values, dict) else dict(zip(fields, values, strict=False))
     if type(key := record.pop(fields[0], None)) not in (str, int):
         raise ValueError("the record has no id")
+    if isinstance(key, int) and not -(1 << 63) <= key < 1 << 64:  # no profile could store it
+        raise ValueError("the id is out of range")
     return key, record
 
 

@@ -53,6 +53,8 @@ class Records(msgspec.Struct, frozen=True, dict=True):
         first = self.first_slots
         if not 1 <= len(first) <= self.product.columns or first[0] or (np.diff(first) <= 0).any():
             raise ValueError("the columns of records are out of order")
+        if len({*self.fields}) != len(self.fields):  # comparing long names would take time
+            raise ValueError("a field's name is repeated")
         if len(self.digests) != columns.DIGEST_BYTES * len(first):
             raise ValueError("the digests do not fit the columns")
         sizes = self.product.request_size(limits.FETCHES), self.product.reply_size(limits.FETCHES)
@@ -75,9 +77,18 @@ class Records(msgspec.Struct, frozen=True, dict=True):
 class Column:
     """The contents of a column that matched its digest."""
 
-    lines: list[bytes]
+    plain: bytes
+    ends: NDArray[np.intp]
+    """Where the vectors end, and then where each record does."""
     similarities: Floats
     """Each query's similarity to each record. It has no rows if the column holds no vectors."""
+
+    @property
+    def count(self) -> int:
+        return len(self.ends) - 1
+
+    def line(self, row: int) -> bytes:
+        return self.plain[self.ends[row] : self.ends[row + 1] - 1]
 
 
 class RecordReader:
@@ -135,10 +146,10 @@ class RecordReader:
             measure = _measure_dense if self._records.vectors == "dense" else _measure_sparse
             products, item_squares, end = measure(plain, count, queries)
             similarities = space.similarities(products, squares(queries)[:, None], item_squares)
-        *lines, rest = plain[end:].split(b"\n", count)
-        if len(lines) != count or rest:
+        is_end = np.frombuffer(plain, np.uint8)[end:] == ord("\n")
+        if np.count_nonzero(is_end) != count or not is_end[-1]:
             raise ValueError("the column does not hold its records")
-        return Column(lines, similarities)
+        return Column(plain, np.append(0, np.flatnonzero(is_end) + 1) + end, similarities)
 
     def _rehearse(self, queries: Floats) -> tuple[float, float]:
         records, count = self._records, self.most_records

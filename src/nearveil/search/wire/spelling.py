@@ -82,7 +82,7 @@ def meanings(value: object, wanted: bool, names: Container[str]) -> list[tuple[s
 def near_spellings(text: str) -> Iterator[str]:
     """The texts that are one slip of the hand away. Trying these costs the same for any index."""
     letters = sorted({*text, *"abcdefghijklmnopqrstuvwxyz0123456789 -"})
-    cuts = [(text[:at], text[at:]) for at in range(len(text) + 1)] if 2 < len(text) <= 40 else []
+    cuts = [(text[:at], text[at:]) for at in range(len(text) + 1)] if 2 < len(text) <= 24 else []
     for head, tail in cuts:
         yield head + tail[1:2] + tail[:1] + tail[2:]
         yield head + tail[1:]

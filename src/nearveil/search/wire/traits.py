@@ -193,14 +193,20 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
             raise ValueError("a term has no values")
         if self.distinct is not None and self.distinct not in self.fields:
             raise ValueError("the distinct field is missing")
+        self._usable  # noqa: B018  (the broker chooses the names, so only this may wait for them)
 
-    def allowed(self, where: Sequence[Rule]) -> Mask:
-        """Which slots meet the rules. One that does not suit the index is refused at once."""
-        given: dict[str, list[Rule]] = defaultdict(list)
+    def check(self, where: Sequence[Rule]) -> None:
+        """Raise WrongSpaceError for a rule that does not suit the index."""
         for one in where:
-            given[name := self._name(one.field, "--filter")].append(one)
+            name = self._name(one.field, "--filter")
             if isinstance(one, Range):
                 _check_range(self.fields[name], one)
+
+    def allowed(self, where: Sequence[Rule]) -> Mask:
+        """Which slots meet the rules. They must have passed `check`."""
+        given: dict[str, list[Rule]] = defaultdict(list)
+        for one in where:
+            given[self._name(one.field, "--filter")].append(one)
         mask = np.ones(self.count, np.bool_)
         for name, trait in self.fields.items():  # used or not, so that the time tells nothing
             if trait.values:
@@ -219,7 +225,8 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
             if isinstance(one, Condition)
             for value, known in self.fields[self._name(one.field, "--filter")].missing(one)
         }
-        return [_remark(*key, known) for key, known in [*missing.items()][:_REMARKS]]
+        first_few = enumerate([*missing.items()][:_REMARKS])
+        return [_remark(*key, known, suggests=not number) for number, (key, known) in first_few]
 
     def marked(self, ids: Iterable[str | int]) -> Mask:
         """Which slots hold these ids. Each id also marks one in 65,536 of the others."""
@@ -241,16 +248,23 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
         return self.fields[name].codes if distinct and name else np.zeros(1, np.int32)
 
     def _name(self, field: str, flag: str) -> str:
-        usable = [n for n, trait in self.fields.items() if trait.values or flag == "--distinct"]
-        for name in usable:
-            if _plain(name) == _plain(field):
-                return name
+        names, known = self._usable[flag]
+        if (name := names.get(_plain(field))) is not None:
+            return name
         keyword = "distinct=" if flag == "--distinct" else "filters="
-        known = f"it has {', '.join(usable):.200}" if usable else "it has none"
         raise WrongSpaceError(
-            f"the index was not built with {flag} {field!s:.80} ({known}); "
+            f"the index was not built with {flag} {field!s:.80} (it has {known or 'none'}); "
             f"build it with that, which is {keyword} in Python"
         )
+
+    @cached_property
+    def _usable(self) -> dict[str, tuple[dict[str, str], str]]:
+        """For each flag, the fields by their plain names, and a short list of them."""
+        filters = [name for name, trait in self.fields.items() if trait.values]
+        return {
+            flag: ({_plain(name): name for name in names[::-1]}, ", ".join(names)[:200])
+            for flag, names in (("--filter", filters), ("--distinct", [*self.fields]))
+        }
 
 
 def kinds_of(slots: Integers, codes: NDArray[np.int32]) -> Integers:
@@ -273,8 +287,9 @@ def _check_range(trait: Trait, wanted: Range) -> None:
     trait.scale.check(wanted)
 
 
-def _remark(field: str, value: str, known: Container[str]) -> str:
-    close = [spelling for spelling in near_spellings(value) if spelling in known]
+def _remark(field: str, value: str, known: Container[str], suggests: bool) -> str:
+    """Only one value gets a suggestion, since a broker could time the search for many."""
+    close = [spelling for spelling in near_spellings(value * suggests) if spelling in known]
     if close:
         advice = f"did you mean {close[0]!r}?"
     elif any(part in known for part in parts_of(value)):

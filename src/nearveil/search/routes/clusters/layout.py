@@ -52,13 +52,14 @@ def check(goal: Goal) -> None:
 
 def build(commission: Commission) -> Routed:
     """Build the cheapest layout that keeps the promise, or else the best that was found."""
-    items, trials = commission.items, commission.trials()
+    items = commission.items
     cells = len(items) * (items.space.width + BIAS_COLUMNS)
     size = TILE_ROWS * math.ceil(math.sqrt(cells / _COLUMNS_PER_ROW) / TILE_ROWS)
     if abs(size - N * round(size / N)) < _ALIGNING * size:
         size = N * round(size / N)  # bands then fill whole blocks, so an update prepares fewer
 
     clustering, with_vectors = _cluster(commission, size), needs_vectors(items, 0)
+    trials = commission.trials(partition.homes_of([own for tier in clustering for own in tier]))
     best = _tuned(commission, trials, clustering, with_vectors)
     is_rough = needs_vectors(items, best.rehearsal.score_error(commission.calibration))
     if not with_vectors and (is_rough or (best.shortfall and affords_vectors(items))):
@@ -150,7 +151,15 @@ def _routed(commission: Commission, tuned: Tuned, trials: Sequence[Trial]) -> Ro
         product=matrix.product,
     )
     error = rehearsal.score_error(commission.calibration) if rehearsal.columns is None else None
-    return Routed(route, {RANK: matrix}, quantised.slots, described(route), tuned.findings, error)
+    return Routed(
+        route,
+        {RANK: matrix},
+        quantised.slots,
+        described(route),
+        tuned.findings,
+        error,
+        homes=quantised.homes,
+    )
 
 
 def _columns(quantised: Quantised) -> int:

@@ -46,6 +46,14 @@ def cluster(
     return [np.sort(members) for members in clusters]
 
 
+def homes_of(clusters: list[Integers]) -> Integers:
+    """The cluster of each item."""
+    sizes = [len(members) for members in clusters]
+    homes = np.empty(sum(sizes), np.int64)
+    homes[np.concatenate(clusters)] = np.repeat(np.arange(len(sizes)), sizes)
+    return homes
+
+
 def centres_of(points: Points, clusters: list[Integers]) -> Points:
     means = [points[own].sum(axis=0, dtype=np.float64) / max(len(own), 1) for own in clusters]
     return np.array(means, np.float32)

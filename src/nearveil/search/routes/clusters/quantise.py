@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from nearveil.search.fitting.items import Items
 from nearveil.search.routes.clusters.codebook import BIAS_LIMIT, Codebook, precise, similarity
-from nearveil.search.routes.clusters.partition import centres_of
+from nearveil.search.routes.clusters.partition import centres_of, homes_of
 from nearveil.search.wire.arrays import Integers
 from nearveil.search.wire.space import Floats, Metric, squares
 
@@ -48,10 +48,7 @@ class Quantised:
 
     @cached_property
     def homes(self) -> Integers:
-        """The cluster of each item."""
-        homes = np.empty(len(self.slots), np.int64)
-        homes[self.slots] = np.repeat(np.arange(len(self.sizes)), self.sizes)
-        return homes
+        return homes_of(self.clusters)
 
     @cached_property
     def row_squares(self) -> Floats:

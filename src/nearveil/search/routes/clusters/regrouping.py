@@ -77,13 +77,16 @@ class Regrouping:
         most = self._route.products()[RANK][1]
         return most * len(self._wiring.heights) * highest <= limits.CANDIDATES
 
+    def homes(self) -> Integers:
+        return partition.homes_of(self._clusters)
+
     def measure(self, commission: Commission, with_vectors: bool) -> list[Finding]:
         """Rehearse the promise on the layout as it now is."""
         route, quantised = self._route, Quantised.of(commission.items, self._clusters)
         columns = columns_of(quantised, commission) if with_vectors else None
         bits = route.product.query_bits
         rehearsal = Rehearsal(quantised, self._wiring, route.steering, bits, columns)
-        return [*tuning.measure(rehearsal, route.efforts, commission.trials())]
+        return [*tuning.measure(rehearsal, route.efforts, commission.trials(quantised.homes))]
 
     def settle(self) -> Integers:
         """Quantise the changed clusters again, and return the item in each slot."""

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from nearveil import limits
 from nearveil.lattice import noise
 from nearveil.lattice.product import QueryBits
-from nearveil.search.fitting.calibration import Calibration
+from nearveil.search.fitting.calibration import Calibration, Leaders
 from nearveil.search.routes.clusters.codebook import Steering, jaccard
 from nearveil.search.routes.clusters.graph import Probes
 from nearveil.search.routes.clusters.partition import members_by_label
@@ -85,9 +86,20 @@ class Rehearsal:
         return reached.reshape(-1, promise.shape[2])
 
     def is_full(self, searches: Calibration, k: int, vectors: int) -> bool:
-        """Whether every search scores k items that pass, or all that there are."""
-        counts = passing_counts(self.quantised, searches)
-        return bool((self.reached(searches, vectors) @ counts >= min(k, counts.sum())).all())
+        """Whether every search scores k items that could be hits together, or else all."""
+        reached, homes = self.reached(searches, vectors), self.quantised.homes
+        if searches.kinds is None:
+            counts = passing_counts(self.quantised, searches)
+            return bool((reached @ counts >= min(k, counts.sum())).all())
+        items = (
+            np.arange(len(homes)) if searches.passing is None else np.flatnonzero(searches.passing)
+        )
+        kinds = np.unique(searches.kinds[items], return_inverse=True)[1]
+        shape = reached.shape[1], kinds.max() + 1
+        holds = sparse.csr_array((np.ones(len(items)), (homes[items], kinds)), shape)
+        # A cluster with k kinds fills a search by itself, which spares counting most.
+        unsure = reached[~reached[:, np.diff(holds.indptr) >= k].any(axis=1)]
+        return bool((np.diff((sparse.csr_array(unsure) @ holds).indptr) >= min(k, shape[1])).all())
 
     def recalls(self, searches: Calibration, k: int, vectors: int, fetches: int) -> Floats:
         """For each search, the share of the true best k that it returns."""
@@ -115,18 +127,10 @@ class Rehearsal:
         if (searches, vectors) not in self._ranked:
             probes = self._probes(searches, vectors)
             depth = searches.depth if self.columns is None else _DEPTH_FOR_COLUMNS
-            shape = len(probes[0].owners), depth
-            items, scores = np.full(shape, -1), np.full(shape, -np.inf)
-            for asking, members, own in self._scores(searches, probes):
-                names = np.hstack([items[asking], np.broadcast_to(members, own.shape)])
-                own = np.hstack([scores[asking], own])
-                kept = np.argpartition(own, -depth, axis=1)[:, -depth:]
-                items[asking], scores[asking] = (
-                    np.take_along_axis(x, kept, 1) for x in (names, own)
-                )
-            order = np.argsort(-scores, axis=1)
-            scores = np.take_along_axis(scores, order, 1)
-            items = np.where(scores > -np.inf, np.take_along_axis(items, order, 1), -1)
+            leaders = Leaders(len(probes[0].owners), depth, searches.kinds)
+            for offered in self._scores(searches, probes):
+                leaders.offer(*offered)
+            items, scores = leaders.ranked()
             first = items[:, : searches.depth]
             turns = (self._turns(items, own) for own in (first, searches.best[: len(items)]))
             self._ranked[searches, vectors] = _Ranked(items, scores, searches.exact(first), *turns)

@@ -89,9 +89,9 @@ def fewest_bands(
         return bands
 
     bands = min(-(-LEAST_CANDIDATES // height), most)
-    bands = enough_for([trial for trial in trials if not trial.is_filtered], bands, most)
+    bands = enough_for([trial for trial in trials if not trial.has_rules], bands, most)
     room = min(most, bands + max(bands, _FILTER_CANDIDATES // height))
-    bands = enough_for([trial for trial in trials if trial.is_filtered], bands, room)
+    bands = enough_for([trial for trial in trials if trial.has_rules], bands, room)
     return with_bands(clusters if clusters == most and bands >= _NEARLY_ALL * most else bands)
 
 
