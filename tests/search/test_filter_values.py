@@ -70,6 +70,7 @@ def test_a_filter_lets_through_what_it_says(where, ids, index):
         ({"size": {"$regex": "M"}}, r"\$regex.*\$gte"),
         ({"size": {"ne": "M"}}, r"\$ne"),
         ({"$or": [{"size": "M"}]}, r"\$or"),
+        ({"size!": "M"}, "ends with an operator"),
         ({"$and": ["size=M"]}, "list of dicts"),
         ({"size": {"$ne": ["M", "L"]}}, r"\$nin"),
         ({"size": {"$in": []}}, "no values"),

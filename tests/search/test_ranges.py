@@ -211,7 +211,8 @@ def test_the_promise_is_tried_on_ranges_of_every_size():
     numbers = np.random.default_rng(0).permutation(720)
     trait = traits_of(numbers.tolist()).fields["f"]
     tried = {
-        frozenset(numbers[mask].tolist()) for mask in _filters_of(trait, np.random.default_rng(0))
+        frozenset(numbers[mask].tolist())
+        for mask in _filters_of(trait, numbers % 7, np.random.default_rng(0))
     }
     for size in 360, 60, 10:
         assert {frozenset(range(size)), frozenset(range(720 - size, 720))} <= tried
@@ -234,6 +235,7 @@ def test_a_brokers_scale_is_refused_whole_or_never_makes_a_filter_fail():
             traits, opened = msgspec.convert(lie, Traits), opened + 1
             for where in "f<5 EUR", "f=6", "f!=$6", "f>2027-01-01":
                 with suppress(WrongSpaceError):
+                    traits.check(parse_where(where))
                     assert len(traits.allowed(parse_where(where))) == 3
     assert 0 < opened < 12
 

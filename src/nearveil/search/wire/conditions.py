@@ -116,6 +116,11 @@ def _clauses(rules: Mapping[str, Any]) -> Iterator[tuple[str, str, list[Any]]]:
             yield from (clause for rule in inner for clause in _clauses(rule))
         elif str(field).startswith("$"):
             raise _unknown_operator(field)
+        elif str(field).rstrip().endswith(tuple("!<>=")):  # a field's name ignores punctuation
+            raise InputError(
+                f"the filter's key {field!r:.80} ends with an operator; "
+                'put that under the field, as in {"color": {"$ne": "Black"}}'
+            )
         else:
             operators = given if isinstance(given, Mapping) and given else {"$in": given}
             for operator, operand in operators.items():
