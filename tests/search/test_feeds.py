@@ -173,6 +173,15 @@ def test_a_patch_of_one_text_column_keeps_the_others_even_if_they_are_omitted(en
     assert patched.record(1) == {"id": 1, "title": "<b>Piano</b>"}
 
 
+def test_a_dotted_name_patches_one_part_of_an_object():
+    items = [{"id": n, "vector": [1, n], "specs": {"colour": "red", "kg": n}} for n in range(3)]
+    index = Index.build(items, filters="specs.colour")
+    index = index.updated(patch=[{"id": 1, "specs.Colour": "blue"}])
+    assert [hit.record for hit in search(index, [1, 1], where="specs.colour=blue")] == [
+        {"specs": {"colour": "blue", "kg": 1}}
+    ]
+
+
 def test_vectors_and_tags_can_be_patched_or_left():
     frame = pl.DataFrame({"id": [1, 2], "vector": np.eye(2), "note": ["a", "b"]})
     index = Index.build(frame, metric="l2").updated(patch=[{"id": 1, "note": "c"}])

@@ -79,11 +79,10 @@ def patched(old: Source, space: Space, patch: Catalog, rows: Integers, at: Integ
             record[recipe.distinct] = msgspec.json.decode(cell)
     given = respelled(patch.fields, [*recipe.fields, *recipe.declared])
     for name in given.names[1:]:
-        values, key = list(given.values(name)), name_key(name)
+        values = list(given.values(name))
         for record, row in zip(records, rows, strict=True):
             if values[row] not in (None, ABSENT):
-                own = name if name in record else _spelling(record, key, name)
-                record[own] = values[row]
+                _put(record, name, values[row])
 
     new = _packed(old, _fields_of(before["id"], records), given.frame.columns)
     source = replace(
@@ -134,8 +133,15 @@ def _all_name_advertisers(source: Source) -> bool:
     return terms is not None and "advertiser" in terms and not terms["advertiser"].has_nulls()
 
 
-def _spelling(record: dict[str, Any], key: str, otherwise: str) -> str:
-    return next((name for name in record if name_key(name) == key), otherwise)
+def _put(record: dict[str, Any], name: str, value: Any) -> None:
+    """Set a field however the record spells it. A dotted name reaches into an object."""
+    if name not in record:
+        spellings, (head, dot, rest) = {name_key(own): own for own in record}, name.partition(".")
+        if dot and isinstance(inner := record.get(spellings.get(name_key(head), head)), dict):
+            return _put(inner, rest, value)
+        name = spellings.get(name_key(name), name)
+    record[name] = value
+    return None
 
 
 def _fields_of(ids: pl.Series, records: Sequence[dict[str, Any]]) -> Fields:
