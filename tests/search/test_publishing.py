@@ -54,6 +54,12 @@ def test_internal_fields_stay_out_at_any_depth_and_in_every_update(form):
     assert b"supplier" not in index.manifest_bytes
 
 
+def test_json_in_a_text_cell_loses_its_internal_parts_and_is_otherwise_untouched():
+    cells = '[{"size": "M", "cost": 3}]', '{ "size": "L" }', '{"size" is not JSON'
+    index = Index.build(pl.DataFrame([item(n, variants=cell) for n, cell in enumerate(cells)]))
+    assert [record["variants"] for record in index.records()] == ['[{"size":"M"}]', *cells[1:]]
+
+
 @pytest.mark.parametrize(
     ("options", "expected"),
     [

@@ -1,6 +1,8 @@
 """Choose the fields that clients see. A nested field has a dotted name, such as variants.cost."""
 
+import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cache
@@ -13,13 +15,14 @@ import polars as pl
 from nearveil.catalog.fields import ABSENT, Fields
 from nearveil.catalog.internal import is_internal
 from nearveil.tables import name_key
-from nearveil.tables.cells import Cells
+from nearveil.tables.cells import Cells, parse_json
 
 ORDINARY = "*"
 """Among the chosen fields, this stands for all that are not internal."""
 
 _LABELS = {"key": "value", "name": "value", "attribute_name": "attribute_value"}
 """Shopify's metafields, Parquet's maps and Google's details list names beside their values."""
+_JSON_TEXT = re.compile(r'^[\[\s]*\{\s*"')
 
 Path = tuple[str, ...]
 
@@ -109,6 +112,10 @@ class _Sieve:
 
     def sifted(self, value: Any, path: Path) -> Any:
         """The value without its hidden parts, or `ABSENT`."""
+        if isinstance(value, str) and _JSON_TEXT.match(value):  # as a CSV cell holds an object
+            with suppress(ValueError, RecursionError):
+                removals, inner = self.removals, self.sifted(parse_json(value), path)
+                return msgspec.json.encode(inner).decode() if self.removals > removals else value
         if isinstance(value, list):
             members = (self.sifted(member, path) for member in value)
             return [member for member in members if member != ABSENT]
@@ -123,7 +130,7 @@ class _Sieve:
                     path = named
         parts = {}
         for name, part in value.items():
-            inner, is_nested = (*path, *_path(name)), isinstance(part, dict | list)
+            inner, is_nested = (*path, *_path(name)), isinstance(part, dict | list | str)
             if self.admits(inner, is_nested):
                 parts[name] = self.sifted(part, inner) if is_nested else part
         return {name: part for name, part in parts.items() if part != ABSENT}
@@ -156,7 +163,9 @@ def _keys(path: Iterable[str]) -> Sequence[str]:
 def _has_objects(fields: Fields, name: str) -> bool:
     if cells := fields.given.get(name):
         return b"{" in cells.lines
-    dtype = fields.frame[name].dtype
-    while isinstance(dtype, pl.List):
-        dtype = dtype.inner  # type: ignore[assignment]
-    return isinstance(dtype, pl.Struct)
+    column = fields.frame[name]
+    while isinstance(column.dtype, pl.List):
+        column = column.explode()
+    if column.dtype == pl.String:
+        return column.str.contains(_JSON_TEXT.pattern).any()
+    return isinstance(column.dtype, pl.Struct)
