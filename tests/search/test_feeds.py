@@ -182,6 +182,12 @@ def test_a_dotted_name_patches_one_part_of_an_object():
     ]
 
 
+def test_a_patch_is_not_matched_by_a_column_that_is_only_called_id():
+    index = Index.build([{"sku": 1, "id": 2, "vector": [1, 0]}], id_column="sku")
+    with pytest.raises(InputError, match="which items to patch"):
+        index.updated(patch=[{"id": 1, "price": 3}])
+
+
 def test_vectors_and_tags_can_be_patched_or_left():
     frame = pl.DataFrame({"id": [1, 2], "vector": np.eye(2), "note": ["a", "b"]})
     index = Index.build(frame, metric="l2").updated(patch=[{"id": 1, "note": "c"}])

@@ -29,7 +29,7 @@ def read_patch(
     table, vector = tidy_feed(table, beside=("id", *fields)), _found(table, earlier.vector)
     if table.find(earlier.dimensions):
         table, vector = with_joined_dimensions(table, earlier.dimensions)
-    id_column = None if ids is not None else _found(table, earlier.id) or _id_column(table)
+    id_column = None if ids is not None else _found(table, earlier.id) or _id_column(table, fields)
     keys = checked_ids(table, id_column) if id_column else given_ids(ids, table.frame.height)
     unused = None if vector or earlier.tags else table.find(columns.VECTOR_NAMES)
     given, notes = make_fields(
@@ -54,10 +54,11 @@ def _found(table: Table, name: str | None) -> str | None:
     return table.find([name]) if name else None
 
 
-def _id_column(table: Table) -> str:
-    if not (name := table.find(["id"])):
+def _id_column(table: Table, fields: Sequence[str]) -> str:
+    # If the catalogue had another column named id, then the patch's may well be that one.
+    if not (name := table.find(["id"])) or "source_id" in fields:
         raise InputError(
-            f"{table.name} does not say which items to patch; give it the index's column of ids, "
-            "or a column named id (ids= in Python)"
+            f"{table.name} does not say which items to patch; "
+            "give it the catalogue's column of ids, or ids= in Python"
         )
     return name
