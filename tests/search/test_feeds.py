@@ -84,6 +84,17 @@ def test_daily_feeds_agree_with_a_dict_and_encode_only_new_texts(encoded):
         assert search(index, text, 1)[0].record | {"id": key} == truth[key]
 
 
+def test_records_are_packed_afresh_before_small_updates_make_searches_dearer():
+    rng = np.random.default_rng(0)
+    items = [{"id": n, "vector": [1, n], "note": rng.bytes(20).hex()} for n in range(500)]
+    index = Index.build(items, metric="l2")
+    for item in items[::25]:
+        item["note"] += rng.bytes(40).hex()
+    fresh, synced = Index.build(items, metric="l2"), index.updated(sync=items)
+    columns = [len(one.manifest.records.first_slots) for one in (fresh, synced)]
+    assert columns[1] <= 1.03 * columns[0]
+
+
 def test_a_text_under_a_new_id_is_not_encoded_again(encoded):
     items = [{"id": n, "title": f"one two three {word}"} for n, word in enumerate(WORDS)]
     index = Index.build(items)

@@ -55,6 +55,8 @@ class Wear(msgspec.Struct, frozen=True):
     """For each order of size, the most clusters that one value of a filter lay in at that time."""
     overflow: int = 0
     """The groups at the end which hold items that fitted no cluster."""
+    split_columns: int = 0
+    """The columns of records that updates have added since all the records were last packed."""
 
 
 @dataclass(frozen=True)

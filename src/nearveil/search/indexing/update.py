@@ -28,7 +28,13 @@ from nearveil.search.indexing.create import (
 from nearveil.search.indexing.edit import Changes, Edit, apply_edit
 from nearveil.search.indexing.exposure import with_fields
 from nearveil.search.indexing.intake import encoder_of
-from nearveil.search.indexing.packing import Slotted, check_nonzeros, pack_records, revise_records
+from nearveil.search.indexing.packing import (
+    Packed,
+    Slotted,
+    check_nonzeros,
+    pack_records,
+    revise_records,
+)
 from nearveil.search.indexing.report import Change, Report
 from nearveil.search.wire.fetch import FETCH
 from nearveil.text import Encoder, EncoderLike
@@ -38,6 +44,7 @@ _RECALL_NOISE = 0.01  # between two measurements of one layout
 _SCATTER_SLACK = 1.2
 _FEW_CLUSTERS = 3  # any search can probe so many
 _LEAST_FILL = 0.5
+_SPLIT_SHARE = 0.03  # of the columns of records
 
 
 class _Worn(Exception):
@@ -127,11 +134,8 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
     old_slots = np.append(_inverse(stored.slots, len(stored.slots)), -1)[edit.same_item[slots]]
     with ThreadPoolExecutor(1) as pool:  # a small change gives each matrix one block
         scan = pool.submit(regrouping.revise, old.matrices, slots, work)
-        if (old_slots < 0).mean() > _UNMEASURED:  # packing afresh is then no slower, and tighter
-            packed = pack_records(slotted, work)
-        else:
-            before = old.manifest.records, old.matrices[FETCH], old_slots
-            packed = revise_records(slotted, *before)
+        packed, split = _repacked(slotted, old, old_slots, wear.split_columns, work)
+        wear = replace(wear, split_columns=split)
         records, fetch = packed.prepare(work)
     route, matrices, layout = scan.result()
     manifest = manifest_of(source, space, route, records, slots)
@@ -140,6 +144,22 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
         Stored(source, slots, wear).sections(),
     )
     return Parts(manifest, matrices | {FETCH: fetch}, report, b"", sections)
+
+
+def _repacked(
+    slotted: Slotted, old: Parts, old_slots: Any, split: int, work: Work
+) -> tuple[Packed, int]:
+    """The columns of records, and how many updates have added by splitting those that overflowed.
+
+    Every search pays for each column, so after a few splits all the records are packed afresh.
+    """
+    records = old.manifest.records
+    if (old_slots < 0).mean() <= _UNMEASURED:  # past that, packing afresh is no slower
+        packed = revise_records(slotted, records, old.matrices[FETCH], old_slots)
+        split += len(packed.starts) - len(records.first_slots)
+        if split <= _SPLIT_SHARE * len(packed.starts):
+            return packed, split
+    return pack_records(slotted, work), 0
 
 
 def _stored(parts: Parts) -> Stored:
