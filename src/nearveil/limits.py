@@ -34,6 +34,8 @@ CURRENCIES = 255
 RECORD_BYTES = 16_384
 LINE_BYTES = 8 * RECORD_BYTES
 """The longest that a record may be as JSON, which is how it travels."""
+DOCUMENT_BYTES = 16 << 20
+"""The largest Markdown, text or HTML file that is cut into passages."""
 FETCHES = 128
 """The most columns of records that one search fetches."""
 PROBE_VISITS = 10

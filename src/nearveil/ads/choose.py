@@ -14,7 +14,7 @@ import numpy as np
 
 from nearveil.ads.profile import Interest, Profile
 from nearveil.ads.targeting import Targeting
-from nearveil.core.fingerprints import same_encoder
+from nearveil.core.fingerprints import same_items
 from nearveil.core.rows import unit_rows
 from nearveil.search.manifest import Manifest
 from nearveil.search.searcher.choice import Plan
@@ -71,7 +71,7 @@ class AdRequest:
     def plan(self, manifest: Manifest) -> Plan:
         space, traits, rules = manifest.space, manifest.traits, self._rules
         fitting = [one for one in self._interests if len(one.vector) == space.dimensions]
-        own = fitting if same_encoder(self._profile.encoder, space.encoder) else []
+        own = fitting if same_items(self._profile.encoder, space.encoder) else []
         # Random vectors fill the rest, so that the work is the same for every profile.
         noise = os.urandom(_CONSIDERED * space.dimensions)  # a browser would download numpy.random
         vectors = np.frombuffer(noise, np.int8).astype(np.float64).reshape(_CONSIDERED, -1) + 0.5

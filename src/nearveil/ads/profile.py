@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from nearveil import limits
 from nearveil.ads import stored
 from nearveil.ads.page import Page
-from nearveil.core.fingerprints import same_encoder
+from nearveil.core.fingerprints import same_items
 from nearveil.core.genre_kinds import NO_INTEREST, SENSITIVE
 from nearveil.errors import InputError
 
@@ -78,7 +78,7 @@ class Profile:
         genre = page.genre.strip().casefold()
         if genre in NO_INTEREST or (genre in SENSITIVE and genre not in allow) or not vector.any():
             return False
-        is_alike = same_encoder(page.encoder, state.encoder)
+        is_alike = same_items(page.encoder, state.encoder)
         if not is_alike or state.dimensions not in (None, len(vector)):
             self._state = state = stored.State(
                 page.encoder, impressions=state.impressions, blocked=state.blocked

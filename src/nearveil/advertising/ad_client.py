@@ -10,6 +10,7 @@ from nearveil.ads.targeting import Targeting
 from nearveil.advertising.profile_encoder import check_encoder
 from nearveil.client.blocking import Client
 from nearveil.client.query import check_text_space, warn_of_unmatched
+from nearveil.core.fingerprints import same_items
 from nearveil.core.work import Progress, silent
 from nearveil.errors import InputError, WrongSpaceError
 from nearveil.search.manifest import Manifest
@@ -34,7 +35,8 @@ class _PageRequest(AdRequest):
                 "this index was not built from text, so pages cannot be matched with it; "
                 "build it from a catalogue with titles"
             )
-        check_text_space(manifest.space, self.encoder)
+        if not same_items(manifest.space.encoder, self.encoder.fingerprint):
+            check_text_space(manifest.space, self.encoder)
         return super().plan(manifest)
 
 
@@ -132,9 +134,9 @@ class AdClient(Client):
             now: The time, in seconds since 1970, if it is not the present.
         """
         targeting = Targeting(where=where, distinct=distinct, cap=cap, blocked=blocked, bids=bids)
-        check_encoder(self.profile, self._encoder)
+        check_encoder(self.profile, encoder := self._encoder.suited_to(self.profile.encoder))
         request = _PageRequest(self.profile, k, targeting, now)
-        request.encoder = self._encoder
+        request.encoder = encoder
         outcome = request.send(self._searcher)
         ads = request.ads_of(outcome)
         warn_of_unmatched(outcome, request.conditions)

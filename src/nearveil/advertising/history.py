@@ -79,7 +79,7 @@ def read_history(
         raise InputError(
             f"{min(unknown)!r} is not a sensitive genre; choose from {list(SENSITIVE)}"
         )
-    model = load_encoder(encoder)
+    model = load_encoder(encoder).suited_to(profile.encoder)
     check_encoder(profile, model)
     if not isinstance(history, Visits):
         history = read_visits(

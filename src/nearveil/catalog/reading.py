@@ -10,6 +10,7 @@ import polars as pl
 
 from nearveil.catalog import columns
 from nearveil.catalog.content import Wishes, choose_content
+from nearveil.catalog.documents.passages import Passages
 from nearveil.catalog.fields import Fields
 from nearveil.catalog.ids import checked_ids
 from nearveil.catalog.records import make_fields, warnings_about
@@ -40,6 +41,8 @@ class Catalog:
     """What the user should be told."""
     text_cells: pl.DataFrame | None = field(default=None, repr=False)
     """What each text is joined from: a column for each of `text_columns`."""
+    documents: tuple[str, ...] = ()
+    """The sources of which the items are all the passages, if they were cut from files."""
 
     @cached_property
     def records(self) -> pl.DataFrame:
@@ -80,6 +83,8 @@ def read_catalog(
         prefer_tags=prefer_tags and not text_columns,
         vector_names=[vector_column] if vector_column else usual,
     )
+    if isinstance(opened, Passages) and not given and not prefer_tags:
+        text_columns = [*opened.searched]
     if isinstance(opened, Table):
         wishes = Wishes(text_columns, vector_column, tags_column, prefer_tags)
         return _from_table(opened, ids, id_column, wishes)
@@ -143,6 +148,7 @@ def _from_table(
         dimension_names=tuple(content.dimension_names),
         notes=(*table.notes, *content.notes, *renamed, *warnings),
         text_cells=content.text_cells,
+        documents=table.documents if isinstance(table, Passages) else (),
     )
 
 

@@ -9,6 +9,8 @@ import numpy as np
 import polars as pl
 
 from nearveil.catalog.columns import KNOWN_NAMES
+from nearveil.catalog.documents.files import MARKUP_SUFFIXES, is_wrapped_prose, read_documents
+from nearveil.catalog.documents.passages import is_langchain_document, table_of_documents
 from nearveil.catalog.merchant import read_feed, tidy_feed
 from nearveil.catalog.tag_sets import holds_tag_lists, lists_members, table_of_tag_lists
 from nearveil.catalog.vectors.checks import VectorArray, checked
@@ -45,6 +47,8 @@ def open_source(
     expected = (*KNOWN_NAMES, *named_columns)
     if isinstance(source, str | os.PathLike):
         path = Path(source)
+        if not queries and (path.is_dir() or path.suffix.lower() in MARKUP_SUFFIXES):
+            return read_documents(path)
         file = PackedFile(path)
         kind = file.kind
         if kind in _ARRAY_READERS:
@@ -53,7 +57,8 @@ def open_source(
             check_parquet_vectors(file, vector_names)
         is_txt = kind == "text" and path.suffix.lower() == ".txt"
         if is_txt and (queries or not _has_columns(file, expected)):
-            return _read_lines(file, bare_column)
+            is_prose = not (queries or prefer_tags) and is_wrapped_prose(file.head)
+            return read_documents(path) if is_prose else _read_lines(file, bare_column)
         return tidy_feed(read_feed(file) if kind == "xml" else read_table(path, expected))
     if hasattr(source, "tocsr"):
         return _matrix(source, "the sparse matrix", queries)
@@ -63,6 +68,8 @@ def open_source(
             return _matrix(array, "the array", queries)
         source = list(array)
     if isinstance(source, list | tuple) and source and not isinstance(source[0], Mapping):
+        if is_langchain_document(source[0]):
+            return table_of_documents(source)
         if holds_tag_lists(source) or (prefer_tags and lists_members(source)):
             return table_of_tag_lists(source)
         if any(isinstance(item, str) for item in source):

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from nearveil import limits
-from nearveil.core.fingerprints import same_encoder
+from nearveil.core.fingerprints import check_prompts, same_encoder
 from nearveil.core.tag_lists import split_tags
 from nearveil.errors import (
     EncoderMismatchError,
@@ -61,7 +61,7 @@ class SearchInput:
             except InputError as error:  # an index of tags needs no encoder
                 self._encoder = error
             else:  # A failure here depends on the query, so it must come before any request.
-                self._values = self._encoder.encode([given])[0]
+                self._values = self._encoder.query_vectors(given)
         elif isinstance(given, Mapping):
             self._values = _as_vector([*given.values()])
         elif self._tags is None or not _names_tags(given):
@@ -90,7 +90,8 @@ class SearchInput:
         if isinstance(self._encoder, InputError):
             raise self._encoder
         if self._encoder:
-            check_text_space(space, self._encoder)
+            check_text_space(space, encoder := self._encoder.suited_to(space.encoder))
+            return np.asarray(self._values[encoder], np.float64)
         values = self._values.toarray() if hasattr(self._values, "toarray") else self._values
         return np.asarray(values, np.float64).ravel()
 
@@ -103,6 +104,7 @@ def check_text_space(space: Space, encoder: Encoder) -> None:
             f"give a vector of {space.dimensions:,} dimensions"
         )
     if not same_encoder(space.encoder, encoder.fingerprint):
+        check_prompts(encoder.fingerprint, space.encoder)
         raise EncoderMismatchError(
             f"the index was built with the encoder of fingerprint {space.encoder[:12]}, and "
             f"this client has {encoder.name} ({encoder.fingerprint[:12]}); ask the "

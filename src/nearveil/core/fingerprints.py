@@ -9,6 +9,10 @@ a *sketch* that is compared within a tolerance: each of 15 probe texts' unit vec
 If two vectors lie d apart, their projections differ by about d. A difference under 2/32 always
 passes, and one over 3/32 never does. So models whose vectors have a cosine of 0.9999 match, as
 half precision leaves them, and at 0.995 all 60 projections agree less than once in a billion times.
+
+Prompts alter a fingerprint. A passage prompt replaces its last 8 digits, which must be equal.
+A query prompt shapes no stored vector, so it only adds 16 digits to a digest, which ads ignore.
+A sketch has no room for more, and there both prompts go into the last 8.
 """
 
 import hashlib
@@ -19,11 +23,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nearveil.errors import EncoderMismatchError
+
 PROBES = 15
 _DIRECTIONS = 4
 _STEPS_A_UNIT = 32
 _TOLERANCE = 2
 _SKETCH = re.compile(rf"([0-9a-f]{{{2 * PROBES * _DIRECTIONS}}})([0-9a-f]{{8}})")
+_WITH_QUERY_PROMPT = re.compile("([0-9a-f]{64})[0-9a-f]{16}")
+_DIGEST_DIGITS = 64
 
 
 def sketch_of(probes: Sequence[str], vectors: NDArray[Any]) -> str:
@@ -46,6 +54,40 @@ def same_encoder(one: str, other: str) -> bool:
         return one == other
     gaps = np.abs(_steps(first[1]) - _steps(second[1]))
     return first[2] == second[2] and bool(gaps.max() <= _TOLERANCE)
+
+
+def same_items(one: str, other: str) -> bool:
+    """Whether they encode items and pages alike, whatever they put before a query."""
+    return same_encoder(_without_query_prompt(one), _without_query_prompt(other))
+
+
+def with_prompts(fingerprint: str, query: str, passage: str) -> str:
+    """The fingerprint of this model when it is given prompts, of which one may be empty."""
+    model, tail = fingerprint[:-8], fingerprint[-8:]
+    if len(fingerprint) != _DIGEST_DIGITS:
+        return model + _digits(8, tail, query, passage)
+    return (
+        model + (_digits(8, tail, passage) if passage else tail) + _digits(16, query) * bool(query)
+    )
+
+
+def check_prompts(own: str, wanted: str) -> None:
+    """Given fingerprints that differ, raise if they are one model's with different prompts."""
+    own, wanted = _without_query_prompt(own), _without_query_prompt(wanted)
+    if own[:-8] and same_encoder(own[:-8] + wanted[-8:], wanted):
+        raise EncoderMismatchError(
+            "this model made the stored vectors, but with other prompts; give the same "
+            "--query-prompt and --passage-prompt, or query_prompt= and passage_prompt= to "
+            "load_encoder, where '' means none"
+        )
+
+
+def _without_query_prompt(fingerprint: str) -> str:
+    return match[1] if (match := _WITH_QUERY_PROMPT.fullmatch(fingerprint)) else fingerprint
+
+
+def _digits(count: int, *texts: str) -> str:
+    return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:count]
 
 
 def _steps(digits: str) -> NDArray[np.int16]:

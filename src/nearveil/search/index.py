@@ -82,8 +82,9 @@ class Index:
         """Build an index, choosing the cheapest layout that reaches `recall` among the best ten.
 
         Args:
-            source: A file, an array or sparse matrix shaped (items, dimensions), a data frame,
-                or a list of texts, of dicts, or of lists of tags.
+            source: A file, a folder of documents, an array or sparse matrix shaped
+                (items, dimensions), a data frame, or a list of texts, of dicts, of lists of tags
+                or of LangChain's `Document`s.
             metric: "cosine", "l2", "dot" or "jaccard".
             route: How a search finds its candidates: "clusters", "hilbert" or "lsh".
             recall: The share of the true best ten that a search should return.

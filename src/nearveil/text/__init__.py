@@ -5,19 +5,32 @@ import os
 from nearveil.errors import InputError
 from nearveil.text.encoder import Encoder, EncoderLike
 from nearveil.text.function import FunctionEncoder
+from nearveil.text.prompts import PromptedEncoder, prompted
 
 __all__ = ["DEFAULT_MODEL", "Encoder", "EncoderLike", "FunctionEncoder", "load_encoder"]
 
 DEFAULT_MODEL = "hybrid"
 
 
-def load_encoder(model: EncoderLike = None) -> Encoder:
+def load_encoder(
+    model: EncoderLike = None, *, query_prompt: str | None = None, passage_prompt: str | None = None
+) -> Encoder:
     """Make an `Encoder` of anything that `encoder=` takes.
 
     That is a built-in encoder's name, the folder of an ONNX model, its "owner/model" on Hugging
     Face, a named function from texts to vectors, or an `Encoder`. Only a Hugging Face name makes
     nearveil use the network.
+
+    Args:
+        model: The model, or None for the default.
+        query_prompt: What to put before each query, such as E5's "query: ". By default it is what
+            the model's folder declares, and "" means none.
+        passage_prompt: Likewise, before each item or page, such as E5's "passage: ".
     """
+    return prompted(_load(model), query_prompt, passage_prompt)
+
+
+def _load(model: EncoderLike) -> Encoder:
     if isinstance(model, Encoder):
         return model
     if callable(model):
@@ -38,4 +51,7 @@ def load_encoder(model: EncoderLike = None) -> Encoder:
     from nearveil.text.model_folder import find_model
     from nearveil.text.transformer import TransformerEncoder
 
-    return TransformerEncoder(os.fspath(model), find_model(model))
+    folder = find_model(model)
+    encoder = TransformerEncoder(os.fspath(model), folder)
+    prompts = folder.query_prompt, folder.passage_prompt
+    return PromptedEncoder(encoder, *prompts, is_declared=True) if any(prompts) else encoder

@@ -20,7 +20,7 @@ from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 from nearveil.errors import MissingPackageError
-from nearveil.text.encoder import Embeddings, Encoder, fingerprint_of
+from nearveil.text.encoder import Batch, Embeddings, Encoder, fingerprint_of
 from nearveil.text.words import distinct_words, has_digit, numbered, spelling_vectors, sum_runs
 
 
@@ -64,15 +64,21 @@ class BuiltinEncoder(Encoder):
     def fingerprint(self) -> str:
         return fingerprint_of(self._files, asdict(self._recipe))
 
-    def _embed(self, texts: list[str]) -> Embeddings:
+    def _embed(self, texts: list[str]) -> Batch:
         recipe = self._recipe
-        rows = [distinct_words(text[: recipe.max_characters])[: recipe.max_words] for text in texts]
+        whole = [distinct_words(text[: recipe.max_characters]) for text in texts]
+        rows = [words[: recipe.max_words] for words in whole]
+        cut_short = sum(
+            len(text) > recipe.max_characters or len(words) > recipe.max_words
+            for text, words in zip(texts, whole, strict=True)
+        )
         vocabulary, uses = numbered(rows)
         if not vocabulary:
-            return np.zeros((len(texts), self.dimensions), np.float32)
+            return Batch(np.zeros((len(texts), self.dimensions), np.float32), cut_short)
         positions = np.arange(1, recipe.max_words + 1, dtype=np.float32)
         weights = 1 / (1 + (positions / recipe.half_weight_position) ** 2)
-        return sum_runs(self._word_vectors(vocabulary), uses, [len(row) for row in rows], weights)
+        sums = sum_runs(self._word_vectors(vocabulary), uses, [len(row) for row in rows], weights)
+        return Batch(sums, cut_short)
 
     def _word_vectors(self, words: list[str]) -> Embeddings:
         recipe = self._recipe

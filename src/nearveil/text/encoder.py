@@ -6,16 +6,23 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nearveil.core.fingerprints import same_encoder
 from nearveil.core.rows import unit_rows
 from nearveil.core.work import Progress, silent
 from nearveil.errors import InputError
 
 Embeddings = NDArray[np.float32]
+
+
+class Batch(NamedTuple):
+    vectors: Embeddings
+    cut_short: int = 0
+    """How many of the texts were too long to be read to their ends."""
 
 
 class Encoder(ABC):
@@ -31,22 +38,57 @@ class Encoder(ABC):
         """Hex digits that stand for all that shapes a vector. `same_encoder` compares two."""
 
     @abstractmethod
-    def _embed(self, texts: list[str]) -> Embeddings:
+    def _embed(self, texts: list[str]) -> Batch:
         """Vectors of any length for texts that are not blank."""
 
-    def encode(self, texts: Sequence[str], progress: Progress = silent) -> Embeddings:
-        """Unit rows shaped (texts, dimensions). A text with nothing to encode gives zeros."""
+    def _embed_after(self, prompt: str, texts: list[str]) -> Batch:
+        return self._embed([prompt + text for text in texts])
+
+    @property
+    def _variants(self) -> "tuple[Encoder, ...]":
+        """Itself and then, if its prompts are only the model's own, the model without them."""
+        return (self,)
+
+    def suited_to(self, fingerprint: str) -> "Encoder":
+        """Itself or, for an index built without the model's own prompts, the bare model."""
+        first, *others = self._variants
+        return next((one for one in others if same_encoder(one.fingerprint, fingerprint)), first)
+
+    def query_vectors(self, text: str) -> "dict[Encoder, Embeddings]":
+        """A query's vector by each encoder that `suited_to` may return.
+
+        A client must encode before it asks which the index needs, or the broker could time that.
+        """
+        return {one: one.encode_queries([text])[0] for one in self._variants}
+
+    def encode_queries(self, texts: Sequence[str]) -> Embeddings:
+        """Like `encode`, but with the model's prompt for queries, if it has one."""
+        return self.encode(texts)
+
+    def encode(
+        self, texts: Sequence[str], progress: Progress = silent, *, notes: list[str] | None = None
+    ) -> Embeddings:
+        """Unit rows shaped (texts, dimensions). A text with nothing to encode gives zeros.
+
+        If some texts are too long for the model, a sentence that counts them is added to `notes`.
+        """
         if isinstance(texts, str):
             raise InputError("encode takes a list of texts; wrap a single text as [text]")
         tidy = [_tidy(text, row) for row, text in enumerate(texts)]
         vectors = np.zeros((len(tidy), self.dimensions), np.float32)
         lengths = np.fromiter(map(len, tidy), np.int64)
-        filled = np.flatnonzero(lengths)
+        filled, cut_short = np.flatnonzero(lengths), 0
         batches = np.cumsum(lengths[filled]) // self._batch_characters
         for rows in np.split(filled, np.flatnonzero(np.diff(batches)) + 1):
             if len(rows):
-                vectors[rows] = unit_rows(self._embed([tidy[row] for row in rows.tolist()]))
+                batch = self._embed([tidy[row] for row in rows.tolist()])
+                vectors[rows], cut_short = unit_rows(batch.vectors), cut_short + batch.cut_short
                 progress("Encoding text", int(rows[-1]) + 1, int(filled[-1]) + 1)
+        if cut_short and notes is not None:
+            notes.append(
+                f"the encoder {self.name} cut short {cut_short:,} of {len(tidy):,} texts, so their "
+                "vectors miss their ends; split long texts, or build from a folder of documents"
+            )
         return vectors
 
 

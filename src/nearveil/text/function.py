@@ -9,7 +9,7 @@ from nearveil import limits
 from nearveil.core.fingerprints import PROBES, same_encoder, sketch_of
 from nearveil.core.rows import as_rows, dense, unit_rows
 from nearveil.errors import InputError
-from nearveil.text.encoder import Embed, Embeddings, Encoder
+from nearveil.text.encoder import Batch, Embed, Embeddings, Encoder
 
 # Indexes and profiles hold sketches of these very texts, so they can never be edited. They are
 # varied, so that models that differ in case, language, length or vocabulary differ on some.
@@ -73,7 +73,7 @@ class FunctionEncoder(Encoder):
                 "encoder=FunctionEncoder(function, probes=[...])"
             )
         # A list of another size and order exposes a model that is random, or fitted to each list.
-        again = np.vstack([self._embed(texts[:1]), self._embed(texts[:0:-1])[::-1]])
+        again = np.vstack([self._embed(texts[:1]).vectors, self._embed(texts[:0:-1]).vectors[::-1]])
         if not same_encoder(self._sketch, sketch_of(texts, again)):
             raise self._unsteady()
 
@@ -81,11 +81,11 @@ class FunctionEncoder(Encoder):
     def fingerprint(self) -> str:
         return self._sketch
 
-    def _embed(self, texts: list[str]) -> Embeddings:
+    def _embed(self, texts: list[str]) -> Batch:
         vectors = self._unit_vectors(texts)
         if vectors.shape[1] != self.dimensions:
             raise self._unsteady()
-        return vectors
+        return Batch(vectors)
 
     def _unit_vectors(self, texts: list[str]) -> Embeddings:
         what = f"the result of the encoder {self.name}"

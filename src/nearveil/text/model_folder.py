@@ -7,6 +7,7 @@ read, so naming a model never runs its author's code.
 import json
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,7 @@ _HUB_FILES = [
     "modules.json",
     "tokenizer.json",
 ]
+_PROMPTS = "config_sentence_transformers.json"
 _POOLING_FLAGS = {
     "pooling_mode_cls_token": "cls",
     "pooling_mode_lasttoken": "lasttoken",
@@ -43,6 +45,10 @@ class ModelFolder:
     pooling: str
     max_tokens: int
     lower_case: bool
+    query_prompt: str
+    passage_prompt: str
+    pools_prompt: bool
+    """Whether a prompt's tokens count in a mean or a maximum."""
 
 
 def find_model(model: str | os.PathLike[str]) -> ModelFolder:
@@ -70,14 +76,19 @@ def _download(name: str) -> Path:
         from huggingface_hub import snapshot_download
     except ImportError as error:
         raise missing_extra(name) from error
-    fetch = partial(snapshot_download, name, allow_patterns=_HUB_FILES)
+    fetch = partial(snapshot_download, name, allow_patterns=[*_HUB_FILES, _PROMPTS])
     try:
-        cached, is_whole = _cached(name)
+        cached, is_whole = _cached(name, [*_HUB_FILES, _PROMPTS])
         if cached is None or _graph_in(cached) is None:
             return Path(fetch())
         # Asking the hub each time would tell it when people search, and let their model change.
         return cached if is_whole else Path(fetch(revision=cached.name))
     except Exception as error:  # The hub client lets its HTTP library's errors through.
+        # A copy that lacks only its prompts still serves the indexes that were built without them.
+        with suppress(OSError, ValueError):
+            cached, is_whole = _cached(name, _HUB_FILES)
+            if cached and is_whole and _graph_in(cached):
+                return cached
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
             f"cannot fetch encoder {name!r} from Hugging Face ({cause}); check the name, the "
@@ -85,12 +96,12 @@ def _download(name: str) -> Path:
         ) from error
 
 
-def _cached(name: str) -> tuple[Path | None, bool]:
+def _cached(name: str, files: list[str]) -> tuple[Path | None, bool]:
     """A model's folder in the hub's cache, named by its commit, and whether to take it as whole."""
     from huggingface_hub import errors, get_cached_repo_tree, snapshot_download
 
     try:
-        folder = Path(snapshot_download(name, allow_patterns=_HUB_FILES, local_files_only=True))
+        folder = Path(snapshot_download(name, allow_patterns=files, local_files_only=True))
     except errors.IncompleteSnapshotError as error:
         return Path(error.snapshot_path), False
     except errors.LocalEntryNotFoundError:
@@ -120,19 +131,34 @@ def _read_folder(folder: Path, name: str) -> ModelFolder:
     try:
         sentence = _read_json(folder / "sentence_bert_config.json")
         longest = _read_json(folder / "tokenizer_config.json").get("model_max_length")
+        pooling, pools_prompt = _read_pooling(folder)
+        prompts = _read_json(folder / _PROMPTS)
         return ModelFolder(
             graph=graph,
             external_weights=tuple(sorted(graph.parent.glob(f"{graph.name}?data*"))),
             tokenizer=folder / "tokenizer.json",
-            pooling=_read_pooling(folder),
+            pooling=pooling,
             max_tokens=int(sentence.get("max_seq_length") or min(longest or 1e9, _MAX_TOKENS)),
             lower_case=bool(sentence.get("do_lower_case")),
+            query_prompt=_prompt(prompts, "query"),
+            passage_prompt=_prompt(prompts, "document", "passage", "corpus"),
+            pools_prompt=pools_prompt,
         )
     except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
         raise InputError(f"encoder {name!r} has settings that cannot be used: {error}") from error
 
 
-def _read_pooling(folder: Path) -> str:
+def _prompt(settings: Any, *names: str) -> str:
+    """The first prompt with one of these names, or else the model's default one."""
+    prompts = settings.get("prompts") or {}
+    named = [prompts[name] for name in names if name in prompts]
+    found = next(filter(None, named or [prompts.get(settings.get("default_prompt_name"))]), "")
+    if not isinstance(found, str):
+        raise ValueError("one of its prompts is not a text")
+    return found
+
+
+def _read_pooling(folder: Path) -> tuple[str, bool]:
     pooling_folder = "1_Pooling"
     for module in _read_json(folder / "modules.json"):
         kind = module["type"].rpartition(".")[2]
@@ -152,7 +178,7 @@ def _read_pooling(folder: Path) -> str:
         raise ValueError(
             f"it pools by {' and '.join(modes)}; choose a model with one of {supported}"
         )
-    return str(modes[0])
+    return str(modes[0]), bool(config.get("include_prompt", True))
 
 
 def _read_json(path: Path) -> Any:

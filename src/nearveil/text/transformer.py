@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from tokenizers import Encoding, Tokenizer, Truncation
 
 from nearveil import limits
 from nearveil.errors import InputError
-from nearveil.text.encoder import Embeddings, Encoder, fingerprint_of
+from nearveil.text.encoder import Batch, Embeddings, Encoder, fingerprint_of
 from nearveil.text.model_folder import ModelFolder, missing_extra
 
 _TOKENS_PER_RUN = 2_048
@@ -34,10 +35,7 @@ class TransformerEncoder(Encoder):
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # Failures are raised, so they need not be printed too.
         try:
-            tokenizer = Tokenizer.from_file(str(model.tokenizer))
-            tokenizer.padding = None
-            tokenizer.truncation = Truncation(max_length=model.max_tokens)
-            self._tokenizer = tokenizer.compile()
+            self._tokenizer = _tokenizer(model, model.max_tokens)
             self._session = onnxruntime.InferenceSession(
                 model.graph, options, providers=["CPUExecutionProvider"]
             )
@@ -62,9 +60,22 @@ class TransformerEncoder(Encoder):
             {"pooling": model.pooling, "tokens": model.max_tokens, "lower": model.lower_case},
         )
 
-    def _embed(self, texts: list[str]) -> Embeddings:
+    @cached_property
+    def _longer_tokenizer(self) -> Any:
+        """It tells a text that was cut from one that just fits."""
+        return _tokenizer(self._model, self._model.max_tokens + 1)
+
+    def _embed(self, texts: list[str]) -> Batch:
+        return self._embed_after("", texts)
+
+    def _embed_after(self, prompt: str, texts: list[str]) -> Batch:
+        texts = [prompt + text for text in texts]
         if self._model.lower_case:
-            texts = [text.lower() for text in texts]
+            prompt, texts = prompt.lower(), [text.lower() for text in texts]
+        skipped = 0
+        if prompt and not self._model.pools_prompt and self._model.pooling in ("max", "mean"):
+            closing = len(self._tokenizer.encode("")) > 0  # such as [SEP], which follows the text
+            skipped = len(self._tokenizer.encode(prompt)) - closing
         encodings = self._tokenizer.encode_batch(texts)
         # Texts of one length run together, so no work goes into padding and none is masked out.
         rows_by_length = defaultdict(list)
@@ -76,10 +87,12 @@ class TransformerEncoder(Encoder):
             step = max(1, _TOKENS_PER_RUN // length)
             for start in range(0, len(rows), step):
                 run = rows[start : start + step]
-                vectors[run] = self._run([encodings[row] for row in run])
-        return vectors
+                vectors[run] = self._run([encodings[row] for row in run], min(skipped, length - 1))
+        full = [texts[row] for row in rows_by_length.get(self._model.max_tokens, ())]
+        longer = self._longer_tokenizer.encode_batch(full) if full else []
+        return Batch(vectors, sum(len(one) > self._model.max_tokens for one in longer))
 
-    def _run(self, encodings: list[Encoding]) -> Embeddings:
+    def _run(self, encodings: list[Encoding], skipped: int = 0) -> Embeddings:
         ids = np.array([encoding.ids for encoding in encodings], np.int64)
         offered = {
             "input_ids": ids,
@@ -92,5 +105,12 @@ class TransformerEncoder(Encoder):
             for wanted in self._session.get_inputs()
         }
         (output,) = self._session.run([self._output], inputs)
-        pooled = _POOLS[self._model.pooling](output) if output.ndim == 3 else output
+        pooled = _POOLS[self._model.pooling](output[:, skipped:]) if output.ndim == 3 else output
         return np.asarray(pooled, np.float32)
+
+
+def _tokenizer(model: ModelFolder, max_tokens: int) -> Any:
+    tokenizer = Tokenizer.from_file(str(model.tokenizer))
+    tokenizer.padding = None
+    tokenizer.truncation = Truncation(max_length=max_tokens)
+    return tokenizer.compile()

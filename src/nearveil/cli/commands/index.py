@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from nearveil.cli.options.common import json_option, ray_option
+from nearveil.cli.options.common import encoder_options, json_option, ray_option
 from nearveil.errors import InputError
 
 if TYPE_CHECKING:
     from nearveil.search.indexing.overview import Overview
+    from nearveil.text import EncoderLike
 
 
 @click.command(epilog="Example: nearveil build products.csv --out products.nv")
@@ -61,7 +62,7 @@ if TYPE_CHECKING:
     callback=lambda _, __, lists: _split(lists),
     help="Fields that clients must not see.",
 )
-@click.option("--encoder", metavar="MODEL", help="A text model's name or folder.")
+@encoder_options
 @click.option("--lists", "--tables", type=int, help="hilbert, lsh: lists or tables.  [default: 10]")
 @click.option(
     "--projection",
@@ -82,7 +83,8 @@ if TYPE_CHECKING:
 def build(source: Path, out: Path, ray: str | None, as_json: bool, **options: Any) -> None:
     """Prepare a catalogue of text, tags or vectors for private search.
 
-    SOURCE is CSV, TSV, JSON Lines, Parquet, a Google Merchant feed, .npy, .fvecs or SciPy's .npz.
+    SOURCE is a folder of Markdown, text and HTML, or a file:
+    CSV, TSV, JSON Lines, Parquet, a Google Merchant feed, .npy, .fvecs or SciPy's .npz.
     """
     from nearveil.cli.show.index import as_fields, show_overview
     from nearveil.cli.show.terminal import showing_progress
@@ -158,10 +160,10 @@ class _Update(click.Command):
     default=0.5,
     help="The largest share of the items that --sync may remove.",
 )
-@click.option("--encoder", metavar="MODEL", help="The text model, if not the default.")
+@encoder_options
 @json_option("Print what was done as one line of JSON.")
 def update(
-    path: Path, max_deleted: float, encoder: str | None, as_json: bool, **changes: Any
+    path: Path, max_deleted: float, encoder: "EncoderLike", as_json: bool, **changes: Any
 ) -> None:
     """Add, change and remove items by id. A broker that serves the index follows by itself.
 

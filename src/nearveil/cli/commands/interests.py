@@ -1,7 +1,7 @@
 """`nearveil interests`, and the flags that it shares with `nearveil ads`."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import wraps
@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from nearveil.cli.options.common import Command, json_option
+from nearveil.cli.options.common import Command, encoder_options, json_option
 from nearveil.cli.options.logs import Logs, log_options
 from nearveil.cli.show.text import printable
 from nearveil.core.home import expanded
 
 if TYPE_CHECKING:
     from nearveil.ads.profile import Profile
+    from nearveil.text import EncoderLike
 
 
 _FILE = click.Path(path_type=Path)
@@ -32,7 +33,7 @@ class Person:
     logs: Logs
     path: Path | None
     allow: tuple[str, ...]
-    encoder: str | None
+    encoder: "EncoderLike"
 
     @property
     def has_history(self) -> bool:
@@ -80,13 +81,13 @@ def person_options(command: Command) -> Command:
         history: tuple[Path, ...],
         path: Path | None,
         allow: tuple[str, ...],
-        encoder: str | None,
+        encoder: "EncoderLike",
         **parameters: Any,
     ) -> None:
         genres = tuple(genre.strip().lower() for genre in allow)
         command(person=Person(replace(logs, paths=history), path, genres, encoder), **parameters)
 
-    options = [
+    options: list[Callable[[Command], Command]] = [
         click.option(
             "--history",
             multiple=True,
@@ -108,7 +109,7 @@ def person_options(command: Command) -> Command:
             metavar="GENRE",
             help="Let health, sexuality, religion, politics or debt count. Repeatable.",
         ),
-        click.option("--encoder", metavar="MODEL", help="The text model, if not the default."),
+        encoder_options,
     ]
     decorated = log_options(with_person, argument=False)
     for option in reversed(options):

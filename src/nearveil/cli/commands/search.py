@@ -2,12 +2,15 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from nearveil import limits
-from nearveil.cli.options.common import json_option, rule_options
+from nearveil.cli.options.common import encoder_options, json_option, rule_options
+
+if TYPE_CHECKING:
+    from nearveil.text import EncoderLike
 
 
 @click.command(epilog='Example: nearveil search http://127.0.0.1:8400 --text "hiking boots"')
@@ -17,7 +20,7 @@ from nearveil.cli.options.common import json_option, rule_options
 @click.option("--vectors", type=click.Path(path_type=Path), help="A file of queries, one a row.")
 @click.option("-k", type=click.IntRange(1, limits.HITS), default=3, help="Hits for each query.")
 @rule_options
-@click.option("--encoder", metavar="MODEL", help="The text model, if not the default.")
+@encoder_options
 @json_option("Print whole records, a line per query.")
 def search(
     broker: str,
@@ -27,7 +30,7 @@ def search(
     k: int,
     where: tuple[str, ...],
     distinct: str | bool,
-    encoder: str | None,
+    encoder: "EncoderLike",
     as_json: bool,
 ) -> None:
     """Find the nearest items, without the broker learning the query or the result."""

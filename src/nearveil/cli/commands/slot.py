@@ -1,11 +1,16 @@
 """`nearveil slot` and `nearveil tag`"""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import click
 
+from nearveil.cli.options.common import encoder_options
 from nearveil.errors import InputError
+
+if TYPE_CHECKING:
+    from nearveil.text import EncoderLike
 
 
 @click.command(epilog="Example: nearveil slot --out public/nearveil")
@@ -45,14 +50,14 @@ def slot(out: Path) -> None:
 @click.option("--title", help="The title of one page, in place of files.")
 @click.option("--text", help="Its summary or its text.")
 @click.option("--genre", help="The genre, such as food or health. By default it is judged.")
-@click.option("--encoder", metavar="MODEL", help="The text model that built the broker's index.")
+@encoder_options
 def tag(
     pages: tuple[Path, ...],
     write: bool,
     title: str | None,
     text: str | None,
     genre: str | None,
-    encoder: str | None,
+    encoder: "EncoderLike",
 ) -> None:
     """Print the tag that tells the browser slot what a page is about.
 

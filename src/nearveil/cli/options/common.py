@@ -27,6 +27,27 @@ def json_option(
     return click.option("--json", "as_json", is_flag=True, help=prints)
 
 
+def encoder_options(command: Command) -> Command:
+    """Add --encoder and its prompts. The command receives `encoder`, as `encoder=` takes it."""
+
+    @click.option("--encoder", metavar="MODEL", help="The text model, if not the default.")
+    @click.option("--query-prompt", metavar="TEXT", help="Goes before queries, as E5's 'query: '.")
+    @click.option("--passage-prompt", metavar="TEXT", help="Goes before items and pages.")
+    @wraps(command)
+    def with_encoder(
+        encoder: Any, query_prompt: str | None, passage_prompt: str | None, **parameters: Any
+    ) -> None:
+        if query_prompt is not None or passage_prompt is not None:
+            from nearveil.text import load_encoder
+
+            encoder = load_encoder(
+                encoder, query_prompt=query_prompt, passage_prompt=passage_prompt
+            )
+        command(encoder=encoder, **parameters)
+
+    return with_encoder
+
+
 def rule_options(command: Command) -> Command:
     """Add --where, --distinct and --no-distinct. The command receives `where` and `distinct`."""
 

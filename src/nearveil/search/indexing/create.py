@@ -122,7 +122,7 @@ def _expected_searches(
     if source.queries is not None:
         queries, kind = source.queries, "of your queries"
     elif encoder and source.texts is not None:
-        queries = encoder.encode(typed_queries(whole_texts(source.texts)))
+        queries = encoder.encode_queries(typed_queries(whole_texts(source.texts)))
         kind = "typed queries: the first 1 to 3 words of items"
     else:
         return blended_queries(items, work.progress)

@@ -9,6 +9,7 @@ import polars as pl
 from scipy import sparse
 
 from nearveil.catalog import Catalog
+from nearveil.catalog.documents.passages import rows_of_documents
 from nearveil.catalog.ids import as_id
 from nearveil.catalog.publishing import Published
 from nearveil.catalog.records import whole_texts
@@ -69,6 +70,9 @@ def apply_edit(
         if changes.max_deleted is not None:
             gone = np.setdiff1d(rows, homes, assume_unique=True)
             check_departures(ids[gone], given.filter(homes < 0), count, changes.max_deleted)
+        elif documents := changes.upserts.documents:  # a document is replaced whole
+            own = rows_of_documents(ids, documents).to_numpy()
+            gone = np.union1d(gone, np.setdiff1d(own, homes))
         arrivals.append(upserted(old, space, changes.upserts))
         both = _joined(both, arrivals[-1].source)
         rows[homes[homes >= 0]] = newcomers[homes >= 0]
@@ -92,7 +96,7 @@ def apply_edit(
     if encoder and both.texts is not None and len(touched):
         texts, before = whole_texts(both.texts), origins[touched]
         contents, content_rows[touched] = _encoded(
-            old.contents, texts[:count], texts[rows[touched]], before, encoder, progress
+            old.contents, texts[:count], texts[rows[touched]], before, encoder, progress, notes
         )
     again = touched[origins[touched] >= 0]
     was, now, same_vector = origins[again], rows[again], origins.copy()
@@ -125,6 +129,7 @@ def _encoded(
     origins: Integers,
     encoder: Encoder,
     progress: Progress,
+    notes: list[str],
 ) -> tuple[Rows, Integers]:
     """The old texts' vectors, then those of texts that no item had, and each new text's row."""
     rows = origins.copy()
@@ -134,7 +139,7 @@ def _encoded(
         return vectors, rows
     fresh = new[unknown].unique(maintain_order=True)
     rows[unknown] = len(old) + _numbers(fresh, new[unknown])
-    return stacked(vectors, encoder.encode(fresh.to_list(), progress)), rows
+    return stacked(vectors, encoder.encode(fresh.to_list(), progress, notes=notes)), rows
 
 
 def _joined(old: Source, new: Source) -> Source:

@@ -8,7 +8,7 @@ import polars as pl
 
 from nearveil.catalog import Catalog, read_queries
 from nearveil.catalog.terms import read_terms
-from nearveil.core.fingerprints import same_encoder
+from nearveil.core.fingerprints import check_prompts, same_encoder
 from nearveil.core.work import Progress
 from nearveil.errors import EncoderMismatchError, InputError
 from nearveil.search.fitting.calibration import sample_rows
@@ -31,7 +31,9 @@ def encoder_for(is_text: bool, model: EncoderLike) -> Encoder | None:
 def encoder_of(fingerprint: str, name: str | None, model: EncoderLike) -> Encoder | None:
     """Load the model of an index, which must be the one that built it, if the index has one."""
     encoder = encoder_for(bool(fingerprint), model)
+    encoder = encoder and encoder.suited_to(fingerprint)
     if encoder and not same_encoder(encoder.fingerprint, fingerprint):
+        check_prompts(encoder.fingerprint, fingerprint)
         raise EncoderMismatchError(
             f"the index was built with the encoder {name}, and this {encoder.name} is another "
             "model; name the same one with --encoder or encoder="
@@ -70,7 +72,7 @@ def source_of(
     sample = None if queries is None else _sample(queries, catalog, encoder)
     contents = given_contents(catalog)
     if encoder and catalog.texts is not None:
-        contents = encoder.encode(catalog.texts, progress)
+        contents = encoder.encode(catalog.texts, progress, notes=notes_on_records)
     report = Report(
         id_column=catalog.id_column,
         text_columns=catalog.text_columns,
@@ -101,7 +103,7 @@ def _sample(source: Any, catalog: Catalog, encoder: Encoder | None) -> Rows:
         return _tag_lists(kept)
     if encoder is None:
         raise InputError("the queries are text and the items are not; give query vectors or tags")
-    return encoder.encode(kept)
+    return encoder.encode_queries(kept)
 
 
 def _tag_lists(sets: Sequence[Collection[str]]) -> pl.Series:

@@ -1,0 +1,1 @@
+"""Markdown, text and HTML files, and LangChain's documents, as a table of passages."""
