@@ -86,10 +86,10 @@ def test_daily_feeds_agree_with_a_dict_and_encode_only_new_texts(encoded):
 
 def test_records_are_packed_afresh_before_small_updates_make_searches_dearer():
     rng = np.random.default_rng(0)
-    items = [{"id": n, "vector": [1, n], "note": rng.bytes(20).hex()} for n in range(500)]
+    items = [{"id": n, "vector": [1, n], "note": rng.bytes(20).hex()} for n in range(1500)]
     index = Index.build(items, metric="l2")
     for item in items[::25]:
-        item["note"] += rng.bytes(40).hex()
+        item["note"] += rng.bytes(100).hex()
     fresh, synced = Index.build(items, metric="l2"), index.updated(sync=items)
     columns = [len(one.manifest.records.first_slots) for one in (fresh, synced)]
     assert columns[1] <= 1.03 * columns[0]
