@@ -1,8 +1,6 @@
 """`nearveil update` with a daily feed, and on the million set with small and large changes.
 
 python benchmarks/update.py PRICERUNNER [MILLION]
-
-Without the million set, its last results are kept.
 """
 
 import json
