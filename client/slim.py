@@ -9,7 +9,11 @@ from types import FrameType
 
 from nearveil.errors import MissingPackageError
 
-_USERS_OF_THE_EXTRA = ("nearveil.text.", "nearveil.advertising.profile_file")
+_USERS_OF_THE_EXTRA = (
+    "nearveil.text.",
+    "nearveil.search.words.",
+    "nearveil.advertising.profile_file",
+)
 
 
 class _LastResort:

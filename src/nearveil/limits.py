@@ -20,6 +20,9 @@ WINDOW_ITEMS = 40_000
 """The most items that one search may read on the other routes."""
 WINDOW_BYTES = 2_500_000_000
 """The largest size of the matrix of windows on the `hilbert` and `lsh` routes."""
+WORD_LISTS = 16
+POSTING_BYTES = 1 << 20
+"""The most lists of postings that one search may read, and their bytes in all."""
 HITS = 100
 USUAL_INTERESTS = 3
 INTERESTS = 8

@@ -23,7 +23,7 @@ ANSWERS = json.loads((FROZEN / "answers-1.json").read_text())
 
 def answers_as_released(index, name):
     for search, expected in ANSWERS[name]:
-        hits = Client(Broker(index)).search(k=12, **search)
+        hits = Client(Broker(index)).search(k=12, words=False, **search)
         assert [[h.id, pytest.approx(h.score), h.record, h.terms] for h in hits] == expected
 
 
@@ -96,6 +96,7 @@ def test_text_is_converted_without_its_model_and_keeps_its_goal(tmp_path, monkey
         index = Index.open(FROZEN / "text-1.nv")
     assert "without its text model" in index.report.notes[-1]
     answers_as_released(index, "text")
+    assert Client(Broker(index)).search("AD 3")[0].id == "ad-3"
     index.save(tmp_path / "new.nv")
     assert recipe_of(tmp_path / "new.nv")["goal"]["recall"] == index.report.target_recall == 0.8
     with pytest.raises(EncoderMismatchError):

@@ -61,7 +61,7 @@ def shop():
 
 
 def test_scores_are_the_functions_cosines(shop):
-    hits = Client(Broker(shop), encoder=model()).search("warm boots", k=5)
+    hits = Client(Broker(shop), encoder=model()).search("warm boots", k=5, words=False)
     cosines = model()(TITLES) @ model()(["warm boots"])[0]
     assert [hit.record["title"] for hit in hits] == [TITLES[n] for n in np.argsort(-cosines)]
     np.testing.assert_allclose([hit.score for hit in hits], np.sort(cosines)[::-1], atol=1e-5)

@@ -35,13 +35,23 @@ class AsyncClient(BaseClient[AsyncSearcher]):
         await self._searcher.transport.close()
 
     async def search(
-        self, query: Any, k: int = 3, *, where: Where = None, distinct: str | bool = True
+        self,
+        query: Any,
+        k: int = 3,
+        *,
+        where: Where = None,
+        distinct: str | bool = True,
+        min_score: float | None = None,
+        words: bool = True,
     ) -> list[Hit]:
         """Return the k items nearest a text, a list of tags or one vector, best first.
 
         The arguments are those of `Client.search`.
         """
-        (hits,) = [x async for x in self.search_each([query], k, where=where, distinct=distinct)]
+        results = self.search_each(
+            [query], k, where=where, distinct=distinct, min_score=min_score, words=words
+        )
+        (hits,) = [hits async for hits in results]
         return hits
 
     async def search_each(
@@ -51,15 +61,17 @@ class AsyncClient(BaseClient[AsyncSearcher]):
         *,
         where: Where = None,
         distinct: str | bool = True,
+        min_score: float | None = None,
+        words: bool = True,
     ) -> AsyncIterator[list[Hit]]:
         """Search for every query, and then yield each one's hits, as `Client.search_each` does."""
-        rules, searcher = Rules(k, parse_where(where), distinct), self._searcher
+        rules, searcher = Rules(k, parse_where(where), distinct, words, min_score), self._searcher
         # Each query is made before the next is taken, since an iterator may reuse its buffer.
         wishes = [
             await searcher.prepare(partial(self._query, query, rules))
             async for query in _each(queries)
         ]
-        for hits in hits_of(await searcher.run(searcher.search(wishes, k)), rules.conditions):
+        for hits in hits_of(await searcher.run(searcher.search(wishes, k)), rules):
             yield hits
 
     def _over_http(self, url: str, **options: Any) -> AsyncSearcher:

@@ -40,7 +40,14 @@ class Client(BaseClient[Searcher]):
             self._searcher.transport.close()
 
     def search(
-        self, query: Any, k: int = 3, *, where: Where = None, distinct: str | bool = True
+        self,
+        query: Any,
+        k: int = 3,
+        *,
+        where: Where = None,
+        distinct: str | bool = True,
+        min_score: float | None = None,
+        words: bool = True,
     ) -> list[Hit]:
         """Return the k items nearest a text, a list of tags or one vector, best first.
 
@@ -50,8 +57,12 @@ class Client(BaseClient[Searcher]):
             where: Rules such as "size=M", "size!=M" and "price<50", a list of those, or a dict.
             distinct: The field of which each value may be hit once. True takes the one that the
                 index was built with, if any, and False allows repeats.
+            min_score: Leave out hits that score less. The broker cannot tell.
+            words: Whether a text's exact words count beside its vector. The broker cannot tell.
         """
-        (hits,) = self.search_each([query], k, where=where, distinct=distinct)
+        (hits,) = self.search_each(
+            [query], k, where=where, distinct=distinct, min_score=min_score, words=words
+        )
         return hits
 
     def search_each(
@@ -61,6 +72,8 @@ class Client(BaseClient[Searcher]):
         *,
         where: Where = None,
         distinct: str | bool = True,
+        min_score: float | None = None,
+        words: bool = True,
     ) -> Iterator[list[Hit]]:
         """Search for every query, and then yield each one's hits. Prefer this to a loop.
 
@@ -69,9 +82,9 @@ class Client(BaseClient[Searcher]):
         after the last. A damaged record is left out of its hits, and an empty query has none.
         Either is raised after the last yield.
         """
-        rules = Rules(k, parse_where(where), distinct)
+        rules = Rules(k, parse_where(where), distinct, words, min_score)
         wishes = [self._query(query, rules) for query in each_of(queries)]
-        yield from hits_of(self._searcher.run(self._searcher.search(wishes, k)), rules.conditions)
+        yield from hits_of(self._searcher.run(self._searcher.search(wishes, k)), rules)
 
     def _over_http(self, url: str, **options: Any) -> Searcher:
         from nearveil.client.http.transport import HttpTransport

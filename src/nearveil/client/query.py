@@ -4,10 +4,11 @@ Whatever takes longer for some queries than for others, such as encoding a text,
 query is made. That is before the first request, so the broker cannot time it.
 """
 
+import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from nearveil.search.searcher.choice import Plan
 from nearveil.search.searcher.session import Hit, Outcome
 from nearveil.search.wire.conditions import Rule
 from nearveil.search.wire.space import Floats, Space, fold_tags, in_order
+from nearveil.search.words.postings import NO_WORDS
 from nearveil.text import Encoder
 
 
@@ -36,7 +38,16 @@ class Rules:
     k: int
     conditions: Sequence[Rule]
     distinct: str | bool
+    words: bool = True
+    min_score: float | None = None
     _plans: dict[int, tuple[Manifest, Plan]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        least = self.min_score
+        if least is not None and not (isinstance(least, Real) and not math.isnan(least)):
+            raise InputError(
+                f"the least score is {least!r:.40}; give --min-score or min_score= a number"
+            )
 
     def plan(self, manifest: Manifest) -> Plan:
         """A plan with no vector yet. It is made once, so a long filter slows no later search."""
@@ -55,6 +66,7 @@ class SearchInput:
         self._names = [*given] if isinstance(given, Mapping) else None
         self._encoder: Encoder | InputError | None = None
         self._values: Any = None
+        self._words = NO_WORDS
         if isinstance(given, str):
             try:
                 self._encoder = get_encoder()
@@ -62,6 +74,10 @@ class SearchInput:
                 self._encoder = error
             else:  # A failure here depends on the query, so it must come before any request.
                 self._values = self._encoder.query_vectors(given)
+                if rules.words:
+                    from nearveil.search.words.tokens import query_words  # needs the extra for text
+
+                    self._words = query_words(given)
         elif isinstance(given, Mapping):
             self._values = _as_vector([*given.values()])
         elif self._tags is None or not _names_tags(given):
@@ -69,7 +85,7 @@ class SearchInput:
 
     def plan(self, manifest: Manifest) -> Plan:
         space = manifest.space
-        plan = replace(self._rules.plan(manifest), vectors=[self._vector(space)])
+        plan = replace(self._rules.plan(manifest), vectors=[self._vector(space)], words=self._words)
         if self._encoder and not space.tags and not plan.vectors[0].any():
             error = InputError("the query is empty or has no words; give some to search for")
             plan = replace(plan, error=plan.error or error)
@@ -112,13 +128,13 @@ def check_text_space(space: Space, encoder: Encoder) -> None:
         )
 
 
-def hits_of(outcomes: Sequence[Outcome], conditions: Sequence[Rule]) -> Iterator[list[Hit]]:
+def hits_of(outcomes: Sequence[Outcome], rules: Rules) -> Iterator[list[Hit]]:
     """Each search's hits, best first. An error that concerns one query alone is raised at the end.
 
     Stopping at a damaged record would shorten the caller's work, and so mark the query that had
     fetched it. A query that cannot be answered should not cost the others their hits.
     """
-    errors = []
+    errors, least = [], -math.inf if rules.min_score is None else rules.min_score
     for number, outcome in enumerate(outcomes):
         error = outcome.error
         if error and (outcome.manifest is None or isinstance(error, WrongSpaceError)):
@@ -128,8 +144,9 @@ def hits_of(outcomes: Sequence[Outcome], conditions: Sequence[Rule]) -> Iterator
         if error:
             errors.append(error)
         if not number:
-            warn_of_unmatched(outcome, conditions)
-        yield sorted((hit for _, hit in outcome.found), key=lambda hit: -hit.score)
+            warn_of_unmatched(outcome, rules.conditions)
+        hits = [hit for _, hit in outcome.found if hit.score >= least]
+        yield sorted(hits, key=lambda hit: -hit.score)
     if errors:
         raise errors[0]
 

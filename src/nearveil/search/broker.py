@@ -74,7 +74,8 @@ class _Version:
         self._batchers = {
             step: Batcher(host.hold(held), tally.add_pass) for step, held in index.matrices.items()
         }
-        trips = index.manifest.round_trips(limits.HITS, index.manifest.interests)
+        manifest = index.manifest
+        trips = [*manifest.round_trips(limits.HITS), *manifest.round_trips(1, for_ads=True)]
         largest = [product.request_size(most) for product, most in self._products.values()]
         self.request_limit = max(*largest, *(sent for sent, _ in trips)) + messages.ENVELOPE_BYTES
 
@@ -132,7 +133,10 @@ class Broker:
         if version is None or (message.latest and message.index != self.index.version):
             raise StaleManifestError("the broker serves another index; fetch its manifest again")
         body, token = version.answer(message.step, message.body, message.token)
-        return messages.encode(messages.Reply(message.name, memoryview(body), token))
+        words = message.words
+        if isinstance(words, memoryview):
+            words = memoryview(version.answer(messages.WORDS, words, b"")[0])
+        return messages.encode(messages.Reply(message.name, memoryview(body), token, words))
 
     def switch(self, index: Index) -> None:
         """Serve this index from now on. Searches under way have a minute to finish."""

@@ -11,9 +11,10 @@ from nearveil.search.routes.clusters.find import Clusters
 from nearveil.search.routes.hilbert.find import Hilbert
 from nearveil.search.routes.lsh.find import Lsh
 from nearveil.search.wire.fetch import FETCH, Records
-from nearveil.search.wire.messages import Versioned
+from nearveil.search.wire.messages import WORDS, Versioned
 from nearveil.search.wire.space import Space
 from nearveil.search.wire.traits import Traits
+from nearveil.search.words.postings import Words
 
 AnyRoute = Clusters | Hilbert | Lsh
 """Every route. To add one, make its folder in `routes/` and name it here."""
@@ -26,10 +27,13 @@ class Manifest(Versioned, frozen=True):
     traits: Traits
     interests: Annotated[int, msgspec.Meta(ge=1, le=limits.INTERESTS)] = limits.USUAL_INTERESTS
     """The queries in every request for ads, dummies included."""
+    words: Words | None = None
+    """The postings, if the items are text."""
 
     def products(self) -> dict[str, tuple[Product, int]]:
         """The product of each step, and the most vectors in one request."""
-        return self.route.products() | {FETCH: (self.records.product, limits.FETCHES)}
+        words = {WORDS: (self.words.product, self.words.lists)} if self.words else {}
+        return self.route.products() | words | {FETCH: (self.records.product, limits.FETCHES)}
 
     def fetches(self, k: int) -> int:
         """The columns of records that a search for k hits reads."""
@@ -37,11 +41,13 @@ class Manifest(Versioned, frozen=True):
         most = limits.FETCHES if self.records.vectors == "none" else len(self.records.first_slots)
         return min(self.route.fetches(k), most)
 
-    def round_trips(self, k: int, queries: int = 1) -> list[tuple[int, int]]:
+    def round_trips(self, k: int, *, for_ads: bool = False) -> list[tuple[int, int]]:
         """The bytes sent and received in each round trip of any search, envelopes aside."""
         fetch, count = self.records.product, self.fetches(k)
         last = fetch.request_size(count), fetch.reply_size(count)
-        return [*self.route.round_trips(k, queries), last]
+        (sent, received), *rest = self.route.round_trips(k, self.interests if for_ads else 1)
+        more = self.words.round_trip() if self.words and not for_ads else (0, 0)
+        return [(sent + more[0], received + more[1]), *rest, last]
 
 
 def version_of(manifest: bytes) -> str:

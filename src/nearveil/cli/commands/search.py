@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 @click.option("--vectors", type=click.Path(path_type=Path), help="A file of queries, one a row.")
 @click.option("-k", type=click.IntRange(1, limits.HITS), default=3, help="Hits for each query.")
 @rule_options
+@click.option("--min-score", type=float, metavar="S", help="Leave out hits that score less.")
+@click.option("--no-words", is_flag=True, help="Rank a text by its vector alone.")
 @encoder_options
 @json_option("Print whole records, a line per query.")
 def search(
@@ -30,6 +32,8 @@ def search(
     k: int,
     where: tuple[str, ...],
     distinct: str | bool,
+    min_score: float | None,
+    no_words: bool,
     encoder: "EncoderLike",
     as_json: bool,
 ) -> None:
@@ -48,7 +52,10 @@ def search(
 
         queries = read_queries(vectors)
     client = nearveil.Client(broker, encoder=encoder)
-    for number, hits in enumerate(client.search_each(queries, k, where=where, distinct=distinct)):
+    results = client.search_each(
+        queries, k, where=where, distinct=distinct, min_score=min_score, words=not no_words
+    )
+    for number, hits in enumerate(results):
         if as_json:
             click.echo(json.dumps({"hits": [hit.as_dict() for hit in hits]}))
         else:

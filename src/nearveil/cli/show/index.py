@@ -106,13 +106,15 @@ def _columns(report: Report) -> Facts:
 
 def _layout(report: Report) -> Facts:
     yield "Layout", report.layout
-    findings = [one for one in report.findings if not one.is_own_vector]
+    findings = [one for one in report.findings if one.is_promised]
     ks, hardest = sorted({one.k for one in findings}), min(findings, key=lambda one: one.recall)
     if len(ks) == 1:
         yield "Recall", f"{report.recall:.3f} for k = {ks[0]} with no filter, on {report.queries}"
     else:
         scope = f"{report.recall:.3f} or more for any k up to {ks[-1]} and any filter"
         yield "Recall", f"{scope}. The hardest is k = {hardest.k}, on {hardest.searches}"
+    if eased := [one.recall for one in report.findings if one.is_eased]:
+        yield "Few words", f"{min(eased):.3f} by vectors alone, before exact words add theirs"
     shortfalls: dict[str, list[Finding]] = defaultdict(list)
     for one in report.findings:
         if one.recall < one.target:

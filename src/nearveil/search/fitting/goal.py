@@ -17,7 +17,7 @@ from nearveil.search.wire.route import Route
 from nearveil.search.wire.space import Metric
 
 _SMALL_VECTORS = 1 << 20  # bytes that add little to a fetch
-_LARGE_VECTORS = 1 << 26  # bytes that are worth it where scores would otherwise be rough
+LARGE_VECTORS = 1 << 26  # bytes that are worth it where scores would otherwise be rough
 _SCORE_ERROR = 0.01
 
 
@@ -46,6 +46,8 @@ class Commission:
     column_starts: Callable[[Integers], Sequence[int]]
     """Given the item in each slot, the first slot of each column of records with their vectors."""
     work: Work
+    is_eased: bool = False
+    """Whether some trials have a lower target, because words serve those searches too."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ def needs_vectors(items: Items, score_error: float) -> bool:
 
 
 def affords_vectors(items: Items) -> bool:
-    return _vector_bytes(items) <= _LARGE_VECTORS
+    return _vector_bytes(items) <= LARGE_VECTORS
 
 
 def _vector_bytes(items: Items) -> int:

@@ -32,6 +32,8 @@ _FILTERS_A_TRIAL = 3
 _SIZE_RATIO = 6  # between the items that pass the filters of one trial, and those of the next
 _COMBINATIONS = 12
 _COMBINED = 3  # fields
+_EASED_ITEMS = 40_000  # past this, the misses allowed where words serve grow with the catalogue
+_EASED_MISSES = 3  # up to so many times the usual
 
 
 class _Filter(NamedTuple):
@@ -53,18 +55,29 @@ class Trial:
     is_like_items: bool = False
     is_strict: bool = False
     """Whether every search should succeed, as far as that costs little."""
+    is_eased: bool = False
+    """Whether the target is below the index's, because words serve these searches too."""
 
     @property
     def has_rules(self) -> bool:
         return self.parts[0].passing is not None or self.parts[0].kinds is not None
 
     def finding(self, k: int, recall: float) -> Finding:
-        return Finding(self.description, k, recall, self.target, self.is_strict)
+        return Finding(self.description, k, recall, self.target, self.is_strict, self.is_eased)
 
 
 def promised(findings: Sequence[Finding]) -> Finding:
     """The hardest of the searches that the stated recall is for."""
-    return min((one for one in findings if not one.is_own_vector), key=lambda one: one.recall)
+    return min((one for one in findings if one.is_promised), key=lambda one: one.recall)
+
+
+def typed_leeway(items: int) -> float:
+    """How many times the usual misses a text index allows to searches that its words serve too.
+
+    The vector of a word or two lies near no cluster, and noise hides an item among its near-copies.
+    In a large catalogue, postings find both far more cheaply than further probes would.
+    """
+    return min(max(items / _EASED_ITEMS, 1), _EASED_MISSES)
 
 
 def trials_of(
@@ -74,32 +87,38 @@ def trials_of(
     homes: Integers,
     target: float,
     progress: Progress,
+    leeway: float = 1.0,
 ) -> list[Trial]:
-    """Every trial of the promise. `traits` and `homes`, the clusters, are in the items' order."""
+    """Every trial of the promise. `traits` and `homes`, the clusters, are in the items' order.
+
+    The expected queries and an item's own vector may miss `leeway` times as much as usual.
+    """
+    is_eased = leeway > 1
+
+    def eased(recall: float) -> float:
+        return max(1 - leeway * (1 - recall), recall / 2) if is_eased else recall
+
     rng = np.random.default_rng(1)
     rows = rng.permutation(np.flatnonzero(items.squares + (items.space.metric == "l2")))[:QUERIES]
     rows = rows if len(rows) else np.zeros(1, np.int64)
 
-    some = rows[:_ITEM_QUERIES]
+    some = rows if is_eased else rows[:_ITEM_QUERIES]  # this trial then decides the layout
     alike = [Calibration(items, items.taken(some), "", progress, held_out=some)]
     trials = [
-        Trial(expected.description, [expected], target),
+        Trial(expected.description, [expected], eased(target), is_eased=is_eased),
         Trial("queries like the items", alike, target, is_like_items=True),
     ]
     if items.space.metric != "dot":  # by dot product, an item need not be its own best
         own = [Calibration(items, items.taken(rows), "", answers=rows)]
-        trials.append(
-            Trial("an item's own vector", own, max(target, _OWN_RECALL), (1,), is_strict=True)
-        )
+        own_target = eased(max(target, _OWN_RECALL))
+        trials.append(Trial("an item's own vector", own, own_target, (1,), is_strict=True))
 
     kinds = kinds_of(np.arange(len(items)), traits.kinds(True)) if traits.distinct else None
 
     def ruled(count: int, passing: Mask | None) -> Calibration:
-        """Searches with the index's own rule of distinct hits. Half are of each kind of query."""
-        some, like = (
-            rng.permutation(len(expected.queries))[: count // 2],
-            rng.permutation(rows)[: count // 2],
-        )
+        """Searches with the index's own rule of distinct hits, of each kind that is promised."""
+        some = rng.permutation(len(expected.queries))[: 0 if is_eased else count // 2]
+        like = rng.permutation(rows)[: count if is_eased else count // 2]
         queries = expected.queries.taken(some).joined(items.taken(like))
         held_out = np.append(expected.held_out[some], like)
         return Calibration(items, queries, "", held_out=held_out, passing=passing, kinds=kinds)

@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -23,6 +23,7 @@ Rows = Any
 Form = tuple[Literal["dense", "sparse", "frame", "series"], str, int]
 """The kind of some rows and, if they are dense, their number type and width."""
 _TABLES = "records", "contents", "texts", "terms", "queries", "slots"
+_TALLY = "words/keys", "words/uses", "words/items"
 
 
 class Recipe(msgspec.Struct, frozen=True):
@@ -76,16 +77,48 @@ class Source:
     """The user's, of the same kind as the contents."""
 
 
+class Tally(NamedTuple):
+    """The words of each item's text, kept so that an update need not read every text again."""
+
+    keys: Rows
+    """The key of each word, in rising order."""
+    counts: Rows
+    """Sparse, with a row for each item and a column for each word."""
+    lengths: Rows
+    """How many words each item has."""
+
+    def tables(self) -> tuple[Rows, Rows, Rows]:
+        """As tables, since those are stored compressed."""
+        counts = self.counts
+        uses = pl.DataFrame({"word": counts.indices, "count": counts.data})
+        return (
+            pl.Series(self.keys),
+            uses,
+            pl.DataFrame({"end": counts.indptr[1:], "length": self.lengths}),
+        )
+
+    @classmethod
+    def of_tables(cls, keys: Rows, uses: Rows, items: Rows) -> "Tally":
+        starts = np.insert(items["end"].to_numpy(), 0, 0)
+        parts = uses["count"].to_numpy(), uses["word"].to_numpy(), starts
+        counts = sparse.csr_array(parts, (items.height, len(keys)))
+        counts.check_format()  # SciPy's kernels trust the indices
+        return cls(keys.to_numpy(), counts, items["length"].to_numpy())
+
+
 @dataclass(frozen=True)
 class Stored:
     source: Source
     slots: Rows
     """The item in each slot."""
     wear: Wear
+    tally: Tally | None = None
 
     def sections(self) -> Sections:
         tables = vars(self.source) | {"slots": self.slots.astype("<u4")[:, None]}
         packed = {name: _pack(tables[name]) for name in _TABLES if tables[name] is not None}
+        if self.tally:
+            packed |= zip(_TALLY, map(_pack, self.tally.tables()), strict=True)
         forms = {name: form for name, (form, _) in packed.items()}
         head = msgspec.json.encode((self.source.recipe, self.wear, forms))
         return {"recipe": Blob.of(head)} | {name: blob for name, (_, blob) in packed.items()}
@@ -96,7 +129,9 @@ class Stored:
         tables: dict[str, Rows] = dict.fromkeys(["texts", "terms", "queries"])
         tables |= {name: unpack_rows(form, sections[name]) for name, form in forms.items()}
         slots = tables.pop("slots").astype(np.int64).ravel()
-        return cls(Source(recipe, **tables), slots, wear)
+        words = [tables.pop(name) for name in _TALLY if name in tables]
+        tally = Tally.of_tables(*words) if words else None
+        return cls(Source(recipe, **tables), slots, wear, tally)
 
 
 def read_head(sections: Sections) -> tuple[Recipe, Wear, dict[str, Form]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from dataclasses import replace as with_parts
 from typing import cast
 
 import numpy as np
@@ -15,10 +16,10 @@ from nearveil.errors import InputError
 from nearveil.lattice.matrix import Matrix
 from nearveil.search.fitting.calibration import Calibration, blended_queries, typed_queries
 from nearveil.search.fitting.finding import Finding
-from nearveil.search.fitting.goal import Commission
+from nearveil.search.fitting.goal import LARGE_VECTORS, Commission
 from nearveil.search.fitting.items import Items
-from nearveil.search.fitting.promise import Trial, promised, scatters, trials_of
-from nearveil.search.fitting.source import Source, Stored, Wear
+from nearveil.search.fitting.promise import Trial, promised, scatters, trials_of, typed_leeway
+from nearveil.search.fitting.source import Source, Stored, Tally, Wear
 from nearveil.search.indexing.builders import builder_of
 from nearveil.search.indexing.declared import build_traits
 from nearveil.search.indexing.packing import Slotted, check_nonzeros, pack_records
@@ -31,6 +32,9 @@ from nearveil.search.wire.fetch import FETCH, Records
 from nearveil.search.wire.route import Route
 from nearveil.search.wire.space import Space
 from nearveil.search.wire.traits import Traits
+from nearveil.search.words.layout import build_words
+from nearveil.search.words.postings import Words
+from nearveil.search.words.tally import tally_of
 from nearveil.text import Encoder
 
 
@@ -48,6 +52,9 @@ class Parts:
 def assemble(source: Source, report: Report, encoder: Encoder | None, work: Work) -> Parts:
     """Build from nothing but the source. The report says how that was read, and is completed."""
     recipe, goal = source.recipe, source.recipe.goal
+    if recipe.encoder and source.contents.nbytes > LARGE_VECTORS:
+        # Records will not carry so many vectors, and the scan keeps only 8 bits of each value.
+        source = with_parts(source, contents=source.contents.astype(np.float16, copy=False))
     if isinstance(source.contents, pl.Series):
         items = Items.fit_tags(source.contents.to_list(), goal.metric)
     else:
@@ -58,7 +65,11 @@ def assemble(source: Source, report: Report, encoder: Encoder | None, work: Work
     routed, space = builder_of(goal.route).build(commission), items.space
     slotted = Slotted(source, space, routed.slots, has_vectors=routed.score_error is None)
     records, fetch = pack_records(slotted, work).prepare(work)
-    manifest = manifest_of(source, space, routed.route, records, routed.slots)
+    tally = None
+    if source.texts is not None:
+        tally = tally_of(source, np.arange(len(items)), bool(report.id_column), work.progress)
+    words, postings = words_of(tally, routed.slots, work)
+    manifest = manifest_of(source, space, routed.route, records, words, routed.slots)
     report = replace(
         report,
         items=len(items),
@@ -72,16 +83,33 @@ def assemble(source: Source, report: Report, encoder: Encoder | None, work: Work
         source,
         routed.slots,
         Wear(len(items), report.recall, scatters=scatters_of(source, routed.homes)),
+        tally,
     )
     del items, commission  # before the source is copied
-    matrices = routed.matrices | {FETCH: fetch}
+    matrices = routed.matrices | postings | {FETCH: fetch}
     return Parts(manifest, matrices, report, routed.model, stored.sections())
 
 
+def words_of(
+    tally: Tally | None, slots: Integers, work: Work
+) -> tuple[Words | None, dict[str, Matrix]]:
+    """What a manifest says of the postings, and their matrix, if the items are text."""
+    if tally is None:
+        return None, {}
+    words, matrix = build_words(tally, slots, work)
+    return words, {messages.WORDS: matrix}
+
+
 def manifest_of(
-    source: Source, space: Space, route: Route, records: Records, slots: Integers
+    source: Source,
+    space: Space,
+    route: Route,
+    records: Records,
+    words: Words | None,
+    slots: Integers,
 ) -> Manifest:
-    manifest = Manifest(space, cast(AnyRoute, route), records, build_traits(source, slots))
+    traits = build_traits(source, slots)
+    manifest = Manifest(space, cast(AnyRoute, route), records, traits, words=words)
     if (size := len(messages.encode(manifest))) > limits.MANIFEST_BYTES:
         raise InputError(
             f"the manifest would have {size:,} bytes and the limit is {limits.MANIFEST_BYTES:,}; "
@@ -104,16 +132,18 @@ def with_findings(report: Report, findings: Sequence[Finding]) -> Report:
 def commission_for(source: Source, items: Items, encoder: Encoder | None, work: Work) -> Commission:
     goal, expected = source.recipe.goal, _expected_searches(source, items, encoder, work)
 
+    leeway = typed_leeway(len(items)) if encoder and source.queries is None else 1
+
     def trials(homes: Integers) -> list[Trial]:
         traits = Traits(len(items))
         if source.recipe.declared:
             traits = build_traits(source, np.arange(len(items)))
-        return trials_of(items, expected, traits, homes, goal.recall, work.progress)
+        return trials_of(items, expected, traits, homes, goal.recall, work.progress, leeway)
 
     def column_starts(slots: Integers) -> list[int]:
         return pack_records(Slotted(source, items.space, slots, has_vectors=True), work).starts
 
-    return Commission(items, goal, expected, trials, column_starts, work)
+    return Commission(items, goal, expected, trials, column_starts, work, leeway > 1)
 
 
 def _expected_searches(

@@ -139,7 +139,8 @@ def _encoded(
         return vectors, rows
     fresh = new[unknown].unique(maintain_order=True)
     rows[unknown] = len(old) + _numbers(fresh, new[unknown])
-    return stacked(vectors, encoder.encode(fresh.to_list(), progress, notes=notes)), rows
+    encoded = encoder.encode(fresh.to_list(), progress, notes=notes)
+    return stacked(vectors, encoded.astype(vectors.dtype, copy=False)), rows
 
 
 def _joined(old: Source, new: Source) -> Source:

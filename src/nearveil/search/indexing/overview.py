@@ -71,5 +71,5 @@ class Overview:
 
     def ads_bytes(self, k: int) -> int | None:
         """What a request for k ads sends and receives, if the index can answer one."""
-        trips = self.manifest.round_trips(k, self.manifest.interests)
+        trips = self.manifest.round_trips(k, for_ads=True)
         return sum(map(sum, trips)) if self.kind == "text" else None

@@ -24,6 +24,7 @@ from nearveil.search.indexing.create import (
     manifest_of,
     scatters_of,
     with_findings,
+    words_of,
 )
 from nearveil.search.indexing.edit import Changes, Edit, apply_edit
 from nearveil.search.indexing.exposure import with_fields
@@ -37,6 +38,7 @@ from nearveil.search.indexing.packing import (
 )
 from nearveil.search.indexing.report import Change, Report
 from nearveil.search.wire.fetch import FETCH
+from nearveil.search.words.tally import revised_tally
 from nearveil.text import Encoder, EncoderLike
 
 _UNMEASURED = 0.05  # the share of the items that may change before recall is measured again
@@ -137,13 +139,17 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
         packed, split = _repacked(slotted, old, old_slots, wear.split_columns, work)
         wear = replace(wear, split_columns=split)
         records, fetch = packed.prepare(work)
+        if tally := stored.tally:
+            by_id = bool(report.id_column)
+            tally = revised_tally(tally, source, edit.same_item, by_id, work.progress)
+        words, postings = words_of(tally, slots, work)
     route, matrices, layout = scan.result()
-    manifest = manifest_of(source, space, route, records, slots)
+    manifest = manifest_of(source, space, route, records, words, slots)
     report, sections = (
         replace(report, items=count, layout=layout),
-        Stored(source, slots, wear).sections(),
+        Stored(source, slots, wear, tally).sections(),
     )
-    return Parts(manifest, matrices | {FETCH: fetch}, report, b"", sections)
+    return Parts(manifest, matrices | postings | {FETCH: fetch}, report, b"", sections)
 
 
 def _repacked(

@@ -16,6 +16,7 @@ from nearveil.search.wire.arrays import Candidates, Integers, ordered
 from nearveil.search.wire.conditions import Rule
 from nearveil.search.wire.space import Floats
 from nearveil.search.wire.traits import Mask, Traits, at_slots, kinds_of
+from nearveil.search.words.postings import NO_WORDS, QueryWords
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Plan:
     """For each slot, a positive factor on its score, for ranking alone."""
     distinct: str | bool = True
     """The field of which each value may be hit once: a name, the index's own, or none."""
+    words: QueryWords = NO_WORDS
+    """The words that count beside the first vector, in a search of a text index."""
     error: InputError | None = None
     """Why the search cannot be answered. It is raised only after the usual traffic."""
 
@@ -68,7 +71,7 @@ def choose(
 
     `brought_with` gives the run of slots that a pick's fetch brings too, which then need no pick.
     """
-    slots, similarities = candidates
+    slots, similarities = candidates.slots, candidates.similarities
     boosts = at_slots(np.ones(1) if plan.boosts is None else plan.boosts, slots)
     worth = np.maximum(similarities, 0) * boosts + np.minimum(similarities, 0) / boosts
     keys = ordered(worth) * np.isfinite(worth)  # zero is for no candidate

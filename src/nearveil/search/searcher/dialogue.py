@@ -68,8 +68,7 @@ class Dialogue:
     def _ask(self, wish: Wish, k: int, for_ads: bool) -> Steps[tuple[Session, Fetched]]:
         def attempt(session: Session, latest: bool) -> Steps[tuple[Session, Fetched]]:
             channel, manifest = Channel(session.version, self.traffic, latest), session.manifest
-            count = manifest.interests if for_ads else 1
-            return session, (yield from session.ask(channel, wish.plan(manifest), k, count))
+            return session, (yield from session.ask(channel, wish.plan(manifest), k, for_ads))
 
         try:
             return (yield from attempt(self.session or (yield from self.open(False)), latest=True))

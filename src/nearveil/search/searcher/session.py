@@ -4,7 +4,10 @@ The number, sizes and timing of its messages follow from the manifest and k alon
 retry, stop early, hurry or send anything because of the query or of what was decrypted.
 """
 
+import os
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import cycle, islice
 from typing import Any
 
@@ -22,11 +25,16 @@ from nearveil.search.wire.pace import Pace, rehearsed
 from nearveil.search.wire.route import Asking, Scorer
 from nearveil.search.wire.space import Floats
 from nearveil.search.wire.steps import Steps
+from nearveil.search.words.fusing import Fusion
+from nearveil.search.words.postings import Matcher, PostingReader
 
 
 @dataclass(frozen=True)
 class Hit:
-    """One result. Its score is the cosine, dot product, Jaccard index or negated distance."""
+    """One result. Its score is the cosine, dot product, Jaccard index or negated distance.
+
+    In a search by text, the words that an item shares with the query raise that.
+    """
 
     id: str | int
     score: float
@@ -58,6 +66,7 @@ class Fetched:
     queries: Floats
     codes: NDArray[np.int32]
     picks: Picks
+    fusion: Fusion | None
     columns: Integers
     contents: NDArray[np.uint8]
     pace: Pace
@@ -75,34 +84,48 @@ class Session:
             self._reader = RecordReader(self.manifest.records, space, items)
         except ValueError as error:
             raise MessageError(f"the manifest is malformed: {error}") from None
-        self._choosing_seconds: dict[tuple[int, int], float] = {}
+        self._choosing_seconds: dict[tuple[int, bool], float] = {}
 
-    def ask(self, channel: Channel, plan: Plan, k: int, count: int) -> Steps[Fetched]:
-        """Make every request of a search for k hits that has room for `count` vectors."""
+    def ask(self, channel: Channel, plan: Plan, k: int, for_ads: bool) -> Steps[Fetched]:
+        """Make every request of a search for k hits.
+
+        One for ads has room for several vectors. Any other has room for words, if the index has.
+        """
+        space, items = self.manifest.space, self.manifest.traits.count
+        count = self.manifest.interests if for_ads else 1
         if len(plan.vectors) > count or len(plan.turns) > k or max(plan.turns, default=0) >= count:
             raise InputError(f"a plan has at most {count} vectors, and {k} turns among them")
         plan, queries, codes = self._settled(plan, count)
         reader, fetches = self._reader, self.manifest.fetches(k)
         reading = Pace(reader.hardest_seconds(count, fetches, k))
 
-        def pick(score: Scorer) -> Picks:
+        def pick(score: Scorer, match: Matcher | None) -> tuple[Picks, Fusion | None]:
             turns = [*islice(cycle(plan.turns or [0]), fetches)]
             brought_with = reader.run_around if reader.has_vectors else None
             with np.errstate(all="ignore"):  # a warning may be set to raise, and stop us early
-                return choose(score(), plan, codes, turns, brought_with)
+                fusion = Fusion.of(match(), space, queries[0], items) if match else None
+                candidates = fusion.joined(score()) if fusion else score()
+                return choose(candidates, plan, codes, turns, brought_with), fusion
 
-        if (hardest := self._finder.hardest) and (count, k) not in self._choosing_seconds:
-            self._choosing_seconds[count, k] = rehearsed(lambda: pick(hardest(queries)))
+        postings = None if for_ads else self._postings
+        receive = postings.ask(channel, plan.words) if postings else None
         asking = Asking(queries, len(plan.vectors), plan.allowed, k)
         score = yield from self._finder.find(channel, asking)
-        with (choosing := Pace(self._choosing_seconds.get((count, k), 0))).spending():
-            picks = pick(score)
+        match = receive() if receive else None
+        hardest: Callable[[Floats], Scorer] | None = self._finder.hardest
+        if match and not hardest:  # the route's scoring is even, and only what follows is paced
+            score, hardest = _scored_already(score, items)
+        if hardest and (k, for_ads) not in self._choosing_seconds:
+            slowest = hardest(queries), postings.hardest() if postings else None
+            self._choosing_seconds[k, for_ads] = rehearsed(lambda: pick(*slowest))
+        with (choosing := Pace(self._choosing_seconds.get((k, for_ads), 0))).spending():
+            picks, fusion = pick(score, match)
         if hardest:
             yield from choosing.wait_out()
 
         columns = reader.columns_of(picks.slots)
         contents = yield from reader.fetch(channel, columns)
-        return Fetched(plan, queries, codes, picks, columns, contents, reading)
+        return Fetched(plan, queries, codes, picks, fusion, columns, contents, reading)
 
     def read(self, fetched: Fetched) -> Steps[Outcome]:
         """Turn the fetched columns into hits, in a time that does not depend on them."""
@@ -112,7 +135,9 @@ class Session:
                 pairs = zip(fetched.columns.tolist(), fetched.contents, strict=True)
                 opened = {n: reader.open(n, content, fetched.queries) for n, content in pairs}
             if reader.has_vectors:
-                picks = choose(self._rescored(fetched, opened), plan, fetched.codes, plan.turns)
+                exact = self._rescored(fetched, opened)
+                exact = fetched.fusion.raised(exact) if fetched.fusion else exact
+                picks = choose(exact, plan, fetched.codes, plan.turns)
             with pace.spending():
                 chosen = np.flatnonzero(picks.filled[: len(plan.turns)]).tolist()
                 hits = [(int(picks.vectors[n]), self._hit(picks, n, opened)) for n in chosen]
@@ -121,6 +146,12 @@ class Session:
         yield from pace.wait_out()
         found = [] if plan.error else [(vector, hit) for vector, hit in hits if hit]
         return Outcome(found, plan.error or (None if is_whole else damaged_record()), self.manifest)
+
+    @cached_property
+    def _postings(self) -> PostingReader | None:
+        """A device that only asks for ads never expands its masks."""
+        words = self.manifest.words
+        return PostingReader(words, self.manifest.traits.count) if words else None
 
     def _settled(self, plan: Plan, count: int) -> tuple[Plan, Floats, NDArray[np.int32]]:
         """The plan with its normalised queries and the codes of its distinct field.
@@ -161,3 +192,17 @@ class Session:
             return None
         score = float(self.manifest.space.scores(picks.similarities[place]))
         return Hit(parsed[0], score, parsed[1], self.manifest.traits.terms_at(slot))
+
+
+def _scored_already(score: Scorer, items: int) -> tuple[Scorer, Callable[[Floats], Scorer]]:
+    """A scorer that has done its work, and the maker of as many candidates that lie far apart."""
+    with np.errstate(all="ignore"):
+        found = score()
+
+    def hardest(queries: Floats) -> Scorer:
+        noise = np.frombuffer(os.urandom(4 * found.slots.size), np.uint32).astype(np.int64)
+        noise = noise.reshape(found.slots.shape)
+        scattered = Candidates(noise % items, noise.astype(np.float64) / 2**32)
+        return lambda: scattered
+
+    return lambda: found, hardest

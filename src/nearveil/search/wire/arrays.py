@@ -14,6 +14,8 @@ class Candidates(NamedTuple):
 
     slots: Integers
     similarities: NDArray[np.float64]
+    unscored: int = 0
+    """How many at the end have only the least similarity that they could have."""
 
 
 def ordered(values: NDArray[np.float64]) -> NDArray[np.uint64]:

@@ -1,7 +1,9 @@
 """The client's round trips to one version of an index."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,6 +28,15 @@ class Traffic:
 
 
 @dataclass
+class _Attachment:
+    """The ciphertexts that read postings, which share a round trip with a route's."""
+
+    request: bytes
+    reply_size: int
+    reply: memoryview | None = None
+
+
+@dataclass
 class Channel:
     """Carries one search."""
 
@@ -33,14 +44,18 @@ class Channel:
     traffic: Traffic
     latest: bool
     """Whether the next request insists on the broker's newest version. Only a first one does."""
+    _attached: _Attachment | None = None
 
     def ask(
         self, step: str, body: bytes, reply_size: int, token: bytes = b""
     ) -> Steps[messages.Reply]:
         """Send ciphertexts, and return their own reply, whose body is of the size that was due."""
-        message = messages.Request(self.version, step, memoryview(body), token, self.latest)
+        attached, self._attached = self._attached, None
+        words = memoryview(attached.request) if attached else msgspec.UNSET
+        words_size = attached.reply_size if attached else 0
+        message = messages.Request(self.version, step, memoryview(body), token, self.latest, words)
         request, self.latest = messages.encode(message), False
-        data = yield Exchange(request, reply_size + messages.ENVELOPE_BYTES)
+        data = yield Exchange(request, reply_size + words_size + messages.ENVELOPE_BYTES)
         self.traffic.round_trips += 1
         self.traffic.sent += len(request)
         self.traffic.received += len(data)
@@ -50,11 +65,14 @@ class Channel:
                 "the broker's reply answers another request; "
                 "check that no cache or other process shares this connection"
             )
-        if len(reply.body) != reply_size:
-            raise MessageError(
-                f"the broker's answer has {len(reply.body):,} bytes, "
-                f"not the {reply_size:,} that its manifest promises"
-            )
+        for part, size in (reply.body, reply_size), (reply.words or b"", words_size):
+            if len(part) != size:
+                raise MessageError(
+                    f"the broker's answer has {len(part):,} bytes, "
+                    f"not the {size:,} that its manifest promises"
+                )
+        if attached:
+            attached.reply = reply.words or None
         return reply
 
     def product(
@@ -69,7 +87,23 @@ class Channel:
         self, step: str, cipher: Cipher, columns: NDArray[np.int64]
     ) -> Steps[NDArray[np.uint8]]:
         """Read these columns of the broker's matrix."""
-        vectors = np.zeros((len(columns), cipher.product.columns), np.uint32)
-        vectors[np.arange(len(columns)), columns] = _BYTE
-        turns = yield from self.product(step, cipher, vectors)
-        return np.rint(turns * 256).astype(np.int32).astype(np.uint8)
+        return _as_bytes((yield from self.product(step, cipher, _selecting(cipher, columns))))
+
+    def attach(self, cipher: Cipher, columns: NDArray[np.int64]) -> Callable[[], NDArray[np.uint8]]:
+        """Read these columns of postings in the next round trip, under a secret of their own.
+
+        The result decrypts them, once that round trip is over.
+        """
+        query = cipher.encrypt(_selecting(cipher, columns))
+        own = self._attached = _Attachment(query.request, cipher.product.reply_size(len(columns)))
+        return lambda: _as_bytes(cipher.decrypt(query, own.reply or b""))
+
+
+def _selecting(cipher: Cipher, columns: NDArray[np.int64]) -> NDArray[np.uint32]:
+    vectors = np.zeros((len(columns), cipher.product.columns), np.uint32)
+    vectors[np.arange(len(columns)), columns] = _BYTE
+    return vectors
+
+
+def _as_bytes(turns: NDArray[np.float64]) -> NDArray[np.uint8]:
+    return np.rint(turns * 256).astype(np.int32).astype(np.uint8)

@@ -10,6 +10,9 @@ PROTOCOL = 2
 ENVELOPE_BYTES = 256
 """The most that a message adds to its body."""
 
+WORDS = "words"
+"""The name of the matrix of postings, whose product travels beside that of another step."""
+
 _NAME_BYTES = 16
 
 Token = Annotated[bytes, msgspec.Meta(max_length=64)]
@@ -28,6 +31,8 @@ class Request(Versioned, frozen=True):
     token: Token = b""
     latest: bool = False
     """Set as a search begins: refuse it if that version has been replaced, though still served."""
+    words: memoryview | msgspec.UnsetType = msgspec.UNSET
+    """In the first request of a search of text, the ciphertexts that read postings."""
 
     @property
     def name(self) -> bytes:
@@ -40,6 +45,7 @@ class Reply(Versioned, frozen=True):
     """The name of the request, so that a reply cannot be taken for another's."""
     body: memoryview
     token: Token = b""
+    words: memoryview | msgspec.UnsetType = msgspec.UNSET
 
 
 Message = TypeVar("Message", bound=Versioned)

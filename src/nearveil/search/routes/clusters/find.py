@@ -175,7 +175,8 @@ class ClusterFinder:
             if self._set_sizes is not None:
                 sizes, asked = at_slots(self._set_sizes, slots), squares(asking.queries)[:, None]
                 similarities = jaccard(similarities, points[:, None], asked, sizes)
-            return Candidates(np.broadcast_to(slots, similarities.shape), similarities)
+            slots = np.broadcast_to(slots, similarities.shape)
+            return Candidates(slots, similarities, len(reserve))
 
         return score
 

@@ -33,6 +33,7 @@ SETTINGS = ()
 Reviser = Regrouping
 
 _COLUMNS_PER_ROW = 36  # of a cluster, where upload and candidates cost about the same
+_EASED_COLUMNS_PER_ROW = 28  # where words serve, fewer clusters are probed, so upload weighs more
 _ALIGNING = 0.1
 _LEAST_SIZE = 16
 _MOST_COLUMNS = 1 << 21
@@ -54,7 +55,8 @@ def build(commission: Commission) -> Routed:
     """Build the cheapest layout that keeps the promise, or else the best that was found."""
     items = commission.items
     cells = len(items) * (items.space.width + BIAS_COLUMNS)
-    size = TILE_ROWS * math.ceil(math.sqrt(cells / _COLUMNS_PER_ROW) / TILE_ROWS)
+    columns_per_row = _EASED_COLUMNS_PER_ROW if commission.is_eased else _COLUMNS_PER_ROW
+    size = TILE_ROWS * math.ceil(math.sqrt(cells / columns_per_row) / TILE_ROWS)
     if abs(size - N * round(size / N)) < _ALIGNING * size:
         size = N * round(size / N)  # bands then fill whole blocks, so an update prepares fewer
 

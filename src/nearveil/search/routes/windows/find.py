@@ -92,7 +92,8 @@ class Windows(msgspec.Struct, frozen=True, dict=True):
 
         def score_all() -> Candidates:
             found = [score(space, *pair) for pair in zip(windows, queries, strict=True)]
-            return Candidates(*map(np.array, zip(*found, strict=True)))
+            slots, similarities = map(np.array, zip(*found, strict=True))
+            return Candidates(slots, similarities)
 
         return score_all
 

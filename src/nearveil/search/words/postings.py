@@ -1,0 +1,168 @@
+"""The postings of a text index, and how a client reads those of its query's rarest words.
+
+A word is known by its *key*, a hash. The manifest lists the common words with their columns, and
+every other key names a column by itself, so a client needs no vocabulary.
+
+A column is a run of cells of one width. A cell whose top bit is set starts a word's list, and holds
+the low bits of its key. Any other cell is a posting: a weight above a slot. So any bytes read as
+some column, and a cheating broker gains no reaction by damaging one.
+"""
+
+import os
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Annotated, Any, NamedTuple, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil import limits
+from nearveil.lattice.product import Product
+from nearveil.lattice.query import Cipher
+from nearveil.search.wire.arrays import Integers
+from nearveil.search.wire.channel import Channel
+from nearveil.search.wire.space import Floats
+
+KEY_BITS = 55
+NAME_BITS = 23
+"""The low bits of a key, which start its list. The 32 bits above them find its column."""
+WEIGHT_BITS = 4
+FULL_WEIGHT = (1 << WEIGHT_BITS) - 1
+RARITY_STEP = 1 / 8
+COMMON = np.dtype([("hash", "<u4"), ("column", "<u2"), ("rarity", "u1")])
+
+_QUERY_KEYS = 64
+_QUERY_GUESSES = 16
+_WHOLE, _CODE, _WORD, _GUESS, _NOTHING = range(5)
+_WHOLE_WEIGHT = 3  # an item that has the whole query as one code need not have its parts
+
+
+class QueryWords(NamedTuple):
+    """A query's keys in its order of preference, padded so that all queries take as long."""
+
+    keys: Integers
+    kinds: Integers
+
+    @classmethod
+    def of(cls, whole: list[int], codes: list[int], words: list[int], guesses: list[int]) -> Self:
+        """Rank the keys of a query.
+
+        Args:
+            whole: The query as one code, if it looks like one.
+            codes: Its punctuated words that hold a digit, each joined up.
+            words: Its plain words.
+            guesses: Other ways to join them, most of which no item has.
+        """
+        kinds = dict.fromkeys(whole + codes[: _QUERY_GUESSES - 1], _CODE)
+        kinds |= dict.fromkeys(whole, _WHOLE)
+        kinds |= dict.fromkeys([*dict.fromkeys(words)][: _QUERY_KEYS - 2 * _QUERY_GUESSES], _WORD)
+        kinds |= {key: _GUESS for key in guesses[:_QUERY_GUESSES] if key not in kinds}
+        rows = [*kinds.items(), *[(0, _NOTHING)] * (_QUERY_KEYS - len(kinds))]
+        return cls(*np.array(rows, np.int64).T)
+
+
+NO_WORDS = QueryWords.of([], [], [], [])
+
+
+class Matches(NamedTuple):
+    """An entry for each cell that was read. One that is no posting of the query has no share."""
+
+    slots: Integers
+    shares: Floats
+    """A slot's entries add up to its BM25 score, as a share of the most that an item could get."""
+
+
+Matcher = Callable[[], Matches]
+"""Reads the columns that have come, in a time that a broker may influence."""
+
+
+def rarity_of(holders: Any, items: int) -> Floats:
+    """BM25's inverse document frequency of words that so many items hold."""
+    return np.log((items + 1) / (np.minimum(holders, items) + 0.5))
+
+
+def cell_bytes(items: int) -> int:
+    return max(NAME_BITS + 1, 1 + WEIGHT_BITS + (items - 1).bit_length() + 7) // 8
+
+
+def locate(keys: Integers, common: NDArray[np.void], rare_columns: int) -> tuple[Integers, Floats]:
+    """Each key's column, and its rarity if it is common, or else zero."""
+    hashes = (keys >> NAME_BITS).astype(np.uint32)
+    entries = common[np.minimum(common["hash"].searchsorted(hashes), len(common) - 1)]
+    is_common = entries["hash"] == hashes
+    columns = is_common * entries["column"] + ~is_common * (hashes % rare_columns)
+    return columns.astype(np.int64), is_common * entries["rarity"] * RARITY_STEP
+
+
+class Words(msgspec.Struct, frozen=True, dict=True):
+    """What a manifest says of the postings."""
+
+    lists: Annotated[int, msgspec.Meta(ge=1, le=limits.WORD_LISTS)]
+    """How many columns every search reads."""
+    common: bytes
+    """By rising hash, an entry of the type `COMMON` for each common word."""
+    rare_columns: Annotated[int, msgspec.Meta(ge=1)]
+    """How many of the first columns the other words are spread over."""
+    product: Product
+
+    def __post_init__(self) -> None:
+        if self.lists * self.product.rows > limits.POSTING_BYTES:
+            raise ValueError(f"a search would read over {limits.POSTING_BYTES:,} bytes of postings")
+        if self.product.request_size(self.lists) > limits.MESSAGE_BYTES:
+            raise ValueError(f"a request would exceed {limits.MESSAGE_BYTES:,} bytes")
+        if max(self.rare_columns - 1, int(self.table["column"].max())) >= self.product.columns:
+            raise ValueError("the words do not fit their matrix")
+
+    @cached_property
+    def table(self) -> NDArray[np.void]:
+        return np.frombuffer(self.common, COMMON)
+
+    def round_trip(self) -> tuple[int, int]:
+        return self.product.request_size(self.lists), self.product.reply_size(self.lists)
+
+
+class PostingReader:
+    """Reads the postings of one index."""
+
+    def __init__(self, words: Words, items: int) -> None:
+        self._words, self._items, self._cipher = words, items, Cipher(words.product)
+
+    def ask(self, channel: Channel, query: QueryWords) -> Callable[[], Matcher]:
+        """Ask for the rarest words in the channel's next request.
+
+        After that round trip, the result decrypts their columns, which takes an even time.
+        """
+        columns, rarities = locate(query.keys, self._words.table, self._words.rare_columns)
+        worth = rarities + (rarities == 0) * 1e3 - (query.kinds == _NOTHING) * 2e3
+        best = np.argsort(-worth, kind="stable")[: self._words.lists]
+        contents = channel.attach(self._cipher, columns[best])
+        asked = QueryWords(query.keys[best], query.kinds[best])
+        return lambda: partial(self._matches, asked, rarities[best], contents())
+
+    def hardest(self) -> Matcher:
+        """The reading of columns that are as slow as any. Their slots lie far apart."""
+        lists, rows = self._words.lists, self._words.product.rows
+        noise = np.frombuffer(os.urandom(lists * rows), np.uint8).reshape(lists, rows)
+        asked = QueryWords(*np.ones((2, lists), np.int64))
+        return partial(self._matches, asked, np.ones(lists), noise)
+
+    def _matches(self, asked: QueryWords, rarities: Floats, contents: NDArray[np.uint8]) -> Matches:
+        width = cell_bytes(self._items)
+        octets = contents[:, : contents.shape[1] // width * width].reshape(len(contents), -1, width)
+        cells = octets.astype(np.int64) @ (1 << 8 * np.arange(width, dtype=np.int64))
+        slot_bits = 8 * width - 1 - WEIGHT_BITS
+        starts_list, weights = cells >> 8 * width - 1, cells >> slot_bits & FULL_WEIGHT
+        heads = np.maximum.accumulate(starts_list * np.arange(cells.shape[1]), axis=1)
+        differences = np.take_along_axis(cells, heads, 1) ^ asked.keys[:, None]
+        is_asked = (differences % (1 << NAME_BITS) == 0) & (asked.kinds != _NOTHING)[:, None]
+        weights *= is_asked & (starts_list == 0)
+
+        holders = (weights > 0).sum(axis=1)
+        rarities = rarities + (rarities == 0) * rarity_of(np.maximum(holders, 1), self._items)
+        # A word that no item has lowers every share, unless it may be part of a code that one has.
+        has_code = ((asked.kinds <= _CODE) & (holders > 0)).any()
+        rarities *= (holders > 0) | ((asked.kinds == _WORD) & ~has_code)
+        rarities *= 1 + (_WHOLE_WEIGHT - 1) * (asked.kinds == _WHOLE)
+        shares = weights * (rarities / (FULL_WEIGHT * rarities.sum() + 1e-9))[:, None]
+        return Matches((cells % (1 << slot_bits) % self._items).ravel(), shares.ravel())

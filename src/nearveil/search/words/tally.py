@@ -1,0 +1,90 @@
+"""How often each item of a source has each word. An update counts only the items that changed."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from nearveil.catalog.records import whole_texts
+from nearveil.core.work import Progress
+from nearveil.search.fitting.records import unpack
+from nearveil.search.fitting.source import Source, Tally
+from nearveil.search.wire.arrays import Integers
+from nearveil.search.words.tokens import identifier_words, item_words, keys_of
+from nearveil.tables import name_key
+
+_IDENTIFIERS = {
+    name_key(name)
+    for name in (
+        *("gtin", "ean", "upc", "isbn", "barcode", "variant_barcode", "asin"),
+        *("mpn", "sku", "variant_sku", "model", "model_number", "part_number"),
+    )
+}
+_BATCH = 4096
+_MOST_REPEATS = 255
+
+
+def tally_of(source: Source, rows: Integers, by_id: bool, progress: Progress) -> Tally:
+    """Count the words of these items. `by_id` says whether their ids are more than row numbers."""
+    assert source.texts is not None
+    numbers: dict[str, int] = defaultdict(count().__next__)
+    uses, sizes, lengths = [np.empty(0, np.int32)], [0], []
+    for start in range(0, len(rows), _BATCH):
+        batch, words = rows[start : start + _BATCH], []
+        identifiers = _identifiers(source, batch, by_id)
+        for text, own in zip(whole_texts(source.texts[batch]), identifiers, strict=True):
+            written, spellings = item_words(text)
+            spellings += [word for one in own for word in identifier_words(one)]
+            words += written + spellings
+            sizes.append(len(written) + len(spellings))
+            lengths.append(len(written))
+        uses.append(np.fromiter(map(numbers.__getitem__, words), np.int32, len(words)))
+        progress("Counting words", start + len(batch), len(rows))
+    keys, places = np.unique(keys_of(numbers), return_inverse=True)
+    columns = places.astype(np.int32)[np.concatenate(uses)]
+    parts = np.ones(len(columns), np.int32), columns, np.cumsum(sizes)
+    counts = sparse.csr_array(parts, (len(rows), len(keys)))
+    counts.sum_duplicates()
+    counts.data = np.minimum(counts.data, _MOST_REPEATS).astype(np.uint8)
+    return Tally(keys, _narrowed(counts, counts.indices, len(keys)), np.array(lengths, np.uint32))
+
+
+def revised_tally(
+    old: Tally, source: Source, same_item: Integers, by_id: bool, progress: Progress
+) -> Tally:
+    """`same_item` gives each item's number in the old tally, or -1 if it is new or different."""
+    is_new = same_item < 0
+    kept = Tally(old.keys, old.counts[same_item[~is_new]], old.lengths[same_item[~is_new]])
+    new = tally_of(source, np.flatnonzero(is_new), by_id, progress)
+    in_use = np.bincount(kept.counts.indices, minlength=len(old.keys)) > 0
+    keys = np.union1d(old.keys[in_use], new.keys)
+    parts = [
+        _narrowed(one.counts, np.take(keys.searchsorted(one.keys), one.counts.indices), len(keys))
+        for one in (kept, new)
+    ]
+    order = np.argsort(is_new, kind="stable").argsort()
+    counts = sparse.vstack(parts, format="csr")[order]
+    return Tally(keys, counts, np.append(kept.lengths, new.lengths)[order])
+
+
+def _narrowed(counts: sparse.csr_array, columns: Integers, width: int) -> sparse.csr_array:
+    """The same counts in other columns, with indices of 32 bits if they fit."""
+    index = sparse.get_index_dtype(maxval=max(counts.nnz, width))
+    parts = counts.data, columns.astype(index), counts.indptr.astype(index)
+    return sparse.csr_array(parts, (counts.shape[0], width))
+
+
+def _identifiers(source: Source, rows: Integers, by_id: bool) -> Iterator[list[str]]:
+    """They are read from the records, so a field that is not published cannot be searched."""
+    fields, records = source.recipe.fields, source.records[rows]
+    names = [name for name in fields if name_key(name) in _IDENTIFIERS]
+    by_id = by_id or records["id"].dtype != pl.Int64
+    for key, packed in zip(records["id"], records["record"], strict=True):
+        record = unpack(packed, fields) if names else {}
+        cells = [record.get(name) for name in names] + [key] * by_id
+        values = (one for cell in cells for one in (cell if isinstance(cell, list) else [cell]))
+        whole = (int(x) if isinstance(x, float) and x.is_integer() else x for x in values)
+        yield [str(value) for value in whole if isinstance(value, str | int)]
