@@ -94,8 +94,10 @@ def test_what_is_hidden_foreign_huge_or_binary_stays_out(folder, monkeypatch):
     with pytest.raises(InputError, match="is not UTF-8"):
         read_catalog(folder / "latin.md")
     (empty := folder / "empty").mkdir()
-    with pytest.raises(InputError, match="no text to search"):
-        read_catalog(empty)
+    for name in "train.parquet", "README.md":
+        (empty / name).write_text("a data set")
+        with pytest.raises(InputError, match="no documents to search"):
+            read_catalog(empty)
 
 
 def test_a_page_may_nest_deeper_than_the_stack(tmp_path):

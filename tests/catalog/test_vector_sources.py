@@ -164,10 +164,10 @@ def write_large(path, shape, dtype):
 @pytest.mark.parametrize(
     ("suffix", "shape", "dtype", "message"),
     [
-        ("npy", (5_000, 3_072), "f4", "3,072 dimensions"),
+        ("npy", (5_000, 5_000), "f4", "5,000 dimensions"),
         ("npy", (5_000, 32, 32), "f4", "reshape it"),
         ("npy", (5_000, 512), "c8", "real numbers"),
-        ("fvecs", (5_000, 3_072), "f4", "3,072 dimensions"),
+        ("fvecs", (5_000, 5_000), "f4", "5,000 dimensions"),
         ("npz", (10, 100_001), "f4", "100,001 dimensions"),
         ("npz", (1_000, 1_000), "c8", "real numbers"),
     ],
@@ -184,8 +184,8 @@ def test_an_array_file_is_refused_from_its_header(tmp_path, suffix, shape, dtype
 
 
 def test_parquet_vectors_are_refused_by_their_first_row(tmp_path):
-    table = pl.DataFrame({"title": ["hat", "cap"], "embedding": [[0.5] * 3_072, None]})
+    table = pl.DataFrame({"title": ["hat", "cap"], "embedding": [[0.5] * 5_000, None]})
     table.write_parquet(path := tmp_path / "wide.parquet")
-    with pytest.raises(InputError, match="3,072 dimensions"):  # and not the second row's fault
+    with pytest.raises(InputError, match="5,000 dimensions"):  # and not the second row's fault
         read_catalog(path)
     assert read_catalog(path, text_columns=["title"]).texts == ["hat", "cap"]

@@ -159,7 +159,7 @@ def test_ranges_agree_with_python(spell, count):
             right = [holds(number, limit) for number in numbers]
             for where in f"f{sign}{spell(limit)}", {"f": {name: limit}}:
                 assert traits.allowed(parse_where(where)).tolist() == right
-    for limit in rng.sample(numbers, 5) if count > 256 else ():
+    for limit in rng.sample(numbers, 5):
         where = parse_where({"f": spell(limit)})
         assert traits.allowed(where).tolist() == [number == limit for number in numbers]
         assert not traits.unmatched(where)
@@ -174,6 +174,11 @@ def test_times_and_fractions_are_compared_exactly():
             for (_, name), holds in COMPARISONS.items():
                 passing = traits.allowed(parse_where({"f": {name: limit}}))
                 assert passing.tolist() == [holds(value, limit) for value in values]
+
+
+def test_a_decimal_comma_is_no_list():
+    passing = traits_of(["12,50", "12,99", "7,50"]).allowed(parse_where("f=12,50"))
+    assert passing.tolist() == [True, False, False]
 
 
 def test_codes_that_look_like_numbers_stay_apart():

@@ -17,6 +17,8 @@ _MARKDOWN, _HTML = (".md", ".markdown", ".mdx"), (".html", ".htm", ".xhtml")
 MARKUP_SUFFIXES = *_MARKDOWN, *_HTML
 SUFFIXES = *MARKUP_SUFFIXES, ".txt", ".text", ".rst"
 _OTHERS_FOLDERS = "node_modules", "__pycache__", "site-packages"
+_ABOUT_A_FOLDER = "readme", "license", "licence"
+_FOREIGN = "not Markdown, text or HTML"
 _HEADING_CHARACTERS = 300
 _WRAPPED_WIDTHS = range(50, 121)
 
@@ -46,9 +48,11 @@ def read_documents(path: Path) -> Passages:
         ids = passage_ids((source, f"{heading}\n{text}") for heading, text in own)
         rows += [(key, source, *passage) for key, passage in zip(ids, own, strict=True)]
     notes = [f"left out as {cause}: {_some(names)}" for cause, names in left_out.items()]
-    if not rows:
+    # A data set's folder has a README too, which is not what its user means to search.
+    is_data = _FOREIGN in left_out and all(Path(s).stem.lower() in _ABOUT_A_FOLDER for s in sources)
+    if not rows or is_data:
         raise InputError(
-            f"{path} has no text to search{''.join(f' ({note})' for note in notes)}; "
+            f"{path} has no documents to search{''.join(f' ({note})' for note in notes)}; "
             "give Markdown, text or HTML files, or name the file of a table"
         )
     frame = pl.DataFrame(
@@ -93,7 +97,7 @@ def _files(root: Path, left_out: dict[str, list[str]]) -> Iterator[Path]:
             elif is_document and entry.is_file():
                 yield entry
             else:
-                left_out["not Markdown, text or HTML"].append(_name(entry, root))
+                left_out[_FOREIGN].append(_name(entry, root))
 
 
 def _passages(file: Path) -> Iterator[tuple[str, str]]:

@@ -134,9 +134,11 @@ class Trait(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         return self.scale is not None and self.scale.count > len(self.values)
 
     def _meanings(self, one: Condition, names: Container[str]) -> list[tuple[str, ...]]:
+        """In a field of fractions, "12,50" is one number, and must not match "12,99" by its 12."""
         is_one_number = read_quantity(one.value) and self.scale and self.scale.has_fractions
-        if is_one_number and self._has_bare_numbers:
-            return [spellings(one.value)]
+        whole = spellings(one.value) if is_one_number else ()
+        if whole and (self._has_bare_numbers or (one.wanted and whole[0] in names)):
+            return [whole]
         return meanings(one.value, one.wanted, names)
 
     def _numbered(self, text: str) -> list[int]:
