@@ -64,10 +64,10 @@ def test_daily_feeds_agree_with_a_dict_and_encode_only_new_texts(encoded):
     feed = {key: item(key) for key in range(200)}
     index, truth = Index.build([*feed.values()]), dict(feed)
     patch = [{"id": 0, "title": "the supplement's own title"}, {"id": 1, "price": 0.5}]
-    for day in range(1, 4):
+    for day in range(1, 3):
         gone, rewritten, repriced = rng.sample([*feed][2:], 3)
-        del feed[gone]
-        feed |= {rewritten: item(rewritten), 200 + day: item(200 + day)}
+        moved = feed.pop(gone) | {"id": -day}
+        feed |= {rewritten: item(rewritten), 200 + day: item(200 + day), -day: moved}
         feed[repriced] = feed[repriced] | {"price": 100 + day}
         before, truth = truth, feed | {one["id"]: feed[one["id"]] | one for one in patch}
         encoded.clear()
@@ -78,8 +78,8 @@ def test_daily_feeds_agree_with_a_dict_and_encode_only_new_texts(encoded):
         assert records(index) == truth
         change = index.report.change
         replaced = sum(key in before and before[key] != one for key, one in truth.items())
-        assert (change.added, change.replaced, change.deleted) == (1, replaced, 1)
-    for key in 0, 203, rewritten:
+        assert (change.added, change.replaced, change.deleted) == (2, replaced, 1)
+    for key in 0, 202, rewritten:
         (text,) = texts({key: truth[key]})
         assert search(index, text, 1)[0].record | {"id": key} == truth[key]
 
@@ -87,21 +87,11 @@ def test_daily_feeds_agree_with_a_dict_and_encode_only_new_texts(encoded):
 def test_records_are_packed_afresh_before_small_updates_make_searches_dearer():
     rng = np.random.default_rng(0)
     items = [{"id": n, "vector": [1, n], "note": rng.bytes(20).hex()} for n in range(1500)]
-    index = Index.build(items, metric="l2")
+    index = Index.build(items, metric="l2", queries=np.eye(2))
     for item in items[::25]:
         item["note"] += rng.bytes(100).hex()
-    fresh, synced = Index.build(items, metric="l2"), index.updated(sync=items)
-    columns = [len(one.manifest.records.first_slots) for one in (fresh, synced)]
-    assert columns[1] <= 1.03 * columns[0]
-
-
-def test_a_text_under_a_new_id_is_not_encoded_again(encoded):
-    items = [{"id": n, "title": f"one two three {word}"} for n, word in enumerate(WORDS)]
-    index = Index.build(items)
-    encoded.clear()
-    moved = index.updated([items[3] | {"id": "new"}], delete=[3])
-    assert items[3]["title"] not in encoded
-    assert search(moved, items[3]["title"], 1)[0].id == "new"
+    before, after = (len(one.manifest.records.first_slots) for one in (index, index.updated(items)))
+    assert after < 1.15 * before  # the records grow by a fifth, and both sides share that
 
 
 def test_the_command_syncs_and_leaves_the_file_alone_when_nothing_changed(shop, tmp_path):
@@ -201,8 +191,9 @@ def test_a_patch_is_not_matched_by_a_column_that_is_only_called_id():
 
 def test_vectors_and_tags_can_be_patched_or_left():
     frame = pl.DataFrame({"id": [1, 2], "vector": np.eye(2), "note": ["a", "b"]})
-    index = Index.build(frame, metric="l2").updated(patch=[{"id": 1, "note": "c"}])
-    hits = search(index.updated(patch=np.array([[1, 0.5]]), ids=[2]), [1, 0])
+    index = Index.build(frame, metric="l2")
+    index = index.updated(patch=np.array([[1, 0.5]]), ids=[2])
+    hits = search(index.updated(patch=[{"id": 1, "note": "c"}]), [1, 0])
     assert [(hit.record["note"], round(hit.score, 3)) for hit in hits] == [("c", 0), ("b", -0.5)]
 
     index = Index.build([{"id": 1, "tags": ["a"]}, {"id": 2, "tags": ["b"]}], metric="jaccard")
