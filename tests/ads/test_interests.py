@@ -123,7 +123,7 @@ def test_impressions_lapse_after_a_day():
 
 @pytest.mark.parametrize(
     "change",
-    [{"vector": [np.nan]}, {"vector": np.ones(2_000)}, {"time": NOW * 1e3}, {"time": np.nan}],
+    [{"vector": [np.nan]}, {"vector": np.ones(4_097)}, {"time": NOW * 1e3}, {"time": np.nan}],
 )
 def test_a_page_that_would_spoil_the_profile_is_refused(change):
     with pytest.raises(InputError):
