@@ -9,7 +9,7 @@ import polars as pl
 
 from nearveil.tables.times import DateOrder, join_date_and_time, parse_times
 from nearveil.visits import addresses
-from nearveil.visits.options import SCHEMA, VISIT_YEARS
+from nearveil.visits.options import ORIGINS, SCHEMA, VISIT_YEARS
 from nearveil.visits.people import People
 from nearveil.visits.summary import REASONS, Drop
 from nearveil.visits.zones import wall_clock
@@ -55,6 +55,8 @@ class Batch:
 
 
 def to_visits(lazy: pl.LazyFrame, context: Context) -> Batch:
+    if "agent" not in context.columns:
+        lazy = lazy.drop("agent", strict=False)
     records = lazy.collect().rechunk()
     written = join_date_and_time(records)
     times = parse_times(written, context.date_order, VISIT_YEARS)
@@ -163,6 +165,9 @@ def _visits(kept: pl.DataFrame, context: Context) -> pl.DataFrame:
         "title": title if "title" in kept else absent,
         "category": pl.col("category") if "category" in kept else absent,
     }
+    for role in ORIGINS:
+        if role in context.columns:
+            optional[role] = pl.lit(_labels(kept[role].cast(pl.String))) if role in kept else absent
     return kept.with_columns(
         user="named",
         time=wall_clock(utc, context.timezone).fill_null(kept["clock"]),

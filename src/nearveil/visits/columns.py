@@ -29,6 +29,7 @@ _TABLE_NAMES = {
     "host": "host hostname domain domain_name site site_name website server_name cs-host fqdn "
     "dest_host destination_host",
     "path": "path url_path uri_path page_path request_path",
+    "agent": "user_agent http_user_agent user_agent.original cs(User-Agent)",
     "title": "title page_title",
     "category": "category categories genre url_category site_category cs-categories",
     "transition": "transition page_transition transition_type",

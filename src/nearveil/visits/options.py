@@ -18,10 +18,14 @@ SCHEMA = pl.Schema(
         "title": pl.String(),
         "category": pl.String(),
         "utc": pl.Datetime("us", "UTC"),
+        "client": pl.String(),
+        "agent": pl.String(),
     }
 )
 COLUMNS = ("user", "time", "host", "path", "title", "category")
 """The default columns. `time` is the wall clock; `utc` is null where the source gave no zone."""
+ORIGINS = ("client", "agent")
+"""The client's address and its user agent, which are read only when they are asked for."""
 
 VISIT_YEARS = range(1970, 2200)
 """A time outside these years is a placeholder or a mistake, and so unreadable."""

@@ -22,6 +22,7 @@ _START = (
     rf"^(?:(?P<host>[^\s,]+) )??(?P<client>[^\s,]+){_FORWARDED_FOR} (?:-|[^\s.:]+) "
     r'(?:(?P<user>[^"]+)|"") $'
 )
+_AGENT = r'" \S+ \S+ "(?:[^"\\]|\\.)*" "((?:[^"\\]|\\.)*)"'
 _ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{2})|(\\))")
 _COLUMNS = ("time", "client", "status", "url", "user")
 
@@ -37,16 +38,20 @@ def open_combined(file: PackedFile, options: LogOptions) -> Log:
     def batches() -> Iterator[pl.LazyFrame]:
         for block in file.blocks(LOG_ERRORS):
             records = pl.defer(
-                partial(_records, block), schema=dict.fromkeys(_COLUMNS, pl.String())
+                partial(_records, block), schema=dict.fromkeys([*_COLUMNS, "line"], pl.String())
             )
-            yield with_roles(records, roles, pl.col("client").is_null())
+            agent = pl.col("line").str.extract(_AGENT)
+            yield with_roles(records, roles, pl.col("client").is_null(), agent=agent)
 
     return Log(str(file.path), batches)
 
 
 def _records(block: bytes) -> pl.DataFrame:
     fields = (
-        log_lines(block).select(pl.col("line").str.extract_groups(_RECORD)).unnest("line").collect()
+        log_lines(block)
+        .with_columns(parts=pl.col("line").str.extract_groups(_RECORD))
+        .unnest("parts")
+        .collect()
     )
     starts = by_distinct(
         fields["start"], lambda start: start.str.extract_groups(_START).struct.unnest()
@@ -64,7 +69,7 @@ def _records(block: bytes) -> pl.DataFrame:
         .then(target),
         # The server logs whatever name was typed, even when it refuses the password.
         user=pl.when(pl.col("status") != "401").then("user"),
-    ).select(_COLUMNS)
+    ).select(*_COLUMNS, "line")
 
 
 def _unescaped(name: str) -> str:

@@ -22,6 +22,7 @@ _NAMES = {
     "host": ["x-host-header", "cs-host", "r-host", "r-dns"],
     "path": ["cs-uri-stem", "cs-uri-path"],
     "category": ["cs-categories", "cs-category", "sc-filter-category"],
+    "agent": ["cs(User-Agent)"],
     "status": ["sc-status"],
 }
 _FILTER_RESULTS = ("OBSERVED", "PROXIED", "DENIED")

@@ -22,6 +22,7 @@ _NAMES = {
     "client": ["id.orig_h"],
     "host": _HOSTS,
     "path": ["uri"],
+    "agent": ["user_agent"],
     "status": ["status_code"],
 }
 _EXTRA = "\0extra"
