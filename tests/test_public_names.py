@@ -136,7 +136,7 @@ def test_every_option_of_a_log_reaches_the_reader(name, tiny_index, monkeypatch)
     monkeypatch.setattr(stream, "VisitStream", reader)
     given = {field.name: f"the {field.name}" for field in dataclasses.fields(LogOptions)}
     given |= {"date_order": "mdy", "timezone": "Asia/Tokyo", "progress": print}
-    given |= {"column_names": ["time", "url"]}
+    given |= {"column_names": ["time", "url"], "year": 2024}
     first = {
         "read_history": [nearveil.Profile()],
         "AdClient.read": [nearveil.AdClient(nearveil.Broker(tiny_index))],

@@ -23,6 +23,12 @@ def test_every_real_file_gives_its_known_answer(shared):
 
         by_path = known["format"] in ("combined", "w3c") and not known["with_host"]["count"]
         kept = known["all"] if by_path else known.get("pages", known["with_host"])
+        if name == "zeek_dns.json.log":  # Its other two records are multicast DNS.
+            assert (table["host"].to_list(), summary.dropped) == (
+                [kept["first_host"]],
+                {"not_web": 2},
+            )
+            continue
         challenges = known.get("status_407", 0)
         assert summary.dropped.get("proxy_challenge", 0) == challenges, name
         assert summary.visits == table.height == kept["count"] - challenges, name

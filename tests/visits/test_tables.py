@@ -137,7 +137,7 @@ def test_columns_are_given_by_flag(read):
     with pytest.raises(
         InputError, match=r"given has no column of times \(--time-column or time_column=\).*'where'"
     ):
-        read(text)
+        read(text.replace("2024-03-14 09:05", "45365.4"))
     flags = {"user_column": "WHO", "time_column": "at", "host_column": "where"}
     assert read(text, **flags).table.select("user", "host").rows() == [("u1", "a.example")]
     with pytest.raises(InputError, match="no column 'person'"):

@@ -84,6 +84,7 @@ class AdClient(Client):
         aliases: "Aliases" = None,
         encoding: str | None = None,
         column_names: Sequence[str] = (),
+        year: int | None = None,
     ) -> None:
         """Add a history's pages to the profile, as `read_history` does. Nothing is sent."""
         from nearveil.advertising.history import read_history  # The slim client lacks Polars.
@@ -109,6 +110,7 @@ class AdClient(Client):
             aliases=aliases,
             encoding=encoding,
             column_names=column_names,
+            year=year,
         )
 
     def ads(

@@ -63,6 +63,7 @@ def read_history(
     aliases: Aliases = None,
     encoding: str | None = None,
     column_names: Sequence[str] = (),
+    year: int | None = None,
 ) -> None:
     """Add one person's pages to a profile. Reading the same history again changes nothing.
 
@@ -101,6 +102,7 @@ def read_history(
             aliases=aliases,
             encoding=encoding,
             column_names=column_names,
+            year=year,
         )
         user = None  # The reader has kept only them.
     table = _of_one_user(history.table, user)

@@ -9,6 +9,7 @@ import re
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 
 import polars as pl
 
@@ -37,7 +38,8 @@ class DelimitedFile:
         self, file: PackedFile, expected: Collection[str], column_names: Sequence[str] = ()
     ) -> None:
         self._file = file
-        lines = file.first_lines()[:SAMPLE_LINES]
+        self._first_lines = file.first_lines()
+        lines = self._first_lines[:SAMPLE_LINES]
         separators = "," if file.is_workbook else ONE_COLUMN + SEPARATORS
         self.dialect = (
             named_dialect(lines, column_names, separators)
@@ -54,6 +56,20 @@ class DelimitedFile:
             names[free_name(name.replace("\0", "") or f"column_{number}", names)] = None
         self.columns = list(names)
         self._named = max((n for n, name in enumerate(self.dialect.header, 1) if name), default=0)
+
+    def first_cells(self, count: int) -> dict[str, list[str | None]]:
+        """Each column's first cells."""
+        lines = self._first_lines[self.dialect.skipped_lines :]
+        header, rows = list(self.dialect.header), []
+        with suppress(csv.Error):  # The full read reports it.
+            for cells in islice(self.dialect.reader(lines, strict=False), count + 1):
+                cells = [cell.strip() for cell in cells]
+                if any(cells) and cells != header and not any(cells[len(header) :]):
+                    rows.append(cells)
+        return {
+            name: [row[place] if place < len(row) else None for row in rows]
+            for place, name in enumerate(self.columns)
+        }
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.LazyFrame]:
         """These columns as trimmed text, or null if empty, with `LINE` and `CELLS`."""

@@ -29,9 +29,9 @@ class Dialect:
     ragged: bool = False
     """Whether rows leave off their empty last cells, so that a short last row is not cut short."""
 
-    def reader(self, lines: Iterable[str]) -> "Reader":
-        """Parses rows, and raises csv.Error at a quote that is not paired."""
-        return _reader(lines, self.separator, strict=True)
+    def reader(self, lines: Iterable[str], *, strict: bool = True) -> "Reader":
+        """Parses rows, and if strict raises csv.Error at a quote that is not paired."""
+        return _reader(lines, self.separator, strict=strict)
 
     @property
     def quotes_optional(self) -> bool:

@@ -44,6 +44,12 @@ class ParquetFile:
             batch = next(parquet.iter_batches(1, columns=[name]), None)
             return (self._empty if batch is None else _frame(batch))[name].drop_nulls()
 
+    def head(self, rows: int) -> pl.DataFrame:
+        """The first rows. Only their pages are read."""
+        with self._open(buffer_size=_PAGE_BYTES, pre_buffer=False) as parquet:
+            batch = next(parquet.iter_batches(rows), None)
+            return self._empty if batch is None else _frame(batch)
+
     def read(self) -> pl.DataFrame:
         return pl.concat([*self.batches()] or [self._empty], rechunk=True)
 

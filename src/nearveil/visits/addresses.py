@@ -4,12 +4,16 @@ import polars as pl
 
 from nearveil.visits.summary import REASONS, Drop
 
+STARTS_WITH_HOST = r"^(?:[a-zA-Z]*:?//|[\w-]+(?:(?:\.[\w-]+)+\.?(?::\d+)?|:\d+)(?:[/?#]|$))"
+NAMES_A_FILE = r"^[^/?#]*\.(?i:[sx]?html?|php|aspx?|jsp|cgi|js|css|gif|jpe?g|png|pdf|txt)(?:[?#]|$)"
+"""A page such as `index.html`, which looks like a host."""
+
 _SAMPLE_ROWS = 200
 _PLAIN_HOST = r"^[a-z0-9_-][a-z0-9_.-]*[a-z0-9_-]$"
-_START = r"^(?:(?i:https?:)?//)?"
+_START = r"^(?:(?i:https?:|:)?//)?"
 _AUTHORITY = _START + r"(?:[^/?#:]*(?::[^/?#]*)?@)?(\[[^/\]]*\]|[^/?#:\s]*)(?::\d*)?(?:[/?#]|$)"
 _BARE_IPV6 = r"^(?i:[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*)$"
-_OTHER_SCHEME = r"^(?i:[a-z][a-z0-9+-]*):(?:\D|$)"
+_OTHER_SCHEME = r"^(?i:[a-z][a-z0-9+_-]*):(?:\D|$)"
 _WEB_SCHEME = r"^(?i:https?)://"
 
 

@@ -2,20 +2,41 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 import polars as pl
 
-from nearveil.tables.times import DateOrder, join_date_and_time, parse_times
-from nearveil.visits import addresses
+from nearveil.tables.times import DateOrder, is_number, join_date_and_time, parse_times
+from nearveil.visits import addresses, lookups, redirects
 from nearveil.visits.options import ORIGINS, SCHEMA, VISIT_YEARS
 from nearveil.visits.people import People
+from nearveil.visits.sample import UNSET
 from nearveil.visits.summary import REASONS, Drop
-from nearveil.visits.zones import wall_clock
+from nearveil.visits.zones import wall_clock, zone_offsets
 
-_TEXT_ROLES = ("user", "client", "url", "host", "path", "title", "category", "transition", "status")
-_UNSET = ["", "-", "\\N", "#N/A"]
+_TEXT_ROLES = (
+    "user",
+    "client",
+    "url",
+    "host",
+    "path",
+    "title",
+    "category",
+    "transition",
+    "status",
+    "zone",
+    "query_type",
+    "event",
+)
+_SECOND_ACCOUNTS = ["fileinfo", "alert", "anomaly"]
+"""Suricata's events that tell again of a request which has its own."""
+_DECIMALS = r"^(\d+)\.0$"
+"""pandas writes 17 as 17.0 in a column that has a gap."""
+_PORT = _DECIMALS + r"|^((?:\d{1,3}\.){3}\d{1,3})[:#]\d.*"
+_DAY, _QUARTER_HOUR = 86_400 * 10**6, 900 * 10**6
+_APPLE_EPOCH = datetime(2001, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -26,7 +47,8 @@ class Context:
     """The user, if no column names one."""
     people: People
     timezone: str
-    in_utc: bool
+    dated: Callable[[pl.Series], pl.Series]
+    """Gives a year to times that have none."""
     date_order: Callable[[], DateOrder]
     columns: Sequence[str]
 
@@ -54,21 +76,36 @@ class Batch:
         return replace(self, visits=visits, users=[users.get(name, name) for name in self.users])
 
 
-def to_visits(lazy: pl.LazyFrame, context: Context) -> Batch:
+def to_visits(task: tuple[pl.LazyFrame, lookups.Relay], context: Context) -> Batch:
+    lazy, relay = task
     if "agent" not in context.columns:
         lazy = lazy.drop("agent", strict=False)
-    records = lazy.collect().rechunk()
-    written = join_date_and_time(records)
-    times = parse_times(written, context.date_order, VISIT_YEARS)
-    if context.in_utc:
-        times = times.with_columns(pl.col("offset").fill_null(0))
+    with closing(relay):
+        return _to_visits(lazy.collect().rechunk(), relay, context)
+
+
+def _to_visits(records: pl.DataFrame, relay: lookups.Relay, context: Context) -> Batch:
     records = records.with_columns(_text(records, role) for role in _TEXT_ROLES if role in records)
+    written = join_date_and_time(records)
+    times = _times(records, context.dated(written), context)
+    wrapped = pl.Series(dtype=pl.UInt32)
+    if "url" in records:
+        wrapped, targets = redirects.targets(records["url"])
+    if len(wrapped):
+        records = records.with_columns(records["url"].scatter(wrapped, targets))
+        if "path" in records:
+            records = records.with_columns(records["path"].scatter(wrapped, None))
     frame = records.drop("host", strict=False).hstack([*times, *_hosts(records)])
 
     frame = frame.with_columns(
         _labels(frame[role]) for role in ("user", "category") if role in frame
     )
     frame = frame.with_columns(named=_names(frame, context.owner)).with_columns(drop=_drop(records))
+    if len(wrapped):
+        frame = _dropping(frame, redirects.arrivals(_keyed(frame), wrapped), Drop.REDIRECT)
+    if "lookup" in frame:
+        repeats = relay.repeats(_keyed(frame, pl.col("lookup")))
+        frame = _dropping(frame, repeats, Drop.REPEATED_LOOKUP)
     others: list[str] = []
     if context.people.chosen is not None:
         names = frame["named"].filter(frame["drop"].is_null()).unique()
@@ -91,9 +128,41 @@ def to_visits(lazy: pl.LazyFrame, context: Context) -> Batch:
         [end for end in ends if end],
         records.height,
         counts,
-        _facts(kept),
+        _facts(kept) + Counter(early=_may_count_from_2001(written, ends[2])),
         _first_unreadable(frame, written) if counts[Drop.UNREADABLE] else None,
     )
+
+
+def _times(records: pl.DataFrame, written: pl.Series, context: Context) -> pl.DataFrame:
+    times = parse_times(written, context.date_order, VISIT_YEARS)
+    ticks = pl.col("clock").to_physical()
+    if times.select(ticks.min() < _DAY).item():
+        # A time of zero stands for none, in whatever zone it was printed.
+        is_zero = (ticks < _DAY) & (ticks % _QUARTER_HOUR == 0)
+        times = times.with_columns(pl.when(~is_zero).then("clock"))
+    if "zone" in records and times["offset"].has_nulls():
+        times = times.with_columns(
+            times["offset"].fill_null(zone_offsets(times["clock"], records["zone"]))
+        )
+    return times
+
+
+def _may_count_from_2001(written: pl.Series, earliest: datetime | None) -> bool:
+    if earliest is None or earliest.replace(tzinfo=None) >= _APPLE_EPOCH:
+        return False
+    return written.dtype.is_numeric() or (written.dtype == pl.String and is_number(written).any())
+
+
+def _keyed(frame: pl.DataFrame, *tests: pl.Expr) -> pl.DataFrame:
+    """The visits so far, as their row, their instant, and a hash of their user and host."""
+    at = pl.col("clock").to_physical() - pl.col("offset").fill_null(0).cast(pl.Int64) * 10**6
+    visits = frame.lazy().with_row_index("row").filter(pl.col("drop").is_null(), *tests)
+    return visits.select("row", at=at, key=pl.struct("named", "host").hash()).collect()
+
+
+def _dropping(frame: pl.DataFrame, rows: pl.Series, reason: Drop) -> pl.DataFrame:
+    is_dropped = pl.repeat(False, frame.height, eager=True).scatter(rows, True)
+    return frame.with_columns(drop=pl.when(is_dropped).then(reason.literal).otherwise("drop"))
 
 
 def _text(records: pl.DataFrame, role: str) -> pl.Expr:
@@ -108,18 +177,17 @@ def _text(records: pl.DataFrame, role: str) -> pl.Expr:
 def _names(records: pl.DataFrame, owner: str) -> pl.Series | pl.Expr:
     """The user, or else the client's address, or else the owner of the whole source."""
     if "user" not in records:
-        return _labels(records["client"]) if "client" in records else pl.lit(owner)
+        return _labels(records["client"], _PORT) if "client" in records else pl.lit(owner)
     if "client" in records and records["user"].has_nulls():
-        return records["user"].fill_null(_labels(records["client"]))
+        return records["user"].fill_null(_labels(records["client"], _PORT))
     return records["user"]
 
 
-def _labels(labels: pl.Series) -> pl.Series:
+def _labels(labels: pl.Series, needless: str = _DECIMALS) -> pl.Series:
     """One spelling for each name, and null for none. There are few, so each is tidied once."""
     distinct = labels.unique().drop_nulls()
-    # pandas writes 17 as 17.0 in a column that has a gap.
-    tidy = distinct.str.strip_chars().str.normalize().str.replace(r"^(\d+)\.0$", "$1")
-    tidy = tidy.set(tidy.is_in(_UNSET), None)
+    tidy = distinct.str.strip_chars().str.normalize().str.replace(needless, "${1}${2}")
+    tidy = tidy.set(tidy.is_in(UNSET), None)
     changed = tidy.ne_missing(distinct)
     return (
         labels.replace(distinct.filter(changed), tidy.filter(changed)) if changed.any() else labels
@@ -127,14 +195,13 @@ def _labels(labels: pl.Series) -> pl.Series:
 
 
 def _hosts(records: pl.DataFrame) -> pl.DataFrame:
-    """A URL outranks a host column, which may hold only the domain or name the logging machine."""
+    """A URL outranks a host column, which may hold only the domain, unless it is a bare path."""
     url, host = pl.col("url"), pl.col("host")
     if "url" in records and "host" in records:
-        address = (
-            pl.when(url.str.contains("://", literal=True) | host.is_null())
-            .then(url)
-            .otherwise(host)
-        )
+        is_whole = url.str.contains(addresses.STARTS_WITH_HOST)
+        is_whole &= ~url.str.contains(addresses.NAMES_A_FILE)
+        is_whole |= url.str.contains(r"^[\w+-]+://")
+        address = pl.when(is_whole | host.is_null()).then(url).otherwise(host)
     else:
         address = pl.col(next(role for role in ("url", "host", "path") if role in records))
     return addresses.hosts(records.select(address).to_series())
@@ -150,6 +217,11 @@ def _drop(records: pl.DataFrame) -> pl.Expr:
     if "transition" in records:
         subframe = pl.col("transition").str.contains("(?i)subframe")
         reasons.append(pl.when(subframe).then(Drop.SUBFRAME.literal))
+    if "event" in records:
+        is_retold = pl.col("event").is_in(_SECOND_ACCOUNTS) & pl.col("host").is_not_null()
+        reasons.append(pl.when(is_retold).then(Drop.OTHER_EVENT.literal))
+    if "lookup" in records:
+        reasons.append(pl.when(lookups.is_no_site(records.columns)).then(Drop.NOT_WEB.literal))
     no_user = pl.when(pl.col("named").is_null()).then(Drop.NO_USER.literal)
     return pl.coalesce(*reasons, "fault", no_user).cast(REASONS)
 
@@ -167,7 +239,8 @@ def _visits(kept: pl.DataFrame, context: Context) -> pl.DataFrame:
     }
     for role in ORIGINS:
         if role in context.columns:
-            optional[role] = pl.lit(_labels(kept[role].cast(pl.String))) if role in kept else absent
+            cells = kept[role].cast(pl.String) if role in kept else None
+            optional[role] = absent if cells is None else pl.lit(_labels(cells, _PORT))
     return kept.with_columns(
         user="named",
         time=wall_clock(utc, context.timezone).fill_null(kept["clock"]),
@@ -181,8 +254,10 @@ def _facts(kept: pl.DataFrame) -> Counter[str]:
     tests = {
         "zoned": offset.is_not_null(),
         "pathed": pl.col("host").str.starts_with("/"),
-        "timed": (clock.cast(pl.Int64) % (86_400 * 10**6) != 0) | offset.is_not_null(),
+        "timed": (clock.cast(pl.Int64) % _DAY != 0) | offset.is_not_null(),
     }
+    if "zone" in kept:
+        tests["unzoned"] = offset.is_null() & ~pl.col("zone").is_in(UNSET)
     if "misaligned" in kept:
         tests["misaligned"] = pl.col("misaligned")
     facts = Counter(kept.select(**{k: test.sum() for k, test in tests.items()}).row(0, named=True))

@@ -53,10 +53,14 @@ class LogOptions:
     encoding: str | None = None
     column_names: Sequence[str] = ()
     """The names for a table that has no header."""
+    year: int | None = None
+    """The year of the first record, where times have none."""
 
     def __post_init__(self) -> None:
         if isinstance(self.column_names, str):
             raise InputError('column_names= takes a list, such as ["time", "user", "url"]')
+        if self.year is not None and self.year not in VISIT_YEARS:
+            raise InputError(f"the year is {self.year!r}; give one such as 2024")
         if self.date_order not in (None, "dmy", "mdy"):
             raise InputError(f"the date order is {self.date_order!r}; give 'dmy' or 'mdy'")
         if self.user is not None and not self.user.strip():

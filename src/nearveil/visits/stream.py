@@ -13,12 +13,14 @@ from nearveil.errors import InputError
 from nearveil.tables.packed import ForeignFileError
 from nearveil.tables.times import DateOrder, find_date_order, join_date_and_time
 from nearveil.visits.cleaning import Batch, Context, to_visits
+from nearveil.visits.lookups import with_relays
 from nearveil.visits.options import COLUMNS, SCHEMA, LogOptions
 from nearveil.visits.overlap import IDENTITY, Overlap
 from nearveil.visits.people import Aliases, People, alias_pairs
 from nearveil.visits.sources import LogSource, open_sources
 from nearveil.visits.summary import Summary
 from nearveil.visits.tally import SourceTally, Tally
+from nearveil.visits.years import Years
 from nearveil.visits.zones import machine_zone, zone_name
 
 _THREADS = 2
@@ -140,20 +142,25 @@ class VisitStream:
         """Threads turn records into visits while this one reads on. Polars releases the GIL."""
         log, lock = source.log, Lock()
 
+        def written() -> Iterator[pl.Series]:
+            return (join_date_and_time(records.collect()) for records in log.batches())
+
+        years = Years(log.name, self._options.year, written)
+
         @cache
         def surveyed() -> DateOrder:
-            times = (join_date_and_time(records.collect()) for records in log.batches())
-            return find_date_order(log.name, times, _ORDER_FIX, self._options.date_order)
+            return find_date_order(log.name, written(), _ORDER_FIX, self._options.date_order)
 
         def date_order() -> DateOrder:
             with lock:
                 return surveyed()
 
         context = Context(
-            source.owner, self._people, self.timezone, log.in_utc, date_order, columns
+            source.owner, self._people, self.timezone, years.dated, date_order, columns
         )
         try:
-            for batch in on_threads(partial(to_visits, context=context), log.batches(), _THREADS):
+            tasks = with_relays(log.batches())
+            for batch in on_threads(partial(to_visits, context=context), tasks, _THREADS):
                 yield batch.renamed(self._people.renames(batch.users))
         except pl.exceptions.PolarsError as error:
             raise InputError(
@@ -182,6 +189,7 @@ def scan_visits(
     aliases: Aliases = None,
     encoding: str | None = None,
     column_names: Sequence[str] = (),
+    year: int | None = None,
 ) -> VisitStream:
     """Stream, a batch at a time, the visits that `read_visits` would return for these arguments."""
     options = LogOptions(
@@ -199,6 +207,7 @@ def scan_visits(
         aliases=aliases,
         encoding=encoding,
         column_names=column_names,
+        year=year,
     )
     return VisitStream(sources, timezone, progress, columns, options)
 
@@ -223,6 +232,7 @@ def read_visits(
     aliases: Aliases = None,
     encoding: str | None = None,
     column_names: Sequence[str] = (),
+    year: int | None = None,
 ) -> Visits:
     """Read browser histories, proxy logs and tables into one table of visits.
 
@@ -247,6 +257,7 @@ def read_visits(
             with the columns `alias` and `user`. `{"*@corp.example": "*"}` drops that ending.
         encoding: The codec of text files that are not UTF-8, such as "cp1252".
         column_names: The names of the first columns of a table that has no header.
+        year: The year of the first record, where times have none, as in syslog.
     """
     options = LogOptions(
         user=user,
@@ -263,5 +274,6 @@ def read_visits(
         aliases=aliases,
         encoding=encoding,
         column_names=column_names,
+        year=year,
     )
     return VisitStream(sources, timezone, progress, columns, options).collect()

@@ -22,6 +22,8 @@ class Drop(StrEnum):
     IMPORTED = "imported"
     DUPLICATE = "duplicate"
     PROXY_CHALLENGE = "proxy_challenge"
+    REPEATED_LOOKUP = "repeated_lookup"
+    OTHER_EVENT = "other_event"
 
     @property
     def literal(self) -> pl.Expr:
@@ -43,6 +45,8 @@ class Summary:
     """Records by the reason that they are not visits."""
     notes: list[str] = field(default_factory=list)
     """What the reader assumed, for the user to check."""
+    columns: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    """For each source that names its columns, those taken as the user, the time and so on."""
 
     def as_dict(self) -> dict[str, Any]:
         """The counts, ready for JSON."""

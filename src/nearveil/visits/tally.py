@@ -59,6 +59,11 @@ class SourceTally:
             "found no user column (--user-column or user_column=), "
             f"so every visit is by {owner!r}": owned,
             "no time of day, so every visit is at midnight": visits and not facts["timed"],
+            "its zone field is no offset or IANA name, so those times stay as written": facts[
+                "unzoned"
+            ],
+            "its times fall before 2001, which is unlikely unless the log is old; if they count "
+            "seconds from 2001, as Safari's do, name their column visit_time": facts["early"],
             f"{ragged}; they were read from the left": misaligned,
             f"cannot read {self._unreadable}{others}": self._unreadable,
             "no records": not self.records,
@@ -104,6 +109,8 @@ class Tally:
 
     def close_source(self, tally: SourceTally) -> None:
         tally.refuse_if_unreadable()
+        if tally.source.log.columns:
+            self.summary.columns[tally.source.log.name] = tally.source.log.columns
         if tally.source.is_own:
             self._own.append(f"read {tally.source.log.name} (visits: {tally.visits:,})")
         for note in tally.notes():

@@ -1,5 +1,6 @@
 """The time zone in which visits get their hour and weekday."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
@@ -11,6 +12,15 @@ from nearveil.errors import InputError
 
 _STEADY_SPAN = timedelta(days=3)
 """No zone changes its clocks and changes them back in so short a time."""
+_OFFSET = (
+    r"(?=.)(?:z|(?:etc/)?(?:utc|gmt)$|utc|gmt)? ?"
+    r"(?:(?P<sign>[-+])(?P<hours>0\d|1[0-4]|\d(?!\d))(?::?(?P<minutes>[0-5]\d))?)?"
+)
+
+
+@cache
+def _known_zones() -> dict[str, str]:
+    return {known.lower(): known for known in available_timezones()}
 
 
 @cache
@@ -18,8 +28,7 @@ def zone_name(name: str) -> str:
     """The IANA spelling of a zone's name, which may be typed in any letter case."""
     spelling = name.strip().replace(" ", "_")
     if spelling != "UTC":
-        names = {known.lower(): known for known in available_timezones()}
-        spelling = names.get(spelling.lower(), "")
+        spelling = _known_zones().get(spelling.lower(), "")
     try:
         ZoneInfo(spelling)
         pl.Series([datetime.now(UTC)]).dt.convert_time_zone(spelling)
@@ -29,6 +38,36 @@ def zone_name(name: str) -> str:
             "such as Europe/Paris, America/New_York or UTC"
         ) from None
     return "UTC" if spelling == "Etc/UTC" else spelling
+
+
+def place_zone(name: str) -> str | None:
+    """The IANA zone of a place, such as Europe/Paris, or None for any other text."""
+    try:
+        return zone_name(name) if "/" in name and not name.lower().startswith("etc/") else None
+    except InputError:
+        return None
+
+
+def zone_offsets(clocks: pl.Series, zones: pl.Series) -> pl.Series:
+    """Each clock's seconds east of UTC in its record's own zone, or null if that is unknown."""
+    offsets = pl.repeat(None, len(clocks), dtype=pl.Int32, eager=True)
+    groups = zones.to_frame("zone").with_row_index().drop_nulls().group_by("zone").agg("index")
+    for name, rows in zip(groups["zone"], groups["index"], strict=True):
+        if found := re.fullmatch(_OFFSET, name.strip(), re.IGNORECASE):
+            seconds = int(found["hours"] or 0) * 3600 + int(found["minutes"] or 0) * 60
+            offsets.scatter(rows, -seconds if found["sign"] == "-" else seconds)
+        elif zone := place_zone(name):
+            shown = clocks.gather(rows)
+            # A skipped hour takes the offset of the hours before it.
+            earlier = shown.dt.offset_by("-3h")
+            ahead = [times - _instants(times, zone) for times in (shown, earlier)]
+            offsets.scatter(rows, ahead[0].fill_null(ahead[1]).dt.total_seconds().cast(pl.Int32))
+    return offsets
+
+
+def _instants(clocks: pl.Series, zone: str) -> pl.Series:
+    zoned = clocks.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+    return zoned.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
 
 
 def wall_clock(instants: pl.Series, zone: str) -> pl.Series:

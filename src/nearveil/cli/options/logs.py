@@ -31,6 +31,19 @@ _COLUMNS = {
     "title": "The column of page titles.",
     "category": "The column of the log's own categories.",
 }
+_SHOWN_ROLES = (
+    "user",
+    "client",
+    "date",
+    "time",
+    "zone",
+    "url",
+    "host",
+    "path",
+    "title",
+    "category",
+)
+_SHOWN_CHOICES = 10
 _FLAGS: dict[str, dict[str, Any]] = {
     "my_browsers": {"is_flag": True, "help": "Read your own browsers' histories."},
     "include_synced": {"is_flag": True, "help": "Keep visits from other devices and imports."},
@@ -49,6 +62,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "The first columns of a table with no header. Leave a name empty to skip one.",
     },
     "encoding": {"metavar": "NAME", "help": "The codec of text that is not UTF-8, as in cp1252."},
+    "year": {"type": int, "help": "The first record's year, where times have none."},
     "alias": {
         "metavar": "OTHER=USER",
         "multiple": True,
@@ -115,7 +129,20 @@ class Logs:
 
 
 def show_notes(summary: "Summary") -> None:
-    """Print what the reader assumed to standard error."""
+    """Print the columns that the reader took, and what it assumed, to standard error."""
+    sources: dict[str, list[str]] = {}
+    for source, roles in summary.columns.items():
+        taken = (
+            f"{role} from {' or '.join(repr(name[:40]) for name in roles[role])}"
+            for role in _SHOWN_ROLES
+            if roles.get(role)
+        )
+        sources.setdefault(", ".join(taken), []).append(source)
+    for choice, (first, *others) in list(sources.items())[:_SHOWN_CHOICES]:
+        more = f" and {len(others):,} more" if others else ""
+        click.echo(printable(f"Columns of {first}{more}: {choice}"), err=True)
+    if len(sources) > _SHOWN_CHOICES:
+        click.echo(f"Other files have {len(sources) - _SHOWN_CHOICES:,} more layouts", err=True)
     for note in summary.notes:
         show_note(note)
 

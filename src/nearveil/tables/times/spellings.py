@@ -20,7 +20,7 @@ NUMERIC_DATE = (
 """A date that does not say whether its day or its month is first."""
 
 _TIME_OF_DAY = (
-    r"(?:,? |t|:|_|,? at )(?<hour>\d\d?)(?:[:.h]?(?<minute>\d\d)(?:[:.]?(?<second>\d\d)"
+    r"(?:,? |t|:|_|,? at | @ )(?<hour>\d\d?)(?:[:.h]?(?<minute>\d\d)(?:[:.]?(?<second>\d\d)"
     r"(?:[.,](?<fraction>\d+))?)?)? ?(?:(?<half>[ap])\.?m\.?)?"
 )
 _ZONE = r" ?(?<utc>z|utc|gmt)? ?(?:(?<sign>[-+])(?<hours>\d\d?):?(?<minutes>\d\d)?)?"
@@ -35,6 +35,7 @@ _USUAL_REWRITES = {
     r"^([a-z]+ \d+) (\d+:[\d:.]+(?: ?[ap]m)?(?: utc| gmt| [-+]\d+)?) (\d{4})$": "$1 $3 $2",
 }
 _RARE_REWRITES = {
+    r"^(\d{4}):(\d\d):(\d\d)[- ]": "$1-$2-$3 ",
     rf"^({_LEADING_TIME}),? (?:on |- )?(.+)$": "$2 $1",  # 5pm on 1 Feb 2027
     rf"(?:^|,? )\(?{_WEEKDAY}\)?(?:, ?| |$)": " ",  # 2027-02-01 Mon
     r"(\d)(?:st|nd|rd|th)\b": "$1",

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 
 import polars as pl
 
-from nearveil.tables.packed import ForeignFileError, PackedFile
+from nearveil.tables.packed import PackedFile
+from nearveil.visits.formats.database import open_database
 from nearveil.visits.formats.log import Log
 from nearveil.visits.formats.snapshot import snapshot
 from nearveil.visits.options import LogOptions
@@ -24,12 +25,17 @@ _Query = tuple[str, str, str, str, list[tuple[Drop, str]]]
 
 
 def open_browser(file: PackedFile, options: LogOptions) -> Log:
-    return Log(str(file.path), lambda: _batches(file, options), is_history=True)
+    log: Log = Log(str(file.path), lambda: _batches(file, log, options), is_history=True)
+    return log
 
 
-def _batches(file: PackedFile, options: LogOptions) -> Iterator[pl.LazyFrame]:
+def _batches(file: PackedFile, log: Log, options: LogOptions) -> Iterator[pl.LazyFrame]:
     with snapshot(file) as database:
-        time, url, title, tables, drops = _query(file, database)
+        if (query := _query(database)) is None:
+            log.is_history = False
+            yield from log.adopt(open_database(log.name, database, options))
+            return
+        time, url, title, tables, drops = query
         kept = (Drop.SYNCED, Drop.IMPORTED) if options.include_synced else ()
         cases = " ".join(f"WHEN {test} THEN '{drop}'" for drop, test in drops if drop not in kept)
         rows = database.execute(
@@ -45,7 +51,7 @@ def _batches(file: PackedFile, options: LogOptions) -> Iterator[pl.LazyFrame]:
             )
 
 
-def _query(file: PackedFile, database: sqlite3.Connection) -> _Query:
+def _query(database: sqlite3.Connection) -> _Query | None:
     tables = {
         name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
     }
@@ -60,10 +66,7 @@ def _query(file: PackedFile, database: sqlite3.Connection) -> _Query:
         return _firefox(has)
     if has("history_visits", "visit_time") and has("history_items", "url"):
         return _safari(has)
-    raise ForeignFileError(
-        f"{file.path} is a SQLite database but no browser's history; "
-        "give Chrome's History, Firefox's places.sqlite or Safari's History.db"
-    )
+    return None
 
 
 def _chrome(has: _Has) -> _Query:
@@ -102,6 +105,6 @@ def _firefox(has: _Has) -> _Query:
 def _safari(has: _Has) -> _Query:
     drops = [(Drop.SYNCED, "v.origin != 0")] if has("history_visits", "origin") else []
     drops.append((Drop.REDIRECT, "v.redirect_destination IS NOT NULL"))
-    time = "CAST(round(v.visit_time * 1000000) AS INTEGER) + 978307200000000"
+    time = "CAST(round(NULLIF(v.visit_time, 0) * 1000000) AS INTEGER) + 978307200000000"
     tables = "history_visits v LEFT JOIN history_items i ON i.id = v.history_item"
     return time, "i.url", "v.title", tables, drops

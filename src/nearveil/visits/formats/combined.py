@@ -8,8 +8,16 @@ import polars as pl
 
 from nearveil.tables.packed import PackedFile
 from nearveil.tables.table import by_distinct
+from nearveil.visits.column_names import TABLE_NAMES
 from nearveil.visits.columns import choose_columns
-from nearveil.visits.formats.log import LOG_ERRORS, Log, decoded, log_lines, with_roles
+from nearveil.visits.formats.log import (
+    ADMITTED_USER,
+    LOG_ERRORS,
+    Log,
+    decoded,
+    log_lines,
+    with_roles,
+)
 from nearveil.visits.options import LogOptions
 
 # A pattern that never has to guess is five times as fast, so the start is taken apart on its own.
@@ -33,7 +41,7 @@ def is_combined(lines: list[str]) -> bool:
 
 
 def open_combined(file: PackedFile, options: LogOptions) -> Log:
-    roles = choose_columns(str(file.path), _COLUMNS, options)
+    roles = choose_columns(str(file.path), _COLUMNS, options, TABLE_NAMES)
 
     def batches() -> Iterator[pl.LazyFrame]:
         for block in file.blocks(LOG_ERRORS):
@@ -67,8 +75,7 @@ def _records(block: bytes) -> pl.DataFrame:
         .then("/" + target.str.strip_chars_start("/"))
         .when(target.str.contains(r"^\w+://|:\d+$"))
         .then(target),
-        # The server logs whatever name was typed, even when it refuses the password.
-        user=pl.when(pl.col("status") != "401").then("user"),
+        user=ADMITTED_USER,
     ).select(*_COLUMNS, "line")
 
 

@@ -1,23 +1,23 @@
 """One JSON document: the history that Google Takeout or Safari exports, or any list of visits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import polars as pl
 
-from nearveil.tables.json_lines import text_frame
+from nearveil.tables.json_lines import BROKEN, Fields
+from nearveil.tables.nested import record_lists
 from nearveil.tables.objects import decode_json
 from nearveil.tables.packed import ForeignFileError, PackedFile
-from nearveil.visits.columns import TAKEOUT_TIME, choose_columns
-from nearveil.visits.formats.log import Log, with_roles
+from nearveil.visits.column_names import TAKEOUT_TIME, names_visits
+from nearveil.visits.formats.log import Log
+from nearveil.visits.formats.table import Records, open_records
 from nearveil.visits.options import LogOptions
-from nearveil.visits.summary import Drop
 
 DOCUMENT_BYTES = 500_000_000
 """A document is held whole. A million visits from Takeout are about 350 MB."""
 _BATCH_ROWS = 200_000
-_ONWARD = "destination_url"
-"""The field of Safari's export that says where a redirect led."""
+_SAMPLED_ROWS = 1000
 
 
 def open_document(file: PackedFile, options: LogOptions) -> Log:
@@ -28,30 +28,52 @@ def open_document(file: PackedFile, options: LogOptions) -> Log:
         rows = _rows(file)
         if not rows:
             return
-        keys = list(dict.fromkeys(key for row in rows for key in row))
-        roles = choose_columns(str(file.path), keys, options)
-        for start in range(0, len(rows), _BATCH_ROWS):
-            frame = text_frame(rows[start : start + _BATCH_ROWS], list({*roles.values(), _ONWARD}))
-            redirect = pl.when(pl.col(_ONWARD).is_not_null() & is_history).then(
-                Drop.REDIRECT.literal
-            )
-            yield with_roles(frame.lazy(), roles, pl.lit(False), otherwise=redirect)
+        fields = Fields(_sampled(rows))
 
-    return Log(str(file.path), batches, is_history=is_history)
+        def read(columns: Sequence[str]) -> Iterator[pl.LazyFrame]:
+            for start in range(0, len(rows), _BATCH_ROWS):
+                frame = fields.frame(rows[start : start + _BATCH_ROWS], columns)
+                yield frame.lazy().with_columns(pl.lit(False).alias(BROKEN))
+
+        records = Records(str(file.path), fields.cells, read, is_history=is_history)
+        yield from log.adopt(open_records(records, options))
+
+    log = Log(str(file.path), batches, is_history=is_history)
+    return log
+
+
+def _sampled(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The first rows, and the first to have each further key."""
+    sample = rows[:_SAMPLED_ROWS]
+    keys = set().union(*sample)
+    for row in rows[_SAMPLED_ROWS:]:
+        if not keys.issuperset(row) and len(sample) < 2 * _SAMPLED_ROWS:
+            keys.update(row)
+            sample.append(row)
+    return sample
 
 
 def _rows(file: PackedFile) -> list[dict[str, Any]]:
     """The list of visits. Takeout translates its names, so the list is known by what it holds."""
     document = decode_json(file.path, file.text(DOCUMENT_BYTES))
-    values = document.values() if isinstance(document, dict) else [document]
+    if document == [] or (isinstance(document, dict) and document.get("Browser History") == []):
+        return []
+    outer = document if isinstance(document, dict) else {"": document}
     lists = [
-        [row if isinstance(row, dict) else {} for row in v] for v in values if isinstance(v, list)
+        [row if isinstance(row, dict) else {} for row in rows]
+        for rows in record_lists(outer).values()
     ]
+    if named := [rows for rows in lists if _name_visits(rows)]:
+        return max(named, key=lambda rows: (any(TAKEOUT_TIME in row for row in rows), len(rows)))
+    if isinstance(document, dict) and (_name_visits([document]) or not lists):
+        return [] if [] in document.values() and not _name_visits([document]) else [document]
     if not lists:
         raise ForeignFileError(
-            f"{file.path} is JSON with no list of visits; give Google Takeout's history, "
+            f"{file.path} is JSON with no list of objects; give Google Takeout's history, "
             "a list of objects, or one object a line"
         )
-    if isinstance(document, dict) and document.get("Browser History") == []:
-        return []
-    return max(lists, key=lambda rows: (any(TAKEOUT_TIME in row for row in rows), len(rows)))
+    return max(lists, key=len)
+
+
+def _name_visits(rows: list[dict[str, Any]]) -> bool:
+    return names_visits(list(Fields(rows[:100]).cells))

@@ -1,7 +1,7 @@
 """What every format hands on: batches of records, with a column for each role."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -11,25 +11,39 @@ from nearveil.visits.summary import Drop
 NOT_BLANK = r"[^\s\x00]"
 LOG_ERRORS = "backslashreplace"
 """Servers log whatever bytes their clients send, so a log need not be UTF-8."""
+ADMITTED_USER = pl.when(pl.col("status").ne_missing("401")).then("user")
+"""A server logs whatever name was typed, even when it refuses the password."""
+SAMPLE_BYTES = 1 << 19
+"""How much of a file is searched for keys, where each record has only some."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Log:
-    """A batch has `time`, one of `url`, `host` and `path`, and any other role in `columns.py`.
+    """A batch has `time`, one of `url`, `host` and `path`, and any role in `column_names.py`.
 
     In `drop`, a format gives its own reason that a record is no visit. In `misaligned`, it marks
-    records that it read although they disagree with their header.
+    records that it read although they disagree with their header, and in `lookup` DNS lookups.
     """
 
     name: str
     batches: Callable[[], Iterator[pl.LazyFrame]]
     timezone: str | None = None
     """The zone that the source itself states for the person."""
-    in_utc: bool = False
-    """Whether the time column's name says that times with no zone are UTC."""
     is_history: bool = False
     """Whether this is one person's browser history."""
-    notes: tuple[str, ...] = ()
+    notes: list[str] = field(default_factory=list)
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    """The columns taken for each role. Some formats know them, and their notes, only once read."""
+
+    def adopt(self, inner: "Log") -> Iterator[pl.LazyFrame]:
+        """The batches of a log that was found inside this one."""
+        self.notes, self.columns = inner.notes, inner.columns
+        return inner.batches()
+
+    def took(self, roles: Mapping[str, str]) -> None:
+        for role, name in roles.items():
+            if name not in self.columns.setdefault(role, []):
+                self.columns[role].append(name)
 
 
 def with_roles(

@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 
 from nearveil.tables.packed import PackedFile
+from nearveil.visits.column_names import TABLE_NAMES
 from nearveil.visits.columns import choose_columns
 from nearveil.visits.formats.log import (
     LOG_ERRORS,
@@ -45,7 +46,7 @@ def is_squid(lines: list[str]) -> bool:
 
 
 def open_squid(file: PackedFile, options: LogOptions) -> Log:
-    roles = choose_columns(str(file.path), _COLUMNS, options)
+    roles = choose_columns(str(file.path), _COLUMNS, options, TABLE_NAMES)
     # Squid logs a bare path when a request was too malformed to tell its host.
     hostless = pl.when(pl.col("url").str.starts_with("/")).then(Drop.NO_HOST.literal)
 

@@ -1,91 +1,194 @@
-"""Any table of visits: CSV, TSV, JSON Lines, Parquet or a data frame."""
+"""Any table of visits: CSV, TSV, a workbook, JSON Lines, Parquet or a data frame."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
 from nearveil.tables import PackedFile, name_key
 from nearveil.tables.delimited import CELLS, DelimitedFile
-from nearveil.tables.json_lines import BROKEN, json_batches
+from nearveil.tables.json_lines import BROKEN, Fields, json_batches
+from nearveil.tables.nested import struct_fields
 from nearveil.tables.parquet import BATCH_ROWS, ParquetFile
 from nearveil.tables.table import column, in_calendar
 from nearveil.visits import export
-from nearveil.visits.columns import choose_columns, expected_names
+from nearveil.visits.choice import choose_roles
+from nearveil.visits.column_names import named_columns
+from nearveil.visits.columns import expected_names, flagged_columns, unknown_format
+from nearveil.visits.formats.headerless import published_names, refuse_a_record
 from nearveil.visits.formats.log import Log, with_roles
 from nearveil.visits.options import LogOptions
+from nearveil.visits.sample import SAMPLE_ROWS, UNSET, Sample, first_cells
+from nearveil.visits.summary import Drop
+from nearveil.visits.zones import place_zone
 
-_Batches = Callable[[Sequence[str]], Iterator[pl.LazyFrame]]
-"""Reads the given columns, and `BROKEN`."""
+APPLE_EPOCH = 978_307_200
+_APPLE_TIME = r"visit_time|Z[A-Z]+"
+"""Safari's own name for its times, and the names that Core Data makes."""
+_RESOLVERS_COLUMNS = {"forward", "upstream", "replytype", "rcode"}
+_ONWARD = "destination_url"
+"""The field of Safari's export that says where a redirect led."""
+
+
+@dataclass(frozen=True)
+class Records:
+    name: str
+    first: Mapping[str, Sequence[str | None]]
+    """Every column, with its first cells as text."""
+    read: Callable[[Sequence[str]], Iterator[pl.LazyFrame]]
+    """Reads the given columns, and `BROKEN`."""
+    schema: pl.Schema | None = None
+    escaped: bool = False
+    """Whether nearveil guards cells against spreadsheets in this format."""
+    is_history: bool = False
 
 
 def open_delimited(file: PackedFile, options: LogOptions) -> Log:
-    table = DelimitedFile(file, expected_names(options), options.column_names)
+    names = options.column_names or published_names(file.head)
+    table = DelimitedFile(file, expected_names(options), names)
+    if len(table.columns) < 2 and not table.dialect.recognised:
+        raise unknown_format(str(file.path))
+    if not names:
+        refuse_a_record(str(file.path), table.dialect.header)
     overfull = (pl.col(CELLS) > len(table.columns)).alias(BROKEN)
 
-    def batches(columns: Sequence[str]) -> Iterator[pl.LazyFrame]:
+    def read(columns: Sequence[str]) -> Iterator[pl.LazyFrame]:
         return (batch.with_columns(overfull) for batch in table.batches(columns))
 
-    log = _open(str(file.path), table.columns, batches, options, escaped=True)
-    if not table.dialect.skipped_lines:
-        return log
-    note = f"took line {table.dialect.skipped_lines + 1} as the column names"
-    return replace(log, notes=(note,))
+    first = table.first_cells(SAMPLE_ROWS)
+    log = open_records(Records(str(file.path), first, read, escaped=True), options)
+    log.notes += file.notes
+    if names and not options.column_names:
+        log.notes.append("no header, so its columns are read as Cisco Umbrella lays them out")
+    if table.dialect.skipped_lines:
+        log.notes.append(f"took line {table.dialect.skipped_lines + 1} as the column names")
+    return log
 
 
-def open_json_lines(file: PackedFile, keys: Sequence[str], options: LogOptions) -> Log:
-    return _open(str(file.path), keys, lambda columns: json_batches(file, columns), options)
+def open_json_lines(file: PackedFile, rows: list[dict[str, Any]], options: LogOptions) -> Log:
+    fields = Fields(rows)
+
+    def read(columns: Sequence[str]) -> Iterator[pl.LazyFrame]:
+        return json_batches(file, columns, fields=fields)
+
+    return open_records(Records(str(file.path), fields.cells, read), options)
 
 
 def open_frame(name: str, frame: pl.LazyFrame, options: LogOptions) -> Log:
-    def batches(columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+    def read(columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         return frame.select(map(column, columns)).collect_batches(chunk_size=BATCH_ROWS)
 
-    return _open_typed(name, frame.collect_schema(), batches, options)
+    return _open_typed(name, frame.head(SAMPLE_ROWS).collect(), read, options)
 
 
 def open_parquet(file: PackedFile, options: LogOptions) -> Log:
     parquet = ParquetFile(file)
-    return _open_typed(str(file.path), parquet.schema, parquet.batches, options)
+    return _open_typed(str(file.path), parquet.head(SAMPLE_ROWS), parquet.batches, options)
 
 
 def _open_typed(
     name: str,
-    schema: pl.Schema,
-    read: Callable[[Sequence[str]], Iterator[pl.DataFrame]],
+    head: pl.DataFrame,
+    read_outer: Callable[[Sequence[str]], Iterator[pl.DataFrame]],
     options: LogOptions,
 ) -> Log:
-    def batches(columns: Sequence[str]) -> Iterator[pl.LazyFrame]:
+    outers = {name: outer.name for outer in head for name, _ in struct_fields(outer)}
+
+    def flat(frame: pl.DataFrame) -> pl.DataFrame:
+        return pl.DataFrame(dict(field for outer in frame for field in struct_fields(outer)))
+
+    def read(columns: Sequence[str]) -> Iterator[pl.LazyFrame]:
         cells = [in_calendar(column(name), schema[name]) for name in columns]
-        unbroken = pl.lit(False).alias(BROKEN)
-        return (batch.lazy().with_columns(*cells, unbroken) for batch in read(columns))
+        for batch in read_outer(list(dict.fromkeys(outers[name] for name in columns))):
+            yield flat(batch).lazy().with_columns(*cells, pl.lit(False).alias(BROKEN))
 
-    return _open(name, schema.names(), batches, options, schema=schema)
+    schema = (head := flat(head)).schema
+    return open_records(Records(name, first_cells(head), read, schema), options)
 
 
-def _open(
-    name: str,
-    columns: Sequence[str],
-    read: _Batches,
-    options: LogOptions,
-    *,
-    schema: pl.Schema | None = None,
-    escaped: bool = False,
-) -> Log:
-    """`escaped` says whether nearveil guards cells against spreadsheets in this format."""
-    roles = choose_columns(name, columns, options)
-    says_utc = any("utc" in name_key(roles.get(role, "")) for role in ("time", "date"))
-    exported = tuple(columns) == export.HEADER
+def open_records(records: Records, options: LogOptions) -> Log:
+    def whole(name: str) -> Iterator[pl.Series]:
+        return (batch.collect()[name] for batch in records.read([name]))
+
+    sample = Sample(records.first, whole)
+    if tuple(sample.columns) == export.HEADER:
+        return _open_saved(records, sample, options)
+    roles = choose_roles(records.name, sample, options)
+    time, counts = roles["time"][0], roles.pop("count", [])
+    cells = {role: _first_set(columns) for role, columns in roles.items()}
+    wanted = [name for columns in roles.values() for name in columns]
+    notes, zone, redirect = [], _stated_zone(records, sample, roles), None
+    if any("utc" in name_key(name) for name in roles["time"] + roles.get("date", [])):
+        cells["zone"] = pl.lit("UTC")
+    if (lookup := _lookup(sample, roles)) is not None:
+        cells["lookup"] = lookup
+    if re.fullmatch(_APPLE_TIME, time) and sample.holds(time, r"[1-9]\d{8}(\.\d*)?$", 1):
+        seconds = column(time).cast(pl.Float64, strict=False)
+        cells["time"] = pl.when(seconds != 0).then(seconds + APPLE_EPOCH)
+        notes.append(f"read {time!r} as seconds from 2001, as Safari and Apple's apps count them")
+    if counts and _keeps_only_last_visits(sample, counts[0], roles):
+        notes.append(f"it holds only the last visit to each page, though {counts[0]!r} counts more")
+    if records.is_history and _ONWARD in sample.columns:
+        wanted.append(_ONWARD)
+        redirect = pl.when(pl.col(_ONWARD).is_not_null()).then(Drop.REDIRECT.literal)
 
     def batches() -> Iterator[pl.LazyFrame]:
-        for batch in read(list(dict.fromkeys([*roles.values(), *(["utc"] if exported else [])]))):
-            if exported:
-                batch = export.as_records(batch, escaped=escaped)
+        for batch in records.read(list(dict.fromkeys(wanted))):
+            yield with_roles(batch, {}, pl.col(BROKEN), redirect, **cells)
+
+    return Log(records.name, batches, zone, records.is_history, notes, roles)
+
+
+def _open_saved(records: Records, sample: Sample, options: LogOptions) -> Log:
+    """What `write_visits` wrote, in which a host may be anything."""
+    own = {role: role for role in export.SAVED_COLUMNS if role != "utc"}
+    roles = own | flagged_columns(records.name, sample.columns, options)
+
+    def batches() -> Iterator[pl.LazyFrame]:
+        for batch in records.read(export.SAVED_COLUMNS):
+            batch = export.as_records(batch, escaped=records.escaped)
             yield with_roles(batch, roles, pl.col(BROKEN))
 
-    zone = getattr(schema and schema[roles["time"]], "time_zone", None)
-    if exported:
-        first = next(read(["timezone"]), pl.LazyFrame()).head(1).collect()
-        zone = first.row(0)[0] if first.height else None
-    # Logs are kept in UTC wherever their people are.
-    return Log(name, batches, None if zone == "UTC" and not exported else zone, in_utc=says_utc)
+    zone = next(iter(records.first["timezone"]), None)
+    return Log(records.name, batches, zone, columns={role: [name] for role, name in roles.items()})
+
+
+def _first_set(columns: Sequence[str]) -> pl.Expr:
+    if len(columns) == 1:
+        return column(columns[0])
+    return pl.coalesce(column(name).cast(pl.String).replace(UNSET, None) for name in columns)
+
+
+def _stated_zone(records: Records, sample: Sample, roles: dict[str, list[str]]) -> str | None:
+    """Where the table says that its people were. Logs are kept in UTC wherever they are."""
+    zone = getattr(records.schema and records.schema[roles["time"][0]], "time_zone", None)
+    for name in roles.get("zone", []) if zone is None else []:
+        if len(zones := {*sample.cells(name).values()}) == 1:
+            zone = place_zone(zones.pop())
+    return None if zone == "UTC" else zone
+
+
+def _lookup(sample: Sample, roles: dict[str, list[str]]) -> pl.Expr | None:
+    """Whether each record is a DNS lookup, or None if none is."""
+    hosts = roles.get("host", [])
+    if queries := named_columns(hosts)["query"]:
+        return pl.any_horizontal(column(name).is_not_null() for name in queries)
+    if "url" in roles or not hosts:
+        return None
+    if "query_type" in roles:
+        return column(roles["query_type"][0]).is_not_null()
+    is_resolvers = not _RESOLVERS_COLUMNS.isdisjoint(map(name_key, sample.columns))
+    types = (name for name in sample.columns if name_key(name) in ("type", "recordtype"))
+    is_typed = any(
+        sample.holds(name, "(a|aaaa|https|ptr)$") and sample.holds(name, "a+$", 0.1)
+        for name in types
+    )
+    return pl.lit(True) if is_typed or (is_resolvers and "path" not in roles) else None
+
+
+def _keeps_only_last_visits(sample: Sample, count: str, roles: dict[str, list[str]]) -> bool:
+    pages = [cell for name in roles.get("url", [])[:1] for cell in sample.cells(name).values()]
+    counts = sample.cells(count).values()
+    return 0 < len(pages) == len({*pages}) and any(cell not in ("0", "1") for cell in counts)

@@ -10,7 +10,14 @@ from nearveil.errors import InputError
 from nearveil.tables.packed import PackedFile
 from nearveil.tables.times import parse_times
 from nearveil.visits.columns import choose_columns
-from nearveil.visits.formats.log import LOG_ERRORS, Log, log_lines, sections, with_roles
+from nearveil.visits.formats.log import (
+    ADMITTED_USER,
+    LOG_ERRORS,
+    Log,
+    log_lines,
+    sections,
+    with_roles,
+)
 from nearveil.visits.options import VISIT_YEARS, LogOptions
 
 _NAMES = {
@@ -26,6 +33,7 @@ _NAMES = {
     "status": ["sc-status"],
 }
 _FILTER_RESULTS = ("OBSERVED", "PROXIED", "DENIED")
+_PROXYS_FIELDS = {"s-action", "sc-filter-result", "r-host"}
 _CELL = r'"(?:[^"]|"")*"|\S+'
 _DAY = 86_400
 
@@ -35,7 +43,8 @@ def is_w3c(lines: list[str]) -> bool:
 
 
 def open_w3c(file: PackedFile, options: LogOptions) -> Log:
-    return Log(str(file.path), lambda: _batches(file, options))
+    log: Log = Log(str(file.path), lambda: _batches(file, log, options))
+    return log
 
 
 @dataclass
@@ -45,7 +54,7 @@ class _Header:
     """The date and time of #Date, then of the last record that took its day from it."""
 
 
-def _batches(file: PackedFile, options: LogOptions) -> Iterator[pl.LazyFrame]:
+def _batches(file: PackedFile, log: Log, options: LogOptions) -> Iterator[pl.LazyFrame]:
     header = _Header()
     for block in file.blocks(LOG_ERRORS):
         for directive, records in sections(block):
@@ -55,17 +64,18 @@ def _batches(file: PackedFile, options: LogOptions) -> Iterator[pl.LazyFrame]:
             elif name.lower() == "date":
                 header.latest = value.strip()
             if records.strip():
-                yield _records(str(file.path), header, records, options)
+                yield _records(log, header, records, options)
 
 
-def _records(source: str, header: _Header, records: bytes, options: LogOptions) -> pl.LazyFrame:
-    fields = header.fields
+def _records(log: Log, header: _Header, records: bytes, options: LogOptions) -> pl.LazyFrame:
+    source, fields = log.name, header.fields
     if not fields:
         raise InputError(
             f"{source} is a W3C log with no #Fields line above its records; "
             "give the log with its header"
         )
     roles = choose_columns(source, fields, options, _NAMES)
+    log.took(roles)
     line, cells = pl.col("line"), pl.col("cells").list
     tabbed = records.partition(b"\n")[0].count(b"\t") >= len(fields) - 1
     is_plain = not any(mark in records for mark in (b'"', b"\t", b"  ", b" \n", b"\n "))
@@ -87,6 +97,9 @@ def _records(source: str, header: _Header, records: bytes, options: LogOptions) 
     short = cells.len() <= max(fields.index(name) for name in roles.values())
     frame = log_lines(records).select(cells=split).with_columns(**values)
     counted = with_roles(frame, roles, short, misaligned=cells.len() != len(fields))
+    # A proxy's user has logged in to the proxy, whatever a site then answers.
+    if {"user", "status"} <= roles.keys() and _PROXYS_FIELDS.isdisjoint(fields):
+        counted = counted.with_columns(user=ADMITTED_USER)
     if "date" not in roles and roles["time"].lower() in ("time", "time-local"):
         counted = _with_dates(source, header, counted.collect()).lazy()
     if roles["time"].lower() == "time":

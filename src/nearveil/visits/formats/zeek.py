@@ -13,7 +13,14 @@ from nearveil.tables.json_lines import BROKEN, json_batches
 from nearveil.tables.packed import ForeignFileError, PackedFile
 from nearveil.tables.table import column
 from nearveil.visits.columns import choose_columns
-from nearveil.visits.formats.log import LOG_ERRORS, Log, sections, unquoted_cells, with_roles
+from nearveil.visits.formats.log import (
+    ADMITTED_USER,
+    LOG_ERRORS,
+    Log,
+    sections,
+    unquoted_cells,
+    with_roles,
+)
 from nearveil.visits.options import LogOptions
 
 _HOSTS = ("host", "server_name", "query")
@@ -24,7 +31,9 @@ _NAMES = {
     "path": ["uri"],
     "agent": ["user_agent"],
     "status": ["status_code"],
+    "query_type": ["qtype_name", "qtype"],
 }
+_HOST = "\0host"
 _EXTRA = "\0extra"
 
 
@@ -44,17 +53,30 @@ def open_zeek_json(file: PackedFile, keys: Sequence[str], options: LogOptions) -
     roles = _roles(file, [*keys, *(key for key in _HOSTS if key not in keys)], options)
     hosts = [roles["host"]] if options.host_column else _HOSTS
     columns = list(dict.fromkeys([*roles.values(), *hosts]))
+    is_dns = "query" in hosts and not {"query", "trans_id"}.isdisjoint(keys)
 
     def batches() -> Iterator[pl.LazyFrame]:
         for frame in json_batches(file, columns, LOG_ERRORS):
-            merged = frame.with_columns(pl.coalesce(map(column, hosts)).alias(roles["host"]))
-            yield with_roles(merged, roles, pl.col(BROKEN))
+            merged = frame.with_columns(pl.coalesce(map(column, hosts)).alias(_HOST))
+            lookup = {"lookup": pl.col("query").is_not_null()} if is_dns else {}
+            yield _admitted(
+                with_roles(merged, roles | {"host": _HOST}, pl.col(BROKEN), **lookup), roles
+            )
 
-    return Log(str(file.path), batches)
+    log = Log(str(file.path), batches)
+    log.took(roles)
+    log.columns["host"] = [key for key in hosts if key in keys]
+    return log
 
 
 def open_zeek(file: PackedFile, options: LogOptions) -> Log:
-    return Log(str(file.path), lambda: _batches(file, options))
+    log: Log = Log(str(file.path), lambda: _batches(file, log, options))
+    return log
+
+
+def _admitted(records: pl.LazyFrame, roles: dict[str, str]) -> pl.LazyFrame:
+    is_login = roles.get("user") == "username" and "status" in roles
+    return records.with_columns(user=ADMITTED_USER) if is_login else records
 
 
 def _roles(file: PackedFile, fields: Sequence[str], options: LogOptions) -> dict[str, str]:
@@ -67,14 +89,14 @@ def _roles(file: PackedFile, fields: Sequence[str], options: LogOptions) -> dict
     return choose_columns(str(file.path), fields, options, _NAMES)
 
 
-def _batches(file: PackedFile, options: LogOptions) -> Iterator[pl.LazyFrame]:
+def _batches(file: PackedFile, log: Log, options: LogOptions) -> Iterator[pl.LazyFrame]:
     header = {"separator": "\t", "unset_field": "-", "empty_field": "(empty)"}
     for block in file.blocks(LOG_ERRORS):
         for directive, records in sections(block):
             if setting := re.match(r"([a-z_]+).(.*)", directive):
                 header[setting[1]] = _unescaped(setting[2].rstrip(" "))
             if records and not records.isspace():
-                yield _records(file, header, records, options)
+                yield _records(file, log, header, records, options)
 
 
 def _unescaped(text: str) -> str:
@@ -82,7 +104,7 @@ def _unescaped(text: str) -> str:
 
 
 def _records(
-    file: PackedFile, header: dict[str, str], records: bytes, options: LogOptions
+    file: PackedFile, log: Log, header: dict[str, str], records: bytes, options: LogOptions
 ) -> pl.LazyFrame:
     separator = header["separator"]
     if "fields" not in header or len(separator.encode()) != 1:
@@ -92,6 +114,7 @@ def _records(
         )
     fields = header["fields"].rstrip(separator).split(separator)
     roles = _roles(file, fields, options)
+    log.took(roles)
     frame = unquoted_cells(records, separator, [*fields, _EXTRA])
     unset = [header["unset_field"], header["empty_field"]]
     ragged = pl.col(_EXTRA).is_not_null()
@@ -101,5 +124,8 @@ def _records(
     cells = (pl.when(~column(name).is_in(unset)).then(column(name)) for name in worded)
     filled = frame.filter(column(fields[0]).is_not_null())
     named = with_roles(filled.with_columns(*cells, ragged.alias(BROKEN)), roles, pl.col(BROKEN))
+    named = _admitted(named, roles)
+    if roles.get("host") == "query":
+        named = named.with_columns(lookup=True)
     in_seconds = roles["time"] == fields[0] and re.match(rb"\d{9,10}\.\d", records)
     return named.cast({"time": pl.Float64}, strict=False) if in_seconds else named

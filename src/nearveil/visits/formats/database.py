@@ -1,0 +1,79 @@
+"""The table of visits in any SQLite database that is no browser's, such as Pi-hole's."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from nearveil.errors import InputError
+from nearveil.tables.json_lines import BROKEN
+from nearveil.tables.packed import ForeignFileError
+from nearveil.visits.column_names import names_visits
+from nearveil.visits.columns import flagged_columns
+from nearveil.visits.formats.log import Log
+from nearveil.visits.formats.table import Records, open_records
+from nearveil.visits.options import LogOptions
+from nearveil.visits.sample import SAMPLE_ROWS
+
+_BATCH_ROWS = 200_000
+
+
+def open_database(source: str, database: sqlite3.Connection, options: LogOptions) -> Log:
+    database.set_authorizer(_without_recursion)
+    table, columns = _table_of_visits(source, database, options)
+
+    def rows(names: Sequence[str]) -> sqlite3.Cursor:
+        cells = ", ".join(f"CAST({_quoted(name)} AS TEXT)" for name in names)
+        return database.execute(f"SELECT {cells} FROM {_quoted(table)}")
+
+    def read(names: Sequence[str]) -> Iterator[pl.LazyFrame]:
+        cursor = rows(names)
+        while batch := cursor.fetchmany(_BATCH_ROWS):
+            frame = pl.DataFrame(batch, dict.fromkeys(names, pl.String), orient="row")
+            yield frame.lazy().with_columns(pl.lit(False).alias(BROKEN))
+
+    first = rows(columns).fetchmany(SAMPLE_ROWS)
+    sample = {name: [row[place] for row in first] for place, name in enumerate(columns)}
+    log = open_records(Records(source, sample, read), options)
+    log.notes.append(f"read the table {table[:40]!r}")
+    return log
+
+
+def _table_of_visits(
+    source: str, database: sqlite3.Connection, options: LogOptions
+) -> tuple[str, list[str]]:
+    """A view outranks the tables, since it spells out what they store as numbers."""
+    listed = "SELECT name FROM sqlite_master WHERE type = ? AND sql NOT LIKE 'CREATE VIRTUAL%'"
+    for kind in ("view", "table"):
+        tables = {
+            name: [row[1] for row in database.execute(f"PRAGMA table_info({_quoted(name)})")]
+            for (name,) in database.execute(listed, (kind,)).fetchall()
+        }
+        found = [name for name in tables if _holds_visits(tables[name], options)]
+        if len(found) > 1:
+            raise InputError(
+                f"{source} has visits in both {found[0][:40]!r} and {found[1][:40]!r}; "
+                "export the one that you mean as CSV"
+            )
+        if found:
+            return found[0], tables[found[0]]
+    raise ForeignFileError(
+        f"{source} is a SQLite database but no browser's history, and has no table of times and "
+        "URLs or hosts; give Chrome's History, Firefox's places.sqlite or Safari's History.db"
+    )
+
+
+def _holds_visits(columns: list[str], options: LogOptions) -> bool:
+    try:
+        return names_visits([*columns, *flagged_columns("", columns, options)])
+    except ForeignFileError:
+        return False
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _without_recursion(action: int, *_: str | None) -> int:
+    """A view that calls itself need never end."""
+    return sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_RECURSIVE else sqlite3.SQLITE_OK

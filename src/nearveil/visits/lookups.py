@@ -1,0 +1,65 @@
+"""DNS lookups as visits: only those of a site's address count, and a burst of them counts once.
+
+A browser asks for a name's A, AAAA and HTTPS records together, and asks again if one is slow.
+"""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import TypeVar
+
+import polars as pl
+
+_BURST_MICROSECONDS = 2_000_000
+_REMEMBERED_LOOKUPS = 100_000
+_REMEMBERED_MICROSECONDS = 10_000_000
+"""How far back lookups are remembered. A resolver's log is a little out of order."""
+_NO_SITE = r"^[^.]*$|(?:^|\.)_|\.(?:arpa|local|localdomain)$"
+"""NetBIOS names, services, reverse lookups and multicast DNS."""
+_ADDRESS_TYPE = r"(?i)\b(?:a|aaaa|cname|svcb|https|any|(?:type)?(?:1|5|28|64|65|255))\b|^[-*]?$"
+_NONE = pl.DataFrame(schema={"key": pl.UInt64, "at": pl.Int64})
+
+Item = TypeVar("Item")
+
+
+def is_no_site(columns: Iterable[str]) -> pl.Expr:
+    """Whether a record is a lookup that no browser makes on its way to a page."""
+    odd = pl.col("host").str.contains(_NO_SITE)
+    if "query_type" in columns:
+        odd |= ~pl.col("query_type").str.contains(_ADDRESS_TYPE)
+    return pl.col("lookup") & odd
+
+
+@dataclass(frozen=True)
+class Relay:
+    """Hands a batch's last lookups to the next batch, which another thread may be cleaning."""
+
+    earlier: "Future[pl.DataFrame]"
+    own: "Future[pl.DataFrame]"
+
+    def repeats(self, lookups: pl.DataFrame) -> pl.Series:
+        """The `row` of each lookup that repeats another. They have a `key` and a time, `at`."""
+        at, row = pl.col("at"), pl.col("row")
+        both = pl.concat([self.earlier.result(), lookups], how="diagonal")
+        is_recent = (at - at.last()).abs() <= _REMEMBERED_MICROSECONDS
+        self.own.set_result(both.filter(is_recent).select(_NONE.columns).tail(_REMEMBERED_LOOKUPS))
+
+        def is_near(step: int) -> pl.Expr:
+            is_same = pl.col("key") == pl.col("key").shift(step)
+            return is_same & ((at - at.shift(step)).abs() <= _BURST_MICROSECONDS)
+
+        is_repeat = is_near(1) | (is_near(-1) & row.shift(-1).is_null())
+        return both.sort("key", "at", "row").filter(is_repeat)["row"].drop_nulls()
+
+    def close(self) -> None:
+        if not self.own.done():
+            self.own.set_result(_NONE)
+
+
+def with_relays(batches: Iterable[Item]) -> Iterator[tuple[Item, Relay]]:
+    earlier: Future[pl.DataFrame] = Future()
+    earlier.set_result(_NONE)
+    for batch in batches:
+        relay = Relay(earlier, Future())
+        yield batch, relay
+        earlier = relay.own

@@ -1,0 +1,123 @@
+"""What a table's columns hold, as its first records show."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from itertools import islice
+
+import polars as pl
+
+from nearveil.visits.addresses import NAMES_A_FILE, STARTS_WITH_HOST
+
+SAMPLE_ROWS = 300
+UNSET = ["", "-", "\\N", "#N/A"]
+
+IP_ADDRESS = r"(\d{1,3}\.){3}\d{1,3}([:#]\S*)?$|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*$"
+EMAIL = r"[^\s@/:]+@[\w-]+(\.[\w-]+)+$"
+HOST_NAME = r"([\w-]+\.)+[^\W\d][\w-]*\.?(:\d+)?$"
+URL = r"https?://|([\w-]+\.)+[^\W\d][\w-]*(:\d+)?/"
+DATE_AND_TIME = r"(?=.{0,40}\d\d?:\d\d)\W*(\w+,? )?\w+\.?[-/. :] ?\w+,?[-/. :] ?\d.{0,50}$"
+COUNTED_TIME = r"1\d{9}(\d{3}|\d{6,7}|\d{9})?(\.\d+)?$"
+
+_JUDGED = 40
+"""The cells of a column by which its kind is told."""
+_HOST = re.compile(r"(?:(?:https?:)?//)?(?:[^/?#@]*@)?([^/?#:\s]*)", re.IGNORECASE)
+
+
+class Sample:
+    """`rows` has each column's first cells as text. `whole` reads a column from start to end."""
+
+    def __init__(
+        self, rows: Mapping[str, Sequence[str | None]], whole: Callable[[str], Iterable[pl.Series]]
+    ) -> None:
+        self.columns = list(rows)
+        self._rows, self._whole = rows, whole
+        self._filled: dict[str, dict[int, str]] = {}
+
+    def cells(self, column: str) -> dict[int, str]:
+        """The cells that are set, in lower case, by their rows."""
+        if column not in self._filled:
+            texts = ((row, (cell or "").strip()) for row, cell in enumerate(self._rows[column]))
+            self._filled[column] = {row: text.lower() for row, text in texts if text not in UNSET}
+        return self._filled[column]
+
+    def holds(self, column: str, pattern: str, share: float = 0.5) -> bool:
+        """Whether the column has cells, and at least this share of them start with the pattern."""
+        cells = self._first(column)
+        return bool(cells) and sum(bool(re.match(pattern, c)) for c in cells) >= share * len(cells)
+
+    def holds_real_hosts(self, column: str) -> bool:
+        """Unlike `ann.lee` or `notes.txt`, they end in a public suffix."""
+        if not self.holds(column, HOST_NAME):
+            return False
+        cells = self._first(column)
+        return 2 * sum(_has_public_suffix(_host(cell)) for cell in cells) >= len(cells)
+
+    def has_hosts(self, column: str) -> bool:
+        """Whether any of a column's URLs is more than a path."""
+        return any(map(_names_a_host, self.cells(column).values()))
+
+    def pairs(self, first: str, second: str) -> list[tuple[str, str]]:
+        """The two cells of each row that has both."""
+        others = self.cells(second)
+        return [(cell, others[row]) for row, cell in self.cells(first).items() if row in others]
+
+    def name_other_hosts(self, first: str, second: str) -> bool:
+        """Whether most rows that have a host in both columns have two unrelated ones."""
+        both = (pair for pair in self.pairs(first, second) if "/" not in (pair[0][0], pair[1][0]))
+        hosts = [("." + _host(a), "." + _host(b)) for a, b in islice(both, _JUDGED)]
+        return 2 * sum(not (a.endswith(b) or b.endswith(a)) for a, b in hosts) > len(hosts)
+
+    def name_other_people(self, first: str, second: str) -> bool:
+        """Whether two columns group the rows differently, as a login and its email do not."""
+        pairs = set(self.pairs(first, second))
+        return any(len(set(names)) < len(pairs) for names in zip(*pairs, strict=True))
+
+    def distinct(self, column: str) -> int:
+        """How many values the whole column has: 0, 1, or 2 for more."""
+        values = set(self.cells(column).values())
+        if len(values) < 2:
+            for batch in self._whole(column):
+                texts = batch.unique().drop_nulls().cast(pl.String).str.strip_chars()
+                values.update(texts.filter(~texts.is_in(UNSET)).str.to_lowercase())
+                if len(values) > 1:
+                    break
+        return min(len(values), 2)
+
+    def _first(self, column: str) -> list[str]:
+        return [cell[:300] for cell in islice(self.cells(column).values(), _JUDGED)]
+
+
+def first_cells(frame: pl.DataFrame) -> dict[str, list[str | None]]:
+    """A typed frame's first rows as text. Any time stands for one of its type."""
+    stand_ins = {pl.Datetime: "2000-01-01 00:00", pl.Date: "2000-01-01", pl.Time: "00:00"}
+    rows: dict[str, list[str | None]] = {}
+    for column in frame.head(SAMPLE_ROWS):
+        kind = column.dtype.base_type()
+        if column.dtype.is_numeric() or kind in (pl.String, pl.Categorical, pl.Enum):
+            rows[column.name] = column.cast(pl.String).to_list()
+        else:
+            text = stand_ins.get(kind, "?")
+            rows[column.name] = [None if absent else text for absent in column.is_null()]
+    return rows
+
+
+def _host(address: str) -> str:
+    return (found[1] if (found := _HOST.match(address)) else "").rstrip(".")
+
+
+def _names_a_host(url: str) -> bool:
+    url = url[:300]
+    return bool(re.match(STARTS_WITH_HOST, url)) and not re.match(NAMES_A_FILE, url)
+
+
+def _has_public_suffix(host: str) -> bool:
+    ending = host.rpartition(".")[2]
+    return ending in ("example", "test") or _top_level_domain()(ending) is not None
+
+
+@cache
+def _top_level_domain() -> Callable[[str], str | None]:
+    from publicsuffixlist import PublicSuffixList
+
+    return PublicSuffixList(accept_unknown=False, only_icann=True).publicsuffix
