@@ -94,7 +94,7 @@ def test_what_is_hidden_foreign_huge_or_binary_stays_out(folder, monkeypatch):
     with pytest.raises(InputError, match="is not UTF-8"):
         read_catalog(folder / "latin.md")
     (empty := folder / "empty").mkdir()
-    for name in "train.parquet", "README.md":
+    for name in "train.pdf", "README.md":
         (empty / name).write_text("a data set")
         with pytest.raises(InputError, match="no documents to search"):
             read_catalog(empty)

@@ -109,8 +109,7 @@ def test_pickles_and_wrong_counts_of_ids_are_refused(tmp_path):
 
 def test_bare_numbers_do_not_lose_their_first_row(tmp_path):
     np.savetxt(tmp_path / "bare.csv", VECTORS, delimiter=",")
-    with pytest.raises(InputError, match="add a line of column names"):
-        read_catalog(tmp_path / "bare.csv")
+    assert np.array_equal(read_catalog(tmp_path / "bare.csv").vectors, VECTORS)
 
 
 @pytest.mark.parametrize(

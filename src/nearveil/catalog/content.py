@@ -1,17 +1,20 @@
 """Choose what a table is searched by: its vectors, its text or its tags."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
 
 from nearveil.catalog import columns
+from nearveil.catalog.names import TAG_NAMES, VECTOR_NAMES
+from nearveil.catalog.prose import find_texts, usual_texts
 from nearveil.catalog.records import text_cells, whole_texts
 from nearveil.catalog.tag_sets import column_tags, lists_members
 from nearveil.catalog.vectors.checks import VectorArray
-from nearveil.catalog.vectors.columns import column_vectors, spread_vectors
+from nearveil.catalog.vectors.columns import column_vectors, is_packed, spread_vectors
+from nearveil.catalog.vectors.finding import find_numbered, find_vector, numbered_columns
 from nearveil.errors import InputError
-from nearveil.tables import Table
+from nearveil.tables import Table, name_key
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,12 @@ class Wishes:
     prefer_tags: bool = False
     preferred_names: Sequence[str] = ()
     """Columns to take before any other text."""
+    is_published: Callable[[str], bool] = bool
+    """Whether clients will see a column. One that they will not is no extra text to search."""
+
+    @property
+    def named(self) -> list[str]:
+        return [n for n in (*self.text_columns, self.vector_column, self.tags_column) if n]
 
 
 @dataclass(frozen=True)
@@ -47,28 +56,39 @@ def choose_content(table: Table, id_column: str | None, wishes: Wishes) -> Conte
         named = list(dict.fromkeys(table.require(name) for name in wishes.text_columns))
         return _without_vectors(table, _texts(table, named), id_column)
     if wishes.vector_column:
-        return _vectors(table, table.require(wishes.vector_column))
+        return _named_vectors(table, wishes.vector_column)
     if tags := _wanted_tags(table, id_column, wishes):
         return _without_vectors(table, _tags(table, tags), id_column)
-    if vector := columns.find_vector(table):
-        is_set = wishes.prefer_tags or vector == table.find(columns.TAG_NAMES)
+    has_text = bool(usual_texts(table))
+    if vector := find_vector(table, has_text):
+        is_set = wishes.prefer_tags or vector == table.find(TAG_NAMES)
         if is_set and lists_members(table.frame[vector].head(1000).to_list()):
             return _tags(table, vector)
         return _vectors(table, vector)
+    texts, notes = find_texts(table, id_column, wishes.is_published)
+    is_worded = bool(texts) and not columns.only_label_numbers(table, texts, id_column)
+    numbered, passed_over = find_numbered(table, is_worded)
+    if numbered:
+        return _dimensions(table, numbered)
     if preferred := table.find(wishes.preferred_names):
         return _texts(table, [preferred])
-    if not columns.has_usual_text(table) and len(found := columns.find_tags(table, id_column)) == 1:
+    if not has_text and len(found := columns.find_tags(table, id_column)) == 1:
         return _tags(table, found[0])
-    found = columns.find_texts(table, id_column)
-    if found and not columns.only_label_numbers(table, found, id_column):
-        if table.find(columns.KNOWN_TEXT_NAMES):
-            return _texts(table, found)
-        note = (
-            "no column has a usual name for text, so it was guessed; "
-            "name another with --text or text_columns="
-        )
-        return _texts(table, found, [note])
-    names = columns.find_dimensions(table, id_column)
+    if is_worded:
+        return _texts(table, texts, [*notes, *passed_over])
+    return _dimensions(table, columns.find_dimensions(table, id_column))
+
+
+def _named_vectors(table: Table, name: str) -> Content:
+    """A name such as emb_* stands for a run of numbered columns."""
+    if name.endswith("*") and name not in table.frame:
+        runs = {name_key(f"v{stem}"): run for stem, run in numbered_columns(table, 2).items()}
+        if run := runs.get(name_key(f"v{name}")):
+            return _dimensions(table, run)
+    return _vectors(table, table.require(name))
+
+
+def _dimensions(table: Table, names: Sequence[str]) -> Content:
     note = f"the {len(names)} columns from {names[0]!r} to {names[-1]!r} make up each vector"
     left_out = [*names, *columns.row_numbers(table)]
     vectors = spread_vectors(table, names)
@@ -90,7 +110,13 @@ def _wanted_tags(table: Table, id_column: str | None, wishes: Wishes) -> str | N
 
 
 def _vectors(table: Table, name: str) -> Content:
-    return Content(column_vectors(table, name), vector_column=name, left_out=[name])
+    vectors, notes = column_vectors(table, name), []
+    if is_packed(table.frame[name]):
+        notes.append(f"read the bytes of {name!r} as {vectors.shape[1]} {vectors.dtype} numbers")
+    # The other vectors of a point that has several are no fields either.
+    outer = name.partition(".")[0]
+    is_whole = name in table.inner and name_key(outer) in VECTOR_NAMES
+    return Content(vectors, vector_column=name, left_out=[outer if is_whole else name], notes=notes)
 
 
 def _texts(table: Table, names: Sequence[str], notes: Sequence[str] = ()) -> Content:
@@ -105,7 +131,7 @@ def _tags(table: Table, name: str) -> Content:
 
 def _without_vectors(table: Table, content: Content, id_column: str | None) -> Content:
     """Vectors that are not searched would only swell every record."""
-    unused = table.find(columns.VECTOR_NAMES)
+    unused = table.find(VECTOR_NAMES)
     if unused is None or unused in (id_column, content.tags_column, *content.text_columns):
         return content
     searched = "the text is" if content.tags is None else "the tags are"

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from nearveil.catalog.fields import Fields
-from nearveil.catalog.records import places, plain
+from nearveil.catalog.records import places, plain, rounded_numbers
 from nearveil.errors import InputError
 from nearveil.tables import Table
 from nearveil.tables.cells import Cells
@@ -44,6 +44,8 @@ def checked_ids(table: Table, name: str) -> Fields:
         )
     if ids.n_unique() < len(ids):
         repeated = ids.filter(ids.is_duplicated())[0]
+        if rounded := rounded_numbers(table, name):
+            raise InputError(f"{where}: duplicate id {repeated!r}, since {rounded}")
         raise InputError(
             f"{where}: duplicate id {repeated!r} at {places(table, ids == repeated)}; "
             "give every item its own id, or name another column (--id or id_column=)"

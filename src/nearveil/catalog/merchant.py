@@ -15,6 +15,7 @@ from defusedxml.ElementTree import iterparse
 from nearveil.errors import InputError
 from nearveil.tables import PackedFile, Table, table_of_dicts
 from nearveil.tables.cells import Cells
+from nearveil.tables.nested import with_inner_columns
 
 _GOOGLE = "://base.google.com/ns/1.0}"
 _ATOM_NAMES = {"summary": "description", "content": "description"}
@@ -96,6 +97,7 @@ def tidy_feed(table: Table, beside: Sequence[str] = ()) -> Table:
 
     A supplemental feed is told by the columns of the feed `beside` it.
     """
+    table = _with_generated_text(table)
     names = {name: _attribute_name(name) for name in (*table.frame.columns, *table.given)}
     attributes = set(names.values())
     known = {*attributes, *beside}
@@ -113,6 +115,25 @@ def tidy_feed(table: Table, beside: Sequence[str] = ()) -> Table:
             tidied = [tidy if isinstance(value, str) else value for value, tidy in pairs]
             given["availability"] = Cells.of(tidied, cells.rows)
     return replace(table, frame=frame, given=given)
+
+
+def _with_generated_text(table: Table) -> Table:
+    """A delimited feed writes a structured title as trained_algorithmic_media:"The title"."""
+    for column in table.frame.columns:
+        usual = column[:1] in "sSg" and _GENERATED.get(_attribute_name(column).partition("(")[0])
+        if not usual:
+            continue
+        opened = with_inner_columns(table, [f"{column}.content"])
+        if (cells := opened.frame[opened.find([f"{column}.content"]) or column]).dtype != pl.String:
+            continue
+        cells = cells.str.replace(r"^(?:default|trained_algorithmic_media)?:", "")
+        quoted = cells.str.extract(r'(?s)^"(.*)"$').str.replace_all('""', '"')
+        name = table.find([usual]) or usual
+        own = [table.frame[name].cast(pl.String)] if name in table.frame else []
+        frame = table.frame.with_columns(pl.coalesce(*own, quoted, cells).alias(name))
+        given = {key: one for key, one in table.given.items() if key != name}
+        table = replace(table, frame=frame, given=given)
+    return table
 
 
 def _attribute_name(name: str) -> str:

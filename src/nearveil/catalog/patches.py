@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from nearveil.catalog import columns
 from nearveil.catalog.ids import checked_ids
+from nearveil.catalog.inner import without_inner
 from nearveil.catalog.merchant import tidy_feed
+from nearveil.catalog.names import VECTOR_NAMES
 from nearveil.catalog.reading import Catalog, given_ids, read_catalog
 from nearveil.catalog.records import make_fields, text_cells
-from nearveil.catalog.sources import open_source
+from nearveil.catalog.sources import TextForm, open_source
 from nearveil.catalog.tag_sets import column_tags
 from nearveil.catalog.upserts import Columns, with_joined_dimensions
 from nearveil.catalog.vectors.columns import column_vectors
@@ -18,10 +19,14 @@ from nearveil.tables import Table
 
 
 def read_patch(
-    source: object, ids: Iterable[Any] | None, earlier: Columns, fields: Sequence[str]
+    source: object,
+    ids: Iterable[Any] | None,
+    earlier: Columns,
+    fields: Sequence[str],
+    form: TextForm,
 ) -> Catalog:
     """Unlike a whole catalogue, it may have nothing to search by. `fields` are the index's."""
-    table = open_source(source, [*earlier.named, *fields], prefer_tags=bool(earlier.tags))
+    table = open_source(source, [*earlier.named, *fields], form, prefer_tags=bool(earlier.tags))
     if not isinstance(table, Table):
         if ids is None:
             raise InputError("the patch holds bare vectors; say whose they are with ids=")
@@ -31,10 +36,11 @@ def read_patch(
         table, vector = with_joined_dimensions(table, earlier.dimensions)
     id_column = None if ids is not None else _found(table, earlier.id) or _id_column(table, fields)
     keys = checked_ids(table, id_column) if id_column else given_ids(ids, table.frame.height)
-    unused = None if vector or earlier.tags else table.find(columns.VECTOR_NAMES)
+    unused = None if vector or earlier.tags else table.find(VECTOR_NAMES)
     given, notes = make_fields(
         keys, table, {id_column, vector, None if unused in fields else unused}
     )
+    given = without_inner(given, table, [vector or ""])
     if len(given.names) == 1 and not vector:
         raise InputError(f"{table.name} has only ids; add a column for each field to change")
     texts = {found: name for name in earlier.texts if (found := table.find([name]))}

@@ -1,7 +1,7 @@
 """Read a catalogue or a set of queries from any source."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,8 +13,11 @@ from nearveil.catalog.content import Wishes, choose_content
 from nearveil.catalog.documents.passages import Passages
 from nearveil.catalog.fields import Fields
 from nearveil.catalog.ids import checked_ids
-from nearveil.catalog.records import make_fields, warnings_about
-from nearveil.catalog.sources import open_source
+from nearveil.catalog.inner import without_inner
+from nearveil.catalog.names import GTIN_NAMES, QUERY_NAMES, VECTOR_NAMES
+from nearveil.catalog.records import make_fields, rounded_numbers, warnings_about
+from nearveil.catalog.sources import TextForm, open_source
+from nearveil.catalog.variants import with_whole_items
 from nearveil.catalog.vectors.checks import VectorArray
 from nearveil.errors import InputError
 from nearveil.tables import Table, table_of_dicts
@@ -59,34 +62,49 @@ def read_catalog(
     vector_column: str | None = None,
     tags_column: str | None = None,
     prefer_tags: bool = False,
+    encoding: str | None = None,
+    column_names: Sequence[str] = (),
 ) -> Catalog:
     """Read a file, an array, a sparse matrix, a data frame, or a list of dicts, texts or tags.
 
     Columns that are not named are found. Without `ids` or an id column, ids count from 0.
     With `prefer_tags`, a column of tags wins over vectors and text that were not named.
+    A folder or a list of `Path`s may hold the catalogue in parts. `encoding` names the codec of
+    text that is not UTF-8, and `column_names` the columns of a table that has no header.
     """
     text_columns = [text_columns] if isinstance(text_columns, str) else list(text_columns)
+    wishes = Wishes(text_columns, vector_column, tags_column, prefer_tags)
+    return read_items(source, ids, id_column, wishes, TextForm(encoding, column_names))
+
+
+def read_items(
+    source: object,
+    ids: Iterable[Any] | None,
+    id_column: str | None,
+    wishes: Wishes,
+    form: TextForm,
+) -> Catalog:
     if ids is not None and id_column:
         raise InputError("both ids and an id column were given; give one of them")
     kinds = {
-        "text columns": text_columns,
-        "a vector column": vector_column,
-        "a tags column": tags_column,
+        "text columns": wishes.text_columns,
+        "a vector column": wishes.vector_column,
+        "a tags column": wishes.tags_column,
     }
     if len(given := [kind for kind, names in kinds.items() if names]) > 1:
         raise InputError(f"both {given[0]} and {given[1]} were given; give one of them")
-    named = [name for name in (id_column, *text_columns, vector_column, tags_column) if name]
-    usual = () if given or prefer_tags else columns.VECTOR_NAMES
+    named = [name for name in (id_column, *wishes.named) if name]
+    usual = () if given or wishes.prefer_tags else VECTOR_NAMES
     opened = open_source(
         source,
         named,
-        prefer_tags=prefer_tags and not text_columns,
-        vector_names=[vector_column] if vector_column else usual,
+        form,
+        prefer_tags=wishes.prefer_tags and not wishes.text_columns,
+        vector_names=[wishes.vector_column] if wishes.vector_column else usual,
     )
-    if isinstance(opened, Passages) and not given and not prefer_tags:
-        text_columns = [*opened.searched]
+    if isinstance(opened, Passages) and not given and not wishes.prefer_tags:
+        wishes = replace(wishes, text_columns=opened.searched)
     if isinstance(opened, Table):
-        wishes = Wishes(text_columns, vector_column, tags_column, prefer_tags)
         return _from_table(opened, ids, id_column, wishes)
     if named:
         raise InputError(
@@ -97,13 +115,13 @@ def read_catalog(
 
 
 def read_queries(
-    source: object, prefer_tags: bool = False
+    source: object, prefer_tags: bool = False, *, encoding: str | None = None
 ) -> "VectorArray | list[str] | list[frozenset[str]] | list[dict[str, float]]":
     """Read query vectors shaped (queries, dimensions), texts, sets of tags, or named values."""
-    table = open_source(source, queries=True, prefer_tags=prefer_tags)
+    table = open_source(source, (), TextForm(encoding), queries=True, prefer_tags=prefer_tags)
     if not isinstance(table, Table):
         return table
-    wishes = Wishes(prefer_tags=prefer_tags, preferred_names=columns.QUERY_NAMES)
+    wishes = Wishes(prefer_tags=prefer_tags, preferred_names=QUERY_NAMES)
     content = choose_content(table, columns.find_id(table), wishes)
     if content.vectors is not None and (names := content.dimension_names):
         return [dict(zip(names, row, strict=True)) for row in content.vectors.tolist()]
@@ -120,7 +138,8 @@ def _from_table(
     table: Table, ids: Iterable[Any] | None, id_column: str | None, wishes: Wishes
 ) -> Catalog:
     if ids is None:
-        id_column = table.require(id_column) if id_column else columns.find_id(table)
+        table, id_column = with_whole_items(table, id_column and table.require(id_column))
+        id_column = id_column or columns.find_id(table)
     item_ids = checked_ids(table, id_column) if id_column else given_ids(ids, table.frame.height)
     content = choose_content(table, id_column, wishes)
     if content.texts is not None and not any(content.texts):
@@ -134,10 +153,14 @@ def _from_table(
             f"name another column (--tags or tags_column=) from {table.listing()}"
         )
     dropped = {id_column, *content.left_out}
+    if id_column in table.inner:
+        dropped.add(table.find(["id"]))
     fields, renamed = make_fields(item_ids, table, dropped)
     warnings = warnings_about(table, content.texts, content.tags)
+    if id_column and id_column != table.find(GTIN_NAMES):
+        warnings += filter(None, [rounded_numbers(table, id_column)])
     return Catalog(
-        fields,
+        without_inner(fields, table, content.left_out),
         vectors=content.vectors,
         texts=content.texts,
         tags=content.tags,

@@ -1,19 +1,18 @@
 """Turn a table into what a search returns: plain values, and the text to embed."""
 
-import html
-import re
 from collections.abc import Container, Sequence
 
 import polars as pl
 
 from nearveil.catalog.fields import Fields
+from nearveil.catalog.markup import plain_words
+from nearveil.catalog.names import GTIN_NAMES
 from nearveil.errors import InputError
 from nearveil.tables import Table
 from nearveil.tables.table import NESTING, free_name, in_calendar
 
 _RESERVED = ("id", "score")
-_TAG = re.compile(r"</?[a-zA-Z][a-zA-Z0-9]*(\s[^<>]*)?/?>")
-_ENTITY = re.compile(r"&#?\w+;")
+_ROUNDED = r"^\d(?:[.,]\d+)?[eE]\+\d\d$"
 _ZERO_PRICE = r"^[^\d]*0+([.,]0*)?[^\d]*$"
 
 
@@ -98,27 +97,18 @@ def text_cells(table: Table, names: Sequence[str]) -> pl.DataFrame:
         try:
             if isinstance(column.dtype, pl.List):
                 column = column.cast(pl.List(pl.String)).list.join(" ")
-            texts = column.cast(pl.String).to_list()
+            texts = column.cast(pl.String)
         except pl.exceptions.PolarsError as error:
             raise InputError(
                 f"{table.name}, column {name!r} holds {column.dtype}; name a column of text"
             ) from error
-        cells[name] = pl.Series([_without_markup(t or "") or None for t in texts], dtype=pl.String)
+        cells[name] = plain_words(texts)
     return pl.DataFrame(cells)
 
 
 def whole_texts(cells: pl.DataFrame) -> pl.Series:
     """Each row's cells as the one text that is searched."""
     return cells.select(pl.concat_str(pl.all(), separator=" ", ignore_nulls=True)).to_series()
-
-
-def _without_markup(text: str) -> str:
-    # Feeds escape their HTML even inside CDATA, so entities are undone before tags are dropped.
-    if "&" in text:
-        text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
-    if "<" in text:
-        text = _TAG.sub(" ", text)
-    return " ".join(text.split())
 
 
 def warnings_about(
@@ -134,7 +124,20 @@ def warnings_about(
         free = plain(table.frame[price]).cast(pl.String).str.contains(_ZERO_PRICE)
         if free.any():
             notes.append(f"the price is zero at {places(table, free)}")
+    if (gtin := table.find(GTIN_NAMES)) and (rounded := rounded_numbers(table, gtin)):
+        notes.append(rounded)
     return notes
+
+
+def rounded_numbers(table: Table, name: str) -> str | None:
+    """A spreadsheet saves a long code as it shows it, such as 4.00638E+12."""
+    column = table.frame[name]
+    if column.dtype != pl.String or not (rounded := column.str.contains(_ROUNDED)).any():
+        return None
+    return (
+        f"a spreadsheet has rounded {name!r} at {places(table, rounded)}, as in "
+        f"{column.filter(rounded)[0]}; format that column as text and export it again"
+    )
 
 
 def places(table: Table, flagged: pl.Series) -> str:

@@ -8,7 +8,8 @@ import polars as pl
 
 from nearveil.catalog.fields import Fields
 from nearveil.catalog.reading import Catalog, read_catalog
-from nearveil.catalog.sources import open_source
+from nearveil.catalog.sources import TextForm, open_source
+from nearveil.catalog.variants import with_whole_items
 from nearveil.catalog.vectors.columns import spread_vectors
 from nearveil.errors import InputError
 from nearveil.tables import Table
@@ -30,12 +31,15 @@ class Columns:
         return [n for n in (self.id, *self.texts, self.vector, self.tags, *self.dimensions) if n]
 
 
-def read_upserts(source: object, ids: Iterable[Any] | None, earlier: Columns) -> Catalog:
+def read_upserts(
+    source: object, ids: Iterable[Any] | None, earlier: Columns, form: TextForm
+) -> Catalog:
     """Read whole items. Nothing is guessed again if it can be known."""
     id_column, text_columns, vector_column = earlier.id, earlier.texts, earlier.vector
     table = open_source(
         source,
         earlier.named,
+        form,
         prefer_tags=bool(earlier.tags),
         vector_names=[vector_column] if vector_column else [],
     )
@@ -46,6 +50,11 @@ def read_upserts(source: object, ids: Iterable[Any] | None, earlier: Columns) ->
             raise InputError(
                 f"{table.name} has no column {text_columns[0]!r}; an upsert replaces whole items, "
                 "so give every column of the catalogue, or change a few with --patch or patch="
+            )
+        if ids is None and not id_column and with_whole_items(table, None)[0] is not table:
+            raise InputError(
+                f"the index has an item for each row, and {table.name} has several rows for a "
+                "product; build the index afresh to join them"
             )
         if earlier.dimensions:
             table, vector_column = with_joined_dimensions(table, earlier.dimensions)

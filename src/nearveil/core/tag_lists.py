@@ -13,7 +13,7 @@ _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 def split_tags(cell: str) -> list[Any]:
     """Exports also write a list into a cell, as JSON or as Python and NumPy print it."""
     if not _WRITTEN_LIST.fullmatch(cell):
-        return _SEPARATOR.split(cell)
+        return _split(cell)
     try:
         return list(json.loads(cell))
     except (RecursionError, ValueError):
@@ -23,3 +23,10 @@ def split_tags(cell: str) -> list[Any]:
         return quoted or _SEPARATOR.split(cell[1:-1])
     except (SyntaxError, ValueError):
         return _SEPARATOR.split(cell)
+
+
+def _split(cell: str) -> list[str]:
+    """WooCommerce keeps a comma inside a tag by a backslash before it."""
+    if "\\," not in cell:
+        return _SEPARATOR.split(cell)
+    return [tag.replace("\\,", ",") for tag in re.split(r"(?<!\\),|[;|]", cell)]

@@ -66,6 +66,8 @@ class Index:
         text_columns: Sequence[str] = (),
         vector_column: str | None = None,
         tags_column: str | None = None,
+        encoding: str | None = None,
+        column_names: Sequence[str] = (),
         filters: Sequence[str] = (),
         distinct: str | None = None,
         fields: Sequence[str] | None = None,
@@ -82,9 +84,9 @@ class Index:
         """Build an index, choosing the cheapest layout that reaches `recall` among the best ten.
 
         Args:
-            source: A file, a folder of documents, an array or sparse matrix shaped
-                (items, dimensions), a data frame, or a list of texts, of dicts, of lists of tags
-                or of LangChain's `Document`s.
+            source: A file, a folder of documents or of shards, an array or sparse matrix shaped
+                (items, dimensions), a data frame, or a list of texts, of dicts, of lists of tags,
+                of `Path`s or of LangChain's `Document`s.
             metric: "cosine", "l2", "dot" or "jaccard".
             route: How a search finds its candidates: "clusters", "hilbert" or "lsh".
             recall: The share of the true best ten that a search should return.
@@ -94,6 +96,8 @@ class Index:
             text_columns: The columns to encode, if they should not be found by name.
             vector_column: The column of vectors, if there are several.
             tags_column: The column of tags to search by.
+            encoding: The codec of text files that are not UTF-8, such as "cp1252".
+            column_names: The columns of a delimited file that has no header.
             filters: The fields that a search's `where` may name.
             distinct: A field of which searches return each value once, such as a product's id.
             fields: The only fields that clients may see, besides the id and the filters. "*" stands
@@ -110,26 +114,17 @@ class Index:
             mapper: Runs the preparation of blocks, like `map`; on this machine's cores by default.
         """
         # Imported here so that a broker starts without the table and text libraries.
-        from nearveil.catalog import read_catalog
+        from nearveil.catalog.content import Wishes
+        from nearveil.catalog.reading import read_items
+        from nearveil.catalog.sources import TextForm
         from nearveil.search.indexing.builders import checked_goal
         from nearveil.search.indexing.create import assemble
-        from nearveil.search.indexing.exposure import Wanted
+        from nearveil.search.indexing.exposure import Wanted, choice_of
         from nearveil.search.indexing.intake import encoder_for, source_of
 
         curves = {"projection": projection, "dimensions": dimensions, "arrangement": arrangement}
         goal = checked_goal(metric, route, recall, {"lists": lists, "bits": bits, **curves})
         progress("Reading the catalogue", 0, 1)
-        catalog = read_catalog(
-            source,
-            ids=ids,
-            id_column=id_column,
-            text_columns=text_columns,
-            vector_column=vector_column,
-            tags_column=tags_column,
-            prefer_tags=metric == "jaccard",
-        )
-        progress("Reading the catalogue", 1, 1)
-        model = encoder_for(catalog.texts is not None, encoder)
         wanted = Wanted(
             None if fields is None else _names(fields),
             _names(omit),
@@ -137,7 +132,12 @@ class Index:
             distinct,
             searched=[*_names(text_columns), *_names(tags_column or ())],
         )
-        items, report = source_of(catalog, goal, wanted, queries, model, progress)
+        named = _names(text_columns), vector_column, tags_column
+        wishes = Wishes(*named, metric == "jaccard", is_published=choice_of(wanted).shows)
+        catalog = read_items(source, ids, id_column, wishes, TextForm(encoding, column_names))
+        progress("Reading the catalogue", 1, 1)
+        model = encoder_for(catalog.texts is not None, encoder)
+        items, report = source_of(catalog, goal, wanted, queries, model, progress, encoding)
         return cls(**vars(assemble(items, report, model, Work(progress, mapper))))
 
     def updated(
@@ -149,6 +149,8 @@ class Index:
         patch: Any = None,
         max_deleted: float = 0.5,
         ids: Any = None,
+        encoding: str | None = None,
+        column_names: Sequence[str] = (),
         encoder: EncoderLike = None,
         progress: Progress = silent,
     ) -> Self:
@@ -162,14 +164,19 @@ class Index:
                 and an id that the index lacks is noted.
             max_deleted: The largest share of the items that `sync` may delete.
             ids: The ids of the rows of `upsert` or `sync`, or else of `patch`.
+            encoding: The codec of text files that are not UTF-8.
+            column_names: The columns of a delimited file that has no header.
             encoder: The text model, if the index was not built with the default.
             progress: Called as the steps advance.
         """
+        from nearveil.catalog.sources import TextForm
         from nearveil.search.indexing.create import Parts
         from nearveil.search.indexing.update import Request, update
 
         old = Parts(self.manifest, {**self.matrices}, self.report, self._model, self._source)
-        request = Request(upsert, delete, sync, patch, max_deleted, ids)
+        request = Request(
+            upsert, delete, sync, patch, max_deleted, ids, TextForm(encoding, column_names)
+        )
         return type(self)(**vars(update(old, request, encoder, Work(progress))))
 
     @classmethod

@@ -1,44 +1,32 @@
 """Read vectors from a table: one column of lists, or one column for each dimension."""
 
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 
 import polars as pl
 
 from nearveil.catalog.numbers import parse_numbers
 from nearveil.catalog.vectors.checks import VectorArray, check_lengths, checked
+from nearveil.catalog.vectors.packed import as_bytes, packed_vectors
+from nearveil.catalog.vectors.written import SPARSE, not_numbers, sparse_vectors, written_lists
 from nearveil.errors import InputError
 from nearveil.tables import Table
 
-
-def holds_vectors(column: pl.Series) -> bool:
-    """Whether the cells are lists of numbers, or such lists written out as "[1, 2]"."""
-    if isinstance(column.dtype, pl.List | pl.Array):
-        return column.dtype.inner.is_numeric()
-    if column.dtype != pl.String or not column.count():
-        return False
-    return column.drop_nulls().head(20).str.contains(r"^\[[-+\d\s.,eENa]+\]$").all()
+_CODE = r"^[\w+/\\][\w+/=\\\r\n]{10,}$"
 
 
 def column_vectors(table: Table, name: str) -> VectorArray:
-    """The vectors in a column of lists."""
+    """The vectors in a column of lists, of their text or of their bytes."""
     column, where = table.frame[name], f"{table.name}, column {name!r}"
     if column.has_nulls():
         row = column.is_null().arg_true()[0]
         raise InputError(f"{where}, {table.place(row)}: no vector; add one or remove the row")
-    if column.dtype == pl.List(pl.String):  # JSON from some tools quotes its numbers.
-        with suppress(pl.exceptions.InvalidOperationError):
-            column = column.cast(pl.List(pl.Float64))
-    if not holds_vectors(column):
-        cells = ((row, cell) for row, cell in enumerate(column) if not _is_list_of_numbers(cell))
-        row, cell = next(cells, (0, column[0]))
-        raise _not_numbers(where, table.place(row), cell)
+    if is_packed(column):
+        return checked(packed_vectors(as_bytes(column), where, table.place), where, table.place)
     if column.dtype == pl.String:
-        parsed = [_parse_list(cell, where, table.place(row)) for row, cell in enumerate(column)]
-        column = pl.Series(parsed, dtype=pl.List(pl.Float64))
-    if isinstance(column.dtype, pl.Array):
-        column = column.arr.to_list()
+        if column.head(1).str.contains(SPARSE)[0]:
+            return checked(sparse_vectors(column, where, table.place), where, table.place)
+        column = written_lists(column, where, table.place)
+    column = _lists_of_numbers(table, column, where)
     lengths = column.list.len().to_numpy()
     check_lengths(lengths, where, table.place)
     if not lengths[0]:
@@ -49,23 +37,29 @@ def column_vectors(table: Table, name: str) -> VectorArray:
     return checked(numbers.to_numpy().reshape(len(column), -1), where, table.place)
 
 
-def _is_list_of_numbers(cell: object) -> bool:
-    if not isinstance(cell, pl.Series) or cell.dtype != pl.String:
-        return False
-    # One word among the numbers turns a whole column to text, so look for the row with the word.
-    return not cell.cast(pl.Float64, strict=False).has_nulls()
+def is_packed(column: pl.Series) -> bool:
+    """Whether the first cell is bytes, or a code that may stand for them."""
+    is_text = column.dtype == pl.String
+    return bool(column.head(1).str.contains(_CODE)[0]) if is_text else column.dtype == pl.Binary
 
 
-def _parse_list(cell: str, where: str, place: str) -> list[float]:
-    try:
-        return [float(number) for number in json.loads(cell)]
-    except (TypeError, ValueError) as error:
-        raise _not_numbers(where, place, cell) from error
-
-
-def _not_numbers(where: str, place: str, cell: object) -> InputError:
-    shown = str(cell.to_list() if isinstance(cell, pl.Series) else cell)[:60]
-    return InputError(f"{where}, {place}: {shown!r} is not a list of numbers such as [0.5, 2]")
+def _lists_of_numbers(table: Table, column: pl.Series, where: str) -> pl.Series:
+    if isinstance(column.dtype, pl.Array):
+        column = column.arr.to_list()
+    if isinstance(column.dtype, pl.List):
+        inner = column.dtype.inner
+        if inner.is_numeric():
+            return column
+        if inner.is_nested() and (column.list.len() == 1).all():  # a model's batch of one
+            return _lists_of_numbers(table, column.list.first(), where)
+        if inner == pl.String:  # Some tools quote numbers, and one word makes text of them all.
+            numbers = column.cast(pl.List(pl.Float64), strict=False)
+            unread = numbers.list.drop_nulls().list.len() < column.list.drop_nulls().list.len()
+            for row in unread.arg_true().head(1):
+                raise not_numbers(where, table.place(row), column[row])
+            return numbers
+    cells = table.given.get(column.name)
+    raise not_numbers(where, table.place(0), cells.values()[0] if cells else column[0])
 
 
 def spread_vectors(table: Table, names: Sequence[str]) -> VectorArray:

@@ -1,10 +1,11 @@
-"""Read vectors from .npy, .fvecs and SciPy .npz files, and from nested lists.
+"""Read vectors from .npy, .fvecs and .npz files, and from nested lists.
 
 A file is judged by its header before its values are read.
 """
 
 import math
 import tokenize
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,14 +17,17 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from nearveil.catalog.vectors.checks import check_form, check_lengths
+from nearveil.catalog.vectors.finding import is_embedding
 from nearveil.errors import InputError
 from nearveil.tables import PackedFile, Table
+from nearveil.tables.packed import EXPANSION, FREE_EXPANSION_BYTES
 from nearveil.tables.parquet import ParquetFile
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _FREE_ROWS = 10_000_000
+_Form = tuple[tuple[int, ...], np.dtype[Any]]
 
 
 def read_npy(file: PackedFile, queries: bool) -> NDArray[Any]:
@@ -67,17 +71,84 @@ def read_fvecs(file: PackedFile, queries: bool) -> NDArray[np.float32]:
     return rows[:, 1:].view("<f4")
 
 
-def read_npz(file: PackedFile, queries: bool) -> "csr_array":
+def read_npz(file: PackedFile, queries: bool) -> "Table | csr_array":
+    """Read a SciPy sparse matrix, or NumPy's named arrays as the columns of a table."""
+    path = _unpacked(file)
+    with file.open() as content, _reading_npz(path), zipfile.ZipFile(content) as archive:
+        members = {one.filename: one for one in archive.infolist() if one.filename.endswith(".npy")}
+        is_sparse = {"format.npy", "shape.npy"} <= members.keys() or "indptr.npy" in members
+        forms = {} if is_sparse else {name[:-4]: _header(archive, name) for name in members}
+    return _read_sparse(file, queries) if is_sparse else _read_arrays(file, forms, queries)
+
+
+def _header(archive: zipfile.ZipFile, name: str) -> _Form:
+    with archive.open(name) as values:
+        is_first = npy.read_magic(values) == (1, 0)
+        header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+        shape, _, dtype = header(values)
+    return shape, dtype
+
+
+def _read_arrays(file: PackedFile, forms: dict[str, _Form], queries: bool) -> Table:
+    """The matrix holds the vectors, and each array with a value for every row is a field."""
+    path = file.path
+    for name in (name for name, (_, dtype) in forms.items() if dtype.hasobject):
+        raise InputError(
+            f"{path}, array {name!r} holds pickled Python objects, which are unsafe to load; "
+            "save it again after .astype(str) or .astype(float)"
+        )
+    shapes = {
+        name: _as_rows(shape, queries and len(forms) == 1) for name, (shape, _) in forms.items()
+    }
+    matrices = [name for name, shape in shapes.items() if len(shape) == 2]
+    if len({shapes[name][0] for name in matrices}) != 1:
+        listing = ", ".join(f"{name[:40]!r} {shape}" for name, shape in [*shapes.items()][:10])
+        raise InputError(
+            f"{path} has no single array shaped (rows, dimensions) among {listing}; "
+            "save the one to use with numpy.save('vectors.npy', numpy.load(FILE)[NAME])"
+        )
+    for name in matrices:
+        check_form(forms[name][1], shapes[name], f"{path}, array {name!r}", is_dense=True)
+    rows = shapes[matrices[0]][0]
+    fields = [
+        n for n, (shape, dtype) in forms.items() if shape == (rows,) and dtype.kind in "biufSU"
+    ]
+    kept = [*fields, *matrices]
+    size = sum(math.prod(shapes[name]) * forms[name][1].itemsize for name in kept)
+    if size > max(FREE_EXPANSION_BYTES, EXPANSION * file.size):
+        raise InputError(
+            f"{path} unpacks to over {EXPANSION} times its size, like a decompression bomb; "
+            "if you trust it, save it with numpy.savez"
+        )
+    columns = {}
+    with file.open() as content, _reading_npz(path), np.load(content) as archive:
+        for name in kept:
+            array = archive[name].reshape(shapes[name])
+            array = np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array
+            array = array.view(np.uint8) if array.dtype.kind == "b" and array.ndim > 1 else array
+            columns[name] = pl.Series(array.astype(array.dtype.newbyteorder("="), copy=False))
+    if (
+        len(matrices) == 1
+        and "vector" not in columns
+        and not is_embedding(columns[kept[-1]].alias(kept[-1]))
+    ):
+        columns["vector"] = columns.pop(kept[-1])
+    notes = [
+        f"left out the array {name!r} of {path}, which is not one plain value for each vector"
+        for name in forms
+        if name not in kept
+    ]
+    return Table(pl.DataFrame(columns), str(path), notes=tuple(notes))
+
+
+def _read_sparse(file: PackedFile, queries: bool) -> "csr_array":
     from scipy.sparse import load_npz
 
-    path = _unpacked(file)
+    path = file.path
     # NumPy leaves a damaged file open if it opened it.
     with file.open() as content, _reading_npz(path), np.load(content) as archive:
         shape = _as_rows(tuple(map(int, archive["shape"])), queries)
-        with archive.zip.open("data.npy") as values:
-            is_first = npy.read_magic(values) == (1, 0)
-            header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
-            sizes, _, dtype = header(values)
+        sizes, dtype = _header(archive.zip, "data.npy")
     check_form(dtype, shape, str(path), is_dense=False)
     count = math.prod(sizes)
     if shape[0] > max(_FREE_ROWS, 100 * count):  # Even an empty row takes memory.
@@ -98,8 +169,8 @@ def _reading_npz(path: Path) -> Iterator[None]:
         yield
     except Exception as error:  # zipfile, NumPy and SciPy each let through whatever damage causes.
         raise InputError(
-            f"{path} is not a whole SciPy sparse matrix ({error}); "
-            "write sparse vectors with scipy.sparse.save_npz and dense ones with numpy.save"
+            f"{path} is not a whole SciPy sparse matrix or NumPy archive ({error}); "
+            "write sparse vectors with scipy.sparse.save_npz and dense ones with numpy.savez"
         ) from error
 
 

@@ -9,16 +9,23 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from nearveil.cli.options.common import encoder_options, json_option, ray_option
+from nearveil.cli.options.common import encoder_options, encoding_option, json_option, ray_option
 from nearveil.errors import InputError
 
 if TYPE_CHECKING:
     from nearveil.search.indexing.overview import Overview
     from nearveil.text import EncoderLike
 
+_column_names_option = click.option(
+    "--column-names",
+    metavar="A,B,...",
+    callback=lambda _, __, names: names.split(",") if names else (),
+    help="The columns of a table with no header.",
+)
+
 
 @click.command(epilog="Example: nearveil build products.csv --out products.nv")
-@click.argument("source", type=click.Path(path_type=Path))
+@click.argument("source", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="The index to write.")
 @click.option(
     "--metric",
@@ -44,6 +51,8 @@ if TYPE_CHECKING:
 )
 @click.option("--vector", "vector_column", metavar="COLUMN", help="The column of vectors.")
 @click.option("--tags", "tags_column", metavar="COLUMN", help="The column of tags.")
+@encoding_option
+@_column_names_option
 @click.option(
     "--filter", "filters", metavar="FIELD", multiple=True, help="A field for --where. Repeatable."
 )
@@ -80,11 +89,14 @@ if TYPE_CHECKING:
 @click.option("--bits", type=int, help="lsh: hyperplanes a table.  [default: 10]")
 @ray_option
 @json_option("Print the report as one line of JSON.")
-def build(source: Path, out: Path, ray: str | None, as_json: bool, **options: Any) -> None:
+def build(
+    source: tuple[Path, ...], out: Path, ray: str | None, as_json: bool, **options: Any
+) -> None:
     """Prepare a catalogue of text, tags or vectors for private search.
 
     SOURCE is a folder of Markdown, text and HTML, or a file:
-    CSV, TSV, JSON Lines, Parquet, a Google Merchant feed, .npy, .fvecs or SciPy's .npz.
+    CSV, TSV, .xlsx, JSON, Parquet, a Google Merchant feed, .npy, .npz or .fvecs.
+    Several files, or a folder of them, are the parts of one catalogue.
     """
     from nearveil.cli.show.index import as_fields, show_overview
     from nearveil.cli.show.terminal import showing_progress
@@ -99,7 +111,7 @@ def build(source: Path, out: Path, ray: str | None, as_json: bool, **options: An
 
             options["mapper"] = stack.enter_context(mapping(ray))
         progress = stack.enter_context(showing_progress())
-        index = Index.build(source, progress=progress, **options)
+        index = Index.build([*source], progress=progress, **options)
         index.save(out, progress=progress)
     if was_public and not _is_public(out):
         click.echo(
@@ -160,10 +172,18 @@ class _Update(click.Command):
     default=0.5,
     help="The largest share of the items that --sync may remove.",
 )
+@encoding_option
+@_column_names_option
 @encoder_options
 @json_option("Print what was done as one line of JSON.")
 def update(
-    path: Path, max_deleted: float, encoder: "EncoderLike", as_json: bool, **changes: Any
+    path: Path,
+    max_deleted: float,
+    encoding: str | None,
+    column_names: list[str],
+    encoder: "EncoderLike",
+    as_json: bool,
+    **changes: Any,
 ) -> None:
     """Add, change and remove items by id. A broker that serves the index follows by itself.
 
@@ -180,7 +200,12 @@ def update(
         is_changed = False
         if any(changes.values()):
             index = old.updated(
-                **changes, max_deleted=max_deleted, encoder=encoder, progress=progress
+                **changes,
+                max_deleted=max_deleted,
+                encoding=encoding,
+                column_names=column_names,
+                encoder=encoder,
+                progress=progress,
             )
             is_changed = index.report.change != Change(0, 0, 0)
         elif not old.is_converted:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nearveil import limits
-from nearveil.cli.options.common import encoder_options, json_option, rule_options
+from nearveil.cli.options.common import encoder_options, encoding_option, json_option, rule_options
 
 if TYPE_CHECKING:
     from nearveil.text import EncoderLike
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 @click.option("--text", help="Words to search for.")
 @click.option("--tags", multiple=True, metavar="TAG,...", help="Tags to search for.")
 @click.option("--vectors", type=click.Path(path_type=Path), help="A file of queries, one a row.")
+@encoding_option
 @click.option("-k", type=click.IntRange(1, limits.HITS), default=3, help="Hits for each query.")
 @rule_options
 @click.option("--min-score", type=float, metavar="S", help="Leave out hits that score less.")
@@ -29,6 +30,7 @@ def search(
     text: str | None,
     tags: tuple[str, ...],
     vectors: Path | None,
+    encoding: str | None,
     k: int,
     where: tuple[str, ...],
     distinct: str | bool,
@@ -50,7 +52,7 @@ def search(
     if vectors is not None:
         from nearveil.catalog import read_queries
 
-        queries = read_queries(vectors)
+        queries = read_queries(vectors, encoding=encoding)
     client = nearveil.Client(broker, encoder=encoder)
     results = client.search_each(
         queries, k, where=where, distinct=distinct, min_score=min_score, words=not no_words

@@ -19,6 +19,10 @@ ray_option = click.option(
 )
 """The command receives `ray: str | None`."""
 
+encoding_option = click.option(
+    "--encoding", metavar="NAME", help="The codec of text that is not UTF-8, as in cp1252."
+)
+
 
 def json_option(
     prints: str = "Print the result as a line of JSON.",

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import polars as pl
 from msgspec.structs import replace
 
 from nearveil.catalog import Catalog
-from nearveil.catalog.columns import KNOWN_NAMES
 from nearveil.catalog.fields import Fields
+from nearveil.catalog.names import KNOWN_NAMES
 from nearveil.catalog.publishing import ORDINARY, Choice, Published, key_of, publish
 from nearveil.catalog.terms import term_cells
 from nearveil.errors import InputError
@@ -32,12 +33,15 @@ class Wanted:
     searched: Sequence[str]
 
 
+def choice_of(wanted: Wanted) -> Choice:
+    named = (ORDINARY,) if wanted.fields is None else wanted.fields
+    # The manifest lists every value of a filter, so a filter is published in any case.
+    return Choice((*named, *wanted.filters), tuple(wanted.omit))
+
+
 def chosen(catalog: Catalog, wanted: Wanted) -> tuple[Choice, Published, list[str]]:
     """The choice that the index will remember, what it leaves of the catalogue, and notes."""
-    named = (ORDINARY,) if wanted.fields is None else tuple(wanted.fields)
-    omitted = {*map(key_of, wanted.omit)}
-    # The manifest lists every value of a filter, so a filter is published in any case.
-    choice = Choice((*named, *wanted.filters), tuple(wanted.omit))
+    choice, omitted = choice_of(wanted), {*map(key_of, wanted.omit)}
     for name in choice.fields:
         if name != ORDINARY and not choice.shows(name):
             option = "--filter or filters=" if name in wanted.filters else "--fields or fields="
@@ -49,7 +53,10 @@ def chosen(catalog: Catalog, wanted: Wanted) -> tuple[Choice, Published, list[st
     if omitted & ids:
         raise InputError("every hit has its id, so that cannot be omitted; choose other ids")
     published = publish(catalog.fields, choice)
-    _check_known([name for name in (*named, *wanted.omit) if key_of(name) not in ids], catalog)
+    _check_known(
+        [name for name in (*(wanted.fields or ()), *wanted.omit) if key_of(name) not in ids],
+        catalog,
+    )
     return choice, published, _notes(catalog, wanted, published)
 
 
@@ -104,7 +111,9 @@ def _notes(catalog: Catalog, wanted: Wanted, published: Published) -> list[str]:
     """Say what clients can still learn of the fields that are left out."""
     hidden, notes = {*map(key_of, published.left_out)}, []
     searched = [
-        n for n in (*catalog.text_columns, catalog.tags_column) if n and key_of(n) in hidden
+        name
+        for name in (*catalog.text_columns, catalog.tags_column)
+        if name and not hidden.isdisjoint(map(key_of, accumulate(name.split("."))))
     ]
     meant = {*map(key_of, (*wanted.searched, *KNOWN_NAMES))}
     for name in searched:

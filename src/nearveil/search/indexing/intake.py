@@ -48,6 +48,7 @@ def source_of(
     queries: Any,
     encoder: Encoder | None,
     progress: Progress,
+    encoding: str | None = None,
 ) -> tuple[Source, Report]:
     """The source, and a report of how it was read."""
     if encoder and goal.metric == "jaccard":
@@ -69,7 +70,7 @@ def source_of(
     records, notes_on_records = records_of(catalog.fields, published, recipe)
     terms, notes_on_terms = read_terms(term_columns(records))
     notes_on_records += range_notes(records, filters)
-    sample = None if queries is None else _sample(queries, catalog, encoder)
+    sample = None if queries is None else _sample(queries, catalog, encoder, encoding)
     contents = given_contents(catalog)
     if encoder and catalog.texts is not None:
         contents = encoder.encode(catalog.texts, progress, notes=notes_on_records)
@@ -92,8 +93,8 @@ def given_contents(catalog: Catalog) -> Rows:
     return catalog.vectors if catalog.tags is None else _tag_lists(catalog.tags)
 
 
-def _sample(source: Any, catalog: Catalog, encoder: Encoder | None) -> Rows:
-    queries = read_queries(source, prefer_tags=catalog.tags is not None)
+def _sample(source: Any, catalog: Catalog, encoder: Encoder | None, encoding: str | None) -> Rows:
+    queries = read_queries(source, prefer_tags=catalog.tags is not None, encoding=encoding)
     if not isinstance(queries, list):
         return queries[sample_rows(queries.shape[0])]
     kept: list[Any] = [queries[row] for row in sample_rows(len(queries))]

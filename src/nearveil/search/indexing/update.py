@@ -11,6 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from nearveil.catalog.patches import read_patch
+from nearveil.catalog.sources import TextForm
 from nearveil.catalog.upserts import Columns, read_upserts
 from nearveil.core.work import Work
 from nearveil.errors import InputError
@@ -63,6 +64,7 @@ class Request:
     patch: Any
     max_deleted: float
     ids: Any
+    form: TextForm
 
 
 def update(old: Parts, request: Request, model: EncoderLike, work: Work) -> Parts:
@@ -94,9 +96,11 @@ def _read(request: Request, built: Report, dimensions: Sequence[str]) -> Changes
     )
     upserts = patch = None
     if (whole := request.sync if is_sync else request.upsert) is not None:
-        upserts, ids = read_upserts(whole, ids, columns), None
+        upserts, ids = read_upserts(whole, ids, columns, request.form), None
     if request.patch is not None:
-        patch = read_patch(request.patch, ids, columns, [*built.fields, *built.left_out])
+        patch = read_patch(
+            request.patch, ids, columns, [*built.fields, *built.left_out], request.form
+        )
     return Changes(request.delete, upserts, patch, request.max_deleted if is_sync else None)
 
 

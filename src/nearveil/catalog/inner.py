@@ -1,0 +1,60 @@
+"""Give a column to each field inside an object that may be the id, the text or the vector."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from nearveil.catalog.fields import Fields
+from nearveil.catalog.names import ID_NAMES, KNOWN_TEXT_NAMES
+from nearveil.catalog.prose import usual_texts
+from nearveil.catalog.publishing import Choice, publish
+from nearveil.catalog.vectors.finding import is_embedding
+from nearveil.tables import Table, name_key
+from nearveil.tables.cells import Cells
+from nearveil.tables.nested import with_inner_columns
+
+_SAMPLE_ROWS = 20
+_IDS = {*map(name_key, ID_NAMES)}
+_USUAL = {*map(name_key, (*ID_NAMES, *KNOWN_TEXT_NAMES))}
+
+
+def with_searchable_fields(table: Table, named: Sequence[str]) -> Table:
+    """Opening every object is slow, so a table with text of its own gets only what it needs."""
+    objects = [one.name for one in table.frame if isinstance(one.dtype, pl.Struct)]
+    if not objects or table.inner:
+        return table
+    sample = with_inner_columns(_head(table, objects))
+    wanted = [name for name in named if not table.find([name])]
+    wanted += [name for name in sample.inner if is_embedding(sample.frame[name])]
+    if usual_texts(table) or any(map(is_embedding, [*table.frame, *sample.frame])):
+        wanted += [name for name in sample.inner if name_key(name.partition(".")[0]) in _USUAL]
+        if not table.find(ID_NAMES) and not usual_texts(table):
+            wanted += [name for name in sample.inner if name_key(name.partition(".")[2]) in _IDS]
+        return with_inner_columns(table, wanted) if wanted else table
+    return with_inner_columns(with_inner_columns(table), wanted)
+
+
+def _head(table: Table, names: Sequence[str]) -> Table:
+    frame = pl.DataFrame([table.frame[name].head(_SAMPLE_ROWS) for name in names])
+    given = {}
+    for name in filter(table.given.__contains__, names):
+        cells = table.given[name]
+        rows = [row for row in cells.rows[:_SAMPLE_ROWS] if row < _SAMPLE_ROWS]
+        given[name] = Cells(b"".join(_lines(cells.lines, len(rows))), rows)
+    return replace(table, frame=frame, given=given)
+
+
+def _lines(text: bytes, count: int) -> Iterator[bytes]:
+    start = 0
+    for _ in range(count):
+        end = text.index(b"\n", start) + 1
+        yield text[start:end]
+        start = end
+
+
+def without_inner(fields: Fields, table: Table, names: Sequence[str]) -> Fields:
+    """Take these fields out of the objects that hold them, as a vector must be."""
+    if not (inner := tuple(name for name in names if name in table.inner)):
+        return fields
+    return publish(fields, Choice(omit=inner, whole=tuple(fields.names))).fields

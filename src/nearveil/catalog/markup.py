@@ -1,0 +1,64 @@
+"""The words of a cell, without the HTML and the escapes in which exports wrap them."""
+
+import html
+import re
+
+import polars as pl
+
+_ENTITY = re.compile(r"&#?\w+;")
+# Prose has angle brackets too, as in Vec<String>, but it does not close them or set attributes.
+_IS_HTML = re.compile(
+    r"</[a-z][\w:-]*\s*>|<(?:[bh]r|p|li)\s*>(?! (?:tag|element))|<!--|<!doctype"
+    r"|<[a-z][\w:-]*(?:\s*/|\s+[\w:-]+\s*=[^<>]*)>",
+    re.IGNORECASE,
+)
+_USUAL = (
+    "[bh]r|p|li|t[dhr]|d[dlt]|[ou]l|div|span|[abiu]|strong|em|h[1-6]|img|table|tbody|thead|font"
+)
+_USUAL_TAG = rf"""</?(?:{_USUAL})(?:\s+[\w-]+="[^"]*")*\s*/?>"""
+_USUAL_ENTITIES = {"&amp;": "&", "&nbsp;": " ", "&quot;": '"', "&#39;": "'"}
+_BARE_TAG = re.compile(rf"<(?!(?:{_USUAL})\s*>)([a-z][\w:-]*+)[\w:.@&;, -]*+>", re.IGNORECASE)
+_END_TAG = re.compile(r"</([\w:-]+)")
+_UNSEEN = ["style", "script", "template", "noscript", "svg", "xml"]
+_GAP = r"\s{2,}|[\s\x1c-\x1f&&[^ ]]"
+_ESCAPED_BREAK = r"(?:\\[rnt])+"
+_OWN_BACKSLASH = r"\\[^rnt,]|\b[A-Z]:\\|\n"  # A path, a formula or a program keeps them.
+
+
+def plain_words(cells: pl.Series) -> pl.Series:
+    """Each cell's words with one space between them, or null if it has none."""
+    if cells.str.contains("\\", literal=True).any():
+        unescaped = cells.str.replace_all(_ESCAPED_BREAK, " ")
+        cells = cells.zip_with(cells.str.contains(_OWN_BACKSLASH).fill_null(True), unescaped)
+    if len(rows := cells.str.contains(r"<|&#?\w+;").arg_true()):
+        cells = cells.clone().scatter(rows, _all_without_markup(cells.gather(rows)))
+    return cells.str.replace_all(_GAP, " ").str.strip_chars().replace("", None)
+
+
+def _all_without_markup(cells: pl.Series) -> pl.Series:
+    """The parser takes several times longer, so a cell of only the plainest tags is spared it."""
+    bare = cells.str.replace_all(_USUAL_TAG, " ")
+    others = bare.str.replace_many(dict.fromkeys(_USUAL_ENTITIES, "")).str.contains(r"<|&[#\w]")
+    rows = (others | ~cells.str.contains("</", literal=True)).arg_true()
+    hard = cells.gather(rows).to_list()
+    known = {text: _without_markup(text) for text in {*hard}}
+    parsed = pl.Series([known[text] for text in hard], dtype=pl.String)
+    return bare.str.replace_many(_USUAL_ENTITIES).scatter(rows, parsed)
+
+
+def _without_markup(text: str) -> str:
+    if not _IS_HTML.search(text):
+        # Feeds escape their HTML even inside CDATA.
+        text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+        if not _IS_HTML.search(text):
+            return text
+    from selectolax.lexbor import LexborHTMLParser
+
+    # A parser would take the String of Vec<String> for an element.
+    ended = {*map(str.lower, _END_TAG.findall(text))}
+    text = _BARE_TAG.sub(
+        lambda tag: tag[0] if tag[1].lower() in ended else f"&lt;{tag[0][1:]}", text
+    )
+    page = LexborHTMLParser(text)
+    page.strip_tags(_UNSEEN)
+    return page.text(separator=" ")

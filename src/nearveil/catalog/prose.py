@@ -1,0 +1,152 @@
+"""Choose the columns of text to search, by their names and by what they hold."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import polars as pl
+
+from nearveil.catalog import names
+from nearveil.catalog.internal import is_internal
+from nearveil.tables import Table, name_key
+
+ID_LIKE = re.compile(r"(?i:^id(\d*$|[\W_])|[\W_]id$)|^id[A-Z]|[a-z]I[dD]$")
+
+_LETTER = r"[\p{L}&&[^eE]]"  # Not the e of 1e-5.
+_SAMPLE_ROWS = 1_000
+_SENTENCE = r"\p{L}{2}\S*\s+\S+\s+\S*\p{L}{2}|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{6}"
+_NO_PROSE = r"^[\[{]|\s>\s"  # JSON, or a path of categories
+_ABOUT_OTHER_THINGS = re.compile(
+    "categor|tag|label|type|address|author|note|comment|review|shipping|seo|meta|alt|url|path"
+)
+# Early words count most, so the columns are joined in this order.
+_KINDS = {
+    "title": names.TITLE_NAMES,
+    "brand": names.BRAND_NAMES,
+    "colour": names.COLOUR_NAMES,
+    "size": names.SIZE_NAMES,
+    "model": names.MODEL_NAMES,
+    "gtin": names.GTIN_NAMES,
+    "summary": names.SUMMARY_NAMES,
+    "body": names.BODY_NAMES,
+}
+_RANKS = {
+    name_key(name): (kind, rank) for kind, own in _KINDS.items() for rank, name in enumerate(own)
+}
+_OF_A_SHOP = {"colour", "size", "gtin"}
+
+
+def usual_texts(table: Table) -> dict[str, str]:
+    """The column of each kind of text, in order. There are none without a title or description."""
+    found: dict[str, tuple[tuple[int, ...], str]] = {}
+    for name in table.frame.columns:
+        path = name.split(".") if name in table.inner else [name]
+        if not (known := _RANKS.get(_telling_key(path))):
+            continue
+        (kind, rank), column = known, table.frame[name]
+        is_code = kind in ("gtin", "size") and column.dtype.is_integer()
+        if not column.count() or not (is_text(column) or is_code):
+            continue
+        if path[1:] and (_is_internal(name) or worded_sample(column) is None):
+            continue
+        order = len(path), rank, name_key(path[-1]) not in _RANKS
+        if kind not in found or order < found[kind][0]:
+            found[kind] = order, name
+    if found.keys().isdisjoint(("title", "summary", "body")):
+        return {}
+    kinds = [kind for kind in _KINDS if kind in found]
+    if _OF_A_SHOP & {*kinds} and not table.find(names.SHOP_NAMES):
+        kinds = [kind for kind in kinds if kind not in _OF_A_SHOP]
+    return {kind: found[kind][1] for kind in kinds}
+
+
+def _telling_key(path: Sequence[str]) -> str:
+    """The part that says what a nested field is, as in payload.title, title.en and brand.name."""
+    *outer, own = map(name_key, path)
+    if own in _RANKS and own not in ("name", "text", "content"):
+        return own
+    return next((key for key in reversed(outer) if key in _RANKS and key != "product"), own)
+
+
+def find_texts(
+    table: Table, id_column: str | None, is_published: Callable[[str], bool]
+) -> tuple[list[str], list[str]]:
+    """The columns to search, and notes. Clients learn the words, so no extra is unpublished."""
+    if not (usual := usual_texts(table)):
+        return _guessed(table, id_column)
+    extras = (*_OF_A_SHOP, "summary") if usual.keys() & {"title", "body"} else _OF_A_SHOP
+    chosen = [name for kind, name in usual.items() if kind not in extras or is_published(name)]
+    least = max(_length(table.frame[name]) for name in chosen)
+    prose = [
+        column.name
+        for column in table.frame
+        if column.name not in usual.values()
+        and not _ABOUT_OTHER_THINGS.search(name_key(column.name))
+        and may_be_guessed(column, id_column)
+        and _is_prose(column, least)
+        and is_published(column.name)
+    ]
+    if not prose or "body" not in usual:
+        return [*chosen, *prose], []
+    note = f"{', '.join(map(repr, prose))} reads as prose but is not searched; "
+    return chosen, [note + "name every column to search with --text or text_columns="]
+
+
+def _guessed(table: Table, id_column: str | None) -> tuple[list[str], list[str]]:
+    """The columns that read as phrases, or else the wordiest one."""
+    worded = {
+        column.name: sample
+        for column in table.frame
+        if may_be_guessed(column, id_column) and (sample := worded_sample(column)) is not None
+    }
+    phrases = [name for name, sample in worded.items() if _mostly(sample, r"\p{L}\S*\s+\S*\p{L}")]
+    wordiest = sorted(worded, key=lambda name: -worded[name].str.len_chars().sum())
+    note = (
+        "no column has a usual name for text, so it was guessed; "
+        "name another with --text or text_columns="
+    )
+    return phrases or wordiest[:1], [] if table.find(names.KNOWN_TEXT_NAMES) else [note]
+
+
+def _is_prose(column: pl.Series, longer_than: float) -> bool:
+    """Whether it holds sentences that differ from item to item."""
+    if not is_text(column) or _length(column) <= longer_than:
+        return False
+    if (sample := worded_sample(column)) is None or 2 * sample.n_unique() <= len(sample):
+        return False
+    return _mostly(sample, _SENTENCE) and not _mostly(sample, _NO_PROSE)
+
+
+def _length(column: pl.Series) -> float:
+    """The mean over the first rows, in which a blank counts too."""
+    if column.dtype != pl.String:
+        return 0
+    head = column.head(_SAMPLE_ROWS)
+    return float(head.str.len_chars().sum()) / len(head)
+
+
+def may_be_guessed(column: pl.Series, id_column: str | None) -> bool:
+    """Clients can learn the words that are searched, so an internal column must be named."""
+    return column.name != id_column and not _is_internal(column.name)
+
+
+def _is_internal(name: str) -> bool:
+    path = name.split(".")
+    return any(is_internal(path[: at + 1]) for at in range(len(path)))
+
+
+def is_text(column: pl.Series) -> bool:
+    dtype = column.dtype.inner if isinstance(column.dtype, pl.List) else column.dtype
+    return dtype in (pl.String, pl.Categorical, pl.Enum)
+
+
+def worded_sample(column: pl.Series) -> pl.Series | None:
+    """Some of the column's values, unless they are numbers, links or ids."""
+    if column.dtype.is_nested() or not is_text(column) or ID_LIKE.search(column.name):
+        return None
+    sample = column.drop_nulls().head(_SAMPLE_ROWS).cast(pl.String)
+    is_words = _mostly(sample, _LETTER) and not _mostly(sample, r"^\w+://")
+    return sample if is_words else None
+
+
+def _mostly(sample: pl.Series, pattern: str) -> bool:
+    return 2 * sample.str.contains(pattern).sum() > len(sample)

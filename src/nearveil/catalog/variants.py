@@ -1,0 +1,91 @@
+"""Exports in which a product takes several rows, and only the first of them has its title.
+
+The others repeat its handle or id, and add a variant or a picture.
+"""
+
+import re
+from dataclasses import replace
+
+import polars as pl
+
+from nearveil.catalog.columns import HANDLE_NAMES, tells_apart
+from nearveil.catalog.names import ID_NAMES
+from nearveil.catalog.prose import usual_texts
+from nearveil.catalog.rearranged import picked
+from nearveil.catalog.records import plain
+from nearveil.tables import Table, name_key
+from nearveil.tables.cells import Cells
+
+_OF_ONE_VARIANT = re.compile(
+    "variant|price|cost|sku|barcode|gtin|ean|upc|mpn|weight|inventory|stock|quantity|value"
+)
+
+
+def with_whole_items(table: Table, id_column: str | None) -> tuple[Table, str | None]:
+    """One row for each product, or for each variant if the ids are theirs, and the id's column."""
+    title = usual_texts(table).get("title")
+    key = table.find(HANDLE_NAMES) or id_column or table.find(ID_NAMES)
+    if not title or not key or key == title or table.frame[key].dtype.is_nested():
+        return table, id_column
+    keys, titles = table.frame[key], table.frame[title]
+    is_handle = bool(table.find(HANDLE_NAMES))
+    if titles.dtype != pl.String or not (is_handle or titles.has_nulls()) or keys.has_nulls():
+        return table, id_column
+    if not (is_later := ~keys.is_first_distinct()).any():
+        return table, id_column
+    rows = pl.select(pl.int_range(len(keys)).alias("row"), keys.alias("key"))
+    firsts = rows.select(pl.col("row").min().over("key")).to_series()
+    is_blank = titles.fill_null("") == ""
+    repeats = (titles == titles.gather(firsts)).fill_null(False) & is_handle
+    if not (is_blank | repeats).filter(is_later).all():
+        return table, id_column
+    if id_column not in (None, key):
+        return _variants(table, id_column or key, firsts, is_later & is_blank), id_column
+    own = table.find([*ID_NAMES, "variant_sku"])
+    if id_column is None and not is_blank.any() and own and tells_apart(table.frame[own]):
+        return table, None  # Every row is a whole item with an id of its own.
+    return _products(table, key, firsts, is_later), key
+
+
+def _products(table: Table, key: str, firsts: pl.Series, is_later: pl.Series) -> Table:
+    """A cell in which a product's rows differ becomes the list of their values."""
+    products = picked(table, (~is_later).arg_true().to_list())
+    frame, given = products.frame.to_dict(), dict(products.given)
+    for column in table.frame:
+        if column.name == key or column.dtype.is_nested() or not column.filter(is_later).count():
+            continue
+        cells = plain(column)
+        cells = cells.replace("", None) if cells.dtype == pl.String else cells
+        rows = pl.DataFrame({"first": firsts, "cell": cells})
+        lists = rows.group_by("first", maintain_order=True).agg(pl.col("cell").drop_nulls())["cell"]
+        distinct = lists.list.unique(maintain_order=True)
+        frame[column.name] = lists.list.first()
+        given.pop(column.name, None)
+        if (distinct.list.len() > 1).any():
+            values = [v if len({*v}) > 1 else next(iter(v), None) for v in lists.to_list()]
+            given[column.name] = Cells.of(values)
+            if cells.dtype == pl.String:  # so that every variant's words are searched
+                frame[column.name] = distinct.list.join(", ").replace("", None)
+    note = (
+        f"joined the {len(firsts):,} rows into {len(products.frame):,} products by {key!r}; "
+        "for an item of each variant, name their ids with --id or id_column="
+    )
+    return replace(products, frame=pl.DataFrame(frame), given=given, notes=(*table.notes, note))
+
+
+def _variants(table: Table, id_column: str, firsts: pl.Series, continues: pl.Series) -> Table:
+    """Each variant takes what only its product's first row says. A row of a picture is no item."""
+    frame = table.frame.to_dict()
+    is_picture = continues & frame[id_column].is_null()
+    for name, column in table.frame.to_dict().items():
+        is_own = _OF_ONE_VARIANT.search(name_key(name)) or name == id_column
+        if is_own and re.search("price|value", name_key(name)):
+            is_picture &= column.is_null()
+        is_shared = "image" in name_key(name) or not column.filter(continues).count()
+        if is_shared and not is_own and name not in table.given:
+            frame[name] = column.gather(firsts).zip_with(continues & column.is_null(), column)
+    table = replace(table, frame=pl.DataFrame(frame))
+    if not is_picture.any():
+        return table
+    note = f"left out {is_picture.sum():,} of the rows, which only add a picture to a product"
+    return picked(replace(table, notes=(*table.notes, note)), (~is_picture).arg_true().to_list())

@@ -1,0 +1,153 @@
+"""Find a table's embeddings, by what its columns hold as well as by their names."""
+
+import re
+from collections import defaultdict
+
+import polars as pl
+
+from nearveil.catalog.names import VECTOR_NAMES
+from nearveil.catalog.numbers import readings_of
+from nearveil.catalog.vectors.packed import as_bytes, float_type
+from nearveil.catalog.vectors.written import (
+    SHORTEST_UNNAMED,
+    SPARSE,
+    is_abridged,
+    is_measured,
+    numbers_in,
+)
+from nearveil.errors import InputError
+from nearveil.tables import Table, name_key
+
+_VECTOR_WORD = re.compile(r"(?i:embedding|vector|(^|[\W_])(emb|embed|vec)s?($|[\W_\d]))")
+_NUMBERED = re.compile(r"(.*?)(\d{1,5})\]?")
+_SAMPLE_ROWS = 20
+_LONG_CELL = 64
+
+
+def find_vector(table: Table, has_text: bool) -> str | None:
+    """The column of vectors. If it turns out to be unreadable, that is an error and no field."""
+    named = table.find(VECTOR_NAMES)
+    if named and isinstance(table.frame[named].dtype, pl.List | pl.Array):
+        return named
+    found = [column.name for column in table.frame if is_embedding(column, has_text)]
+    if named in found:
+        return named
+    if len(found) > 1:
+        raise InputError(
+            f"{table.name} has several columns of vectors ({', '.join(found)}); "
+            "name the one to use with --vector or vector_column="
+        )
+    if found:
+        return found[0]
+    return named if named and (table.frame[named].dtype.is_nested() or not has_text) else None
+
+
+def is_embedding(column: pl.Series, has_text: bool = True) -> bool:
+    """The less that its name says, and the more text there is, the plainer its cells must be."""
+    if not isinstance(column.dtype, pl.List | pl.Array | pl.String | pl.Binary):
+        return False
+    if not len(cells := column.drop_nulls().head(_SAMPLE_ROWS)):
+        return False
+    is_named = bool(_VECTOR_WORD.search(column.name))
+    is_usual = name_key(column.name.rpartition(".")[2]) in VECTOR_NAMES
+    least = 0 if is_usual or not has_text else SHORTEST_UNNAMED
+    if isinstance(cells.dtype, pl.List | pl.Array):
+        if cells.dtype.inner.is_numeric():
+            return min(map(len, cells)) >= least
+        return is_named and _is_wrapped_list(cells)
+    if cells.dtype == pl.Binary:
+        return is_named or _holds_floats(cells)
+    if not is_named and len(cells[0]) < 2 * SHORTEST_UNNAMED and cells[0][:1] not in "[{":
+        return False
+    if cells.str.contains(r"^\[[-+\d\s.,eENa]+\]$").all():
+        counts = cells.str.count_matches(r"[^\s,]+")
+        return bool((counts >= least).all()) or is_abridged(cells[0])
+    if cells.str.contains(SPARSE).all() or is_abridged(cells[0]):
+        return True
+    return _is_opaque(cells) if is_named else _holds_numbers(cells) or _holds_floats(cells)
+
+
+def _is_wrapped_list(cells: pl.Series) -> bool:
+    """Such as [[0.5, 2]] and ["0.5", "2"]."""
+    first = cells.head(1).explode()
+    if isinstance(first.dtype, pl.List | pl.Array):
+        return first.dtype.inner.is_numeric()
+    return first.dtype == pl.String and first.cast(pl.Float64, strict=False).count() > 1
+
+
+def _is_opaque(cells: pl.Series) -> bool:
+    """Whether most cells are numbers or long codes, and not a model's name or a picture's link."""
+    is_code = (cells.str.len_bytes() >= _LONG_CELL) & cells.str.contains(
+        r"""^b['"]|^[\w+/=\\\r\n]+$|^(?:\D{0,24}\d+){16}"""
+    )
+    is_code &= ~cells.str.contains(r"^(?:\w+://|data:|<)")
+    is_list = numbers_in(cells).list.drop_nulls().list.len() > 1
+    is_list &= ~cells.str.contains(r"\p{L}{2}\s")
+    return 2 * (is_code | is_list).sum() >= len(cells) or _holds_floats(cells)
+
+
+def _holds_numbers(cells: pl.Series) -> bool:
+    first = numbers_in(cells.head(1))[0]
+    return len(first) >= SHORTEST_UNNAMED and not first.has_nulls() and is_measured(first.to_list())
+
+
+def _holds_floats(cells: pl.Series) -> bool:
+    packed = as_bytes(cells)
+    if packed.has_nulls() or packed.bin.size().n_unique() > 1:
+        return False
+    dtype = float_type(packed)
+    return dtype is not None and len(packed[0]) >= SHORTEST_UNNAMED * max(dtype.itemsize, 4)
+
+
+def numbered_columns(table: Table, fewest: int = SHORTEST_UNNAMED) -> dict[str, list[str]]:
+    """Runs of columns of numbers such as emb_0, emb_1 and so on, in order, by their stem."""
+    runs: dict[str, dict[int, str]] = defaultdict(dict)
+    for name in table.frame.columns:
+        if match := _NUMBERED.fullmatch(name):
+            runs[match[1]][int(match[2])] = name
+    whole = {
+        stem: [run[number] for number in sorted(run)]
+        for stem, run in runs.items()
+        if max(run) - min(run) + 1 == len(run) >= (2 if _says_vector(stem) else fewest)
+    }
+    return {stem: names for stem, names in whole.items() if len(_sample(table, names))}
+
+
+def find_numbered(table: Table, has_text: bool) -> tuple[list[str], list[str]]:
+    """The run of columns that is an embedding, and a note for each other that might be one.
+
+    Without text, all the columns of numbers make up the vector, unless a run is named as one.
+    """
+    runs = numbered_columns(table)
+    found = [stem for stem in runs if _says_vector(stem)]
+    if has_text and not found:  # Sales by week are numbered too, but are not signed fractions.
+        samples = {stem: _sample(table, names) for stem, names in runs.items()}
+        found = [s for s, v in samples.items() if 4 * ((v < 0) & (v % 1 != 0)).sum() > len(v)]
+    if len(found) > 1:
+        raise InputError(
+            f"{table.name} has several runs of numbered columns ({'*, '.join(found)}*); "
+            "name the one to use, with its star, in --vector or vector_column="
+        )
+    if found or not has_text:
+        return (runs[found[0]] if found else []), []
+    return [], [
+        f"the {len(names)} columns from {names[0]!r} to {names[-1]!r} are not searched; "
+        f"if they are a vector, name them as {stem + '*'!r} in --vector or vector_column="
+        for stem, names in runs.items()
+    ]
+
+
+def _says_vector(stem: str) -> bool:
+    return bool(_VECTOR_WORD.search(stem))
+
+
+def _sample(table: Table, names: list[str]) -> pl.Series:
+    """Some of the columns' numbers, or none if most of their cells hold anything else."""
+    head = [table.frame[name].head(_SAMPLE_ROWS) for name in names[:64]]
+    if not all(one.dtype.is_numeric() or one.dtype == pl.String for one in head):
+        return pl.Series(dtype=pl.Float64)
+    cells = pl.concat([one.cast(pl.String) for one in head])
+    numbers = max(
+        (one.to_series().drop_nulls() for one in readings_of(cells.to_frame("n"))), key=len
+    )
+    return numbers if 2 * len(numbers) > len(cells) else numbers.clear()

@@ -1,0 +1,70 @@
+"""Vectors that a cell holds as the bytes of their floats: raw, in base64 or in hexadecimal."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from nearveil.catalog.vectors.checks import RowNamer
+from nearveil.errors import InputError
+
+_HEX = r"^(?:\\{1,2}x|0x)?((?:[0-9a-fA-F]{4})+)$"
+_FLOATS = "<f4", "<f8", "<f2"
+_SAMPLE_BYTES = 1 << 16
+_WIDEST_QUARTILES = 50
+_MAGNITUDES = 1e-6, 1e4
+
+
+def as_bytes(cells: pl.Series) -> pl.Series:
+    """The bytes that each cell stands for, or null."""
+    if cells.dtype == pl.Binary:
+        return cells
+    if cells.head(20).str.contains(_HEX).all():
+        return cells.str.extract(_HEX).str.decode("hex", strict=False)
+    return cells.str.replace_all(r"[\r\n]", "").str.decode("base64", strict=False)
+
+
+def float_type(cells: pl.Series) -> np.dtype[Any] | None:
+    """The type under which these bytes are numbers of one scale, as an embedding's are.
+
+    Under any other, mantissas land in exponents, and the magnitudes scatter widely.
+    """
+    sample = cells.head(200).to_list()
+    if not all(sample):
+        return None
+    size, content = len(sample[0]), b"".join(sample)[:_SAMPLE_BYTES]
+    if not len(content) % 2:
+        bfloats = (np.frombuffer(content, "<u2").astype("<u4") << 16).view("<f4")
+        if len(bfloats) >= 16 and _of_one_scale(bfloats[::2]):  # Pairs would pass for float32.
+            return None
+    for dtype in map(np.dtype, _FLOATS):
+        numbers = np.frombuffer(content, dtype, len(content) // dtype.itemsize)
+        if not size % dtype.itemsize and _of_one_scale(numbers):
+            return dtype
+    return None
+
+
+def _of_one_scale(numbers: NDArray[Any]) -> bool:
+    if not np.isfinite(numbers).all() or not numbers.any():
+        return False
+    sizes = np.abs(numbers[numbers != 0].astype(float))
+    low, high, top = np.quantile(sizes, [0.25, 0.75, 0.99], method="nearest")
+    return bool(_MAGNITUDES[0] < low and top < _MAGNITUDES[1] and high < _WIDEST_QUARTILES * low)
+
+
+def packed_vectors(cells: pl.Series, where: str, place: RowNamer) -> NDArray[Any]:
+    """`cells` come from `as_bytes`."""
+    sizes = cells.bin.size().fill_null(0).to_numpy()
+    for row in map(int, np.flatnonzero(sizes != sizes[0])[:1]):
+        raise InputError(
+            f"{where}, {place(row)}: the vector has {sizes[row]} readable bytes but the first has "
+            f"{sizes[0]}; give every vector the same length"
+        )
+    if (dtype := float_type(cells)) is None:
+        raise InputError(
+            f"{where} holds bytes that are not plainly little-endian floats; turn each cell into "
+            "a list with numpy.frombuffer(cell, dtype).tolist(), "
+            "or search the text instead with --text or text_columns="
+        )
+    return np.frombuffer(b"".join(cells.to_list()), dtype).reshape(len(cells), -1)

@@ -1,0 +1,95 @@
+"""Vectors that are written out in a cell, as databases, Python and NumPy print them."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from nearveil.catalog.vectors.checks import RowNamer, check_form, check_lengths
+from nearveil.errors import InputError
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+SHORTEST_UNNAMED = 16
+"""Beside a title, a shorter list of numbers, such as shoe sizes, is just a field."""
+SPARSE = r"^\{([^{}]*)\}/(\d{1,9})$"
+"""pgvector's sparsevec, as in {1:0.5,3:2}/16. It counts from 1."""
+
+# What surrounds the numbers in array([1., 2.], dtype=float32) and in [np.float32(1.0), ...].
+_PYTHON = r",\s*(?:dtype|device|grad_fn|shape)=[^\]]*$|(?:np\.|numpy\.|torch\.)?[A-Za-z]\w*\(|[()]"
+_EDGES = "[]{} \t\r\n"
+_CELLS_AT_ONCE = 2_000
+
+
+def numbers_in(cells: pl.Series) -> pl.Series:
+    """Each cell as a list of floats, in which whatever is no number is null."""
+    if cells.str.contains("(", literal=True).any():
+        cells = cells.str.replace_all(_PYTHON, "")
+    cells = cells.str.strip_chars(_EDGES).str.replace_many([", ", '"', "'"], [",", "", ""])
+    if cells.str.contains(r"[\s;|]").any():
+        # Between semicolons or bars, a comma may be a decimal mark, so it divides nothing.
+        commas = cells.str.replace_all(r"\s*,\s*|\s+", ",")
+        others = cells.str.replace_all(",", "?").str.replace_all(r"\s*[;|]\s*", ",")
+        cells = others.zip_with(cells.str.contains("[;|]").fill_null(False), commas)
+    return cells.str.split(",").cast(pl.List(pl.Float64), strict=False)
+
+
+def written_lists(cells: pl.Series, where: str, place: RowNamer) -> pl.Series:
+    """The cells as lists of floats. One that is anything else is an error."""
+    starts = range(0, len(cells), _CELLS_AT_ONCE)
+    lists = pl.concat([numbers_in(cells.slice(at, _CELLS_AT_ONCE)) for at in starts])
+    for row in (lists.list.drop_nulls().list.len() < lists.list.len()).arg_true().head(1):
+        if is_abridged(cells[row]):
+            raise InputError(
+                f"{where}, {place(row)}: the vector was printed with ... in place of most of its "
+                "numbers; export it again after .tolist(), or as Parquet"
+            )
+        raise not_numbers(where, place(row), cells[row])
+    return lists
+
+
+def not_numbers(where: str, place: str, cell: object) -> InputError:
+    shown = str(cell.to_list() if isinstance(cell, pl.Series) else cell)[:60]
+    return InputError(f"{where}, {place}: {shown!r} is not a list of numbers such as [0.5, 2]")
+
+
+def is_abridged(cell: str) -> bool:
+    return bool(re.search(r"\[[^\[\]]{0,200}\d\.?,?\s+\.\.\.,?\s+[-+]?\d", cell[:400]))
+
+
+def is_measured(numbers: Sequence[float]) -> bool:
+    """Whether they look like an embedding, and not like ids, or sizes or years in their order."""
+    is_ordered = all(a < b for a, b in pairwise(numbers))
+    return not is_ordered and any(number % 1 for number in numbers)
+
+
+def sparse_vectors(cells: pl.Series, where: str, place: RowNamer) -> "csr_array":
+    from scipy.sparse import csr_array
+
+    entries, widths = cells.str.extract_groups(SPARSE).struct.unnest()
+    entry = rf"\s*\d{{1,9}}\s*:\s*{NUMBER}\s*"
+    fits = entries.str.contains(rf"^(?:{entry}(?:,{entry})*)?$").fill_null(False)
+    _refuse_sparse(fits.not_().arg_true().to_numpy(), cells, where, place)
+    check_lengths(lengths := widths.cast(pl.Int64).to_numpy(), where, place)
+    shape = len(cells), int(lengths[0])
+    check_form(np.dtype(float), shape, where, is_dense=False)
+    pairs = entries.str.extract_all(r"[^\s,:]+")
+    flat = pairs.explode().drop_nulls().cast(pl.Float64).to_numpy()
+    rows = np.repeat(np.arange(len(cells)), pairs.list.len().to_numpy() // 2)
+    indices = flat[::2].astype(np.int64) - 1
+    _refuse_sparse(rows[(indices < 0) | (indices >= shape[1])], cells, where, place)
+    return csr_array((flat[1::2], (rows, indices)), shape)
+
+
+def _refuse_sparse(rows: NDArray[Any], cells: pl.Series, where: str, place: RowNamer) -> None:
+    for row in map(int, rows[:1]):
+        raise InputError(
+            f"{where}, {place(row)}: {cells[row][:60]!r} is not a sparse vector such as "
+            "{1:0.5,3:2}/16, whose positions run from 1 to the number after the slash"
+        )

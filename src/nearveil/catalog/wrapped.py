@@ -1,0 +1,87 @@
+"""Find the items in a JSON document that is not simply a list of them."""
+
+import codecs
+import re
+from collections.abc import Collection
+from typing import Any
+
+from numpy.typing import NDArray
+
+from nearveil.catalog.names import ID_NAMES, KNOWN_NAMES
+from nearveil.catalog.vectors.files import stack_rows
+from nearveil.errors import InputError
+from nearveil.tables import PackedFile, Table, name_key, read_table, table_of_dicts
+from nearveil.tables.nested import flattened, record_lists, wrapped_records
+from nearveil.tables.objects import decode_json, is_document
+
+_ITEM_LISTS = {"items", "products", "records", "results", "data", "documents", "rows", "hits"}
+_IDS, _KNOWN = {*map(name_key, ID_NAMES)}, {*map(name_key, KNOWN_NAMES)}
+_NUMBERS = re.compile(rb"\[\s*(\[\s*)?-?\d")
+
+
+def read_json_items(file: PackedFile, expected: Collection[str]) -> Table | NDArray[Any]:
+    head, name = file.head.removeprefix(codecs.BOM_UTF8).lstrip(), str(file.path)
+    if start := _NUMBERS.match(head):
+        if start[1] or not re.search(rb"\]\s*\[", head):
+            return stack_rows(decode_json(file.path, file.text()), name)
+        return stack_rows([decode_json(file.path, t, n) for n, t in file.lines().items()], name)
+    if head.startswith(b"{") and is_document(file):
+        rows = _records(decode_json(file.path, file.text()), name)
+        if rows and all(isinstance(row, dict) for row in rows) and any(rows):
+            return table_of_dicts(rows, name, expected)
+    return read_table(file, expected)
+
+
+def _records(document: dict[str, Any], name: str) -> list[Any]:
+    keys = {name_key(key): value for key, value in document.items()}
+    if any(isinstance(keys.get(key), str | int) for key in _IDS):
+        return [document]
+    if columns := _columns(document):
+        height = len(next(iter(columns.values())))
+        return [{key: column[row] for key, column in columns.items()} for row in range(height)]
+    if len(document) > 1 and _KNOWN.isdisjoint(keys):  # items under their ids
+        if all(map(_is_numbers, document.values())):
+            return [{"id": key, "vector": value} for key, value in document.items()]
+        if _are_alike([*document.values()]):
+            return [{"id": key, **value} for key, value in document.items()]
+    if (wrapped := wrapped_records(document)) is not None:
+        return wrapped
+    lists = record_lists(document)
+    usual = [key for key in lists if name_key(key.rpartition(".")[2]) in _ITEM_LISTS]
+    if len(usual) == 1:
+        return lists[usual[0]]
+    if len(lists) > 1 and _KNOWN.isdisjoint(keys.keys() - {*map(name_key, lists)}):
+        listing = ", ".join(key[:40] for key in [*lists][:10])
+        raise InputError(
+            f"{name} holds several lists of records ({listing}); "
+            "save the one to search by itself, as `jq .NAME` does"
+        )
+    return [document]
+
+
+def _columns(document: dict[str, Any]) -> dict[str, list[Any]]:
+    """A list for each field, as Chroma gives them, or pandas' objects of values by row."""
+    lists = {key: value for key, value in flattened(document, 1).items() if isinstance(value, list)}
+    for key, value in lists.items():
+        if value and all(map(_is_numbers, value[:20])) and len(lists) < 64:
+            return {key: value} | {k: v for k, v in lists.items() if len(v) == len(value)}
+    parts = [*document.values()]
+    if len(parts) < 2 or _KNOWN.isdisjoint(map(name_key, document)):
+        return {}
+    if len(lists) == len(parts) and len({*map(len, lists.values())}) == 1:
+        return {} if record_lists(document) else lists
+    is_aligned = all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts)
+    if is_aligned and all(map(str.isdigit, parts[0])):
+        return {key: [part[row] for row in parts[0]] for key, part in document.items()}
+    return {}
+
+
+def _is_numbers(value: Any) -> bool:
+    return isinstance(value, list) and len(value) > 1 and isinstance(value[0], int | float)
+
+
+def _are_alike(values: list[Any]) -> bool:
+    if not all(isinstance(value, dict) for value in values):
+        return False
+    wraps_items = not _ITEM_LISTS.isdisjoint(record_lists(values[0]))
+    return bool(set.intersection(*map(set, values[:20]))) and not wraps_items
