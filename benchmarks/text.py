@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/text.py SHARED PASSAGES [RELEASED] [--tune]
 
-RELEASED is a checkout of an earlier release, which is then measured in the same run.
+RELEASED is a checkout of an earlier release, whose costs are then measured in the same run.
 """
 
 import argparse
@@ -130,8 +130,7 @@ def main():
     parser.add_argument("released", type=Path, nargs="?")
     parser.add_argument("--tune", action="store_true", help="ask the queries kept for tuning")
     given = parser.parse_args()
-    shops, checkouts = given.shared / "data/catalogs", {"nearveil": Path(__file__).parents[1]}
-    checkouts |= {"Released": given.released} if given.released else {}
+    shops, here = given.shared / "data/catalogs", Path(__file__).parents[1]
     cases = [
         passages(given.passages, "tune" if given.tune else "test"),
         pricerunner(shops, parity=0 if given.tune else 1),
@@ -141,9 +140,11 @@ def main():
     for source, sets in cases:
         queries = [query for asked in sets.values() for query, _ in asked]
         found = in_plaintext(source, queries)
-        for name, checkout in checkouts.items():
-            found[name], results["costs"][source.stem][name] = encrypted(source, queries, checkout)
-            print(source.stem, name, results["costs"][source.stem][name], flush=True)
+        costs = results["costs"][source.stem]
+        found["nearveil"], costs["nearveil"] = encrypted(source, queries, here)
+        if given.released and "Passages" in sets:  # every query costs the same, so a few will do
+            costs["released"] = encrypted(source, queries[::5], given.released)[1]
+        print(source.stem, costs, flush=True)
         start = 0
         for title, asked in sets.items():
             for name, ids in found.items():
