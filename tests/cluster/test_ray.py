@@ -213,6 +213,13 @@ def test_build_makes_the_same_index_as_one_machine(cluster, vectors, tmp_path, m
     assert size(here) == size(here, there) == size(there)  # their blocks have the same checksums
 
 
+def test_words_are_built_and_served_on_the_cluster(cluster, host, tmp_path):
+    (tmp_path / "shop.csv").write_text("id,title\nfridge,CDA PC-87 SC\ntent,A tent for two\n")
+    run("build", tmp_path / "shop.csv", "--out", tmp_path / "shop.nv", "--ray", cluster.address)
+    client = Client(Broker(Index.open(tmp_path / "shop.nv"), host))
+    assert [hit.id for hit in client.search("pc87sc", min_score=0.6)] == ["fridge"]
+
+
 def test_actors_share_versions_of_an_index_and_multiply_as_one_machine(host, index):
     newer, rng = index.updated(delete=[0]), np.random.default_rng(0)
     held = {}

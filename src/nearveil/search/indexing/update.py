@@ -138,16 +138,16 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
 
     slotted = Slotted(source, space, slots, has_vectors)
     old_slots = np.append(_inverse(stored.slots, len(stored.slots)), -1)[edit.same_item[slots]]
-    with ThreadPoolExecutor(1) as pool:  # a small change gives each matrix one block
+    if tally := stored.tally:
+        tally = revised_tally(tally, source, edit.same_item, bool(report.id_column), work.progress)
+    with ThreadPoolExecutor(2) as pool:  # a small change gives each matrix one block
         scan = pool.submit(regrouping.revise, old.matrices, slots, work)
+        wording = pool.submit(words_of, tally, slots, work)
         packed, split = _repacked(slotted, old, old_slots, wear.split_columns, work)
         wear = replace(wear, split_columns=split)
         records, fetch = packed.prepare(work)
-        if tally := stored.tally:
-            by_id = bool(report.id_column)
-            tally = revised_tally(tally, source, edit.same_item, by_id, work.progress)
-        words, postings = words_of(tally, slots, work)
     route, matrices, layout = scan.result()
+    words, postings = wording.result()
     manifest = manifest_of(source, space, route, records, words, slots)
     report, sections = (
         replace(report, items=count, layout=layout),

@@ -15,6 +15,7 @@ from nearveil import limits
 from nearveil.core.work import Work
 from nearveil.lattice.matrix import Matrix
 from nearveil.lattice.product import TILE_ROWS
+from nearveil.lattice.ring import N
 from nearveil.search.fitting.source import Tally
 from nearveil.search.wire.arrays import Integers
 from nearveil.search.words.postings import (
@@ -34,6 +35,7 @@ _SATURATION, _LENGTH_WEIGHT = 0.9, 0.4  # BM25's k1 and b
 _LONGEST = 4  # times the mean length; a word of a far longer text would count for nothing
 _LEAST_ROWS = 768
 _ROW_COST = 0.33  # a row is half the bytes of a column, but also lets lists be longer
+_LEAST_BLOCK = 0.4  # a block that is less full is not worth its masks, or its time in each update
 _COMMON_SHARE = 1 / 24  # of a column; a longer list would make the hashed columns uneven
 _RARE_FILL = 0.6
 _CUT_DISCOUNT = 0.4  # of the heaviest weight that a list lost
@@ -82,6 +84,8 @@ def _rows(holders: Integers, width: int) -> int:
     for _ in range(3):
         total = width * (1 + np.minimum(holders, rows // width)).sum()
         rows = max(_LEAST_ROWS, TILE_ROWS * round(math.sqrt(total / _ROW_COST) / TILE_ROWS))
+    if rows > N and rows % N < _LEAST_BLOCK * N:
+        rows -= rows % N
     return min(rows, limits.POSTING_BYTES // limits.WORD_LISTS)
 
 
