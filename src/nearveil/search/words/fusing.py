@@ -30,9 +30,9 @@ class Fusion:
     @classmethod
     def of(cls, matches: Matches, space: Space, query: Floats, items: int) -> Self:
         length = squares(query)
-        shares = np.bincount(matches.slots.astype(np.intp), matches.shares, items).astype(
-            np.float64, copy=False
-        )
+        # Every page is written, or the time to free them would show how scattered the slots were.
+        shares = np.full(items, 0.0)
+        np.add.at(shares, matches.slots, matches.shares)
         return cls(matches, shares, float(space.similarities(length, length, length)))
 
     def raised(self, candidates: Candidates) -> Candidates:
