@@ -92,6 +92,22 @@ def test_a_field_that_is_left_out_is_not_in_the_manifest_either():
     assert len(seen(index.updated(patch=[{"id": 0, "supplier": "a third"}]))) == 3
 
 
+def test_an_ad_keeps_its_dates_whatever_is_published():
+    def ends(index):
+        hits = Client(Broker(index)).search([1, 1], 9)
+        return {hit.id: hit.terms.get("end") for hit in hits}
+
+    dated, midnight = item(1, price=1, end_date="1970-01-01"), str(24 * 60 * 60)
+    assert ends(Index.build([dated], fields=["price"])) == {1: midnight}
+    undated = Index.build([item(1, price=1)], fields=["price"])
+    assert ends(undated.updated([dated])) == {1: midnight}
+    assert ends(undated.updated(patch=[{"id": 1, "end_date": "1970-01-01"}])) == {1: midnight}
+
+    with pytest.raises(InputError, match="outside their dates"):
+        Index.build([dated], omit=["end_date"])
+    assert seen(Index.build([item(1, end="pointed")], omit=["end"])) == {1: {}}
+
+
 def test_an_internal_column_is_never_guessed_to_be_the_text():
     rows = [{"id": 1, "blurb": "warm wool socks", "internal_notes": "drop this line soon"}]
     assert read_catalog(rows).texts == ["warm wool socks"]

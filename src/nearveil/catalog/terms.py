@@ -64,6 +64,13 @@ def term_cells(fields: Fields) -> list[pl.Series]:
     return [_as_text(column) for column in columns if not column.dtype.is_nested()]
 
 
+def date_fields(fields: Fields) -> list[str]:
+    """The fields that say when ads start and end."""
+    columns = pl.DataFrame(term_cells(fields))
+    dated = (cells for role in ("start", "end") for cells in _candidates(columns, _NAMES[role]))
+    return [cells.name for cells in dated if are_dates(cells)]
+
+
 def _as_text(column: pl.Series) -> pl.Series:
     cells = column.cast(pl.String).str.strip_chars()
     # Whole numbers become floats when some are missing.

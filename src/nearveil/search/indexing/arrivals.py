@@ -21,7 +21,7 @@ from nearveil.catalog.upserts import respelled
 from nearveil.errors import InputError
 from nearveil.search.fitting.records import FILTER, term_columns, unpack
 from nearveil.search.fitting.source import Rows, Source, stacked, take
-from nearveil.search.indexing.exposure import records_of
+from nearveil.search.indexing.exposure import records_of, with_dates
 from nearveil.search.indexing.intake import given_contents
 from nearveil.search.wire.arrays import Integers
 from nearveil.search.wire.space import Space
@@ -89,7 +89,7 @@ def patched(old: Source, space: Space, patch: Catalog, rows: Integers, at: Integ
         new.source,
         contents=_patched_contents(old, space, patch, rows, at),
         texts=None if old.texts is None else _overlaid(old.texts[at], patch.text_cells, rows),
-        terms=_patched_terms(old, given, rows, at),
+        terms=_patched_terms(replace(old, recipe=new.source.recipe), given, rows, at),
     )
     notes = [*patch.notes, *_notes_on_types(given, example), *new.notes]
     return replace(new, source=source, notes=notes)
@@ -97,10 +97,11 @@ def patched(old: Source, space: Space, patch: Catalog, rows: Integers, at: Integ
 
 def _packed(old: Source, fields: Fields, common: Sequence[str]) -> Arrivals:
     """Only the recipe and records are the new items'. Common fields join the recipe's list."""
-    published, names = publish(fields, old.recipe.published), old.recipe.fields
+    choice = with_dates(old.recipe.published, fields)
+    published, names = publish(fields, choice), old.recipe.fields
     unlisted = [n for n in common if n not in names and n in published.fields.names]
     names = (*names, *unlisted[: max(0, _LISTED_FIELDS - len(names))])
-    recipe = msgspec.structs.replace(old.recipe, fields=names)
+    recipe = msgspec.structs.replace(old.recipe, fields=names, published=choice)
     records, notes = records_of(fields, published, recipe)
     return Arrivals(replace(old, recipe=recipe, records=records), published, notes)
 

@@ -11,7 +11,7 @@ from nearveil.catalog import Catalog
 from nearveil.catalog.fields import Fields
 from nearveil.catalog.names import KNOWN_NAMES
 from nearveil.catalog.publishing import ORDINARY, Choice, Published, key_of, publish
-from nearveil.catalog.terms import term_cells
+from nearveil.catalog.terms import date_fields, term_cells
 from nearveil.errors import InputError
 from nearveil.search.fitting.records import pack
 from nearveil.search.fitting.shortening import shortened
@@ -52,12 +52,28 @@ def chosen(catalog: Catalog, wanted: Wanted) -> tuple[Choice, Published, list[st
     ids = {"id", key_of(catalog.id_column or "id")}
     if omitted & ids:
         raise InputError("every hit has its id, so that cannot be omitted; choose other ids")
+    choice = with_dates(choice, catalog.fields)
     published = publish(catalog.fields, choice)
     _check_known(
         [name for name in (*(wanted.fields or ()), *wanted.omit) if key_of(name) not in ids],
         catalog,
     )
     return choice, published, _notes(catalog, wanted, published)
+
+
+def with_dates(choice: Choice, fields: Fields) -> Choice:
+    """Devices enforce an ad's dates, so those are published too, or the ad would never end."""
+    if all(choice.shows(cells.name) for cells in term_cells(fields)):
+        return choice
+    dates = [name for name in date_fields(fields) if not choice.shows(name)]
+    choice = replace(choice, fields=(*choice.fields, *dates))
+    for name in dates:
+        if not choice.shows(name):
+            raise InputError(
+                f"--omit or omit= leaves out {name!r:.80}, so ads would run outside their dates; "
+                "publish it, or if it is no date of an ad, rename it in the catalogue and omit that"
+            )
+    return choice
 
 
 def records_of(
