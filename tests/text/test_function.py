@@ -115,7 +115,23 @@ def test_another_model_is_refused_even_under_the_same_name(shop, other):
     with pytest.raises(EncoderMismatchError):
         AdClient(Broker(shop), encoder=other).ads()
     with pytest.raises(EncoderMismatchError):
-        shop.updated([{"id": "new", "title": "tea pot"}], encoder=other)
+        shop.updated([{"id": "new", "title": "tea pot"}], encoder=other or "hybrid")
+
+
+def test_an_update_needs_the_encoder_only_for_new_text(tmp_path):
+    items = [{"id": n, "title": title, "price": n} for n, title in enumerate(TITLES)]
+    built, new = Index.build(items, encoder=model()), [{"id": 9, "title": "tea pot"}]
+    built.save(path := tmp_path / "a.nv")
+
+    index = Index.open(path).updated(delete=[0, 1, 2], patch=[{"id": 4, "price": 7}])
+    (hit,) = Client(Broker(index), encoder=model()).search("bike", 1)
+    assert (index.ids(), hit.id, hit.record["price"]) == ([3, 4], 4, 7)
+    assert "recall is due" in index.report.notes[-1]
+    with pytest.raises(EncoderMismatchError, match="to encode new text"):
+        index.updated(new)
+
+    for index in built, Index.open(path, encoder=model()):
+        assert 9 in index.updated(delete=[0]).updated(new)
 
 
 def test_each_machine_may_round_differently(shop):

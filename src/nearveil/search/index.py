@@ -37,6 +37,7 @@ class Index:
 
     is_converted = False
     """Whether it was opened from a file of an older format."""
+    _encoder: EncoderLike = None
 
     def __init__(
         self,
@@ -100,8 +101,8 @@ class Index:
             column_names: The columns of a delimited file that has no header.
             filters: The fields that a search's `where` may name.
             distinct: A field of which searches return each value once, such as a product's id.
-            fields: The only fields that clients may see, besides the id and the filters. "*" stands
-                for all but the plainly internal ones, such as a cost price, and is the default.
+            fields: The only fields that clients may see, besides the id, the filters and the dates
+                of ads. "*" stands for all but the plainly internal ones, and is the default.
             omit: Fields that clients may not see. A nested field has a dotted name.
             encoder: A text model's name or folder, an `Encoder`, or a named function from texts
                 to vectors, in place of the default.
@@ -138,7 +139,8 @@ class Index:
         progress("Reading the catalogue", 1, 1)
         model = encoder_for(catalog.texts is not None, encoder)
         items, report = source_of(catalog, goal, wanted, queries, model, progress, encoding)
-        return cls(**vars(assemble(items, report, model, Work(progress, mapper))))
+        index = cls(**vars(assemble(items, report, model, Work(progress, mapper))))
+        return index._remembering(None if encoder is None else model)
 
     def updated(
         self,
@@ -166,7 +168,8 @@ class Index:
             ids: The ids of the rows of `upsert` or `sync`, or else of `patch`.
             encoding: The codec of text files that are not UTF-8.
             column_names: The columns of a delimited file that has no header.
-            encoder: The text model, if the index was not built with the default.
+            encoder: The index's text model, for new text. By default it is a built-in one, or the
+                one that `build`, `open` or `updated` was last given.
             progress: Called as the steps advance.
         """
         from nearveil.catalog.sources import TextForm
@@ -177,7 +180,9 @@ class Index:
         request = Request(
             upsert, delete, sync, patch, max_deleted, ids, TextForm(encoding, column_names)
         )
-        return type(self)(**vars(update(old, request, encoder, Work(progress))))
+        encoder = self._encoder if encoder is None else encoder
+        index = type(self)(**vars(update(old, request, encoder, Work(progress))))
+        return index._remembering(encoder)
 
     @classmethod
     def open(
@@ -194,7 +199,7 @@ class Index:
 
         Args:
             path: The index file.
-            encoder: For a conversion, the index's text model, if it is at hand and not built in.
+            encoder: The index's text model, for `updated` and for a conversion, if not built in.
             progress: Called as the steps of a conversion advance.
         """
         sections = storage.read(Path(path))
@@ -204,7 +209,7 @@ class Index:
             _log.warning(_CONVERTING, {"path": path})
             index = cls(**vars(migrate(sections, encoder, Work(progress))))
             index.is_converted = True
-            return index
+            return index._remembering(encoder)
         with storage.fitting_together(Path(path)):
             manifest = messages.decode(sections["manifest"].read().tobytes(), Manifest)
             report = msgspec.json.decode(sections["report"].read().data, type=Report)
@@ -217,7 +222,8 @@ class Index:
                 for name, blob in sections.items()
                 if name.startswith(_SOURCE)
             }
-            return cls(manifest, matrices, report, sections["model"].read().tobytes(), source)
+            model = sections["model"].read().tobytes()
+            return cls(manifest, matrices, report, model, source)._remembering(encoder)
 
     def save(self, path: str | os.PathLike[str], *, progress: Progress = silent) -> None:
         """Write one file. An index already there stays whole until the new one replaces it."""
@@ -266,6 +272,10 @@ class Index:
     def records(self) -> Iterator[dict[str, Any]]:
         """Yield every item's record, in the order of `ids`."""
         return self._listing.records()
+
+    def _remembering(self, encoder: EncoderLike) -> Self:
+        self._encoder = encoder
+        return self
 
     @cached_property
     def _listing(self) -> "Listing":

@@ -20,6 +20,7 @@ from nearveil.search.fitting.source import Rows, Source, stacked, take
 from nearveil.search.indexing.arrivals import Arrivals, patched, upserted
 from nearveil.search.indexing.declared import range_notes
 from nearveil.search.indexing.departures import check_departures
+from nearveil.search.indexing.intake import missing_encoder
 from nearveil.search.wire.arrays import Integers
 from nearveil.search.wire.space import Space
 from nearveil.text import Encoder
@@ -93,7 +94,7 @@ def apply_edit(
 
     touched = np.flatnonzero(rows >= count)
     contents, content_rows = both.contents, rows.copy()
-    if encoder and both.texts is not None and len(touched):
+    if both.texts is not None and len(touched):
         texts, before = whole_texts(both.texts), origins[touched]
         contents, content_rows[touched] = _encoded(
             old.contents, texts[:count], texts[rows[touched]], before, encoder, progress, notes
@@ -127,7 +128,7 @@ def _encoded(
     old: pl.Series,
     new: pl.Series,
     origins: Integers,
-    encoder: Encoder,
+    encoder: Encoder | None,
     progress: Progress,
     notes: list[str],
 ) -> tuple[Rows, Integers]:
@@ -137,6 +138,8 @@ def _encoded(
     rows[moved] = _numbers(old, new[moved])
     if not len(unknown := np.flatnonzero(rows < 0)):
         return vectors, rows
+    if encoder is None:
+        raise missing_encoder("to encode new text")
     fresh = new[unknown].unique(maintain_order=True)
     rows[unknown] = len(old) + _numbers(fresh, new[unknown])
     encoded = encoder.encode(fresh.to_list(), progress, notes=notes)

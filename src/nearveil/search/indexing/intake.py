@@ -20,6 +20,7 @@ from nearveil.search.indexing.exposure import Wanted, chosen, records_of
 from nearveil.search.indexing.report import Report
 from nearveil.search.wire.space import fold_tags, in_order
 from nearveil.text import Encoder, EncoderLike, load_encoder
+from nearveil.text.builtin import RECIPES
 
 
 def encoder_for(is_text: bool, model: EncoderLike) -> Encoder | None:
@@ -29,7 +30,10 @@ def encoder_for(is_text: bool, model: EncoderLike) -> Encoder | None:
 
 
 def encoder_of(fingerprint: str, name: str | None, model: EncoderLike) -> Encoder | None:
-    """Load the model of an index, which must be the one that built it, if the index has one."""
+    """An index's text model, if the caller names it or it is built in. No other is looked for."""
+    if model is None:
+        built_in = load_encoder(name) if name in RECIPES else None
+        return built_in if built_in and built_in.fingerprint == fingerprint else None
     encoder = encoder_for(bool(fingerprint), model)
     encoder = encoder and encoder.suited_to(fingerprint)
     if encoder and not same_encoder(encoder.fingerprint, fingerprint):
@@ -39,6 +43,13 @@ def encoder_of(fingerprint: str, name: str | None, model: EncoderLike) -> Encode
             "model; name the same one with --encoder or encoder="
         )
     return encoder
+
+
+def missing_encoder(purpose: str) -> EncoderMismatchError:
+    return EncoderMismatchError(
+        f"the update needs the encoder that built the index, {purpose}; name it with --encoder "
+        "or encoder= (`nearveil info` says which it was)"
+    )
 
 
 def source_of(

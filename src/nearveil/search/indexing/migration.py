@@ -21,8 +21,7 @@ from nearveil.search.indexing.intake import encoder_of
 from nearveil.search.indexing.report import Report
 from nearveil.search.storage import Sections
 from nearveil.tables import Table, name_key
-from nearveil.text import Encoder, EncoderLike, load_encoder
-from nearveil.text.builtin import RECIPES
+from nearveil.text import EncoderLike
 
 _TYPED_MISSES = 6  # on a shop's titles, typed queries miss 3 to 6 times what blended items miss
 _NO_MODEL = (
@@ -48,7 +47,7 @@ def migrate(sections: Sections, model: EncoderLike, work: Work) -> Parts:
 
     if source.texts is None or source.queries is not None:
         return assemble(source, report, None, work)
-    if encoder := _encoder(source.recipe.encoder, report.encoder, model):
+    if encoder := encoder_of(source.recipe.encoder, report.encoder, model):
         return assemble(source, report, encoder, work)
 
     higher = with_parts(goal, recall=1 - (1 - goal.recall) / _TYPED_MISSES)
@@ -60,14 +59,6 @@ def migrate(sections: Sections, model: EncoderLike, work: Work) -> Parts:
         report=replace(parts.report, target_recall=goal.recall, notes=notes),
         source=with_parts(Stored.of(parts.source), source=source).sections(),
     )
-
-
-def _encoder(fingerprint: str, name: str | None, model: EncoderLike) -> Encoder | None:
-    """The index's text model, if the caller names it or it is built in. No other is looked for."""
-    if model is not None:
-        return encoder_of(fingerprint, name, model)
-    built_in = load_encoder(name) if name in RECIPES else None
-    return built_in if built_in and built_in.fingerprint == fingerprint else None
 
 
 def _source(sections: Sections, report: Report) -> Source:

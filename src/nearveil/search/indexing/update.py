@@ -16,7 +16,8 @@ from nearveil.catalog.upserts import Columns, read_upserts
 from nearveil.core.work import Work
 from nearveil.errors import InputError
 from nearveil.search.fitting.items import Items, fits
-from nearveil.search.fitting.source import Stored, decoding, take
+from nearveil.search.fitting.promise import promised
+from nearveil.search.fitting.source import Source, Stored, decoding, take
 from nearveil.search.indexing.builders import builder_of
 from nearveil.search.indexing.create import (
     Parts,
@@ -29,7 +30,7 @@ from nearveil.search.indexing.create import (
 )
 from nearveil.search.indexing.edit import Changes, Edit, apply_edit
 from nearveil.search.indexing.exposure import with_fields
-from nearveil.search.indexing.intake import encoder_of
+from nearveil.search.indexing.intake import encoder_of, missing_encoder
 from nearveil.search.indexing.packing import (
     Packed,
     Slotted,
@@ -48,6 +49,9 @@ _SCATTER_SLACK = 1.2
 _FEW_CLUSTERS = 3  # any search can probe so many
 _LEAST_FILL = 0.5
 _SPLIT_SHARE = 0.03  # of the columns of records
+_NOT_MEASURED = (
+    "recall is due to be measured again, which the next change with --encoder or encoder= will do"
+)
 
 
 class _Worn(Exception):
@@ -83,6 +87,8 @@ def update(old: Parts, request: Request, model: EncoderLike, work: Work) -> Part
     try:
         return _revise(old, stored, edit, encoder, work)
     except _Worn as reason:
+        if not _can_measure(edit.source, encoder):
+            raise missing_encoder(f"to build it afresh, since {reason}") from None
         report = replace(old.report, change=replace(change, reorganised=str(reason)))
     return assemble(edit.source, report, encoder, work)
 
@@ -110,7 +116,8 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
     arrivals = np.flatnonzero(edit.same_vector < 0)
     if not (reviser := builder_of(source.recipe.goal.route).Reviser):
         raise _Worn(f"the {source.recipe.goal.route} route is always built whole")
-    if count < _LEAST_FILL * wear.items:
+    can_measure = _can_measure(source, encoder)
+    if can_measure and count < _LEAST_FILL * wear.items:
         raise _Worn("under half of the items are left")
     if len(arrivals):
         if not fits(space, contents := take(source.contents, arrivals)):
@@ -128,11 +135,15 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
     scatters = scatters_of(source, regrouping.homes())
     pairs = zip_longest(scatters, wear.scatters, fillvalue=0)
     is_harder = any(now > max(_SCATTER_SLACK * was, _FEW_CLUSTERS) for now, was in pairs)
-    if is_harder or wear.unmeasured > _UNMEASURED * count:
+    is_due = is_harder or wear.unmeasured > _UNMEASURED * count
+    if is_due and not can_measure:
+        report = replace(report, notes=(*report.notes, _NOT_MEASURED))
+    elif is_due:
         commission = commission_for(source, Items.place(space, source.contents), encoder, work)
         report = with_findings(report, regrouping.measure(commission, has_vectors))
         if report.recall < min(source.recipe.goal.recall, wear.recall - _RECALL_NOISE):
-            raise _Worn(f"recall had fallen to {report.recall:.3f}")
+            searches = promised(report.findings).searches
+            raise _Worn(f"recall would have fallen to {report.recall:.3f} for {searches}")
         wear = replace(wear, unmeasured=0, scatters=scatters)
     slots = regrouping.settle()
 
@@ -154,6 +165,11 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
         Stored(source, slots, wear, tally).sections(),
     )
     return Parts(manifest, matrices | postings | {FETCH: fetch}, report, b"", sections)
+
+
+def _can_measure(source: Source, encoder: Encoder | None) -> bool:
+    """Recall on text is measured with typed queries, unless the build was given queries."""
+    return encoder is not None or source.texts is None or source.queries is not None
 
 
 def _repacked(
