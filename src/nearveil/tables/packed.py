@@ -188,6 +188,13 @@ class PackedFile:
         if unended:
             yield self._tidy(unended, errors)
 
+    def long_blocks(self, errors: str) -> Iterator[bytes]:
+        """Blocks for a log that yields little of each line, where a block's fixed cost tells.
+
+        They stay under 32 MB, above which the C library maps fresh memory for each.
+        """
+        return self.blocks(errors, BLOCK_BYTES if self.compressed else BLOCK_BYTES * 15 // 8)
+
     def text(self, most_bytes: float = math.inf) -> str:
         """The whole text, however long its lines."""
         content = bytearray()

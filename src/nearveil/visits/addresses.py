@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from nearveil.tables.packed import LINE_BYTES
 from nearveil.visits.summary import REASONS, Drop
 
 STARTS_WITH_HOST = r"^(?:[a-zA-Z]*:?//|[\w-]+(?:(?:\.[\w-]+)+\.?(?::\d+)?|:\d+)(?:[/?#]|$))"
@@ -22,17 +23,28 @@ def hosts(addresses: pl.Series) -> pl.DataFrame:
 
     An address that is only a path stands in for its host.
     """
-    quick = addresses.clone()
-    if addresses.head(_SAMPLE_ROWS).str.contains("[:/]").sum() > _SAMPLE_ROWS // 20:
-        unprefixed = quick.str.strip_prefix("https://").str.strip_prefix("http://")
-        quick = unprefixed.str.split_exact("/", 0).struct[0].str.strip_suffix(":443")
+    host = _usual_host(addresses.gather_every(1 + len(addresses) // _SAMPLE_ROWS))
+    found = addresses.to_frame("address").lazy().select(host=host)
     # Capturing with a regular expression is ten times as slow, so it gets only the odd addresses.
-    odd = (~quick.str.contains(_PLAIN_HOST).fill_null(False)).arg_true()
+    is_odd = ~pl.col("host").str.contains(_PLAIN_HOST).fill_null(False)
+    quick, marks = found.with_columns(is_odd=is_odd).collect()
+    odd = marks.arg_true()
     faults = pl.repeat(None, len(quick), dtype=REASONS, eager=True)
     if len(odd):
         mended = _odd_hosts(addresses.gather(odd))
         quick, faults = quick.scatter(odd, mended["host"]), faults.scatter(odd, mended["fault"])
     return pl.DataFrame({"host": quick, "fault": faults})
+
+
+def _usual_host(sample: pl.Series) -> pl.Expr:
+    """Each cut copies the column, so only those that the sample needs are made."""
+    host, usual = pl.col("address"), sample.drop_nulls().to_list()
+    for scheme in ("https://", "http://"):
+        if any(address.startswith(scheme) for address in usual):
+            host = host.str.strip_prefix(scheme)
+    if any("/" in address for address in usual):
+        host = host.str.head(host.str.find("/", literal=True).fill_null(LINE_BYTES))
+    return host.str.strip_suffix(":443") if any(":443" in a for a in usual) else host
 
 
 def _odd_hosts(addresses: pl.Series) -> pl.DataFrame:

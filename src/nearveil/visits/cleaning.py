@@ -35,6 +35,7 @@ _SECOND_ACCOUNTS = ["fileinfo", "alert", "anomaly"]
 _DECIMALS = r"^(\d+)\.0$"
 """pandas writes 17 as 17.0 in a column that has a gap."""
 _PORT = _DECIMALS + r"|^((?:\d{1,3}\.){3}\d{1,3})[:#]\d.*"
+_MAYBE_UNTIDY = r"[^!-~]|[:#]|^\d+\.0$|^(?:|-|\\N)$"
 _DAY, _QUARTER_HOUR = 86_400 * 10**6, 900 * 10**6
 _APPLE_EPOCH = datetime(2001, 1, 1)
 
@@ -78,10 +79,15 @@ class Batch:
 
 def to_visits(task: tuple[pl.LazyFrame, lookups.Relay], context: Context) -> Batch:
     lazy, relay = task
-    if "agent" not in context.columns:
-        lazy = lazy.drop("agent", strict=False)
     with closing(relay):
-        return _to_visits(lazy.collect().rechunk(), relay, context)
+        return _to_visits(_needed(lazy, context.columns).collect().rechunk(), relay, context)
+
+
+def _needed(records: pl.LazyFrame, wanted: Sequence[str]) -> pl.LazyFrame:
+    """Cells that nobody asked for need not be parsed. A path may have to stand in for a host."""
+    roles = records.collect_schema().names()
+    optional = {"agent", "title", "category", *(["path"] if {"url", "host"} & {*roles} else [])}
+    return records.select(role for role in roles if role in wanted or role not in optional)
 
 
 def _to_visits(records: pl.DataFrame, relay: lookups.Relay, context: Context) -> Batch:
@@ -136,7 +142,7 @@ def _to_visits(records: pl.DataFrame, relay: lookups.Relay, context: Context) ->
 def _times(records: pl.DataFrame, written: pl.Series, context: Context) -> pl.DataFrame:
     times = parse_times(written, context.date_order, VISIT_YEARS)
     ticks = pl.col("clock").to_physical()
-    if times.select(ticks.min() < _DAY).item():
+    if (least := times["clock"].to_physical().min()) is not None and least < _DAY:  # type: ignore[operator]
         # A time of zero stands for none, in whatever zone it was printed.
         is_zero = (ticks < _DAY) & (ticks % _QUARTER_HOUR == 0)
         times = times.with_columns(pl.when(~is_zero).then("clock"))
@@ -186,6 +192,8 @@ def _names(records: pl.DataFrame, owner: str) -> pl.Series | pl.Expr:
 def _labels(labels: pl.Series, needless: str = _DECIMALS) -> pl.Series:
     """One spelling for each name, and null for none. There are few, so each is tidied once."""
     distinct = labels.unique().drop_nulls()
+    if not distinct.str.contains(_MAYBE_UNTIDY).any():
+        return labels
     tidy = distinct.str.strip_chars().str.normalize().str.replace(needless, "${1}${2}")
     tidy = tidy.set(tidy.is_in(UNSET), None)
     changed = tidy.ne_missing(distinct)
@@ -254,8 +262,10 @@ def _facts(kept: pl.DataFrame) -> Counter[str]:
     tests = {
         "zoned": offset.is_not_null(),
         "pathed": pl.col("host").str.starts_with("/"),
-        "timed": (clock.cast(pl.Int64) % _DAY != 0) | offset.is_not_null(),
+        "timed": offset.is_not_null(),
     }
+    if kept["offset"].has_nulls():
+        tests["timed"] |= clock.cast(pl.Int64) % _DAY != 0
     if "zone" in kept:
         tests["unzoned"] = offset.is_null() & ~pl.col("zone").is_in(UNSET)
     if "misaligned" in kept:

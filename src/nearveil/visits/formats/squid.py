@@ -36,6 +36,8 @@ _RECORD = (
     rf"(?P<url>\S+)\s+(?P<user>\S.*?)\s+{_HIERARCHY}"
 )
 _PADDING = 5
+_CACHED_BYTES = 1 << 19
+"""Line ends are sought in pieces that stay in the processor's cache."""
 _CELLS = ("time", "elapsed", "client", "status", "bytes", "method", "url", "user", "hierarchy")
 _COLUMNS = ("time", "client", "status", "url", "user")
 _SCHEMA = pl.Schema(dict.fromkeys(_COLUMNS, pl.String()) | {"time": pl.Datetime("us", "UTC")})
@@ -60,10 +62,11 @@ def open_squid(file: PackedFile, options: LogOptions) -> Log:
 
 def _records(block: bytes) -> pl.DataFrame:
     """The CSV parser is several times as fast as a regular expression, which gets the odd lines."""
+    hierarchy = pl.col("hierarchy").str
+    is_modern = b" HIER_" in block[:_CACHED_BYTES]  # Old releases lack the prefix.
+    in_place = hierarchy.starts_with("HIER_") if is_modern else hierarchy.contains(f"^{_HIERARCHY}")
     cells = unquoted_cells(_unpadded(block), " ", _CELLS)
-    records = cells.select(
-        *_COLUMNS, usual=pl.col("hierarchy").str.contains(f"^{_HIERARCHY}")
-    ).collect()
+    records = cells.select(*_COLUMNS, usual=in_place).collect()
     usual, results = records.drop_in_place("usual").fill_null(False), records["status"].unique()
     if len(odd_results := results.filter(~results.str.contains(f"^{_RESULT}$"))):
         usual &= ~records["status"].is_in(odd_results.implode())
@@ -83,7 +86,9 @@ def _unpadded(block: bytes) -> bytes:
     """Pad `elapsed` with zeros, so that every space separates two cells."""
     copy = io.BytesIO(block)
     codes = np.frombuffer(copy.getbuffer(), np.uint8)
-    places = np.append(0, np.flatnonzero(codes == ord("\n")) + 1) + len("1700000000.000 ")
+    pieces = range(0, len(codes), _CACHED_BYTES)
+    ends = [at + np.flatnonzero(codes[at : at + _CACHED_BYTES] == ord("\n")) for at in pieces]
+    places = np.concatenate([[-1], *ends]) + len("\n1700000000.000 ")
     places = places[places + _PADDING < len(codes)]
     for _ in range(_PADDING):
         places = places[codes[places] == ord(" ")]

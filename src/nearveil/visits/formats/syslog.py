@@ -43,7 +43,7 @@ class Messages(PackedFile):
 
     def __init__(self, file: PackedFile) -> None:
         self._file, self.path, self.size = file, file.path, file.size
-        self.is_workbook, self.notes = False, ()
+        self.is_workbook, self.compressed, self.notes = False, file.compressed, ()
         self.head = _PREFIX_BYTES.sub(b"", file.head.removeprefix("\ufeff".encode()))
 
     def chunks(self, size: int | None = None) -> Iterator[bytes]:

@@ -91,7 +91,7 @@ def _roles(file: PackedFile, fields: Sequence[str], options: LogOptions) -> dict
 
 def _batches(file: PackedFile, log: Log, options: LogOptions) -> Iterator[pl.LazyFrame]:
     header = {"separator": "\t", "unset_field": "-", "empty_field": "(empty)"}
-    for block in file.blocks(LOG_ERRORS):
+    for block in file.long_blocks(LOG_ERRORS):
         for directive, records in sections(block):
             if setting := re.match(r"([a-z_]+).(.*)", directive):
                 header[setting[1]] = _unescaped(setting[2].rstrip(" "))
@@ -121,7 +121,9 @@ def _records(
     if all(unset):
         ragged |= column(fields[-1]).is_null()
     worded = {name for role, name in roles.items() if role not in ("time", "status")}
-    cells = (pl.when(~column(name).is_in(unset)).then(column(name)) for name in worded)
+    cells = (
+        pl.when(*(column(name) != mark for mark in unset)).then(column(name)) for name in worded
+    )
     filled = frame.filter(column(fields[0]).is_not_null())
     named = with_roles(filled.with_columns(*cells, ragged.alias(BROKEN)), roles, pl.col(BROKEN))
     named = _admitted(named, roles)

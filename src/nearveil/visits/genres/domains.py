@@ -10,7 +10,7 @@ import polars as pl
 
 from nearveil.errors import InputError
 from nearveil.tables import PackedFile, read_table
-from nearveil.visits.genres.hosts import is_name
+from nearveil.visits.genres.hosts import NOT_A_NAME
 from nearveil.visits.genres.names import WORDS_FILE, genre_name, listed
 from nearveil.visits.genres.rules import GENRE_COLUMNS, HOST_COLUMNS, column, tidy_hosts
 
@@ -41,7 +41,7 @@ class Domains:
         genres = pl.repeat(None, len(hosts), dtype=pl.String, eager=True)
         if self._table.is_empty():
             return genres
-        has_parents = pl.Series([is_name(host) for host in hosts], dtype=pl.Boolean)
+        has_parents = ~hosts.str.contains(NOT_A_NAME)
         domains = self._table["domain"]
         while hosts.count():
             # A binary search, since a join would hash millions of domains for every batch.

@@ -11,7 +11,8 @@ import publicsuffixlist
 SUFFIX_FILE = Path(publicsuffixlist.PSLFILE)
 
 # An address, or the path that stands in for the host in a log that has none.
-_NOT_A_NAME = re.compile(r"[:/]|^[\d.]*$")
+NOT_A_NAME = r"[:/]|^[\d.]*$"
+_NOT_A_NAME = re.compile(NOT_A_NAME)
 
 
 class HostParts(NamedTuple):
