@@ -18,6 +18,7 @@ import numpy as np
 from harness import save, scratch_folder
 
 import nearveil
+from nearveil import limits
 from nearveil.lattice.packing import pack
 from nearveil.lattice.product import Product, answer_bits, masks_size, padded
 from nearveil.search.manifest import Manifest
@@ -25,8 +26,11 @@ from nearveil.search.routes.clusters.codebook import BIAS_COLUMNS, Steering
 from nearveil.search.routes.clusters.find import Clusters, Effort
 from nearveil.search.wire import columns, messages
 from nearveil.search.wire.fetch import Records
+from nearveil.search.wire.scale import Scale
 from nearveil.search.wire.space import Space
 from nearveil.search.wire.traits import Trait, Traits
+from nearveil.search.words.postings import COMMON, FULL_WEIGHT, NAME_BITS, WEIGHT_BITS, Words
+from nearveil.search.words.tokens import keys_of
 from nearveil.text import load_encoder
 
 ROUNDS = 25
@@ -58,6 +62,8 @@ class Case:
     k: int = 1
     is_stale: bool = False
     """Whether the broker first answers 409, which lets it time the making of the rank."""
+    postings: np.ndarray | None = None
+    """For each of the two searches, the bytes of the columns of postings that it reads."""
 
 
 def costly_column():
@@ -114,6 +120,28 @@ def withdrawn_field():
     return Case(BY_FILTER, [[PLAIN] * 10_000] * 400, is_stale=True)
 
 
+def scattered_postings():
+    """One query's words have the longest lists, of slots that lie far apart. One's have none."""
+    clusters, size, cells = 400, 50_000, limits.POSTING_BYTES // limits.WORD_LISTS // 4
+    words = [f"word{letter}" for letter in "abcdefghijklmnop"]
+    slots = np.random.default_rng(0).integers(clusters * size, size=(len(words), cells))
+    lists = FULL_WEIGHT << 31 - WEIGHT_BITS | slots
+    lists[:, 0] = 1 << 31 | keys_of(words) % (1 << NAME_BITS)
+    postings = np.array([lists, 0 * lists], "<u4").view(np.uint8)
+    searches = Search(" ".join(words), 0), Search("tent", 1)
+    return Case(searches, [[PLAIN] * size] * clusters, postings=postings)
+
+
+def scattered_range():
+    """Half of a million prices pass, at random, which no branch predictor learns."""
+    items = 1_000_000
+    prices = np.random.default_rng(0).integers(100, size=(1, items)).astype(float)
+    scale = Scale.of([""], np.ones(items), prices.repeat(2, axis=0))
+    traits = {"fields": {"price": Trait.of([()], np.arange(items), scale)}}
+    searches = Search(CENTRES[0], options={"where": "price<50"}), Search(CENTRES[0])
+    return Case(searches, [[PLAIN] * 10_000] * 100, traits, is_stale=True)
+
+
 CASES = [
     costly_column,
     distinct_codes,
@@ -124,6 +152,8 @@ CASES = [
     long_filter,
     unmatched_values,
     withdrawn_field,
+    scattered_postings,
+    scattered_range,
 ]
 
 
@@ -132,8 +162,12 @@ def product(rows, count):
     return Product(bytes(32), rows, count, BITS, 1, bytes(masks_size(rows, BITS, 1)))
 
 
+def answer(content):
+    return pack(np.frombuffer(content, np.uint8).astype(np.uint32) << 24, answer_bits(BITS))
+
+
 def forge(case):
-    """A manifest with one band, and a cluster for each column. Also each column's fetch reply."""
+    """A manifest with one band, and a cluster for each column. Also two columns' replies."""
     sizes, count = np.array([*map(len, case.contents)]), len(case.contents)
     plains = [b"".join(lines) for lines in case.contents]
     packed, longest = [*map(columns.deflate, plains)], max(map(len, plains))
@@ -163,13 +197,20 @@ def forge(case):
         product=rank,
     )
     space = Space("cosine", WIDTH, WIDTH, encoder=load_encoder().fingerprint)
-    manifest = Manifest(space, route, records, Traits(int(sizes.sum()), **case.traits))
+    traits, words = Traits(int(sizes.sum()), **case.traits), None
+    if case.postings is not None:
+        lists, rows = case.postings[0].shape
+        words = Words(lists, bytes(COMMON.itemsize), 1, product(rows, 1))
 
-    def reply(column):
-        content = np.frombuffer(column.ljust(records.product.rows, b"\0") * case.k, np.uint8)
-        return pack(content.astype(np.uint32) << 24, answer_bits(BITS))
+    def replies(column):
+        ranked = {"body": bytes(rank.reply_size(1))}
+        if words:
+            ranked["words"] = answer(case.postings[column].tobytes())
+        fetched = answer(packed[column].ljust(records.product.rows, b"\0") * case.k)
+        return (200, ranked), (200, {"body": fetched})
 
-    return messages.encode(manifest), bytes(rank.reply_size(1)), [*map(reply, packed[:2])]
+    manifest = Manifest(space, route, records, traits, words=words)
+    return messages.encode(manifest), [replies(0), replies(1)]
 
 
 def mock_broker(listener, pipe):
@@ -191,7 +232,8 @@ def mock_broker(listener, pipe):
                     status, body = script.pop(0)
                     if request and status == 200:
                         name = messages.decode(request, messages.Request).name
-                        body = messages.encode(messages.Reply(name, memoryview(body)))
+                        parts = {part: memoryview(own) for part, own in body.items()}
+                        body = messages.encode(messages.Reply(name, **parts))
                     head = f"HTTP/1.1 {status} -\r\nContent-Length: {len(body)}\r\n\r\n"
                     replied = time.perf_counter()
                     link.sendall(head.encode() + body)
@@ -200,11 +242,11 @@ def mock_broker(listener, pipe):
 
 def measure(case, url, pipe):
     """The gaps of the first search, of the second, and of the second again as a control."""
-    manifest, rank, fetches = forge(case)
+    manifest, replies = forge(case)
     client = nearveil.Client(url)
 
     def gaps(search, opening):
-        pipe.send([*opening, (200, rank), (200, fetches[search.column]), (400, b"")])
+        pipe.send([*opening, *replies[search.column], (400, b"")])
         hits = None  # kept until the next search has begun, since freeing them is the caller's work
         with suppress(nearveil.InputError):  # a filter on a withdrawn field
             hits = client.search(search.query, case.k, **search.options)
