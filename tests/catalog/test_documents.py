@@ -140,6 +140,17 @@ def test_an_update_replaces_a_documents_passages(folder, tmp_path):
         new.updated(folder / "shop")
 
 
+def test_a_document_is_deleted_by_its_source():
+    texts = ("a.md", "tents"), ("a.md", "pegs"), ("kit/a.md", "stoves")
+    index = Index.build([Document(text, metadata={"source": source}) for source, text in texts])
+    index = index.updated(delete=["a.md", index.ids()[0], "b.md"])
+    assert [record["text"] for record in index.records()] == ["stoves"]
+    assert (index.report.change.deleted, index.report.notes) == (
+        2,
+        ("there is no id 'b.md' to delete",),
+    )
+
+
 def test_a_txt_file_is_a_document_only_if_its_lines_are_wrapped_prose(tmp_path):
     rng, path = random.Random(0), tmp_path / "a.txt"
     titles = [prose(rng, 12)[:-1] for _ in range(6)]

@@ -46,6 +46,17 @@ def rows_of_documents(ids: pl.Series, documents: Sequence[str]) -> pl.Series:
     return sources.is_in(documents).arg_true()
 
 
+def with_passages(keys: pl.Series, ids: pl.Series) -> pl.Series:
+    """The keys, with the ids of a document's passages in place of its source."""
+    ids = ids.cast(pl.String)
+    if (others := keys.filter(~keys.is_in(ids.implode()))).is_empty():
+        return keys
+    sources = ids.str.extract(_SOURCE_OF_ID)
+    are_named = sources.is_in(others.implode())
+    named = sources.filter(are_named)
+    return pl.concat([keys.filter(~keys.is_in(named.implode())), ids.filter(are_named)])
+
+
 def is_langchain_document(item: object) -> bool:
     return hasattr(item, "page_content") and hasattr(item, "metadata")
 

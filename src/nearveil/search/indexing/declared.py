@@ -59,7 +59,7 @@ def range_notes(records: pl.DataFrame, filters: Sequence[str]) -> list[str]:
             )
         if measures and measures.unread:
             notes.append(
-                f"no range on {name!r} lets through {len(measures.unread):,} of its values, "
+                f"every range on {name!r} leaves out {len(measures.unread):,} of its values, "
                 f"such as {measures.unread[0]!r:.40}, since they cannot be read like the rest"
             )
     return notes

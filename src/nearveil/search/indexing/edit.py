@@ -9,7 +9,7 @@ import polars as pl
 from scipy import sparse
 
 from nearveil.catalog import Catalog
-from nearveil.catalog.documents.passages import rows_of_documents
+from nearveil.catalog.documents.passages import rows_of_documents, with_passages
 from nearveil.catalog.ids import as_id
 from nearveil.catalog.publishing import Published
 from nearveil.catalog.records import whole_texts
@@ -58,6 +58,8 @@ def apply_edit(
 ) -> Edit:
     ids, count = old.records["id"], old.records.height
     doomed = _written(changes.delete)
+    if len(doomed) and old.texts is not None:
+        doomed = with_passages(doomed, ids).unique(maintain_order=True)
     gone = _numbers(ids, doomed)
     notes, gone = _absent(doomed.filter(gone < 0), "delete"), gone[gone >= 0]
 
