@@ -79,6 +79,13 @@ KINDS = {
     "a tenant and a login": lines("$iso,t1,$user,$host", "time,account_id,UserPrincipalName,fqdn"),
     "emails under any name": lines("$iso,t1,$user@corp.example,$host", "time,account,Actor,site"),
     "a login and its email": lines("$iso,$user,$user@x.example,$host", "time,user,email,host"),
+    "a user by another name": lines("$iso,$ip,$user,$host", "time,ip,Authenticated User,host"),
+    "Palo Alto's export": lines(
+        "1,2020/01/01 00:00:00,$wall,$ip,192.0.2.1,$user,,$host/",
+        "Domain,Receive Time,Generate Time,Source address,Destination address,Source User,"
+        "Destination User,URL/Filename",
+    ),
+    "pairs inside a table": lines("$iso\t$user\t$host\ta=1 b=2 c=3", "time\tuser\thost\tmessage"),
     "a referrer": lines("$iso,$user,http://r.example/,http://$host/", "ts,user,referer,target"),
     "names in another language": lines("$wall;$user;https://$host/", "Zeit;Login;Adresse"),
     "a time that is a duration": lines("12,$iso,$user,$host", "time,Logged,user,host"),

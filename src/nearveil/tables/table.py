@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 NESTING = 10
 """The most levels of lists and objects in one cell."""
 
+_PUNCTUATION = re.compile(r"[\W_]+")
 _CALENDAR_DAYS = -719_162, 2_932_896
 _TICKS_A_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6}
 
@@ -62,7 +63,7 @@ class Table:
 
 def name_key(name: str) -> str:
     """What "Product ID", "product_id" and "productId" have in common."""
-    return re.sub(r"[\W_]", "", name).casefold() or name
+    return _PUNCTUATION.sub("", name).casefold() or name
 
 
 def free_name(name: str, taken: Container[str]) -> str:

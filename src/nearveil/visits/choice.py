@@ -34,11 +34,14 @@ _OWN_COLUMNS = {"user", "time", "host", "path", "title", "category", "utc", "tim
 # A column with a word such as these in its name is not taken on the strength of its cells.
 _NOT_THE_SITE = (
     r"refer|from|origin(?!al)|prev|parent|redirect|icon|image|thumb|source|src|client|user|mail|"
-    r"device|dvc|machine|computer|agent|observer|server|proxy|upstream|forward|answer|file|"
+    r"device|dvc|machine|computer|agent|observer|server|proxy|upstream|forward|answer|(?<!url/)file|"
     r"title|version|^host\.|\.host\.|app|process|package"
 )
-_NOT_THE_USER = r"^to|recipient|owner|admin|manager|contact|support|dest|dst|target|title"
+_NOT_THE_USER = (
+    r"^to|recipient|owner|admin|manager|contact|support|dest|dst|target|title|^(is|has|new)|process"
+)
 _NOT_THE_VISIT = r"index|ingest|receiv|export|updat|modif|expir|end|birth|first"
+_USER_WORD = r"user[ _-]?(name|id)?$"
 _TIME_WORD = r"time|date|stamp|epoch|(^|\W|_)(ts|at)$"
 
 
@@ -139,11 +142,15 @@ class _Chooser:
         if "user" in self._flagged:
             return [self._flagged["user"]]
         sample, named = self._sample, self._named["user"]
-        emails = [c for c in self._unnamed_but(_NOT_THE_USER) if sample.holds(c, EMAIL, 0.9)]
+        likely = [
+            name
+            for name in self._filled(self._unnamed_but(_NOT_THE_USER))
+            if sample.holds(name, EMAIL, 0.9) or re.search(_USER_WORD, name, re.IGNORECASE)
+        ]
         accounts = self._named["account"]
         people = self._filled(named)
-        if not people and (emails or accounts):
-            people = [name for name in named if sample.distinct(name)] or emails
+        if not people and (likely or accounts):
+            people = [name for name in named if sample.distinct(name)] or likely
         if people:
             first = self._agreed("user", people, sample.name_other_people)
             return self._with_stand_ins(first, people)

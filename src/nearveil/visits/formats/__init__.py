@@ -5,6 +5,7 @@ import re
 from nearveil.tables.json_lines import json_object
 from nearveil.tables.objects import is_document
 from nearveil.tables.packed import SQLITE_SIGNATURE, ForeignFileError, PackedFile
+from nearveil.visits.column_names import names_visits
 from nearveil.visits.formats import (
     browsers,
     combined,
@@ -37,7 +38,9 @@ def open_log(file: PackedFile, options: LogOptions) -> Log:
     whole, lines = file, _lines(file)
     if resolvers.is_resolver(lines):
         return resolvers.open_resolver(file, options)
-    if syslog.has_prefixes(lines):
+    # A table's cells may look like syslog's times, or hold pairs.
+    has_header = names_visits(re.split("[\t,;|]", "".join(lines[:1])[:20_000]))
+    if syslog.has_prefixes(lines[:1] if has_header else lines):
         lines = _lines(file := syslog.Messages(file))
     # Logs come first, because a stray NUL in one would make it look binary.
     for recognises, opens in _TEXT_LOGS:
@@ -46,7 +49,11 @@ def open_log(file: PackedFile, options: LogOptions) -> Log:
     kind = file.kind
     if kind == "parquet":
         return table.open_parquet(whole, options)
-    if kind == "text" and not options.column_names and key_values.is_key_values(lines):
+    if (
+        kind == "text"
+        and not (has_header or options.column_names)
+        and key_values.is_key_values(lines)
+    ):
         return key_values.open_key_values(whole, options)
     if kind == "text":
         return table.open_delimited(file, options)

@@ -185,7 +185,7 @@ def _lookup(sample: Sample, roles: dict[str, list[str]]) -> pl.Expr | None:
         sample.holds(name, "(a|aaaa|https|ptr)$") and sample.holds(name, "a+$", 0.1)
         for name in types
     )
-    return pl.lit(True) if is_typed or (is_resolvers and "path" not in roles) else None
+    return pl.lit(True) if is_typed or (is_resolvers and name_key(hosts[0]) == "domain") else None
 
 
 def _keeps_only_last_visits(sample: Sample, count: str, roles: dict[str, list[str]]) -> bool:
