@@ -130,10 +130,33 @@ def test_an_unreadable_vector_names_its_column(write, cause):
         read_catalog(beside_text([write(one) for one in VECTORS]))
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda v: {"data": [{"embedding": v, "index": 0}]},
+        lambda v: json.dumps(dict(enumerate(v))),
+        lambda v: "Trail boot " + " ".join(map(str, v)),
+    ],
+)
+def test_a_buried_vector_is_not_passed_over(write):
+    table = beside_text([write(one) for one in VECTORS.tolist()], "answer")
+    with pytest.raises(InputError, match="column 'answer' seems to hold embeddings"):
+        read_catalog(table)
+    assert read_catalog(table, text_columns=["title"]).texts[0] == "item 0"
+
+
+def test_bits_are_dimensions():
+    bits = np.random.default_rng(0).integers(0, 2, (3, 64))
+    catalog = read_catalog(beside_text(["".join(map(str, one)) for one in bits]))
+    assert np.array_equal(catalog.vectors, bits)
+
+
 def test_other_numbers_and_codes_stay_fields():
     rng = np.random.default_rng(0)
     table = beside_text(["mosquito", "tick"], "vector").with_columns(
         embedding_model=pl.lit("text-embedding-3-small"),
+        vector_id=pl.lit("9f86d081" * 8),
+        meta=pl.struct(related=pl.lit([*range(30)]), place=pl.lit([51.5, -0.1])),
         sizes=pl.lit(",".join(map(str, np.arange(4, 14, 0.5)))),
         related=pl.lit(",".join(map(str, rng.permutation(40)))),
         digest=pl.Series([rng.bytes(64).hex() for _ in range(2)]),
@@ -154,6 +177,11 @@ def test_numbered_columns_go_in_the_order_of_their_numbers(pattern):
     assert catalog.fields.names == ["id", "title", "price"]
 
 
+def test_numbered_columns_may_have_decimal_commas():
+    table = beside_text(["0,5", "-1,25"], "emb_0").with_columns(emb_1=pl.lit("2,5"))
+    assert read_catalog(table).vectors.tolist() == [[0.5, 2.5], [-1.25, 2.5]]
+
+
 def rows(separator, labels=None):
     cells = [[*map(str, one)] for one in VECTORS]
     cells = [[a, *b] for a, b in zip(labels, cells, strict=True)] if labels else cells
@@ -168,6 +196,8 @@ LISTS = dict(zip("abcd", VECTORS.tolist(), strict=True))
     [
         ("v.txt", rows(" "), [0, 1, 2, 3]),
         ("v.tsv", rows("\t"), [0, 1, 2, 3]),
+        ("v.txt", re.sub("(?m)^(.) ", r"\1\t", rows(" ", "abcd")), [*"abcd"]),
+        ("v.csv", re.sub("(?m)^(.) ", r"\1,", rows(" ", "abcd")), [*"abcd"]),
         ("v.csv", rows(",", "7395"), [*"7395"]),
         ("v.vec", "4 24\n" + rows(" ", ',"#7').replace("\n", " \n"), [*',"#7']),
         ("v.txt", "".join(f"{one}\n" for one in LISTS.values()), [0, 1, 2, 3]),
@@ -185,7 +215,7 @@ LISTS = dict(zip("abcd", VECTORS.tolist(), strict=True))
         ),
         ("v.json", json.dumps({"data": [{"embedding": v} for v in LISTS.values()]}), [0, 1, 2, 3]),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_bare_rows_are_vectors(tmp_path, name, text, expected):
     (tmp_path / name).write_text(text)

@@ -173,6 +173,8 @@ def test_a_first_row_of_data_is_not_lost_as_a_header(write):
     with pytest.raises(InputError, match=r"has no header.*--column-names"):
         read_catalog(path)
     assert ids(read_catalog(path, column_names=["id", "title", "price"])) == ["101", "102"]
+    with pytest.raises(InputError, match="has no header"):
+        read_catalog(write("0\tThe first passage\n1\tThe second passage\n", "passages.tsv"))
     assert len(read_catalog(write("land,2019,2020\nPeru,1,2\nChad,3,4\n")).records) == 2
 
 
@@ -210,6 +212,23 @@ def test_variants_with_ids_inherit_their_products_text_but_not_its_prices(write)
     assert (
         len(read_catalog(EXPORTS / "shopify_variant_rows.csv", id_column="Variant SKU").texts) == 5
     )
+
+
+def test_a_handle_may_be_written_once_but_not_left_out(write):
+    assert ids(read_catalog(write(NEW_SHOPIFY.replace("\n,boot,", "\n,,")))) == ["boot", "pot"]
+    with pytest.raises(InputError, match="the id is empty at line 5"):
+        read_catalog(write(NEW_SHOPIFY.replace(",pot,", ",,")))
+
+
+def test_a_feed_that_does_not_declare_its_encoding_is_given_one(tmp_path):
+    feed = "<rss><channel><item><title>Café</title></item></channel></rss>"
+    (path := tmp_path / "feed.xml").write_text(feed, encoding="cp1252")
+    assert read_catalog(path, encoding="cp1252").texts == ["Café"]
+
+
+def test_a_name_inside_an_object_does_not_displace_an_items_own_words():
+    rows = [{"review": f"Dry feet on day {n}", "author": {"name": "A walker"}} for n in range(3)]
+    assert read_catalog(rows).text_columns == ("review",)
 
 
 def test_a_structured_title_stands_in(write):
@@ -250,6 +269,9 @@ ITEMS = [{"id": "a", "title": "Trail boot"}, {"id": "b", "title": "Iron teapot"}
         ],
         [{"_id": {"$oid": i["id"]}, "title": i["title"]} for i in ITEMS],
         [{**i, "supplier": {"description": "Our secret source"}} for i in ITEMS],
+        {"products": {i["id"]: i for i in ITEMS}, "next": ""},
+        {"columns": ["id", "title"], "index": [0, 1], "data": [[*i.values()] for i in ITEMS]},
+        "".join(json.dumps({"products": [i]}) + "\n" for i in ITEMS),
         {"title": "The shop", "items": ITEMS},
         {"products": ITEMS, "links": [{"rel": "next"}]},
         {i["id"]: {"title": i["title"]} for i in ITEMS},
@@ -262,11 +284,16 @@ def test_items_are_found_wherever_json_keeps_them(write, document):
     assert (ids(catalog), catalog.texts) == (["a", "b"], ["Trail boot", "Iron teapot"])
 
 
-def test_nested_columns_are_named_and_updated():
+def test_nested_columns_are_named():
     rows = [{"node": {"code": item["id"], "words": item["title"]}} for item in ITEMS]
-    index = Index.build(rows, id_column="node.code", text_columns=["node.words"])
-    updated = index.updated([{"node": {"code": "c", "words": "Desk lamp"}}])
-    assert updated.record("c") == {"id": "c", "node": {"code": "c", "words": "Desk lamp"}}
+    catalog = read_catalog(rows, id_column="node.code", text_columns=["node.words"])
+    assert (ids(catalog), catalog.texts) == (["a", "b"], ["Trail boot", "Iron teapot"])
+    assert [*catalog.fields.values("node")] == [row["node"] for row in rows]
+
+
+def test_one_wrapped_product_is_not_taken_for_its_variants(write):
+    product = {"product": {"id": 5, "title": "Boot", "variants": ITEMS}}
+    assert ids(read_catalog(write(product, "product.json"))) == [5]
 
 
 def test_valid_json_with_several_lists_is_not_called_damaged(write):

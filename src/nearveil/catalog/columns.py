@@ -62,6 +62,7 @@ def _dimension_names(table: Table, id_column: str | None) -> list[str]:
         column.name
         for column in table.frame
         if column.name not in (id_column, *row_numbers(table))
+        and column.name not in table.inner
         and not ID_LIKE.search(column.name)
         and (column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.String))
         and worded_sample(column) is None

@@ -12,7 +12,12 @@ from nearveil.catalog.records import text_cells, whole_texts
 from nearveil.catalog.tag_sets import column_tags, lists_members
 from nearveil.catalog.vectors.checks import VectorArray
 from nearveil.catalog.vectors.columns import column_vectors, is_packed, spread_vectors
-from nearveil.catalog.vectors.finding import find_numbered, find_vector, numbered_columns
+from nearveil.catalog.vectors.finding import (
+    find_numbered,
+    find_vector,
+    numbered_columns,
+    refuse_buried,
+)
 from nearveil.errors import InputError
 from nearveil.tables import Table, name_key
 
@@ -70,6 +75,7 @@ def choose_content(table: Table, id_column: str | None, wishes: Wishes) -> Conte
     numbered, passed_over = find_numbered(table, is_worded)
     if numbered:
         return _dimensions(table, numbered)
+    refuse_buried(table)
     if preferred := table.find(wishes.preferred_names):
         return _texts(table, [preferred])
     if not has_text and len(found := columns.find_tags(table, id_column)) == 1:

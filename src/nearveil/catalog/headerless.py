@@ -36,6 +36,8 @@ def read_bare_rows(file: PackedFile, first_lines: Sequence[str]) -> Table | None
     if not all(_NUMBER.fullmatch(cell) for cell in rows[0][1:]) or len(rows[0]) < 3:
         return None
     first, numbers = [row[0] for row in rows], [float(cell) for cell in rows[0][1:]]
+    if not separator and all(re.search(r"[,;|]-?\d\.\d", cell) for cell in first):
+        return None  # The vector is one cell of a delimited row.
     has_words = not all(map(_NUMBER.fullmatch, first))
     is_long = len(numbers) + 1 >= _FEWEST_WHOLE_NUMBERS
     if _ascend(numbers) and (separator or not is_long) and not counts:  # a header, as of years
@@ -60,8 +62,8 @@ def _table_of_rows(
     note = f"{file.path} has no header, so each line was read as "
     if after_id is None:
         return Table(cells.to_frame(), str(file.path), lines, (f"{note}a vector",), from_text=True)
-    mark = re.escape(separator) if separator else " "
-    parts = cells.str.extract_groups(rf"^(?<id>[^{mark}]*){mark}(?<vector>.*)$").struct.unnest()
+    mark = re.escape(separator) if separator else r" \t"
+    parts = cells.str.extract_groups(rf"^(?<id>[^{mark}]*)[{mark}](?<vector>.*)$").struct.unnest()
     notes = (f"{note}an id and {after_id} numbers",)
     return Table(parts, str(file.path), lines, notes, from_text=True)
 
@@ -86,7 +88,8 @@ def names_around_vector(first_lines: Sequence[str]) -> list[str]:
 
 def _is_vector(cell: str) -> bool:
     is_list = re.fullmatch(r"[\[{][-+\d\s.,:eE]+[\]}](/\d+)?", cell)
-    return bool(is_list) and is_embedding(pl.Series("vector", [cell])) and not cell[1:-1].isdigit()
+    name = "vector" if is_list and not cell[1:-1].isdigit() else "cell"
+    return bool(is_list or cell[64:]) and is_embedding(pl.Series(name, [cell]))
 
 
 def refuse_data_as_header(table: Table) -> None:
@@ -95,7 +98,7 @@ def refuse_data_as_header(table: Table) -> None:
         return
     numbers = [float(cell) for cell in header if _NUMBER.fullmatch(cell)]
     is_numbered = _ascend(numbers) and (numbers[0] % 1 == 0 == numbers[-1] % 1 or len(numbers) > 7)
-    starts_with_id = _NUMBER.fullmatch(header[0]) and header[0] != "0"
+    starts_with_id = _NUMBER.fullmatch(header[0]) and (header[0] != "0" or " " in header[1])
     has_data = (numbers and not is_numbered) and (starts_with_id or any(n % 1 for n in numbers))
     if has_data or any(map(_DATA.fullmatch, header[:1])) or any("://" in cell for cell in header):
         raise InputError(

@@ -7,7 +7,7 @@ import polars as pl
 
 from nearveil.catalog.fields import Fields
 from nearveil.catalog.names import ID_NAMES, KNOWN_TEXT_NAMES
-from nearveil.catalog.prose import usual_texts
+from nearveil.catalog.prose import has_phrases, usual_texts
 from nearveil.catalog.publishing import Choice, publish
 from nearveil.catalog.vectors.finding import is_embedding
 from nearveil.tables import Table, name_key
@@ -27,7 +27,11 @@ def with_searchable_fields(table: Table, named: Sequence[str]) -> Table:
     sample = with_inner_columns(_head(table, objects))
     wanted = [name for name in named if not table.find([name])]
     wanted += [name for name in sample.inner if is_embedding(sample.frame[name])]
-    if usual_texts(table) or any(map(is_embedding, [*table.frame, *sample.frame])):
+    if (
+        usual_texts(table)
+        or any(map(is_embedding, [*table.frame, *sample.frame]))
+        or has_phrases(table)
+    ):
         wanted += [name for name in sample.inner if name_key(name.partition(".")[0]) in _USUAL]
         if not table.find(ID_NAMES) and not usual_texts(table):
             wanted += [name for name in sample.inner if name_key(name.partition(".")[2]) in _IDS]

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from io import TextIOWrapper
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
@@ -24,12 +25,13 @@ _GENERATED = {"structured_title": "title", "structured_description": "descriptio
 _MARKUP_FIELDS = ("title", "description", "summary", "content")
 
 
-def read_feed(file: PackedFile) -> Table:
+def read_feed(file: PackedFile, encoding: str | None = None) -> Table:
     """One row for each RSS item or Atom entry. A field that repeats becomes a list."""
     path, items = file.path, []
     try:
         with file.open() as content:
-            for _, element in iterparse(content):
+            text = TextIOWrapper(content, encoding) if encoding else content
+            for _, element in iterparse(text):
                 if _local_name(element.tag) in ("item", "entry"):
                     items.append(_fields(element))
                     element.clear()

@@ -13,6 +13,7 @@ ID_LIKE = re.compile(r"(?i:^id(\d*$|[\W_])|[\W_]id$)|^id[A-Z]|[a-z]I[dD]$")
 
 _LETTER = r"[\p{L}&&[^eE]]"  # Not the e of 1e-5.
 _SAMPLE_ROWS = 1_000
+_PHRASE = r"\p{L}\S*\s+\S*\p{L}"
 _SENTENCE = r"\p{L}{2}\S*\s+\S+\s+\S*\p{L}{2}|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{6}"
 _NO_PROSE = r"^[\[{]|\s>\s"  # JSON, or a path of categories
 _ABOUT_OTHER_THINGS = re.compile(
@@ -98,13 +99,18 @@ def _guessed(table: Table, id_column: str | None) -> tuple[list[str], list[str]]
         for column in table.frame
         if may_be_guessed(column, id_column) and (sample := worded_sample(column)) is not None
     }
-    phrases = [name for name, sample in worded.items() if _mostly(sample, r"\p{L}\S*\s+\S*\p{L}")]
+    phrases = [name for name, sample in worded.items() if _mostly(sample, _PHRASE)]
     wordiest = sorted(worded, key=lambda name: -worded[name].str.len_chars().sum())
     note = (
         "no column has a usual name for text, so it was guessed; "
         "name another with --text or text_columns="
     )
     return phrases or wordiest[:1], [] if table.find(names.KNOWN_TEXT_NAMES) else [note]
+
+
+def has_phrases(table: Table) -> bool:
+    samples = (worded_sample(column) for column in table.frame if may_be_guessed(column, None))
+    return any(sample is not None and _mostly(sample, _PHRASE) for sample in samples)
 
 
 def _is_prose(column: pl.Series, longer_than: float) -> bool:

@@ -112,7 +112,7 @@ class _Opener:
         elif file.kind == "json":
             opened = read_json_items(file, self.expected)
         elif file.kind == "xml":
-            opened = read_feed(file)
+            opened = read_feed(file, self.form.encoding)
         else:
             if self.vector_names:
                 check_parquet_vectors(file, self.vector_names)

@@ -29,15 +29,22 @@ def with_whole_items(table: Table, id_column: str | None) -> tuple[Table, str | 
         return table, id_column
     keys, titles = table.frame[key], table.frame[title]
     is_handle = bool(table.find(HANDLE_NAMES))
-    if titles.dtype != pl.String or not (is_handle or titles.has_nulls()) or keys.has_nulls():
+    if titles.dtype != pl.String or not (
+        is_handle or (titles.has_nulls() and not keys.has_nulls())
+    ):
         return table, id_column
-    if not (is_later := ~keys.is_first_distinct()).any():
+    is_blank = titles.fill_null("") == ""
+    keys = keys.forward_fill().zip_with(is_blank, keys)  # Some exports write a handle only once.
+    if not (is_later := ~keys.is_first_distinct() & keys.is_not_null()).any():
         return table, id_column
     rows = pl.select(pl.int_range(len(keys)).alias("row"), keys.alias("key"))
-    firsts = rows.select(pl.col("row").min().over("key")).to_series()
-    is_blank = titles.fill_null("") == ""
-    repeats = (titles == titles.gather(firsts)).fill_null(False) & is_handle
-    if not (is_blank | repeats).filter(is_later).all():
+    firsts = (
+        rows.select(pl.col("row").min().over("key")).to_series().zip_with(is_later, rows["row"])
+    )
+    # An id that comes again with a title is a mistake, and so is a handle among other titles.
+    repeats = (titles == titles.gather(firsts)).fill_null(False)
+    continues = is_blank.filter(is_later)
+    if not (continues.any() or repeats.filter(is_later).all() if is_handle else continues.all()):
         return table, id_column
     if id_column not in (None, key):
         return _variants(table, id_column or key, firsts, is_later & is_blank), id_column

@@ -11,6 +11,7 @@ from nearveil.catalog.names import ID_NAMES, KNOWN_NAMES
 from nearveil.catalog.vectors.files import stack_rows
 from nearveil.errors import InputError
 from nearveil.tables import PackedFile, Table, name_key, read_table, table_of_dicts
+from nearveil.tables.json_lines import json_object
 from nearveil.tables.nested import flattened, record_lists, wrapped_records
 from nearveil.tables.objects import decode_json, is_document
 
@@ -29,13 +30,31 @@ def read_json_items(file: PackedFile, expected: Collection[str]) -> Table | NDAr
         rows = _records(decode_json(file.path, file.text()), name)
         if rows and all(isinstance(row, dict) for row in rows) and any(rows):
             return table_of_dicts(rows, name, expected)
+    elif _is_page(json_object(head.partition(b"\n")[0].decode(errors="replace")) or {}):
+        pages = [decode_json(file.path, text, line) for line, text in file.lines().items()]
+        if all(isinstance(page, dict) and _is_page(page) for page in pages):
+            rows = [row for page in pages for row in wrapped_records(page) or ()]
+            return table_of_dicts(rows, name, expected)
     return read_table(file, expected)
+
+
+def _is_page(line: dict[str, Any]) -> bool:
+    """Whether a line of JSON Lines is a whole answer of an API, and not one item."""
+    has_items = not _ITEM_LISTS.isdisjoint(record_lists(line))
+    if not has_items or not _KNOWN.isdisjoint(map(name_key, line)):
+        return False
+    return all(isinstance(row, dict) for row in wrapped_records(line) or [None])
 
 
 def _records(document: dict[str, Any], name: str) -> list[Any]:
     keys = {name_key(key): value for key, value in document.items()}
-    if any(isinstance(keys.get(key), str | int) for key in _IDS):
+    if _has_id(document):
         return [document]
+    filled = [value for value in document.values() if value and isinstance(value, dict | list)]
+    only = filled[0] if len(filled) == 1 and isinstance(filled[0], dict) else {}
+    has_words = any(isinstance(keys.get(key), str) for key in _KNOWN)
+    if not has_words and (_has_id(only) or (len(only) > 1 and _are_alike([*only.values()]))):
+        return _records(only, name)
     if columns := _columns(document):
         height = len(next(iter(columns.values())))
         return [{key: column[row] for key, column in columns.items()} for row in range(height)]
@@ -59,9 +78,16 @@ def _records(document: dict[str, Any], name: str) -> list[Any]:
     return [document]
 
 
+def _has_id(record: dict[str, Any]) -> bool:
+    return any(name_key(key) in _IDS and isinstance(one, str | int) for key, one in record.items())
+
+
 def _columns(document: dict[str, Any]) -> dict[str, list[Any]]:
     """A list for each field, as Chroma gives them, or pandas' objects of values by row."""
     lists = {key: value for key, value in flattened(document, 1).items() if isinstance(value, list)}
+    names, rows = lists.get("columns", []), lists.get("data")
+    if rows and all(isinstance(row, list) and len(row) == len(names) for row in rows):
+        return {str(name): [row[at] for row in rows] for at, name in enumerate(names)}
     for key, value in lists.items():
         if value and all(map(_is_numbers, value[:20])) and len(lists) < 64:
             return {key: value} | {k: v for k, v in lists.items() if len(v) == len(value)}

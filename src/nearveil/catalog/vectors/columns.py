@@ -20,6 +20,8 @@ def column_vectors(table: Table, name: str) -> VectorArray:
     if column.has_nulls():
         row = column.is_null().arg_true()[0]
         raise InputError(f"{where}, {table.place(row)}: no vector; add one or remove the row")
+    if _are_bits(column):
+        column = column.str.split("").cast(pl.List(pl.UInt8))
     if is_packed(column):
         return checked(packed_vectors(as_bytes(column), where, table.place), where, table.place)
     if column.dtype == pl.String:
@@ -39,8 +41,15 @@ def column_vectors(table: Table, name: str) -> VectorArray:
 
 def is_packed(column: pl.Series) -> bool:
     """Whether the first cell is bytes, or a code that may stand for them."""
-    is_text = column.dtype == pl.String
-    return bool(column.head(1).str.contains(_CODE)[0]) if is_text else column.dtype == pl.Binary
+    if column.dtype != pl.String:
+        return column.dtype == pl.Binary
+    return column.head(1).str.contains(_CODE).all() and not _are_bits(column)
+
+
+def _are_bits(column: pl.Series) -> bool:
+    """PostgreSQL writes a binary embedding as 0110..."""
+    tests = (cells.str.contains("^[01]{8,}$").all() for cells in (column.head(1), column))
+    return column.dtype == pl.String and all(tests)
 
 
 def _lists_of_numbers(table: Table, column: pl.Series, where: str) -> pl.Series:

@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import polars as pl
 
+from nearveil.catalog.internal import is_internal
 from nearveil.catalog.names import VECTOR_NAMES
 from nearveil.catalog.numbers import readings_of
 from nearveil.catalog.vectors.packed import as_bytes, float_type
@@ -20,6 +21,9 @@ from nearveil.tables import Table, name_key
 
 _VECTOR_WORD = re.compile(r"(?i:embedding|vector|(^|[\W_])(emb|embed|vec)s?($|[\W_\d]))")
 _NUMBERED = re.compile(r"(.*?)(\d{1,5})\]?")
+_ABOUT_A_VECTOR = re.compile(r"(id|hash|digest|key|model|name|text|input|url|path|file|version)$")
+_CODE = r"""^b['"]|^[A-Za-z\d_+/=\\\r\n-]+$|^\D{0,24}\d+(?:[^\d\p{L}]{1,8}(?:e-?)?\d+){16}"""
+_FRACTIONS = r"(?:\b\d\.\d{4,}(?:e-?\d+)?[\s,;|]+(?:['\"]?\d+['\"]?: ?)?-?){16}"
 _SAMPLE_ROWS = 20
 _LONG_CELL = 64
 
@@ -48,11 +52,14 @@ def is_embedding(column: pl.Series, has_text: bool = True) -> bool:
         return False
     if not len(cells := column.drop_nulls().head(_SAMPLE_ROWS)):
         return False
-    is_named = bool(_VECTOR_WORD.search(column.name))
+    is_named = _says_vector(column.name) and not _ABOUT_A_VECTOR.search(name_key(column.name))
     is_usual = name_key(column.name.rpartition(".")[2]) in VECTOR_NAMES
     least = 0 if is_usual or not has_text else SHORTEST_UNNAMED
     if isinstance(cells.dtype, pl.List | pl.Array):
         if cells.dtype.inner.is_numeric():
+            is_inner = "." in column.name and not _says_vector(column.name)
+            if is_inner:  # Objects hold all sorts of lists, such as places and related ids.
+                return cells.dtype.inner.is_float() and min(map(len, cells)) >= SHORTEST_UNNAMED
             return min(map(len, cells)) >= least
         return is_named and _is_wrapped_list(cells)
     if cells.dtype == pl.Binary:
@@ -77,11 +84,11 @@ def _is_wrapped_list(cells: pl.Series) -> bool:
 
 def _is_opaque(cells: pl.Series) -> bool:
     """Whether most cells are numbers or long codes, and not a model's name or a picture's link."""
-    is_code = (cells.str.len_bytes() >= _LONG_CELL) & cells.str.contains(
-        r"""^b['"]|^[\w+/=\\\r\n]+$|^(?:\D{0,24}\d+){16}"""
-    )
+    is_code = (cells.str.len_bytes() >= _LONG_CELL) & cells.str.contains(_CODE)
     is_code &= ~cells.str.contains(r"^(?:\w+://|data:|<)")
-    is_list = numbers_in(cells).list.drop_nulls().list.len() > 1
+    # Two numbers may be one, with a decimal comma.
+    is_list = numbers_in(cells).list.drop_nulls().list.len() > 2
+    is_list |= cells.str.contains(r"""^[\[{(]\s*["']?[-+.\d]|^\{\s*["']indices""")
     is_list &= ~cells.str.contains(r"\p{L}{2}\s")
     return 2 * (is_code | is_list).sum() >= len(cells) or _holds_floats(cells)
 
@@ -97,6 +104,22 @@ def _holds_floats(cells: pl.Series) -> bool:
         return False
     dtype = float_type(packed)
     return dtype is not None and len(packed[0]) >= SHORTEST_UNNAMED * max(dtype.itemsize, 4)
+
+
+def refuse_buried(table: Table) -> None:
+    """Stop before text is searched in place of embeddings in a form that is not read."""
+    for column in table.frame:
+        cells = column.head(_SAMPLE_ROWS).drop_nulls()
+        if cells.dtype.is_nested():
+            cells = pl.Series([str(cell) for cell in cells.to_list()], dtype=pl.String)
+        if cells.dtype != pl.String or is_internal([column.name]):
+            continue
+        if len(cells) and cells.str.contains(_FRACTIONS).all():
+            raise InputError(
+                f"{table.name}, column {column.name!r} seems to hold embeddings among other things; "
+                "give each item one list such as [0.5, 2] in a column of its own, "
+                "or search the text instead with --text or text_columns="
+            )
 
 
 def numbered_columns(table: Table, fewest: int = SHORTEST_UNNAMED) -> dict[str, list[str]]:
