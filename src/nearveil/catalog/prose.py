@@ -126,7 +126,7 @@ def _length(column: pl.Series) -> float:
     """The mean over the first rows, in which a blank counts too."""
     if column.dtype != pl.String:
         return 0
-    head = column.head(_SAMPLE_ROWS)
+    head = column.alias("cells").head(_SAMPLE_ROWS)
     return float(head.str.len_chars().sum()) / len(head)
 
 
@@ -149,7 +149,7 @@ def worded_sample(column: pl.Series) -> pl.Series | None:
     """Some of the column's values, unless they are numbers, links or ids."""
     if column.dtype.is_nested() or not is_text(column) or ID_LIKE.search(column.name):
         return None
-    sample = column.drop_nulls().head(_SAMPLE_ROWS).cast(pl.String)
+    sample = column.alias("cells").drop_nulls().head(_SAMPLE_ROWS).cast(pl.String)
     is_words = _mostly(sample, _LETTER) and not _mostly(sample, r"^\w+://")
     return sample if is_words else None
 

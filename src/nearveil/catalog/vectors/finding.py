@@ -50,7 +50,7 @@ def is_embedding(column: pl.Series, has_text: bool = True) -> bool:
     """The less that its name says, and the more text there is, the plainer its cells must be."""
     if not isinstance(column.dtype, pl.List | pl.Array | pl.String | pl.Binary):
         return False
-    if not len(cells := column.drop_nulls().head(_SAMPLE_ROWS)):
+    if not len(cells := _first_cells(column)):
         return False
     is_named = _says_vector(column.name) and not _ABOUT_A_VECTOR.search(name_key(column.name))
     is_usual = name_key(column.name.rpartition(".")[2]) in VECTOR_NAMES
@@ -72,6 +72,11 @@ def is_embedding(column: pl.Series, has_text: bool = True) -> bool:
     if cells.str.contains(SPARSE).all() or is_abridged(cells[0]):
         return True
     return _is_opaque(cells) if is_named else _holds_numbers(cells) or _holds_floats(cells)
+
+
+def _first_cells(column: pl.Series) -> pl.Series:
+    """They lose their name, since Polars would read one such as "^a$" as a pattern."""
+    return column.alias("cells").drop_nulls().head(_SAMPLE_ROWS)
 
 
 def _is_wrapped_list(cells: pl.Series) -> bool:
@@ -109,14 +114,14 @@ def _holds_floats(cells: pl.Series) -> bool:
 def refuse_buried(table: Table) -> None:
     """Stop before text is searched in place of embeddings in a form that is not read."""
     for column in table.frame:
-        cells = column.head(_SAMPLE_ROWS).drop_nulls()
+        cells = _first_cells(column)
         if cells.dtype.is_nested():
             cells = pl.Series([str(cell) for cell in cells.to_list()], dtype=pl.String)
         if cells.dtype != pl.String or is_internal([column.name]):
             continue
         if len(cells) and cells.str.contains(_FRACTIONS).all():
             raise InputError(
-                f"{table.name}, column {column.name!r} seems to hold embeddings among other things; "
+                f"{table.name}, column {column.name!r} seems to hold embeddings and more; "
                 "give each item one list such as [0.5, 2] in a column of its own, "
                 "or search the text instead with --text or text_columns="
             )
