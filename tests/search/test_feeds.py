@@ -119,6 +119,59 @@ def test_a_feed_that_looks_wrong_is_refused(text, message, built, tmp_path):
         built.updated(sync=feed)
 
 
+def rows_of(keys):
+    return [{"id": key, "vector": [1, key]} for key in keys]
+
+
+def test_a_feed_cut_between_rows_is_told_from_a_days_churn():
+    rng = random.Random(0)
+    index = Index.build(rows_of(range(300)), queries=np.eye(2))
+    today = [*range(300, 305), *rng.sample(range(300), 285)]  # in a new order
+    index = index.updated(sync=rows_of(today))
+    assert index.ids() == today
+    with pytest.raises(InputError, match=f"cut short.* last 5 .* '{today[-5]}' on.*max-deleted 1"):
+        index.updated(sync=rows_of([999, *today[3:-5]]), max_deleted=0.5)
+    with pytest.raises(InputError, match="lacks 40 of"):
+        index.updated(sync=rows_of(today[40:]))
+    assert len(index.updated(sync=rows_of([*today[:-5], 998, 999]))) == 287
+    assert len(index.updated(sync=rows_of(today[:-5]), max_deleted=1)) == 285
+
+
+def test_a_feed_cut_in_its_last_cell_is_refused(built, tmp_path):
+    lines, feed = FEED.splitlines(), tmp_path / "today.tsv"
+    whole = "\n".join([lines[0], lines[3], *lines[1:3]]).replace("expiration_", "g:expiration ")
+    for lost in 1, 9, 10:
+        feed.write_text(whole[:-lost])
+        with pytest.raises(InputError, match="cut short: it stops with no line end"):
+            built.updated(sync=feed)
+    for text, replaced in (whole, 0), (whole[:-1] + "8", 1), (whole[:-10] + "\n", 1):
+        feed.write_text(text.replace("01/02", "21/02"))
+        assert built.updated(sync=feed).report.change.replaced == replaced + 1
+
+
+def test_a_dotted_patch_reaches_into_json_text_and_a_list_of_one():
+    cells = '{"Colour": "red", "kg": 1}', '[{"colour": "red"}]', [{"colour": "a"}, {"colour": "b"}]
+    items = [{"id": n, "vector": [1, n], "specs": cell} for n, cell in enumerate(cells)]
+    index = Index.build(items, filters="specs.colour")
+    patched = index.updated(patch=[{"id": n, "specs.colour": "green"} for n in (0, 1)])
+    assert {hit.id: hit.record for hit in search(patched, [1, 1], where="specs.colour=green")} == {
+        0: {"specs": '{"Colour":"green","kg":1}'},
+        1: {"specs": '[{"colour":"green"}]'},
+    }
+    with pytest.raises(InputError, match="any of 2 objects"):
+        index.updated(patch=[{"id": 2, "specs.colour": "green"}])
+
+
+def test_a_value_that_passes_no_range_is_noted_once():
+    items = [{"id": n, "vector": [1, n], "price": f"{n} EUR"} for n in range(30)]
+    items[0]["price"] = "call us"
+    index = Index.build(items, filters="price")
+    assert "on 'price' will skip the items that have 'call us'," in " ".join(index.report.notes)
+    assert index.updated(patch=[{"id": 1, "price": "5 EUR"}]).report.notes == ()
+    (note,) = index.updated(patch=[{"id": 1, "price": "ask"}]).report.notes
+    assert "have 'ask'," in note
+
+
 def test_the_share_that_a_feed_may_delete_can_be_chosen(shop, tmp_path):
     (feed := tmp_path / "today.tsv").write_text(FEED.replace("\nB3", "\nC3"))
     assert run("update", shop, "--sync", feed, "--max-deleted", 0.3).exit_code == 2
@@ -165,7 +218,7 @@ def test_a_patch_keeps_the_terms_that_it_does_not_give(built):
 
 def test_a_patch_of_one_text_column_keeps_the_others_even_if_they_are_omitted(encoded):
     items = [{"id": n, "title": word, "description": "a b c d"} for n, word in enumerate(WORDS)]
-    index = Index.build(items, omit="description")
+    index = Index.build(items, omit="description", text_columns=["title", "description"])
     encoded.clear()
     patched = index.updated(
         patch=[{"id": 1, "Title": "<b>Piano</b>"}, {"id": 2, "description": ""}]

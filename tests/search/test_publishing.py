@@ -14,11 +14,14 @@ INTERNAL = (
     "|Variant Cost|Meta: _wc_cog_cost|cogs|wholesale_price|Purchase price excl. VAT|margin|Margin %"
     "|gross_margin_pct|profit|markup_percent|supplier|supplier_email|SupplierSKU|vendor_email"
     "|internal_notes|auto_pricing_min_price|Einkaufspreis"
+    "|buy_price|trade_price|wholesale|notes_internal|Price (trade, EUR)|priceBuy|cost_landed"
+    "|pct_margin|email_vendor|Comments for staff|prix_achat|BUYPRICE"
 )
 PUBLIC = (
     "price|sale_price|Variant Compare At Price|shipping_cost|costume|cost_per_click|Vendor|brand"
     "|internal_memory|private_label|non_profit|margin_top|margin_of_error|notes|supplies|email"
-    "|unit_price|unit_pricing_measure|mana_cost"
+    "|unit_price|unit_pricing_measure|mana_cost|buy_now_price|trade_in_price|best_buy_price"
+    "|net_shipping_cost|avg_cost_per_click|price_net|trade_name|release_notes|wholesale_available"
 )
 
 
@@ -122,6 +125,7 @@ def test_an_internal_column_is_never_guessed_to_be_the_text():
         ({"omit": "box", "fields": "box.kg"}, "--fields or fields= would publish"),
         ({"omit": "sku"}, "every hit has its id"),
         ({"omit": "blurb"}, "it would be searched"),
+        ({"fields": "price"}, "it would be searched"),
     ],
 )
 def test_a_choice_that_would_mislead_is_refused(options, message):
@@ -129,12 +133,27 @@ def test_a_choice_that_would_mislead_is_refused(options, message):
         Index.build([{"sku": 1, "blurb": "warm socks", "price": 2, "box": {"kg": 1}}], **options)
 
 
+@pytest.mark.parametrize("options", [{"omit": ["description", "brand"]}, {"fields": "title"}])
+def test_text_that_is_left_out_is_not_searched_unless_it_is_named(options):
+    rows = [{"id": 1, "title": "boots", "brand": "Acme", "description": "recalled batch"}]
+    rows.append({"id": 2, "title": "boots", "brand": "Other", "description": "fine"})
+    index = Index.build(rows, **options)
+    assert "not searched, since clients may not see it: brand, description" in index.report.notes[0]
+    first, second = Client(Broker(index.updated(rows))).search("recalled Acme")
+    assert first.score == pytest.approx(second.score)
+
+
+def test_a_cell_of_json_is_never_guessed_to_be_the_text():
+    rows = [{"id": 1, "blurb": "socks", "specs": '{"care": "wash cold", "supplier": "A and B"}'}]
+    assert read_catalog(rows).texts == ["socks"]
+
+
 def test_the_command_lists_what_clients_will_see(tmp_path):
     (source := tmp_path / "a.csv").write_text(
         "Handle,Title,Body (HTML),Cost per item,Stock,Price\nboot,Boot,<p>Dry</p>,40,3,99\n"
     )
     command = ["build", str(source), "--out", str(tmp_path / "a.nv"), "--omit", "stock,body_html"]
-    command += ["--fields", "*"]
+    command += ["--fields", "*", "--text", "title", "--text", "body_html"]
     lines = [
         " ".join(line.split()) for line in CliRunner().invoke(main, command).stdout.split("\n")
     ]

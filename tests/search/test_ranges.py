@@ -197,7 +197,7 @@ def test_codes_that_look_like_numbers_stay_apart():
         (["40,41", "40,41,42", "44"], "no ranges: '40,41,42' may list"),
         (["01/02/2027", "03/04/2027"], "ambiguous"),
         (["5 EUR", "$5"], "mixes currencies"),
-        (["5", "6", "ask"], "such as 'ask'"),
+        (["5", "6", "ask"], "that have 'ask'"),
     ],
 )
 def test_build_says_what_ranges_cannot_cover(cells, note):

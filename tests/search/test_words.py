@@ -107,6 +107,20 @@ def test_words_find_what_vectors_cannot(client, query, wanted):
     assert client.search(query)[0].id == wanted
 
 
+def test_codes_are_found_under_their_many_names_and_at_any_depth():
+    names = ["EAN13", "GTIN13", "gtin_13", "Article number", "Manufacturer Part Number"]
+    fields = [{name: f"400638133393{n}"} for n, name in enumerate(names)]
+    fields += [{"variants": [{"sku": "A-1"}, {"sku": "4006381333935"}]}]
+    fields += [{"specs": '{"ean": 4006381333936}'}, {"phone_number": "4006381333937"}]
+    rows = [{"id": n, "title": f"thing {n}", **own} for n, own in enumerate(fields)]
+    index = Index.build(rows, text_columns="title", encoder=BLIND)
+    assert sorted(index.report.code_fields) == sorted([*names, "variants.sku", "specs.ean"])
+    index = index.updated([{"id": 8, "title": "new", "box": {"UPC": 4006381333938}}], encoder=BLIND)
+    queries = [f"400638133393{n}" for n in range(9)]
+    found = Client(Broker(index), encoder=BLIND).search_each(queries, min_score=0.5)
+    assert [[hit.id for hit in hits] for hits in found] == [[n] * (n != 7) for n in range(9)]
+
+
 def test_a_code_in_pieces_scores_high_though_its_pieces_are_elsewhere():
     index = Index.build(["fridge pc87sc", "pc case", "87 cm shelf", "sc cable"], encoder=BLIND)
     hits = Client(Broker(index), encoder=BLIND).search("PC-87 SC", min_score=0.45)
@@ -204,7 +218,7 @@ def test_an_update_counts_only_what_changed_and_agrees_with_a_build(shop, monkey
         [],
         [],
     ]
-    afresh = Index.build([*updated.records()], text_columns=["title"], encoder=BLIND)
+    afresh = Index.build([*updated.records()], text_columns=shop.report.text_columns, encoder=BLIND)
     ours, theirs = (Stored.of(index._source).tally for index in (updated, afresh))
     assert np.array_equal(ours.keys, theirs.keys)
     assert np.array_equal(ours.counts.toarray(), theirs.counts.toarray())

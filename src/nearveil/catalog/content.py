@@ -33,7 +33,7 @@ class Wishes:
     preferred_names: Sequence[str] = ()
     """Columns to take before any other text."""
     is_published: Callable[[str], bool] = bool
-    """Whether clients will see a column. One that they will not is no extra text to search."""
+    """Whether clients will see a column. One that they will not is searched only if it is named."""
 
     @property
     def named(self) -> list[str]:

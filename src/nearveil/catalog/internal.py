@@ -4,31 +4,47 @@ import re
 from collections.abc import Sequence
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+")
-_UNITS = re.compile(
-    r"( (in|ex|excl|incl|vat|tax|net|gross|usd|eur|gbp|cad|aud|chf|jpy|cents|micros"
-    r"|amount|value|pct|percent|percentage|rate|ratio))+$"
+_UNIT = (
+    "in|ex|excl|incl|vat|tax|net|gross|usd|eur|gbp|cad|aud|chf|jpy|cents|micros"
+    "|amount|value|pct|percent|percentage|rate|ratio"
 )
+_UNITS = re.compile(f"( ({_UNIT}))+$")
+_BOUGHT = "purchase|purchasing|buy|buying|wholesale|trade|dealer|reseller|distributor"
+_COSTED = (
+    f"{_BOUGHT}|unit|item|product|variant|goods|landed|average|avg|standard|std|vendor|our|net"
+    "|base|inventory|production|manufacturing|cog"
+)
+_EARNED = "gross|net|profit|contribution|unit|item|product|variant|target|min|minimum|sales|retail"
+_STAFF, _REMARK = "internal|private|admin|staff", "notes?|comments?|remarks?|memo|only"
 # A space in these patterns is optional, since headers such as COSTPRICE have none.
 _NAMES = (
     # What the shop pays. "auto pricing min price" is the least that Google may discount to.
     r"^(costs?|ek|ek preis)$",
     r"\bcost (prices?|per (item|unit)|of (goods|sales?)\w*)\b",
-    r"\b(unit|item|product|variant|goods|landed|average|avg|standard|std|purchase|buy|buying"
-    r"|wholesale|vendor|dealer|our|net|base|inventory|production|manufacturing|cog) costs?$",
-    r"\b(purchase|purchasing|buying|wholesale|dealer) prices?\b",
-    r"\b(cogs|auto pricing min price|einkaufspreis|prix d achat|inkoopprijs|precio de coste?o?)\b",
+    rf"\b({_COSTED}) costs?$",
+    rf"(?<!best\s)\b({_BOUGHT}) prices?\b",
+    r"\b(cogs|auto pricing min price|einkaufspreis|prix d? achat|inkoopprijs|precio de coste?o?)\b",
     # What it earns.
     r"^(margins?|profits?|mark up|commission)$",
-    r"\b(gross|net|profit|contribution|unit|item|product|variant|target|min|minimum|sales|retail)"
-    r" (margin|profit|markup)\b",
+    rf"\b({_EARNED}) (margin|profit|markup)\b",
     r"^(margin|profit) (per (item|unit)|tier|band)$",
     # Who supplies it, and what the staff tell each other.
     r"\bsuppliers?\b|^supplier(e?mail|id|name|sku|code|cost|price|phone)",
     r"\bvendor (e mail|phone|contact)",
-    r"\b(internal|private|admin|staff) (notes?|comments?|remarks?|memo|only)\b",
+    rf"\b({_STAFF}) ({_REMARK})\b",
     r"^(internal|password|password hash|api key|access token)$",
 )
 _INTERNAL = re.compile("|".join(_NAMES).replace(" ", " ?"))
+# A name is also internal if, in any order, it has a word of the first kind and one of the second,
+# and any others are of the third. Another word may change its meaning, as in buy_now_price.
+_PLAIN = f"{_UNIT}|per|of|unit|item|product|variant|min|max|last|current|total"
+_IN_ANY_ORDER = (
+    (f"{_BOUGHT}|{_STAFF}|costs?|ek", "prices?|pricing|preis", _PLAIN),
+    ("costs?|wholesale", "costs?|wholesale", f"{_PLAIN}|{_COSTED}|{_STAFF}"),
+    ("margins?|profits?|markup", "margins?|profits?|markup", f"{_PLAIN}|{_EARNED}|{_BOUGHT}"),
+    (_STAFF, _REMARK, ".*"),
+    ("vendor", "e?mail|phone|contact", ".*"),
+)
 _CHARGES = re.compile(r"shipping|delivery|postage", re.IGNORECASE)
 
 
@@ -37,7 +53,16 @@ def is_internal(path: Sequence[str]) -> bool:
     own, whole = _words(path[-1]), _words(" ".join(path[-2:]))
     if own in ("cost", "costs") and _CHARGES.search(whole):  # which the shopper pays
         return False
-    return bool(_INTERNAL.search(own) or _INTERNAL.search(whole))
+    return any(_INTERNAL.search(name) or _has_internal_words(name) for name in (own, whole))
+
+
+def _has_internal_words(name: str) -> bool:
+    words = name.replace("trade in", "tradein").split()  # which the shopper is offered
+    return any(
+        all(any(re.fullmatch(kind, word) for word in words) for kind in kinds[:2])
+        and all(re.fullmatch("|".join(kinds), word) for word in words)
+        for kinds in _IN_ANY_ORDER
+    )
 
 
 def _words(name: str) -> str:

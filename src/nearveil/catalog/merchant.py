@@ -116,7 +116,8 @@ def tidy_feed(table: Table, beside: Sequence[str] = ()) -> Table:
             pairs = zip(cells.values(), frame["availability"].gather([*cells.rows]), strict=True)
             tidied = [tidy if isinstance(value, str) else value for value, tidy in pairs]
             given["availability"] = Cells.of(tidied, cells.rows)
-    return replace(table, frame=frame, given=given)
+    unended = table.unended and (_attribute_name(table.unended[0]), table.unended[1])
+    return replace(table, frame=frame, given=given, unended=unended)
 
 
 def _with_generated_text(table: Table) -> Table:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -16,6 +17,7 @@ _SAMPLE_ROWS = 1_000
 _PHRASE = r"\p{L}\S*\s+\S*\p{L}"
 _SENTENCE = r"\p{L}{2}\S*\s+\S+\s+\S*\p{L}{2}|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{6}"
 _NO_PROSE = r"^[\[{]|\s>\s"  # JSON, or a path of categories
+_OBJECTS = r'^[\[\s]*\{\s*"'  # some of whose fields may not be published
 _ABOUT_OTHER_THINGS = re.compile(
     "categor|tag|label|type|address|author|note|comment|review|shipping|seo|meta|alt|url|path"
 )
@@ -71,11 +73,29 @@ def _telling_key(path: Sequence[str]) -> str:
 def find_texts(
     table: Table, id_column: str | None, is_published: Callable[[str], bool]
 ) -> tuple[list[str], list[str]]:
-    """The columns to search, and notes. Clients learn the words, so no extra is unpublished."""
+    """The columns to search, and notes. Clients learn the words, so they are published ones.
+
+    If no published column will do, the result is those that would have, for the build to refuse.
+    """
+    hidden = [name for name in table.frame.columns if name != id_column and not is_published(name)]
+    texts, notes = _texts(table, id_column)
+    if not (unsearched := [name for name in texts if name in hidden]):
+        return texts, notes
+    shown = pl.DataFrame([column for column in table.frame if column.name not in hidden])
+    others, notes_on_others = _texts(replace(table, frame=shown), id_column)
+    if not others or (usual_texts(table) and not usual_texts(replace(table, frame=shown))):
+        return texts, notes
+    note = (
+        f"not searched, since clients may not see it: {', '.join(unsearched)}; to search it "
+        "even so, name every column to search with --text or text_columns="
+    )
+    return others, [*notes_on_others, note]
+
+
+def _texts(table: Table, id_column: str | None) -> tuple[list[str], list[str]]:
     if not (usual := usual_texts(table)):
         return _guessed(table, id_column)
-    extras = (*_OF_A_SHOP, "summary") if usual.keys() & {"title", "body"} else _OF_A_SHOP
-    chosen = [name for kind, name in usual.items() if kind not in extras or is_published(name)]
+    chosen = [*usual.values()]
     least = max(_length(table.frame[name]) for name in chosen)
     prose = [
         column.name
@@ -84,7 +104,6 @@ def find_texts(
         and not _ABOUT_OTHER_THINGS.search(name_key(column.name))
         and may_be_guessed(column, id_column)
         and _is_prose(column, least)
-        and is_published(column.name)
     ]
     if not prose or "body" not in usual:
         return [*chosen, *prose], []
@@ -97,7 +116,9 @@ def _guessed(table: Table, id_column: str | None) -> tuple[list[str], list[str]]
     worded = {
         column.name: sample
         for column in table.frame
-        if may_be_guessed(column, id_column) and (sample := worded_sample(column)) is not None
+        if may_be_guessed(column, id_column)
+        and (sample := worded_sample(column)) is not None
+        and not _mostly(sample, _OBJECTS)
     }
     phrases = [name for name, sample in worded.items() if _mostly(sample, _PHRASE)]
     wordiest = sorted(worded, key=lambda name: -worded[name].str.len_chars().sum())

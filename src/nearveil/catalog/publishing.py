@@ -48,6 +48,8 @@ class Published:
     """Those, and the names that the choice leaves out."""
     met: frozenset[str]
     """The key of every name that was met, nested or not."""
+    values: tuple[str, ...]
+    """The names of the published fields that hold no others, nested or not."""
 
 
 def publish(fields: Fields, choice: Choice) -> Published:
@@ -73,6 +75,7 @@ def publish(fields: Fields, choice: Choice) -> Published:
         tuple(name for name, verdict in names.items() if verdict is _Verdict.INTERNAL),
         tuple(names),
         frozenset({"id", *sieve.met}),
+        tuple(map(".".join, sieve.values)),
     )
 
 
@@ -101,10 +104,13 @@ class _Sieve:
         self.met: set[str] = set()
         self.removed: dict[Path, _Verdict] = {}
         self.removals = 0
+        self.values: dict[Path, None] = {}
 
     def admits(self, path: Path, is_nested: bool) -> bool:
         verdict = self.verdict(path)
         if verdict is _Verdict.SHOWN or (verdict is _Verdict.PARTLY and is_nested):
+            if not is_nested:
+                self.values[path] = None
             return True
         self.removed[path] = verdict
         self.removals += 1

@@ -46,6 +46,8 @@ class Catalog:
     """What each text is joined from: a column for each of `text_columns`."""
     documents: tuple[str, ...] = ()
     """The sources of which the items are all the passages, if they were cut from files."""
+    unended: tuple[str, str] | None = None
+    """The last cell's column and text, if nothing in the file shows that the cell is whole."""
 
     @cached_property
     def records(self) -> pl.DataFrame:
@@ -137,6 +139,7 @@ def read_queries(
 def _from_table(
     table: Table, ids: Iterable[Any] | None, id_column: str | None, wishes: Wishes
 ) -> Catalog:
+    unended = table.unended
     if ids is None:
         table, id_column = with_whole_items(table, id_column and table.require(id_column))
         id_column = id_column or columns.find_id(table)
@@ -172,6 +175,7 @@ def _from_table(
         notes=(*table.notes, *content.notes, *renamed, *warnings),
         text_cells=content.text_cells,
         documents=table.documents if isinstance(table, Passages) else (),
+        unended=unended,
     )
 
 

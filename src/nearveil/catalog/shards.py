@@ -125,7 +125,15 @@ def _joined_tables(tables: Sequence[Table]) -> Table:
     )
     notes += tuple(note for one in tables for note in one.notes)[:10]
     from_text = all(one.from_text for one in tables)
-    return Rearranged(frame, name, notes=notes, given=given, from_text=from_text, locate=locate)
+    return Rearranged(
+        frame,
+        name,
+        notes=notes,
+        given=given,
+        from_text=from_text,
+        unended=tables[-1].unended,
+        locate=locate,
+    )
 
 
 def _joined_cells(tables: Sequence[Table], starts: Sequence[int], name: str) -> Cells:

@@ -149,7 +149,7 @@ class Index:
         *,
         sync: Any = None,
         patch: Any = None,
-        max_deleted: float = 0.5,
+        max_deleted: float | None = None,
         ids: Any = None,
         encoding: str | None = None,
         column_names: Sequence[str] = (),
@@ -164,7 +164,8 @@ class Index:
             sync: The whole catalogue, in place of `upsert`. The items that it lacks are deleted.
             patch: Ids and the fields to change, applied last. A blank or null changes nothing,
                 and an id that the index lacks is noted.
-            max_deleted: The largest share of the items that `sync` may delete.
+            max_deleted: The largest share of the items that `sync` may delete. By default it is a
+                tenth. At 1, even a feed that seems cut short is taken.
             ids: The ids of the rows of `upsert` or `sync`, or else of `patch`.
             encoding: The codec of text files that are not UTF-8.
             column_names: The columns of a delimited file that has no header.

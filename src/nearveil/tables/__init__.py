@@ -80,7 +80,11 @@ def _read_delimited(file: PackedFile, delimited: DelimitedFile) -> Table:
     if dialect.skipped_lines or not dialect.recognised:
         notes.append(f"took line {dialect.skipped_lines + 1} of {file.path} as the column names")
     lines = frame[LINE].to_list()
-    return Table(pl.DataFrame(kept), str(file.path), lines, tuple(notes), from_text=True)
+    is_unended = delimited.is_unended and lines and kept and kept[-1].name == names[-1]
+    unended = (names[-1], kept[-1][-1] or "") if is_unended else None
+    return Table(
+        pl.DataFrame(kept), str(file.path), lines, tuple(notes), from_text=True, unended=unended
+    )
 
 
 def _refuse_strays(path: Path, frame: pl.DataFrame, width: int) -> None:

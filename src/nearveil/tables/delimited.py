@@ -55,6 +55,8 @@ class DelimitedFile:
         for number, name in enumerate(self.dialect.header, 1):
             names[free_name(name.replace("\0", "") or f"column_{number}", names)] = None
         self.columns = list(names)
+        self.is_unended = False
+        """Once the batches are read, whether the last cell has no line end or quote after it."""
         self._named = max((n for n, name in enumerate(self.dialect.header, 1) if name), default=0)
 
     def first_cells(self, count: int) -> dict[str, list[str | None]]:
@@ -81,7 +83,7 @@ class DelimitedFile:
         )
         cells = [column(name).str.strip_chars().replace("", None) for name in columns]
         holds_data = pl.any_horizontal(pl.selectors.string().str.contains(r"\S"))
-        blocks = self._file.blocks()
+        blocks = self._blocks()
         lines_read = 0
         for whole in blocks:
             *title, block = whole.split(b"\n", max(0, self.dialect.skipped_lines - lines_read))
@@ -96,6 +98,11 @@ class DelimitedFile:
                 lines_read += frame.height
             filled = frame.lazy().filter(holds_data | (pl.col(CELLS) > len(self.columns)))
             yield filled.select(*cells, LINE, CELLS).filter(~is_header)
+
+    def _blocks(self) -> Iterator[bytes]:
+        for block in self._file.blocks():
+            self.is_unended = not block.endswith((b"\n", b'"'))
+            yield block
 
     def _parse_regular(self, block: bytes) -> pl.DataFrame | None:
         separator, width = self.dialect.separator, len(self.columns)

@@ -33,6 +33,8 @@ class Table:
     """Whether it comes from a file that has no types and whose cells are trimmed."""
     inner: frozenset[str] = frozenset()
     """The columns that only repeat a field inside another column's objects."""
+    unended: tuple[str, str] | None = None
+    """The last cell's column and text, if nothing in the file shows that the cell is whole."""
 
     def place(self, row: int) -> str:
         """Where the user will find a row."""

@@ -169,8 +169,9 @@ class _Update(click.Command):
 @click.option(
     "--max-deleted",
     metavar="SHARE",
-    default=0.5,
-    help="The largest share of the items that --sync may remove.",
+    type=float,
+    help="The largest share of the items that --sync may remove; a tenth by default. "
+    "At 1, even a feed that seems cut short is taken.",
 )
 @encoding_option
 @_column_names_option
@@ -178,7 +179,7 @@ class _Update(click.Command):
 @json_option("Print what was done as one line of JSON.")
 def update(
     path: Path,
-    max_deleted: float,
+    max_deleted: float | None,
     encoding: str | None,
     column_names: list[str],
     encoder: "EncoderLike",

@@ -98,6 +98,8 @@ def _columns(report: Report) -> Facts:
     )
     if report.encoder:
         yield "Text", f"{', '.join(report.text_columns)}; encoder {report.encoder}"
+    if report.code_fields:
+        yield "Codes", f"{_listed(report.code_fields)}; a search finds each as a whole"
     if report.vector_column:
         yield "Vectors", f"column {report.vector_column}"
     if report.tags_column:

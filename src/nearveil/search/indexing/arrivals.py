@@ -14,7 +14,7 @@ import polars as pl
 from nearveil.catalog import Catalog
 from nearveil.catalog.fields import ABSENT, Fields
 from nearveil.catalog.ids import with_numbered_ids
-from nearveil.catalog.nested import field_values
+from nearveil.catalog.nested import field_values, put
 from nearveil.catalog.publishing import Published, publish
 from nearveil.catalog.terms import check_new_terms, overriding, read_terms, term_cells
 from nearveil.catalog.upserts import respelled
@@ -82,7 +82,7 @@ def patched(old: Source, space: Space, patch: Catalog, rows: Integers, at: Integ
         values = list(given.values(name))
         for record, row in zip(records, rows, strict=True):
             if values[row] not in (None, ABSENT):
-                _put(record, name, values[row])
+                put(record, name, values[row])
 
     new = _packed(old, _fields_of(before["id"], records), given.frame.columns)
     source = replace(
@@ -132,17 +132,6 @@ def _notes_on_types(fields: Fields, example: dict[str, Any]) -> list[str]:
 def _all_name_advertisers(source: Source) -> bool:
     terms = source.terms
     return terms is not None and "advertiser" in terms and not terms["advertiser"].has_nulls()
-
-
-def _put(record: dict[str, Any], name: str, value: Any) -> None:
-    """Set a field however the record spells it. A dotted name reaches into an object."""
-    if name not in record:
-        spellings, (head, dot, rest) = {name_key(own): own for own in record}, name.partition(".")
-        if dot and isinstance(inner := record.get(spellings.get(name_key(head), head)), dict):
-            return _put(inner, rest, value)
-        name = spellings.get(name_key(name), name)
-    record[name] = value
-    return None
 
 
 def _fields_of(ids: pl.Series, records: Sequence[dict[str, Any]]) -> Fields:

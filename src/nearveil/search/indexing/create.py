@@ -67,7 +67,7 @@ def assemble(source: Source, report: Report, encoder: Encoder | None, work: Work
     records, fetch = pack_records(slotted, work).prepare(work)
     tally = None
     if source.texts is not None:
-        tally = tally_of(source, np.arange(len(items)), bool(report.id_column), work.progress)
+        tally = tally_of(source, np.arange(len(items)), report.codes, work.progress)
     words, postings = words_of(tally, routed.slots, work)
     manifest = manifest_of(source, space, routed.route, records, words, routed.slots)
     report = replace(

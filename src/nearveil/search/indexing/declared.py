@@ -43,26 +43,40 @@ def check_flat(records: pl.DataFrame, declared: Sequence[str]) -> None:
                 )
 
 
-def range_notes(records: pl.DataFrame, filters: Sequence[str]) -> list[str]:
-    """What the user should know of fields that ranges cannot cover, or cover only in part."""
+def range_notes(
+    records: pl.DataFrame, filters: Sequence[str], before: pl.DataFrame | None = None
+) -> list[str]:
+    """Where ranges cannot cover a field, or only a part of it, unless that was so `before`."""
     notes = []
     for name in filters:
-        try:
-            measures = measure(_decoded(records[FILTER + name].unique(maintain_order=True)))
-        except InputError as doubt:
-            notes.append(f"the field {name!r} has no ranges: {doubt}")
-            continue
-        if measures and len(measures.units) > 1:
-            mixed = " and ".join(measures.units[:2])
+        flaw, unread = _range_flaws(records, name)
+        if before is not None and (flaw or unread):
+            old_flaw, old_unread = _range_flaws(before, name)
+            known = {*map(repr, old_unread)}
+            flaw = None if flaw == old_flaw else flaw
+            unread = [value for value in unread if repr(value) not in known]
+        notes += [flaw] if flaw else []
+        if unread:
+            others = f" or {len(unread) - 1:,} other such values" if unread[1:] else ""
             notes.append(
-                f"the field {name!r} mixes currencies, such as {mixed}; a range must name one"
-            )
-        if measures and measures.unread:
-            notes.append(
-                f"every range on {name!r} leaves out {len(measures.unread):,} of its values, "
-                f"such as {measures.unread[0]!r:.40}, since they cannot be read like the rest"
+                f"a filter with < or > on {name!r} will skip the items that have "
+                f"{unread[0]!r:.40}{others}, which cannot be read as a number, price or date "
+                "like the rest of that field"
             )
     return notes
+
+
+def _range_flaws(records: pl.DataFrame, name: str) -> tuple[str | None, list[Any]]:
+    """A note on the field as a whole, if it needs one, and the values that pass no range."""
+    try:
+        measures = measure(_decoded(records[FILTER + name].unique(maintain_order=True)))
+    except InputError as doubt:
+        return f"the field {name!r} has no ranges: {doubt}", []
+    if not measures:
+        return None, []
+    mixed = " and ".join(measures.units[:2])
+    flaw = f"the field {name!r} mixes currencies, such as {mixed}; a range must name one"
+    return flaw if measures.units[1:] else None, measures.unread
 
 
 def build_traits(source: Source, slots: Integers) -> Traits:

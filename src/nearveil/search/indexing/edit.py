@@ -19,7 +19,7 @@ from nearveil.search.fitting.records import FILTER, joined
 from nearveil.search.fitting.source import Rows, Source, stacked, take
 from nearveil.search.indexing.arrivals import Arrivals, patched, upserted
 from nearveil.search.indexing.declared import range_notes
-from nearveil.search.indexing.departures import check_departures
+from nearveil.search.indexing.departures import check_feed
 from nearveil.search.indexing.intake import missing_encoder
 from nearveil.search.wire.arrays import Integers
 from nearveil.search.wire.space import Space
@@ -33,8 +33,10 @@ class Changes:
     delete: Iterable[str | int]
     upserts: Catalog | None
     patch: Catalog | None
+    is_sync: bool
+    """Whether the upserts are the whole feed."""
     max_deleted: float | None
-    """If it is set, the upserts are the whole feed, which may lack this share of the items."""
+    """The share of the items that such a feed may lack, if the user chose one."""
 
 
 @dataclass(frozen=True)
@@ -70,9 +72,9 @@ def apply_edit(
         if len(clash := doomed.filter(doomed.is_in(given.implode()))):
             raise InputError(f"the id {clash[0]!r:.80} is both upserted and deleted; choose one")
         homes, newcomers = _numbers(ids, given), count + np.arange(len(given))
-        if changes.max_deleted is not None:
+        if changes.is_sync:
             gone = np.setdiff1d(rows, homes, assume_unique=True)
-            check_departures(ids[gone], given.filter(homes < 0), count, changes.max_deleted)
+            check_feed(old, changes.upserts, given, homes, changes.max_deleted)
         elif documents := changes.upserts.documents:  # a document is replaced whole
             own = rows_of_documents(ids, documents).to_numpy()
             gone = np.union1d(gone, np.setdiff1d(own, homes))
@@ -83,6 +85,8 @@ def apply_edit(
     origins = np.delete(np.where(np.arange(len(rows)) < count, np.arange(len(rows)), -1), gone)
     if not len(rows := np.delete(rows, gone)):
         raise InputError("that would delete every item, and an index needs one; remove the file")
+    if changes.is_sync:  # the feed's order is kept, since it shows where the next one was cut
+        origins, rows = origins[order := rows.argsort()], rows[order]
 
     if changes.patch:
         present = both.records["id"][rows]
@@ -112,7 +116,7 @@ def apply_edit(
 
     tables = {name: getattr(both, name) for name in ("records", "texts", "terms")}
     kept = {name: take(table, rows) for name, table in tables.items() if table is not None}
-    notes += range_notes(kept["records"], old.recipe.filters) if arrivals else []
+    notes += range_notes(kept["records"], old.recipe.filters, old.records) if arrivals else []
     return Edit(
         replace(both, contents=take(contents, content_rows), **kept),
         same_vector,

@@ -8,8 +8,8 @@ import polars as pl
 from msgspec.structs import replace
 
 from nearveil.catalog import Catalog
+from nearveil.catalog.codes import code_fields
 from nearveil.catalog.fields import Fields
-from nearveil.catalog.names import KNOWN_NAMES
 from nearveil.catalog.publishing import ORDINARY, Choice, Published, key_of, publish
 from nearveil.catalog.terms import date_fields, term_cells
 from nearveil.errors import InputError
@@ -96,8 +96,10 @@ def with_fields(report: Report, published: Sequence[Published], is_whole: bool) 
     shown = [name for one in published for name in one.fields.names]
     hidden = [name for one in published for name in one.left_out]
     new = [name for name in dict.fromkeys(shown) if name not in report.fields]
+    codes = code_fields(name for one in published for name in one.values if report.encoder)
     return replace(
         report,
+        code_fields=tuple(dict.fromkeys(codes if is_whole else [*report.code_fields, *codes])),
         fields=tuple(dict.fromkeys(shown if is_whole else [*report.fields, *shown])),
         left_out=tuple(dict.fromkeys(hidden if is_whole else [*report.left_out, *hidden])),
         notes=(*report.notes, f"clients now also see {listed(new)}") if new else report.notes,
@@ -131,11 +133,10 @@ def _notes(catalog: Catalog, wanted: Wanted, published: Published) -> list[str]:
         for name in (*catalog.text_columns, catalog.tags_column)
         if name and not hidden.isdisjoint(map(key_of, accumulate(name.split("."))))
     ]
-    meant = {*map(key_of, (*wanted.searched, *KNOWN_NAMES))}
     for name in searched:
-        if key_of(name) in {*map(key_of, wanted.omit)} - meant:
+        if key_of(name) not in map(key_of, wanted.searched):
             raise InputError(
-                f"{name!r} is omitted, but it would be searched, which shows clients its words; "
+                f"{name!r} is left out, but it would be searched, which shows clients its words; "
                 "name what to search with --text or text_columns=, or --tags or tags_column="
             )
     if searched:

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from nearveil.catalog import Catalog, read_queries
+from nearveil.catalog.codes import code_fields
 from nearveil.catalog.terms import read_terms
 from nearveil.core.fingerprints import check_prompts, same_encoder
 from nearveil.core.work import Progress
@@ -94,6 +95,7 @@ def source_of(
         notes=(*catalog.notes, *notes_on_records, *notes_on_choice, *notes_on_terms),
         fields=tuple(published.fields.names),
         left_out=published.left_out,
+        code_fields=code_fields(published.values) if encoder else (),
     )
     kept_terms = terms if terms.width else None
     return Source(recipe, records, contents, catalog.text_cells, kept_terms, sample), report

@@ -8,6 +8,7 @@ import msgspec
 import polars as pl
 from msgspec.structs import replace
 
+from nearveil.catalog.codes import code_fields
 from nearveil.catalog.fields import Fields
 from nearveil.catalog.publishing import Choice
 from nearveil.catalog.records import text_cells
@@ -36,7 +37,8 @@ def migrate(sections: Sections, model: EncoderLike, work: Work) -> Parts:
     with decoding():
         report = msgspec.json.decode(sections["report"].read().data, type=Report)
         source = _source(sections, report)
-    report = replace(report, change=None, fields=source.recipe.fields)
+    codes = code_fields(source.recipe.fields) if source.recipe.encoder else ()
+    report = replace(report, change=None, fields=source.recipe.fields, code_fields=codes)
     if internal := [name for name in report.fields if not Choice().shows(name)]:
         report = replace(report, notes=(*report.notes, _INTERNAL.format(names=listed(internal))))
     goal = source.recipe.goal

@@ -38,3 +38,10 @@ class Report(msgspec.Struct, frozen=True):
     """The fields that clients can see, even those that few items have."""
     left_out: tuple[str, ...] = ()
     """The fields that were given and are in no record. A nested one has a dotted name."""
+    code_fields: tuple[str, ...] = ()
+    """The published fields whose codes, such as GTINs, a search by text finds."""
+
+    @property
+    def codes(self) -> tuple[str, ...]:
+        """Those fields, and the id unless it is a row number."""
+        return ("id", *self.code_fields) if self.id_column else self.code_fields

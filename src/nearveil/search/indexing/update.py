@@ -66,7 +66,7 @@ class Request:
     delete: Iterable[str | int]
     sync: Any
     patch: Any
-    max_deleted: float
+    max_deleted: float | None
     ids: Any
     form: TextForm
 
@@ -107,7 +107,7 @@ def _read(request: Request, built: Report, dimensions: Sequence[str]) -> Changes
         patch = read_patch(
             request.patch, ids, columns, [*built.fields, *built.left_out], request.form
         )
-    return Changes(request.delete, upserts, patch, request.max_deleted if is_sync else None)
+    return Changes(request.delete, upserts, patch, is_sync, request.max_deleted)
 
 
 def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, work: Work) -> Parts:
@@ -150,7 +150,7 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
     slotted = Slotted(source, space, slots, has_vectors)
     old_slots = np.append(_inverse(stored.slots, len(stored.slots)), -1)[edit.same_item[slots]]
     if tally := stored.tally:
-        tally = revised_tally(tally, source, edit.same_item, bool(report.id_column), work.progress)
+        tally = revised_tally(tally, source, edit.same_item, report.codes, work.progress)
     with ThreadPoolExecutor(2) as pool:  # a small change gives each matrix one block
         scan = pool.submit(regrouping.revise, old.matrices, slots, work)
         wording = pool.submit(words_of, tally, slots, work)

@@ -1,40 +1,33 @@
 """How often each item of a source has each word. An update counts only the items that changed."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import count
 
 import numpy as np
 import polars as pl
 from scipy import sparse
 
+from nearveil.catalog.codes import codes_in
 from nearveil.catalog.records import whole_texts
 from nearveil.core.work import Progress
 from nearveil.search.fitting.records import unpack
 from nearveil.search.fitting.source import Source, Tally
 from nearveil.search.wire.arrays import Integers
 from nearveil.search.words.tokens import identifier_words, item_words, keys_of
-from nearveil.tables import name_key
 
-_IDENTIFIERS = {
-    name_key(name)
-    for name in (
-        *("gtin", "ean", "upc", "isbn", "barcode", "variant_barcode", "asin"),
-        *("mpn", "sku", "variant_sku", "model", "model_number", "part_number"),
-    )
-}
 _BATCH = 4096
 _MOST_REPEATS = 255
 
 
-def tally_of(source: Source, rows: Integers, by_id: bool, progress: Progress) -> Tally:
-    """Count the words of these items. `by_id` says whether their ids are more than row numbers."""
+def tally_of(source: Source, rows: Integers, codes: Sequence[str], progress: Progress) -> Tally:
+    """Count the words of these items. `codes` names the fields that count as a whole."""
     assert source.texts is not None
     numbers: dict[str, int] = defaultdict(count().__next__)
     uses, sizes, lengths = [np.empty(0, np.int32)], [0], []
     for start in range(0, len(rows), _BATCH):
         batch, words = rows[start : start + _BATCH], []
-        identifiers = _identifiers(source, batch, by_id)
+        identifiers = _identifiers(source, batch, codes)
         for text, own in zip(whole_texts(source.texts[batch]), identifiers, strict=True):
             written, spellings = item_words(text)
             spellings += [word for one in own for word in identifier_words(one)]
@@ -53,12 +46,12 @@ def tally_of(source: Source, rows: Integers, by_id: bool, progress: Progress) ->
 
 
 def revised_tally(
-    old: Tally, source: Source, same_item: Integers, by_id: bool, progress: Progress
+    old: Tally, source: Source, same_item: Integers, codes: Sequence[str], progress: Progress
 ) -> Tally:
     """`same_item` gives each item's number in the old tally, or -1 if it is new or different."""
     is_new = same_item < 0
     kept = Tally(old.keys, old.counts[same_item[~is_new]], old.lengths[same_item[~is_new]])
-    new = tally_of(source, np.flatnonzero(is_new), by_id, progress)
+    new = tally_of(source, np.flatnonzero(is_new), codes, progress)
     in_use = np.bincount(kept.counts.indices, minlength=len(old.keys)) > 0
     keys = np.union1d(old.keys[in_use], new.keys)
     parts = [
@@ -77,14 +70,11 @@ def _narrowed(counts: sparse.csr_array, columns: Integers, width: int) -> sparse
     return sparse.csr_array(parts, (counts.shape[0], width))
 
 
-def _identifiers(source: Source, rows: Integers, by_id: bool) -> Iterator[list[str]]:
+def _identifiers(source: Source, rows: Integers, codes: Sequence[str]) -> Iterator[list[str]]:
     """They are read from the records, so a field that is not published cannot be searched."""
     fields, records = source.recipe.fields, source.records[rows]
-    names = [name for name in fields if name_key(name) in _IDENTIFIERS]
-    by_id = by_id or records["id"].dtype != pl.Int64
+    names = [name for name in codes if name != "id"]
+    by_id = "id" in codes or records["id"].dtype != pl.Int64
     for key, packed in zip(records["id"], records["record"], strict=True):
         record = unpack(packed, fields) if names else {}
-        cells = [record.get(name) for name in names] + [key] * by_id
-        values = (one for cell in cells for one in (cell if isinstance(cell, list) else [cell]))
-        whole = (int(x) if isinstance(x, float) and x.is_integer() else x for x in values)
-        yield [str(value) for value in whole if isinstance(value, str | int)]
+        yield [*codes_in(record, names), *[str(key)] * by_id]
