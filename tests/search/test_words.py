@@ -55,7 +55,7 @@ def catalogue(count=300):
 
 @pytest.fixture(scope="module")
 def shop():
-    return Index.build(catalogue(), encoder=BLIND, filters=["shelf"])
+    return Index.build(catalogue(), text_columns=["title"], encoder=BLIND, filters=["shelf"])
 
 
 @pytest.fixture(scope="module")
