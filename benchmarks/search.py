@@ -1,4 +1,4 @@
-"""Private search on the `clusters` route, beside TenSEAL, plaintext FAISS and a plain download.
+"""Private search of smaller catalogues, and plaintext FAISS and a download of the million set.
 
 python benchmarks/search.py SHARED MILLION
 """
@@ -70,15 +70,7 @@ def main(shared, million):
             }
         }
         results["sizes"]["PriceRunner"] = pricerunner(folder, shared)
-        for dimensions in 384, 768:
-            results["sizes"][f"Fashion {dimensions}"] = harness.vector_case(
-                folder, *harness.fashion(dimensions)
-            )
-        results["tenseal"] = harness.tenseal(shared)
-        results["million"] = {
-            str(recall): harness.vector_case(folder, base, queries, "--recall", recall)
-            for recall in (0.9, 0.94, 0.8)
-        }
+        results["sizes"]["Fashion 384"] = harness.vector_case(folder, *harness.fashion(384))
     results["faiss"], results["download"] = plaintext_faiss(base, queries)
     results["help_s"] = import_seconds("-m", "nearveil", "--help")
     results["client_import_s"] = import_seconds(

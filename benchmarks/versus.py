@@ -19,8 +19,8 @@ from slow_link import slow_link
 
 import nearveil
 
-K, ROUNDS, QUERIES_A_ROUND, CLIENTS = 10, 5, 100, 16
-LINK_QUERIES = 10
+K, ROUNDS, QUERIES_A_ROUND, CLIENTS = 10, 4, 100, 16
+LINK_QUERIES = 5
 
 
 def million(recall):
@@ -149,7 +149,8 @@ def main(shared, million_folder, passages_folder, released, *names):
         with harness.scratch_folder() as folder:
             results[name] = compare(folder, sources, *CASES[name](folder, data))
         print(name, json.dumps(results[name]), flush=True)
-        results["tenseal"].append(harness.tenseal(Path(shared)))
+        if name == "higher":
+            results["tenseal"].append(harness.tenseal(Path(shared)))
     print(results["tenseal"])
     if not names:
         harness.save("versus", results)

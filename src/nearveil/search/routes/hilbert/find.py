@@ -9,6 +9,7 @@ A position among the nodes is held as a fraction of q, so that it wraps as the n
 """
 
 from functools import partial
+from importlib import import_module
 from typing import Annotated
 
 import msgspec
@@ -60,9 +61,9 @@ class Hilbert(Route, frozen=True, tag="hilbert"):
         return HilbertFinder(self, space, items)
 
     def private_step(self, secret: bytes) -> PrivateStep:
-        from nearveil.search.routes.hilbert.guide import Guide, Model  # only a broker needs it
-
-        return Guide(self, msgspec.msgpack.decode(secret, type=Model))
+        # Only a broker needs it, and a browser is sent whatever an import statement names.
+        guide = import_module(".guide", __package__)
+        return guide.Guide(self, msgspec.msgpack.decode(secret, type=guide.Model))
 
     def products(self) -> dict[str, tuple[Product, int]]:
         return {WINDOWS: (self.windows.product, self.windows.lists)}
