@@ -66,7 +66,7 @@ if TYPE_CHECKING:
     from nearveil.web.app import create_app
     from nearveil.web.policy import Policy
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Ad",
