@@ -149,6 +149,21 @@ def test_words_reach_items_in_clusters_that_were_not_probed():
     assert searcher.search("4711", 1)[0].score < 0.7  # a row number is no word
 
 
+def test_an_item_that_has_the_whole_query_passes_the_advised_least_score(client):
+    queries = "xylophone", "item-217", "4-00638-13339-31", "4711"
+    found = client.search_each(queries, 1, min_score=0.6)
+    assert [hit.id for hits in found for hit in hits] == ["long", "item-217", "item-5", "4711"]
+
+
+def test_a_filter_finds_the_items_that_have_a_common_word_only_faintly():
+    rows = [{"title": f"tv zq{n}x", "cheap": False} for n in range(700)]
+    rows += [{"title": f"{' '.join(FILLER * 2)} tv {n}", "cheap": True} for n in range(5)]
+    rows += [{"title": f"radio {n}", "cheap": True} for n in range(20)]
+    searcher = Client(Broker(Index.build(rows, encoder=BLIND, filters="cheap")), encoder=BLIND)
+    hits = searcher.search("tv", 10, where={"cheap": True}, min_score=0.6)
+    assert sorted(hit.id for hit in hits) == [*range(700, 705)]
+
+
 def test_a_score_is_the_cosine_raised_by_bm25():
     texts = ["red red fox", "red hen on a nest of straw", "grey fox", "blue whale"]
     index, query = Index.build(texts, encoder=BLIND), "red fox"

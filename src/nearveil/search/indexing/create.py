@@ -68,7 +68,7 @@ def assemble(source: Source, report: Report, encoder: Encoder | None, work: Work
     tally = None
     if source.texts is not None:
         tally = tally_of(source, np.arange(len(items)), report.codes, work.progress)
-    words, postings = words_of(tally, routed.slots, work)
+    words, postings = words_of(tally, routed.slots, bool(recipe.filters), work)
     manifest = manifest_of(source, space, routed.route, records, words, routed.slots)
     report = replace(
         report,
@@ -91,12 +91,12 @@ def assemble(source: Source, report: Report, encoder: Encoder | None, work: Work
 
 
 def words_of(
-    tally: Tally | None, slots: Integers, work: Work
+    tally: Tally | None, slots: Integers, is_filtered: bool, work: Work
 ) -> tuple[Words | None, dict[str, Matrix]]:
     """What a manifest says of the postings, and their matrix, if the items are text."""
     if tally is None:
         return None, {}
-    words, matrix = build_words(tally, slots, work)
+    words, matrix = build_words(tally, slots, is_filtered, work)
     return words, {messages.WORDS: matrix}
 
 

@@ -153,7 +153,7 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
         tally = revised_tally(tally, source, edit.same_item, report.codes, work.progress)
     with ThreadPoolExecutor(2) as pool:  # a small change gives each matrix one block
         scan = pool.submit(regrouping.revise, old.matrices, slots, work)
-        wording = pool.submit(words_of, tally, slots, work)
+        wording = pool.submit(words_of, tally, slots, bool(source.recipe.filters), work)
         packed, split = _repacked(slotted, old, old_slots, wear.split_columns, work)
         wear = replace(wear, split_columns=split)
         records, fetch = packed.prepare(work)

@@ -12,7 +12,7 @@ import numpy as np
 from nearveil.search.wire.arrays import Candidates, barring
 from nearveil.search.wire.space import Floats, Space, squares
 from nearveil.search.wire.traits import at_slots
-from nearveil.search.words.postings import Matches
+from nearveil.search.words.postings import EXACT_SHARE, Matches
 
 _PULL = 2  # the gap shrinks by e to the power of this times the share of BM25
 _FOUND = 10  # a route finds about so many best items, so one that it missed is below them
@@ -38,7 +38,7 @@ class Fusion:
     def raised(self, candidates: Candidates) -> Candidates:
         """The same candidates, with their words counted."""
         slots, similarities = candidates.slots, candidates.similarities
-        kept = np.exp(-_PULL * np.minimum(at_slots(self.shares, slots), 1))
+        kept = np.exp(-_PULL * np.minimum(at_slots(self.shares, slots), 1 + EXACT_SHARE))
         return Candidates(slots, similarities * kept + self.highest * (1 - kept))
 
     def joined(self, found: Candidates) -> Candidates:

@@ -2,6 +2,7 @@
 
 Rare words fall into the first columns by their hash, and leave room there. Common words then go
 to the emptiest columns, longest first. A list that is too long keeps its heaviest postings.
+A filter may want the very items that a cut loses, so an index that has filters cuts fewer lists.
 """
 
 import heapq
@@ -39,15 +40,22 @@ _LEAST_BLOCK = 0.4  # a block that is less full is not worth its masks, or its t
 _COMMON_SHARE = 1 / 24  # of a column; a longer list would make the hashed columns uneven
 _RARE_FILL = 0.6
 _CUT_DISCOUNT = 0.4  # of the heaviest weight that a list lost
+_FILTERED_ROWS = 2 * N  # under filters, a list of up to so many bytes is kept whole
 _MOST_COLUMNS = 1 << 16
 _SCATTER = np.uint32(2_654_435_761)  # Knuth's multiplier
 
 
-def build_words(tally: Tally, slots: Integers, work: Work) -> tuple[Words, Matrix]:
+def build_words(
+    tally: Tally, slots: Integers, is_filtered: bool, work: Work
+) -> tuple[Words, Matrix]:
     """The postings of the item in each slot."""
     items, width, lists = len(slots), cell_bytes(len(slots)), _weighted(tally, slots)
     holders = np.diff(lists.indptr).astype(np.int64)
-    height = _rows(holders, width) // width
+    rows, longest = _rows(holders, width), width * (1 + int(holders.max(initial=0)))
+    keeps_whole = is_filtered and rows < _FILTERED_ROWS
+    if keeps_whole:
+        rows = max(rows, min(TILE_ROWS * math.ceil(longest / TILE_ROWS), _FILTERED_ROWS))
+    height = rows // width
     sizes = 1 + np.minimum(holders, height - 1)
     is_common = holders > _COMMON_SHARE * height
     rare_cells = sizes[~is_common].sum()
@@ -59,7 +67,9 @@ def build_words(tally: Tally, slots: Integers, work: Work) -> tuple[Words, Matri
     loads = np.bincount(hashes[~is_common] % rare_columns, sizes[~is_common], count)
     common = np.zeros(max(is_common.sum(), 1), COMMON)  # a blank entry stands for an empty list
     if is_common.any():
-        common["hash"], common["column"] = hashes[is_common], _spread(sizes[is_common], loads)
+        placed = _spread(sizes[is_common], loads, height if keeps_whole else math.inf)
+        common["hash"], common["column"] = hashes[is_common], placed
+        count = max(count, int(placed.max()) + 1)
         common["rarity"] = np.ceil(rarity_of(holders[is_common], items) / RARITY_STEP)
 
     columns, _ = locate(tally.keys, common, rare_columns)
@@ -89,11 +99,13 @@ def _rows(holders: Integers, width: int) -> int:
     return min(rows, limits.POSTING_BYTES // limits.WORD_LISTS)
 
 
-def _spread(sizes: Integers, loads: NDArray[np.number]) -> Integers:
-    """The column of each list."""
+def _spread(sizes: Integers, loads: NDArray[np.number], most: float) -> Integers:
+    """The column of each list. One that would fill any column past `most` cells gets a new one."""
     emptiest = sorted((load, column) for column, load in enumerate(loads.tolist()))
     columns = np.empty(len(sizes), np.int64)
     for number in np.argsort(-sizes, kind="stable").tolist():
+        if emptiest[0][0] + sizes[number] > most and len(emptiest) < _MOST_COLUMNS:
+            heapq.heappush(emptiest, (0, len(emptiest)))
         load, column = emptiest[0]
         columns[number] = column
         heapq.heapreplace(emptiest, (load + int(sizes[number]), column))

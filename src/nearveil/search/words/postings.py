@@ -35,6 +35,8 @@ COMMON = np.dtype([("hash", "<u4"), ("column", "<u2"), ("rarity", "u1")])
 _QUERY_KEYS = 64
 _QUERY_GUESSES = 16
 _WHOLE, _CODE, _WORD, _GUESS, _NOTHING = range(5)
+EXACT_SHARE = 0.35
+"""What an item gains by having the whole query. It halves the gap to a perfect score."""
 _WHOLE_WEIGHT = 3  # an item that has the whole query as one code need not have its parts
 
 
@@ -49,14 +51,14 @@ class QueryWords(NamedTuple):
         """Rank the keys of a query.
 
         Args:
-            whole: The query as one code, if it looks like one.
+            whole: The query as one word or code, if it looks like one.
             codes: Its punctuated words that hold a digit, each joined up.
             words: Its plain words.
             guesses: Other ways to join them, most of which no item has.
         """
         kinds = dict.fromkeys(whole + codes[: _QUERY_GUESSES - 1], _CODE)
-        kinds |= dict.fromkeys(whole, _WHOLE)
         kinds |= dict.fromkeys([*dict.fromkeys(words)][: _QUERY_KEYS - 2 * _QUERY_GUESSES], _WORD)
+        kinds |= dict.fromkeys(whole, _WHOLE)
         kinds |= {key: _GUESS for key in guesses[:_QUERY_GUESSES] if key not in kinds}
         rows = [*kinds.items(), *[(0, _NOTHING)] * (_QUERY_KEYS - len(kinds))]
         return cls(*np.array(rows, np.int64).T)
@@ -70,7 +72,9 @@ class Matches(NamedTuple):
 
     slots: Integers
     shares: Floats
-    """A slot's entries add up to its BM25 score, as a share of the most that an item could get."""
+    """A slot's entries add up to its BM25 score, as a share of the most that an item could get,
+    and `EXACT_SHARE` more if it has the whole query as one word or code.
+    """
 
 
 Matcher = Callable[[], Matches]
@@ -165,4 +169,6 @@ class PostingReader:
         rarities *= (holders > 0) | ((asked.kinds == _WORD) & ~has_code)
         rarities *= 1 + (_WHOLE_WEIGHT - 1) * (asked.kinds == _WHOLE)
         shares = weights * (rarities / (FULL_WEIGHT * rarities.sum() + 1e-9))[:, None]
+        # The same for all that have it, so their order stays, however long their texts are.
+        shares += EXACT_SHARE * ((weights > 0) & (asked.kinds == _WHOLE)[:, None])
         return Matches((cells % (1 << slot_bits) % self._items).ravel(), shares.ravel())
