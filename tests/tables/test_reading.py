@@ -51,16 +51,23 @@ def test_a_workbook_of_one_column_is_not_split(tmp_path):
     assert read_table(path).frame.to_dict(as_series=False) == {"text": ["a;b, c", "d;e, f"]}
 
 
-def test_workbooks_that_cannot_be_read_are_refused(tmp_path):
+def test_a_small_workbook_that_would_fill_the_memory_is_never_loaded(tmp_path, monkeypatch):
+    monkeypatch.setattr("python_calamine.CalamineWorkbook", None)
     with xlsxwriter.Workbook(tmp_path / "far.xlsx") as book:
         sheet = book.add_worksheet()
         sheet.write(0, 0, "a")
-        sheet.write(1_048_575, 16_383, "b")
+        sheet.write(1_000_000, 90, "b")
+    repeated = workbook(tmp_path / "repeated.xlsx", Sheet=[["x" * 30_000]] * 1000)
+    for path in (tmp_path / "far.xlsx", repeated):
+        with pytest.raises(InputError, match="unpacks to over"):
+            read_table(path)
+
+
+def test_workbooks_that_cannot_be_read_are_refused(tmp_path):
     whole = workbook(tmp_path / "whole.xlsx", Sheet=[["id"], [1]]).read_bytes()
     for path, cause in {
-        tmp_path / "far.xlsx": "limit",
         workbook(tmp_path / "empty.xlsx", Sheet=[]): "is empty",
-        workbook(tmp_path / "bomb.xlsx", Sheet=[["x" * 30_000]] * 1000): "unpacks to over",
+        written(tmp_path, whole[:60] + bytes(3000) + whole[3060:], "torn.xlsx"): "cannot read",
         written(tmp_path, whole[:-200], "cut.xlsx"): "not a whole .xlsx",
     }.items():
         with pytest.raises(InputError, match=cause):

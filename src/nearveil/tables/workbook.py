@@ -3,16 +3,21 @@
 import csv
 import io
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import polars as pl
 
 from nearveil.errors import InputError
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
 
+_SHARED_TEXT = r"(?s)<(?:\w+:)?si(?:/>|>.*?si>)"
+_FILLED_CELL = r"<(?:\w+:)?c [^<>]*[^/<>]>(?:<(?:\w+:)?v>\d+)?"
 _EXACT_INTEGERS = 10**15
 """A spreadsheet keeps 15 digits, so a larger number is not written as though it were exact."""
 
@@ -36,8 +41,9 @@ def workbook_text(path: Path, most_bytes: int) -> tuple[bytes, tuple[str, ...]]:
         f"{path} unpacks to over {most_bytes >> 20} MB, far more than its size suggests; "
         "if you trust it, save it as CSV UTF-8"
     )
-    with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > most_bytes:
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        packed = sum(member.file_size for member in archive.infolist())
+        if packed > most_bytes or _loaded_bytes(archive) > most_bytes:
             raise bomb
     text = io.StringIO()
     with _reading(path), path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
@@ -60,6 +66,33 @@ def workbook_text(path: Path, most_bytes: int) -> tuple[bytes, tuple[str, ...]]:
     return text.getvalue().encode(), tuple(notes if filled[1:] else ())
 
 
+def _loaded_bytes(archive: zipfile.ZipFile) -> int:
+    """About how large the sheets are as text, before the library takes the memory for them.
+
+    It fills the rectangle up to a sheet's last cell, and copies a shared text into each cell.
+    """
+
+    def matches(part: str, pattern: str) -> Iterator[pl.Series]:
+        for name in (name for name in archive.namelist() if part in name.lower()):
+            xml = archive.read(name).decode(errors="replace")
+            yield pl.Series([xml]).str.extract_all(pattern).explode().drop_nulls()
+
+    texts = pl.concat([pl.Series(dtype=pl.String), *matches("sharedstrings", _SHARED_TEXT)])
+    sizes, total = texts.str.len_bytes().cast(pl.Int64), 0
+    for cells in matches("worksheets/", _FILLED_CELL):
+        letters = cells.str.extract(r""" r=["']([A-Z]{1,3})""").drop_nulls().unique()
+        width = max(map(_column_number, letters), default=0)
+        rows = cells.str.extract(r""" r=["'][A-Z]+(\d{1,9})""").cast(pl.Int64, strict=False)
+        shared = cells.str.extract(r""" t=["']s["'].*>(\d{1,9})$""").cast(pl.Int64, strict=False)
+        total += len('"",') * width * int(rows.drop_nulls().top_k(1).sum())
+        total += int(sizes.gather(shared.filter(shared < len(sizes))).sum())
+    return total
+
+
+def _column_number(letters: str) -> int:
+    return sum(26**at * (ord(one) - ord("A") + 1) for at, one in enumerate(reversed(letters)))
+
+
 def _rows(sheet: "CalamineSheet") -> Iterator[list[object]]:
     """Every number is stored as a float, and 12 must not become 12.0."""
     for row in sheet.iter_rows():
@@ -77,7 +110,7 @@ def _reading(path: Path) -> Iterator[None]:
 
     try:
         yield
-    except CalamineError as error:
+    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise InputError(
             f"cannot read the workbook {path} ({str(error)[:200]}); save it again, or as CSV UTF-8"
         ) from error
