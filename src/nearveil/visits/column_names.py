@@ -53,6 +53,8 @@ _RANKS = {
     for role, names in TABLE_NAMES.items()
     for rank, name in enumerate(names)
 }
+_MOST_PARTS = 4
+"""No name above has more words, so only that many parts of a dotted name can spell one."""
 _BYSTANDERS = "host|agent|observer|server|log|file|process|device|geo|os|alert|refer+er|user_?agent"
 _FAR_END = "dest|destination|dst|target|response|answers?"
 _NEAR_END = "source|src|client|user"
@@ -69,7 +71,7 @@ def named_columns(columns: Sequence[str]) -> dict[str, list[str]]:
     found = []
     for column in columns:
         parts = column.split(".")
-        for depth in range(len(parts)):
+        for depth in range(max(0, len(parts) - _MOST_PARTS), len(parts)):
             role, rank = _RANKS.get(name_key(".".join(parts[depth:])), ("", 0))
             if role:
                 others = f"{_BYSTANDERS}|{_OTHERS_FIELDS.get(role, _BYSTANDERS)}"

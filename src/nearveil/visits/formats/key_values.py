@@ -51,7 +51,7 @@ def open_key_values(file: PackedFile, options: LogOptions) -> Log:
 
 
 def _bare(line: str) -> str:
-    return re.sub(_QUOTED, '""', line[:20_000])
+    return re.sub(rf"(?<!\\){_QUOTED}", '""', line[:20_000])
 
 
 def _separator(lines: list[str]) -> str:
