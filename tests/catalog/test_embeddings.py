@@ -159,6 +159,8 @@ def test_other_numbers_and_codes_stay_fields():
         meta=pl.struct(related=pl.lit([*range(30)]), place=pl.lit([51.5, -0.1])),
         sizes=pl.lit(",".join(map(str, np.arange(4, 14, 0.5)))),
         related=pl.lit(",".join(map(str, rng.permutation(40)))),
+        prices=pl.lit(";".join(map(str, rng.uniform(5, 20, 20).round(2)))),
+        shape=pl.lit(f"LINESTRING ({' '.join(map(str, rng.uniform(2, 9, 20)))})"),
         digest=pl.Series([rng.bytes(64).hex() for _ in range(2)]),
         thumbnail=pl.Series([rng.bytes(400) for _ in range(2)]),
         **{f"week_{n}": pl.lit(n * 1.5) for n in range(20)},
@@ -287,3 +289,8 @@ def test_the_line_that_a_refusal_gives_converts_the_file(name, tmp_path, monkeyp
 def test_hdf5_is_named():
     with pytest.raises(InputError, match=r"an HDF5 file.*h5py.*'train'"):
         read_catalog(EXPORTS / "ann_benchmarks.hdf5")
+
+
+def test_columns_by_year_are_no_dimensions():
+    catalog = read_catalog([{"title": "Malaria", "vectors_2023": 4, "vectors_2024": 7}])
+    assert catalog.texts == ["Malaria"]

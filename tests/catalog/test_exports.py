@@ -85,6 +85,10 @@ def test_the_right_item_is_nearest(name, query, best):
         (r"Made of:\nleather\r\n\nwool", "Made of: leather wool"),
         (r"Open C:\new\table", r"Open C:\new\table"),
         (r"\nabla \cdot E", r"\nabla \cdot E"),
+        (r"The angle \theta, in docs\readme", r"The angle \theta, in docs\readme"),
+        ("<b>Fits</b> if x<y and it is dry", "Fits if x<y and it is dry"),
+        ("Counts as [1, 2, ... 9]", "Counts as [1, 2, ... 9]"),
+        pytest.param("<div a=b>" * 6000 + "<style>p {}</style>Tea", "Tea", id="deep"),
     ],
 )
 def test_markup_goes_and_prose_stays(cell, words):
@@ -299,3 +303,14 @@ def test_one_wrapped_product_is_not_taken_for_its_variants(write):
 def test_valid_json_with_several_lists_is_not_called_damaged(write):
     with pytest.raises(InputError, match=r"several lists of records \(boots, pots\)"):
         read_catalog(write({"boots": ITEMS[:1], "pots": ITEMS[1:]}, "items.json"))
+
+
+@pytest.mark.parametrize("second", [",Second post", "Other,"])
+def test_items_that_share_an_authors_handle_stay_apart(write, second):
+    path = write(f"id,handle,title,text\n1,ann,Hello,First post\n2,ann,{second}\n3,ann,,More\n")
+    assert ids(read_catalog(path)) == ["1", "2", "3"]
+
+
+def test_a_product_without_an_id_is_not_taken_for_its_reviews(write):
+    product = {"product_name": "Boot", "reviews": [{"text": "good"}, {"text": "bad"}]}
+    assert read_catalog(write(json.dumps(product, indent=1), "a.json")).texts == ["Boot"]

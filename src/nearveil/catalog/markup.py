@@ -20,9 +20,13 @@ _USUAL_ENTITIES = {"&amp;": "&", "&nbsp;": " ", "&quot;": '"', "&#39;": "'"}
 _BARE_TAG = re.compile(rf"<(?!(?:{_USUAL})\s*>)([a-z][\w:-]*+)[\w:.@&;, -]*+>", re.IGNORECASE)
 _END_TAG = re.compile(r"</([\w:-]+)")
 _UNSEEN = ["style", "script", "template", "noscript", "svg", "xml"]
+_UNCLOSED = re.compile(r"<(?=[a-z][^<>=]*+(?:<|$))", re.IGNORECASE)
+_SEEN_TAG = re.compile(rf"</?(?!{'|'.join(_UNSEEN)})[a-z][^<>]*+>", re.IGNORECASE)
+_MOST_TAGS = 5_000
 _GAP = r"\s{2,}|[\s\x1c-\x1f&&[^ ]]"
 _ESCAPED_BREAK = r"(?:\\[rnt])+"
-_OWN_BACKSLASH = r"\\[^rnt,]|\b[A-Z]:\\|\n"  # A path, a formula or a program keeps them.
+# A path, a formula or a program keeps them. A break is \n or \r\n, so \rho and \theta are words.
+_OWN_BACKSLASH = r"\\[^rnt,]|\\[rt][a-z]|\b[A-Z]:\\|\n"
 
 
 def plain_words(cells: pl.Series) -> pl.Series:
@@ -59,6 +63,9 @@ def _without_markup(text: str) -> str:
     text = _BARE_TAG.sub(
         lambda tag: tag[0] if tag[1].lower() in ended else f"&lt;{tag[0][1:]}", text
     )
+    text = _UNCLOSED.sub("&lt;", text)  # It would also take all that follows x<y for a tag.
+    if text.count("<") > _MOST_TAGS:  # Its time grows with the square of their depth.
+        text = _SEEN_TAG.sub(" ", text)
     page = LexborHTMLParser(text)
     page.strip_tags(_UNSEEN)
     return page.text(separator=" ")

@@ -44,12 +44,14 @@ def with_whole_items(table: Table, id_column: str | None) -> tuple[Table, str | 
     # An id that comes again with a title is a mistake, and so is a handle among other titles.
     repeats = (titles == titles.gather(firsts)).fill_null(False)
     continues = is_blank.filter(is_later)
-    if not (continues.any() or repeats.filter(is_later).all() if is_handle else continues.all()):
+    if not (continues | repeats.filter(is_later) if is_handle else continues).all():
         return table, id_column
     if id_column not in (None, key):
         return _variants(table, id_column or key, firsts, is_later & is_blank), id_column
     own = table.find([*ID_NAMES, "variant_sku"])
-    if id_column is None and not is_blank.any() and own and tells_apart(table.frame[own]):
+    body = usual_texts(table).get("body")
+    is_bare = is_blank & table.frame[body].is_null() if body else is_blank
+    if id_column is None and not is_bare.any() and own and tells_apart(table.frame[own]):
         return table, None  # Every row is a whole item with an id of its own.
     return _products(table, key, firsts, is_later), key
 

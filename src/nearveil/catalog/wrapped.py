@@ -17,6 +17,7 @@ from nearveil.tables.objects import decode_json, is_document
 
 _ITEM_LISTS = {"items", "products", "records", "results", "data", "documents", "rows", "hits"}
 _IDS, _KNOWN = {*map(name_key, ID_NAMES)}, {*map(name_key, KNOWN_NAMES)}
+_OF_AN_ITEM = {*map(name_key, ("product_name", "product_title", "item_name", "headline"))}
 _NUMBERS = re.compile(rb"\[\s*(\[\s*)?-?\d")
 
 
@@ -63,10 +64,12 @@ def _records(document: dict[str, Any], name: str) -> list[Any]:
             return [{"id": key, "vector": value} for key, value in document.items()]
         if _are_alike([*document.values()]):
             return [{"id": key, **value} for key, value in document.items()]
-    if (wrapped := wrapped_records(document)) is not None:
-        return wrapped
     lists = record_lists(document)
     usual = [key for key in lists if name_key(key.rpartition(".")[2]) in _ITEM_LISTS]
+    if not usual and any(isinstance(keys.get(key), str) for key in _OF_AN_ITEM):
+        return [document]  # Its reviews or variants are not the catalogue.
+    if (wrapped := wrapped_records(document)) is not None:
+        return wrapped
     if len(usual) == 1:
         return lists[usual[0]]
     if len(lists) > 1 and _KNOWN.isdisjoint(keys.keys() - {*map(name_key, lists)}):

@@ -24,6 +24,8 @@ _NUMBERED = re.compile(r"(.*?)(\d{1,5})\]?")
 _ABOUT_A_VECTOR = re.compile(r"(id|hash|digest|key|model|name|text|input|url|path|file|version)$")
 _CODE = r"""^b['"]|^[A-Za-z\d_+/=\\\r\n-]+$|^\D{0,24}\d+(?:[^\d\p{L}]{1,8}(?:e-?)?\d+){16}"""
 _FRACTIONS = r"(?:\b\d\.\d{4,}(?:e-?\d+)?[\s,;|]+(?:['\"]?\d+['\"]?: ?)?-?){16}"
+_DRAWING = r"^(?:<|[Mm] ?-?\d|(?:SRID=\d+;)?(?:MULTI)?(?:POINT|LINESTRING|POLYGON))"
+"""SVG and well-known text, whose many fractions are coordinates."""
 _SAMPLE_ROWS = 20
 _LONG_CELL = 64
 
@@ -99,8 +101,11 @@ def _is_opaque(cells: pl.Series) -> bool:
 
 
 def _holds_numbers(cells: pl.Series) -> bool:
+    """An embedding has numbers below 1, as a history of prices or a list of sizes has not."""
     first = numbers_in(cells.head(1))[0]
-    return len(first) >= SHORTEST_UNNAMED and not first.has_nulls() and is_measured(first.to_list())
+    if len(first) < SHORTEST_UNNAMED or first.has_nulls():
+        return False
+    return is_measured(first.to_list()) and (first < 1).any()
 
 
 def _holds_floats(cells: pl.Series) -> bool:
@@ -119,7 +124,7 @@ def refuse_buried(table: Table) -> None:
             cells = pl.Series([str(cell) for cell in cells.to_list()], dtype=pl.String)
         if cells.dtype != pl.String or is_internal([column.name]):
             continue
-        if len(cells) and cells.str.contains(_FRACTIONS).all():
+        if len(cells) and (cells.str.contains(_FRACTIONS) & ~cells.str.contains(_DRAWING)).all():
             raise InputError(
                 f"{table.name}, column {column.name!r} seems to hold embeddings and more; "
                 "give each item one list such as [0.5, 2] in a column of its own, "
@@ -136,7 +141,8 @@ def numbered_columns(table: Table, fewest: int = SHORTEST_UNNAMED) -> dict[str, 
     whole = {
         stem: [run[number] for number in sorted(run)]
         for stem, run in runs.items()
-        if max(run) - min(run) + 1 == len(run) >= (2 if _says_vector(stem) else fewest)
+        if max(run) - min(run) + 1 == len(run)
+        and len(run) >= (2 if _says_vector(stem) and min(run) <= 1 else fewest)
     }
     return {stem: names for stem, names in whole.items() if len(_sample(table, names))}
 

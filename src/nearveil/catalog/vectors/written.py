@@ -15,7 +15,7 @@ from nearveil.errors import InputError
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 SHORTEST_UNNAMED = 16
 """Beside a title, a shorter list of numbers, such as shoe sizes, is just a field."""
 SPARSE = r"^\{([^{}]*)\}/(\d{1,9})$"
@@ -60,7 +60,9 @@ def not_numbers(where: str, place: str, cell: object) -> InputError:
 
 
 def is_abridged(cell: str) -> bool:
-    return bool(re.search(r"\[[^\[\]]{0,200}\d\.?,?\s+\.\.\.,?\s+[-+]?\d", cell[:400]))
+    """Whether it starts as NumPy prints a long array. Prose may hold [1, 2, ... 9] further on."""
+    start = r"\s*(?:[\w.]+\()?\[+"
+    return bool(re.match(rf"{start}[^\[\]]{{0,200}}\d\.?,?\s+\.\.\.,?\s+[-+]?\d", cell[:400]))
 
 
 def is_measured(numbers: Sequence[float]) -> bool:
