@@ -193,6 +193,26 @@ def test_syslogs_years_run_on_from_the_first(read):
     assert times.to_list() == ["2023-12-31", "2024-01-01", "2023-12-31", "2024-02-29"]
 
 
+def test_a_whole_year_of_syslog_is_not_folded_into_the_year_before(read):
+    log = "".join(
+        f"{m} 15 09:00:00 fw x: a=1 user=u url=a.example/\n" for m in ("Jan", "Aug", "Dec")
+    )
+    with pytest.raises(InputError, match="Dec could be in either of two"):
+        read(log, year=2024)
+
+
+def test_a_view_that_would_run_for_days_is_refused(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "a.db")) as database, database:
+        database.execute("CREATE TABLE n (x)")
+        database.executemany("INSERT INTO n VALUES (?)", zip(range(1000)))
+        database.execute(
+            "CREATE VIEW v AS SELECT a.x AS time, b.x AS url FROM n a, n b, n c, n d "
+            "WHERE a.x + b.x + c.x + d.x < 0"
+        )
+    with pytest.raises(InputError, match="'v' takes far more work"):
+        read_visits(tmp_path / "a.db", timezone="UTC")
+
+
 def test_typed_tables_have_dotted_names_too(read):
     frame = pl.DataFrame(records(NESTED))
     frame.write_parquet(content := io.BytesIO())

@@ -28,9 +28,20 @@ class Years:
                 "give that of its first record with --year or year="
             )
         parts = times.str.extract_groups(_YEARLESS).struct.unnest()
+        before, *later = self._months
+        if (parts["month"] == before).any() and not self._seen.isdisjoint(later[6:]):
+            raise InputError(
+                f"{self._source} has no years and runs for over eleven months, so {before} could "
+                "be in either of two; split it, and read each part with its own --year or year="
+            )
         months = pl.col("month").replace_strict(self._months)
         dated = parts.select(pl.format("{}-{} {}", months, pl.col("day").str.zfill(2), "clock"))
         return dated.to_series().fill_null(times)
+
+    @cached_property
+    def _seen(self) -> set[str]:
+        """Every month in the source. It costs a pass, which only a doubtful month calls for."""
+        return {one for times in self._written() for one in times.str.extract(_YEARLESS).unique()}
 
     @cached_property
     def _months(self) -> dict[str, str]:

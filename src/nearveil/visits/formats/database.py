@@ -2,6 +2,8 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import Any
 
 import polars as pl
 
@@ -16,23 +18,34 @@ from nearveil.visits.options import LogOptions
 from nearveil.visits.sample import SAMPLE_ROWS
 
 _BATCH_ROWS = 200_000
+_STEPS_PER_BYTE, _STEPS_PER_CALL = 500, 100_000
 
 
 def open_database(source: str, database: sqlite3.Connection, options: LogOptions) -> Log:
     database.set_authorizer(_without_recursion)
+    _limit_work(database)
     table, columns = _table_of_visits(source, database, options)
 
-    def rows(names: Sequence[str]) -> sqlite3.Cursor:
+    def rows(names: Sequence[str], size: int) -> Iterator[list[Any]]:
         cells = ", ".join(f"CAST({_quoted(name)} AS TEXT)" for name in names)
-        return database.execute(f"SELECT {cells} FROM {_quoted(table)}")
+        try:
+            cursor = database.execute(f"SELECT {cells} FROM {_quoted(table)}")
+            while batch := cursor.fetchmany(size):
+                yield batch
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_INTERRUPT:
+                raise
+            raise InputError(
+                f"{source}: the view {table[:40]!r} takes far more work than the database's size "
+                "suggests; export it as CSV"
+            ) from error
 
     def read(names: Sequence[str]) -> Iterator[pl.LazyFrame]:
-        cursor = rows(names)
-        while batch := cursor.fetchmany(_BATCH_ROWS):
+        for batch in rows(names, _BATCH_ROWS):
             frame = pl.DataFrame(batch, dict.fromkeys(names, pl.String), orient="row")
             yield frame.lazy().with_columns(pl.lit(False).alias(BROKEN))
 
-    first = rows(columns).fetchmany(SAMPLE_ROWS)
+    first = next(rows(columns, SAMPLE_ROWS), [])
     sample = {name: [row[place] for row in first] for place, name in enumerate(columns)}
     log = open_records(Records(source, sample, read), options)
     log.notes.append(f"read the table {table[:40]!r}")
@@ -72,6 +85,15 @@ def _holds_visits(columns: list[str], options: LogOptions) -> bool:
 
 def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def _limit_work(database: sqlite3.Connection) -> None:
+    """A view that joins a small table to itself a few times would run for days."""
+    pages, size = (
+        database.execute(f"PRAGMA page_{one}").fetchone()[0] for one in ("count", "size")
+    )
+    most, calls = pages * size * _STEPS_PER_BYTE // _STEPS_PER_CALL, count()
+    database.set_progress_handler(lambda: next(calls) > most, _STEPS_PER_CALL)
 
 
 def _without_recursion(action: int, *_: str | None) -> int:
