@@ -294,3 +294,9 @@ def test_hdf5_is_named():
 def test_columns_by_year_are_no_dimensions():
     catalog = read_catalog([{"title": "Malaria", "vectors_2023": 4, "vectors_2024": 7}])
     assert catalog.texts == ["Malaria"]
+
+
+def test_libsvm_lines_are_not_encoded_as_words(tmp_path):
+    (tmp_path / "a.txt").write_text("+1 1:0.5 3:1\n-1 2:0.25\n")
+    with pytest.raises(InputError, match=r"LIBSVM.*load_svmlight_file"):
+        read_catalog(tmp_path / "a.txt")

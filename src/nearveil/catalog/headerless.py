@@ -18,6 +18,8 @@ NAME_THEM = "add a line of column names, or give them in --column-names A,B,... 
 
 _NUMBER = re.compile(NUMBER)
 _COUNTS = re.compile(r"\d+ (\d+)")  # word2vec's first line: the words, then the dimensions
+_LIBSVM = re.compile(rf"{NUMBER}(?:,\d+)*(?: +qid:\d+)?(?: +\d+:{NUMBER})+(?: *#.*)?")
+_LIBSVM_VALUE = re.compile(r":-?(?:\d*\.\d|\d\b)")  # unlike the minutes of 09:30
 _FEWEST_WHOLE_NUMBERS = 8
 _DATA = re.compile(r"\w+://\S+|\d{4}-\d\d-\d\d\S*|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -29,6 +31,12 @@ def read_bare_rows(file: PackedFile, first_lines: Sequence[str]) -> Table | None
     skipped = int(bool(counts) or (bool(sample[1:]) and sample[0].startswith("# ")))
     if not (sample := sample[skipped:]):
         return None
+    if all(map(_LIBSVM.fullmatch, sample)) and _LIBSVM_VALUE.search(" ".join(sample)):
+        raise InputError(
+            f"{file.path} is in LIBSVM's format. nearveil does not read that; convert it in Python "
+            "with: import scipy.sparse, sklearn.datasets as d; "
+            f"scipy.sparse.save_npz('vectors.npz', d.load_svmlight_file({str(file.path)!r})[0])"
+        )
     separator = next((mark for mark in "\t;," if sample[0].count(mark) > 1), None)
     rows = [[cell.strip() for cell in line.split(separator)] for line in sample]
     if len({*map(len, rows)}) > 1 and not counts and len(rows[0]) < _FEWEST_WHOLE_NUMBERS:
