@@ -185,3 +185,12 @@ def test_build_and_update_count_the_texts_that_were_cut_short():
     index = Index.build(texts, ids=[*"abc"])
     assert "cut short 2 of 3 texts" in " ".join(index.report.notes)
     assert "cut short 1 of 1" in " ".join(index.updated(["x " + texts[1]], ids=["d"]).report.notes)
+
+
+def test_an_encoding_reaches_a_folder(tmp_path):
+    (tmp_path / "menu.md").write_bytes("Piñata and café".encode("cp1252"))
+    assert read_catalog(tmp_path, encoding="cp1252").texts == ["Piñata and café"]
+    with pytest.raises(InputError, match="--encoding"):
+        read_catalog(tmp_path)
+    with pytest.raises(InputError, match="no encoding of text"):
+        read_catalog(tmp_path, encoding="base64")

@@ -93,7 +93,7 @@ class _Opener:
                     raise InputError(
                         f"{path} holds documents; give the one folder that has them all"
                     )
-                return read_documents(path)
+                return read_documents(path, self.form.encoding)
             files += shards or [path]
         return join_shards(files, [self._file(path, len(files) == 1) for path in files])
 
@@ -138,7 +138,9 @@ class _Opener:
             is_prose = (
                 is_alone and not (self.queries or self.prefer_tags) and is_wrapped_prose(file.head)
             )
-            return read_documents(file.path) if is_prose else _read_lines(file, bare_column)
+            if is_prose:
+                return read_documents(file.path, self.form.encoding)
+            return _read_lines(file, bare_column)
         table = read_table(file, self.expected)
         if not table.find(self.expected):
             refuse_data_as_header(table)

@@ -27,7 +27,7 @@ class _Unreadable(InputError):
     """Its message says what the file is, so that it can stand in a list of those left out."""
 
 
-def read_documents(path: Path) -> Passages:
+def read_documents(path: Path, encoding: str | None = None) -> Passages:
     """The passages of one file, or of a folder. There, a file that is unfit is noted and left."""
     left_out: dict[str, list[str]] = defaultdict(list)
     is_folder, sources, rows = path.is_dir(), [], []
@@ -35,7 +35,7 @@ def read_documents(path: Path) -> Passages:
     for file in _files(path, left_out) if is_folder else [path]:
         source = _name(file, root)
         try:
-            own = [*_passages(file)]
+            own = [*_passages(file, encoding)]
         except _Unreadable as cause:
             if not is_folder:
                 raise InputError(
@@ -100,7 +100,7 @@ def _files(root: Path, left_out: dict[str, list[str]]) -> Iterator[Path]:
                 left_out[_FOREIGN].append(_name(entry, root))
 
 
-def _passages(file: Path) -> Iterator[tuple[str, str]]:
+def _passages(file: Path, encoding: str | None) -> Iterator[tuple[str, str]]:
     """Each passage's heading and text."""
     # Only documents need these libraries, so other catalogues do not wait for them.
     from nearveil.catalog.documents import markup
@@ -111,15 +111,20 @@ def _passages(file: Path) -> Iterator[tuple[str, str]]:
     if len(content) > limits.DOCUMENT_BYTES:
         raise _Unreadable(f"over {limits.DOCUMENT_BYTES >> 20} MB")
     is_utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-    if b"\0" in content and not is_utf16:
+    if b"\0" in content and not (is_utf16 or encoding):
         raise _Unreadable("binary")
     if (suffix := file.suffix.lower()) in _HTML:
         sections = markup.html_sections(content)
     else:
         try:
-            text = content.decode("utf-16" if is_utf16 else "utf-8-sig").replace("\r\n", "\n")
-        except UnicodeDecodeError:
-            raise _Unreadable("not UTF-8") from None
+            text = content.decode(encoding or ("utf-16" if is_utf16 else "utf-8-sig"))
+        except UnicodeError:
+            raise _Unreadable(f"not {encoding or 'UTF-8'} (see --encoding or encoding=)") from None
+        except LookupError:
+            raise InputError(
+                f"{encoding!r:.40} is no encoding of text; name one such as cp1252"
+            ) from None
+        text = text.removeprefix("\ufeff").replace("\r\n", "\n")
         sections = (markup.markdown_sections if suffix in _MARKDOWN else markup.text_sections)(text)
     for section in sections:
         heading = " > ".join(section.headings)[-_HEADING_CHARACTERS:]
