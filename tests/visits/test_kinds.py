@@ -213,6 +213,19 @@ def test_a_view_that_would_run_for_days_is_refused(tmp_path):
         read_visits(tmp_path / "a.db", timezone="UTC")
 
 
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("email", ["ann@corp.example", "", ""]),
+        ("sender", ["a@shop.example", "b@shop.example", "c@shop.example"]),
+        ("query", ["amazon.com", "red boots", "hats"]),
+    ],
+)
+def test_a_column_about_something_else_displaces_none(read, name, cells):
+    rows = lines("$user,$iso,$host", "visitor_id,time,site").splitlines()
+    check(read("".join(f"{a},{b}\n" for a, b in zip(rows, [name, *cells], strict=True))))
+
+
 def test_typed_tables_have_dotted_names_too(read):
     frame = pl.DataFrame(records(NESTED))
     frame.write_parquet(content := io.BytesIO())

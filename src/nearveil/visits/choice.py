@@ -38,7 +38,8 @@ _NOT_THE_SITE = (
     r"title|version|^host\.|\.host\.|app|process|package"
 )
 _NOT_THE_USER = (
-    r"^to|recipient|owner|admin|manager|contact|support|dest|dst|target|title|^(is|has|new)|process"
+    r"^to|recipient|sender|owner|admin|manager|contact|support|dest|dst|target|title|process|"
+    r"^(is|has|new)"
 )
 _NOT_THE_VISIT = r"index|ingest|receiv|export|updat|modif|expir|end|birth|first"
 _USER_WORD = r"user[ _-]?(name|id)?$"
@@ -151,7 +152,7 @@ class _Chooser:
         people = self._filled(named)
         if not people and (likely or accounts):
             people = [name for name in named if sample.distinct(name)] or likely
-        if people:
+        if people and not self._only_some_gave_emails(people, accounts):
             first = self._agreed("user", people, sample.name_other_people)
             return self._with_stand_ins(first, people)
         if not (accounts := self._filled(accounts)):
@@ -163,10 +164,21 @@ class _Chooser:
             self._agreed("user", [first, *client], sample.name_other_people)
         return [first]
 
+    def _only_some_gave_emails(self, people: list[str], accounts: list[str]) -> bool:
+        """A site's analytics have an id for every visitor, and an email for the few who log in."""
+        sample = self._sample
+        if not all(sample.holds(name, EMAIL) for name in people):
+            return False
+        emails = max(len(sample.cells(name)) for name in people)
+        ids = ([*sample.cells(name).values()] for name in accounts)
+        return any(len(own) > 2 * emails and 1 < len({*own}) < len(own) for own in ids)
+
     def _addresses(self, path: list[str]) -> dict[str, list[str]]:
         sample, flagged = self._sample, self._flagged
-        named = [*self._named["host"], *self._named["query"]]
-        sites = [name for name in named if self._names_sites(name)]
+        sites = [name for name in self._named["host"] if self._names_sites(name)]
+        # Beside a host, a query may be the words of a search, a few of which name a site.
+        queries = [n for n in self._named["query"] if not sites or sample.holds(n, HOST_NAME)]
+        sites += filter(self._names_sites, queries)
         url = self._url(has_sites=bool(sites) or "host" in flagged)
         if "host" in flagged:
             hosts = self._with_stand_ins(flagged["host"], sites)
