@@ -8,7 +8,7 @@ import time
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -96,29 +96,6 @@ def claims(visits, victims, rng):
     return visits.filter(USER.is_in(list(names))).with_columns(USER.replace(names))
 
 
-def takeovers(gallery, own, intruders, false_alarms, rng):
-    """Splice 1,000 of a stranger's visits after each owner's, at their own hours of the week."""
-    delays, watch = [], gallery.watch(false_alarms)
-    false = len(watch.feed(own))
-    lengths = dict(own.group_by("user").len().iter_rows())
-    for _ in range(4):
-        spliced = claims(intruders, sorted(lengths), rng).group_by("user").head(1000)
-        spliced = spliced.with_columns(pl.col("time") + timedelta(weeks=200)).select(own.columns)
-        alarms = gallery.watch(false_alarms).feed(pl.concat([own, spliced]))
-        for user in spliced["user"].unique():
-            after = [
-                a.visit - lengths[user]
-                for a in alarms
-                if a.user == user and a.visit > lengths[user]
-            ]
-            delays.append(min(after, default=np.inf))
-    return {
-        "false_alarms": 1000 * false / len(own),
-        "median_visits": min(np.median(delays), 9999),
-        "caught": np.isfinite(delays).mean(),
-    }
-
-
 def few(split, count, folder, **options):
     """Galleries too small for a background. Everybody else claims the first user of each."""
     tally, rng = defaultdict(Counter), np.random.default_rng(0)
@@ -188,7 +165,6 @@ def rates(shared, folder):
                 "owners": np.mean([r.match == r.probe for r in gallery.identify(own)]),
                 "strangers": np.mean([r.match is not None for r in gallery.identify(others)]),
             }
-            found["watch"] = {rate: takeovers(gallery, own, others, rate, rng) for rate in (0.2, 1)}
     return results
 
 

@@ -52,7 +52,8 @@ if TYPE_CHECKING:
     from nearveil.client.aio import AsyncClient
     from nearveil.client.blocking import Client
     from nearveil.identity.gallery.gallery import Gallery
-    from nearveil.identity.gallery.results import Alarm, Identification, Verification
+    from nearveil.identity.gallery.results import Identification, Verification
+    from nearveil.identity.monitor.incidents import Incident
     from nearveil.identity.synthetic import generate_visits
     from nearveil.search.broker import Broker
     from nearveil.search.index import Index
@@ -71,7 +72,6 @@ __version__ = "0.2.0"
 __all__ = [
     "Ad",
     "AdClient",
-    "Alarm",
     "AsyncClient",
     "Broker",
     "BrokerError",
@@ -86,6 +86,7 @@ __all__ = [
     "Genres",
     "Hit",
     "Identification",
+    "Incident",
     "Index",
     "InputError",
     "MessageError",
@@ -118,7 +119,7 @@ __getattr__, __dir__ = lazy_names(
     {
         "Ad": "nearveil.ads.choose",
         "AdClient": "nearveil.advertising.ad_client",
-        "Alarm": "nearveil.identity.gallery.results",
+        "Incident": "nearveil.identity.monitor.incidents",
         "AsyncClient": "nearveil.client.aio",
         "Broker": "nearveil.search.broker",
         "Client": "nearveil.client.blocking",

@@ -46,6 +46,10 @@ PROBE_VISITS = 10
 ENROLMENT_VISITS = 40
 OWN_DAYS = 5
 """The fewest days of `PROBE_VISITS` visits that a user needs in a gallery with no background."""
+FRESH_DAYS = 30
+"""How long after a template's last visit the stated error rates hold."""
+ASSIGNED_PAIRS = 25_000_000
+"""The most probes times users that `identify` assigns one to one."""
 BACKGROUND_USERS = 8
 BACKGROUND_VISITS = 100
 BACKGROUND_DAYS = 2

@@ -88,9 +88,7 @@ def test_list_forget_and_watch(folder, tmp_path):
     told = run(*watch, "--false-alarms", 10).stderr
     assert "skipped 1 user, not enrolled or not ready: u000003" in told
     counts = pl.read_parquet(watch[1]).filter(pl.col("user") != "u000003")["user"].value_counts()
-    watched = (counts["count"] // 25 * 25).sum()
-    assert f"of 11 accounts, in {watched:,} visits" in told
-    assert f"about {watched / 100:.1f} false alarms" in told
+    assert f"Watched {counts['count'].sum():,} visits of 11 accounts" in told
     assert "Nobody was watched" in run(*watch, "--user", "u000003").stderr
 
 

@@ -147,12 +147,14 @@ def test_enrolling_again_changes_nothing(gallery, earlier, names, path, enrolled
 def test_overlapping_logs_add_up_to_the_whole(gallery, log, names):
     whole = log.filter(names[0] == USER)
     gallery.enroll(whole.filter(pl.col("time") > datetime(2024, 1, 20)))
-    assert {user.user: user.visits for user in gallery.users()}[names[0]] == len(whole)
+    assert {u.user: u.visits + u.waiting for u in gallery.users()}[names[0]] == len(whole)
 
 
 def test_enrolling_one_user_changes_no_other(gallery, earlier, later, names):
     before = gallery.verify(later(names[4:9:2]))
-    assert gallery.enroll(pl.concat([earlier(names[1:2]), later(names[:1])])).trained == 2
+    assert (
+        gallery.enroll(pl.concat([earlier(names[1:2]), later(names[:1])]), trust=True).trained == 2
+    )
     assert gallery.verify(later(names[4:9:2])) == before
     assert gallery.identify(later(names[1:2]))[0].match == names[1]
     assert gallery.enroll(None, refit=True).trained == 31
@@ -246,7 +248,7 @@ def test_a_gallery_that_grows_day_by_day_renews_its_thresholds(earlier, names, p
 
 def test_one_visit_after_a_long_absence_does_not_spoil_a_template(gallery, later, names):
     before = gallery.verify(later(names[:1]), per="all")[0].score
-    gallery.enroll(later(names[:1]).head(1).with_columns(time=datetime(2030, 1, 1)))
+    gallery.enroll(later(names[:1]).head(1).with_columns(time=datetime(2030, 1, 1)), trust=True)
     assert gallery.verify(later(names[:1]), per="all")[0].score > 0.8 * before
 
 
@@ -300,30 +302,7 @@ def test_another_name_of_the_zone_is_the_same_zone(earlier, later, names, path):
         gallery.enroll(read_visits(earlier(names[:1]), timezone="Asia/Calcutta"))
         probes = read_visits(later(names[:1]), timezone="Asia/Kolkata")
         assert gallery.verify(probes) == gallery.verify(later(names[:1]))
-        assert gallery.enroll(probes).trained == 1
-
-
-def test_a_watch_catches_a_takeover_however_the_stream_is_cut(gallery, later, names):
-    middle = datetime(2024, 2, 5)
-    own = later(names[:1]).filter(pl.col("time") < middle)
-    stream = pl.concat([own, claiming(later(names[1:2]).filter(pl.col("time") > middle), names[0])])
-    alarms = gallery.watch().feed(stream)
-    assert len(own) < alarms[0].visit <= len(own) + 150
-    watch = gallery.watch()
-    assert [alarm for part in stream.iter_slices(37) for alarm in watch.feed(part)] == alarms
-
-
-def test_a_watch_starts_again_from_zero_after_an_alarm(gallery, later, names):
-    intruder = claiming(later(names[1:2]), names[0])
-    first = gallery.watch().feed(intruder)[0].visit
-    owner = later(names[:1]).with_columns(pl.col("time") + pl.duration(weeks=3))
-    alarms = gallery.watch().feed(pl.concat([intruder.head(first), owner]))
-    assert [alarm.visit for alarm in alarms] == [first]
-    # An owner's visits lower the evidence anyway, so see that the intruder's start afresh too.
-    rest = gallery.watch().feed(intruder.slice(first))
-    again = gallery.watch().feed(intruder)[1:]
-    assert again
-    assert [(a.visit - first, a.evidence) for a in again] == [(a.visit, a.evidence) for a in rest]
+        assert gallery.enroll(probes, trust=True).trained == 1
 
 
 @pytest.mark.parametrize(

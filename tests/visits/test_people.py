@@ -78,7 +78,7 @@ def held(gallery):
 def test_a_gallery_knows_a_user_in_any_case(tmp_path):
     with Gallery(tmp_path / "new.db") as gallery:
         gallery.enroll(log(["Ann"], 200))
-        gallery.enroll(log(["ann"], 20, datetime(2024, 3, 1)))
+        gallery.enroll(log(["ann"], 20, datetime(2024, 3, 1)), trust=True)
         assert held(gallery) == {"Ann": 220}
         assert gallery.verify(log(["ANN"], 20), per="all")[0].score is not None
         gallery.forget("aNN")

@@ -16,12 +16,13 @@ from nearveil.cli.commands.gallery import enroll, gallery
 from nearveil.cli.commands.generate import generate
 from nearveil.cli.commands.index import build, info, update
 from nearveil.cli.commands.interests import interests
-from nearveil.cli.commands.judge import identify, verify, watch
+from nearveil.cli.commands.judge import identify, verify
 from nearveil.cli.commands.search import search
 from nearveil.cli.commands.serve import serve
 from nearveil.cli.commands.slot import slot, tag
 from nearveil.cli.commands.study import audit, evaluate
 from nearveil.cli.commands.visits import profile, visits
+from nearveil.cli.commands.watch import watch
 from nearveil.cli.show.text import printable
 from nearveil.errors import InputError, NearveilError
 

@@ -6,22 +6,25 @@ from nearveil.core.lazy import lazy_names
 
 if TYPE_CHECKING:
     from nearveil.identity.gallery.enrolment import Enrolment
-    from nearveil.identity.gallery.gallery import Gallery, Watch
+    from nearveil.identity.gallery.gallery import Gallery
     from nearveil.identity.gallery.results import (
-        Alarm,
         Candidate,
         Identification,
         Member,
+        Timeline,
         Verification,
     )
+    from nearveil.identity.gallery.watch import Watch
+    from nearveil.identity.monitor.incidents import Incident
 
 __all__ = [
-    "Alarm",
     "Candidate",
     "Enrolment",
     "Gallery",
     "Identification",
+    "Incident",
     "Member",
+    "Timeline",
     "Verification",
     "Watch",
 ]
@@ -29,13 +32,14 @@ __all__ = [
 __getattr__, __dir__ = lazy_names(
     globals(),
     {
-        "Alarm": "nearveil.identity.gallery.results",
         "Candidate": "nearveil.identity.gallery.results",
         "Enrolment": "nearveil.identity.gallery.enrolment",
         "Gallery": "nearveil.identity.gallery.gallery",
         "Identification": "nearveil.identity.gallery.results",
+        "Incident": "nearveil.identity.monitor.incidents",
+        "Timeline": "nearveil.identity.gallery.results",
         "Member": "nearveil.identity.gallery.results",
         "Verification": "nearveil.identity.gallery.results",
-        "Watch": "nearveil.identity.gallery.gallery",
+        "Watch": "nearveil.identity.gallery.watch",
     },
 )

@@ -1,10 +1,11 @@
 """Visits without their URLs, in *bags*: runs of one person's visits that are judged together."""
 
 import hashlib
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import chain, count, pairwise
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -17,6 +18,11 @@ from nearveil.visits.profiles import HOURS_A_WEEK, hours_of_week
 DAY = 86_400
 VISIT = np.dtype([("second", "<i8"), ("host", "<u4"), ("domain", "<u4"), ("genre", "<u2")])
 """The wall clock in seconds from 1970, hashes of the host and of its parent, and a genre."""
+
+SITTING_GAP = 20 * 60
+SITTING_VISITS = 15
+"""A pause of `SITTING_GAP` seconds ends a sitting, once it has this many visits."""
+_LONGEST_SITTING = 1000
 
 EARLIER_SHARE = 0.7
 """The share of visits that go before a cut, to be learned from."""
@@ -75,6 +81,15 @@ class Bags:
         return type(self)(
             self.visits, np.append(firsts, len(numbers)), self.owners[numbers[firsts]]
         )
+
+    def sittings(self) -> Self:
+        """Cut each bag into sittings. None of them crosses a midnight."""
+        days, seconds = self.cut("day"), self.visits["second"]
+        each = [sitting_starts(seconds[first:end]) for first, end in pairwise(days.starts)]
+        counts = [*map(len, each)]
+        firsts = np.concatenate(each) + np.repeat(days.starts[:-1], counts)
+        owners = np.repeat(days.owners, counts)
+        return type(self)(self.visits, np.append(firsts, len(seconds)), owners)
 
     def where(self, kept: NDArray[np.bool_]) -> Self:
         """Keep only the marked visits, and drop any bag that is left with none."""
@@ -138,6 +153,23 @@ def merged(old: NDArray[np.void], new: NDArray[np.void]) -> NDArray[np.void]:
     repeats = np.arange(len(new)) - np.searchsorted(arriving, arriving)
     both = np.concatenate([old, new[np.sort(order[repeats >= known[arriving]])]])
     return both[np.argsort(both["second"], kind="stable")]
+
+
+def sitting_starts(seconds: Integers) -> list[int]:
+    """Where each sitting starts among one day's visits. Later visits never move a start."""
+    pauses = [
+        *(np.flatnonzero(seconds[1:] - seconds[:-1] >= SITTING_GAP) + 1).tolist(),
+        len(seconds),
+    ]
+    starts = [0]
+    while (least := starts[-1] + SITTING_VISITS) < len(seconds):
+        end = pauses[bisect_left(pauses, least)]
+        if end > (most := starts[-1] + _LONGEST_SITTING):
+            end = int(np.searchsorted(seconds, seconds[most - 1], side="right"))
+        if end == len(seconds):
+            break
+        starts.append(end)
+    return starts
 
 
 def day_count(visits: NDArray[np.void]) -> int:

@@ -45,10 +45,10 @@ footer {{ margin-top: 3rem; color: #4a5568 }}
 
 
 class HtmlPage:
-    """Built from the top down. Everything that it is given stays text."""
+    """Built from the top down. Everything that it is given stays text, but for `markup`."""
 
-    def __init__(self, title: str, finding: str) -> None:
-        self._title = title
+    def __init__(self, title: str, finding: str, style: str = "") -> None:
+        self._title, self._style = title, _STYLE + style
         self._parts = [_tag("h1", title), _tag("p", finding, 'class="finding"')]
 
     def section(self, heading: str, explanation: str) -> None:
@@ -67,6 +67,10 @@ class HtmlPage:
             self._parts.append(f"<tr>{first}{''.join(_tag('td', text) for text in figures)}</tr>")
         self._parts.append("</tbody></table></div>")
 
+    def markup(self, html: str) -> None:
+        """Add HTML as it is. Its maker escapes any text in it."""
+        self._parts.append(html)
+
     def plot(self, description: str, height: float, draw: Callable[["Figure"], None]) -> None:
         """Add a plot as wide as the page, which is 10 inches."""
         with styled_figure(10, height) as figure:
@@ -81,7 +85,7 @@ class HtmlPage:
             '<!doctype html><html lang="en"><head><meta charset="utf-8">',
             f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            f"{_tag('title', self._title)}<style>{_STYLE}</style></head><body><main>",
+            f"{_tag('title', self._title)}<style>{self._style}</style></head><body><main>",
             *self._parts,
             f"</main>{_tag('footer', _CAUTION)}</body></html>\n",
         ]

@@ -3,11 +3,13 @@
 import json
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from nearveil.cli.commands.watch import Desk, ecs_option, report_option
 from nearveil.cli.options.common import json_option, ray_option
 from nearveil.cli.options.gallery import Case, Output, case_options, gallery_path, output_options
 from nearveil.cli.options.study import hashing_options
@@ -34,6 +36,7 @@ _SMALL_BACKGROUND = 30
     help="A log of other people, to contrast users with. Repeatable.",
 )
 @click.option("--refit", is_flag=True, help="Renew the background, and retrain everyone.")
+@click.option("--trust", is_flag=True, help="Learn the log now, unjudged and with no quarantine.")
 @json_option()
 @ray_option
 @hashing_options
@@ -43,16 +46,21 @@ def enroll(
     method: Any,
     background: tuple[Path, ...],
     refit: bool,
+    trust: bool,
     as_json: bool,
     ray: str | None,
     hashing: dict[str, Any],
 ) -> None:
-    """Add a log's users to a gallery, or add to their histories."""
+    """Add a log's users to a gallery, and learn the visits that have served their quarantine."""
     from nearveil.cli.show.terminal import showing_progress
 
-    has_log = case.logs.paths or case.logs.options["my_browsers"] or not (refit or background)
+    has_log = case.logs.paths or case.logs.options["my_browsers"]
     with _mapping(ray) as mapper, case.open(create=True) as opened:
-        visits = case.read(opened) if has_log else None
+        visits, is_new = None, opened.timezone is None
+        logs = case.logs if is_new else case.filled(opened)
+        if has_log and logs:
+            with logs.streaming(case.columns(opened), may_be_empty=not is_new) as stream:
+                visits = stream.collect()
         if visits:
             case = replace(case, logs=case.logs.in_zone(visits.timezone))
         others = case.read(opened, background) if background else None
@@ -62,6 +70,7 @@ def enroll(
                 method=method,
                 background=others,
                 refit=refit,
+                trust=trust,
                 progress=progress,
                 mapper=mapper,
                 **hashing,
@@ -77,7 +86,7 @@ def enroll(
 
 @click.group(epilog="Example: nearveil gallery list --gallery staff.db")
 def gallery() -> None:
-    """List a gallery's users, or erase one."""
+    """List a gallery's users and incidents, close an incident, or erase days or a user."""
 
 
 @gallery.command("list", epilog="Example: nearveil gallery list --gallery staff.db")
@@ -98,7 +107,7 @@ def list_users(path: Path, output: Output) -> None:
 @gallery_path
 @json_option()
 def forget(user: str, path: Path, as_json: bool) -> None:
-    """Erase a user, and refit every template whose background held them."""
+    """Erase a user and their incidents, and refit every template whose background held them."""
     from nearveil import Gallery
     from nearveil.cli.show.terminal import showing_progress
 
@@ -109,6 +118,72 @@ def forget(user: str, path: Path, as_json: bool) -> None:
     else:
         click.echo(f"Erased {printable(user)}")
         _show(done)
+
+
+@gallery.command(
+    epilog="Example: nearveil gallery erase u17 2024-03-04 2024-03-08 --gallery staff.db"
+)
+@click.argument("user")
+@click.argument("first", metavar="FIRST_DAY", type=click.DateTime(["%Y-%m-%d"]))
+@click.argument("last", metavar="LAST_DAY", type=click.DateTime(["%Y-%m-%d"]))
+@gallery_path
+@json_option()
+def erase(user: str, first: datetime, last: datetime, path: Path, as_json: bool) -> None:
+    """Erase a range of one user's days, and retrain without them."""
+    from nearveil import Gallery
+    from nearveil.cli.show.terminal import showing_progress
+
+    with Gallery(path, create=False) as opened, showing_progress() as progress:
+        done = opened.erase(user, first.date(), last.date(), progress)
+    if as_json:
+        click.echo(json.dumps(asdict(done)))
+    else:
+        click.echo(f"Erased the days of {printable(user)} from {first.date()} to {last.date()}")
+        _show(done)
+
+
+@gallery.command(epilog="Example: nearveil gallery incidents --gallery staff.db")
+@gallery_path
+@click.option("--all", "closed_too", is_flag=True, help="Show closed incidents too.")
+@report_option
+@ecs_option
+@output_options
+def incidents(path: Path, output: Output, closed_too: bool, report: Path | None, ecs: bool) -> None:
+    """Show the incidents that wait for an analyst."""
+    from nearveil import Gallery
+
+    desk = Desk(output, ecs, report)
+    desk.check([path])
+    with Gallery(path, create=False) as opened:
+        desk.deliver(
+            [i for i in opened.incidents() if closed_too or i.status in ("open", "lapsed")]
+        )
+        desk.draw(opened)
+
+
+@gallery.command(
+    epilog="Example: nearveil gallery close 3fa9c1d07be2 --as owner --gallery staff.db"
+)
+@click.argument("incident")
+@click.option(
+    "--as",
+    "verdict",
+    required=True,
+    type=click.Choice(["owner", "intruder"], case_sensitive=False),
+    help="Whose browsing it was.",
+)
+@gallery_path
+@json_option()
+def close(incident: str, verdict: Any, path: Path, as_json: bool) -> None:
+    """Close an incident. An owner's days are learnt, and an intruder's are erased."""
+    from nearveil import Gallery
+    from nearveil.cli.show.terminal import showing_progress
+
+    with Gallery(path, create=False) as opened, showing_progress() as progress:
+        closed = opened.close_incident(incident, verdict, progress)
+    fate = "learnt" if verdict == "owner" else "erased"
+    days = f"The days of {printable(closed.user)} from {closed.start[:10]} to {closed.end[:10]}"
+    click.echo(json.dumps(closed.as_dict()) if as_json else f"Closed. {days} are {fate}.")
 
 
 def _mapping(ray: str | None) -> AbstractContextManager[Any]:
@@ -123,10 +198,14 @@ def _show(done: "Enrolment") -> None:
     from nearveil.cli.show.terminal import show_facts
 
     alone = "none, so each user is judged by their own days"
+    waiting = f"{done.waiting:,} visits are in quarantine; a later `enroll` learns them"
+    incidents = f"{done.incidents:,} open, on accounts that learn nothing; see `gallery incidents`"
     show_facts(
         [
             ("Users", f"{done.users:,}, of whom {done.trained:,} were trained now"),
             ("Background", f"{done.background} users" if done.background else alone),
+            *([("Waiting", waiting)] if done.waiting else []),
+            *([("Incidents", incidents)] if done.incidents else []),
             *(("Note", note) for note in done.notes),
         ]
     )

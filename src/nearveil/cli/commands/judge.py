@@ -1,30 +1,41 @@
-"""`nearveil identify`, `nearveil verify` and `nearveil watch`"""
+"""`nearveil identify` and `nearveil verify`"""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from nearveil import limits
 from nearveil.cli.options.gallery import Case, Output, case_options, gallery_path, output_options
 from nearveil.cli.options.study import probe_kinds
-from nearveil.cli.show.text import printable
-from nearveil.cli.show.verdicts import counted, show_alarms, show_decisions, show_matches
+from nearveil.cli.show.verdicts import show_decisions, show_matches
 
 if TYPE_CHECKING:
-    from nearveil.identity.gallery.gallery import Gallery
+    from nearveil.identity import Gallery, Identification, Verification
 
 
 @click.command(epilog="Example: nearveil identify unknown.log --gallery staff.db")
 @gallery_path
 @click.option("--top", type=click.IntRange(1), default=5, help="Candidates for each probe.")
 @click.option("--far", default=0.05, help="The chance that a stranger matches anybody.")
+@click.option(
+    "--per",
+    type=click.Choice(["all", "day", "sitting"], case_sensitive=False),
+    default="all",
+    help="What makes one probe. For a log with no names, take day or sitting.",
+)
+@click.option("--one-to-one", is_flag=True, help="The log's users are all different people.")
 @output_options
 @case_options
-def identify(case: Case, output: Output, top: int, far: float) -> None:
+def identify(case: Case, output: Output, top: int, far: float, per: Any, one_to_one: bool) -> None:
     """Tell whose browsing each user of a log is, or that it is nobody's in the gallery."""
     with case.open() as gallery:
-        results = gallery.identify(case.read(gallery), top=top, far=far)
-        output.deliver("Matches", results, show_matches)
-        _state_rates(gallery, f"About {100 * far:g}% of strangers match somebody")
+        results = gallery.identify(
+            case.read(gallery), top=top, far=far, per=per, one_to_one=one_to_one
+        )
+        output.deliver("Matches", results, partial(show_matches, periods=per != "all"))
+        _state_rates(gallery, results, f"About {100 * far:g}% of strangers match somebody")
 
 
 @click.command(epilog="Example: nearveil verify today.log --gallery staff.db --far 0.01")
@@ -40,44 +51,26 @@ def verify(case: Case, output: Output, per: list[Any], far: float) -> None:
     with case.open() as gallery:
         results = gallery.verify(case.read(gallery), per=per[0], far=far)
         output.deliver("Decisions", results, show_decisions)
-        _state_rates(gallery, f"About {100 * far:g}% of impostors' periods are accepted")
+        _state_rates(gallery, results, f"About {100 * far:g}% of impostors' periods are accepted")
 
 
-@click.command(epilog="Example: nearveil watch today.log --gallery staff.db")
-@gallery_path
-@click.option("--false-alarms", default=0.2, help="In a thousand of the owners' own visits.")
-@output_options
-@case_options
-def watch(case: Case, output: Output, false_alarms: float) -> None:
-    """Add up evidence along each account's visits, and raise an alarm where it was taken over."""
-    with case.open() as gallery:
-        watching = gallery.watch(false_alarms)
-        alarms = watching.feed(case.read(gallery))
-    if skipped := sorted(watching.unwatched):
-        names = printable(", ".join(skipped[:5]))
-        users = counted(len(skipped), "user")
-        click.echo(f"Note: skipped {users}, not enrolled or not ready: {names}", err=True)
-    output.deliver("Alarms", alarms, show_alarms)
-    if not (watched := watching.watched):
-        click.echo(
-            "Nobody was watched: no account is enrolled, ready and has enough visits in this log.",
-            err=True,
-        )
-        return
-    visits, alarmed = sum(watched.values()), {alarm.user for alarm in alarms}
-    click.echo(
-        f"{counted(len(alarms), 'alarm')} on {len(alarmed):,} of "
-        f"{counted(len(watched), 'account')}, in {visits:,} visits. At {false_alarms:g} in a "
-        f"thousand visits, expect about {visits * false_alarms / 1000:,.1f} false alarms. "
-        "An alarm is no proof about a person.",
-        err=True,
-    )
-
-
-def _state_rates(gallery: "Gallery", promise: str) -> None:
+def _state_rates(
+    gallery: "Gallery", results: Sequence["Identification | Verification"], promise: str
+) -> None:
     if not gallery.background_users:
         promise += (
             ", going by other people's logs. With no background, most of an owner's days fall short"
             " too; `enroll --background` helps"
+        )
+    judged = [result for result in results if result.score is not None]
+    if learnt := sum(result.learnt > 0 for result in judged):
+        promise = (
+            f"This is no test: {learnt:,} of the {len(judged):,} results rest on visits that "
+            "trained the template, so no error rate holds for them. Judge a later log"
+        )
+    elif 2 * sum(result.stale for result in judged) > len(judged):
+        promise = (
+            f"The gallery is stale: most templates are over {limits.FRESH_DAYS} days older than "
+            "these visits, so no error rate can be stated. Enrol the days in between"
         )
     click.echo(f"{promise}. A score is no proof about a person.", err=True)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -52,6 +52,22 @@ class Case:
         logs = self.logs.others(others) if others else self.logs
         return logs.in_zone(gallery.timezone).read(gallery.columns)
 
+    @staticmethod
+    def columns(gallery: "Gallery") -> list[str]:
+        """What the monitor reads of a log."""
+        from nearveil.visits.options import ORIGINS
+
+        return [*gallery.columns, *ORIGINS]
+
+    def filled(self, gallery: "Gallery") -> Logs | None:
+        """The logs less any empty files, such as a quiet day's. None if that leaves nothing."""
+        from nearveil.tables.packed import PackedFile
+
+        paths = [p for p in self.logs.paths if not p.is_file() or PackedFile(p).head.strip()]
+        if self.logs.paths and not (paths or self.logs.options["my_browsers"]):
+            return None
+        return replace(self.logs, paths=paths).in_zone(gallery.timezone)
+
 
 def case_options(command: Command) -> Command:
     """Add LOG... and the log and genre flags. With `gallery_path`'s, they make up `case`."""
@@ -70,17 +86,21 @@ class Output:
     as_json: bool
     csv: Path | None
 
+    def save(self, results: Sequence[Any]) -> None:
+        from nearveil.reports.tables import write_csv
+
+        if self.csv:
+            records = (result.as_dict() for result in results)
+            write_csv([{name: _cell(cell) for name, cell in r.items()} for r in records], self.csv)
+
     def deliver(
         self, title: str, results: Sequence[Any], show: Callable[[Any], None] | None = None
     ) -> None:
         """`show` prints the results for a reader, in place of a table of every field."""
-        from nearveil.reports.tables import ResultTable, write_csv
+        from nearveil.reports.tables import ResultTable
 
         records = [result.as_dict() for result in results]
-        if self.csv:
-            write_csv(
-                [{name: _cell(value) for name, value in r.items()} for r in records], self.csv
-            )
+        self.save(results)
         if self.as_json:
             for record in records:
                 click.echo(json.dumps(record))

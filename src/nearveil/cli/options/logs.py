@@ -102,24 +102,26 @@ class Logs:
         )
 
     @contextmanager
-    def streaming(self, columns: Sequence[str] | None = None) -> Iterator["VisitStream"]:
+    def streaming(
+        self, columns: Sequence[str] | None = None, *, may_be_empty: bool = False
+    ) -> Iterator["VisitStream"]:
         """A stream to use up inside the block. Shows progress, and then reports."""
         from nearveil.cli.show.terminal import showing_progress
 
         with showing_progress() as progress:
             stream = self.scan(progress, columns)
             yield stream
-        self.report(stream.summary)
+        self.report(stream.summary, may_be_empty)
 
     def read(self, columns: Sequence[str] | None = None) -> "Visits":
         """All the visits. Shows progress, and then reports."""
         with self.streaming(columns) as stream:
             return stream.collect()
 
-    def report(self, summary: "Summary") -> None:
+    def report(self, summary: "Summary", may_be_empty: bool = False) -> None:
         """Print the notes and drops to standard error, and refuse logs with no visits."""
         show_notes(summary)
-        if not summary.visits:
+        if not summary.visits and not (may_be_empty and "unreadable" not in summary.dropped):
             names = ", ".join(map(str, self.paths[:3])) or "your browsers"
             cause = f"dropped {summary.drops()}" if summary.dropped else "no records"
             raise InputError(f"there are no visits in {names} ({cause}); give a log of web pages")

@@ -1,4 +1,4 @@
-"""A gallery's answers in a terminal, one line each. --json and --csv hold every reason."""
+"""A gallery's answers in a terminal. --json and --csv hold every reason."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -9,17 +9,17 @@ import click
 from nearveil.cli.show.text import printable
 
 if TYPE_CHECKING:
-    from nearveil.identity.gallery.results import Alarm, Identification, Verification
+    from nearveil.identity import Identification, Incident, Verification
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def show_matches(results: Sequence["Identification"]) -> None:
+def show_matches(results: Sequence["Identification"], periods: bool = False) -> None:
     rows = [
         (
-            result.probe,
+            f"{result.probe} {result.period}" if periods else result.probe,
             result.match or "no match",
             _score(result.score),
             _score(result.needed),
@@ -53,11 +53,13 @@ def show_decisions(results: Sequence["Verification"]) -> None:
         click.echo(f"\n{' '.join(spans)}\nThe lines depend on a period's visits and on --far.")
 
 
-def show_alarms(alarms: Sequence["Alarm"]) -> None:
-    rows = [
-        (a.user, a.time, f"{a.visit:,}", _score(a.evidence), _top_reason(a.reasons)) for a in alarms
-    ]
-    _show("Alarms", ("user", "time", "visit", "evidence", "top reason"), rows)
+def show_incidents(incidents: Sequence["Incident"]) -> None:
+    for incident in incidents:
+        heading = f"{incident.id}  {incident.user}  {incident.severity}  {incident.status}"
+        click.secho(f"\n{printable(heading)}", bold=True)
+        click.echo(f"  from {incident.start}, raised {incident.time}")
+        for reason in incident.reasons:
+            click.echo(f"  - {printable(reason)}")
 
 
 def _show_accounts(results: Sequence["Verification"]) -> None:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from nearveil import limits
 from nearveil.core.work import Mapper, Progress
-from nearveil.identity.bags import VISIT, Bags, day_count, merged
+from nearveil.identity.bags import DAY, VISIT, Bags, day_count, merged
 from nearveil.identity.gallery.familiarity import OwnLines, own_lines
 from nearveil.identity.gallery.schema import Background, History, Settings, Template, model_of
 from nearveil.identity.gallery.store import Store
@@ -22,6 +23,7 @@ Histories = dict[str, NDArray[np.void]]
 
 _RECENT_VISITS = 50_000  # older ones would weigh almost nothing
 _SETTLED_DAYS = 14
+_BACKGROUND_DAYS = 28
 
 _USERS_AT_ONCE = 1000
 _VISITS_AT_ONCE = 1_000_000
@@ -57,6 +59,12 @@ def is_outgrown(store: Store, background: Background) -> bool:
     return visits >= background.visits * (1.5 if is_young else 2.5)
 
 
+def _is_dated(store: Store, background: Background) -> bool:
+    """Sites come and go, and a host that the background never saw passes for a personal one."""
+    end = _typical_end(history(store, name) for name in background.users)
+    return bool(background.last) and end - background.last >= _BACKGROUND_DAYS * DAY
+
+
 def fit(
     settings: Settings, people: Histories, progress: Progress, mapper: Mapper
 ) -> tuple[Background, SparseRows]:
@@ -69,7 +77,21 @@ def fit(
     progress("Fitting the background", 2, 2)
     visits, days = (sum(map(measure, people.values())) for measure in (len, day_count))
     contrast = model if isinstance(model, Contrast) else None
-    return Background(names, visits, days, thresholds, contrast), rows
+    return Background(
+        names, visits, days, thresholds, contrast, _typical_end(people.values())
+    ), rows
+
+
+def _typical_end(histories: Iterable[NDArray[np.void]]) -> int:
+    return int(np.median([visits["second"][-1] for visits in histories]))
+
+
+def with_baseline(store: Store, settings: Settings, background: Background) -> Background:
+    """Calibrate the monitor for a background of format 1, and leave its other thresholds alone."""
+    histories = recent(history(store, name) for name in background.users)
+    baseline = calibrate(settings.fit, histories, background.users, map).baseline
+    thresholds = replace(background.thresholds, baseline=baseline)
+    return replace(background, thresholds=thresholds, last=int(np.median(histories.last_seconds)))
 
 
 @dataclass(frozen=True)
@@ -82,16 +104,17 @@ class Enrolment:
     background: int
     """The users of the background. With none, each user is judged by their own days."""
     notes: tuple[str, ...]
-
-
-def enrol_histories(store: Store, names: Sequence[str], bags: Bags) -> list[str]:
-    """Add to these users' histories, and return those for whom something was new."""
-    return [name for number, name in enumerate(names) if _add(store, name, bags[number], True)]
+    waiting: int = 0
+    """The visits that are stored, but have not trained a template yet."""
+    incidents: int = 0
+    """Those that are open. Their accounts learn nothing."""
 
 
 def add_bystanders(store: Store, names: Sequence[str], bags: Bags) -> bool:
     """Add people who only serve as background, and tell whether anything was new."""
-    return sum(_add(store, name, bags[number], False) for number, name in enumerate(names)) > 0
+    return (
+        sum(add_history(store, name, bags[number], False) for number, name in enumerate(names)) > 0
+    )
 
 
 def retrain(
@@ -107,6 +130,9 @@ def retrain(
     if background and changed and not refit and is_outgrown(store, background):
         refit = True
         notes.append("the histories had outgrown the background, so it was fitted again")
+    elif background and changed and not refit and _is_dated(store, background):
+        refit = True
+        notes.append("the background was four weeks old, so it was fitted again")
     people, fitted = {}, set()
     if refit or (changed and background is None):
         changed, people = sorted({*changed, *store.sizes("templates")}), candidates(store)
@@ -140,7 +166,7 @@ def retrain(
     return Enrolment(users, len(changed), size, tuple(notes))
 
 
-def _add(store: Store, name: str, visits: NDArray[np.void], enrolled: bool) -> bool:
+def add_history(store: Store, name: str, visits: NDArray[np.void], enrolled: bool) -> bool:
     """Enrolling keeps what was held as background, but a background log never alters a user."""
     old = store.get("histories", name, History)
     if old and old.enrolled and not enrolled:

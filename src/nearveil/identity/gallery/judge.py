@@ -1,17 +1,22 @@
 """Reading a gallery: identify probes, and verify claims."""
 
 import math
+from bisect import bisect, bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
+from typing import Literal
 
 import numpy as np
+import polars as pl
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from nearveil import limits
 from nearveil.errors import InputError
-from nearveil.identity.bags import Bags, Per
+from nearveil.identity.bags import DAY, Bags, Per
+from nearveil.identity.gallery.assignment import assign
 from nearveil.identity.gallery.results import (
     Candidate,
     Decision,
@@ -20,10 +25,22 @@ from nearveil.identity.gallery.results import (
     clock,
     reasons,
 )
-from nearveil.identity.gallery.schema import Background, Settings, Template, model_of, rows_of
+from nearveil.identity.gallery.schema import (
+    Background,
+    History,
+    Settings,
+    Template,
+    model_of,
+    rows_of,
+)
 from nearveil.identity.gallery.spellings import Spellings
 from nearveil.identity.gallery.store import Store
+from nearveil.identity.gallery.thresholds import Thresholds, over_days
 from nearveil.identity.models import ProbeScorer, Scores
+from nearveil.identity.monitor.account import Account
+from nearveil.identity.monitor.evidence import LEAST_FLOOD, busiest_new_host, distinct
+
+Probe = Literal["all", "day", "sitting"]
 
 _VISITS_AT_ONCE = 200_000
 _SCORES_AT_ONCE = 1 << 22
@@ -38,10 +55,16 @@ class JudgedLog:
     hosts: NDArray[np.object_]
     """Each visit's host in the clear, so that a verdict's reasons can name it."""
 
-    def runs(self, per: Per, most: int) -> Iterator[tuple[Bags, list[NDArray[np.object_]]]]:
+    def only(self, kept: NDArray[np.bool_]) -> "JudgedLog":
+        bags, hosts = self.bags.only(kept), self.hosts[np.repeat(kept, self.bags.sizes)]
+        renumbered = Bags(bags.visits, bags.starts, np.arange(len(bags)))
+        return JudgedLog([*compress(self.names, kept)], renumbered, hosts)
+
+    def runs(self, per: Per | Probe, most: int) -> Iterator[tuple[Bags, list[NDArray[np.object_]]]]:
         """The bags once cut, a few at a time, with the hosts of each."""
         done = 0
-        for bags in self.bags.cut(per).runs(_VISITS_AT_ONCE, most):
+        cut = self.bags.sittings() if per == "sitting" else self.bags.cut(per)
+        for bags in cut.runs(_VISITS_AT_ONCE, most):
             yield bags, np.split(self.hosts[done : done + len(bags.visits)], bags.starts[1:-1])
             done += len(bags.visits)
 
@@ -52,45 +75,116 @@ class Judge:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self.settings = store, settings
         self.background = store.get("shared", "background", Background)
-        self._model = model_of(settings, self.background, {})
+        self.model = model_of(settings, self.background, {})
         self.spellings = Spellings(store)
+        self._last_read: tuple[str, NDArray[np.void]] | None = None
+
+    @cached_property
+    def ends(self) -> dict[str, int]:
+        """For each user who is ready to be judged, the last second that their template knows."""
+        return {name: t.last for name, t in self._store.items("templates", Template) if t.ready}
+
+    def is_ready(self, users: pl.Series) -> pl.Series:
+        """Whether each name, in any spelling, is that of a user who can be judged."""
+        names = users.unique().to_list()
+        return users.is_in(
+            [n for n in names if not self.ends.keys().isdisjoint(self.spellings.of(n))]
+        )
+
+    def flood(self, user: str, visits: NDArray[np.void]) -> tuple[int, int] | None:
+        """A host that is new to the user and has more visits than owners make, and how many."""
+        baseline = self.background.thresholds.baseline if self.background else None
+        least = baseline.flood if baseline else LEAST_FLOOD
+        if len(visits) < least or np.unique(visits["host"], return_counts=True)[1].max() < least:
+            return None
+        sittings, history = Bags.of_each([distinct(visits)]).sittings(), self._history(user)
+        found = (busiest_new_host(sittings[number], history) for number in range(len(sittings)))
+        host, most = max(found, key=lambda pair: pair[1])
+        return (host, int(np.count_nonzero(visits["host"] == host))) if most >= least else None
+
+    def likeness(self, visits: NDArray[np.void], false_matches: float) -> str | None:
+        """The enrolled user whom these visits match, if any."""
+        probe = JudgedLog([""], Bags.of_each([visits]), visits["host"].astype(object))
+        return next(self.identify(probe, 1, false_matches)).match
 
     def identify(
-        self, probes: JudgedLog, top: int, false_matches: float
+        self,
+        probes: JudgedLog,
+        top: int,
+        false_matches: float,
+        per: Probe = "all",
+        one_to_one: bool = False,
     ) -> Iterator[Identification]:
         names, standings, scorer = self._everyone
         # A stranger has as many chances to pass as there are users.
         far = -math.expm1(math.log1p(-false_matches) / len(names))
-        for bags, hosts in probes.runs("all", _SCORES_AT_ONCE // len(names)):
+        most = max(1, _SCORES_AT_ONCE // len(names))
+        summed, assigned = (
+            assign(scorer, probes.bags, len(names), most) if one_to_one else (None, None)
+        )
+        for bags, hosts in probes.runs(per, most):
             ranks, scores = scorer.compare(bags)
-            best = np.argpartition(-ranks, min(top, len(names)) - 1, axis=1)[:, :top]
-            best = np.take_along_axis(best, np.take_along_axis(-ranks, best, 1).argsort(1), 1)
+            order, is_free = -ranks, np.ones(len(bags), bool)
+            if summed is not None and assigned is not None:
+                ranks, users = summed[bags.owners], assigned[bags.owners]
+                order, is_free = -ranks, users >= 0
+                order[is_free, users[is_free]] = -np.inf
+            best = np.argpartition(order, min(top, len(names)) - 1, axis=1)[:, :top]
+            best = np.take_along_axis(best, np.take_along_axis(order, best, 1).argsort(1), 1)
+            busy = np.ones(len(bags), np.int64)
+            if self.background and self.background.thresholds.several_days:
+                scores, busy = over_days(scorer, bags, scores)
             weights = np.split(scorer.explain(bags, best[:, 0])[1], bags.starts[1:-1], axis=1)
             for bag, first in enumerate(best[:, 0]):
                 evidence = bags[bag], hosts[bag], scores[bag, first], weights[bag]
-                decision, why, needed, _ = self._decide(standings[first], *evidence, far)
+                decision, why, needed, _ = self._decide(
+                    standings[first], *evidence, far, int(busy[bag])
+                )
                 candidates = [Candidate(names[user], float(ranks[bag, user])) for user in best[bag]]
-                match = names[first] if decision == "accept" else None
+                match = names[first] if decision == "accept" and is_free[bag] else None
                 probe = probes.names[bags.owners[bag]]
                 score = None if decision == "insufficient" else float(scores[bag, first])
-                yield Identification(probe, match, candidates, len(hosts[bag]), why, score, needed)
+                learnt = self._learnt(names[first], standings[first], bags[bag])
+                yield Identification(
+                    probe,
+                    match,
+                    candidates,
+                    len(hosts[bag]),
+                    _with_warning(why, learnt),
+                    score,
+                    needed,
+                    learnt,
+                    is_stale(standings[first], bags[bag]["second"][0]),
+                    _period(bags[bag], per),
+                )
 
     def verify(self, probes: JudgedLog, per: Per, far: float) -> Iterator[Verification]:
         templates = self.templates(probes.names)
+        suspected = [self._suspected_since(user) for user in probes.names]
         for bag, hosts, owner, score, weights in self.score_claims(probes, per, templates):
-            decision, why, needed, floor = self._decide(
-                templates[owner], bag, hosts, score, weights, far
-            )
+            user, template = probes.names[owner], templates[owner]
+            decision, why, needed, floor = self._decide(template, bag, hosts, score, weights, far)
+            # A score counts a host once, however often it was asked for.
+            if decision != "insufficient" and (flood := self.flood(user, bag)):
+                host = hosts[np.argmax(bag["host"] == flood[0])]
+                why.insert(0, f"against: {host} (a new host, with {flood[1]:,} visits)")
+                decision = "challenge" if decision == "accept" else decision
+            # One ordinary day does not outweigh the days that raised an incident.
+            if decision == "accept" and bag["second"][-1] >= suspected[owner]:
+                decision, why = "challenge", ["against: the account has an open incident", *why]
             shown = None if decision == "insufficient" else score
+            learnt = self._learnt(user, template, bag) if template else 0
             yield Verification(
-                probes.names[owner],
+                user,
                 _period(bag, per),
                 shown,
                 decision,
                 len(bag),
-                why,
+                _with_warning(why, learnt),
                 needed,
                 floor,
+                learnt,
+                template is not None and is_stale(template, bag["second"][0]),
             )
 
     def templates(self, names: Sequence[str]) -> list[Template | None]:
@@ -100,9 +194,7 @@ class Judge:
         self, probes: JudgedLog, per: Per, templates: Sequence[Template | None]
     ) -> Iterator[tuple[NDArray[np.void], NDArray[np.object_], int, float, Scores]]:
         """For each bag: its visits, hosts, owner, score against that owner, and visits' weights."""
-        scorer = self._model.scorer(
-            rows_of([found or _NOBODY for found in templates]), probes.names
-        )
+        scorer = self.model.scorer(rows_of([found or _NOBODY for found in templates]), probes.names)
         for bags, hosts in probes.runs(per, _SCORES_AT_ONCE // max(256, len(templates))):
             scores, weights = scorer.explain(bags, bags.owners)
             for bag, part in enumerate(np.split(weights, bags.starts[1:-1], axis=1)):
@@ -114,8 +206,28 @@ class Judge:
         found = dict(self._store.items("templates", Template))
         if not found:
             raise InputError(f"{self._store.path} has no users; enrol a log first")
-        scorer = self._model.scorer(rows_of([*found.values()]), [*found])
+        scorer = self.model.scorer(rows_of([*found.values()]), [*found])
         return [*found], [replace(t, features=b"", weights=b"") for t in found.values()], scorer
+
+    def _suspected_since(self, user: str) -> float:
+        """The start of the user's open incident, or infinity."""
+        incidents = (self._store.get("accounts", user, Account) or Account()).incidents
+        return min((found.start for found in incidents if found.status == "open"), default=math.inf)
+
+    def _history(self, user: str) -> NDArray[np.void]:
+        if self._last_read is None or self._last_read[0] != user:
+            self._last_read = user, self._store.require("histories", user, History).visits
+        return self._last_read[1]
+
+    def _learnt(self, user: str, template: Template, visits: NDArray[np.void]) -> int:
+        """How many of these visits are in the user's history."""
+        first, last = visits["second"][[0, -1]]
+        if first > template.last or last < template.first:
+            return 0
+        history = self._history(user)
+        then = history[bisect_left(history["second"], first) : bisect(history["second"], last)]
+        keys, known = (part["second"] << 32 | part["host"] for part in (visits, then))
+        return int(np.isin(keys, known).sum())
 
     def _decide(
         self,
@@ -125,6 +237,7 @@ class Judge:
         score: float,
         weights: Scores,
         far: float,
+        days: int = 1,
     ) -> tuple[Decision, list[str], float | None, float | None]:
         """The decision, its reasons, and the lines of acceptance and rejection."""
         if template is None or not template.ready:
@@ -135,7 +248,10 @@ class Judge:
         background = self.background
         if (thresholds := background.thresholds if background else template.lines) is None:
             raise self._store.damaged("its background is missing")
-        lines = thresholds.lines(len(visits), far)
+        if isinstance(thresholds, Thresholds):
+            lines = thresholds.lines(len(visits), far, days)
+        else:
+            lines = thresholds.lines(len(visits), far)
         needed, floor = _finite(lines.accept), _finite(lines.reject)
         # Hours and pace alone never vouch for anybody, nor a lone host that others may share.
         vouched = weights[0].max() > 1e-9 and (background or len({*hosts}) >= limits.ACCEPTED_HOSTS)
@@ -148,11 +264,19 @@ class Judge:
 _NOBODY = Template(b"", b"", 0, 0, 0, 0, ready=False, lines=None)
 
 
+def is_stale(template: Template, second: int) -> bool:
+    return bool(second - template.last > limits.FRESH_DAYS * DAY)
+
+
+def _with_warning(why: list[str], learnt: int) -> list[str]:
+    return [*why, f"no test: {learnt:,} of these visits trained the template"] if learnt else why
+
+
 def _finite(line: float) -> float | None:
     """JSON has no word for infinity."""
     return float(line) if math.isfinite(line) else None
 
 
-def _period(visits: NDArray[np.void], per: Per) -> str:
+def _period(visits: NDArray[np.void], per: Per | Probe) -> str:
     first, last = clock(visits["second"][0]), clock(visits["second"][-1])
     return first[:10] if per == "day" else f"{first}/{last}"

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from nearveil.identity.bags import hours_of
 from nearveil.identity.models import Scores
+from nearveil.identity.monitor.incidents import Incident
 from nearveil.visits.profiles import WEEKDAYS
 
 Decision = Literal["accept", "challenge", "reject", "insufficient"]
@@ -41,6 +42,12 @@ class Identification(_Result):
     """The score of the claim that the probe is the best candidate's. Their own only rank them."""
     needed: float | None
     """The least `score` of a match, or None if none would do."""
+    learnt: int
+    """How many of the visits trained the best candidate. With any, the match is no test."""
+    stale: bool
+    """Whether that template ends too long before the probe for the stated rate to hold."""
+    period: str
+    """The probe's day, or its first and last times."""
 
 
 @dataclass(frozen=True)
@@ -54,17 +61,24 @@ class Verification(_Result):
     needed: float | None
     """The least score that is accepted, or None if none would do."""
     rejected_below: float | None
+    learnt: int
+    """How many of the visits trained the user's template. With any, the decision is no test."""
+    stale: bool
+    """Whether the template ends too long before the period for the stated rates to hold."""
 
 
 @dataclass(frozen=True)
-class Alarm(_Result):
-    user: str
-    time: str
-    """The wall-clock time of the visit that raised the alarm."""
-    visit: int
-    """How many of the user's visits had been watched by then."""
-    evidence: float
-    reasons: list[str]
+class Timeline:
+    """An incident's days beside its owner's usual week."""
+
+    incident: Incident
+    days: list[str]
+    hours: list[list[int]]
+    """The visits in each hour of each day."""
+    suspect: list[list[bool]]
+    """Whether each of those hours has visits of a sitting that spoke for an intruder."""
+    usual_week: list[list[float]]
+    """The owner's visits in each hour of an average week, from Monday."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +90,8 @@ class Member(_Result):
     last: str
     ready: bool
     """Whether there is enough history to judge by."""
+    waiting: int
+    """The visits that are stored, but have not trained the template. The other fields omit them."""
 
 
 def clock(second: int) -> str:

@@ -54,6 +54,19 @@ class Background(msgspec.Struct, frozen=True):
     """The days of history that all its users had when the background was fitted."""
     thresholds: Thresholds
     contrast: Contrast | None
+    last: int = 0
+    """The latest second of a typical one of those histories. Format 1 does not say."""
+
+
+class Agenda(msgspec.Struct):
+    """What the monitor has yet to do, so that it need not read every account to find out."""
+
+    unfinished: dict[str, int] = {}
+    """The accounts whose latest sitting may still go on, each with its last second."""
+    undelivered: list[str] = []
+    """The accounts with an incident that `watch` has not yet reported."""
+    false_alarms: float | None = None
+    """The rate that `watch` was last given. `enroll` judges at the same one."""
 
 
 class History(msgspec.Struct, frozen=True):

@@ -14,23 +14,27 @@ import msgspec
 
 from nearveil.errors import DamagedGalleryError, InputError, NearveilError
 
-FORMAT = 1
+FORMAT = 2
 _APPLICATION_ID = 0x4E56_474C  # "NVGL"
 _WAIT_SECONDS = 3600  # a second writer waits its turn, however long the first one trains
-_TABLES = ("shared", "templates", "histories")
+_FIRST_TABLES = ("shared", "templates", "histories")
+_LATER_TABLES = ("accounts", "sittings")
+"""Format 2 added these. A gallery of format 1 gains them with its next change."""
 _NOT_DAMAGE = ("FULL", "IOERR", "BUSY", "READONLY", "CANTOPEN")
 _CREATING = threading.Lock()
 
-TableName = Literal["shared", "templates", "histories"]
+TableName = Literal["shared", "templates", "histories", "accounts", "sittings"]
 Value = TypeVar("Value")
 
 
 class Store:
-    """Three tables from a name to a MessagePack value. Use it inside `reading` or `writing`."""
+    """Tables from a name to a MessagePack value. Use it inside `reading` or `writing`."""
 
     def __init__(self, path: Path, *, create: bool) -> None:
         self.path = path
         self._checked: int | None = None
+        self._tables: tuple[str, ...] = ()
+        self._model_changes = 0
         try:
             _prepare(path, create)
         except OSError as error:
@@ -58,24 +62,25 @@ class Store:
             self.path.chmod(0o600)
             if self._is_blank():
                 self._db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            for table in (*_FIRST_TABLES, *_LATER_TABLES)[len(self._tables) :]:
+                self._db.execute(f"CREATE TABLE {table} (name TEXT PRIMARY KEY, value BLOB)")
                 self._db.execute(f"PRAGMA user_version = {FORMAT}")
-                for table in _TABLES:
-                    self._db.execute(f"CREATE TABLE {table} (name TEXT PRIMARY KEY, value BLOB)")
+                self._tables += (table,)
             yield
             if self.get("shared", "roll", int) != (roll := self._roll()):
                 self.put("shared", "roll", roll)
 
     def version(self) -> tuple[int, int]:
-        """Differs after any change, by this connection or by another."""
-        return self._pragma("data_version"), self._db.total_changes
+        """Differs after any change by another connection, or by this one to a model."""
+        return self._pragma("data_version"), self._model_changes
 
     def sizes(self, table: TableName) -> dict[str, int]:
         """Each name, with the bytes of its value."""
         query = f"SELECT name, length(value) FROM {table} ORDER BY name"
-        return {} if self._is_blank() else dict(self._db.execute(query))
+        return dict(self._db.execute(query)) if table in self._tables else {}
 
     def get(self, table: TableName, name: str, kind: type[Value]) -> Value | None:
-        if self._is_blank():
+        if table not in self._tables:
             return None
         row = self._db.execute(f"SELECT value FROM {table} WHERE name = ?", (name,)).fetchone()
         return None if row is None else self._decode(name, row[0], kind)
@@ -86,23 +91,29 @@ class Store:
         return value
 
     def items(self, table: TableName, kind: type[Value]) -> Iterator[tuple[str, Value]]:
-        if not self._is_blank():
+        if table in self._tables:
             for name, data in self._db.execute(f"SELECT name, value FROM {table} ORDER BY name"):
                 yield name, self._decode(name, data, kind)
 
     def put(self, table: TableName, name: str, value: object) -> None:
+        self._model_changes += _is_model(table, name)
         data = msgspec.msgpack.encode(value)
         self._db.execute(
             f"REPLACE INTO {table} VALUES (?, ?)", (name, _checksum(name, data) + data)
         )
 
     def delete(self, table: TableName, name: str) -> None:
+        self._model_changes += _is_model(table, name)
         self._db.execute(f"DELETE FROM {table} WHERE name = ?", (name,))
 
     def erase(self, name: str) -> None:
-        """Delete a person, and note that `sweep` has work to do, in case a crash comes first."""
+        """Delete a person, whose sittings must be gone already."""
         self.delete("histories", name)
         self.delete("templates", name)
+        self.delete("accounts", name)
+
+    def mark_unswept(self) -> None:
+        """Note that `sweep` has work to do, in case a crash comes first."""
         self.put("shared", "unswept", True)
 
     def sweep(self) -> bool:
@@ -123,7 +134,7 @@ class Store:
                         self.delete("shared", "unswept")
                 return True
         raise NearveilError(
-            f"a user is erased, but {self.path} could not be rewritten and may keep old bytes; "
+            f"the erasure is made, but {self.path} could not be rewritten and may keep old bytes; "
             "free some disk, close other programs that use it, and run the command again"
         )
 
@@ -136,6 +147,9 @@ class Store:
                 self._check_roll()
                 yield
                 self._db.execute("COMMIT")
+            except BaseException:
+                self._model_changes += 1  # what was read within it may have been undone
+                raise
             finally:
                 with suppress(sqlite3.Error):
                     self._db.rollback()
@@ -148,6 +162,8 @@ class Store:
                 f"{self.path} is a gallery of format {version} and this release reads format "
                 f"{FORMAT}; upgrade nearveil"
             )
+        later = _LATER_TABLES if version > 1 else ()
+        self._tables = () if self._is_blank() else (*_FIRST_TABLES, *later)
 
     def _check_roll(self) -> None:
         """A damaged page can hide a row, which no checksum of a value would show."""
@@ -158,10 +174,11 @@ class Store:
             self._checked = version
 
     def _roll(self) -> int:
-        """A checksum of every name but its own."""
+        """A checksum of every name but its own. Accounts list their sittings themselves."""
         names = [
             [name for (name,) in self._db.execute(f"SELECT name FROM {table} ORDER BY name")]
-            for table in _TABLES
+            for table in self._tables
+            if table != "sittings"
         ]
         names[0] = [name for name in names[0] if name != "roll"]
         return zlib.crc32(msgspec.msgpack.encode(names))
@@ -214,6 +231,10 @@ def _prepare(path: Path, create: bool) -> None:
     path.stat()
     if not os.access(path, os.R_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+
+
+def _is_model(table: TableName, name: str) -> bool:
+    return name in ("settings", "background") if table == "shared" else table in _FIRST_TABLES
 
 
 def _checksum(name: str, data: bytes) -> bytes:

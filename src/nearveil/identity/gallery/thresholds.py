@@ -1,9 +1,10 @@
 """From scores on held-back visits to thresholds that keep a stated error rate."""
 
 import math
+from bisect import bisect
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import chain, compress
+from itertools import compress, takewhile
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,18 +13,29 @@ from numpy.typing import NDArray
 
 from nearveil import limits
 from nearveil.core.work import Mapper
-from nearveil.identity.bags import DAY, EARLIER_SHARE, Bags, Integers, Per, midnight_cut
-from nearveil.identity.models import Scores, SparseRows, TemplateModel
+from nearveil.identity.bags import (
+    DAY,
+    EARLIER_SHARE,
+    SITTING_VISITS,
+    Bags,
+    Integers,
+    Per,
+    day_count,
+    midnight_cut,
+)
+from nearveil.identity.models import ProbeScorer, Scores, SparseRows, TemplateModel
+from nearveil.identity.monitor.evidence import Baseline, busiest_new_host, distinct, suspicion
+from nearveil.identity.templates.contrast import ContrastScorer
 
 FALSE_REJECTS = 0.1
 """The share of an owner's held-back probes that fall below the line of rejection."""
-WATCH_VISITS = 25
 
-_PROBES: tuple[Per, ...] = ("day", 15, WATCH_VISITS, 50, 200, "all")
+_PROBES: tuple[Per, ...] = ("day", 15, 25, 50, 200, "all")
+_DAY_RUNS = 2, 3, 5
+_MOST_RUN_DAYS = 30
 _SIZE_EDGES = 30, 120
 _RATES = np.geomspace(1, 1e-12, 97)
-_EVIDENCE_RATES = 0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.005
-_ALARM_LEVELS = np.geomspace(1, 300, 60)
+_LEAST_HELD_BACK = 25
 _LEAST_SCORES = 300
 _ORDINARY_RATE = 0.05
 _TAIL = 30
@@ -43,35 +55,36 @@ class Thresholds(msgspec.Struct, frozen=True):
     """For each class, the score that strangers pass at each of a ladder of rates."""
     owners: list[float]
     """For each class, the score that owners fall below at the rate `FALSE_REJECTS`."""
-    evidence_edges: list[float]
-    evidence: list[float]
-    """For each range of scores of one run of visits, the log odds that a stranger made them."""
-    false_alarms: list[float]
-    """The alarms in a thousand of the owners' visits, at each of a ladder of evidence levels."""
+    baseline: Baseline | None = None
+    """What the monitor compares sittings with. A gallery of format 1 has none."""
 
-    def lines(self, visits: int, false_accepts: float) -> Lines:
+    several_days: list[list[float]] = []
+    """Like `impostors`, for probes of at least each number of days in `_DAY_RUNS`."""
+
+    def lines(self, visits: int, false_accepts: float, days: int = 1) -> Lines:
+        """Chance lifts a stranger's several days less than one, so they need a lower score."""
         size = size_class(visits)
-        accept = _at_rate(self.impostors[size], false_accepts) + 1e-6  # strangers may tie on it
+        ladders = [self.impostors[size], *self.several_days[: bisect(_DAY_RUNS, days)]]
+        accept = _at_rate(ladders[-1], false_accepts) + 1e-6  # strangers may tie on it
         # Where people differ widely, a low score for an owner may still be rare for a stranger.
         ordinary = _at_rate(self.impostors[size], _ORDINARY_RATE) + 1e-6
         return Lines(accept, min(accept, ordinary, self.owners[size]))
-
-    def evidence_of(self, score: float) -> float:
-        return self.evidence[np.searchsorted(self.evidence_edges, score)]
-
-    def alarm_level(self, false_alarms: float) -> float:
-        calm = np.flatnonzero(np.array(self.false_alarms) <= false_alarms)
-        return float(_ALARM_LEVELS[calm[0] if len(calm) else -1])
 
 
 class _Trial(NamedTuple):
     """The probes of one kind in one fold. Each side is their sizes and their scores."""
 
-    per: Per
-    users: Integers
-    """The user behind each of the owners' probes."""
     owners: tuple[Integers, Scores]
     strangers: tuple[Integers, Scores]
+
+
+class _Fold(NamedTuple):
+    trials: list[_Trial]
+    days: tuple[Scores, Integers, Integers]
+    """For each of the owners' days: its worst sitting, its visits, and its busiest new host's."""
+    is_standard: bool
+    runs: list[Scores]
+    """The strangers' scores for runs of each number of days."""
 
 
 def calibrate(fit: _Fit, histories: Bags, names: Sequence[str], mapper: Mapper) -> Thresholds:
@@ -82,31 +95,26 @@ def calibrate(fit: _Fit, histories: Bags, names: Sequence[str], mapper: Mapper) 
     """
     folds = min(len(names), max(2, math.ceil(120 / len(names))))
     knowns = [np.arange(len(names)) % folds != fold for fold in range(folds)]
-    trials = [*chain.from_iterable(mapper(partial(_try, fit, histories, names), knowns))]
-
+    tried = [*mapper(partial(_try, fit, histories, names), knowns)]
+    trials = [trial for fold in tried for trial in fold.trials]
     impostors = [_ladder(scores) for scores in by_size([trial.strangers for trial in trials])]
     genuine = by_size([trial.owners for trial in trials])
-    edges = [_at_rate(impostors[0], rate) for rate in _EVIDENCE_RATES]
-    runs = [(trial.users, trial.owners[1]) for trial in trials if trial.per == WATCH_VISITS]
-    streams = [scores[users == user] for users, scores in runs for user in np.unique(users)]
-    evidence = _log_odds(np.searchsorted(edges, np.concatenate(streams)))
-    alarms = sum(_count_alarms(evidence[np.searchsorted(edges, stream)]) for stream in streams)
-    watched = WATCH_VISITS * sum(map(len, streams))
+    days = map(np.concatenate, zip(*(fold.days for fold in tried), strict=True))
+    worst, visits, floods = days
+    runs = map(np.concatenate, zip(*(fold.runs for fold in tried), strict=True))
     return Thresholds(
         impostors,
         [float(np.quantile(scores, FALSE_REJECTS)) for scores in genuine],
-        edges,
-        evidence.tolist(),
-        (1000 * _cautious(np.asarray(alarms)) / watched).tolist(),
+        Baseline.of(worst, visits, floods, tried[0].is_standard),
+        [_ladder(scores) for scores in takewhile(lambda run: len(run) >= _LEAST_SCORES, runs)],
     )
 
 
-def _try(
-    fit: _Fit, histories: Bags, names: Sequence[str], known: NDArray[np.bool_]
-) -> list[_Trial]:
+def _try(fit: _Fit, histories: Bags, names: Sequence[str], known: NDArray[np.bool_]) -> _Fold:
     """Fit the known users' earlier visits, and score everybody's later ones."""
     earlier, kept = _earlier(histories), [*compress(names, known)]
-    model, templates = fit(histories.where(earlier).only(known), kept)
+    learnt = histories.where(earlier).only(known)
+    model, templates = fit(learnt, kept)
     scorer, later, trials = model.scorer(templates, kept), histories.where(~earlier), []
     for per in _PROBES:
         probes = later.cut(per)
@@ -114,14 +122,72 @@ def _try(
         scores, mine = scorer.compare(probes)[1], known[probes.owners]
         own = scores[np.flatnonzero(mine), np.cumsum(known)[probes.owners[mine]] - 1]
         strangers = np.repeat(probes.sizes[~mine], len(kept)), scores[~mine].ravel()
-        trials.append(_Trial(per, probes.owners[mine], (probes.sizes[mine], own), strangers))
-    return trials
+        trials.append(_Trial((probes.sizes[mine], own), strangers))
+    days = _owners_days(scorer, learnt, later.only(known))
+    runs = _strangers_runs(scorer, histories.only(~known))
+    return _Fold(trials, days, isinstance(scorer, ContrastScorer), runs)
+
+
+def over_days(scorer: ProbeScorer, probes: Bags, whole: Scores) -> tuple[Scores, Integers]:
+    """Average each probe's scores as a whole with their mean over its days, and count the days.
+
+    A stranger may resemble somebody on one day or in sum, but seldom in both ways.
+    """
+    days = Bags(probes.visits, probes.starts, np.arange(len(probes))).cut("day")
+    is_judged = days.sizes >= limits.PROBE_VISITS
+    counts = np.bincount(days.owners[is_judged], minlength=len(probes))
+    days = days.only(is_judged & (counts[days.owners] > 1))
+    scores = np.where(counts[:, None] > 1, whole / 2, whole)
+    for run in days.runs(len(days.visits), max(256, len(probes))):
+        np.add.at(scores, run.owners, scorer.compare(run)[1] / (2 * counts[run.owners, None]))
+    return scores, counts
+
+
+def _strangers_runs(scorer: ProbeScorer, strangers: Bags) -> list[Scores]:
+    """The model saw nothing of these people, so any of their days can serve."""
+    days = strangers.cut("day")
+    days = days.only(days.sizes >= limits.PROBE_VISITS)
+    from_last = np.searchsorted(days.owners, days.owners, side="right") - 1 - np.arange(len(days))
+    found = []
+    for length in _DAY_RUNS:
+        whole = np.bincount(days.owners)[days.owners] // length * length
+        kept = days.only(from_last < np.minimum(whole, _MOST_RUN_DAYS))
+        runs = Bags(kept.visits, kept.starts[::length], kept.owners[::length])
+        scores = over_days(scorer, runs, scorer.compare(runs)[1])[0] if len(runs) else np.empty(0)
+        found.append(scores.ravel())
+    return found
+
+
+def _owners_days(
+    scorer: ProbeScorer, learnt: Bags, later: Bags
+) -> tuple[Scores, Integers, Integers]:
+    """Judge each user's later visits as the monitor would."""
+    sittings = Bags.of_each([distinct(later[user]) for user in range(len(later))]).sittings()
+    sittings = sittings.only(sittings.sizes >= SITTING_VISITS)
+    if not len(sittings):
+        return np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64)
+    users = sittings.owners
+    lengths = np.array([day_count(learnt[user]) for user in range(len(learnt))])
+    found = suspicion(scorer, sittings, users, lengths[users], learnt.last_seconds[users])
+    floods = [
+        busiest_new_host(sittings[number], learnt[user])[1] for number, user in enumerate(users)
+    ]
+    firsts = np.flatnonzero(
+        np.diff(users, prepend=-1) | np.diff(sittings.last_seconds // DAY, prepend=0)
+    )
+    return (
+        np.maximum.reduceat(found, firsts),
+        np.add.reduceat(sittings.sizes, firsts),
+        np.maximum.reduceat(floods, firsts),
+    )
 
 
 def _earlier(histories: Bags) -> NDArray[np.bool_]:
     """Each history up to a midnight, if one leaves enough visits on each side."""
     each = np.split(histories.visits["second"] // DAY, histories.starts[1:-1])
-    cuts = [midnight_cut(days, least=WATCH_VISITS) or EARLIER_SHARE * len(days) for days in each]
+    cuts = [
+        midnight_cut(days, least=_LEAST_HELD_BACK) or EARLIER_SHARE * len(days) for days in each
+    ]
     return np.concatenate(
         [np.arange(len(days)) < cut for days, cut in zip(each, cuts, strict=True)]
     )
@@ -149,25 +215,3 @@ def _ladder(scores: Scores) -> list[float]:
 
 def _at_rate(ladder: list[float], rate: float) -> float:
     return float(np.interp(-math.log(rate), -np.log(_RATES), ladder))
-
-
-def _log_odds(ranges: Integers) -> Scores:
-    strangers = -np.diff([1, *_EVIDENCE_RATES, 0])
-    owners = (np.bincount(ranges, minlength=len(strangers)) + 10 * strangers) / (len(ranges) + 10)
-    return np.minimum.accumulate(np.log(strangers / owners))
-
-
-def _cautious(alarms: Integers) -> Scores:
-    """Counts with one more for doubt, which shrinks as the level rises past the last alarm."""
-    quiet = _ALARM_LEVELS.take(np.count_nonzero(alarms), mode="clip")
-    return alarms + np.minimum(1, quiet / _ALARM_LEVELS) ** 2
-
-
-def _count_alarms(evidence: Scores) -> Integers:
-    """Run the watch over one stream at every level at once."""
-    sums, alarms = np.zeros(len(_ALARM_LEVELS)), np.zeros(len(_ALARM_LEVELS), np.int64)
-    for step in evidence:
-        sums = np.maximum(sums + step, 0)
-        alarms += (raised := sums >= _ALARM_LEVELS)
-        sums[raised] = 0
-    return alarms

@@ -1,81 +1,139 @@
-"""Catching a takeover in a stream, by Page's cumulative sum of the evidence for a stranger."""
+"""Watching a stream of visits. The evidence is in the gallery, so a watch can stop at any point."""
 
-from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+import polars as pl
 
 from nearveil.errors import InputError
-from nearveil.identity.bags import VISIT, Bags
-from nearveil.identity.gallery.judge import Judge, JudgedLog
-from nearveil.identity.gallery.results import Alarm, clock, reasons
-from nearveil.identity.gallery.thresholds import WATCH_VISITS
+from nearveil.identity.gallery.accounts import Accounts, origins_of
+from nearveil.identity.gallery.monitor import Monitor, Tally
+from nearveil.identity.gallery.schema import Agenda
+from nearveil.identity.gallery.state import State
+from nearveil.identity.monitor.evidence import USUAL_RATE
+from nearveil.identity.monitor.incidents import Incident
+from nearveil.visits import Visits, VisitStream, scan_visits
+from nearveil.visits.options import ORIGINS
+
+Deliver = Callable[[list[Incident]], object]
+
+_VISITS_AT_ONCE = 500_000
 
 
-@dataclass
-class _Trail:
-    """One user's place in the stream."""
+class Watch:
+    """Feeds visits to a gallery's monitor, and counts what became of them."""
 
-    visits: NDArray[np.void] = field(default_factory=lambda: np.empty(0, VISIT))
-    """The latest visits, which do not yet fill a run."""
-    hosts: NDArray[np.object_] = field(default_factory=lambda: np.empty(0, object))
-    watched: int = 0
-    evidence: float = 0.0
+    NAMES_KEPT = 1000
 
-
-class Evidence:
-    """Adds up each user's runs of visits, and starts again from zero after an alarm."""
-
-    def __init__(self, false_alarms: float) -> None:
-        self._false_alarms = false_alarms
-        self._trails: defaultdict[str, _Trail] = defaultdict(_Trail)
+    def __init__(self, state: State, false_alarms: float | None) -> None:
+        self._state, self._false_alarms = state, false_alarms
+        self._now: int | None = None
+        self.tally = Tally()
+        self.daily_rate = USUAL_RATE
+        """The false incidents to expect for each day on which an account is judged."""
         self.unwatched: set[str] = set()
-        """Users seen in the stream who are not enrolled, or have too little history."""
+        """The first thousand users seen who are not enrolled, or have too little history."""
+        self.unfinished = 0
+        """The sittings that may still go on. They are judged once the log has passed them."""
 
     @property
     def watched(self) -> dict[str, int]:
-        return {user: trail.watched for user, trail in self._trails.items() if trail.watched}
+        """How many new visits of each account have been taken so far."""
+        return dict(self.tally.watched)
 
-    def add(self, judge: Judge, probes: JudgedLog) -> list[Alarm]:
-        if judge.background is None:
-            raise InputError(
-                "this gallery has no background, so it cannot tell what a stranger looks like; "
-                "enrol with --background or background=, or use verify"
-            )
-        thresholds, templates, alarms = (
-            judge.background.thresholds,
-            judge.templates(probes.names),
-            [],
-        )
-        level = thresholds.alarm_level(self._false_alarms)
-        for run, hosts, owner, score, weights in judge.score_claims(
-            self._after_waiting(probes), WATCH_VISITS, templates
-        ):
-            user, template = probes.names[owner], templates[owner]
-            if template is None or not template.ready:
-                self.unwatched.add(user)
-                continue
-            trail = self._trails[user]
-            if len(run) < WATCH_VISITS:
-                trail.visits, trail.hosts = run.copy(), hosts.copy()
-                continue
-            trail.watched += len(run)
-            trail.evidence = max(0.0, trail.evidence + thresholds.evidence_of(score))
-            if trail.evidence >= level:
-                why = reasons(run, hosts, weights, in_favour=False)
-                alarms.append(
-                    Alarm(user, clock(run["second"][-1]), trail.watched, trail.evidence, why)
+    def feed(self, visits: Any, deliver: Deliver | None = None) -> list[Incident]:
+        """Take the next visits, and return the incidents that no watch has reported yet.
+
+        They are passed to `deliver` before the gallery marks them as reported, so if the program
+        dies in between, the next watch reports them again.
+        """
+        with self._state.reading():
+            zone = self._state.settings().timezone
+        if isinstance(visits, Visits):
+            if len(visits.table):
+                self._take(visits.table, visits.timezone, visits.table["time"].dt.epoch("s").max())
+        elif visits is not None:
+            if not isinstance(visits, VisitStream):
+                columns = [*self._state.columns, *ORIGINS]
+                visits = scan_visits(visits, timezone=zone, columns=columns)
+            for table in _gathered(visits):
+                self._take(table, visits.timezone, table["time"].tail(1).dt.epoch("s").item())
+        return self._report(deliver)
+
+    def idle(self, seconds: float, deliver: Deliver | None = None) -> list[Incident]:
+        """Say how long a live log has been silent, so that the sittings that ended are judged."""
+        if self._now is not None and self.unfinished:
+            with self._monitoring() as monitor:
+                monitor.advance(self._now + int(seconds))
+        return self._report(deliver)
+
+    def _take(self, table: pl.DataFrame, zone: str, now: Any) -> None:
+        self._now = now
+        with self._monitoring() as monitor:
+            is_ready = self._state.judge().is_ready(table["user"])
+            others = table["user"].filter(~is_ready).unique(maintain_order=True)
+            self.unwatched.update(islice(others, self.NAMES_KEPT - len(self.unwatched)))
+            if len(table := table.filter(is_ready)):
+                log = self._state.bagged(table, zone)
+                monitor.add(log, origins_of(table, self._state.judge().spellings), now)
+            else:
+                monitor.advance(now)
+
+    @contextmanager
+    def _monitoring(self) -> Iterator[Monitor]:
+        with self._state.writing():
+            if self._state.judge().background is None:
+                raise InputError(
+                    "this gallery has no background, so it cannot tell what a stranger looks like; "
+                    "enrol with --background or background=, or use verify"
                 )
-                trail.evidence = 0.0
-        return sorted(alarms, key=lambda alarm: alarm.time)
+            monitor = self._state.monitor(self.tally)
+            monitor.agenda.false_alarms = self._false_alarms
+            yield monitor
+            monitor.save()
+        self.daily_rate, self.unfinished = monitor.daily_rate, len(monitor.agenda.unfinished)
 
-    def _after_waiting(self, probes: JudgedLog) -> JudgedLog:
-        """Put each user's waiting visits before their new ones."""
-        visits, hosts = [], []
-        for number, new_hosts in enumerate(np.split(probes.hosts, probes.bags.starts[1:-1])):
-            trail = self._trails[probes.names[number]]
-            visits.append(np.concatenate([trail.visits, probes.bags[number]]))
-            hosts += [trail.hosts, new_hosts]
-            trail.visits, trail.hosts = trail.visits[:0], trail.hosts[:0]
-        return JudgedLog(probes.names, Bags.of_each(visits), np.concatenate(hosts))
+    def _report(self, deliver: Deliver | None) -> list[Incident]:
+        with self._state.reading() as store:
+            settings = self._state.settings()
+            accounts = Accounts(store, settings.salt)
+            users = (store.get("shared", "agenda", Agenda) or Agenda()).undelivered
+            incidents = [
+                incident.shown(user, settings.timezone)
+                for user in users
+                for incident in accounts.get(user).incidents
+                if not incident.delivered
+            ]
+        incidents.sort(key=lambda incident: (incident.time, incident.user))
+        if incidents and deliver:
+            deliver(incidents)
+        if users:
+            self._mark(accounts, {incident.id for incident in incidents})
+        return incidents
+
+    def _mark(self, accounts: Accounts, reported: set[str]) -> None:
+        with self._state.writing() as store:
+            agenda = store.require("shared", "agenda", Agenda)
+            users, agenda.undelivered = agenda.undelivered, []
+            for user in users:
+                account = accounts.get(user)
+                for incident in account.incidents:
+                    incident.delivered |= incident.id(user) in reported
+                if not all(incident.delivered for incident in account.incidents):
+                    agenda.undelivered.append(user)
+                accounts.put(user, account)
+            store.put("shared", "agenda", agenda)
+
+
+def _gathered(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Fewer and larger batches, since each one costs a read and a write of all its accounts."""
+    parts: list[pl.DataFrame] = []
+    for batch in batches:
+        parts.append(batch)
+        if sum(map(len, parts)) >= _VISITS_AT_ONCE:
+            yield pl.concat(parts)
+            parts = []
+    if parts:
+        yield pl.concat(parts)

@@ -97,8 +97,8 @@ class Contrast(msgspec.Struct, frozen=True, dict=True):
             )
         return sparse.vstack(parts, format="csr")
 
-    def scorer(self, templates: SparseRows, names: Sequence[str]) -> "_Scorer":
-        return _Scorer(self, templates, self.places(names))
+    def scorer(self, templates: SparseRows, names: Sequence[str]) -> "ContrastScorer":
+        return ContrastScorer(self, templates, self.places(names))
 
     def places(self, names: Sequence[str]) -> Integers:
         """Each user's number in the background, or -1."""
@@ -126,7 +126,7 @@ class Contrast(msgspec.Struct, frozen=True, dict=True):
 
 
 @dataclass(frozen=True)
-class _Scorer:
+class ContrastScorer:
     background: Contrast
     templates: SparseRows
     selves: Integers
@@ -147,16 +147,13 @@ class _Scorer:
         return scores, scores
 
     def explain(self, probes: Bags, users: Integers) -> tuple[Scores, Scores]:
-        from nearveil.identity.templates import kernels
-
         vectors = BagFeatures.of(probes, hours=self.background.hours, trace=True)
         values, own = (
             vectors.values(self.background.rarity),
             (np.arange(len(users)), self.selves[users]),
         )
         means, spreads = (part[own] for part in self._cohort(vectors, values, len(probes)))
-        parts = self.templates.indptr, self.templates.indices, self.templates.data
-        weights = kernels.look_up(users[vectors.bags], vectors.features, parts)
+        weights = self._weights(vectors, users)
         scores = (np.bincount(vectors.bags, values * weights) - means) / spreads
 
         shares = (
@@ -170,10 +167,32 @@ class _Scorer:
         ]
         return scores, np.array(by_visit)
 
+    def contest(self, probes: Bags, users: Integers) -> tuple[Scores, Scores]:
+        """Each probe's score against one user, and the best of anyone else in the background."""
+        vectors = BagFeatures.of(probes, hours=self.background.hours)
+        values = vectors.values(self.background.rarity)
+        raw = _products(vectors, values, len(probes), self.background.postings)
+        means, spreads = self._standards(raw)
+        own = np.arange(len(users)), self.selves[users]
+        claimed = np.bincount(vectors.bags, values * self._weights(vectors, users))
+        rivals = (np.hstack([raw, np.full((len(raw), 1), -np.inf)]) - means) / spreads
+        rivals[own] = -np.inf
+        return (claimed - means[own]) / spreads[own], rivals.max(axis=1)
+
+    def _weights(self, vectors: BagFeatures, users: Integers) -> NDArray[np.float32]:
+        from nearveil.identity.templates import kernels
+
+        parts = self.templates.indptr, self.templates.indices, self.templates.data
+        return kernels.look_up(users[vectors.bags], vectors.features, parts)
+
     def _cohort(self, vectors: BagFeatures, values: Any, count: int) -> tuple[Scores, Scores]:
+        return self._standards(_products(vectors, values, count, self.background.postings))
+
+    @staticmethod
+    def _standards(products: NDArray[np.float32]) -> tuple[Scores, Scores]:
         """The cohort's mean score and deviation, without each member in turn and then whole."""
-        raw = _products(vectors, values, count, self.background.postings).astype(np.float64)
-        left_out = np.hstack([raw, np.zeros((count, 1))])
+        raw = products.astype(np.float64)
+        left_out = np.hstack([raw, np.zeros((len(raw), 1))])
         others = np.append(np.full(raw.shape[1], raw.shape[1] - 1), raw.shape[1])
         means = (raw.sum(axis=1, keepdims=True) - left_out) / others
         squares = ((raw**2).sum(axis=1, keepdims=True) - left_out**2) / others

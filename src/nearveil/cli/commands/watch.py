@@ -1,0 +1,222 @@
+"""`nearveil watch`"""
+
+import json
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from nearveil import limits
+from nearveil.cli.options.gallery import Case, Output, case_options, gallery_path, output_options
+from nearveil.cli.options.logs import Logs, show_note
+from nearveil.cli.show.text import printable
+from nearveil.cli.show.verdicts import counted, show_incidents
+from nearveil.core.files import check_not_an_input, check_output
+from nearveil.core.work import silent
+from nearveil.errors import DamagedGalleryError, InputError
+
+if TYPE_CHECKING:
+    from nearveil.identity import Gallery, Incident, Watch
+
+INCIDENT_STATUS = 3
+_NOTES_SHOWN = 50
+_IDLE_SECONDS = 30
+
+ecs_option = click.option(
+    "--ecs", is_flag=True, help="Print a line of Elastic Common Schema JSON for each incident."
+)
+report_option = click.option(
+    "--report",
+    type=click.Path(path_type=Path),
+    help="Save a page of the incidents that are not closed, as FILE.html.",
+)
+
+
+@dataclass
+class Desk:
+    """Where incidents go: the terminal, and the files that were asked for."""
+
+    output: Output
+    ecs: bool
+    report: Path | None
+    delivered: list["Incident"] = field(default_factory=list)
+
+    def check(self, inputs: list[Path]) -> None:
+        if self.ecs and self.output.as_json:
+            raise click.UsageError("give only one of --json and --ecs")
+        if self.report:
+            check_output(self.report, (".html",))
+            check_not_an_input(self.report, inputs)
+
+    def deliver(self, incidents: list["Incident"]) -> None:
+        self.delivered += incidents
+        self.output.save(self.delivered)
+        if self.ecs:
+            for incident in incidents:
+                click.echo(json.dumps(incident.as_ecs()))
+        else:
+            replace(self.output, csv=None).deliver("Incidents", incidents, show_incidents)
+
+    def draw(self, gallery: "Gallery") -> None:
+        if self.report:
+            from nearveil.reports.incidents import write_incidents
+
+            write_incidents(gallery.timelines(), self.report)
+
+
+@click.command(epilog="Example: nearveil watch today.log --gallery staff.db")
+@gallery_path
+@click.option("--follow", is_flag=True, help="Keep reading as the logs grow and are rotated.")
+@click.option(
+    "--false-alarms",
+    type=float,
+    help="False incidents in a thousand of the owners' visits.  [default: two in 100 days of use]",
+)
+@click.option(
+    "--exit-status", is_flag=True, help=f"Exit with {INCIDENT_STATUS} if there is a new incident."
+)
+@report_option
+@ecs_option
+@output_options
+@case_options
+def watch(
+    case: Case,
+    output: Output,
+    follow: bool,
+    false_alarms: float | None,
+    exit_status: bool,
+    report: Path | None,
+    ecs: bool,
+) -> None:
+    """Add a log to the evidence on each account, and report new takeovers. - is standard input."""
+    desk = Desk(output, ecs, report)
+    desk.check([case.path, *case.logs.paths])
+    with case.open() as gallery:
+        watching, logs = gallery.watch(false_alarms), case.logs.in_zone(gallery.timezone)
+        watching.feed(None, desk.deliver)  # those that `enroll` raised, or a crash cut off
+        if follow or Path("-") in logs.paths:
+            desk.draw(gallery)
+            _follow(gallery, watching, logs, desk)
+        elif filled := case.filled(gallery):
+            with filled.streaming(case.columns(gallery), may_be_empty=True) as stream:
+                watching.feed(stream, desk.deliver)
+        if not desk.delivered:
+            desk.deliver([])
+        desk.draw(gallery)
+        _sum_up(watching, len(desk.delivered), gallery.incidents())
+    if exit_status and desk.delivered:
+        sys.exit(INCIDENT_STATUS)
+
+
+def _follow(gallery: "Gallery", watching: "Watch", logs: Logs, desk: Desk) -> None:
+    """Until the pipe closes or the command is stopped. A bad piece cannot stop a running watch."""
+    from nearveil.visits.follow import pieces
+
+    if not logs.paths:
+        raise InputError("there is nothing to follow; give a log, or - for standard input")
+    noted: set[str] = set()
+
+    def note(text: str) -> None:
+        if text not in noted and len(noted) < _NOTES_SHOWN:
+            noted.add(text)
+            show_note(text)
+
+    heard = asked = time.monotonic()
+    is_running = False
+    with _until_stopped(), closing(pieces(logs.paths, sys.stdin.buffer)) as stream:
+        for piece in stream:
+            reported, now = len(desk.delivered), time.monotonic()
+            if piece:
+                is_running |= _feed(gallery, watching, logs, piece, desk, note, is_running)
+                heard = asked = time.monotonic()
+            elif now - asked >= _IDLE_SECONDS:
+                asked = now
+                watching.idle(now - heard, desk.deliver)
+            if len(desk.delivered) > reported:
+                desk.draw(gallery)
+
+
+@contextmanager
+def _until_stopped() -> Iterator[None]:
+    """Ctrl-C and SIGTERM are how a live watch ends, so it still cleans up and sums up."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with suppress(KeyboardInterrupt):
+            yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _feed(
+    gallery: "Gallery",
+    watching: "Watch",
+    logs: Logs,
+    piece: Path,
+    desk: Desk,
+    note: Callable[[str], None],
+    is_running: bool,
+) -> bool:
+    """Watch one piece of a live log, and tell whether it had any visits."""
+    name = "standard input" if Path("-") in logs.paths else piece.name
+    stream = None
+    try:
+        stream = replace(logs, paths=[piece]).scan(silent, Case.columns(gallery))
+        watching.feed(stream, desk.deliver)
+    except InputError as error:
+        message = str(error).replace(str(piece), name)
+        lacks_user = stream is not None and stream.summary.dropped.get("other_user")
+        if isinstance(error, DamagedGalleryError) or not (is_running or lacks_user):
+            raise type(error)(message) from None
+        if not lacks_user:
+            note(f"skipped some lines: {message}")
+        return bool(lacks_user)
+    for text in stream.summary.notes:
+        note(text.replace(str(piece), name))
+    return stream.summary.visits > 0
+
+
+def _sum_up(watching: "Watch", new: int, incidents: list["Incident"]) -> None:
+    tally = watching.tally
+    if skipped := sorted(watching.unwatched):
+        users = counted(len(skipped), "user") + " or more" * (len(skipped) >= watching.NAMES_KEPT)
+        show_note(
+            f"skipped {users}, not enrolled or not ready: {printable(', '.join(skipped[:5]))}"
+        )
+    if tally.early:
+        show_note(
+            f"skipped {counted(tally.early, 'visit')} from days that the templates have learnt "
+            "already, since judging those would be no test"
+        )
+    if tally.repeated:
+        show_note(f"skipped {counted(tally.repeated, 'visit')} that the gallery had seen before")
+    if watching.unfinished:
+        show_note(
+            f"{counted(watching.unfinished, 'sitting')} may go on, so the next run judges them"
+        )
+    still_open = sum(incident.status == "open" for incident in incidents)
+    found = f"{counted(new, 'new incident')}, and {still_open:,} open in all."
+    if not tally.watched:
+        click.echo(f"Nobody was watched: no enrolled account has new visits. {found}", err=True)
+        return
+    promise = (
+        f"In {counted(tally.days, 'day')} of use, expect up to about "
+        f"{tally.days * watching.daily_rate:,.1f} false ones."
+    )
+    if 2 * tally.stale_days > tally.days:
+        promise = (
+            f"The gallery is stale: most templates are over {limits.FRESH_DAYS} days older than "
+            "these visits, so no error rate can be stated. Run `nearveil enroll` to bring it up "
+            "to date."
+        )
+    accounts = counted(len(tally.watched), "account")
+    click.echo(
+        f"Watched {counted(tally.watched.total(), 'visit')} of {accounts}. {found} {promise} "
+        "An incident is no proof about a person.",
+        err=True,
+    )

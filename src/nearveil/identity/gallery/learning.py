@@ -1,0 +1,161 @@
+"""What may train a template, and taking back what should not have.
+
+A new user's visits are taken on trust, since nothing can judge them. Later ones wait in quarantine.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil.errors import InputError
+from nearveil.identity.bags import DAY, Bags
+from nearveil.identity.gallery.accounts import Accounts, Origins
+from nearveil.identity.gallery.enrolment import add_history, history
+from nearveil.identity.gallery.judge import Judge, JudgedLog
+from nearveil.identity.gallery.schema import Agenda, History, Settings
+from nearveil.identity.gallery.store import Store
+from nearveil.identity.monitor.account import Account, Sitting
+from nearveil.identity.monitor.incidents import StoredIncident
+
+
+class Learning:
+    """Use it while `writing` the store. Afterwards, retrain the users in `changed`."""
+
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store, self._accounts = store, Accounts(store, settings.salt)
+        self.changed: set[str] = set()
+        self.erased: set[str] = set()
+        """The users whose histories lost visits."""
+
+    def trust(self, log: JudgedLog, origins: Mapping[str, Origins]) -> None:
+        """Add a log to its users' histories at once."""
+        for number, user in enumerate(log.names):
+            account = self._accounts.get(user)
+            self._add(user, account.unbarred(log.bags[number]))
+            if self._accounts.learn_origins(account, [*origins.get(user, ())]):
+                self._accounts.put(user, account)
+
+    def backfill(self, log: JudgedLog, ends: Mapping[str, int]) -> None:
+        """Add the visits that are older than the end of a history, but for days that wait."""
+        for number, user in enumerate(log.names):
+            visits = log.bags[number]
+            if visits["second"][0] <= ends[user]:
+                account = self._accounts.get(user)
+                waits = np.isin(visits["second"] // DAY, [s.day for s in account.sittings])
+                self._add(user, account.unbarred(visits[(visits["second"] <= ends[user]) & ~waits]))
+
+    def release(self, judge: Judge, level: float) -> None:
+        """Move every visit that has served its quarantine into its user's history."""
+        for user in self._store.sizes("accounts"):
+            account = self._accounts.get(user)
+            sittings = account.out_of_quarantine(level)
+            if sittings and judge.background is None:
+                sittings = self._unrejected(judge, user, account, sittings)
+            if sittings:
+                self._learn(user, account, sittings)
+                self._accounts.put(user, account)
+
+    def close(self, wanted: str, as_owner: bool) -> tuple[str, StoredIncident]:
+        """Learn an incident's days as the owner's, or erase them as an intruder's."""
+        user, account, incident = self._find(wanted)
+        if as_owner and incident.status == "intruder":
+            raise InputError(
+                f"the incident {wanted} was closed as an intruder's and its visits are erased, "
+                "so it cannot be closed as the owner's"
+            )
+        if incident.status == "open" and account.sittings:
+            incident.end = max(incident.end, account.sittings[-1].last)
+        sittings = account.between(incident.start, incident.end)
+        if not as_owner:
+            last = max([incident.end, *(sitting.last for sitting in sittings)])
+            self._erase(user, account, incident.start // DAY * DAY, last)
+        elif not incident.is_closed:
+            self._learn(user, account, sittings)
+        incident.status, incident.delivered = "owner" if as_owner else "intruder", True
+        self._accounts.put(user, account)
+        return user, incident
+
+    def erase(self, user: str, first: int, last: int) -> None:
+        """Erase a user's visits between two seconds, and the incidents that began then."""
+        account = self._accounts.get(user)
+        # Barring days that are yet to come would blind the monitor to them.
+        ends = [history(self._store, user)["second"][-1], *(s.last for s in account.sittings)]
+        self._erase(user, account, first, min(last, int(max(ends))))
+        account.incidents = [old for old in account.incidents if not first <= old.start <= last]
+        self._accounts.put(user, account)
+
+    def forget(self, user: str) -> None:
+        """Erase a person, and their name wherever else it stands."""
+        account = self._accounts.get(user)
+        self._accounts.remove(user, account, account.sittings)
+        self._store.erase(user)
+        self.erased.add(user)
+        if agenda := self._store.get("shared", "agenda", Agenda):
+            agenda.unfinished.pop(user, None)
+            agenda.undelivered = [other for other in agenda.undelivered if other != user]
+            self._store.put("shared", "agenda", agenda)
+        named = [
+            (other, theirs)
+            for other, theirs in self._accounts
+            if any(incident.resembles == user for incident in theirs.incidents)
+        ]
+        for other, theirs in named:
+            for incident in theirs.incidents:
+                incident.resembles = None if incident.resembles == user else incident.resembles
+            self._accounts.put(other, theirs)
+
+    def _find(self, wanted: str) -> tuple[str, Account, StoredIncident]:
+        for user, account in self._accounts:
+            for incident in account.incidents:
+                if incident.id(user) == wanted:
+                    return user, account, incident
+        raise InputError(f"the gallery has no incident {wanted[:40]!r}; see `gallery incidents`")
+
+    def _add(self, user: str, visits: NDArray[np.void]) -> None:
+        if len(visits) and add_history(self._store, user, visits, True):
+            self.changed.add(user)
+
+    def _learn(self, user: str, account: Account, sittings: Sequence[Sitting]) -> None:
+        self._add(user, self._accounts.read(user, sittings)[0])
+        for sitting in sittings:
+            origins = account.origins_between(sitting.first, sitting.last)
+            self._accounts.learn_origins(account, origins)
+        self._accounts.remove(user, account, sittings)
+
+    def _erase(self, user: str, account: Account, first: int, last: int) -> None:
+        old = self._store.require("histories", user, History)
+        if first <= last and (first, last) not in account.barred:
+            account.barred.append((first, last))
+        kept = account.unbarred(old.visits)
+        if not len(kept):
+            raise InputError(f"that is the whole history of {user!r}; use `gallery forget`")
+        if len(kept) < len(old.visits):
+            self._store.put("histories", user, History(kept.tobytes(), old.enrolled))
+            self.erased.add(user)
+            if old.enrolled:
+                self.changed.add(user)
+        gone = [sitting for sitting in account.sittings if first <= sitting.first <= last]
+        self._accounts.remove(user, account, gone)
+        for name in account.origins_between(first, last):
+            del account.new_origins[name]
+
+    def _unrejected(
+        self, judge: Judge, user: str, account: Account, sittings: list[Sitting]
+    ) -> list[Sitting]:
+        """With no background there are no incidents, so `verify` stands in for them.
+
+        It rejects only half of an intruder's days, so nothing is learnt while it rejects a third.
+        """
+        visits, hosts = self._accounts.read(user, account.sittings)
+        named = np.array([hosts[host] for host in visits["host"].tolist()], object)
+        results = judge.verify(JudgedLog([user], Bags.of_each([visits]), named), "day", 0.01)
+        days = np.unique(visits["second"] // DAY).tolist()
+        decisions = dict(zip(days, (result.decision for result in results), strict=True))
+        end = judge.ends.get(user, 0) // DAY
+        recent = [
+            found for day, found in decisions.items() if day > end and found != "insufficient"
+        ]
+        if 3 * recent.count("reject") > len(recent):
+            return []
+        return [sitting for sitting in sittings if decisions[sitting.day] != "reject"]

@@ -1,0 +1,201 @@
+"""Judging new visits within one change to a gallery: store them, weigh them, raise incidents."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil.identity.bags import DAY, SITTING_GAP, SITTING_VISITS, Bags
+from nearveil.identity.gallery.accounts import Accounts, Origins
+from nearveil.identity.gallery.enrolment import history
+from nearveil.identity.gallery.judge import Judge, JudgedLog, is_stale
+from nearveil.identity.gallery.schema import Agenda, Template, rows_of
+from nearveil.identity.gallery.store import Store
+from nearveil.identity.monitor.account import Account, Rise, Sitting
+from nearveil.identity.monitor.evidence import (
+    FLOOD_EVIDENCE,
+    USUAL_RATE,
+    distinct,
+    level_for,
+    suspicion,
+)
+from nearveil.identity.monitor.incidents import StoredIncident
+from nearveil.identity.monitor.reasons import explained
+
+_ACCOUNTS_AT_ONCE = 1000
+_VISITS_AT_ONCE = 50_000
+_FALSE_LIKENESS = 0.05
+"""How often a stranger is said to resemble some enrolled user."""
+
+
+@dataclass
+class Tally:
+    """What became of the visits that were given."""
+
+    watched: Counter[str] = field(default_factory=Counter)
+    """Each account's new visits."""
+    repeated: int = 0
+    """The visits that were waiting already, or lie in a range that was erased."""
+    early: int = 0
+    """The visits from no later than the end of their template's history, which are no test."""
+    days: int = 0
+    """The days of accounts that were judged for the first time."""
+    stale_days: int = 0
+
+
+class Monitor:
+    """Use it while `writing` the store, and call `save` last."""
+
+    def __init__(self, store: Store, judge: Judge, tally: Tally) -> None:
+        self._store, self._judge, self._tally = store, judge, tally
+        self.accounts = Accounts(store, judge.settings.salt)
+        self.agenda = store.get("shared", "agenda", Agenda) or Agenda()
+        self._baseline = judge.background.thresholds.baseline if judge.background else None
+        self._changed: dict[str, Account] = {}
+
+    @property
+    def daily_rate(self) -> float:
+        baseline = self._baseline
+        return baseline.daily_rate(self.agenda.false_alarms) if baseline else USUAL_RATE
+
+    @property
+    def level(self) -> float:
+        return level_for(self.daily_rate)
+
+    def add(self, log: JudgedLog, origins: Mapping[str, Origins], now: int) -> None:
+        """Take visits of users who are ready. `now` is the second that the log has reached."""
+        ends, hashes, has_news = self._judge.ends, log.bags.visits["host"], False
+        for number, user in enumerate(log.names):
+            first, end = log.bags.starts[number : number + 2].tolist()
+            account, visits = self.accounts.get(user), log.bags.visits[first:end]
+            early = int(np.searchsorted(visits["second"], ends[user], side="right"))
+            hosts = dict(zip(hashes[first:end].tolist(), log.hosts[first:end], strict=True))
+            later = account.unbarred(visits[early:])
+            added = self.accounts.add(user, account, later, hosts) if len(later) else 0
+            self._tally.early += early
+            self._tally.repeated += len(visits) - early - added
+            if added:
+                self._tally.watched[user] += added
+                self.accounts.note_origins(account, origins.get(user, {}))
+                self._visit(user, account, now, True)
+                has_news = True
+        self.advance(now, has_news)
+
+    def advance(self, now: int, has_news: bool = False) -> None:
+        """Judge the sittings that the log has left behind."""
+        for user, last in [*self.agenda.unfinished.items()]:
+            if user not in self._changed and _has_ended(last, now, has_news):
+                self._visit(user, self.accounts.get(user), now, has_news)
+        self._weigh(now, has_news)
+
+    def save(self) -> None:
+        if self.agenda != (self._store.get("shared", "agenda", Agenda) or Agenda()):
+            self._store.put("shared", "agenda", self.agenda)
+
+    def _visit(self, user: str, account: Account, now: int, has_news: bool) -> None:
+        self._changed[user] = account
+        if len(self._changed) >= _ACCOUNTS_AT_ONCE:
+            self._weigh(now, has_news)
+
+    def _weigh(self, now: int, has_news: bool) -> None:
+        """Judge the changed accounts' finished sittings together, and store the accounts."""
+        due: dict[str, list[Sitting]] = {}
+        for user, account in self._changed.items():
+            self.agenda.unfinished.pop(user, None)
+            for sitting in account.sittings:
+                if sitting.finished:
+                    continue
+                is_long = sitting.distinct >= SITTING_VISITS
+                if sitting is not account.sittings[-1] or _has_ended(sitting.last, now, has_news):
+                    sitting.finished = True
+                    if is_long:
+                        due.setdefault(user, []).append(sitting)
+                elif is_long:
+                    self.agenda.unfinished[user] = sitting.last
+        if due and self._baseline:
+            self._score(due)
+        for user, account in self._changed.items():
+            if user in due or any(incident.status == "open" for incident in account.incidents):
+                self._raise(user, account)
+            self.accounts.put(user, account)
+        self._changed = {}
+
+    def _score(self, due: Mapping[str, list[Sitting]]) -> None:
+        assert self._baseline
+        names = [*due]
+        templates = [self._store.require("templates", user, Template) for user in names]
+        for user, template in zip(names, templates, strict=True):
+            old = {s.day for s in self._changed[user].sittings if s.evidence is not None}
+            new = {sitting.day for sitting in due[user]} - old
+            self._tally.days += len(new)
+            self._tally.stale_days += sum(is_stale(template, day * DAY) for day in new)
+        scorer = self._judge.model.scorer(rows_of(templates), names)
+        days, lasts = np.array([(template.days, template.last) for template in templates]).T
+        claims = [(number, sitting) for number, user in enumerate(names) for sitting in due[user]]
+        each = Bags.of_each([self._judged(names[number], [s])[0] for number, s in claims])
+        waiting = iter(claims)
+        for bags in each.runs(_VISITS_AT_ONCE, _ACCOUNTS_AT_ONCE):
+            run = [*islice(waiting, len(bags))]
+            users = np.array([number for number, _ in run])
+            found = suspicion(scorer, bags, users, days[users], lasts[users])
+            for place, evidence in enumerate(self._baseline.evidence(found).tolist()):
+                number, sitting = run[place]
+                is_flood = self._judge.flood(names[number], bags[place]) is not None
+                sitting.evidence = FLOOD_EVIDENCE if is_flood else evidence
+
+    def _raise(self, user: str, account: Account) -> None:
+        for rise in [*account.rises(self.level)]:
+            incident = next(
+                (
+                    old
+                    for old in account.incidents
+                    if old.status == "open" and old.start <= rise.end and rise.start <= old.end
+                ),
+                None,
+            )
+            if incident is None and rise.raised_by:
+                account.incidents.append(incident := self._explain(user, account, rise))
+                self.agenda.undelivered = sorted({*self.agenda.undelivered, user})
+            if incident:
+                incident.end = max(incident.end, rise.end)
+                if rise.is_over:
+                    incident.status = "lapsed"
+                    for sitting in account.between(min(rise.start, incident.start), incident.end):
+                        sitting.held = True
+
+    def _explain(self, user: str, account: Account, rise: Rise) -> StoredIncident:
+        assert rise.raised_by
+        so_far = [sitting for sitting in account.sittings if sitting.first <= rise.raised_by.first]
+        suspect = [s for s in so_far if s.first >= rise.start and (s.evidence or 0) > 0]
+        visits, hosts = self._judged(user, suspect)
+        likeness = self._judge.likeness(visits, _FALSE_LIKENESS)
+        # With no origins in the history, every one would be new.
+        origins = account.origins_between(rise.start // DAY * DAY, rise.raised_by.last)
+        return explained(
+            rise,
+            visits,
+            hosts,
+            distinct(history(self._store, user)),
+            origins=origins if account.known_origins else [],
+            resembles=None if likeness == user else likeness,
+            is_flood=rise.raised_by.evidence == FLOOD_EVIDENCE,
+            judged=sum(sitting.distinct for sitting in so_far),
+        )
+
+    def _judged(
+        self, user: str, sittings: list[Sitting]
+    ) -> tuple[NDArray[np.void], dict[int, str]]:
+        visits, hosts = self.accounts.read(user, sittings)
+        repeats = any(sitting.distinct < sitting.visits for sitting in sittings)
+        return distinct(visits) if repeats else visits, hosts
+
+
+def _has_ended(last: int, now: int, has_news: bool) -> bool:
+    """Whether the log has moved on from a sitting.
+
+    New visits from well before it show a log that goes account by account, and has left this one.
+    """
+    return now - last >= SITTING_GAP or (has_news and last - now >= SITTING_GAP)

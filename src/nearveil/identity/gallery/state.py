@@ -1,0 +1,103 @@
+"""An open gallery's file, as its threads share it."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from nearveil.errors import InputError
+from nearveil.identity.bags import grouped, hashed
+from nearveil.identity.gallery.enrolment import with_baseline
+from nearveil.identity.gallery.judge import Judge, JudgedLog
+from nearveil.identity.gallery.monitor import Monitor, Tally
+from nearveil.identity.gallery.schema import Settings
+from nearveil.identity.gallery.store import Store
+from nearveil.visits.genres import Genres
+from nearveil.visits.zones import wall_clock
+
+
+class State:
+    def __init__(self, path: Path, genres: Genres | None, create: bool) -> None:
+        self.store, self._given_genres = Store(path, create=create), genres
+        self.lock = threading.RLock()
+        self._judged: tuple[tuple[int, int], Judge] | None = None
+
+    @cached_property
+    def genres(self) -> Genres:
+        return self._given_genres or Genres()
+
+    @property
+    def columns(self) -> list[str]:
+        return ["user", "time", *(name for name in self.genres.columns if name != "title")]
+
+    @contextmanager
+    def reading(self) -> Iterator[Store]:
+        with self.lock, self.store.reading():
+            yield self.store
+
+    @contextmanager
+    def writing(self) -> Iterator[Store]:
+        with self.lock, self.store.writing():
+            yield self.store
+
+    @contextmanager
+    def judging(self) -> Iterator[Judge]:
+        with self.reading():
+            yield self.judge()
+
+    def settings(self) -> Settings:
+        if (settings := self.store.get("shared", "settings", Settings)) is None:
+            raise InputError(f"{self.store.path} is empty; enrol a log first")
+        return settings
+
+    def judge(self) -> Judge:
+        """Call it while reading or writing. It is kept for as long as the models stay the same."""
+        version = self.store.version()
+        if self._judged is None or self._judged[0] != version:
+            self._judged = version, Judge(self.store, self.settings())
+        return self._judged[1]
+
+    def drop_judge(self) -> None:
+        self._judged = None
+
+    def monitor(self, tally: Tally) -> Monitor:
+        """Call it while writing."""
+        background = self.judge().background
+        if background and background.thresholds.baseline is None:
+            calibrated = with_baseline(self.store, self.settings(), background)
+            self.store.put("shared", "background", calibrated)
+        return Monitor(self.store, self.judge(), tally)
+
+    def bagged(self, table: pl.DataFrame, zone: str, *, hosts: bool = True) -> JudgedLog:
+        """A table of visits that was read in `zone`, as one bag for each user."""
+        settings = self.settings()
+        if not _keeps_time(table["time"], zone, settings.timezone):
+            raise InputError(
+                f"the visits were read in the zone {zone} and the gallery's hours are in "
+                f"{settings.timezone}; read them in that zone, or leave out --timezone or timezone="
+            )
+        if settings.genres and settings.genres != self.genres.fingerprint:
+            raise InputError(
+                "the gallery was made with another genre set; give the same genre rules and tables "
+                "as at enrolment, or enrol into a new gallery"
+            )
+        genres = self.genres.numbers(table.drop("title", strict=False)) if settings.genres else None
+        hashes, users = hashed(table, settings.salt, genres), table["user"]
+        names, bags, order = grouped(hashes, users)
+        if renames := self.judge().spellings.renames(names):
+            names, bags, order = grouped(hashes, users.cast(str).replace(renames))
+        return JudgedLog(
+            names, bags, table["host"].to_numpy()[order] if hosts else np.empty(0, object)
+        )
+
+
+def _keeps_time(times: pl.Series, given: str, zone: str) -> bool:
+    """Whether the zone's clocks showed the log's times. One zone may have several names."""
+    if given == zone:
+        return True
+    instants = times.dt.replace_time_zone(given, ambiguous="earliest", non_existent="null")
+    return bool((wall_clock(instants.dt.convert_time_zone("UTC"), zone) == times).all())

@@ -1,0 +1,127 @@
+"""One account's waiting sittings, and the sum of their evidence.
+
+Each day adds the evidence of its worst sitting to a sum that never falls below zero (Page's
+cumulative sum). The sum is never stored. It is worked out from the waiting sittings, so the way
+in which they arrived cannot matter. Times are seconds from 1970 on the wall clock.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil.identity.bags import DAY, VISIT
+from nearveil.identity.monitor.incidents import StoredIncident
+
+QUARANTINE_DAYS = 7
+QUARANTINE_DAYS_OF_USE = 4
+"""Idle days bring no evidence, so a week without these would clear an intruder unseen."""
+
+# The sum stops at this many levels, and falls by a limited share of one in a day of an incident.
+# So it takes three days like the owner's, and not one or thirty, for an incident to lapse.
+_CEILING = 1.5
+_STEEPEST_FALL = 0.5
+
+
+class Sitting(msgspec.Struct, array_like=True):
+    first: int
+    last: int
+    visits: int
+    distinct: int
+    finished: bool = False
+    evidence: float | None = None
+    """None until it is finished, and for good if it is too short to judge."""
+    held: bool = False
+    """Whether it belongs to an incident that lapsed, and so waits for an analyst."""
+
+    @property
+    def day(self) -> int:
+        return self.first // DAY
+
+
+class SittingVisits(msgspec.Struct, frozen=True, array_like=True):
+    data: bytes
+    hosts: dict[int, str]
+    """The host behind each hash, so that an incident can name it."""
+
+    @property
+    def visits(self) -> NDArray[np.void]:
+        return np.frombuffer(self.data, VISIT)
+
+
+@dataclass
+class Rise:
+    """Consecutive days on which the sum is above zero."""
+
+    start: int
+    end: int
+    """The last second of the last sitting that spoke for an intruder."""
+    raised_by: Sitting | None = None
+    """The sitting with which the sum reached the level."""
+    evidence: float = 0.0
+    is_over: bool = False
+
+
+class Account(msgspec.Struct):
+    sittings: list[Sitting] = []
+    """Those that have not trained the template yet, in time order."""
+    incidents: list[StoredIncident] = []
+    barred: list[tuple[int, int]] = []
+    """The first and last second of each erased range. An old log cannot bring them back."""
+    known_origins: list[int] = []
+    """Hashes of the client addresses and user agents in the history, oldest first."""
+    new_origins: dict[str, int] = {}
+    """Any others, such as "client 10.0.0.7", each with the second at which it first came."""
+
+    @property
+    def waiting(self) -> int:
+        return sum(sitting.visits for sitting in self.sittings)
+
+    def between(self, first: int, last: int) -> list[Sitting]:
+        """The sittings on the days of these two seconds, and on the days between."""
+        return [s for s in self.sittings if first // DAY <= s.day <= last // DAY]
+
+    def origins_between(self, first: int, last: int) -> list[str]:
+        return [name for name, second in self.new_origins.items() if first <= second <= last]
+
+    def unbarred(self, visits: NDArray[np.void]) -> NDArray[np.void]:
+        for first, last in self.barred:
+            visits = visits[(visits["second"] < first) | (visits["second"] > last)]
+        return visits
+
+    def rises(self, level: float) -> Iterator[Rise]:
+        total, rise = 0.0, None
+        judged = [(s, s.evidence) for s in self.sittings if s.evidence is not None and not s.held]
+        for day, sittings in groupby(judged, lambda pair: pair[0].day):
+            before = total
+            worst = -_STEEPEST_FALL * level if rise and rise.raised_by else -math.inf
+            for sitting, evidence in sittings:
+                worst = max(worst, evidence)
+                total = min(max(0.0, before + worst), _CEILING * level)
+                if evidence > 0:
+                    rise = rise or Rise(sitting.first, sitting.last)
+                    rise.end = sitting.last
+                    if total >= level and not rise.raised_by:
+                        rise.raised_by, rise.evidence = sitting, total
+            # The latest day may still get a worse sitting.
+            if rise and total < 1e-9 and day < self.sittings[-1].day:
+                rise.is_over = True
+                yield rise
+                rise = None
+        if rise:
+            yield rise
+
+    def out_of_quarantine(self, level: float) -> list[Sitting]:
+        """The sittings that are old enough to train on, and under no suspicion."""
+        days = sorted({sitting.day for sitting in self.sittings if not sitting.held})
+        if len(days) <= QUARANTINE_DAYS_OF_USE or any(
+            incident.status == "open" for incident in self.incidents
+        ):
+            return []
+        suspect = [rise.start // DAY for rise in self.rises(level) if not rise.is_over]
+        end = min([days[-1] - QUARANTINE_DAYS + 1, days[-QUARANTINE_DAYS_OF_USE], *suspect])
+        return [sitting for sitting in self.sittings if sitting.day < end and not sitting.held]

@@ -1,0 +1,103 @@
+"""How much one sitting speaks for an intruder, and how much evidence makes an incident.
+
+The constants were set on a public proxy log. `benchmarks/takeovers.md` has what they give.
+"""
+
+from typing import Self
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil.identity.bags import DAY, Bags, Integers
+from nearveil.identity.models import ProbeScorer, Scores
+from nearveil.identity.templates.contrast import ContrastScorer
+
+USUAL_RATE = 0.02
+"""The false incidents to expect by default, for each day on which an account is judged."""
+FLOOD_EVIDENCE = 100.0
+"""A flood is an incident at any level."""
+
+_USUAL_LEVEL = 2.05
+_LEVEL_POWER = 0.6
+LEAST_FLOOD = 400
+_LEAST_ALLOWANCE = -0.5
+_LEAST_SPREAD, _MOST_SPREAD = 1.0, 3.0
+
+
+class Baseline(msgspec.Struct, frozen=True):
+    """What the worst sitting of an owner's day looks like, on visits that were held back."""
+
+    allowance: float
+    """The 65th percentile. Only a worse day adds to the sum of evidence."""
+    spread: float
+    """From the median to the 90th percentile. It is the unit of evidence."""
+    visits_a_day: float
+    flood: int
+    """How many visits to one new host in a sitting are more than owners ever make."""
+
+    @classmethod
+    def of(cls, worst: Scores, visits: Integers, floods: Integers, is_standard: bool) -> Self:
+        """Each array has a value for each day. `is_standard` says that scores count deviations."""
+        if not len(worst):
+            return cls(0.0, _LEAST_SPREAD, 1.0, LEAST_FLOOD)
+        median, allowance, high = np.quantile(worst, [0.5, 0.65, 0.9]).tolist()
+        spread = max(high - median, 1e-6)
+        if is_standard:
+            # Where people are easy to tell apart, a day may be among its owner's worst and still
+            # be plainly theirs.
+            allowance = max(allowance, _LEAST_ALLOWANCE)
+            spread = min(max(spread, _LEAST_SPREAD), _MOST_SPREAD)
+        flood = max(LEAST_FLOOD, int(1.25 * np.quantile(floods, 0.998)))
+        return cls(allowance, spread, float(visits.mean()), flood)
+
+    def evidence(self, suspicions: Scores) -> Scores:
+        return (suspicions - self.allowance) / self.spread
+
+    def daily_rate(self, false_alarms: float | None) -> float:
+        """From a rate in a thousand visits to the rate in one day of one account."""
+        return USUAL_RATE if false_alarms is None else false_alarms * self.visits_a_day / 1000
+
+
+def level_for(daily_rate: float) -> float:
+    """The sum of evidence that owners reach at this rate."""
+    return _USUAL_LEVEL * (USUAL_RATE / daily_rate) ** _LEVEL_POWER
+
+
+def suspicion(
+    scorer: ProbeScorer, sittings: Bags, users: Integers, days: Integers, lasts: Integers
+) -> Scores:
+    """How unlike its user each sitting is.
+
+    `days` and `lasts` give the length and the last second of the history behind each claim.
+    """
+    if not isinstance(scorer, ContrastScorer):
+        return -scorer.explain(sittings, users)[0]
+    own, rival = scorer.contest(sittings, users)
+    age = (sittings.last_seconds - lasts).clip(0) / DAY
+    # A low score says less of a short sitting, a short history or an old one.
+    return (
+        2
+        - own
+        + 0.2 * (np.minimum(rival, 8) - 3)
+        + 0.2 * np.log(np.minimum(sittings.sizes, 300) / 60)
+        + 0.4 * np.log(np.minimum(days, 30) / 14)
+        - 0.3 * np.log((age + 7) / 14)
+    )
+
+
+def distinct(visits: NDArray[np.void]) -> NDArray[np.void]:
+    """The first visit to each host in each second.
+
+    Where a log is cut within a second, nothing tells a repeat from an overlap. These are the same
+    either way, so only they are judged.
+    """
+    firsts = np.unique(visits["second"] << 32 | visits["host"], return_index=True)[1]
+    return visits if len(firsts) == len(visits) else visits[np.sort(firsts)]
+
+
+def busiest_new_host(visits: NDArray[np.void], history: NDArray[np.void]) -> tuple[int, int]:
+    """The hash of the most visited host that the history lacks, and its visits. Zeros if none."""
+    hosts, counts = np.unique(visits["host"], return_counts=True)
+    counts[np.isin(hosts, history["host"])] = 0
+    return int(hosts[counts.argmax()]) * bool(counts.any()), int(counts.max())

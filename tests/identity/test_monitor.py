@@ -1,0 +1,345 @@
+import json
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from datetime import date, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from click.testing import CliRunner
+
+from nearveil import Gallery, InputError, generate_visits, read_visits
+from nearveil.cli import main
+from nearveil.identity.bags import sitting_starts
+from nearveil.identity.monitor.account import Account, Sitting
+
+USER, TIME = pl.col("user"), pl.col("time")
+START, TAKEOVER = datetime(2024, 1, 22), datetime(2024, 1, 24)
+FROZEN = Path(__file__).parent / "frozen"
+
+
+@pytest.fixture(scope="module")
+def log():
+    """Named by how busy they are. Only the second busiest, `stranger`, is never enrolled."""
+    log = generate_visits(14, days=42, visits_a_day=70).select("user", "time", "host")
+    busiest = log.group_by("user").len().sort("len", "user", descending=True)["user"]
+    names = dict(zip(busiest, ["victim", "stranger", "colleague"], strict=False))
+    log = log.with_columns(USER.replace(names)).sort("time", maintain_order=True)
+    return log.with_columns(
+        client_ip="10.0.0." + USER.rank("dense").cast(str), user_agent=USER + "/1"
+    )
+
+
+@pytest.fixture(scope="module")
+def enrolled(log, tmp_path_factory):
+    path = tmp_path_factory.mktemp("monitor") / "gallery.db"
+    earlier = log.filter(TIME < START, USER != "stranger")
+    columns = ["user", "time", "host", "client", "agent"]
+    with Gallery(path) as gallery:
+        gallery.enroll(read_visits(earlier, timezone="Europe/Paris", columns=columns))
+    return path
+
+
+@pytest.fixture
+def path(enrolled, tmp_path):
+    return Path(shutil.copy(enrolled, tmp_path))
+
+
+@pytest.fixture
+def gallery(path):
+    with Gallery(path) as opened:
+        yield opened
+
+
+def taken(log, by="stranger", until=datetime(2024, 1, 31), end=None):
+    """The victim's account, with someone else on it for a while."""
+    who = pl.when(TIME.is_between(TAKEOVER, until)).then(pl.lit(by)).otherwise(pl.lit("victim"))
+    days = log.filter(TIME.is_between(START, end or until), who == USER)
+    return days.with_columns(user=pl.lit("victim"))
+
+
+def run(*arguments, **more):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, **more)
+
+
+def lines(result):
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def member(gallery, user="victim"):
+    return next(found for found in gallery.users() if found.user == user)
+
+
+def test_sittings_end_at_pauses_once_they_are_long_enough():
+    seconds = np.r_[0:20, 1300:1305, 3000:3012, 9000:11100]
+    assert sitting_starts(seconds) == [0, 20, 37, 1037, 2037]
+    for end in range(1, len(seconds), 50):
+        assert sitting_starts(seconds[:end]) == [s for s in sitting_starts(seconds) if s < end]
+
+
+def test_each_day_adds_its_worst_sitting_to_a_sum_that_stops_at_zero():
+    days = [[-3], [0.5, -2], [-1], [-1, 1], [0.4, 0.7, 1.1], [-9], [-9], [-9], [-1]]
+    sittings = [
+        Sitting(86_400 * day + hour, 86_400 * day + hour, 20, 20, True, evidence)
+        for day, each in enumerate(days)
+        for hour, evidence in enumerate(each)
+    ]
+    small, large = Account(sittings).rises(level=1.5)
+    assert (small.raised_by, small.is_over) == (None, True)
+    assert (large.start, large.raised_by.evidence, large.evidence) == (3 * 86_400 + 1, 0.7, 1.7)
+    assert large.is_over
+    assert not [*Account(sittings[:-2]).rises(level=1.5)][-1].is_over
+
+
+def test_one_takeover_is_one_incident_with_reasons(gallery, log):
+    (incident,) = gallery.watch().feed(taken(log))
+    assert "2024-01-24" <= incident.time[:10] <= "2024-01-26" and incident.start.endswith("+01:00")
+    assert incident.start < incident.time < incident.end
+    theirs = log.filter(USER == "stranger")
+    assert incident.new_clients == [theirs["client_ip"][0]]
+    assert incident.new_agents == ["stranger/1"]
+    known = log.filter(USER == "victim", TIME < START)["host"]
+    assert incident.new_hosts and {*incident.new_hosts} <= {*theirs["host"]} - {*known}
+    assert (incident.resembles, incident.severity) == (None, "high")
+    assert gallery.incidents() == [incident]
+    own = log.filter(USER == "victim", TIME.dt.date() == date(2024, 2, 1))
+    assert gallery.verify(own)[0].decision == "challenge"
+    gallery.close_incident(incident.id, "intruder")
+    assert gallery.verify(own)[0].decision == "accept"
+
+
+def test_the_owner_raises_none(gallery, log):
+    assert gallery.watch().feed(taken(log, by="victim")) == []
+
+
+def test_a_colleague_is_named_until_forgotten(gallery, log, path):
+    (incident,) = gallery.watch().feed(taken(log, by="colleague").drop("user_agent"))
+    assert incident.reasons[0] == "resembles the user colleague"
+    gallery.forget("colleague")
+    assert b"colleague" not in path.read_bytes()
+
+
+def test_a_flood_at_night_is_an_incident_at_once_and_is_not_accepted(gallery, log):
+    night = pl.datetime_range(
+        START + timedelta(hours=3), START + timedelta(hours=4), "2s", eager=True
+    )
+    own = log.filter(USER == "victim", TIME.dt.date() == START.date()).select(
+        "user", "time", "host"
+    )
+    flood = pl.DataFrame({"user": "victim", "time": night, "host": "drop.example"})
+    day = pl.concat([flood, own], how="vertical_relaxed").sort("time")
+    assert gallery.verify(own)[0].decision == "accept"
+    (verdict,) = gallery.verify(day)
+    assert verdict.decision != "accept" and "drop.example" in verdict.reasons[0]
+    (incident,) = gallery.watch().feed(day)
+    assert (incident.new_hosts[0], incident.severity) == ("drop.example", "high")
+    assert {"unusual volume", "unusual hours"} <= {r.partition(":")[0] for r in incident.reasons}
+
+
+@pytest.mark.parametrize(("size", "overlap"), [(301, 0), (450, 40)])
+def test_cuts_overlaps_and_repeats_change_no_incident(enrolled, tmp_path, log, size, overlap):
+    other = log.filter(USER == "colleague", TIME.is_between(START, datetime(2024, 1, 31)))
+    stream = pl.concat([taken(log), other]).sort("time")
+    stream = stream.select(pl.all().gather(np.repeat(np.arange(len(stream)), 2)[1:]))
+    whole, cut = (Gallery(shutil.copy(enrolled, tmp_path / name)) for name in "ab")
+    with whole, cut:
+        expected, found = whole.watch().feed(stream), []
+        for first in range(0, len(stream), size):
+            found += cut.watch().feed(stream[max(0, first - overlap) : first + size])
+        found += cut.watch().feed(stream)
+        assert expected
+        assert [i.id for i in found] == [i.id for i in expected]
+        assert cut.incidents() == whole.incidents()
+
+
+def test_an_incident_whose_delivery_failed_is_delivered_by_the_next_watch(gallery, log):
+    with pytest.raises(ZeroDivisionError):
+        gallery.watch().feed(taken(log), lambda incidents: 1 / 0)
+    assert len(gallery.watch().feed(None)) == 1
+    assert gallery.watch().feed(None) == []
+
+
+def test_silence_ends_a_sitting(gallery, log):
+    watch = gallery.watch()
+    times = pl.datetime_range(START, START + timedelta(minutes=10), "1s", eager=True)
+    assert watch.feed(pl.DataFrame({"user": "VICTIM", "time": times, "host": "x.example"})) == []
+    assert watch.idle(600) == []
+    assert [incident.user for incident in watch.idle(1200)] == ["victim"]
+
+
+def test_an_owner_is_learnt_after_a_week(gallery, log):
+    own = taken(log, by="victim", until=datetime(2024, 2, 6))
+    before, done = member(gallery), gallery.enroll(own)
+    after = member(gallery)
+    assert START.isoformat() < after.last < (own["time"][-1] - timedelta(6)).isoformat()
+    assert after.visits + after.waiting == before.visits + len(own)
+    assert (done.waiting, done.incidents) == (after.waiting, 0)
+    assert gallery.enroll(own).trained == 0
+    results = gallery.verify(own)
+    assert [r.learnt > 0 for r in results] == [r.period <= after.last for r in results]
+
+
+def test_idle_days_do_not_serve_the_quarantine(gallery, log):
+    own = log.filter(USER == "victim", TIME >= START, TIME.dt.ordinal_day().is_in([22, 23, 38]))
+    assert gallery.enroll(own).waiting == len(own)
+
+
+def test_an_intruder_is_never_learnt_and_a_later_watch_still_reports_them(gallery, log):
+    before, stream = member(gallery), taken(log, until=datetime(2024, 2, 12))
+    assert gallery.enroll(stream).incidents == 1
+    assert member(gallery).visits == before.visits
+    assert "accept" not in {r.decision for r in gallery.verify(stream.filter(TIME > TAKEOVER))}
+    assert len(gallery.watch().feed(stream)) == 1
+
+
+def test_with_no_background_an_intruder_is_not_learnt_either(log, tmp_path):
+    with Gallery(tmp_path / "alone.db") as gallery:
+        gallery.enroll(log.filter(USER == "victim", TIME < START))
+        assert gallery.enroll(taken(log, until=datetime(2024, 2, 12))).trained == 0
+
+
+def test_a_lapsed_incidents_days_wait_while_later_ones_are_learnt(gallery, log):
+    stream = taken(log, until=datetime(2024, 1, 27), end=datetime(2024, 2, 12))
+    gallery.enroll(stream)
+    gallery.enroll(stream)
+    (incident,) = gallery.incidents()
+    assert incident.status == "lapsed"
+    assert member(gallery).last > "2024-02-01"
+    intruder = stream.filter(TIME.is_between(TAKEOVER, datetime(2024, 1, 27)))
+    assert not any(result.learnt for result in gallery.verify(intruder))
+
+
+def test_closing_as_the_owners_learns_and_as_an_intruders_erases_for_good(gallery, log):
+    stream = taken(log)
+    (incident,) = gallery.watch().feed(stream)
+    suspect = stream.filter(datetime.fromisoformat(incident.start[:10]) <= TIME)
+    assert gallery.close_incident(incident.id, "owner").status == "owner"
+    assert all(result.learnt == result.visits for result in gallery.verify(suspect))
+    gallery.close_incident(incident.id, "intruder")
+    gallery.enroll(stream, trust=True)
+    assert not any(result.learnt for result in gallery.verify(suspect))
+    assert gallery.watch().feed(stream) == []
+    with pytest.raises(InputError, match="erased"):
+        gallery.close_incident(incident.id, "owner")
+
+
+def test_erased_days_stay_erased(gallery, log):
+    own = log.filter(USER == "victim", TIME < START)
+    gallery.erase("victim", date(2024, 1, 8), date(2024, 1, 9))
+    gallery.enroll(own)
+    assert member(gallery).visits == len(own.filter(~TIME.dt.day().is_in([8, 9]))) < len(own)
+    with pytest.raises(InputError, match="whole history"):
+        gallery.erase("victim", date(2020, 1, 1), date(2030, 1, 1))
+
+
+def test_forgetting_erases_incidents_and_waiting_visits(gallery, log, path):
+    (incident,) = gallery.watch().feed(taken(log))
+    gallery.forget("victim")
+    assert gallery.incidents() == []
+    for text in "victim", "stranger/1", incident.new_hosts[0]:
+        assert text.encode() not in path.read_bytes()
+
+
+def test_a_gallery_of_format_1_is_watched_and_keeps_its_answers(tmp_path):
+    path = shutil.copy(FROZEN / "background.db", tmp_path)
+    with Gallery(path) as gallery:
+        before = gallery.verify(FROZEN / "probes.csv"), gallery.identify(FROZEN / "probes.csv")
+        assert Path(path).read_bytes() == (FROZEN / "background.db").read_bytes()
+        (watch := gallery.watch()).feed(FROZEN / "probes.csv")
+        assert watch.tally.days
+    with Gallery(path) as gallery, closing(sqlite3.connect(path)) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (2,)
+        assert (
+            gallery.verify(FROZEN / "probes.csv"),
+            gallery.identify(FROZEN / "probes.csv"),
+        ) == before
+
+
+def test_unknown_names_leave_nothing_behind(gallery, log, path):
+    size, watch = path.stat().st_size, gallery.watch()
+    watch.feed(log.head(5000).with_columns(user=pl.int_range(5000).cast(str)))
+    assert (len(watch.unwatched), path.stat().st_size) == (1000, size)
+
+
+def test_the_commands_of_a_daily_job(path, log, tmp_path):
+    where, page = ("--gallery", path), tmp_path / "incidents.html"
+    text = taken(log).with_columns(user_agent="<script>" + pl.col("user_agent")).write_csv()
+    done = run("watch", "-", *where, "--ecs", "--exit-status", "--report", page, input=text)
+    (alert,) = lines(done)
+    assert done.exit_code == 3
+    assert (alert["event"]["kind"], alert["user"]["name"]) == ("alert", "victim")
+    assert alert["event"]["id"] in page.read_text()
+    assert "&lt;script&gt;" in page.read_text() and "<script>" not in page.read_text()
+    (empty := tmp_path / "empty.log").touch()
+    (header := tmp_path / "header.csv").write_text("user,time,host\n")
+    for quiet in empty, header, "-":
+        assert run("watch", quiet, *where, "--exit-status", input="").exit_code == 0
+    assert run("enroll", empty, *where).exit_code == 0
+    assert [i["id"] for i in lines(run("gallery", "incidents", *where, "--json"))] == [
+        alert["event"]["id"]
+    ]
+    assert (
+        "erased" in run("gallery", "close", alert["event"]["id"], "--as", "intruder", *where).stdout
+    )
+    assert lines(run("gallery", "incidents", *where, "--json")) == []
+    assert run("gallery", "close", "nothing", "--as", "owner", *where).exit_code == 2
+    assert run("gallery", "erase", "victim", "2024-01-22", "2024-01-23", *where).exit_code == 0
+    assert run("watch", "-", *where, input="no log\nat all 2024\n").exit_code == 2
+
+
+def test_no_rate_is_stated_for_learnt_visits_or_a_stale_gallery(path, log, tmp_path):
+    own, file = log.filter(USER == "victim"), tmp_path / "log.csv"
+    cases = {
+        "no test": own.filter(TIME < START),
+        "stale": own.with_columns(TIME + timedelta(weeks=20)),
+    }
+    for words, visits in cases.items():
+        visits.write_csv(file)
+        for command in "verify", "identify", "watch":
+            told = run(command, file, "--gallery", path).stderr
+            assert words in told and "bout " not in told.replace("proof about", "")
+
+
+def test_following_survives_a_kill(enrolled, path, log, tmp_path):
+    stream, file = taken(log), tmp_path / "access.csv"
+    with Gallery(shutil.copy(enrolled, tmp_path / "whole.db")) as whole:
+        (expected,) = whole.watch().feed(stream)
+    stream.filter(datetime.fromisoformat(expected.time[:19]) > TIME).write_csv(file)
+    command = [
+        sys.executable,
+        "-m",
+        "nearveil",
+        "watch",
+        file,
+        "--gallery",
+        path,
+        "--follow",
+        "--json",
+    ]
+    with subprocess.Popen(command) as first, Gallery(path) as gallery:
+        while first.poll() is None and not member(gallery).waiting:
+            time.sleep(0.05)
+        first.kill()
+    assert first.returncode == -signal.SIGKILL
+    stream.write_csv(file)
+    assert [i["id"] for i in lines(run("watch", file, "--gallery", path, "--json"))] == [
+        expected.id
+    ]
+
+
+def test_identify_by_day_by_sitting_and_one_to_one(gallery, log):
+    week = log.filter(TIME.is_between(START, START + timedelta(7)))
+    own = week.filter(USER == "victim")
+    days, sittings = (gallery.identify(own, per=per) for per in ("day", "sitting"))
+    assert [r.period for r in days] == [str(day) for day in own["time"].dt.date().unique().sort()]
+    assert len(sittings) > len(days) and sum(r.visits for r in sittings) == len(own)
+    twins = pl.concat([own, own.head(30).with_columns(user=pl.lit("twin"))])
+    assert {r.candidates[0].user for r in gallery.identify(twins)} == {"victim"}
+    assert len({r.candidates[0].user for r in gallery.identify(twins, one_to_one=True)}) == 2
+    assert gallery.identify(own)[0].needed < max(r.needed for r in days if r.needed)
