@@ -18,6 +18,7 @@ from nearveil.visits.sample import (
     EMAIL,
     HOST_NAME,
     IP_ADDRESS,
+    PRIVATE_ADDRESS,
     URL,
     Sample,
 )
@@ -38,17 +39,24 @@ _NOT_THE_SITE = (
     r"title|version|^host\.|\.host\.|app|process|package"
 )
 _NOT_THE_USER = (
-    r"^to|recipient|sender|owner|admin|manager|contact|support|dest|dst|target|title|process|"
-    r"^(is|has|new)"
+    r"^to|recipient|sender|owner|admin|manager|contact|support|dest|dst|target|title|^(is|has|new)|"
+    r"(?<!initiating)(?<!initiating[ _.-])process"
 )
 _NOT_THE_VISIT = r"index|ingest|receiv|export|updat|modif|expir|end|birth|first"
 _USER_WORD = r"user[ _-]?(name|id)?$"
+_ACCOUNT_WORD = r"account[ _-]?name$"
+_LOCAL_ADDRESS = r"(local|internal|private|lan)(ip|addr|address|ipaddress)(v?4)?$"
+_DEVICE = r"^(client|source|src)?(device|machine|computer)(name|id)$"
 _TIME_WORD = r"time|date|stamp|epoch|(^|\W|_)(ts|at)$"
 
 
 def choose_roles(source: str, sample: Sample, options: LogOptions) -> dict[str, list[str]]:
     """The columns for each role that has any. One that the user named always wins."""
     return _Chooser(source, sample, options).roles()
+
+
+def _is_remote(name: str) -> bool:
+    return name_key(name.rpartition(".")[2]).startswith("remote")
 
 
 class _Chooser:
@@ -69,8 +77,10 @@ class _Chooser:
         require_roles(self._source, self._sample.columns, [r for r in roles if roles[r]])
         for role in ("zone", "query_type", "transition", "status", "event", "count", "agent"):
             roles[role] = self._best(role)
-        roles["client"] = self._client()
+        roles["client"] = self._client([*roles.get("url", []), *roles.get("host", [])])
         roles["user"] = self._user(roles["client"])
+        if roles["client"] and "user" not in self._flagged and not self._filled(roles["user"]):
+            roles["user"] += self._device(roles["client"][0])
         return {role: columns for role, columns in roles.items() if columns}
 
     def _best(self, role: str) -> list[str]:
@@ -123,7 +133,7 @@ class _Chooser:
     def _hold_other_times(self, first: str, second: str) -> bool:
         return any(a != b for a, b in self._sample.pairs(first, second))
 
-    def _client(self) -> list[str]:
+    def _client(self, sites: list[str]) -> list[str]:
         if TAKEOUT_TIME in self._sample.columns:  # Its client_id is a device of the one person.
             return []
         named = [
@@ -137,7 +147,28 @@ class _Chooser:
             if re.search("client|src|source|orig", name, re.IGNORECASE)
             and self._sample.holds(name, IP_ADDRESS)
         ]
+        if any(map(_is_remote, sites)):  # The log was kept on the client, so "remote" is the site.
+            named = [*self._keyed(_LOCAL_ADDRESS), *(n for n in named if not _is_remote(n))]
         return (self._filled(named) or named or found)[:1]
+
+    def _keyed(self, pattern: str) -> list[str]:
+        return self._filled(c for c in self._sample.columns if re.search(pattern, name_key(c)))
+
+    def _device(self, client: str) -> list[str]:
+        """The column that tells apart the devices behind a public address, if there is one."""
+        sample, local = self._sample, self._keyed(_LOCAL_ADDRESS)
+        if not sample.holds(client, IP_ADDRESS) or sample.holds(client, PRIVATE_ADDRESS):
+            return []
+
+        def variety(name: str) -> int:
+            return len({*sample.cells(name).values()})
+
+        devices = [name for name in (*self._keyed(_DEVICE), *local) if not self._is_a_machine(name)]
+        if _is_remote(client):  # A server's log and a client's give the two ends opposite names.
+            varied = [name for name in local if variety(name) > 1]
+            self._agreed("user", [client, *varied], sample.name_other_people)
+        finest = max([client, *devices], key=lambda name: (variety(name), name == client))
+        return [] if finest == client else [finest]
 
     def _user(self, client: list[str]) -> list[str]:
         if "user" in self._flagged:
@@ -148,7 +179,11 @@ class _Chooser:
             for name in self._filled(self._unnamed_but(_NOT_THE_USER))
             if sample.holds(name, EMAIL, 0.9) or re.search(_USER_WORD, name, re.IGNORECASE)
         ]
-        accounts = self._named["account"]
+        accounts = self._named["account"] or [
+            name
+            for name in self._unnamed_but(_NOT_THE_USER)
+            if re.search(_ACCOUNT_WORD, name, re.IGNORECASE)
+        ]
         people = self._filled(named)
         if not people and (likely or accounts):
             people = [name for name in named if sample.distinct(name)] or likely

@@ -12,7 +12,7 @@ from nearveil.tables.times import DateOrder, is_number, join_date_and_time, pars
 from nearveil.visits import addresses, lookups, redirects
 from nearveil.visits.options import ORIGINS, SCHEMA, VISIT_YEARS
 from nearveil.visits.people import People
-from nearveil.visits.sample import UNSET
+from nearveil.visits.sample import NOBODY, UNSET
 from nearveil.visits.summary import REASONS, Drop
 from nearveil.visits.zones import wall_clock, zone_offsets
 
@@ -35,7 +35,7 @@ _SECOND_ACCOUNTS = ["fileinfo", "alert", "anomaly"]
 _DECIMALS = r"^(\d+)\.0$"
 """pandas writes 17 as 17.0 in a column that has a gap."""
 _PORT = _DECIMALS + r"|^((?:\d{1,3}\.){3}\d{1,3})[:#]\d.*"
-_MAYBE_UNTIDY = r"[^!-~]|[:#]|^\d+\.0$|^(?:|-|\\N)$"
+_MAYBE_UNTIDY = r"[^!-~]|[:#]|^\d+\.0$"
 _DAY, _QUARTER_HOUR = 86_400 * 10**6, 900 * 10**6
 _APPLE_EPOCH = datetime(2001, 1, 1)
 
@@ -52,6 +52,8 @@ class Context:
     """Gives a year to times that have none."""
     date_order: Callable[[], DateOrder]
     columns: Sequence[str]
+    is_saved: bool = False
+    """Whether nearveil wrote the source, so that even `unknown` is somebody's name."""
 
 
 @dataclass(frozen=True)
@@ -103,8 +105,9 @@ def _to_visits(records: pl.DataFrame, relay: lookups.Relay, context: Context) ->
             records = records.with_columns(records["path"].scatter(wrapped, None))
     frame = records.drop("host", strict=False).hstack([*times, *_hosts(records)])
 
+    unset = {"user": UNSET if context.is_saved else NOBODY, "category": UNSET}
     frame = frame.with_columns(
-        _labels(frame[role]) for role in ("user", "category") if role in frame
+        _labels(frame[role], unset=unset[role]) for role in unset if role in frame
     )
     frame = frame.with_columns(named=_names(frame, context.owner)).with_columns(drop=_drop(records))
     if len(wrapped):
@@ -189,13 +192,13 @@ def _names(records: pl.DataFrame, owner: str) -> pl.Series | pl.Expr:
     return records["user"]
 
 
-def _labels(labels: pl.Series, needless: str = _DECIMALS) -> pl.Series:
+def _labels(labels: pl.Series, needless: str = _DECIMALS, unset: list[str] = NOBODY) -> pl.Series:
     """One spelling for each name, and null for none. There are few, so each is tidied once."""
     distinct = labels.unique().drop_nulls()
-    if not distinct.str.contains(_MAYBE_UNTIDY).any():
+    if not (distinct.str.contains(_MAYBE_UNTIDY) | distinct.is_in(unset)).any():
         return labels
     tidy = distinct.str.strip_chars().str.normalize().str.replace(needless, "${1}${2}")
-    tidy = tidy.set(tidy.is_in(UNSET), None)
+    tidy = tidy.set(tidy.is_in(unset), None)
     changed = tidy.ne_missing(distinct)
     return (
         labels.replace(distinct.filter(changed), tidy.filter(changed)) if changed.any() else labels

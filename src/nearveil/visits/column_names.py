@@ -15,7 +15,7 @@ _NAMES = {
     "user": "user user_id user_name login cs-username person person_id participant participant_id "
     "panelist panelist_id employee employee_id student student_id src_user source_user "
     "src_user_name source_user_name suser usr usr_name remote_user auth_user user_profile "
-    "user_email email email_address user_principal_name upn",
+    "user_email email email_address user_principal_name upn sam_account_name logon_name",
     # These may stand for a whole company, or for one connection.
     "account": "uid account account_name account_id visitor visitor_id member member_id customer "
     "customer_id subject subject_id anon_id identity",
@@ -37,7 +37,7 @@ _NAMES = {
     "request_host url_domain sni",
     "query": "query qname query_name question_name rrname qh",
     "query_type": "qtype_name qtype query_type query_type_name question_type rrtype qt",
-    "path": "path url_path uri_path page_path request_path",
+    "path": "path url_path uri_path page_path request_path cs-uri-stem cs-uri-path",
     "agent": "user_agent http_user_agent user_agent.original cs(User-Agent)",
     "title": "title page_title",
     "category": "category categories genre url_category site_category cs-categories catdesc",

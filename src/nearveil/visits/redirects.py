@@ -1,6 +1,7 @@
 """Links that pass through a search engine, a social site or a mail filter on their way."""
 
 import re
+from base64 import urlsafe_b64decode
 from urllib.parse import unquote
 
 import polars as pl
@@ -18,20 +19,28 @@ _WRAPPERS = (
     r"(away\.)?vk\.com/away\.php",
     r"t\.umblr\.com/redirect",
     r"steamcommunity\.com/linkfilter/",
+    r"linkprotect\.cudasvc\.com/url",
+    r"urldefense\.proofpoint\.com/v1/url",
 )
 _WRAPPED = (
-    rf"^(?:https?://)?(?:{'|'.join(_WRAPPERS)})\?(?:[^#]*?&)?(?:q|url|u|uddg|to|z)="
+    rf"^(?:https?://)?(?:{'|'.join(_WRAPPERS)})\?(?:[^#]*?&)?(?:q|url|u|uddg|to|z|a)="
     r"(?P<target>https?(?::|%3[aA])[^&#]+)"
 )
+_DEFENSE = r"^(?:https?://)?urldefense(?:\.proofpoint)?\.(?:com|us)/"
+_DEFENDED_2 = _DEFENSE + r"v2/url\?(?:[^#]*?&)?u=(https?-3A[^&#]+)"
+_DEFENDED_3 = _DEFENSE + r"v3/__(https?:)//?(.+?)(?:__(?:;([A-Za-z0-9_-]*).*)?)?$"
+_RUN_LENGTHS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"
 _LAYERS = 3
 _ARRIVAL_MICROSECONDS = 5_000_000
 
 
 def targets(urls: pl.Series) -> tuple[pl.Series, pl.Series]:
     """The rows whose URL is a known wrapper, and where each one leads."""
-    rows = urls.str.contains("=http", literal=True).arg_true()
+    rows = urls.str.contains("[=_]http").arg_true()
     if len(rows):
-        rows = rows.filter(urls.gather(rows).str.contains(_WRAPPED))
+        rows = rows.filter(
+            urls.gather(rows).str.contains(f"{_WRAPPED}|{_DEFENDED_2}|{_DEFENDED_3}")
+        )
     return rows, pl.Series(map(_unwrapped, urls.gather(rows)), dtype=pl.String)
 
 
@@ -57,4 +66,20 @@ def _unwrapped(url: str) -> str:
     for _ in range(_LAYERS):
         if found := re.match(_WRAPPED, url):
             url = unquote(found["target"])
+        elif found := re.match(_DEFENDED_2, url):
+            url = unquote(found[1].replace("-", "%").replace("_", "/"))
+        elif found := re.match(_DEFENDED_3, url):
+            url = f"{found[1]}//{_unstarred(found[2], found[3] or '')}"
     return url
+
+
+def _unstarred(address: str, packed: str) -> str:
+    """Proofpoint moves marks such as # to the end, in base64, and leaves `*`, or `**A` for two."""
+    whole = packed[:-1] if len(packed) % 4 == 1 else packed
+    marks = iter(urlsafe_b64decode(whole + "==").decode(errors="replace"))
+
+    def restored(star: re.Match[str]) -> str:
+        count = _RUN_LENGTHS.index(star[1]) + 2 if star[1] else 1
+        return "".join(next(marks, "#") for _ in range(count))  # A lost mark may have been a #.
+
+    return re.sub(r"\*(?:\*([A-Za-z0-9_-]))?", restored, address)

@@ -11,8 +11,18 @@ from nearveil.visits.addresses import NAMES_A_FILE, STARTS_WITH_HOST
 
 SAMPLE_ROWS = 300
 UNSET = ["", "-", "\\N", "#N/A"]
+_PLACEHOLDERS = "unknown,unknown user,n/a,none,null,undefined,anonymous,unauthenticated"
+NOBODY = UNSET + [
+    form.format(spell(word))
+    for word in _PLACEHOLDERS.split(",")
+    for spell in (str.lower, str.upper, str.title, str.capitalize)
+    for form in ("{}", "({})", "<{}>")
+]
+"""What logs write for a user or a client that they do not know."""
+_NOTHING = frozenset(NOBODY)
 
 IP_ADDRESS = r"(\d{1,3}\.){3}\d{1,3}([:#]\S*)?$|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*$"
+PRIVATE_ADDRESS = r"(::ffff:)?(10|127|192\.168|172\.(1[6-9]|2\d|3[01]))\.|f[cde]\w\w:"
 EMAIL = r"[^\s@/:]+@[\w-]+(\.[\w-]+)+$"
 HOST_NAME = r"([\w-]+\.)+[^\W\d][\w-]*\.?(:\d+)?$"
 URL = r"https?://|([\w-]+\.)+[^\W\d][\w-]*(:\d+)?/"
@@ -38,7 +48,9 @@ class Sample:
         """The cells that are set, in lower case, by their rows."""
         if column not in self._filled:
             texts = ((row, (cell or "").strip()) for row, cell in enumerate(self._rows[column]))
-            self._filled[column] = {row: text.lower() for row, text in texts if text not in UNSET}
+            self._filled[column] = {
+                row: text.lower() for row, text in texts if text not in _NOTHING
+            }
         return self._filled[column]
 
     def holds(self, column: str, pattern: str, share: float = 0.5) -> bool:
@@ -79,7 +91,7 @@ class Sample:
         if len(values) < 2:
             for batch in self._whole(column):
                 texts = batch.unique().drop_nulls().cast(pl.String).str.strip_chars()
-                values.update(texts.filter(~texts.is_in(UNSET)).str.to_lowercase())
+                values.update(texts.filter(~texts.is_in(NOBODY)).str.to_lowercase())
                 if len(values) > 1:
                     break
         return min(len(values), 2)

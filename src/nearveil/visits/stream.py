@@ -156,7 +156,13 @@ class VisitStream:
                 return surveyed()
 
         context = Context(
-            source.owner, self._people, self.timezone, years.dated, date_order, columns
+            source.owner,
+            self._people,
+            self.timezone,
+            years.dated,
+            date_order,
+            columns,
+            log.is_saved,
         )
         try:
             tasks = with_relays(log.batches())

@@ -13,6 +13,8 @@ LOG_ERRORS = "backslashreplace"
 """Servers log whatever bytes their clients send, so a log need not be UTF-8."""
 ADMITTED_USER = pl.when(pl.col("status").ne_missing("401")).then("user")
 """A server logs whatever name was typed, even when it refuses the password."""
+PROXYS_FIELDS = {"s-action", "sc-filter-result", "r-host"}
+"""A proxy's user has logged in to the proxy, whatever a site then answers."""
 SAMPLE_BYTES = 1 << 19
 """How much of a file is searched for keys, where each record has only some."""
 
@@ -34,6 +36,8 @@ class Log:
     notes: list[str] = field(default_factory=list)
     columns: dict[str, list[str]] = field(default_factory=dict)
     """The columns taken for each role. Some formats know them, and their notes, only once read."""
+    is_saved: bool = False
+    """Whether `write_visits` wrote it."""
 
     def adopt(self, inner: "Log") -> Iterator[pl.LazyFrame]:
         """The batches of a log that was found inside this one."""

@@ -18,9 +18,9 @@ from nearveil.visits.choice import choose_roles
 from nearveil.visits.column_names import named_columns
 from nearveil.visits.columns import expected_names, flagged_columns, unknown_format
 from nearveil.visits.formats.headerless import published_names, refuse_a_record
-from nearveil.visits.formats.log import Log, with_roles
+from nearveil.visits.formats.log import ADMITTED_USER, PROXYS_FIELDS, Log, with_roles
 from nearveil.visits.options import LogOptions
-from nearveil.visits.sample import SAMPLE_ROWS, UNSET, Sample, first_cells
+from nearveil.visits.sample import NOBODY, SAMPLE_ROWS, UNSET, Sample, first_cells
 from nearveil.visits.summary import Drop
 from nearveil.visits.zones import place_zone
 
@@ -28,6 +28,8 @@ APPLE_EPOCH = 978_307_200
 _APPLE_TIME = r"visit_time|Z[A-Z]+"
 """Safari's own name for its times, and the names that Core Data makes."""
 _RESOLVERS_COLUMNS = {"forward", "upstream", "replytype", "rcode"}
+_TYPED_LOGIN = r"(csusername|remoteuser|authuser)$"
+"""Web servers' names for the login that a request claims."""
 _ONWARD = "destination_url"
 """The field of Safari's export that says where a redirect led."""
 
@@ -117,7 +119,10 @@ def open_records(records: Records, options: LogOptions) -> Log:
         return _open_saved(records, sample, options)
     roles = choose_roles(records.name, sample, options)
     time, counts = roles["time"][0], roles.pop("count", [])
-    cells = {role: _first_set(columns) for role, columns in roles.items()}
+    cells = {
+        role: _first_set(columns, NOBODY if role == "user" else UNSET)
+        for role, columns in roles.items()
+    }
     wanted = [name for columns in roles.values() for name in columns]
     notes, zone, redirect = [], _stated_zone(records, sample, roles), None
     if any("utc" in name_key(name) for name in roles["time"] + roles.get("date", [])):
@@ -133,10 +138,13 @@ def open_records(records: Records, options: LogOptions) -> Log:
     if records.is_history and _ONWARD in sample.columns:
         wanted.append(_ONWARD)
         redirect = pl.when(pl.col(_ONWARD).is_not_null()).then(Drop.REDIRECT.literal)
+    if logs_refused_logins := _logs_refused_logins(sample, roles):
+        cells["status"] = cells["status"].cast(pl.String).str.strip_suffix(".0")
 
     def batches() -> Iterator[pl.LazyFrame]:
         for batch in records.read(list(dict.fromkeys(wanted))):
-            yield with_roles(batch, {}, pl.col(BROKEN), redirect, **cells)
+            batch = with_roles(batch, {}, pl.col(BROKEN), redirect, **cells)
+            yield batch.with_columns(user=ADMITTED_USER) if logs_refused_logins else batch
 
     return Log(records.name, batches, zone, records.is_history, notes, roles)
 
@@ -152,13 +160,21 @@ def _open_saved(records: Records, sample: Sample, options: LogOptions) -> Log:
             yield with_roles(batch, roles, pl.col(BROKEN))
 
     zone = next(iter(records.first["timezone"]), None)
-    return Log(records.name, batches, zone, columns={role: [name] for role, name in roles.items()})
+    columns = {role: [name] for role, name in roles.items()}
+    return Log(records.name, batches, zone, columns=columns, is_saved=True)
 
 
-def _first_set(columns: Sequence[str]) -> pl.Expr:
+def _logs_refused_logins(sample: Sample, roles: dict[str, list[str]]) -> bool:
+    is_proxys = not {*map(name_key, PROXYS_FIELDS)}.isdisjoint(map(name_key, sample.columns))
+    is_typed = any(re.search(_TYPED_LOGIN, name_key(name)) for name in roles.get("user", [])[:1])
+    return is_typed and "status" in roles and not is_proxys
+
+
+def _first_set(columns: Sequence[str], unset: list[str]) -> pl.Expr:
     if len(columns) == 1:
         return column(columns[0])
-    return pl.coalesce(column(name).cast(pl.String).replace(UNSET, None) for name in columns)
+    cells = (column(name).cast(pl.String) for name in columns)
+    return pl.coalesce(pl.when(~cell.is_in(unset)).then(cell) for cell in cells)
 
 
 def _stated_zone(records: Records, sample: Sample, roles: dict[str, list[str]]) -> str | None:

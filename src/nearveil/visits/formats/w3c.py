@@ -13,6 +13,7 @@ from nearveil.visits.columns import choose_columns
 from nearveil.visits.formats.log import (
     ADMITTED_USER,
     LOG_ERRORS,
+    PROXYS_FIELDS,
     Log,
     log_lines,
     sections,
@@ -33,7 +34,6 @@ _NAMES = {
     "status": ["sc-status"],
 }
 _FILTER_RESULTS = ("OBSERVED", "PROXIED", "DENIED")
-_PROXYS_FIELDS = {"s-action", "sc-filter-result", "r-host"}
 _CELL = r'"(?:[^"]|"")*"|\S+'
 _DAY = 86_400
 
@@ -97,8 +97,7 @@ def _records(log: Log, header: _Header, records: bytes, options: LogOptions) -> 
     short = cells.len() <= max(fields.index(name) for name in roles.values())
     frame = log_lines(records).select(cells=split).with_columns(**values)
     counted = with_roles(frame, roles, short, misaligned=cells.len() != len(fields))
-    # A proxy's user has logged in to the proxy, whatever a site then answers.
-    if {"user", "status"} <= roles.keys() and _PROXYS_FIELDS.isdisjoint(fields):
+    if {"user", "status"} <= roles.keys() and PROXYS_FIELDS.isdisjoint(fields):
         counted = counted.with_columns(user=ADMITTED_USER)
     if "date" not in roles and roles["time"].lower() in ("time", "time-local"):
         counted = _with_dates(source, header, counted.collect()).lazy()
