@@ -1,5 +1,8 @@
 """Logs whose users or sites are easily mistaken."""
 
+import json
+from datetime import datetime
+
 import polars as pl
 import pytest
 
@@ -47,9 +50,7 @@ def test_either_end_could_be_the_client():
 
 def test_a_saved_name_is_never_a_placeholder(tmp_path):
     (tmp_path / "unknown.csv").write_text(f"time,url\n{TIME},{SITES[0]}\n")
-    write_visits(
-        scan_visits(tmp_path / "unknown.csv", columns=SAVED_COLUMNS), tmp_path / "saved.csv"
-    )
+    write_visits([read_visits(tmp_path / "unknown.csv").table], "UTC", tmp_path / "saved.csv")
     assert read_visits(tmp_path / "saved.csv").table["user"].to_list() == ["unknown"]
 
 
@@ -70,3 +71,41 @@ def test_a_table_with_the_names_of_w3c_keeps_its_paths():
 )
 def test_a_mail_filters_link_is_a_visit_to_its_target(url, path):
     assert read(url=[url]).select("host", "path").rows() == [("a.example", path)]
+
+
+SQUID = "1710496800.000 12 10.0.0.1 TCP_MISS/200 9 GET http://a.example/x - HIER_DIRECT/1.2.3.4 -"
+COMBINED = '10.0.0.1 - - [15/Mar/2024:10:00:00 +0000] "GET http://a.example/x HTTP/1.1" 200 9'
+CELLS = [TIME, "10.0.0.1", SITES[0]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"<134>1 1710496800.0 MX urls src=10.0.0.1:5 dst=1.2.3.4:443 mac=A request: GET {SITES[0]}",
+        f'<134>1 {TIME} gw CP 1 - [time:"1710496800"; src:"10.0.0.1"; resource:"{SITES[0]}"]',
+        f"time,src,query\n{TIME},10.0.0.1,(1)a(7)example(0)",
+        json.dumps({"log": SQUID + "\n", "time": TIME}),
+        json.dumps({"result": {"_raw": COMBINED, "_time": TIME, "host": "web.corp.example"}}),
+        f"time,message\n{TIME},Mar 15 10:00:00 proxy squid[1]: {SQUID}",
+        json.dumps({"columns": ["time", "ip", "url"], "data": [CELLS]}),
+        json.dumps(
+            {"tables": [{"columns": [{"name": n} for n in ("time", "ip", "url")], "rows": [CELLS]}]}
+        ),
+    ],
+)
+def test_other_shapes_of_one_visit(tmp_path, text):
+    (tmp_path / "log").write_text(text + "\n")
+    table = read_visits(tmp_path / "log", timezone="UTC").table
+    assert table.select("user", "time", "host").rows() == [
+        ("10.0.0.1", datetime(2024, 3, 15, 10), "a.example")
+    ]
+
+
+def test_every_record_around_a_line_is_counted():
+    summary = read_visits(pl.DataFrame({"log": [SQUID, None, "", "starting"]})).summary
+    assert (summary.visits, summary.dropped) == (1, {"unreadable": 3})
+
+
+def test_other_lines_in_a_column_are_named_as_the_cause():
+    with pytest.raises(InputError, match="whole lines of a log in its column '_raw'"):
+        read_visits(pl.DataFrame({"_time": [TIME], "_raw": [f"a=1 b=2 c=3 url={SITES[0]}"]}))

@@ -8,6 +8,8 @@ from nearveil.visits.summary import REASONS, Drop
 STARTS_WITH_HOST = r"^(?:[a-zA-Z]*:?//|[\w-]+(?:(?:\.[\w-]+)+\.?(?::\d+)?|:\d+)(?:[/?#]|$))"
 NAMES_A_FILE = r"^[^/?#]*\.(?i:[sx]?html?|php|aspx?|jsp|cgi|js|css|gif|jpe?g|png|pdf|txt)(?:[?#]|$)"
 """A page such as `index.html`, which looks like a host."""
+COUNTED_LABELS = r"^(?:\(\d+\)[^()\s]+)+\(0\)$"
+"""A name as DNS sends it, and as Windows logs it: `(3)www(7)example(0)`."""
 
 _SAMPLE_ROWS = 200
 _PLAIN_HOST = r"^[a-z0-9_-][a-z0-9_.-]*[a-z0-9_-]$"
@@ -55,6 +57,8 @@ def _odd_hosts(addresses: pl.Series) -> pl.DataFrame:
     found = (
         pl.when(is_path)
         .then(address.str.splitn("?", 2).struct[0].str.strip_chars())
+        .when(address.str.contains(COUNTED_LABELS))
+        .then(address.str.replace_all(r"\(\d+\)", ".").str.strip_chars("."))
         .when(is_ipv6)
         .then(address)
         .when(~not_web & ~address.str.contains(r"^(?i:https?):(//)?$"))

@@ -34,9 +34,9 @@ _COLLECTORS_COLUMNS = ("_raw", "_time", "_indextime", "sourcetype", "splunk_serv
 _OWN_COLUMNS = {"user", "time", "host", "path", "title", "category", "utc", "timezone"}
 # A column with a word such as these in its name is not taken on the strength of its cells.
 _NOT_THE_SITE = (
-    r"refer|from|origin(?!al)|prev|parent|redirect|icon|image|thumb|source|src|client|user|mail|"
-    r"device|dvc|machine|computer|agent|observer|server|proxy|upstream|forward|answer|(?<!url/)file|"
-    r"title|version|^host\.|\.host\.|app|process|package"
+    r"refer|from|origin(?!al)|prev|parent|redirect|icon|image|thumb|(?<!re)source|src|client|user|"
+    r"mail|device|dvc|machine|computer|agent|observer|server|proxy|upstream|forward|answer|"
+    r"(?<!url/)file|title|version|^host\.|\.host\.|app|process|package"
 )
 _NOT_THE_USER = (
     r"^to|recipient|sender|owner|admin|manager|contact|support|dest|dst|target|title|^(is|has|new)|"

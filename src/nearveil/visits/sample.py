@@ -7,7 +7,7 @@ from itertools import islice
 
 import polars as pl
 
-from nearveil.visits.addresses import NAMES_A_FILE, STARTS_WITH_HOST
+from nearveil.visits.addresses import COUNTED_LABELS, NAMES_A_FILE, STARTS_WITH_HOST
 
 SAMPLE_ROWS = 300
 UNSET = ["", "-", "\\N", "#N/A"]
@@ -24,9 +24,12 @@ _NOTHING = frozenset(NOBODY)
 IP_ADDRESS = r"(\d{1,3}\.){3}\d{1,3}([:#]\S*)?$|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*$"
 PRIVATE_ADDRESS = r"(::ffff:)?(10|127|192\.168|172\.(1[6-9]|2\d|3[01]))\.|f[cde]\w\w:"
 EMAIL = r"[^\s@/:]+@[\w-]+(\.[\w-]+)+$"
-HOST_NAME = r"([\w-]+\.)+[^\W\d][\w-]*\.?(:\d+)?$"
+HOST_NAME = r"([\w-]+\.)+[^\W\d][\w-]*\.?(:\d+)?$|" + COUNTED_LABELS
 URL = r"https?://|([\w-]+\.)+[^\W\d][\w-]*(:\d+)?/"
-DATE_AND_TIME = r"(?=.{0,40}\d\d?:\d\d)\W*(\w+,? )?\w+\.?[-/. :] ?\w+,?[-/. :] ?\d.{0,50}$"
+DATE_AND_TIME = (
+    r"(?!(\d{1,3}\.){3}\d+:)(?=.{0,40}\d\d?:\d\d)"
+    r"\W*(\w+,? )?\w+\.?[-/. :] ?\w+,?[-/. :] ?\d.{0,50}$"
+)
 COUNTED_TIME = r"1\d{9}(\d{3}|\d{6,7}|\d{9})?(\.\d+)?$"
 
 _JUDGED = 40
@@ -52,6 +55,9 @@ class Sample:
                 row: text.lower() for row, text in texts if text not in _NOTHING
             }
         return self._filled[column]
+
+    def written(self, column: str) -> Sequence[str | None]:
+        return self._rows[column]
 
     def holds(self, column: str, pattern: str, share: float = 0.5) -> bool:
         """Whether the column has cells, and at least this share of them start with the pattern."""

@@ -68,6 +68,9 @@ class SourceTally:
             f"cannot read {self._unreadable}{others}": self._unreadable,
             "no records": not self.records,
             "no visits, because no record names a host": hostless,
+            "no visits, because no record names a web site": (
+                0 < self.records == self.dropped[Drop.NOT_WEB]
+            ),
         }
         return [*self.source.log.notes, *(note for note, holds in tests.items() if holds)]
 

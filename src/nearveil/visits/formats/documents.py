@@ -18,6 +18,8 @@ DOCUMENT_BYTES = 500_000_000
 """A document is held whole. A million visits from Takeout are about 350 MB."""
 _BATCH_ROWS = 200_000
 _SAMPLED_ROWS = 1000
+_SEARCHED = 20
+_NAME_KEYS = ("name", "columnname", "text")
 
 
 def open_document(file: PackedFile, options: LogOptions) -> Log:
@@ -58,6 +60,8 @@ def _rows(file: PackedFile) -> list[dict[str, Any]]:
     document = decode_json(file.path, file.text(DOCUMENT_BYTES))
     if document == [] or (isinstance(document, dict) and document.get("Browser History") == []):
         return []
+    if tables := list(_tables(document)):
+        return max(tables, key=lambda rows: (_name_visits(rows), len(rows)))
     outer = document if isinstance(document, dict) else {"": document}
     lists = [
         [row if isinstance(row, dict) else {} for row in rows]
@@ -73,6 +77,30 @@ def _rows(file: PackedFile) -> list[dict[str, Any]]:
             "a list of objects, or one object a line"
         )
     return max(lists, key=len)
+
+
+def _tables(value: Any, levels: int = 3) -> Iterator[list[dict[str, Any]]]:
+    """Tables that name their `columns` once, beside rows that are lists, as databases answer."""
+    if isinstance(value, dict):
+        parts = {key.lower(): part for key, part in value.items()}
+        columns = parts.get("columns")
+        rows = next((parts[key] for key in ("rows", "values", "data") if key in parts), None)
+        if isinstance(columns, list) and isinstance(rows, list) and _are_lists(rows):
+            names = [_column_name(column) for column in columns]
+            yield [dict(zip(names, row, strict=False)) for row in rows]
+            return
+        value = list(value.values())
+    for inner in value[:_SEARCHED] if isinstance(value, list) and levels else ():
+        yield from _tables(inner, levels - 1)
+
+
+def _are_lists(rows: list[Any]) -> bool:
+    return all(isinstance(row, list) for row in rows)
+
+
+def _column_name(column: Any) -> str:
+    fields = column.items() if isinstance(column, dict) else ()
+    return str(next((name for key, name in fields if key.lower() in _NAME_KEYS), column))
 
 
 def _name_visits(rows: list[dict[str, Any]]) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import polars as pl
 
@@ -21,14 +21,20 @@ _EVENT_HEADER = (
 )
 _SEPARATORS = "\t ,;|^"
 _LEAST_PAIRS = 3
+_JUDGED = 300
 _START = "line_start"
 """The column of whatever comes before a line's first key, which is often its time."""
 _MARK = "\x1f"
+_RESPELLINGS = {
+    rf"[\[;] ?({_KEY}):({_QUOTED})": ";${1}=${2}",
+    rf" ({_KEY}): [A-Z]+ (https?://\S+)\s*$": " ${1}=${2}",
+}
+"""Other ways to write a pair: `key:"value";`, and a closing `request: GET https://...`."""
 
 
 def is_key_values(lines: list[str]) -> bool:
     """A table's header, or a JSON document, has no pairs outside its quotes."""
-    first = [_bare(line) for line in lines[:20] if line.strip()]
+    first = [_bare(line) for line in _respelled(lines[:20]) if line.strip()]
     pairs = [len(re.findall(rf"(?:^|[{_SEPARATORS}]){_KEY}=", line)) for line in first]
     is_whole = [count >= _LEAST_PAIRS for count in pairs]
     return bool(first) and (is_whole[0] or 2 * sum(is_whole) > len(first) > 2)
@@ -37,17 +43,38 @@ def is_key_values(lines: list[str]) -> bool:
 def open_key_values(file: PackedFile, options: LogOptions) -> Log:
     """`file` keeps its syslog prefixes, which may hold the only time."""
     first = next(file.blocks(LOG_ERRORS, SAMPLE_BYTES))
+    rewrite = _rewriting(log_lines(first).head(_JUDGED).collect()["line"].to_list())
+    first = rewrite(first)
     messages = log_lines(first).head(20).select(syslog.message(pl.col("line"))).collect()
     separator = _separator(messages.to_series().to_list())
 
     def read(columns: Sequence[str]) -> Iterator[pl.LazyFrame]:
-        return (_table(block, separator, columns) for block in file.blocks(LOG_ERRORS))
+        return (_table(rewrite(block), separator, columns) for block in file.blocks(LOG_ERRORS))
 
     pieces = log_lines(first).select(_pieces(separator).list.slice(1).explode(empty_as_null=False))
     found = pieces.select(pl.first().str.splitn("=", 2).struct[0].drop_nulls())
     keys = found.collect().to_series().unique(maintain_order=True).head(500).to_list()
     names = list(dict.fromkeys([*keys, _START, SYSLOG_TIME]))
     return open_records(Records(str(file.path), _sample(first, separator, names), read), options)
+
+
+def _rewriting(lines: list[str]) -> Callable[[bytes], bytes]:
+    """Gives a block's pairs their `=`. It costs nothing unless these lines need it."""
+    bare = [_bare(line) for line in lines]
+    used = [pattern for pattern in _RESPELLINGS if any(re.search(pattern, b) for b in bare)]
+    line = pl.col("line")
+    for pattern in used:
+        line = line.str.replace_all(pattern, _RESPELLINGS[pattern])
+
+    def rewrite(block: bytes) -> bytes:
+        text: str = pl.scan_lines(block).select(line.str.join("\n")).collect().item()
+        return text.encode() + b"\n"
+
+    return rewrite if used else lambda block: block
+
+
+def _respelled(lines: list[str]) -> list[str]:
+    return _rewriting(lines)("\n".join(lines).encode()).decode().splitlines()
 
 
 def _bare(line: str) -> str:

@@ -13,6 +13,7 @@ _CLOCK = r"[0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?"
 _BSD = rf"{_MONTH} {{1,2}}[0-9]{{1,2}} (?:[0-9]{{4}} {_CLOCK}|{_CLOCK}(?: [0-9]{{4}})?)"
 _ISO = rf"[0-9]{{4}}[-:][0-9]{{2}}[-:][0-9]{{2}}[-T]{_CLOCK}(?:Z|[-+][0-9]{{2}}:?[0-9]{{2}})?"
 _STAMP = f"(?:{_BSD}|{_ISO})"
+_UNIX = r"1[0-9]{9}(?:\.[0-9]+)?\b"
 _HOST = r"[A-Za-z0-9_][A-Za-z0-9_.:-]*"
 _TAG = r"[A-Za-z0-9_./()@-]+(?:\[[0-9]+\])?:"
 _DATA = r'(?:-|(?:\[(?:[^\]"]|"(?:[^"\\]|\\.)*")*\])+)'
@@ -35,7 +36,7 @@ def message(line: pl.Expr) -> pl.Expr:
 
 def stamp(line: pl.Expr) -> pl.Expr:
     """The time in a line's prefix."""
-    return line.str.extract(rf"^(?:{_PRIORITY}(?:1 )?)?({_STAMP})")
+    return line.str.extract(rf"^(?:{_PRIORITY}(?:1 )?)?({_STAMP}|{_UNIX})")
 
 
 class Messages(PackedFile):

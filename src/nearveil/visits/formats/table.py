@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from nearveil.errors import InputError
 from nearveil.tables import PackedFile, name_key
 from nearveil.tables.delimited import CELLS, DelimitedFile
 from nearveil.tables.json_lines import BROKEN, Fields, json_batches
@@ -16,7 +17,8 @@ from nearveil.tables.table import column, in_calendar
 from nearveil.visits import export
 from nearveil.visits.choice import choose_roles
 from nearveil.visits.column_names import named_columns
-from nearveil.visits.columns import expected_names, flagged_columns, unknown_format
+from nearveil.visits.columns import expected_names, flag_for, flagged_columns, unknown_format
+from nearveil.visits.formats.embedded import open_embedded, refuse_other_lines
 from nearveil.visits.formats.headerless import published_names, refuse_a_record
 from nearveil.visits.formats.log import ADMITTED_USER, PROXYS_FIELDS, Log, with_roles
 from nearveil.visits.options import LogOptions
@@ -117,7 +119,14 @@ def open_records(records: Records, options: LogOptions) -> Log:
     sample = Sample(records.first, whole)
     if tuple(sample.columns) == export.HEADER:
         return _open_saved(records, sample, options)
-    roles = choose_roles(records.name, sample, options)
+    if inner := open_embedded(records.name, sample, lambda name: records.read([name]), options):
+        return inner
+    try:
+        roles = choose_roles(records.name, sample, options)
+    except InputError as error:
+        if flag_for("url") in str(error):
+            refuse_other_lines(records.name, sample)
+        raise
     time, counts = roles["time"][0], roles.pop("count", [])
     cells = {
         role: _first_set(columns, NOBODY if role == "user" else UNSET)
