@@ -120,7 +120,7 @@ def test_a_written_vector_is_read_under_any_name(form, name):
         (lambda v: v.astype(">f4").tobytes(), "not plainly little-endian"),
         (lambda v: (v.view("<u4") >> 16).astype("<u2").tobytes(), "not plainly little-endian"),
         (lambda v: (v * 500).astype("i1").tobytes(), "not plainly little-endian"),
-        (lambda v: str(v.tobytes()), "not a list of numbers"),
+        (lambda v: str(v.astype(">f4").tobytes()), "not plainly little-endian"),
         (lambda v: ";".join(map(str, v)).replace(".", ","), "not a list of numbers"),
         (lambda v: {"indices": [1, 2], "values": [0.5, 2.0]}, "not a list of numbers"),
     ],

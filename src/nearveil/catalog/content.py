@@ -117,7 +117,9 @@ def _wanted_tags(table: Table, id_column: str | None, wishes: Wishes) -> str | N
 
 def _vectors(table: Table, name: str) -> Content:
     vectors, notes = column_vectors(table, name), []
-    if is_packed(table.frame[name]):
+    column = table.frame[name]
+    is_listed = isinstance(column.dtype, pl.List) and column.dtype.inner.is_integer()
+    if is_packed(column) or (is_listed and vectors.shape[1] < len(column[0])):
         notes.append(f"read the bytes of {name!r} as {vectors.shape[1]} {vectors.dtype} numbers")
     # The other vectors of a point that has several are no fields either.
     outer = name.partition(".")[0]

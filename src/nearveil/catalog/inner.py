@@ -6,7 +6,8 @@ from dataclasses import replace
 import polars as pl
 
 from nearveil.catalog.fields import Fields
-from nearveil.catalog.names import ID_NAMES, KNOWN_TEXT_NAMES
+from nearveil.catalog.names import BODY_NAMES, ID_NAMES, KNOWN_TEXT_NAMES, SUMMARY_NAMES
+from nearveil.catalog.pairs import listed_values
 from nearveil.catalog.prose import has_phrases, usual_texts
 from nearveil.catalog.publishing import Choice, publish
 from nearveil.catalog.vectors.finding import is_embedding
@@ -17,12 +18,45 @@ from nearveil.tables.nested import with_inner_columns
 _SAMPLE_ROWS = 20
 _IDS = {*map(name_key, ID_NAMES)}
 _USUAL = {*map(name_key, (*ID_NAMES, *KNOWN_TEXT_NAMES))}
+_DESCRIPTIONS = {*map(name_key, (*BODY_NAMES, *SUMMARY_NAMES))}
 
 
 def with_searchable_fields(table: Table, named: Sequence[str]) -> Table:
+    return table if table.inner else _with_listed_texts(_with_opened_objects(table, named), named)
+
+
+def _with_listed_texts(table: Table, named: Sequence[str]) -> Table:
+    """A description may be one of a list of pairs, each a name and a value."""
+    missing = [name for name in named if not table.find([name])]
+    columns = {}
+    for outer, cells in table.given.items():
+        if outer not in table.frame or not isinstance(table.frame[outer].dtype, pl.Struct):
+            continue
+        wanted = [
+            n[len(outer) + 1 :]
+            for n in missing
+            if name_key(n[: len(outer)]) == name_key(outer) and n[len(outer) :].startswith(".")
+        ]
+        if "body" not in usual_texts(table):
+            sample = map(listed_values, _head(table, [outer]).given[outer].values())
+            wanted += [name for one in sample for name in one if name_key(name) in _DESCRIPTIONS]
+        if not wanted:
+            continue
+        rows = [listed_values(cell) for cell in cells.spread(table.frame.height, None)]
+        for name in dict.fromkeys(wanted):
+            values = [row.get(name) for row in rows]
+            if any(values) and f"{outer}.{name}" not in table.frame:
+                columns[f"{outer}.{name}"] = Cells.of(values).column(len(values))
+    if not columns:
+        return table
+    frame = pl.DataFrame(table.frame.to_dict() | columns)
+    return replace(table, frame=frame, inner=table.inner | {*columns})
+
+
+def _with_opened_objects(table: Table, named: Sequence[str]) -> Table:
     """Opening every object is slow, so a table with text of its own gets only what it needs."""
     objects = [one.name for one in table.frame if isinstance(one.dtype, pl.Struct)]
-    if not objects or table.inner:
+    if not objects:
         return table
     sample = with_inner_columns(_head(table, objects))
     wanted = [name for name in named if not table.find([name])]

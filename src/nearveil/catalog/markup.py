@@ -23,6 +23,11 @@ _UNSEEN = ["style", "script", "template", "noscript", "svg", "xml"]
 _UNCLOSED = re.compile(r"<(?=[a-z][^<>=]*+(?:<|$))", re.IGNORECASE)
 _SEEN_TAG = re.compile(rf"</?(?!{'|'.join(_UNSEEN)})[a-z][^<>]*+>", re.IGNORECASE)
 _MOST_TAGS = 5_000
+# Page builders' shortcodes, as in [row width="2"]...[/row], and directives such as {{media url=a}}.
+_WITH_SETTINGS = r"\[[a-z][\w-]* +[\w-]+=[^\[\]]*\]|\{\{[a-z]+ +[\w-]+=[^{}]*\}\}"
+_CLOSING = r"\[/([a-z][\w-]*)\]"
+_SHORTCODE = f"{_WITH_SETTINGS}|{_CLOSING}"
+_ANY_SHORTCODE = re.compile(rf"{_WITH_SETTINGS}|\[/?([a-z][\w-]*)\]")
 _GAP = r"\s{2,}|[\s\x1c-\x1f&&[^ ]]"
 _ESCAPED_BREAK = r"(?:\\[rnt])+"
 # A path, a formula or a program keeps them. A break is \n or \r\n, so \rho and \theta are words.
@@ -34,9 +39,20 @@ def plain_words(cells: pl.Series) -> pl.Series:
     if cells.str.contains("\\", literal=True).any():
         unescaped = cells.str.replace_all(_ESCAPED_BREAK, " ")
         cells = cells.zip_with(cells.str.contains(_OWN_BACKSLASH).fill_null(True), unescaped)
+    if len(rows := cells.str.contains(_SHORTCODE).arg_true()):
+        bare = pl.Series([*map(_without_shortcodes, cells.gather(rows))], dtype=pl.String)
+        cells = cells.clone().scatter(rows, bare)
     if len(rows := cells.str.contains(r"<|&#?\w+;").arg_true()):
         cells = cells.clone().scatter(rows, _all_without_markup(cells.gather(rows)))
     return cells.str.replace_all(_GAP, " ").str.strip_chars().replace("", None)
+
+
+def _without_shortcodes(text: str) -> str:
+    """Prose has brackets too, as in [sic], but it does not close them or give them settings."""
+    closed = {name for name in re.findall(_CLOSING, text) if f"[{name}" in text}
+    return _ANY_SHORTCODE.sub(
+        lambda code: " " if not code[1] or code[1] in closed or "_" in code[1] else code[0], text
+    )
 
 
 def _all_without_markup(cells: pl.Series) -> pl.Series:

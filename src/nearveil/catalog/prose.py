@@ -8,6 +8,7 @@ import polars as pl
 
 from nearveil.catalog import names
 from nearveil.catalog.internal import is_internal
+from nearveil.catalog.pairs import written_names
 from nearveil.tables import Table, name_key
 
 ID_LIKE = re.compile(r"(?i:^id(\d*$|[\W_])|[\W_]id$)|^id[A-Z]|[a-z]I[dD]$")
@@ -17,6 +18,7 @@ _SAMPLE_ROWS = 1_000
 _PHRASE = r"\p{L}\S*\s+\S*\p{L}"
 _SENTENCE = r"\p{L}{2}\S*\s+\S+\s+\S*\p{L}{2}|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{6}"
 _NO_PROSE = r"^[\[{]|\s>\s"  # JSON, or a path of categories
+_LOCATOR = r"^(?:\w+://\S+|\S*/\S*/\S*\d\S*|\S*/\S*\d\S*/\S*|[\da-fA-F-]{24,})$"  # or a UUID
 _OBJECTS = r'^[\[\s]*\{\s*"'  # some of whose fields may not be published
 _ABOUT_OTHER_THINGS = re.compile(
     "categor|tag|label|type|address|author|note|comment|review|shipping|seo|meta|alt|url|path"
@@ -49,6 +51,8 @@ def usual_texts(table: Table) -> dict[str, str]:
         is_code = kind in ("gtin", "size") and column.dtype.is_integer()
         if not column.count() or not (is_text(column) or is_code):
             continue
+        if kind == "title" and _names_resources(column):
+            continue
         if path[1:] and (_is_internal(name) or worded_sample(column) is None):
             continue
         order = len(path), rank, name_key(path[-1]) not in _RANKS
@@ -60,6 +64,13 @@ def usual_texts(table: Table) -> dict[str, str]:
     if _OF_A_SHOP & {*kinds} and not table.find(names.SHOP_NAMES):
         kinds = [kind for kind in kinds if kind not in _OF_A_SHOP]
     return {kind: found[kind][1] for kind in kinds}
+
+
+def _names_resources(column: pl.Series) -> bool:
+    """In many APIs, a record's name is its address, such as accounts/1/products/7."""
+    return column.dtype == pl.String and _mostly(
+        column.alias("cells").head(100).drop_nulls(), _LOCATOR
+    )
 
 
 def _telling_key(path: Sequence[str]) -> str:
@@ -119,6 +130,7 @@ def _guessed(table: Table, id_column: str | None) -> tuple[list[str], list[str]]
         if may_be_guessed(column, id_column)
         and (sample := worded_sample(column)) is not None
         and not _mostly(sample, _OBJECTS)
+        and not _lists_internal(sample)
     }
     phrases = [name for name, sample in worded.items() if _mostly(sample, _PHRASE)]
     wordiest = sorted(worded, key=lambda name: -worded[name].str.len_chars().sum())
@@ -140,7 +152,9 @@ def _is_prose(column: pl.Series, longer_than: float) -> bool:
         return False
     if (sample := worded_sample(column)) is None or 2 * sample.n_unique() <= len(sample):
         return False
-    return _mostly(sample, _SENTENCE) and not _mostly(sample, _NO_PROSE)
+    return _mostly(sample, _SENTENCE) and not (
+        _mostly(sample, _NO_PROSE) or _lists_internal(sample)
+    )
 
 
 def _length(column: pl.Series) -> float:
@@ -154,6 +168,10 @@ def _length(column: pl.Series) -> float:
 def may_be_guessed(column: pl.Series, id_column: str | None) -> bool:
     """Clients can learn the words that are searched, so an internal column must be named."""
     return column.name != id_column and not _is_internal(column.name)
+
+
+def _lists_internal(sample: pl.Series) -> bool:
+    return any(map(_is_internal, written_names(sample)))
 
 
 def _is_internal(name: str) -> bool:

@@ -14,14 +14,13 @@ import polars as pl
 
 from nearveil.catalog.fields import ABSENT, Fields
 from nearveil.catalog.internal import is_internal
+from nearveil.catalog.pairs import joined_pairs, labels_of, written_names, written_pairs
 from nearveil.tables import name_key
 from nearveil.tables.cells import Cells, parse_json
 
 ORDINARY = "*"
 """Among the chosen fields, this stands for all that are not internal."""
 
-_LABELS = {"key": "value", "name": "value", "attribute_name": "attribute_value"}
-"""Shopify's metafields, Parquet's maps and Google's details list names beside their values."""
 _JSON_TEXT = re.compile(r'^[\[\s]*\{\s*"')
 
 Path = tuple[str, ...]
@@ -57,7 +56,8 @@ def publish(fields: Fields, choice: Choice) -> Published:
     sieve, height = _Sieve(choice), fields.frame.height
     frame, given = fields.frame.to_dict(), dict(fields.given)
     for name in fields.names[1:]:
-        path, has_objects = _path(name), _has_objects(fields, name)
+        path = _path(name)
+        has_objects = _has_objects(fields, name) or sieve.divides(fields, name)
         if not sieve.admits(path, has_objects):
             frame.pop(name, None)
             given.pop(name, None)
@@ -116,24 +116,37 @@ class _Sieve:
         self.removals += 1
         return False
 
+    def divides(self, fields: Fields, name: str) -> bool:
+        """Whether a field's texts list pairs, of which some must be taken out or picked out."""
+        cells = fields.given.get(name)
+        if cells and b"=" not in cells.lines and b":" not in cells.lines:
+            return False
+        column, path = _members(fields.column(name)), _path(name)
+        names = written_names(column) if column.dtype == pl.String else []
+        return any(self.verdict((*path, inner)) is not self.verdict(path) for inner in names)
+
     def sifted(self, value: Any, path: Path) -> Any:
         """The value without its hidden parts, or `ABSENT`."""
         if isinstance(value, str) and _JSON_TEXT.match(value):  # as a CSV cell holds an object
             with suppress(ValueError, RecursionError):
                 removals, inner = self.removals, self.sifted(parse_json(value), path)
                 return msgspec.json.encode(inner).decode() if self.removals > removals else value
+        if isinstance(value, str) and (pairs := written_pairs(value)):
+            if self.verdict(path) is _Verdict.SHOWN:
+                self.values[path] = None
+            kept = [text for name, text in pairs if self.admits((*path, name), True)]
+            return joined_pairs(kept) if kept else ABSENT
         if isinstance(value, list):
             members = (self.sifted(member, path) for member in value)
             return [member for member in members if member != ABSENT]
         if not isinstance(value, dict):
             return value if self.admits(path, False) else ABSENT
-        for label, content in _LABELS.items():
-            if content in value and isinstance(name := value.get(label), str):
-                named = (*path, *_path(name))
-                if not self.admits(named, True):
-                    return ABSENT
-                if self.verdict(path) is _Verdict.PARTLY:
-                    path = named
+        if labelled := [(*path, *_path(name)) for name in labels_of(value)]:
+            admitted = [named for named in labelled if self.admits(named, True)]
+            if admitted and self.verdict(path) is _Verdict.PARTLY:
+                path = admitted[0]
+            elif admitted != labelled:
+                return ABSENT
         parts = {}
         for name, part in value.items():
             inner, is_nested = (*path, *_path(name)), isinstance(part, dict | list | str)
@@ -166,12 +179,16 @@ def _keys(path: Iterable[str]) -> Sequence[str]:
     return list(accumulate(map(name_key, path)))
 
 
+def _members(column: pl.Series) -> pl.Series:
+    while isinstance(column.dtype, pl.List):
+        column = column.explode()
+    return column
+
+
 def _has_objects(fields: Fields, name: str) -> bool:
     if cells := fields.given.get(name):
         return b"{" in cells.lines
-    column = fields.frame[name]
-    while isinstance(column.dtype, pl.List):
-        column = column.explode()
+    column = _members(fields.frame[name])
     if column.dtype == pl.String:
         return column.str.contains(_JSON_TEXT.pattern).any()
     return isinstance(column.dtype, pl.Struct)

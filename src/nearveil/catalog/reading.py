@@ -17,6 +17,7 @@ from nearveil.catalog.inner import without_inner
 from nearveil.catalog.names import GTIN_NAMES, QUERY_NAMES, VECTOR_NAMES
 from nearveil.catalog.records import make_fields, rounded_numbers, warnings_about
 from nearveil.catalog.sources import TextForm, open_source
+from nearveil.catalog.strays import with_parts_joined
 from nearveil.catalog.variants import with_whole_items
 from nearveil.catalog.vectors.checks import VectorArray
 from nearveil.errors import InputError
@@ -66,6 +67,7 @@ def read_catalog(
     prefer_tags: bool = False,
     encoding: str | None = None,
     column_names: Sequence[str] = (),
+    sheet: str | None = None,
 ) -> Catalog:
     """Read a file, an array, a sparse matrix, a data frame, or a list of dicts, texts or tags.
 
@@ -73,10 +75,11 @@ def read_catalog(
     With `prefer_tags`, a column of tags wins over vectors and text that were not named.
     A folder or a list of `Path`s may hold the catalogue in parts. `encoding` names the codec of
     text that is not UTF-8, and `column_names` the columns of a table that has no header.
+    `sheet` names the sheet of a workbook.
     """
     text_columns = [text_columns] if isinstance(text_columns, str) else list(text_columns)
     wishes = Wishes(text_columns, vector_column, tags_column, prefer_tags)
-    return read_items(source, ids, id_column, wishes, TextForm(encoding, column_names))
+    return read_items(source, ids, id_column, wishes, TextForm(encoding, column_names, sheet))
 
 
 def read_items(
@@ -141,6 +144,7 @@ def _from_table(
 ) -> Catalog:
     unended = table.unended
     if ids is None:
+        table = with_parts_joined(table)
         table, id_column = with_whole_items(table, id_column and table.require(id_column))
         id_column = id_column or columns.find_id(table)
     item_ids = checked_ids(table, id_column) if id_column else given_ids(ids, table.frame.height)

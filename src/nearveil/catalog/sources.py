@@ -16,6 +16,7 @@ from nearveil.catalog.inner import with_searchable_fields
 from nearveil.catalog.merchant import read_feed, tidy_feed
 from nearveil.catalog.names import KNOWN_NAMES
 from nearveil.catalog.shards import join_shards, shards_in
+from nearveil.catalog.strays import without_further_headers
 from nearveil.catalog.tag_sets import holds_tag_lists, lists_members, table_of_tag_lists
 from nearveil.catalog.vectors.checks import VectorArray, checked
 from nearveil.catalog.vectors.files import (
@@ -40,10 +41,11 @@ _ARRAY_READERS: dict[str, Callable[[PackedFile, bool], Any]] = {
 
 @dataclass(frozen=True)
 class TextForm:
-    """What a text file does not say of itself."""
+    """What a file does not say of itself."""
 
     encoding: str | None = None
     column_names: Sequence[str] = ()
+    sheet: str | None = None
 
 
 def open_source(
@@ -98,7 +100,7 @@ class _Opener:
         return join_shards(files, [self._file(path, len(files) == 1) for path in files])
 
     def _file(self, path: Path, is_alone: bool) -> "Table | VectorArray":
-        file = PackedFile(path, self.form.encoding)
+        file = PackedFile(path, self.form.encoding, self.form.sheet, self.expected)
         refuse_foreign(file)
         if file.kind == "text":
             return self._text(file, is_alone)
@@ -144,7 +146,7 @@ class _Opener:
         table = read_table(file, self.expected)
         if not table.find(self.expected):
             refuse_data_as_header(table)
-        return tidy_feed(table)
+        return tidy_feed(without_further_headers(table))
 
 
 def _open_object(

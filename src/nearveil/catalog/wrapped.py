@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+import polars as pl
 from numpy.typing import NDArray
 
 from nearveil.catalog.names import ID_NAMES, KNOWN_NAMES
@@ -19,10 +20,13 @@ _ITEM_LISTS = {"items", "products", "records", "results", "data", "documents", "
 _IDS, _KNOWN = {*map(name_key, ID_NAMES)}, {*map(name_key, KNOWN_NAMES)}
 _OF_AN_ITEM = {*map(name_key, ("product_name", "product_title", "item_name", "headline"))}
 _NUMBERS = re.compile(rb"\[\s*(\[\s*)?-?\d")
+_PRINTED = re.compile(rb"\[\[\s*-?\d[-+\d.e]*\s+[-\d.]")
 
 
 def read_json_items(file: PackedFile, expected: Collection[str]) -> Table | NDArray[Any]:
     head, name = file.head.removeprefix(codecs.BOM_UTF8).lstrip(), str(file.path)
+    if _PRINTED.match(head):
+        return _printed_matrix(file.text(), name)
     if start := _NUMBERS.match(head):
         if start[1] or not re.search(rb"\]\s*\[", head):
             return stack_rows(decode_json(file.path, file.text()), name)
@@ -37,6 +41,18 @@ def read_json_items(file: PackedFile, expected: Collection[str]) -> Table | NDAr
             rows = [row for page in pages for row in wrapped_records(page) or ()]
             return table_of_dicts(rows, name, expected)
     return read_table(file, expected)
+
+
+def _printed_matrix(text: str, name: str) -> Table:
+    """NumPy prints a matrix much as JSON would, but with no commas."""
+    if "..." in text:
+        raise InputError(
+            f"{name} is a matrix that was printed with ... in place of most of its numbers; "
+            "save it with numpy.save"
+        )
+    if not re.search(r"\]\]\s*$", text[-100:]):
+        raise InputError(f"{name} is a printed matrix that is cut short; save it with numpy.save")
+    return Table(pl.DataFrame({"vector": re.split(r"\]\s*\[", text)}), name)
 
 
 def _is_page(line: dict[str, Any]) -> bool:

@@ -69,6 +69,7 @@ class Index:
         tags_column: str | None = None,
         encoding: str | None = None,
         column_names: Sequence[str] = (),
+        sheet: str | None = None,
         filters: Sequence[str] = (),
         distinct: str | None = None,
         fields: Sequence[str] | None = None,
@@ -99,6 +100,7 @@ class Index:
             tags_column: The column of tags to search by.
             encoding: The codec of text files that are not UTF-8, such as "cp1252".
             column_names: The columns of a delimited file that has no header.
+            sheet: The sheet to read, if the source is a workbook.
             filters: The fields that a search's `where` may name.
             distinct: A field of which searches return each value once, such as a product's id.
             fields: The only fields that clients may see, besides the id, the filters and the dates
@@ -135,7 +137,9 @@ class Index:
         )
         named = _names(text_columns), vector_column, tags_column
         wishes = Wishes(*named, metric == "jaccard", is_published=choice_of(wanted).shows)
-        catalog = read_items(source, ids, id_column, wishes, TextForm(encoding, column_names))
+        catalog = read_items(
+            source, ids, id_column, wishes, TextForm(encoding, column_names, sheet)
+        )
         progress("Reading the catalogue", 1, 1)
         model = encoder_for(catalog.texts is not None, encoder)
         items, report = source_of(catalog, goal, wanted, queries, model, progress, encoding)
@@ -153,6 +157,7 @@ class Index:
         ids: Any = None,
         encoding: str | None = None,
         column_names: Sequence[str] = (),
+        sheet: str | None = None,
         encoder: EncoderLike = None,
         progress: Progress = silent,
     ) -> Self:
@@ -169,6 +174,7 @@ class Index:
             ids: The ids of the rows of `upsert` or `sync`, or else of `patch`.
             encoding: The codec of text files that are not UTF-8.
             column_names: The columns of a delimited file that has no header.
+            sheet: The sheet to read, if the source is a workbook.
             encoder: The index's text model, for new text. By default it is a built-in one, or the
                 one that `build`, `open` or `updated` was last given.
             progress: Called as the steps advance.
@@ -179,7 +185,7 @@ class Index:
 
         old = Parts(self.manifest, {**self.matrices}, self.report, self._model, self._source)
         request = Request(
-            upsert, delete, sync, patch, max_deleted, ids, TextForm(encoding, column_names)
+            upsert, delete, sync, patch, max_deleted, ids, TextForm(encoding, column_names, sheet)
         )
         encoder = self._encoder if encoder is None else encoder
         index = type(self)(**vars(update(old, request, encoder, Work(progress))))

@@ -1,6 +1,7 @@
 """The one reader of tables: CSV, TSV, workbooks, JSON, Parquet, data frames and lists of dicts."""
 
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -91,6 +92,11 @@ def _refuse_strays(path: Path, frame: pl.DataFrame, width: int) -> None:
     """Refuse rows that cannot be placed under the header, or that are not data."""
     is_odd = (frame[CELLS] > width) | (frame[CELLS] < min(width, 2))
     for first, *_, line, cells in frame.filter(is_odd).head(1).iter_rows():
+        if re.fullmatch(r"[-+=─┼ ]{3,}", first or ""):
+            raise InputError(
+                f"{path}, line {line}: this rule shows a table that was drawn for a screen; "
+                "export it as CSV, as `psql --csv` does"
+            )
         counts = f"{path}, line {line}: the header has {width} cells and this row {cells}"
         if cells > width:
             raise InputError(f"{counts}; put quotes around any cell that holds the separator")

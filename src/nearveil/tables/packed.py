@@ -6,7 +6,7 @@ import math
 import re
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from io import BufferedReader, BytesIO, RawIOBase
@@ -118,10 +118,17 @@ def check_encoding(name: str) -> None:
 class PackedFile:
     """A file that may be compressed, and that knows how far it has been read.
 
-    Its text is UTF-8 unless `encoding` names another codec. A workbook's text is CSV.
+    Its text is UTF-8 unless `encoding` names another codec. A workbook's text is CSV,
+    from the `sheet` that is named, or else one whose header has `expected` names.
     """
 
-    def __init__(self, path: Path, encoding: str | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        encoding: str | None = None,
+        sheet: str | None = None,
+        expected: Collection[str] = (),
+    ) -> None:
         if encoding is not None:
             check_encoding(encoding)
         self.path = path
@@ -135,7 +142,9 @@ class PackedFile:
         self.notes: tuple[str, ...] = ()
         if self.is_workbook:
             most_bytes = max(FREE_EXPANSION_BYTES, EXPANSION * self.size)
-            self._sheet, self.notes = workbook_text(path, most_bytes)
+            self._sheet, self.notes = workbook_text(path, most_bytes, sheet, expected)
+        elif sheet:
+            raise InputError(f"{path} is not a workbook; leave out --sheet or sheet=")
         self._encoding: str | None = None
         with self.open() as content:
             self.head = content.read(HEAD_BYTES)

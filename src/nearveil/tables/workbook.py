@@ -4,20 +4,23 @@ import csv
 import io
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import polars as pl
 
 from nearveil.errors import InputError
+from nearveil.tables.table import name_key
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
 
 _SHARED_TEXT = r"(?s)<(?:\w+:)?si(?:/>|>.*?si>)"
 _FILLED_CELL = r"<(?:\w+:)?c [^<>]*[^/<>]>(?:<(?:\w+:)?v>\d+)?"
+_HEADER_ROWS = 10
 _EXACT_INTEGERS = 10**15
 """A spreadsheet keeps 15 digits, so a larger number is not written as though it were exact."""
 
@@ -30,9 +33,12 @@ def is_workbook(path: Path) -> bool:
         return False
 
 
-def workbook_text(path: Path, most_bytes: int) -> tuple[bytes, tuple[str, ...]]:
-    """The visible sheet with the most rows as CSV, and a note if other sheets hold anything.
+def workbook_text(
+    path: Path, most_bytes: int, wanted: str | None = None, expected: Collection[str] = ()
+) -> tuple[bytes, tuple[str, ...]]:
+    """One sheet as CSV, and a note if others were passed over.
 
+    Unless one is `wanted`, it is the longest visible sheet whose header has `expected` names.
     A cell of text stays as typed, so 007 keeps its zeros. A formula gives its saved result.
     """
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
@@ -50,19 +56,26 @@ def workbook_text(path: Path, most_bytes: int) -> tuple[bytes, tuple[str, ...]]:
         names = [
             sheet.name
             for sheet in book.sheets_metadata
-            if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
+            if sheet.typ == SheetTypeEnum.WorkSheet
+            and (wanted or sheet.visible == SheetVisibleEnum.Visible)
         ]
+        if wanted and wanted not in names:
+            listing = ", ".join(map(repr, names[:20]))
+            raise InputError(f"{path} has no sheet {wanted!r:.80}; choose from {listing}")
+        names = [wanted] if wanted else names
         sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
         filled = [sheet for sheet in sheets if sheet.height]
         if not filled:
             return b"", ()
-        sheet = max(filled, key=lambda sheet: sheet.height)
+        keys = {*map(name_key, expected)}
+        sheet = max(filled, key=lambda sheet: (_familiarity(sheet, keys), sheet.height))
         writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
         for row in _rows(sheet):
             writer.writerow(row)
             if text.tell() > most_bytes:
                 raise bomb
-    notes = [f"read only the sheet {sheet.name!r} of {path}, which has the most rows"]
+    why = "; name another with --sheet or sheet=" if expected else ", which has the most rows"
+    notes = [f"read only the sheet {sheet.name!r} of {path}{why}"]
     return text.getvalue().encode(), tuple(notes if filled[1:] else ())
 
 
@@ -91,6 +104,12 @@ def _loaded_bytes(archive: zipfile.ZipFile) -> int:
 
 def _column_number(letters: str) -> int:
     return sum(26**at * (ord(one) - ord("A") + 1) for at, one in enumerate(reversed(letters)))
+
+
+def _familiarity(sheet: "CalamineSheet", keys: set[str]) -> int:
+    """How many expected names a row above the data has. Two are enough to make a header."""
+    rows = [*islice(sheet.iter_rows(), _HEADER_ROWS + 1)][:-1] if keys else []
+    return min(2, max((len(keys & {name_key(str(c)) for c in row}) for row in rows), default=0))
 
 
 def _rows(sheet: "CalamineSheet") -> Iterator[list[object]]:

@@ -6,8 +6,21 @@ import polars as pl
 
 from nearveil.catalog.numbers import parse_numbers
 from nearveil.catalog.vectors.checks import VectorArray, check_lengths, checked
-from nearveil.catalog.vectors.packed import as_bytes, packed_vectors
-from nearveil.catalog.vectors.written import SPARSE, not_numbers, sparse_vectors, written_lists
+from nearveil.catalog.vectors.packed import (
+    PRINTED_BYTES,
+    as_bytes,
+    floats_of_listed_bytes,
+    packed_vectors,
+)
+from nearveil.catalog.vectors.written import (
+    SPARSE,
+    TRIPLE,
+    not_numbers,
+    sparse_vectors,
+    triple_vectors,
+    untyped,
+    written_lists,
+)
 from nearveil.errors import InputError
 from nearveil.tables import Table
 
@@ -20,6 +33,8 @@ def column_vectors(table: Table, name: str) -> VectorArray:
     if column.has_nulls():
         row = column.is_null().arg_true()[0]
         raise InputError(f"{where}, {table.place(row)}: no vector; add one or remove the row")
+    if (plain := untyped(column)) is not None:
+        column = plain
     if _are_bits(column):
         column = column.str.split("").cast(pl.List(pl.UInt8))
     if is_packed(column):
@@ -27,6 +42,8 @@ def column_vectors(table: Table, name: str) -> VectorArray:
     if column.dtype == pl.String:
         if column.head(1).str.contains(SPARSE)[0]:
             return checked(sparse_vectors(column, where, table.place), where, table.place)
+        if column.head(1).str.contains(TRIPLE)[0]:
+            return checked(triple_vectors(column, where, table.place), where, table.place)
         column = written_lists(column, where, table.place)
     column = _lists_of_numbers(table, column, where)
     lengths = column.list.len().to_numpy()
@@ -36,14 +53,15 @@ def column_vectors(table: Table, name: str) -> VectorArray:
     numbers = column.explode()
     if numbers.dtype.is_decimal() or numbers.dtype == pl.Int128:
         numbers = numbers.cast(pl.Float64)
-    return checked(numbers.to_numpy().reshape(len(column), -1), where, table.place)
+    rows = floats_of_listed_bytes(numbers.to_numpy().reshape(len(column), -1))
+    return checked(rows, where, table.place)
 
 
 def is_packed(column: pl.Series) -> bool:
     """Whether the first cell is bytes, or a code that may stand for them."""
     if column.dtype != pl.String:
         return column.dtype == pl.Binary
-    return column.head(1).str.contains(_CODE).all() and not _are_bits(column)
+    return column.head(1).str.contains(f"{_CODE}|{PRINTED_BYTES}").all() and not _are_bits(column)
 
 
 def _are_bits(column: pl.Series) -> bool:

@@ -12,9 +12,11 @@ from nearveil.catalog.vectors.packed import as_bytes, float_type
 from nearveil.catalog.vectors.written import (
     SHORTEST_UNNAMED,
     SPARSE,
+    TRIPLE,
     is_abridged,
     is_measured,
     numbers_in,
+    untyped,
 )
 from nearveil.errors import InputError
 from nearveil.tables import Table, name_key
@@ -23,6 +25,7 @@ _VECTOR_WORD = re.compile(r"(?i:embedding|vector|(^|[\W_])(emb|embed|vec)s?($|[\
 _NUMBERED = re.compile(r"(.*?)(\d{1,5})\]?")
 _ABOUT_A_VECTOR = re.compile(r"(id|hash|digest|key|model|name|text|input|url|path|file|version)$")
 _CODE = r"""^b['"]|^[A-Za-z\d_+/=\\\r\n-]+$|^\D{0,24}\d+(?:[^\d\p{L}]{1,8}(?:e-?)?\d+){16}"""
+_BASE64 = r"^(?:[A-Za-z\d+/]{4}){5,}[A-Za-z\d+/]{2}[A-Za-z\d+/=]{2}$"
 _FRACTIONS = r"(?:\b\d\.\d{4,}(?:e-?\d+)?[\s,;|]+(?:['\"]?\d+['\"]?: ?)?-?){16}"
 _DRAWING = r"^(?:<|[Mm] ?-?\d|(?:SRID=\d+;)?(?:MULTI)?(?:POINT|LINESTRING|POLYGON))"
 """SVG and well-known text, whose many fractions are coordinates."""
@@ -50,13 +53,17 @@ def find_vector(table: Table, has_text: bool) -> str | None:
 
 def is_embedding(column: pl.Series, has_text: bool = True) -> bool:
     """The less that its name says, and the more text there is, the plainer its cells must be."""
-    if not isinstance(column.dtype, pl.List | pl.Array | pl.String | pl.Binary):
+    if not isinstance(column.dtype, pl.List | pl.Array | pl.String | pl.Binary | pl.Struct):
         return False
     if not len(cells := _first_cells(column)):
         return False
     is_named = _says_vector(column.name) and not _ABOUT_A_VECTOR.search(name_key(column.name))
     is_usual = name_key(column.name.rpartition(".")[2]) in VECTOR_NAMES
     least = 0 if is_usual or not has_text else SHORTEST_UNNAMED
+    if (plain := untyped(cells.head(1))) is not None:  # Lists of prices and of ids have no signs.
+        return is_named or (_holds_numbers(plain) and "-0." in plain[0])
+    if isinstance(cells.dtype, pl.Struct):
+        return False
     if isinstance(cells.dtype, pl.List | pl.Array):
         if cells.dtype.inner.is_numeric():
             is_inner = "." in column.name and not _says_vector(column.name)
@@ -66,12 +73,12 @@ def is_embedding(column: pl.Series, has_text: bool = True) -> bool:
         return is_named and _is_wrapped_list(cells)
     if cells.dtype == pl.Binary:
         return is_named or _holds_floats(cells)
-    if not is_named and len(cells[0]) < 2 * SHORTEST_UNNAMED and cells[0][:1] not in "[{":
+    if not is_named and len(cells[0]) < 2 * SHORTEST_UNNAMED and cells[0][:1] not in "[{(":
         return False
     if cells.str.contains(r"^\[[-+\d\s.,eENa]+\]$").all():
         counts = cells.str.count_matches(r"[^\s,]+")
         return bool((counts >= least).all()) or is_abridged(cells[0])
-    if cells.str.contains(SPARSE).all() or is_abridged(cells[0]):
+    if cells.str.contains(f"{SPARSE}|{TRIPLE}").all() or is_abridged(cells[0]):
         return True
     return _is_opaque(cells) if is_named else _holds_numbers(cells) or _holds_floats(cells)
 
@@ -92,6 +99,8 @@ def _is_wrapped_list(cells: pl.Series) -> bool:
 def _is_opaque(cells: pl.Series) -> bool:
     """Whether most cells are numbers or long codes, and not a model's name or a picture's link."""
     is_code = (cells.str.len_bytes() >= _LONG_CELL) & cells.str.contains(_CODE)
+    if cells.str.len_bytes().n_unique() == 1:  # A short code is told by its steady length.
+        is_code |= cells.str.contains(_BASE64) & cells.str.contains("[a-z][A-Z]|=$")
     is_code &= ~cells.str.contains(r"^(?:\w+://|data:|<)")
     # Two numbers may be one, with a decimal comma.
     is_list = numbers_in(cells).list.drop_nulls().list.len() > 2

@@ -1,4 +1,4 @@
-"""Vectors that a cell holds as the bytes of their floats: raw, in base64 or in hexadecimal."""
+"""Vectors that a cell holds as the bytes of their floats: raw, listed, or written as text."""
 
 from typing import Any
 
@@ -10,6 +10,9 @@ from nearveil.catalog.vectors.checks import RowNamer
 from nearveil.errors import InputError
 
 _HEX = r"^(?:\\{1,2}x|0x)?((?:[0-9a-fA-F]{4})+)$"
+PRINTED_BYTES = r"""^b['"](?:[ -\[\]-~]|\\[\\'"nrt]|\\x[0-9a-f]{2})*['"]$"""
+"""As Python prints them."""
+_FEWEST_LISTED_BYTES = 64
 _FLOATS = "<f4", "<f8", "<f2"
 _SAMPLE_BYTES = 1 << 16
 _WIDEST_QUARTILES = 50
@@ -20,6 +23,13 @@ def as_bytes(cells: pl.Series) -> pl.Series:
     """The bytes that each cell stands for, or null."""
     if cells.dtype == pl.Binary:
         return cells
+    if cells.head(1).str.contains(PRINTED_BYTES).all():
+        texts = zip(cells, cells.str.contains(PRINTED_BYTES), strict=True)
+        unescaped = [
+            text[2:-1].encode().decode("unicode_escape").encode("latin-1") if fits else None
+            for text, fits in texts
+        ]
+        return pl.Series(unescaped, dtype=pl.Binary)
     if cells.head(20).str.contains(_HEX).all():
         return cells.str.extract(_HEX).str.decode("hex", strict=False)
     return cells.str.replace_all(r"[\r\n]", "").str.decode("base64", strict=False)
@@ -43,6 +53,18 @@ def float_type(cells: pl.Series) -> np.dtype[Any] | None:
         if not size % dtype.itemsize and _of_one_scale(numbers):
             return dtype
     return None
+
+
+def floats_of_listed_bytes(rows: NDArray[Any]) -> NDArray[Any]:
+    """JSON has no bytes, so it lists them as numbers. Other numbers stay as they are."""
+    head = rows[:20]
+    if rows.dtype.kind not in "iu" or rows.shape[1] < _FEWEST_LISTED_BYTES:
+        return rows
+    dtype = float_type(pl.Series([row.tobytes() for row in head.astype(np.uint8)]))
+    # Counts in a narrow range pass for floats, but a float's lower bytes take every value.
+    if dtype is None or np.ptp(head) < 200 or rows.min() < -128 or rows.max() > 255:
+        return rows
+    return np.ascontiguousarray(rows, np.uint8).view(dtype)
 
 
 def _of_one_scale(numbers: NDArray[Any]) -> bool:

@@ -20,6 +20,13 @@ SHORTEST_UNNAMED = 16
 """Beside a title, a shorter list of numbers, such as shoe sizes, is just a field."""
 SPARSE = r"^\{([^{}]*)\}/(\d{1,9})$"
 """pgvector's sparsevec, as in {1:0.5,3:2}/16. It counts from 1."""
+TRIPLE = r"^\((\d{1,9}),\s*\[([\d\s,]*)\],\s*\[([-+\d\s.,eE]*)\]\)$"
+"""A length, positions from 0 and their values, as Spark prints them: (16,[0,2],[0.5,2.0])."""
+
+_TYPED_NUMBER = rf"""\{{\s*["'][^"']+["']\s*:\s*["']?{NUMBER}["']?\s*\}}"""
+_TYPED_NUMBERS = re.compile(rf"\[\s*{_TYPED_NUMBER}(?:\s*,\s*{_TYPED_NUMBER})+\s*\]")
+_ELIDED = r"[^\[\]]{0,200}\d\.?,?\s+\.\.\.,?\s+[-+]?\d"
+_CUT = r"\s*(?:-?\d\.\d{4,}(?:e-?\d+)?[,\s]+){2,}[-\d.e]*(?:\.\.\.|…)\]?$"
 
 # What surrounds the numbers in array([1., 2.], dtype=float32) and in [np.float32(1.0), ...].
 _PYTHON = r",\s*(?:dtype|device|grad_fn|shape)=[^\]]*$|(?:np\.|numpy\.|torch\.)?[A-Za-z]\w*\(|[()]"
@@ -38,6 +45,15 @@ def numbers_in(cells: pl.Series) -> pl.Series:
         others = cells.str.replace_all(",", "?").str.replace_all(r"\s*[;|]\s*", ",")
         cells = others.zip_with(cells.str.contains("[;|]").fill_null(False), commas)
     return cells.str.split(",").cast(pl.List(pl.Float64), strict=False)
+
+
+def untyped(cells: pl.Series) -> pl.Series | None:
+    """Lists in which each number states its type, as in [{"N": "0.5"}, ...], as plain text."""
+    if isinstance(cells.dtype, pl.Struct) and len(cells.dtype.fields) == 1:  # the JSON of a cell
+        cells = cells.struct.unnest().to_series()
+    if cells.dtype != pl.String or not _TYPED_NUMBERS.fullmatch(cells[0] or ""):
+        return None
+    return cells.str.replace_all(r"""\{\s*["'][^"']+["']\s*:|["'}\s]""", "")
 
 
 def written_lists(cells: pl.Series, where: str, place: RowNamer) -> pl.Series:
@@ -60,9 +76,9 @@ def not_numbers(where: str, place: str, cell: object) -> InputError:
 
 
 def is_abridged(cell: str) -> bool:
-    """Whether it starts as NumPy prints a long array. Prose may hold [1, 2, ... 9] further on."""
+    """Whether it starts as NumPy or pandas print a long array. Prose may hold one further on."""
     start = r"\s*(?:[\w.]+\()?\[+"
-    return bool(re.match(rf"{start}[^\[\]]{{0,200}}\d\.?,?\s+\.\.\.,?\s+[-+]?\d", cell[:400]))
+    return bool(re.match(rf"{start}(?:{_ELIDED}|{_CUT})", cell[:400]))
 
 
 def is_measured(numbers: Sequence[float]) -> bool:
@@ -87,6 +103,30 @@ def sparse_vectors(cells: pl.Series, where: str, place: RowNamer) -> "csr_array"
     indices = flat[::2].astype(np.int64) - 1
     _refuse_sparse(rows[(indices < 0) | (indices >= shape[1])], cells, where, place)
     return csr_array((flat[1::2], (rows, indices)), shape)
+
+
+def triple_vectors(cells: pl.Series, where: str, place: RowNamer) -> "csr_array":
+    from scipy.sparse import csr_array
+
+    def refuse(rows: NDArray[Any]) -> None:
+        for row in map(int, rows[:1]):
+            raise InputError(
+                f"{where}, {place(row)}: {cells[row][:60]!r} is not a sparse vector such as "
+                "(16,[0,2],[0.5,2]), with a value for each position below its length"
+            )
+
+    widths, *texts = cells.str.extract_groups(TRIPLE).struct.unnest()
+    places, values = (one.str.extract_all(r"[^\s,]+") for one in texts)
+    values = values.cast(pl.List(pl.Float64), strict=False).list.drop_nulls()
+    refuse((places.list.len() != values.list.len()).fill_null(True).arg_true().to_numpy())
+    check_lengths(lengths := widths.cast(pl.Int64).to_numpy(), where, place)
+    shape = len(cells), int(lengths[0])
+    check_form(np.dtype(float), shape, where, is_dense=False)
+    rows = np.repeat(np.arange(len(cells)), places.list.len().to_numpy())
+    indices = places.explode().drop_nulls().cast(pl.Float64).to_numpy()
+    refuse(rows[indices >= shape[1]])
+    flat = values.explode().drop_nulls().to_numpy()
+    return csr_array((flat, (rows, indices.astype(np.int64))), shape)
 
 
 def _refuse_sparse(rows: NDArray[Any], cells: pl.Series, where: str, place: RowNamer) -> None:

@@ -22,6 +22,7 @@ _column_names_option = click.option(
     callback=lambda _, __, names: names.split(",") if names else (),
     help="The columns of a table with no header.",
 )
+_sheet_option = click.option("--sheet", metavar="NAME", help="The sheet of a workbook to read.")
 
 
 @click.command(epilog="Example: nearveil build products.csv --out products.nv")
@@ -53,6 +54,7 @@ _column_names_option = click.option(
 @click.option("--tags", "tags_column", metavar="COLUMN", help="The column of tags.")
 @encoding_option
 @_column_names_option
+@_sheet_option
 @click.option(
     "--filter", "filters", metavar="FIELD", multiple=True, help="A field for --where. Repeatable."
 )
@@ -175,6 +177,7 @@ class _Update(click.Command):
 )
 @encoding_option
 @_column_names_option
+@_sheet_option
 @encoder_options
 @json_option("Print what was done as one line of JSON.")
 def update(
@@ -182,6 +185,7 @@ def update(
     max_deleted: float | None,
     encoding: str | None,
     column_names: list[str],
+    sheet: str | None,
     encoder: "EncoderLike",
     as_json: bool,
     **changes: Any,
@@ -205,6 +209,7 @@ def update(
                 max_deleted=max_deleted,
                 encoding=encoding,
                 column_names=column_names,
+                sheet=sheet,
                 encoder=encoder,
                 progress=progress,
             )
