@@ -41,6 +41,11 @@ def test_letter_case_makes_no_second_user():
     assert counts(log(["Ann", "ANN", "bob"]), user="ann") == {"ann": 2}
 
 
+def test_generated_ids_that_differ_in_case_stay_apart():
+    found = counts(log(["aB3x", "Ab3X", "ann01", "ANN01", "AnnLee2", "annlee2"]))
+    assert found == {"aB3x": 1, "Ab3X": 1, "ann01": 2, "annlee2": 2}
+
+
 def test_aliases_join_names():
     names = ["ann", "corp\\ANN", "Ann@corp.example", "10.0.0.1", "CORP\\a.lee", "ann@other.example"]
     aliases = {"CORP\\*": "*", "*@corp.example": "*", "10.0.0.1": "a.lee", "a.lee": "ann"}

@@ -1,6 +1,7 @@
 """One person is one user, in whatever letter case or under whichever alias a log names them."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
@@ -13,6 +14,7 @@ Aliases: TypeAlias = Mapping[str, str] | str | os.PathLike[str] | None
 """Other names, each with the user it stands for, or a table with the columns `alias` and `user`."""
 
 _ANY = "*"
+_TOKEN = re.compile(r"(?=.*\d[a-zA-Z])[\w+/=-]+", re.ASCII)
 
 
 def tidy_name(name: str) -> str:
@@ -21,8 +23,13 @@ def tidy_name(name: str) -> str:
 
 
 def person_key(name: str) -> str:
-    """What the spellings of one name share. Case folding would also join Weiß to Weiss."""
-    return name.lower()
+    """What the spellings of one name share. Case folding would also join Weiß to Weiss.
+
+    In a generated id such as aB3x, the case is part of the id, and another case is another person.
+    """
+    lower = name.lower()
+    is_token = name not in (lower, name.upper(), name.capitalize()) and _TOKEN.fullmatch(name)
+    return name if is_token else lower
 
 
 def alias_pairs(aliases: Aliases) -> list[tuple[str, str]]:
