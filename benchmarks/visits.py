@@ -1,10 +1,12 @@
 """Times logs to per-user profiles, beside pandas and zat, and a browser history from a cold start.
 
-    python benchmarks/visits.py [PART ...]
+    python benchmarks/visits.py [--rounds N] [PART ...]
 
 Each part generates its log in the temporary folder (25 GB at most) and updates its own results.
+`--rounds 2 squid zeek csv` repeats the comparison with pandas in under three minutes.
 """
 
+import argparse
 import json
 import os
 import statistics
@@ -57,35 +59,41 @@ def generate(kind, path, rows):
     os.sync()  # Otherwise the first contender shares its cores with the writing.
 
 
-def history(folder):
+def history(folder, rounds):
     generate("chrome", path := folder / "History", 100_000)
     commands = {name: [*harness.NEARVEIL, name, path] for name in ("visits", "profile")}
-    return measure(commands, ROUNDS)[0]
+    return measure(commands, rounds)[0]
 
 
-def profiles(folder, kind, large):
+def profiles(folder, kind, large, rounds):
     log, hosts = folder / "log", folder / "hosts.csv"
     generate(kind, log, 100_000_000 if large else 10_000_000)
     generate("hosts", hosts, 0)
     tools = ["nearveil"] if large else ["nearveil", "pandas"]
     job = sys.executable, HERE / "visit_jobs.py"
     commands = {tool: [*job, tool, kind, log, hosts] for tool in tools}
-    results, answers = measure(commands, 1 if large else ROUNDS)
+    results, answers = measure(commands, 1 if large else rounds)
     if len(answers) != 1:
         sys.exit(f"the tools disagree on {kind}: {answers}")
     return {"log_bytes": log.stat().st_size, **results}
 
 
-def main(parts):
+def main(parts, rounds):
     saved = harness.RESULTS / "visits.json"
     results = json.loads(saved.read_text())["parts"] if saved.exists() else {}
     for part in parts:
         kind, _, large = part.partition("-")
         with harness.scratch_folder() as folder:
-            results[part] = history(folder) if kind == "history" else profiles(folder, kind, large)
+            if kind == "history":
+                results[part] = history(folder, rounds)
+            else:
+                results[part] = profiles(folder, kind, large, rounds)
         print(part, results[part], flush=True)
         harness.save("visits", {"parts": results})
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or PARTS)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=PARTS, help=", ".join(PARTS))
+    parser.add_argument("--rounds", type=int, default=ROUNDS, help="runs of each tool")
+    main(**vars(parser.parse_args()))
