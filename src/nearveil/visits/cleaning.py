@@ -131,7 +131,7 @@ def _to_visits(records: pl.DataFrame, relay: lookups.Relay, context: Context) ->
     ends = visits.select(a=wall.min(), b=wall.max(), c=utc.min(), d=utc.max()).row(0)
     return Batch(
         visits.select(context.columns),
-        visits["user"].unique().to_list(),
+        _distinct(visits["user"]).to_list(),
         others,
         "user" not in records and "client" not in records,
         [end for end in ends if end],
@@ -165,8 +165,9 @@ def _may_count_from_2001(written: pl.Series, earliest: datetime | None) -> bool:
 def _keyed(frame: pl.DataFrame, *tests: pl.Expr) -> pl.DataFrame:
     """The visits so far, as their row, their instant, and a hash of their user and host."""
     at = pl.col("clock").to_physical() - pl.col("offset").fill_null(0).cast(pl.Int64) * 10**6
+    key = pl.col("named").hash(1) ^ pl.col("host").hash(2)  # Hashing a struct would copy both.
     visits = frame.lazy().with_row_index("row").filter(pl.col("drop").is_null(), *tests)
-    return visits.select("row", at=at, key=pl.struct("named", "host").hash()).collect()
+    return visits.select("row", at=at, key=key).collect()
 
 
 def _dropping(frame: pl.DataFrame, rows: pl.Series, reason: Drop) -> pl.DataFrame:
@@ -194,7 +195,7 @@ def _names(records: pl.DataFrame, owner: str) -> pl.Series | pl.Expr:
 
 def _labels(labels: pl.Series, needless: str = _DECIMALS, unset: list[str] = NOBODY) -> pl.Series:
     """One spelling for each name, and null for none. There are few, so each is tidied once."""
-    distinct = labels.unique().drop_nulls()
+    distinct = _distinct(labels).drop_nulls()
     if not (distinct.str.contains(_MAYBE_UNTIDY) | distinct.is_in(unset)).any():
         return labels
     tidy = distinct.str.strip_chars().str.normalize().str.replace(needless, "${1}${2}")
@@ -203,6 +204,11 @@ def _labels(labels: pl.Series, needless: str = _DECIMALS, unset: list[str] = NOB
     return (
         labels.replace(distinct.filter(changed), tidy.filter(changed)) if changed.any() else labels
     )
+
+
+def _distinct(labels: pl.Series) -> pl.Series:
+    """Kept in order, since Polars otherwise allots a table as if every label were different."""
+    return labels.unique(maintain_order=True)
 
 
 def _hosts(records: pl.DataFrame) -> pl.DataFrame:
@@ -232,7 +238,7 @@ def _drop(records: pl.DataFrame) -> pl.Expr:
         is_retold = pl.col("event").is_in(_SECOND_ACCOUNTS) & pl.col("host").is_not_null()
         reasons.append(pl.when(is_retold).then(Drop.OTHER_EVENT.literal))
     if "lookup" in records:
-        reasons.append(pl.when(lookups.is_no_site(records.columns)).then(Drop.NOT_WEB.literal))
+        reasons.append(pl.when(lookups.is_no_site(records)).then(Drop.NOT_WEB.literal))
     no_user = pl.when(pl.col("named").is_null()).then(Drop.NO_USER.literal)
     return pl.coalesce(*reasons, "fault", no_user).cast(REASONS)
 

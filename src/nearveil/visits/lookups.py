@@ -8,7 +8,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TypeVar
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 _BURST_MICROSECONDS = 2_000_000
 _REMEMBERED_LOOKUPS = 100_000
@@ -22,11 +24,13 @@ _NONE = pl.DataFrame(schema={"key": pl.UInt64, "at": pl.Int64})
 Item = TypeVar("Item")
 
 
-def is_no_site(columns: Iterable[str]) -> pl.Expr:
+def is_no_site(records: pl.DataFrame) -> pl.Expr:
     """Whether a record is a lookup that no browser makes on its way to a page."""
     odd = pl.col("host").str.contains(_NO_SITE)
-    if "query_type" in columns:
-        odd |= ~pl.col("query_type").str.contains(_ADDRESS_TYPE)
+    if "query_type" in records:
+        types = records["query_type"].unique()
+        others = types.filter(~types.str.contains(_ADDRESS_TYPE))
+        odd |= pl.col("query_type").is_in(others.implode())
     return pl.col("lookup") & odd
 
 
@@ -49,11 +53,22 @@ class Relay:
             return is_same & ((at - at.shift(step)).abs() <= _BURST_MICROSECONDS)
 
         is_repeat = is_near(1) | (is_near(-1) & row.shift(-1).is_null())
-        return both.sort("key", "at", "row").filter(is_repeat)["row"].drop_nulls()
+        return both[_by_key_and_time(both)].filter(is_repeat)["row"].drop_nulls()
 
     def close(self) -> None:
         if not self.own.done():
             self.own.set_result(_NONE)
+
+
+def _by_key_and_time(lookups: pl.DataFrame) -> NDArray[np.intp]:
+    """The order of a stable sort by `key` and then `at`, four times as fast as Polars finds it."""
+    order = lookups["at"].to_numpy().argsort(kind="stable")
+    keys = lookups["key"].to_numpy()[order]
+    # Plain numbers sort fastest, so each key carries its place in its low bits.
+    low = np.uint64((1 << len(keys).bit_length()) - 1)
+    places = (np.sort(keys & ~low | np.arange(len(keys), dtype=np.uint64)) & low).astype(np.intp)
+    # Keys that differ only in those bits are still mixed. Sorting what is nearly sorted is quick.
+    return order[places[keys[places].argsort(kind="stable")]]
 
 
 def with_relays(batches: Iterable[Item]) -> Iterator[tuple[Item, Relay]]:

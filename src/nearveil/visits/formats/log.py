@@ -92,9 +92,18 @@ def unquoted_cells(block: bytes, separator: str, names: Sequence[str]) -> pl.Laz
 
 def sections(block: bytes) -> Iterator[tuple[str, bytes]]:
     """Each line that starts with #, with the records under it. Those above the first get ""."""
-    if b"#" not in block:
-        yield "", block
-        return
-    for section in (b"\n#\n" + block).split(b"\n#"):
-        directive, _, records = section.partition(b"\n")
-        yield directive.decode(), records
+    # One byte is found far sooner than two, so the first and the last # bound the search.
+    first = block.find(b"#")
+    last = block.rfind(b"#") if first >= 0 else -1
+
+    def next_directive(after: int) -> int:
+        return block.find(b"\n#", max(after, first, 1) - 1, last + 1) + 1 or -1
+
+    directive, start = "", 0
+    mark = 0 if first == 0 else next_directive(0)
+    while mark >= 0:
+        yield directive, block[start:mark]
+        start = block.find(b"\n", mark) + 1 or len(block)
+        directive = block[mark + 1 : start].removesuffix(b"\n").decode()
+        mark = next_directive(start)
+    yield directive, block[start:]

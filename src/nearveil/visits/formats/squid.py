@@ -13,6 +13,7 @@ from urllib.parse import unquote
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from nearveil.tables.packed import PackedFile
 from nearveil.visits.column_names import TABLE_NAMES
@@ -36,8 +37,9 @@ _RECORD = (
     rf"(?P<url>\S+)\s+(?P<user>\S.*?)\s+{_HIERARCHY}"
 )
 _PADDING = 5
-_CACHED_BYTES = 1 << 19
+_CACHED_BYTES = 1 << 20
 """Line ends are sought in pieces that stay in the processor's cache."""
+_HIGHEST_BIT = np.array([byte.bit_length() - 1 for byte in range(256)])
 _CELLS = ("time", "elapsed", "client", "status", "bytes", "method", "url", "user", "hierarchy")
 _COLUMNS = ("time", "client", "status", "url", "user")
 _SCHEMA = pl.Schema(dict.fromkeys(_COLUMNS, pl.String()) | {"time": pl.Datetime("us", "UTC")})
@@ -86,13 +88,24 @@ def _unpadded(block: bytes) -> bytes:
     """Pad `elapsed` with zeros, so that every space separates two cells."""
     copy = io.BytesIO(block)
     codes = np.frombuffer(copy.getbuffer(), np.uint8)
-    pieces = range(0, len(codes), _CACHED_BYTES)
-    ends = [at + np.flatnonzero(codes[at : at + _CACHED_BYTES] == ord("\n")) for at in pieces]
-    places = np.concatenate([[-1], *ends]) + len("\n1700000000.000 ")
-    places = places[places + _PADDING < len(codes)]
-    for _ in range(_PADDING):
-        places = places[codes[places] == ord(" ")]
-        codes[places] = ord("0")
-        places += 1
+    _pad_with_zeros(codes, np.zeros(1, np.intp))
+    for at in range(0, len(codes), _CACHED_BYTES):
+        _pad_with_zeros(codes, at + 1 + _line_ends(codes[at : at + _CACHED_BYTES]))
     del codes  # While a view of it lives, the buffer would be copied again.
     return copy.getvalue()
+
+
+def _line_ends(codes: NDArray[np.uint8]) -> NDArray[np.intp]:
+    """The last newline in each eight bytes, which no record fits in. Bits are quicker to search."""
+    bits = np.packbits(codes == ord("\n"), bitorder="little")
+    eights = np.flatnonzero(bits != 0)
+    return eights * 8 + _HIGHEST_BIT.take(bits.take(eights))
+
+
+def _pad_with_zeros(codes: NDArray[np.uint8], line_starts: NDArray[np.intp]) -> None:
+    places = line_starts + len("1700000000.000 ")
+    places = places[places + _PADDING < len(codes)]
+    for _ in range(_PADDING):
+        places = places[codes.take(places) == ord(" ")]
+        codes[places] = ord("0")
+        places += 1
