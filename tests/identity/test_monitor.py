@@ -204,6 +204,16 @@ def test_with_no_background_an_intruder_is_not_learnt_either(log, tmp_path):
         assert gallery.enroll(taken(log, until=datetime(2024, 2, 12))).trained == 0
 
 
+def test_visits_that_waited_with_no_background_are_judged_once_there_is_one(log, tmp_path):
+    earlier = log.filter(TIME < START, USER != "stranger")
+    with Gallery(tmp_path / "alone.db") as gallery:
+        gallery.enroll(earlier.filter(USER == "victim"))
+        gallery.enroll(taken(log, until=datetime(2024, 2, 12)), background=earlier)
+        done = gallery.enroll(None)
+        assert (done.trained, done.incidents) == (0, 1)
+        assert len(gallery.watch().feed(None)) == 1
+
+
 def test_a_lapsed_incidents_days_wait_while_later_ones_are_learnt(gallery, log):
     stream = taken(log, until=datetime(2024, 1, 27), end=datetime(2024, 2, 12))
     gallery.enroll(stream)

@@ -290,7 +290,10 @@ class Gallery:
                 monitor.add(judged, origins, int(judged.bags.last_seconds.max()))
                 monitor.save()
         if self._store.sizes("accounts"):
-            learning.release(judge, state.monitor(Tally()).level)
+            monitor = state.monitor(Tally())
+            monitor.catch_up()
+            monitor.save()
+            learning.release(judge, monitor.level)
         if judged:
             learning.backfill(judged, judge.ends)
         if given:

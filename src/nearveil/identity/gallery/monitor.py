@@ -91,6 +91,14 @@ class Monitor:
                 self._visit(user, self.accounts.get(user), now, has_news)
         self._weigh(now, has_news)
 
+    def catch_up(self) -> None:
+        """Judge the sittings that ended while the gallery had no background."""
+        for user in self._store.sizes("accounts") if self._baseline else ():
+            account = self.accounts.get(user)
+            if user in self._judge.ends and any(sitting.is_due for sitting in account.sittings):
+                self._visit(user, account, 0, False)
+        self._weigh(0, False)
+
     def save(self) -> None:
         if self.agenda != (self._store.get("shared", "agenda", Agenda) or Agenda()):
             self._store.put("shared", "agenda", self.agenda)
@@ -106,14 +114,11 @@ class Monitor:
         for user, account in self._changed.items():
             self.agenda.unfinished.pop(user, None)
             for sitting in account.sittings:
-                if sitting.finished:
-                    continue
-                is_long = sitting.distinct >= SITTING_VISITS
                 if sitting is not account.sittings[-1] or _has_ended(sitting.last, now, has_news):
                     sitting.finished = True
-                    if is_long:
-                        due.setdefault(user, []).append(sitting)
-                elif is_long:
+                if sitting.is_due:
+                    due.setdefault(user, []).append(sitting)
+                elif not sitting.finished and sitting.distinct >= SITTING_VISITS:
                     self.agenda.unfinished[user] = sitting.last
         if due and self._baseline:
             self._score(due)

@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from nearveil.identity.bags import DAY, VISIT
+from nearveil.identity.bags import DAY, SITTING_VISITS, VISIT
 from nearveil.identity.monitor.incidents import StoredIncident
 
 QUARANTINE_DAYS = 7
@@ -41,6 +41,11 @@ class Sitting(msgspec.Struct, array_like=True):
     @property
     def day(self) -> int:
         return self.first // DAY
+
+    @property
+    def is_due(self) -> bool:
+        """Whether it can be judged, and has not been."""
+        return self.evidence is None and self.finished and self.distinct >= SITTING_VISITS
 
 
 class SittingVisits(msgspec.Struct, frozen=True, array_like=True):
