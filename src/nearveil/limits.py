@@ -46,6 +46,9 @@ PROBE_VISITS = 10
 ENROLMENT_VISITS = 40
 OWN_DAYS = 5
 """The fewest days of `PROBE_VISITS` visits that a user needs in a gallery with no background."""
+FUTURE_DAYS = 7
+"""A gallery stores no visit that is dated further ahead of this machine's clock."""
+
 FRESH_DAYS = 30
 """How long after a template's last visit the stated error rates hold."""
 ASSIGNED_PAIRS = 25_000_000

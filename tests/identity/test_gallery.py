@@ -248,7 +248,7 @@ def test_a_gallery_that_grows_day_by_day_renews_its_thresholds(earlier, names, p
 
 def test_one_visit_after_a_long_absence_does_not_spoil_a_template(gallery, later, names):
     before = gallery.verify(later(names[:1]), per="all")[0].score
-    gallery.enroll(later(names[:1]).head(1).with_columns(time=datetime(2030, 1, 1)), trust=True)
+    gallery.enroll(later(names[:1]).head(1).with_columns(time=datetime(2025, 12, 1)), trust=True)
     assert gallery.verify(later(names[:1]), per="all")[0].score > 0.8 * before
 
 

@@ -239,6 +239,17 @@ def test_closing_as_the_owners_learns_and_as_an_intruders_erases_for_good(galler
         gallery.close_incident(incident.id, "owner")
 
 
+@pytest.mark.parametrize("verdict", ["owner", "intruder"])
+def test_one_line_from_the_future_does_not_blind_the_monitor(gallery, log, verdict):
+    stream = taken(log)
+    stray = stream.head(1).with_columns(TIME.dt.offset_by("60y"))
+    assert "ahead of this machine's clock" in gallery.enroll(stray, trust=True).notes[0]
+    (incident,) = (watch := gallery.watch()).feed(pl.concat([stream, stray]))
+    assert gallery.close_incident(incident.id, verdict).end < "2024-02"
+    later = log.filter(USER == "colleague", datetime(2024, 2, 1) < TIME)
+    assert len(watch.feed(later.with_columns(user=pl.lit("victim")))) == watch.tally.future == 1
+
+
 def test_erased_days_stay_erased(gallery, log):
     own = log.filter(USER == "victim", TIME < START)
     gallery.erase("victim", date(2024, 1, 8), date(2024, 1, 9))

@@ -182,7 +182,11 @@ def _feed(
 
 
 def _sum_up(watching: "Watch", new: int, incidents: list["Incident"]) -> None:
+    from nearveil.identity.gallery.state import future_note
+
     tally = watching.tally
+    if tally.future:
+        show_note(future_note(tally.future))
     if skipped := sorted(watching.unwatched):
         users = counted(len(skipped), "user") + " or more" * (len(skipped) >= watching.NAMES_KEPT)
         show_note(

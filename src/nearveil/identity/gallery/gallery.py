@@ -22,7 +22,7 @@ from nearveil.identity.gallery.monitor import Tally
 from nearveil.identity.gallery.results import Identification, Member, Timeline, Verification, clock
 from nearveil.identity.gallery.schema import Background, GalleryMethod, Settings, Template
 from nearveil.identity.gallery.spellings import Spellings
-from nearveil.identity.gallery.state import State
+from nearveil.identity.gallery.state import State, future_note, without_future
 from nearveil.identity.gallery.timeline import timeline
 from nearveil.identity.gallery.watch import Watch
 from nearveil.identity.monitor.account import Account
@@ -118,6 +118,13 @@ class Gallery:
         log = (
             None if visits is None else self._read(visits, zone, *ORIGINS, may_be_empty=bool(zone))
         )
+        notes = []
+        if log is not None:
+            count, log = len(log.table), replace(log, table=without_future(log.table))
+            if len(log.table) < count:
+                notes.append(future_note(count - len(log.table)))
+            if zone is None and log.table.is_empty():
+                raise InputError(f"{notes[0]}, and none is left; check the clock and the log")
         if log is None and zone is None:
             raise InputError("the gallery is empty; give a log to enrol")
         with self._state.lock:
@@ -132,7 +139,7 @@ class Gallery:
                 refit |= enrolment.add_bystanders(store, others.names, others.bags)
             refit |= bool(joined)
             done = enrolment.retrain(store, settings, changed, refit, progress, mapper)
-            return self._with_backlog(replace(done, notes=(*joined, *done.notes)))
+            return self._with_backlog(replace(done, notes=(*notes, *joined, *done.notes)))
 
     def forget(self, user: str, progress: Progress = silent) -> Enrolment:
         """Erase a user, with their waiting visits and incidents.

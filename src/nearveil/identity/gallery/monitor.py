@@ -41,6 +41,8 @@ class Tally:
     """The visits that were waiting already, or lie in a range that was erased."""
     early: int = 0
     """The visits from no later than the end of their template's history, which are no test."""
+    future: int = 0
+    """The visits that are dated too far ahead to be real."""
     days: int = 0
     """The days of accounts that were judged for the first time."""
     stale_days: int = 0

@@ -1,6 +1,7 @@
 """An open gallery's file, as its threads share it."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -9,8 +10,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from nearveil import limits
 from nearveil.errors import InputError
-from nearveil.identity.bags import grouped, hashed
+from nearveil.identity.bags import DAY, grouped, hashed
 from nearveil.identity.gallery.enrolment import with_baseline
 from nearveil.identity.gallery.judge import Judge, JudgedLog
 from nearveil.identity.gallery.monitor import Monitor, Tally
@@ -93,6 +95,19 @@ class State:
         return JudgedLog(
             names, bags, table["host"].to_numpy()[order] if hosts else np.empty(0, object)
         )
+
+
+def without_future(table: pl.DataFrame) -> pl.DataFrame:
+    """A history that ended years ahead would leave every real visit too early to judge."""
+    is_possible = table["time"].dt.epoch("s") <= time.time() + limits.FUTURE_DAYS * DAY
+    return table if is_possible.all() else table.filter(is_possible)
+
+
+def future_note(count: int) -> str:
+    return (
+        f"skipped the visits that are dated over {limits.FUTURE_DAYS} days ahead of this "
+        f"machine's clock, {count:,} in all"
+    )
 
 
 def _keeps_time(times: pl.Series, given: str, zone: str) -> bool:

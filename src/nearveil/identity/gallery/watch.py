@@ -11,7 +11,7 @@ from nearveil.errors import InputError
 from nearveil.identity.gallery.accounts import Accounts, origins_of
 from nearveil.identity.gallery.monitor import Monitor, Tally
 from nearveil.identity.gallery.schema import Agenda
-from nearveil.identity.gallery.state import State
+from nearveil.identity.gallery.state import State, without_future
 from nearveil.identity.monitor.evidence import USUAL_RATE
 from nearveil.identity.monitor.incidents import Incident
 from nearveil.visits import Visits, VisitStream, scan_visits
@@ -52,14 +52,13 @@ class Watch:
         with self._state.reading():
             zone = self._state.settings().timezone
         if isinstance(visits, Visits):
-            if len(visits.table):
-                self._take(visits.table, visits.timezone, visits.table["time"].dt.epoch("s").max())
+            self._take(visits.table, visits.timezone, pl.col("time").max())
         elif visits is not None:
             if not isinstance(visits, VisitStream):
                 columns = [*self._state.columns, *ORIGINS]
                 visits = scan_visits(visits, timezone=zone, columns=columns)
             for table in _gathered(visits):
-                self._take(table, visits.timezone, table["time"].tail(1).dt.epoch("s").item())
+                self._take(table, visits.timezone, pl.col("time").last())
         return self._report(deliver)
 
     def idle(self, seconds: float, deliver: Deliver | None = None) -> list[Incident]:
@@ -69,8 +68,13 @@ class Watch:
                 monitor.advance(self._now + int(seconds))
         return self._report(deliver)
 
-    def _take(self, table: pl.DataFrame, zone: str, now: Any) -> None:
-        self._now = now
+    def _take(self, given: pl.DataFrame, zone: str, reached: pl.Expr) -> None:
+        """`reached` picks the time that the log has come to."""
+        table = without_future(given)
+        self.tally.future += len(given) - len(table)
+        if table.is_empty():
+            return
+        self._now = now = table.select(reached.dt.epoch("s")).item()
         with self._monitoring() as monitor:
             is_ready = self._state.judge().is_ready(table["user"])
             others = table["user"].filter(~is_ready).unique(maintain_order=True)
