@@ -314,6 +314,18 @@ def test_the_commands_of_a_daily_job(path, log, tmp_path):
     assert run("watch", "-", *where, input="no log\nat all 2024\n").exit_code == 2
 
 
+def test_a_live_watch_notes_every_bad_piece_and_stops_at_ambiguous_dates(path, monkeypatch):
+    def pieces(*_):
+        for written in "31/01/2024 10:00", "never", "never", "01/02/2024 10:00":
+            (piece := path.with_name("piece")).write_text(f"user,time,host\nvictim,{written},a.org")
+            yield piece
+
+    monkeypatch.setattr("nearveil.visits.follow.pieces", pieces)
+    done = run("watch", "-", "--gallery", path)
+    assert (done.exit_code, done.stderr.count("skipped some lines")) == (2, 2)
+    assert "--date-order" in done.stderr
+
+
 def test_no_rate_is_stated_for_learnt_visits_or_a_stale_gallery(path, log, tmp_path):
     own, file = log.filter(USER == "victim"), tmp_path / "log.csv"
     cases = {

@@ -163,6 +163,8 @@ def _feed(
     is_running: bool,
 ) -> bool:
     """Watch one piece of a live log, and tell whether it had any visits."""
+    from nearveil.tables.times.order import AmbiguousDatesError
+
     name = "standard input" if Path("-") in logs.paths else piece.name
     stream = None
     try:
@@ -171,10 +173,11 @@ def _feed(
     except InputError as error:
         message = str(error).replace(str(piece), name)
         lacks_user = stream is not None and stream.summary.dropped.get("other_user")
-        if isinstance(error, DamagedGalleryError) or not (is_running or lacks_user):
+        will_last = isinstance(error, DamagedGalleryError | AmbiguousDatesError)
+        if will_last or not (is_running or lacks_user):
             raise type(error)(message) from None
         if not lacks_user:
-            note(f"skipped some lines: {message}")
+            show_note(f"skipped some lines: {message}")
         return bool(lacks_user)
     for text in stream.summary.notes:
         note(text.replace(str(piece), name))

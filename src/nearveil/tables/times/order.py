@@ -11,6 +11,10 @@ from nearveil.tables.times.spellings import NUMERIC_DATE, DateOrder
 _WHOLE_DATE = re.sub(r"\?<\w+>", "?:", NUMERIC_DATE)  # Groups are slow, and every row is searched.
 
 
+class AmbiguousDatesError(InputError):
+    """Every record may be sound, and only the user can say how to read them."""
+
+
 def find_date_order(
     name: str, batches: Iterable[pl.Series], fix: str, stated: DateOrder | None = None
 ) -> DateOrder:
@@ -41,5 +45,7 @@ def find_date_order(
     if stated and shown and stated != shown:
         raise InputError(f"{name} has the date {seen[shown]!r}, which is not {stated}; {fix}")
     if not stated and not shown and "either" in seen:
-        raise InputError(f"{name}: the day and month of {seen['either']!r} are ambiguous; {fix}")
+        raise AmbiguousDatesError(
+            f"{name}: the day and month of {seen['either']!r} are ambiguous; {fix}"
+        )
     return stated or shown or "dmy"
