@@ -17,6 +17,7 @@ from nearveil.identity.gallery.schema import Agenda, History, Settings
 from nearveil.identity.gallery.store import Store
 from nearveil.identity.monitor.account import Account, Sitting
 from nearveil.identity.monitor.incidents import StoredIncident
+from nearveil.visits.people import person_key
 
 
 class Learning:
@@ -95,15 +96,13 @@ class Learning:
             agenda.unfinished.pop(user, None)
             agenda.undelivered = [other for other in agenda.undelivered if other != user]
             self._store.put("shared", "agenda", agenda)
-        named = [
-            (other, theirs)
-            for other, theirs in self._accounts
-            if any(incident.resembles == user for incident in theirs.incidents)
-        ]
-        for other, theirs in named:
+        for other in self._store.sizes("accounts"):
+            theirs = self._accounts.get(other)
             for incident in theirs.incidents:
-                incident.resembles = None if incident.resembles == user else incident.resembles
-            self._accounts.put(other, theirs)
+                # It may hold a spelling that has since been joined to this one.
+                if incident.resembles and person_key(incident.resembles) == person_key(user):
+                    incident.resembles = None
+                    self._accounts.put(other, theirs)
 
     def _find(self, wanted: str) -> tuple[str, Account, StoredIncident]:
         for user, account in self._accounts:
