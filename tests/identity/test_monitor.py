@@ -142,6 +142,14 @@ def test_a_flood_at_night_is_an_incident_at_once_and_is_not_accepted(gallery, lo
     assert {"unusual volume", "unusual hours"} <= {r.partition(":")[0] for r in incident.reasons}
 
 
+def test_a_burst_of_ten_requests_a_second_is_not_accepted(gallery, log):
+    own = log.filter(USER == "victim", TIME.dt.date() == START.date())
+    night = [START + timedelta(hours=3, seconds=number // 10) for number in range(2000)]
+    burst = pl.DataFrame({"user": "victim", "time": night, "host": "drop.example"})
+    (verdict,) = gallery.verify(pl.concat([burst, own[burst.columns]], how="vertical_relaxed"))
+    assert verdict.decision == "challenge" and "drop.example" in verdict.reasons[0]
+
+
 @pytest.mark.parametrize(("size", "overlap"), [(301, 0), (450, 40)])
 def test_cuts_overlaps_and_repeats_change_no_incident(enrolled, tmp_path, log, size, overlap):
     other = log.filter(USER == "colleague", TIME.is_between(START, datetime(2024, 1, 31)))

@@ -44,6 +44,8 @@ Probe = Literal["all", "day", "sitting"]
 
 _VISITS_AT_ONCE = 200_000
 _SCORES_AT_ONCE = 1 << 22
+_BURST = 4
+"""A day with so many floods' worth of visits is a flood, in however few seconds they came."""
 
 
 @dataclass(frozen=True)
@@ -97,10 +99,13 @@ class Judge:
         least = baseline.flood if baseline else LEAST_FLOOD
         if len(visits) < least or np.unique(visits["host"], return_counts=True)[1].max() < least:
             return None
-        sittings, history = Bags.of_each([distinct(visits)]).sittings(), self._history(user)
-        found = (busiest_new_host(sittings[number], history) for number in range(len(sittings)))
-        host, most = max(found, key=lambda pair: pair[1])
-        return (host, int(np.count_nonzero(visits["host"] == host))) if most >= least else None
+        sittings, days = Bags.of_each([distinct(visits)]).sittings(), Bags.of_each([visits])
+        for parts, enough in (sittings, least), (days.cut("day"), _BURST * least):
+            found = (busiest_new_host(parts[n], self._history(user)) for n in range(len(parts)))
+            host, most = max(found, key=lambda pair: pair[1])
+            if most >= enough:
+                return host, int(np.count_nonzero(visits["host"] == host))
+        return None
 
     def likeness(self, visits: NDArray[np.void], false_matches: float) -> str | None:
         """The enrolled user whom these visits match, if any."""
