@@ -290,6 +290,19 @@ def test_a_gallery_of_format_1_is_watched_and_keeps_its_answers(tmp_path):
         ) == before
 
 
+def test_a_gallery_of_format_2_keeps_its_incident_and_its_waiting_visits(tmp_path):
+    """Never make this file again: a later format gets a file of its own beside it."""
+    expected = json.loads((FROZEN / "watched.json").read_text())
+    with Gallery(shutil.copy(FROZEN / "watched.db", tmp_path)) as gallery:
+        assert {found.user: found.waiting for found in gallery.users()} == expected["waiting"]
+        (incident,) = gallery.watch().feed(None)
+        assert incident.as_dict() == expected["incident"]
+        before = member(gallery, incident.user)
+        gallery.close_incident(incident.id, "owner")
+        after = member(gallery, incident.user)
+        assert after.visits - before.visits == before.waiting - after.waiting > 400
+
+
 def test_unknown_names_leave_nothing_behind(gallery, log, path):
     size, watch = path.stat().st_size, gallery.watch()
     watch.feed(log.head(5000).with_columns(user=pl.int_range(5000).cast(str)))
