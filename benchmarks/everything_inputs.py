@@ -127,6 +127,10 @@ class Inputs:
         else:
             Index.build(self.vectors, metric="l2", route=kind).save(path)
 
+    def _write_watched(self, path, kind):
+        """`watch` changes its gallery, so it gets one of its own."""
+        path.write_bytes(self[f"gallery.{kind}"].read_bytes())
+
     def _write_changes(self, path, kind):
         self.products.head(1).with_columns(title=pl.lit("waterproof boots")).write_csv(path)
 

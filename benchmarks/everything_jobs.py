@@ -274,8 +274,9 @@ EVERY_SIZE = {
     "enroll mch": ("nearveil enroll {people.earlier} --method mch --gallery gallery.mch", SVC),
     **{
         name: (f"nearveil {name} {{people.later}} --gallery {{gallery.templates}}", LATER)
-        for name in ("identify", "verify", "watch")
+        for name in ("identify", "verify")
     },
+    "watch": ("nearveil watch {people.later} --gallery {watched.templates}", LATER),
     "gallery list": (
         "nearveil gallery list --gallery {gallery.templates}",
         bytes_of("gallery.templates"),
