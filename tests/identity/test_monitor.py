@@ -17,6 +17,7 @@ from click.testing import CliRunner
 from nearveil import Gallery, InputError, generate_visits, read_visits
 from nearveil.cli import main
 from nearveil.identity.bags import sitting_starts
+from nearveil.identity.gallery.store import Store
 from nearveil.identity.monitor.account import Account, Sitting
 
 USER, TIME = pl.col("user"), pl.col("time")
@@ -123,6 +124,16 @@ def test_a_colleague_is_named_until_forgotten(gallery, log, path):
     assert incident.reasons[0] == "resembles the user colleague"
     gallery.forget("colleague")
     assert b"colleague" not in path.read_bytes()
+
+
+def test_a_spelling_that_was_joined_is_forgotten_too(gallery, log, path):
+    gallery.watch().feed(taken(log, by="colleague"))
+    with closing(Store(path, create=False)) as store, store.writing():
+        account = store.require("accounts", "victim", Account)
+        account.incidents[0].resembles = "COLLEAGUE"
+        store.put("accounts", "victim", account)
+    gallery.forget("colleague")
+    assert b"COLLEAGUE" not in path.read_bytes()
 
 
 def test_a_flood_at_night_is_an_incident_at_once_and_is_not_accepted(gallery, log):
