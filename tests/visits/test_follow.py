@@ -1,10 +1,11 @@
 import gzip
 import io
+import os
 from contextlib import closing
 
 import pytest
 
-from nearveil import read_visits
+from nearveil import InputError, read_visits
 from nearveil.visits import follow
 
 HEADERS = {
@@ -47,6 +48,12 @@ def test_no_line_is_lost_or_repeated_through_rotation(header, line, tmp_path):
         assert until_silent(pieces) == ["c.org", "d.org"]
         path.write_text(header + line.format("e.org") * 3)
         assert until_silent(pieces) == ["e.org"] * 3
+
+
+def test_a_named_pipe_is_refused_and_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "log")
+    with pytest.raises(InputError, match="standard input"):
+        next(follow.pieces([tmp_path / "log"], io.BytesIO()))
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

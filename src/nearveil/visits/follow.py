@@ -110,6 +110,8 @@ class _Tail:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is not a file; follow files, or give - for standard input")
         with reading(path):
             self._file = path.open("rb", buffering=0)
         self.is_whole = bool(_WHOLE.match(self._file.read(_MARK_BYTES)))
