@@ -14,6 +14,7 @@ from nearveil import Broker, Client, EncoderMismatchError, MessageError
 from nearveil.lattice import packing
 from nearveil.lattice.product import Product, masks_size
 from nearveil.lattice.query import Cipher
+from nearveil.text import load_encoder
 
 UNLIKELY = 1e-9
 
@@ -129,12 +130,9 @@ def test_rule_2_a_seed_of_zeros_gives_masks_like_any_other(index, vectors):
     [("owner/model", MessageError), ("/etc/passwd", MessageError), ("ab12", EncoderMismatchError)],
 )
 def test_rule_2_the_client_never_loads_what_a_manifest_names(name, error, index, monkeypatch):
-    class Own:
-        name, fingerprint, encode = "own", "00", lambda texts: np.ones((1, 32))
-
-    loaded = []
+    loaded, own = [], load_encoder()
     monkeypatch.setattr(
-        "nearveil.client.base.load_encoder", lambda model: loaded.append(model) or Own
+        "nearveil.client.base.load_encoder", lambda model: loaded.append(model) or own
     )
     spy = Spy(index, lambda manifest: manifest["space"].update(encoder=name))
     with pytest.raises(error):
