@@ -13,7 +13,7 @@ def test_it_is_searched_filtered_and_updated_as_it_lies():
     """Items a, 7 and c lie at (3, 0), (0, 4) and (3, 4), and cost 120, 250 and 4 euros."""
     index = Index.open(Path(__file__).parent / "frozen/index-2.nv")
     assert not index.is_converted
-    assert index.record("a") == {"price": "120 EUR", "sizes": [41, 42]}
+    assert index.record("a") == {"id": "a", "price": "120 EUR", "sizes": [41, 42]}
     assert found(index) == [("a", -3), (7, -4), ("c", -5)]
     assert found(index, where="price<100") == [("c", -5)]
     changed = index.updated([{"id": "d", "vector": [1, 0], "price": "60 EUR"}], ["a"])
