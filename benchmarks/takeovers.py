@@ -111,7 +111,7 @@ def months(shared, folder):
     log, start, rows = real_log(shared, "proxy"), datetime(2014, 1, 20), []
     for job in "analyst", "unattended", "never enrolled":
         enrolled(log, start, 0, folder / "months.db")
-        counts = defaultdict(Counter)
+        counts, raised = defaultdict(Counter), set()
         with Gallery(folder / "months.db") as gallery:
             later = log.filter(start <= TIME, USER.is_in([m.user for m in gallery.users()]))
             for (day,), visits in later.sort("time").group_by(DAY, maintain_order=True):
@@ -122,7 +122,9 @@ def months(shared, folder):
                         is_rejected = found.decision == "reject"
                         count.update(days=1, rejected=is_rejected, stale=found.stale)
                         count.update(fresh=not found.stale, lost=is_rejected and not found.stale)
-                count.update(incidents=len(watch.feed(today)), judged=watch.tally.days)
+                new = {incident.id for incident in watch.feed(today)} - raised
+                raised |= new
+                count.update(incidents=len(new), judged=watch.tally.days)
                 if job == "analyst":
                     for old in gallery.incidents():
                         is_due = old.time[:10] <= str((day - timedelta(3)).date())

@@ -16,9 +16,10 @@ from click.testing import CliRunner
 
 from nearveil import Gallery, InputError, generate_visits, read_visits
 from nearveil.cli import main
-from nearveil.identity.bags import sitting_starts
+from nearveil.identity.bags import VISIT, sitting_starts
 from nearveil.identity.gallery.store import Store
-from nearveil.identity.monitor.account import Account, Sitting
+from nearveil.identity.monitor.account import Account, Rise, Sitting
+from nearveil.identity.monitor.reasons import explained
 
 USER, TIME = pl.col("user"), pl.col("time")
 START, TAKEOVER = datetime(2024, 1, 22), datetime(2024, 1, 24)
@@ -115,6 +116,34 @@ def test_one_takeover_is_one_incident_with_reasons(gallery, log):
     assert gallery.verify(own)[0].decision == "accept"
 
 
+def test_a_host_of_the_owners_is_never_a_reason_against_them(gallery, log):
+    known = {*log.filter(USER == "victim", TIME < START)["host"]}
+    results = gallery.verify(log.filter(TIME > START).with_columns(user=pl.lit("victim")), per=30)
+    against = {why.split()[1] for r in results for why in r.reasons if why.startswith("against")}
+    assert against and not against & known
+
+
+def test_missing_habits_are_named_and_none_is_no_reason():
+    history = np.zeros(6, VISIT)
+    history["second"], history["host"] = np.arange(6) * 43_200, [1, 2] * 3
+    names = {1: "one.example", 2: "two.example"}
+    told = [
+        explained(
+            Rise(0, 0),
+            visits,
+            names,
+            history,
+            origins=[],
+            resembles=None,
+            floods={},
+            names=names,
+            judged=1,
+        ).reasons
+        for visits in (history, history[::2])
+    ]
+    assert told[0] == [] and told[1][0].endswith("such as two.example")
+
+
 def test_the_owner_raises_none(gallery, log):
     assert gallery.watch().feed(taken(log, by="victim")) == []
 
@@ -159,6 +188,72 @@ def test_a_burst_of_ten_requests_a_second_is_not_accepted(gallery, log):
     burst = pl.DataFrame({"user": "victim", "time": night, "host": "drop.example"})
     (verdict,) = gallery.verify(pl.concat([burst, own[burst.columns]], how="vertical_relaxed"))
     assert verdict.decision == "challenge" and "drop.example" in verdict.reasons[0]
+
+
+def flood_on(day, visits=2300, host="drop.example"):
+    times = [day + timedelta(hours=2, seconds=2 * number) for number in range(visits)]
+    return pl.DataFrame({"user": "victim", "time": times, "host": host})
+
+
+def test_a_flood_escalates_an_open_incident_and_is_not_vouched_for_unseen(gallery, log, path):
+    (shown,) = gallery.watch().feed(taken(log).drop("client_ip", "user_agent"))
+    assert shown.severity != "high"
+    gallery.enroll(flood := flood_on(datetime(2024, 2, 1)))
+    for incident in shown, shown.id:
+        with pytest.raises(InputError, match="new evidence"):
+            gallery.close_incident(incident, "owner")
+    done = run("watch", "-", "--gallery", path, "--json", "--exit-status", input=flood.write_csv())
+    (again,) = lines(done)
+    assert (done.exit_code, again["id"], again["severity"]) == (3, shown.id, "high")
+    assert "drop.example (2,300)" in again["reasons"][0]
+    assert gallery.watch().feed(flood) == []
+    (third,) = gallery.watch().feed(flood_on(datetime(2024, 2, 2), host="other.example"))
+    assert "other.example" in third.reasons[0]
+
+
+def test_a_new_address_and_agent_escalate_an_open_incident(gallery, log):
+    stream = taken(log, until=datetime(2024, 2, 3))
+    (first,) = gallery.watch().feed(taken(log).drop("client_ip", "user_agent"))
+    (again,) = gallery.watch().feed(stream.filter(datetime(2024, 1, 31) < TIME))
+    assert (again.id, again.severity, again.new_agents) == (first.id, "high", ["stranger/1"])
+
+
+def test_closing_as_the_owners_does_not_learn_a_sitting_that_is_not_judged(gallery, log):
+    (incident,) = gallery.watch().feed(taken(log))
+    gallery.watch().feed(flood := flood_on(datetime(2024, 2, 1), 900))
+    gallery.close_incident(incident.id, "owner")
+    assert gallery.verify(flood)[0].learnt == 0
+
+
+def test_closing_a_flood_asks_first_and_erases_only_the_flood(gallery, log, path):
+    doubtful = taken(log, until=datetime(2024, 1, 24, 23, 59), end=datetime(2024, 1, 25))
+    own = log.filter(
+        USER == "victim", TIME.is_between(datetime(2024, 1, 25, 6), datetime(2024, 1, 27))
+    )
+    watch = gallery.watch(false_alarms=0.01)
+    assert watch.feed(doubtful) == []
+    (incident,) = watch.feed(flood_on(datetime(2024, 1, 25)))
+    assert watch.feed(own) == []
+    assert incident.ranges == ["2024-01-25T02:00:00+01:00/2024-01-25T03:16:38+01:00"]
+    close, waiting = ("gallery", "close", incident.id, "--as", "intruder"), member(gallery).waiting
+    refused = run(*close, "--gallery", path, input="")
+    assert "03:16:38" in refused.stderr and member(gallery).waiting == waiting
+    assert run(*close, "--gallery", path, input="y\n").exit_code == 0
+    assert member(gallery).waiting == len(doubtful) + len(own)
+
+
+def test_origins_of_later_logs_stand_in_for_a_history_with_none():
+    day = 86_400
+    account = Account(new_origins={"client own": day + 5, "client other": 3 * day + 9})
+    for start in day, 3 * day:
+        assert account.unfamiliar_origins(start, 4 * day) == ["client other"]
+
+
+def test_trusted_visits_no_longer_wait(gallery, log):
+    own = taken(log, by="victim", until=datetime(2024, 1, 27))
+    assert gallery.enroll(own).waiting == len(own)
+    early = own.filter(TIME < TAKEOVER)
+    assert gallery.enroll(early, trust=True).waiting == len(own) - len(early)
 
 
 @pytest.mark.parametrize(("size", "overlap"), [(301, 0), (450, 40)])
@@ -307,7 +402,7 @@ def test_a_gallery_of_format_2_keeps_its_incident_and_its_waiting_visits(tmp_pat
     with Gallery(shutil.copy(FROZEN / "watched.db", tmp_path)) as gallery:
         assert {found.user: found.waiting for found in gallery.users()} == expected["waiting"]
         (incident,) = gallery.watch().feed(None)
-        assert incident.as_dict() == expected["incident"]
+        assert incident.as_dict() == expected["incident"] | {"ranges": ["2024-01-08/2024-01-08"]}
         before = member(gallery, incident.user)
         gallery.close_incident(incident.id, "owner")
         after = member(gallery, incident.user)
@@ -325,7 +420,7 @@ def test_the_commands_of_a_daily_job(path, log, tmp_path):
     text = taken(log).with_columns(user_agent="<script>" + pl.col("user_agent")).write_csv()
     done = run("watch", "-", *where, "--ecs", "--exit-status", "--report", page, input=text)
     (alert,) = lines(done)
-    assert done.exit_code == 3
+    assert done.exit_code == 3 and "Visits in an hour" in page.read_text()
     assert (alert["event"]["kind"], alert["user"]["name"]) == ("alert", "victim")
     assert alert["event"]["id"] in page.read_text()
     assert "&lt;script&gt;" in page.read_text() and "<script>" not in page.read_text()
@@ -338,7 +433,8 @@ def test_the_commands_of_a_daily_job(path, log, tmp_path):
         alert["event"]["id"]
     ]
     assert (
-        "erased" in run("gallery", "close", alert["event"]["id"], "--as", "intruder", *where).stdout
+        "erased"
+        in run("gallery", "close", alert["event"]["id"], "--as", "intruder", "--yes", *where).stdout
     )
     assert lines(run("gallery", "incidents", *where, "--json")) == []
     assert run("gallery", "close", "nothing", "--as", "owner", *where).exit_code == 2
@@ -369,6 +465,8 @@ def test_no_rate_is_stated_for_learnt_visits_or_a_stale_gallery(path, log, tmp_p
         for command in "verify", "identify", "watch":
             told = run(command, file, "--gallery", path).stderr
             assert words in told and "bout " not in told.replace("proof about", "")
+            assert ("--trust" in told) == (words == "stale")
+            assert command != "watch" or "agent from 'user_agent'" in told
 
 
 def test_following_survives_a_kill(enrolled, path, log, tmp_path):
@@ -404,6 +502,10 @@ def test_identify_by_day_by_sitting_and_one_to_one(gallery, log):
     days, sittings = (gallery.identify(own, per=per) for per in ("day", "sitting"))
     assert [r.period for r in days] == [str(day) for day in own["time"].dt.date().unique().sort()]
     assert len(sittings) > len(days) and sum(r.visits for r in sittings) == len(own)
+    pauses = own.select(
+        ((TIME.diff() >= timedelta(minutes=20)) | (TIME.dt.day().diff() != 0)).sum()
+    )
+    assert len(sittings) == pauses.item() + 1
     twins = pl.concat([own, own.head(30).with_columns(user=pl.lit("twin"))])
     assert {r.candidates[0].user for r in gallery.identify(twins)} == {"victim"}
     assert len({r.candidates[0].user for r in gallery.identify(twins, one_to_one=True)}) == 2

@@ -91,6 +91,13 @@ class Bags:
         owners = np.repeat(days.owners, counts)
         return type(self)(self.visits, np.append(firsts, len(seconds)), owners)
 
+    def at_pauses(self) -> Self:
+        """Cut each bag at every pause and midnight, however few visits that leaves in a part."""
+        days = self.cut("day")
+        pauses = np.flatnonzero(np.diff(self.visits["second"]) >= SITTING_GAP) + 1
+        starts = np.union1d(days.starts, pauses)
+        return type(self)(self.visits, starts, self.owners[self.numbers[starts[:-1]]])
+
     def where(self, kept: NDArray[np.bool_]) -> Self:
         """Keep only the marked visits, and drop any bag that is left with none."""
         sizes = np.bincount(self.numbers[kept], minlength=len(self))

@@ -23,10 +23,19 @@ figure { margin: 0 }
 figcaption { font-weight: 600; margin-bottom: .4rem }
 .hours { display: grid; grid-template-columns: 5.2rem repeat(24, minmax(0, 1fr)); gap: 2px 1px;
   font-size: .75rem; line-height: 1.1rem; font-variant-numeric: tabular-nums }
-.hours i { background: var(--none); border-radius: 2px }
+:where(.hours) i { background: var(--none); border-radius: 2px }
 .hours b { grid-column: span 6; font-weight: 400 }
-.hours .usual { background: rgb(var(--usual) / var(--depth)) }
-.hours .suspect { background: rgb(var(--suspect) / var(--depth)) }
+i.usual { background: rgb(var(--usual) / var(--depth)) }
+i.suspect { background: rgb(var(--suspect) / var(--depth)) }
+.scale { display: flex; flex-wrap: wrap; gap: .2rem 1rem; font-size: .75rem; margin: .75rem 0 0 }
+.scale i { display: inline-block; width: .9rem; height: .9rem; margin-right: .2rem;
+  border-radius: 2px; vertical-align: middle }
+@media (max-width: 40rem) {
+  table { font-size: .8rem }
+  th, td { padding: .25rem .3rem; white-space: normal }
+  tbody th { overflow-wrap: anywhere; min-width: 4rem }
+  tr > :last-child { display: none }  /* each incident's section has its id */
+}
 @media (prefers-color-scheme: dark) {
   :root { --usual: 99 179 237; --suspect: 255 140 60; --none: #232b38 }
   body { color: #e2e8f0; background: #12171f }
@@ -80,6 +89,20 @@ def _describe(page: HtmlPage, timeline: Timeline) -> None:
     calm = [[False] * 24] * len(WEEKDAYS)
     usual = _grid("The owner's usual week", WEEKDAYS, timeline.usual_week, calm, most)
     page.markup(f'<ul>{"".join(reasons)}</ul><div class="pair">{own}{usual}</div>')
+    page.markup(_scale(most))
+
+
+def _scale(most: float) -> str:
+    keys = (
+        f"<span><i {_look('usual', count, most)}></i><i {_look('suspect', count, most)}></i>"
+        f"{count:,}</span>"
+        for count in sorted({1, *(math.ceil(most * share) for share in (0.1, 0.4, 1))})
+    )
+    return f'<p class="scale"><span>Visits in an hour:</span>{"".join(keys)}</p>'
+
+
+def _look(kind: str, count: float, most: float) -> str:
+    return f'class="{kind}" style="--depth:{0.2 + 0.8 * math.sqrt(count / most):.2f}"'
 
 
 def _grid(
@@ -94,10 +117,9 @@ def _grid(
     for name, hours, marks in zip(names, counts, suspect, strict=True):
         cells.append(f"<span>{name}</span>")
         for hour, (count, is_suspect) in enumerate(zip(hours, marks, strict=True)):
-            depth = 0.2 + 0.8 * math.sqrt(count / most)
             kind = "suspect" if is_suspect else "usual"
             title = f"{name} {hour:02}:00, {math.ceil(count):,} visits"
-            look = f' class="{kind}" style="--depth:{depth:.2f}" title="{title}"' if count else ""
+            look = f' {_look(kind, count, most)} title="{title}"' if count else ""
             cells.append(f"<i{look}></i>")
     grid = f'<div class="hours" role="img" aria-label="{escape(caption)}">{"".join(cells)}</div>'
     return f"<figure><figcaption>{escape(caption)}</figcaption>{grid}</figure>"

@@ -14,9 +14,11 @@ from nearveil.cli.options.common import json_option, ray_option
 from nearveil.cli.options.gallery import Case, Output, case_options, gallery_path, output_options
 from nearveil.cli.options.study import hashing_options
 from nearveil.cli.show.text import printable
+from nearveil.cli.show.verdicts import show_incidents
 
 if TYPE_CHECKING:
     from nearveil.identity.gallery.enrolment import Enrolment
+    from nearveil.identity.monitor.incidents import Incident
 
 _SMALL_BACKGROUND = 30
 """A background of fewer people earns a note, since it shows little of what strangers do."""
@@ -172,18 +174,31 @@ def incidents(path: Path, output: Output, closed_too: bool, report: Path | None,
     type=click.Choice(["owner", "intruder"], case_sensitive=False),
     help="Whose browsing it was.",
 )
+@click.option("--yes", is_flag=True, help="Close it without showing it and asking first.")
 @gallery_path
 @json_option()
-def close(incident: str, verdict: Any, path: Path, as_json: bool) -> None:
+def close(incident: str, verdict: Any, yes: bool, path: Path, as_json: bool) -> None:
     """Close an incident. An owner's days are learnt, and an intruder's are erased."""
     from nearveil import Gallery
     from nearveil.cli.show.terminal import showing_progress
 
-    with Gallery(path, create=False) as opened, showing_progress() as progress:
-        closed = opened.close_incident(incident, verdict, progress)
-    fate = "learnt" if verdict == "owner" else "erased"
-    days = f"The days of {printable(closed.user)} from {closed.start[:10]} to {closed.end[:10]}"
-    click.echo(json.dumps(closed.as_dict()) if as_json else f"Closed. {days} are {fate}.")
+    fate = "learnt" if verdict == "owner" else "erased for good"
+    with Gallery(path, create=False) as opened:
+        shown = None if yes else next((i for i in opened.incidents() if i.id == incident), None)
+        if shown:
+            show_incidents([shown], err=True)
+            click.echo(f"\n{_covered(shown)} will be {fate}, whoever made them.", err=True)
+            click.confirm("Close it? (--yes skips this question)", abort=True, err=True)
+        with showing_progress() as progress:
+            closed = opened.close_incident(shown or incident, verdict, progress)
+    click.echo(
+        json.dumps(closed.as_dict()) if as_json else f"Closed. {_covered(closed)} are {fate}."
+    )
+
+
+def _covered(incident: "Incident") -> str:
+    ranges = " and ".join(f"from {pair.replace('/', ' to ')}" for pair in incident.ranges)
+    return f"The visits of {printable(incident.user)} {ranges}"
 
 
 def _mapping(ray: str | None) -> AbstractContextManager[Any]:

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from nearveil import limits
 from nearveil.cli.options.gallery import Case, Output, case_options, gallery_path, output_options
 from nearveil.cli.options.study import probe_kinds
-from nearveil.cli.show.verdicts import show_decisions, show_matches
+from nearveil.cli.show.verdicts import STALE, show_decisions, show_matches
 
 if TYPE_CHECKING:
     from nearveil.identity import Gallery, Identification, Verification
@@ -69,8 +68,5 @@ def _state_rates(
             "trained the template, so no error rate holds for them. Judge a later log"
         )
     elif 2 * sum(result.stale for result in judged) > len(judged):
-        promise = (
-            f"The gallery is stale: most templates are over {limits.FRESH_DAYS} days older than "
-            "these visits, so no error rate can be stated. Enrol the days in between"
-        )
+        promise = STALE
     click.echo(f"{promise}. A score is no proof about a person.", err=True)

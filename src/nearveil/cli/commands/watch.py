@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nearveil import limits
 from nearveil.cli.options.gallery import Case, Output, case_options, gallery_path, output_options
 from nearveil.cli.options.logs import Logs, show_note
 from nearveil.cli.show.text import printable
-from nearveil.cli.show.verdicts import counted, show_incidents
+from nearveil.cli.show.verdicts import STALE, counted, show_incidents
 from nearveil.core.files import check_not_an_input, check_output
 from nearveil.core.work import silent
 from nearveil.errors import DamagedGalleryError, InputError
@@ -79,7 +78,9 @@ class Desk:
     help="False incidents in a thousand of the owners' visits.  [default: two in 100 days of use]",
 )
 @click.option(
-    "--exit-status", is_flag=True, help=f"Exit with {INCIDENT_STATUS} if there is a new incident."
+    "--exit-status",
+    is_flag=True,
+    help=f"Exit with {INCIDENT_STATUS} if an incident is new or has escalated.",
 )
 @report_option
 @ecs_option
@@ -207,7 +208,7 @@ def _sum_up(watching: "Watch", new: int, incidents: list["Incident"]) -> None:
             f"{counted(watching.unfinished, 'sitting')} may go on, so the next run judges them"
         )
     still_open = sum(incident.status == "open" for incident in incidents)
-    found = f"{counted(new, 'new incident')}, and {still_open:,} open in all."
+    found = f"{counted(new, 'new or escalated incident')}, and {still_open:,} open in all."
     if not tally.watched:
         click.echo(f"Nobody was watched: no enrolled account has new visits. {found}", err=True)
         return
@@ -216,11 +217,7 @@ def _sum_up(watching: "Watch", new: int, incidents: list["Incident"]) -> None:
         f"{tally.days * watching.daily_rate:,.1f} false ones."
     )
     if 2 * tally.stale_days > tally.days:
-        promise = (
-            f"The gallery is stale: most templates are over {limits.FRESH_DAYS} days older than "
-            "these visits, so no error rate can be stated. Run `nearveil enroll` to bring it up "
-            "to date."
-        )
+        promise = f"{STALE}."
     accounts = counted(len(tally.watched), "account")
     click.echo(
         f"Watched {counted(tally.watched.total(), 'visit')} of {accounts}. {found} {promise} "

@@ -34,6 +34,7 @@ _COLUMNS = {
 _SHOWN_ROLES = (
     "user",
     "client",
+    "agent",
     "date",
     "time",
     "zone",

@@ -6,10 +6,18 @@ from typing import TYPE_CHECKING
 
 import click
 
+from nearveil import limits
 from nearveil.cli.show.text import printable
 
 if TYPE_CHECKING:
     from nearveil.identity import Identification, Incident, Verification
+
+STALE = (
+    f"The gallery is stale: most templates are over {limits.FRESH_DAYS} days older than these "
+    "visits, so no error rate can be stated. Enrol the days in between. `nearveil enroll` learns a "
+    "day only once a week of later use has cleared it, so add --trust to learn at once a recent "
+    "log that you know to be the users' own"
+)
 
 
 def counted(count: int, noun: str) -> str:
@@ -53,13 +61,13 @@ def show_decisions(results: Sequence["Verification"]) -> None:
         click.echo(f"\n{' '.join(spans)}\nThe lines depend on a period's visits and on --far.")
 
 
-def show_incidents(incidents: Sequence["Incident"]) -> None:
+def show_incidents(incidents: Sequence["Incident"], err: bool = False) -> None:
     for incident in incidents:
         heading = f"{incident.id}  {incident.user}  {incident.severity}  {incident.status}"
-        click.secho(f"\n{printable(heading)}", bold=True)
-        click.echo(f"  from {incident.start}, raised {incident.time}")
+        click.secho(f"\n{printable(heading)}", bold=True, err=err)
+        click.echo(f"  from {incident.start} to {incident.end}, raised {incident.time}", err=err)
         for reason in incident.reasons:
-            click.echo(f"  - {printable(reason)}")
+            click.echo(f"  - {printable(reason)}", err=err)
 
 
 def _show_accounts(results: Sequence["Verification"]) -> None:

@@ -197,15 +197,37 @@ class Gallery:
             ]
 
     def close_incident(
-        self, incident: str, verdict: Literal["owner", "intruder"], progress: Progress = silent
+        self,
+        incident: str | Incident,
+        verdict: Literal["owner", "intruder"],
+        progress: Progress = silent,
     ) -> Incident:
-        """Close the incident with this id. An owner's days are learnt, and an intruder's erased."""
+        """Close an incident. Its `ranges` are learnt as the owner's, or erased as an intruder's.
+
+        Give the incident as it was shown, and it is closed only if it has not grown since. By its
+        id alone, it cannot be closed as the owner's while an escalation is unreported.
+        """
         if verdict not in ("owner", "intruder"):
             raise InputError(f"the verdict is {verdict!r}; give owner or intruder")
         with self._state.writing() as store:
             settings = self._state.settings()
             learning = Learning(store, settings)
-            user, closed = learning.close(incident, verdict == "owner")
+            wanted = incident.id if isinstance(incident, Incident) else incident
+            user, account, closed = learning.find(wanted)
+            if isinstance(incident, Incident):
+                now = closed.shown(user, settings.timezone)
+                is_unseen = (now.end, now.reasons) != (incident.end, incident.reasons)
+            else:
+                is_unseen = verdict == "owner" and closed.escalated and not closed.delivered
+            if is_unseen:
+                raise InputError(
+                    f"the incident {wanted} has new evidence, so it was not closed; run `watch` "
+                    "to have it reported, read it, and close it again"
+                )
+            learning.close(user, account, closed, verdict == "owner")
+            monitor = self._state.monitor(Tally())
+            monitor.reconsider(user)
+            monitor.save()
             self._retrain(learning, progress)
         return closed.shown(user, settings.timezone)
 

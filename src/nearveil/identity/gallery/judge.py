@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from nearveil import limits
 from nearveil.errors import InputError
-from nearveil.identity.bags import DAY, Bags, Per
+from nearveil.identity.bags import DAY, Bags, Per, hashed_hosts
 from nearveil.identity.gallery.assignment import assign
 from nearveil.identity.gallery.results import (
     Candidate,
@@ -39,6 +39,7 @@ from nearveil.identity.gallery.thresholds import Thresholds, over_days
 from nearveil.identity.models import ProbeScorer, Scores
 from nearveil.identity.monitor.account import Account
 from nearveil.identity.monitor.evidence import LEAST_FLOOD, busiest_new_host, distinct
+from nearveil.visits.genres.known import KnownSites
 
 Probe = Literal["all", "day", "sitting"]
 
@@ -65,7 +66,7 @@ class JudgedLog:
     def runs(self, per: Per | Probe, most: int) -> Iterator[tuple[Bags, list[NDArray[np.object_]]]]:
         """The bags once cut, a few at a time, with the hosts of each."""
         done = 0
-        cut = self.bags.sittings() if per == "sitting" else self.bags.cut(per)
+        cut = self.bags.at_pauses() if per == "sitting" else self.bags.cut(per)
         for bags in cut.runs(_VISITS_AT_ONCE, most):
             yield bags, np.split(self.hosts[done : done + len(bags.visits)], bags.starts[1:-1])
             done += len(bags.visits)
@@ -85,6 +86,12 @@ class Judge:
     def ends(self) -> dict[str, int]:
         """For each user who is ready to be judged, the last second that their template knows."""
         return {name: t.last for name, t in self._store.items("templates", Template) if t.ready}
+
+    @cached_property
+    def famous_hosts(self) -> dict[int, str]:
+        """Well-known hosts by their hashes. A history has no names of its own."""
+        hosts = [prefix + domain for domain in KnownSites().domains for prefix in ("", "www.")]
+        return dict(zip(hashed_hosts(hosts, self.settings.salt).tolist(), hosts, strict=True))
 
     def is_ready(self, users: pl.Series) -> pl.Series:
         """Whether each name, in any spelling, is that of a user who can be judged."""
@@ -143,7 +150,7 @@ class Judge:
             for bag, first in enumerate(best[:, 0]):
                 evidence = bags[bag], hosts[bag], scores[bag, first], weights[bag]
                 decision, why, needed, _ = self._decide(
-                    standings[first], *evidence, far, int(busy[bag])
+                    names[first], standings[first], *evidence, far, int(busy[bag])
                 )
                 candidates = [Candidate(names[user], float(ranks[bag, user])) for user in best[bag]]
                 match = names[first] if decision == "accept" and is_free[bag] else None
@@ -168,7 +175,9 @@ class Judge:
         suspected = [self._suspected_since(user) for user in probes.names]
         for bag, hosts, owner, score, weights in self.score_claims(probes, per, templates):
             user, template = probes.names[owner], templates[owner]
-            decision, why, needed, floor = self._decide(template, bag, hosts, score, weights, far)
+            decision, why, needed, floor = self._decide(
+                user, template, bag, hosts, score, weights, far
+            )
             # A score counts a host once, however often it was asked for.
             if decision != "insufficient" and (flood := self.flood(user, bag)):
                 host = hosts[np.argmax(bag["host"] == flood[0])]
@@ -236,6 +245,7 @@ class Judge:
 
     def _decide(
         self,
+        user: str,
         template: Template | None,
         visits: NDArray[np.void],
         hosts: NDArray[np.object_],
@@ -260,10 +270,11 @@ class Judge:
         needed, floor = _finite(lines.accept), _finite(lines.reject)
         # Hours and pace alone never vouch for anybody, nor a lone host that others may share.
         vouched = weights[0].max() > 1e-9 and (background or len({*hosts}) >= limits.ACCEPTED_HOSTS)
+        known = self._history(user)["host"]
         if score >= lines.accept and vouched:
-            return "accept", reasons(visits, hosts, weights, in_favour=True), needed, floor
+            return "accept", reasons(visits, hosts, weights, known, in_favour=True), needed, floor
         decision: Decision = "challenge" if score >= lines.reject else "reject"
-        return decision, reasons(visits, hosts, weights, in_favour=False), needed, floor
+        return decision, reasons(visits, hosts, weights, known, in_favour=False), needed, floor
 
 
 _NOBODY = Template(b"", b"", 0, 0, 0, 0, ready=False, lines=None)

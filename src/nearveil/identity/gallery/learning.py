@@ -4,12 +4,13 @@ A new user's visits are taken on trust, since nothing can judge them. Later ones
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.errors import InputError
-from nearveil.identity.bags import DAY, Bags
+from nearveil.identity.bags import DAY, SITTING_VISITS, Bags
 from nearveil.identity.gallery.accounts import Accounts, Origins
 from nearveil.identity.gallery.enrolment import add_history, history
 from nearveil.identity.gallery.judge import Judge, JudgedLog
@@ -18,6 +19,10 @@ from nearveil.identity.gallery.store import Store
 from nearveil.identity.monitor.account import Account, Sitting
 from nearveil.identity.monitor.incidents import StoredIncident
 from nearveil.visits.people import person_key
+
+
+def _is_pending(sitting: Sitting) -> bool:
+    return sitting.evidence is None and sitting.distinct >= SITTING_VISITS
 
 
 class Learning:
@@ -34,7 +39,9 @@ class Learning:
         for number, user in enumerate(log.names):
             account = self._accounts.get(user)
             self._add(user, account.unbarred(log.bags[number]))
-            if self._accounts.learn_origins(account, [*origins.get(user, ())]):
+            learnt = self._covered(user, account, log.bags[number])
+            self._accounts.remove(user, account, learnt)
+            if self._accounts.learn_origins(account, [*origins.get(user, ())]) or learnt:
                 self._accounts.put(user, account)
 
     def backfill(self, log: JudgedLog, ends: Mapping[str, int]) -> None:
@@ -57,32 +64,34 @@ class Learning:
                 self._learn(user, account, sittings)
                 self._accounts.put(user, account)
 
-    def close(self, wanted: str, as_owner: bool) -> tuple[str, StoredIncident]:
-        """Learn an incident's days as the owner's, or erase them as an intruder's."""
-        user, account, incident = self._find(wanted)
+    def close(self, user: str, account: Account, incident: StoredIncident, as_owner: bool) -> None:
+        """Learn an incident's ranges as the owner's, or erase them as an intruder's."""
         if as_owner and incident.status == "intruder":
             raise InputError(
-                f"the incident {wanted} was closed as an intruder's and its visits are erased, "
-                "so it cannot be closed as the owner's"
+                f"the incident {incident.id(user)} was closed as an intruder's and its visits are "
+                "erased, so it cannot be closed as the owner's"
             )
-        if incident.status == "open" and account.sittings:
-            incident.end = max(incident.end, account.sittings[-1].last)
-        sittings = account.between(incident.start, incident.end)
-        if not as_owner:
-            last = max([incident.end, *(sitting.last for sitting in sittings)])
-            self._erase(user, account, incident.start // DAY * DAY, last)
-        elif not incident.is_closed:
-            self._learn(user, account, sittings)
+        for first, last in incident.ranges:
+            sittings = [sitting for sitting in account.sittings if first <= sitting.first <= last]
+            if not as_owner:
+                self._erase(user, account, first, last)
+            elif not incident.is_closed:
+                # Nobody has been told what a sitting holds until it is judged.
+                seen = [s for s in sittings if s.first <= incident.end or not _is_pending(s)]
+                self._learn(user, account, seen)
         incident.status, incident.delivered = "owner" if as_owner else "intruder", True
+        lapsed = [other for other in account.incidents if other.status == "lapsed"]
+        for sitting in account.sittings:
+            sitting.held &= any(
+                other.spans or other.start // DAY <= sitting.day <= other.end // DAY
+                for other in lapsed
+            )
         self._accounts.put(user, account)
-        return user, incident
 
     def erase(self, user: str, first: int, last: int) -> None:
         """Erase a user's visits between two seconds, and the incidents that began then."""
         account = self._accounts.get(user)
-        # Barring days that are yet to come would blind the monitor to them.
-        ends = [history(self._store, user)["second"][-1], *(s.last for s in account.sittings)]
-        self._erase(user, account, first, min(last, int(max(ends))))
+        self._erase(user, account, first, last)
         account.incidents = [old for old in account.incidents if not first <= old.start <= last]
         self._accounts.put(user, account)
 
@@ -104,12 +113,23 @@ class Learning:
                     incident.resembles = None
                     self._accounts.put(other, theirs)
 
-    def _find(self, wanted: str) -> tuple[str, Account, StoredIncident]:
+    def find(self, wanted: str) -> tuple[str, Account, StoredIncident]:
         for user, account in self._accounts:
             for incident in account.incidents:
                 if incident.id(user) == wanted:
                     return user, account, incident
         raise InputError(f"the gallery has no incident {wanted[:40]!r}; see `gallery incidents`")
+
+    def _covered(self, user: str, account: Account, visits: NDArray[np.void]) -> list[Sitting]:
+        """The waiting sittings that these visits touch, and that the history now holds whole."""
+        if not (sittings := account.between(*visits["second"][[0, -1]].tolist())):
+            return []
+        known = history(self._store, user)
+        known = known[known["second"] >= sittings[0].first]
+        waiting = self._accounts.read(user, sittings)[0]
+        is_known = np.isin(*(part["second"] << 32 | part["host"] for part in (waiting, known)))
+        starts = np.cumsum([0, *(sitting.visits for sitting in sittings[:-1])])
+        return [*compress(sittings, np.logical_and.reduceat(is_known, starts))]
 
     def _add(self, user: str, visits: NDArray[np.void]) -> None:
         if len(visits) and add_history(self._store, user, visits, True):
@@ -124,6 +144,8 @@ class Learning:
 
     def _erase(self, user: str, account: Account, first: int, last: int) -> None:
         old = self._store.require("histories", user, History)
+        # Barring time that is yet to come would blind the monitor to it.
+        last = min(last, max([int(old.visits["second"][-1]), *(s.last for s in account.sittings)]))
         if first <= last and (first, last) not in account.barred:
             account.barred.append((first, last))
         kept = account.unbarred(old.visits)

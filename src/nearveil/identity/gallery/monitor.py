@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from nearveil.identity.bags import DAY, SITTING_GAP, SITTING_VISITS, Bags
@@ -24,6 +25,7 @@ from nearveil.identity.monitor.evidence import (
 )
 from nearveil.identity.monitor.incidents import StoredIncident
 from nearveil.identity.monitor.reasons import explained
+from nearveil.visits.options import ORIGINS
 
 _ACCOUNTS_AT_ONCE = 1000
 _VISITS_AT_ONCE = 50_000
@@ -101,6 +103,12 @@ class Monitor:
                 self._visit(user, account, 0, False)
         self._weigh(0, False)
 
+    def reconsider(self, user: str) -> None:
+        """Raise what the sittings that are left speak for, once an incident is closed."""
+        account = self.accounts.get(user)
+        self._raise(user, account)
+        self.accounts.put(user, account)
+
     def save(self) -> None:
         if self.agenda != (self._store.get("shared", "agenda", Agenda) or Agenda()):
             self._store.put("shared", "agenda", self.agenda)
@@ -150,8 +158,12 @@ class Monitor:
             found = suspicion(scorer, bags, users, days[users], lasts[users])
             for place, evidence in enumerate(self._baseline.evidence(found).tolist()):
                 number, sitting = run[place]
-                is_flood = self._judge.flood(names[number], bags[place]) is not None
-                sitting.evidence = FLOOD_EVIDENCE if is_flood else evidence
+                flood = self._judge.flood(names[number], bags[place])
+                sitting.evidence = FLOOD_EVIDENCE if flood else evidence
+                if flood and sitting.held:
+                    # A flood that comes late must not hide among a lapsed incident's days.
+                    told = self._changed[names[number]].incidents
+                    sitting.held = any((sitting.day, flood[0]) in old.floods for old in told)
 
     def _raise(self, user: str, account: Account) -> None:
         for rise in [*account.rises(self.level)]:
@@ -163,34 +175,95 @@ class Monitor:
                 ),
                 None,
             )
-            if incident is None and rise.raised_by:
-                account.incidents.append(incident := self._explain(user, account, rise))
+            if (incident := self._updated(user, account, rise, incident)) is None:
+                continue
+            if not incident.delivered:
                 self.agenda.undelivered = sorted({*self.agenda.undelivered, user})
-            if incident:
-                incident.end = max(incident.end, rise.end)
-                if rise.is_over:
-                    incident.status = "lapsed"
-                    for sitting in account.between(min(rise.start, incident.start), incident.end):
-                        sitting.held = True
+            if rise.is_over:
+                incident.status = "lapsed"
+                first, last = min(rise.start, incident.start), max(rise.end, incident.end)
+                for sitting in account.between(first, last):
+                    sitting.held = True
 
-    def _explain(self, user: str, account: Account, rise: Rise) -> StoredIncident:
-        assert rise.raised_by
-        so_far = [sitting for sitting in account.sittings if sitting.first <= rise.raised_by.first]
-        suspect = [s for s in so_far if s.first >= rise.start and (s.evidence or 0) > 0]
-        visits, hosts = self._judged(user, suspect)
-        likeness = self._judge.likeness(visits, _FALSE_LIKENESS)
-        # With no origins in the history, every one would be new.
-        origins = account.origins_between(rise.start // DAY * DAY, rise.raised_by.last)
-        return explained(
+    def _updated(
+        self, user: str, account: Account, rise: Rise, old: StoredIncident | None
+    ) -> StoredIncident | None:
+        """The rise's incident, which is raised, escalated or lengthened as its sittings warrant."""
+        if old is None and rise.raised_by is None:
+            return None
+        suspect = [
+            s
+            for s in account.sittings
+            if rise.start <= s.first <= rise.end and (s.evidence or 0) > 0 and not s.held
+        ]
+        floods = [sitting for sitting in suspect if sitting.is_flood]
+        flooded = account.around(floods)
+        if old is None:
+            assert rise.raised_by
+            if rise.raised_by.is_flood:
+                # A flood needs no help from the doubtful days before it, so it leaves them out.
+                old = self._explain(user, account, rise, flooded, floods)
+                old.start = old.end = flooded[0].first
+                old.spans = _spans(flooded)
+            else:
+                so_far = [s for s in suspect if s.first <= rise.raised_by.first]
+                old = self._explain(user, account, rise, so_far, [])
+            account.incidents.append(old)
+        if old.spans:
+            old.spans = _spans(flooded) or old.spans
+            grounds = flooded
+        else:
+            grounds = flooded or self._from_elsewhere(account, old, suspect)
+        old.end = max([old.end, *(s.last for s in flooded), *([] if old.spans else [rise.end])])
+        if not grounds or (old.floods and sum(s.visits for s in grounds) == old.basis):
+            return old
+        new = self._explain(user, account, rise, grounds, floods)
+        is_news = not {*new.floods} <= {*old.floods} or old.severity != "high"
+        new = replace(
+            new,
+            start=old.start,
+            end=old.end,
+            spans=old.spans,
+            severity="high",
+            resembles=new.resembles or old.resembles,
+            delivered=old.delivered and not is_news,
+            escalated=is_news or (old.escalated and not old.delivered),
+        )
+        account.incidents[account.incidents.index(old)] = new
+        return new
+
+    def _from_elsewhere(
+        self, account: Account, incident: StoredIncident, suspect: list[Sitting]
+    ) -> list[Sitting]:
+        """The suspect sittings up to one by which a new address and a new agent had both come."""
+        for number, sitting in enumerate(suspect if incident.severity != "high" else []):
+            origins = account.unfamiliar_origins(incident.start, sitting.last)
+            kinds = {origin.partition(" ")[0] for origin in origins}
+            if sitting.last >= incident.time and kinds == {*ORIGINS}:
+                return suspect[: number + 1]
+        return []
+
+    def _explain(
+        self, user: str, account: Account, rise: Rise, grounds: list[Sitting], floods: list[Sitting]
+    ) -> StoredIncident:
+        so_far = [sitting for sitting in account.sittings if sitting.first <= grounds[-1].first]
+        every, hosts = self.accounts.read(user, grounds)
+        found = ((s.day, self._judge.flood(user, self._judged(user, [s])[0])) for s in floods)
+        told = sorted({(day, flood[0]) for day, flood in found if flood}, reverse=True)
+        likeness = self._judge.likeness(distinct(every), _FALSE_LIKENESS)
+        incident = explained(
             rise,
-            visits,
+            every if floods else distinct(every),
             hosts,
             distinct(history(self._store, user)),
-            origins=origins if account.known_origins else [],
+            origins=account.unfamiliar_origins(rise.start, grounds[-1].last),
             resembles=None if likeness == user else likeness,
-            is_flood=rise.raised_by.evidence == FLOOD_EVIDENCE,
+            floods={hosts[host]: int(np.sum(every["host"] == host)) for _, host in told},
+            names=self._judge.famous_hosts | self.accounts.read(user, so_far)[1],
             judged=sum(sitting.distinct for sitting in so_far),
         )
+        incident.floods, incident.basis = told, len(every)
+        return incident
 
     def _judged(
         self, user: str, sittings: list[Sitting]
@@ -198,6 +271,15 @@ class Monitor:
         visits, hosts = self.accounts.read(user, sittings)
         repeats = any(sitting.distinct < sitting.visits for sitting in sittings)
         return distinct(visits) if repeats else visits, hosts
+
+
+def _spans(sittings: list[Sitting]) -> list[tuple[int, int]]:
+    """The first and last second of each run of sittings with no pause between them."""
+    spans: list[tuple[int, int]] = []
+    for sitting in sittings:
+        goes_on = spans and sitting.first - spans[-1][1] < SITTING_GAP
+        spans.append((spans.pop()[0] if goes_on else sitting.first, sitting.last))
+    return spans
 
 
 def _has_ended(last: int, now: int, has_news: bool) -> bool:

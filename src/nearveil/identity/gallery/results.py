@@ -99,11 +99,21 @@ def clock(second: int) -> str:
 
 
 def reasons(
-    visits: NDArray[np.void], hosts: NDArray[np.object_], weights: Scores, in_favour: bool
+    visits: NDArray[np.void],
+    hosts: NDArray[np.object_],
+    weights: Scores,
+    known: NDArray[np.uint32],
+    in_favour: bool,
 ) -> list[str]:
-    """The hosts and hours of one probe that weighed most, those behind the result first."""
-    _, firsts, kinds = np.unique(visits["host"], return_index=True, return_inverse=True)
+    """The hosts and hours of one probe that weighed most, those behind the result first.
+
+    `known` has the hashes of the user's own hosts. One of them may weigh against the user because
+    others visit it more, but that tells an analyst nothing, so it is left out.
+    """
+    hashes, firsts, kinds = np.unique(visits["host"], return_index=True, return_inverse=True)
     by_host = np.bincount(kinds, weights[0])
+    against = np.flatnonzero(by_host < 0)
+    by_host[against[np.isin(hashes[against], known)]] = 0
     by_hour = np.bincount(hours_of(visits), weights[1])
     found = [(by_host[kind], hosts[firsts[kind]]) for kind in _extremes(by_host, _HOSTS_GIVEN)]
     for hour in _extremes(by_hour, _HOURS_GIVEN):

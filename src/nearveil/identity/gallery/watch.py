@@ -13,7 +13,7 @@ from nearveil.identity.gallery.monitor import Monitor, Tally
 from nearveil.identity.gallery.schema import Agenda
 from nearveil.identity.gallery.state import State, without_future
 from nearveil.identity.monitor.evidence import USUAL_RATE
-from nearveil.identity.monitor.incidents import Incident
+from nearveil.identity.monitor.incidents import Incident, zoned
 from nearveil.visits import Visits, VisitStream, scan_visits
 from nearveil.visits.options import ORIGINS
 
@@ -44,7 +44,7 @@ class Watch:
         return dict(self.tally.watched)
 
     def feed(self, visits: Any, deliver: Deliver | None = None) -> list[Incident]:
-        """Take the next visits, and return the incidents that no watch has reported yet.
+        """Take the next visits, and return the incidents that are new or have escalated.
 
         They are passed to `deliver` before the gallery marks them as reported, so if the program
         dies in between, the next watch reports them again.
@@ -114,17 +114,21 @@ class Watch:
         if incidents and deliver:
             deliver(incidents)
         if users:
-            self._mark(accounts, {incident.id for incident in incidents})
+            self._mark(accounts, {(i.id, i.time) for i in incidents}, settings.timezone)
         return incidents
 
-    def _mark(self, accounts: Accounts, reported: set[str]) -> None:
+    def _mark(self, accounts: Accounts, reported: set[tuple[str, str]], zone: str) -> None:
+        """An incident that escalated while it was being delivered has a new time, and waits."""
         with self._state.writing() as store:
             agenda = store.require("shared", "agenda", Agenda)
             users, agenda.undelivered = agenda.undelivered, []
             for user in users:
                 account = accounts.get(user)
                 for incident in account.incidents:
-                    incident.delivered |= incident.id(user) in reported
+                    incident.delivered |= (
+                        incident.id(user),
+                        zoned(incident.time, zone),
+                    ) in reported
                 if not all(incident.delivered for incident in account.incidents):
                     agenda.undelivered.append(user)
                 accounts.put(user, account)

@@ -14,7 +14,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from nearveil.identity.bags import DAY, SITTING_VISITS, VISIT
+from nearveil.identity.bags import DAY, SITTING_GAP, SITTING_VISITS, VISIT
+from nearveil.identity.monitor.evidence import FLOOD_EVIDENCE
 from nearveil.identity.monitor.incidents import StoredIncident
 
 QUARANTINE_DAYS = 7
@@ -46,6 +47,10 @@ class Sitting(msgspec.Struct, array_like=True):
     def is_due(self) -> bool:
         """Whether it can be judged, and has not been."""
         return self.evidence is None and self.finished and self.distinct >= SITTING_VISITS
+
+    @property
+    def is_flood(self) -> bool:
+        return self.evidence == FLOOD_EVIDENCE
 
 
 class SittingVisits(msgspec.Struct, frozen=True, array_like=True):
@@ -92,6 +97,25 @@ class Account(msgspec.Struct):
 
     def origins_between(self, first: int, last: int) -> list[str]:
         return [name for name, second in self.new_origins.items() if first <= second <= last]
+
+    def unfamiliar_origins(self, first: int, last: int) -> list[str]:
+        """The origins that were new on the days from one second up to another.
+
+        If the history has none, those of the first day that showed any stand for the owner's.
+        """
+        since = first // DAY * DAY
+        if not self.known_origins and self.new_origins:
+            earliest = min(self.new_origins.values())
+            since = max(since, (earliest // DAY + 1) * DAY)
+        return self.origins_between(since, last)
+
+    def around(self, floods: list[Sitting]) -> list[Sitting]:
+        """These sittings, and those that hold the head or the tail of one of their floods."""
+        return [
+            s
+            for s in self.sittings
+            if any(s.first - f.last < SITTING_GAP > f.first - s.last for f in floods)
+        ]
 
     def unbarred(self, visits: NDArray[np.void]) -> NDArray[np.void]:
         for first, last in self.barred:

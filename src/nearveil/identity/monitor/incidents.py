@@ -9,6 +9,8 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
+from nearveil.identity.bags import DAY
+
 Status = Literal["open", "lapsed", "owner", "intruder"]
 Severity = Literal["low", "medium", "high"]
 
@@ -18,7 +20,7 @@ _ECS_SEVERITIES = {"low": 21, "medium": 47, "high": 73}  # the numbers of Elasti
 
 @dataclass(frozen=True)
 class Incident:
-    """One possible takeover of one account. Only `status` and `end` change once it is raised."""
+    """One possible takeover of one account. If it escalates, it keeps its id and its start."""
 
     id: str
     user: str
@@ -29,7 +31,7 @@ class Incident:
     start: str
     """When the first suspect sitting began. Times are ISO 8601, with the zone's offset."""
     time: str
-    """When the sitting that raised the incident ended."""
+    """When the sitting that raised the incident, or last escalated it, ended."""
     end: str
     """When the latest suspect sitting ended."""
     visit: int
@@ -41,6 +43,8 @@ class Incident:
     new_agents: list[str]
     resembles: str | None
     """The enrolled user whom the suspect sittings match, if any."""
+    ranges: list[str]
+    """What closing it learns or erases, each as FIRST/LAST: whole days, or the times of floods."""
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -90,6 +94,17 @@ class StoredIncident(msgspec.Struct):
     """Kept out of the reasons, so that it can be erased with that person."""
     status: Status = "open"
     delivered: bool = False
+    escalated: bool = False
+    floods: list[tuple[int, int]] = []
+    """The day and the host's hash of each flood that the reasons tell of."""
+    spans: list[tuple[int, int]] = []
+    """If a flood raised it, the first and last second of each flood. It covers nothing else."""
+    basis: int = 0
+    """The visits behind the reasons, so that they are written again only when there are more."""
+
+    @property
+    def ranges(self) -> list[tuple[int, int]]:
+        return self.spans or [(self.start // DAY * DAY, self.end // DAY * DAY + DAY - 1)]
 
     @property
     def is_closed(self) -> bool:
@@ -101,6 +116,7 @@ class StoredIncident(msgspec.Struct):
     def shown(self, user: str, zone: str) -> Incident:
         likeness = [f"resembles the user {self.resembles}"] if self.resembles else []
         start, time, end = (zoned(second, zone) for second in (self.start, self.time, self.end))
+        width = None if self.spans else len("2024-01-31")
         return Incident(
             self.id(user),
             user,
@@ -116,6 +132,7 @@ class StoredIncident(msgspec.Struct):
             self.new_clients,
             self.new_agents,
             self.resembles,
+            ["/".join(zoned(second, zone)[:width] for second in pair) for pair in self.ranges],
         )
 
 

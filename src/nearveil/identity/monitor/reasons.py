@@ -25,10 +25,14 @@ def explained(
     *,
     origins: Sequence[str],
     resembles: str | None,
-    is_flood: bool,
+    floods: Mapping[str, int],
+    names: Mapping[int, str],
     judged: int,
 ) -> StoredIncident:
-    """The incident that these suspect visits raise."""
+    """The incident that these suspect visits raise.
+
+    `floods` has the visits to each flooded host. `names` has the hosts behind any other hashes.
+    """
     hashes, counts = np.unique(visits["host"], return_counts=True)
     is_new = ~np.isin(hashes, history["host"])
     new = sorted(
@@ -39,17 +43,19 @@ def explained(
         for kind in ("client ", "agent ")
     )
     named = ", ".join(f"{host} ({-count:,})" for count, host in new[:_NAMED])
+    flooded = ", ".join(f"{host} ({count:,})" for host, count in [*floods.items()][:_NAMED])
     reasons = [
+        f"flood of visits to a new host: {flooded}" if floods else "",
         f"new client address: {', '.join(clients)}" if clients else "",
         f"new user agent: {', '.join(agents)}" if agents else "",
         f"new hosts, {len(new):,} of {len(hashes):,}, by visits: {named}" if new else "",
         _volume(visits, history),
         _hours(visits, history),
-        _habits(visits, history),
+        "" if floods else _habits(visits, history, names),
     ]
     days = len(np.unique(visits["second"] // DAY))
     severity: Severity = "medium" if days <= _QUICK_DAYS else "low"
-    if is_flood or resembles or (clients and agents):
+    if floods or resembles or (clients and agents):
         severity = "high"
     return StoredIncident(
         rise.start,
@@ -84,12 +90,18 @@ def _hours(visits: NDArray[np.void], history: NDArray[np.void]) -> str:
     )
 
 
-def _habits(visits: NDArray[np.void], history: NDArray[np.void]) -> str:
+def _habits(visits: NDArray[np.void], history: NDArray[np.void], names: Mapping[int, str]) -> str:
     once_a_day = np.unique(history["second"] // DAY << 32 | history["host"]) & 0xFFFF_FFFF
     hosts, days = np.unique(once_a_day, return_counts=True)
     habits = hosts[days >= np.sort(days)[-_HABITS:][0]]
-    missing = np.count_nonzero(~np.isin(habits, visits["host"]))
-    return f"habits: {missing} of the owner's {len(habits)} most regular hosts are missing"
+    missing = habits[~np.isin(habits, visits["host"])].tolist()
+    if not missing:
+        return ""
+    named = sorted(names[host] for host in missing if host in names)[:_NAMED]
+    which = f", such as {', '.join(named)}" if named else ", which the gallery holds only as hashes"
+    return (
+        f"habits: no visit to {len(missing)} of the owner's {len(habits)} most regular hosts{which}"
+    )
 
 
 def _daily(visits: NDArray[np.void]) -> NDArray[np.int64]:
