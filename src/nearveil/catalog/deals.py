@@ -1,0 +1,24 @@
+"""What each ad pays, exactly. Only the index's owner and the ledger ever see this."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deal:
+    """One ad's price and its campaign's budgets. Ads of one campaign have the same budgets."""
+
+    id: str | int
+    title: str
+    advertiser: str | None
+    campaign: str | None
+    """The campaign's name, as the catalogue spells it."""
+    campaign_code: str | None
+    """The campaign's name in the manifest. An ad with a budget of its own has a code of its own."""
+    bid_type: Literal["cpc", "cpm"]
+    bid: Decimal | None
+    """The price of one click, or of a thousand impressions. An ad with none is not billed."""
+    currency: str | None
+    budget: Decimal | None
+    daily_budget: Decimal | None
