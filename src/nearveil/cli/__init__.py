@@ -19,8 +19,9 @@ from nearveil.cli.commands.interests import interests
 from nearveil.cli.commands.judge import identify, verify
 from nearveil.cli.commands.search import search
 from nearveil.cli.commands.serve import serve
-from nearveil.cli.commands.slot import slot, tag
+from nearveil.cli.commands.slot import slot
 from nearveil.cli.commands.study import audit, evaluate
+from nearveil.cli.commands.tag import tag
 from nearveil.cli.commands.visits import profile, visits
 from nearveil.cli.commands.watch import watch
 from nearveil.cli.show.text import printable
