@@ -130,6 +130,13 @@ def tenseal(shared):
     return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
 
 
+def load(name):
+    """The results that `save` kept, so that a run of some cases can leave the others."""
+    path = RESULTS / f"{name}.json"
+    kept = json.loads(path.read_text()) if path.exists() else {}
+    return {key: value for key, value in kept.items() if key not in ("date", "machine")}
+
+
 def save(name, results):
     """Keep the raw results, with where and when they were measured."""
     model = next(x for x in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in x)

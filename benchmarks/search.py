@@ -1,6 +1,6 @@
 """Private search of smaller catalogues, and plaintext FAISS and a download of the million set.
 
-python benchmarks/search.py SHARED MILLION
+python benchmarks/search.py MILLION
 """
 
 import subprocess
@@ -11,23 +11,6 @@ from pathlib import Path
 import faiss
 import harness
 import numpy as np
-import polars as pl
-
-from nearveil.text import load_encoder
-
-
-def pricerunner(folder, shared):
-    """Offers with their records, searched for the first words of product names."""
-    source = shared / "data/catalogs/pricerunner.parquet"
-    table, encoder = pl.read_parquet(source), load_encoder()
-    table.drop("id").with_row_index("id").write_parquet(folder / "offers.parquet")
-    built = harness.build(folder / "offers.parquet", folder / "index.nv", "--text", "title")
-    names = table["cluster_label"].unique(maintain_order=True).sample(1000, seed=0)
-    queries = [" ".join(name.split()[:3]) for name in names]
-    found, costs = harness.search(folder / "index.nv", queries, 3)
-    scores = encoder.encode(queries) @ encoder.encode(table["title"].to_list()).T
-    right = np.take_along_axis(scores, np.array(found), 1) >= np.sort(scores)[:, [-3]] - 1e-6
-    return built | costs | {"recall": right.mean(), "download_bytes": built["items"] * 256}
 
 
 def plaintext_faiss(base, queries):
@@ -60,7 +43,7 @@ def import_seconds(*arguments):
     return np.median(times)
 
 
-def main(shared, million):
+def main(million):
     base, queries = np.load(million / "base.npy"), np.load(million / "queries.npy")
     with harness.scratch_folder() as folder:
         results = {
@@ -69,7 +52,6 @@ def main(shared, million):
                 for n in (1000, 100_000)
             }
         }
-        results["sizes"]["PriceRunner"] = pricerunner(folder, shared)
         results["sizes"]["Fashion 384"] = harness.vector_case(folder, *harness.fashion(384))
     results["faiss"], results["download"] = plaintext_faiss(base, queries)
     results["help_s"] = import_seconds("-m", "nearveil", "--help")

@@ -23,10 +23,12 @@ K, ROUNDS, QUERIES_A_ROUND, CLIENTS = 10, 4, 100, 16
 LINK_QUERIES = 5
 
 
-def million(recall):
+def million(**goals):
+    """Each release is asked for the least recall with which it reaches the case's figure."""
+
     def prepare(folder, data):
         base, queries = (np.load(data["million"] / f"{name}.npy") for name in ("base", "queries"))
-        options = "--metric", "l2", "--recall", recall
+        options = {name: ("--metric", "l2", "--recall", goal) for name, goal in goals.items()}
         return data["million"] / "base.npy", options, queries.tolist(), base
 
     return prepare
@@ -35,7 +37,7 @@ def million(recall):
 def passages(folder, data):
     """Its quality is in `text.py`."""
     queries = pl.read_parquet(data["passages"] / "test.parquet")["query"].to_list()
-    return data["passages"] / "passages.parquet", (), queries, None
+    return data["passages"] / "passages.parquet", {}, queries, None
 
 
 def wide(folder, data):
@@ -45,10 +47,16 @@ def wide(folder, data):
     notes = [prose[start : start + 1000] for start in range(0, 1000 * len(base), 1000)]
     table = pl.DataFrame({"id": range(len(base)), "embedding": base, "notes": notes})
     table.write_parquet(folder / "wide.parquet")
-    return folder / "wide.parquet", ("--metric", "l2"), queries.tolist(), base
+    options = dict.fromkeys(["released", "current"], ("--metric", "l2"))
+    return folder / "wide.parquet", options, queries.tolist(), base
 
 
-CASES = {"defaults": million(0.9), "higher": million(0.94), "passages": passages, "wide": wide}
+CASES = {
+    "defaults": million(released=0.9, current=0.9),
+    "higher": million(released=0.94, current=0.93),
+    "passages": passages,
+    "wide": wide,
+}
 
 
 def searches(url, queries, keep):
@@ -104,7 +112,7 @@ def compare(folder, sources, source, options, queries, base):
         for name, code in sources.items():
             with release(code):
                 index = folder / f"{name}.nv"
-                results[name] |= harness.build(source, index, *options)
+                results[name] |= harness.build(source, index, *options.get(name, ()))
                 brokers[name] = [
                     running.enter_context(harness.broker(index, one_core)) for one_core in (0, 1)
                 ]
@@ -144,7 +152,7 @@ def summary(samples, base, queries):
 def main(shared, million_folder, passages_folder, released, *names):
     data = {"million": Path(million_folder), "passages": Path(passages_folder)}
     sources = {"released": Path(released), "current": Path(nearveil.__file__).parents[1]}
-    results = {"tenseal": [harness.tenseal(Path(shared))]}
+    results = harness.load("versus") | {"tenseal": [harness.tenseal(Path(shared))]}
     for name in names or CASES:
         with harness.scratch_folder() as folder:
             results[name] = compare(folder, sources, *CASES[name](folder, data))
@@ -152,8 +160,7 @@ def main(shared, million_folder, passages_folder, released, *names):
         if name == "higher":
             results["tenseal"].append(harness.tenseal(Path(shared)))
     print(results["tenseal"])
-    if not names:
-        harness.save("versus", results)
+    harness.save("versus", results)
 
 
 if __name__ == "__main__":
