@@ -61,3 +61,5 @@ ACCEPTED_HOSTS = 3
 """The fewest distinct hosts that can be accepted with no background."""
 MANIFEST_BYTES = 64 << 20
 MESSAGE_BYTES = 64 << 20
+BATCH_REPORTS = 10_000
+"""The most reports in one batch from a relay to the ledger."""

@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 from collections.abc import Sequence
+from pathlib import Path
 
 from nearveil.errors import InputError
 from nearveil.search.wire.http import checked_token
@@ -21,6 +22,10 @@ def parse_tokens(text: str, source: str) -> list[str]:
     if not tokens:  # an unset secret must not leave the broker open
         raise InputError(f"{source} holds no token; add one, or leave the setting out")
     return tokens
+
+
+def read_tokens(file: Path) -> list[str]:
+    return parse_tokens(file.read_text("utf-8-sig", errors="replace"), str(file))
 
 
 class Tokens:

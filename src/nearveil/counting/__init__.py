@@ -1,0 +1,1 @@
+"""Counting ads: sealed reports, the publisher's relay and the broker's ledger."""

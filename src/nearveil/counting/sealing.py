@@ -1,0 +1,44 @@
+"""Sealing an event to the ledger's key, and opening it, with HPKE (RFC 9180)."""
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.hpke import AEAD, KDF, KEM, Suite
+
+from nearveil.ads.reporting import HPKE_INFO, REPORT_BYTES, Event
+from nearveil.errors import MessageError
+
+SUITE = Suite(KEM.X25519, KDF.HKDF_SHA256, AEAD.AES_128_GCM)
+
+
+def new_key() -> bytes:
+    """A private key of 32 bytes, from the operating system."""
+    return X25519PrivateKey.generate().private_bytes_raw()
+
+
+def public_key(private: bytes) -> bytes:
+    return X25519PrivateKey.from_private_bytes(private).public_key().public_bytes_raw()
+
+
+def seal(public: bytes, event: Event) -> bytes:
+    """A report of `REPORT_BYTES` that only the holder of the private key can read."""
+    try:
+        return SUITE.encrypt(event.to_bytes(), X25519PublicKey.from_public_bytes(public), HPKE_INFO)
+    except ValueError:
+        raise MessageError("nothing can be sealed to the ledger's key; it is not valid") from None
+
+
+class Opener:
+    def __init__(self, private: bytes) -> None:
+        self._key = X25519PrivateKey.from_private_bytes(private)
+
+    def open(self, report: bytes) -> Event | None:
+        """The event in a report, or None if it is of the wrong size or not sealed to this key.
+
+        Anyone can seal a report, so the event's fields may hold any value.
+        """
+        if len(report) != REPORT_BYTES:
+            return None
+        try:
+            return Event.from_bytes(SUITE.decrypt(report, self._key, HPKE_INFO))
+        except (InvalidTag, ValueError):
+            return None

@@ -1,0 +1,26 @@
+"""What a relay sends to the ledger.
+
+It posts each `Batch` to `BATCHES_PATH` as MessagePack, with the publisher's bearer token. Status
+200 means that the batch is durably counted, now or earlier. After anything else, the relay sends
+the same batch again.
+"""
+
+from typing import Annotated
+
+import msgspec
+
+from nearveil import limits
+from nearveil.ads.reporting import REPORT_BYTES
+
+BATCHES_PATH = "/v1/batches"
+ID_BYTES = 16
+BATCH_BYTES = limits.BATCH_REPORTS * (REPORT_BYTES + 2) + 256
+"""The longest that a relay's batch can be on the wire."""
+
+
+class Batch(msgspec.Struct, frozen=True):
+    id: Annotated[bytes, msgspec.Meta(min_length=ID_BYTES, max_length=ID_BYTES)]
+    """Random, and fixed before the batch is first sent, so that the ledger can drop a repeat."""
+    day: Annotated[str, msgspec.Meta(pattern=r"^\d{4}-\d\d-\d\d$")]
+    """The day in UTC on which the batch filled, as in 2025-03-31."""
+    reports: Annotated[list[bytes], msgspec.Meta(max_length=limits.BATCH_REPORTS)]

@@ -1,0 +1,23 @@
+"""Reading a request's body, up to a limit."""
+
+from http import HTTPStatus
+
+from starlette.requests import ClientDisconnect, Request
+
+from nearveil.web.gate import Refusal
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    """The whole body. One that is too long or cut short raises a `Refusal`, for the gate."""
+    body = bytearray()
+    if int(request.headers.get("content-length", 0)) <= limit:
+        try:
+            async for piece in request.stream():
+                body += piece
+                if len(body) > limit:
+                    break
+            else:
+                return bytes(body)
+        except ClientDisconnect:
+            raise Refusal(HTTPStatus.BAD_REQUEST, "the request was cut short") from None
+    raise Refusal(413, f"this request has at most {limit:,} bytes")
