@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import polars as pl
 import pytest
 
-from nearveil.catalog.terms import read_terms
+from nearveil.catalog.terms.reading import read_terms
 from nearveil.errors import InputError
 from nearveil.visits import read_visits
 
@@ -30,7 +30,9 @@ def test_usual_names_are_found_in_any_spelling_and_the_note_names_them():
     found, notes = read_terms(records)
     assert found.to_dict(as_series=False) == {
         "advertiser": ["Acme", None],
-        "bid": ["0.4", None],
+        "cpc": ["0.4", None],
+        "bid_type": ["cpc", None],
+        "currency": ["EUR", None],
         "start": [second(2027, 3, 1), None],
         "end": [None, second(2027, 4, 1)],
     }
@@ -48,7 +50,7 @@ def test_usual_names_are_found_in_any_spelling_and_the_note_names_them():
     ],
 )
 def test_bids_in_any_spelling(cells):
-    assert terms(bid=cells) == {"bid": ["0.4", "1250.0"]}
+    assert terms(bid=cells)["bid"] == ["0.4", "1250"]
 
 
 @pytest.mark.parametrize(

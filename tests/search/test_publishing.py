@@ -88,7 +88,7 @@ def test_the_choice_is_remembered_for_every_update(options, expected, tmp_path):
 def test_a_field_that_is_left_out_is_not_in_the_manifest_either():
     items = [item(n, supplier=f"secret {n // 2}", seller="hush", cpc=77.7) for n in range(4)]
     index = Index.build(items, omit=["seller", "cpc"], distinct="supplier")
-    assert "ads cannot use seller, cpc" in index.report.notes[-1]
+    assert "readers cannot block ads by seller" in " ".join(index.report.notes)
     index = index.updated(patch=[{"id": 0, "note": "x"}, {"id": 2, "cpc": 77.7}])
     assert [word for word in (b"secret", b"hush", b"77.7") if word in index.manifest_bytes] == []
     assert len(seen(index)) == 2

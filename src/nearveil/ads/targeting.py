@@ -6,6 +6,7 @@ cannot be read counts as blank, and a rule that is off still does its work.
 """
 
 import math
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -14,12 +15,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.ads.profile import Profile, advertiser_name
+from nearveil.ads.reporting import Notice
 from nearveil.errors import InputError
 from nearveil.search.wire.conditions import Where, parse_where
 from nearveil.search.wire.traits import Trait, Traits
 
-_BID_RATIO = 100
-"""How far a bid may count as above or below the usual one."""
+_WORTH_RATIO = 100
+"""How far an ad's worth may count as above or below the usual one."""
+_TIE = 0.002
+"""Each request raises each score at random by up to this share, so that equal ads take turns."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +37,9 @@ class Targeting:
     blocked: Collection[str] = ()
     """Advertisers to leave out, beside those that the profile blocks."""
     bids: float = 0.25
-    """Ads rank by score times bid to this power, so 0 ignores bids."""
+    """Ads rank by score times expected revenue to this power, so 0 ignores bids."""
+    notice: Notice | None = None
+    """The relay's word on how often each campaign takes part, and on each ad's click rate."""
 
     def __post_init__(self) -> None:
         # Read once, and before the broker is asked for anything.
@@ -44,8 +50,12 @@ class Targeting:
             raise InputError(f"the weight of bids is {self.bids!r}; choose a number from 0 to 1")
 
     def allowed(self, traits: Traits, profile: Profile, now: float) -> NDArray[np.bool_]:
-        """For each slot, whether its dates, its advertiser and the cap let its ad be shown now."""
+        """For each slot, whether its terms, its pacing and these rules let its ad run now."""
         allowed = np.ones(traits.count, np.bool_)
+        if halted := traits.terms.get("halted"):
+            allowed = allowed & (halted.codes == 0)
+        if campaigns := traits.terms.get("campaign"):
+            allowed = allowed & self._takes_part(campaigns)
         if start := traits.terms.get("start"):
             allowed = allowed & ~(_numbers(start) > now)
         if end := traits.terms.get("end"):
@@ -59,16 +69,28 @@ class Targeting:
         spent = [ad for ad, times in profile.impressions(now).items() if times >= cap]
         return allowed & ~traits.marked(spent)
 
-    def boosts(self, traits: Traits) -> NDArray[np.float64] | None:
-        """For each slot, what its score is multiplied by. An ad with no bid has the usual one."""
-        if "bid" not in traits.terms:
-            return None
+    def boosts(self, traits: Traits) -> NDArray[np.float64]:
+        """For each slot, what its score is multiplied by. An ad with no bid has the usual worth."""
+        worth = np.ones(traits.count)
         with np.errstate(all="ignore"):
-            bids = _numbers(traits.terms["bid"])
-            if not (bids > 0).any():
-                return None
-            ratios = np.nan_to_num(bids / np.median(bids[bids > 0]), nan=1.0)
-        return np.asarray(ratios.clip(1 / _BID_RATIO, _BID_RATIO) ** self.bids, np.float64)
+            if term := traits.terms.get("worth"):
+                worth = _numbers(term)
+            if (kinds := traits.terms.get("bid_type")) and self.notice:
+                pays_by_click = kinds.matches(["cpc"]).take(kinds.codes)
+                worth = worth * traits.by_mark(self.notice.lifts) ** pays_by_click
+            worth = np.nan_to_num(worth, nan=1.0).clip(1 / _WORTH_RATIO, _WORTH_RATIO)
+        return np.asarray(worth**self.bids * (1 + _TIE * _draws(traits.count)), np.float64)
+
+    def _takes_part(self, campaigns: Trait) -> NDArray[np.bool_]:
+        """Each campaign is drawn once, so that its chance does not grow with its number of ads."""
+        pacing = self.notice.pacing if self.notice else {}
+        chances = np.array([pacing.get(code[0], 1) if code else 1 for code in campaigns.values])
+        return (_draws(len(chances)) < chances).take(campaigns.codes)
+
+
+def _draws(count: int) -> NDArray[np.float64]:
+    """Uniform numbers from 0 to just under 1. A browser would have to download numpy.random."""
+    return np.frombuffer(os.urandom(4 * count), np.uint32) / 2**32
 
 
 def _numbers(term: Trait) -> NDArray[np.float64]:

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
+USUAL_CLICK_RATE = Decimal("0.005")
+"""The clicks that an impression is taken to bring, so that bids for the two can be compared."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Deal:

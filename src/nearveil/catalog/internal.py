@@ -3,6 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from nearveil.catalog.terms.columns import key_of
+from nearveil.catalog.terms.money import MONEY_NAMES
+
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+")
 _UNIT = (
     "in|ex|excl|incl|vat|tax|net|gross|usd|eur|gbp|cad|aud|chf|jpy|cents|micros"
@@ -46,6 +49,16 @@ _IN_ANY_ORDER = (
     ("vendor", "e?mail|phone|contact", ".*"),
 )
 _CHARGES = re.compile(r"shipping|delivery|postage", re.IGNORECASE)
+_AD_MONEY = re.compile(
+    r"\b(max ?|daily ?|total ?|lifetime ?)?(bids?|[ev]?cp[acmv]|budgets?|spen[dt])\b"
+    r"|\b(bidding|roas|amount ?spent|bid ?amount|cost ?per ?(click|mille|thousand|result))\b"
+)
+_AD_MONEY_KEYS = {key_of(name) for names in MONEY_NAMES.values() for name in names}
+
+
+def is_ad_money(name: str) -> bool:
+    """Whether a name tells what an advertiser bids or spends, if the catalogue sells ads."""
+    return bool(_AD_MONEY.search(_words(name))) or key_of(name) in _AD_MONEY_KEYS
 
 
 def is_internal(path: Sequence[str]) -> bool:

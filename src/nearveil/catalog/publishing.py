@@ -13,7 +13,7 @@ import msgspec
 import polars as pl
 
 from nearveil.catalog.fields import ABSENT, Fields
-from nearveil.catalog.internal import is_internal
+from nearveil.catalog.internal import is_ad_money, is_internal
 from nearveil.catalog.pairs import joined_pairs, labels_of, written_names, written_pairs
 from nearveil.tables import name_key
 from nearveil.tables.cells import Cells, parse_json
@@ -33,6 +33,8 @@ class Choice(msgspec.Struct, frozen=True):
     omit: tuple[str, ...] = ()
     whole: tuple[str, ...] = ()
     """Fields that are published with all that they nest, since format 1 did so."""
+    sells_ads: bool = False
+    """Whether bids, budgets and the like are internal too."""
 
     def shows(self, name: str) -> bool:
         return _Sieve(self).verdict(_path(name)) is _Verdict.SHOWN
@@ -95,7 +97,7 @@ class _Sieve:
     """Applies a choice, and remembers what it met and removed."""
 
     def __init__(self, choice: Choice) -> None:
-        self._takes_ordinary = ORDINARY in choice.fields
+        self._takes_ordinary, self._sells_ads = ORDINARY in choice.fields, choice.sells_ads
         self._named, self._omitted, self._whole = (
             {*map(key_of, names)} for names in (choice.fields, choice.omit, choice.whole)
         )
@@ -164,7 +166,11 @@ class _Sieve:
         # To name a field is not to name the internal ones within it.
         named = max((depth for depth, key in enumerate(keys, 1) if key in self._named), default=0)
         is_wanted = named or self._takes_ordinary
-        if is_wanted and not any(is_internal(path[: at + 1]) for at in range(named, len(path))):
+        is_hidden = (
+            is_internal(path[: at + 1]) or (self._sells_ads and is_ad_money(path[at]))
+            for at in range(named, len(path))
+        )
+        if is_wanted and not any(is_hidden):
             return _Verdict.SHOWN
         if keys[-1] in self._parents:
             return _Verdict.PARTLY

@@ -8,7 +8,8 @@ import polars as pl
 
 from nearveil import limits
 from nearveil.catalog.numbers import readings_of
-from nearveil.catalog.terms import YEARS, are_dates, split_money
+from nearveil.catalog.terms.dates import YEARS, are_dates
+from nearveil.catalog.terms.money import split_money
 from nearveil.core.currencies import POINT_CURRENCIES
 from nearveil.errors import InputError
 from nearveil.tables.times import DateOrder, find_date_order, is_number, parse_times

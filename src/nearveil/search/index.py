@@ -21,6 +21,7 @@ from nearveil.search.wire.space import Metric
 from nearveil.text import EncoderLike
 
 if TYPE_CHECKING:
+    from nearveil.catalog.deals import Deal
     from nearveil.search.indexing.listing import Listing
 
 _SOURCE = "source/"
@@ -279,6 +280,10 @@ class Index:
     def records(self) -> Iterator[dict[str, Any]]:
         """Yield every item's record, in the order of `ids`."""
         return self._listing.records()
+
+    def deals(self) -> list["Deal"]:
+        """What each item pays as an ad, exactly, in the order of `ids`. No client can read this."""
+        return self._listing.deals()
 
     def _remembering(self, encoder: EncoderLike) -> Self:
         self._encoder = encoder

@@ -145,7 +145,10 @@ def _costs(overview: Overview, path: Path | None) -> Facts:
 
 
 def _notes(report: Report) -> Facts:
-    return (("Note", note) for note in report.notes)
+    if report.halted and report.encoder:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in report.halted.items())
+        yield "Ads", f"{sum(report.halted.values()):,} of {report.items:,} may not run: {reasons}"
+    yield from (("Note", note) for note in report.notes)
 
 
 def _listed(names: Sequence[str], most: int = _NAMES_SHOWN) -> str:

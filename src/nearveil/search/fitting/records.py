@@ -20,7 +20,7 @@ import polars as pl
 
 from nearveil.catalog.fields import ABSENT, Fields
 from nearveil.catalog.nested import field_values
-from nearveil.catalog.terms import term_cells
+from nearveil.catalog.terms.reading import term_cells
 
 FILTER, TERM = "filter:", "term:"
 
@@ -32,11 +32,11 @@ def pack(
 ) -> pl.DataFrame:
     """The frame of these items. A record lists its values in the order of `names`.
 
-    Declared fields come from `unsifted` if it is given, since `distinct` need not be published.
+    Declared fields and terms come from `unsifted` if it is given, since they may be unpublished.
     """
     records = pl.Series("record", list(_encoded(fields, names)), pl.Binary)
     filters = [_filter_cells(unsifted or fields, name) for name in declared]
-    terms = [cells.alias(TERM + cells.name) for cells in term_cells(fields)]
+    terms = [cells.alias(TERM + cells.name) for cells in term_cells(unsifted or fields)]
     return pl.DataFrame([fields.frame["id"], records, *filters, *terms])
 
 

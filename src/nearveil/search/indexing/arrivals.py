@@ -16,12 +16,13 @@ from nearveil.catalog.fields import ABSENT, Fields
 from nearveil.catalog.ids import with_numbered_ids
 from nearveil.catalog.nested import field_values, put
 from nearveil.catalog.publishing import Published, publish
-from nearveil.catalog.terms import check_new_terms, overriding, read_terms, term_cells
+from nearveil.catalog.terms.campaigns import shared, without_prices
+from nearveil.catalog.terms.reading import check_new_terms, overriding, read_terms, term_cells
 from nearveil.catalog.upserts import respelled
 from nearveil.errors import InputError
-from nearveil.search.fitting.records import FILTER, term_columns, unpack
+from nearveil.search.fitting.records import FILTER, TERM, term_columns, unpack
 from nearveil.search.fitting.source import Rows, Source, stacked, take
-from nearveil.search.indexing.exposure import records_of, with_dates
+from nearveil.search.indexing.exposure import records_of, with_terms
 from nearveil.search.indexing.intake import given_contents
 from nearveil.search.wire.arrays import Integers
 from nearveil.search.wire.space import Space
@@ -54,9 +55,9 @@ def upserted(old: Source, space: Space, upserts: Catalog) -> Arrivals:
         texts = respelled(Fields(texts), old.texts.columns).frame
 
     new = _packed(old, fields, fields.frame.columns)
-    cells = term_columns(new.source.records)
-    check_new_terms(term_columns(old.records), cells)
-    terms, _ = read_terms(cells)
+    cells, earlier = term_columns(new.source.records), term_columns(old.records)
+    check_new_terms(earlier, cells)
+    terms = shared(read_terms(cells, new.source.recipe.published.shows, earlier)[0])
     if _all_name_advertisers(old) and "advertiser" not in terms:
         raise InputError(
             "the new items name no advertiser, so nobody could block them; give them that column, "
@@ -65,6 +66,9 @@ def upserted(old: Source, space: Space, upserts: Catalog) -> Arrivals:
     notes = [*upserts.notes, *_notes_on_types(fields, example), *new.notes]
     if lacking := [name for name in example if name_key(name) not in keys]:
         notes.append(f"the new items have no {', '.join(lacking)}, so their records lack that")
+    unseen = [one.name for one in earlier if one.count() and one.name not in example]
+    if lacking := [name for name in unseen if name_key(name) not in keys]:
+        notes.append(f"the new items have no {', '.join(lacking)}, so their ads run without that")
     source = replace(new.source, contents=contents, texts=texts, terms=terms)
     return replace(new, source=source, notes=notes)
 
@@ -85,8 +89,11 @@ def patched(old: Source, space: Space, patch: Catalog, rows: Integers, at: Integ
                 put(record, name, values[row])
 
     new = _packed(old, _fields_of(before["id"], records), given.frame.columns)
+    # Unpublished terms are in no record, so the copies of them are carried over.
+    copies = before.select(name for name in before.columns if name.startswith(TERM))
     source = replace(
         new.source,
+        records=_overlaid(new.source.records.with_columns(copies), _copies(given), rows),
         contents=_patched_contents(old, space, patch, rows, at),
         texts=None if old.texts is None else _overlaid(old.texts[at], patch.text_cells, rows),
         terms=_patched_terms(replace(old, recipe=new.source.recipe), given, rows, at),
@@ -97,7 +104,7 @@ def patched(old: Source, space: Space, patch: Catalog, rows: Integers, at: Integ
 
 def _packed(old: Source, fields: Fields, common: Sequence[str]) -> Arrivals:
     """Only the recipe and records are the new items'. Common fields join the recipe's list."""
-    choice = with_dates(old.recipe.published, fields)
+    choice = with_terms(old.recipe.published, fields)
     published, names = publish(fields, choice), old.recipe.fields
     unlisted = [n for n in common if n not in names and n in published.fields.names]
     names = (*names, *unlisted[: max(0, _LISTED_FIELDS - len(names))])
@@ -163,11 +170,16 @@ def _overlaid(old: pl.DataFrame, new: pl.DataFrame | None, rows: Any) -> pl.Data
     return old
 
 
+def _copies(fields: Fields) -> pl.DataFrame | None:
+    copies = [cells.alias(TERM + cells.name) for cells in term_cells(fields)]
+    return pl.DataFrame(copies) if copies else None
+
+
 def _patched_terms(old: Source, given: Fields, rows: Integers, at: Integers) -> pl.DataFrame:
     """Only the terms that a patch gives are read, since a few rows may read unlike them all."""
     before = pl.DataFrame(height=len(at)) if old.terms is None else old.terms[at]
-    shown = [one[rows] for one in term_cells(given) if old.recipe.published.shows(one.name)]
-    cells = overriding(term_columns(old.records[at]), pl.DataFrame(shown))
-    check_new_terms(term_columns(old.records), cells)
-    terms, _ = read_terms(cells)
-    return _overlaid(before, terms, slice(None)) if terms.width else before
+    cells = pl.DataFrame([one[rows] for one in term_cells(given)])
+    cells, earlier = overriding(term_columns(old.records[at]), cells), term_columns(old.records)
+    check_new_terms(earlier, cells)
+    terms, _ = read_terms(cells, old.recipe.published.shows, earlier)
+    return _overlaid(without_prices(before, terms), terms, slice(None)) if terms.width else before

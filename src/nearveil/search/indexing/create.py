@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from nearveil import limits
 from nearveil.catalog.records import whole_texts
+from nearveil.catalog.terms.campaigns import count_halted
 from nearveil.core.work import Work
 from nearveil.errors import InputError
 from nearveil.lattice.matrix import Matrix
@@ -73,6 +74,7 @@ def assemble(source: Source, report: Report, encoder: Encoder | None, work: Work
     report = replace(
         report,
         items=len(items),
+        halted=count_halted(source.terms),
         layout=routed.layout,
         target_recall=goal.recall,
         score_error=routed.score_error or 0.0,

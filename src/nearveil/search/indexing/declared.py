@@ -10,6 +10,7 @@ import polars as pl
 
 from nearveil.catalog.fields import Fields
 from nearveil.catalog.nested import field_values
+from nearveil.catalog.terms.campaigns import public_terms
 from nearveil.core.tag_lists import split_tags
 from nearveil.errors import InputError
 from nearveil.search.fitting.records import FILTER
@@ -85,7 +86,7 @@ def build_traits(source: Source, slots: Integers) -> Traits:
     fields = {name: _filter_trait(records[FILTER + name][slots]) for name in recipe.filters}
     if distinct and distinct not in fields:
         fields[distinct] = _trait(records[FILTER + distinct][slots], _json_members, named=False)
-    columns = () if source.terms is None else source.terms
+    columns = () if source.terms is None else public_terms(source.terms, records["id"])
     terms = {column.name: _trait(column[slots], _whole) for column in columns if column.count()}
     marks = marks_of(records["id"][slots]).tobytes() if recipe.encoder or fields or terms else b""
     try:

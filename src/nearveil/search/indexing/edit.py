@@ -13,6 +13,7 @@ from nearveil.catalog.documents.passages import rows_of_documents, with_passages
 from nearveil.catalog.ids import as_id
 from nearveil.catalog.publishing import Published
 from nearveil.catalog.records import whole_texts
+from nearveil.catalog.terms.campaigns import shared
 from nearveil.core.work import Progress
 from nearveil.errors import InputError
 from nearveil.search.fitting.records import FILTER, joined
@@ -46,7 +47,7 @@ class Edit:
     same_vector: Integers
     """For each item, its number before if its vector and text are the same, and otherwise -1."""
     same_item: Integers
-    """Likewise, if its record has not changed either."""
+    """Likewise, if its record and its terms have not changed either."""
     added: int
     replaced: int
     deleted: int
@@ -116,6 +117,10 @@ def apply_edit(
 
     tables = {name: getattr(both, name) for name in ("records", "texts", "terms")}
     kept = {name: take(table, rows) for name, table in tables.items() if table is not None}
+    if "terms" in kept and arrivals:
+        kept["terms"] = shared(kept["terms"], both.terms, origins)
+        for cells, old_cells in zip(kept["terms"][again], take(both.terms, was), strict=True):
+            same_item[again[cells.ne_missing(old_cells).to_numpy()]] = -1
     notes += range_notes(kept["records"], old.recipe.filters, old.records) if arrivals else []
     return Edit(
         replace(both, contents=take(contents, content_rows), **kept),

@@ -11,7 +11,7 @@ from nearveil.catalog import Catalog
 from nearveil.catalog.codes import code_fields
 from nearveil.catalog.fields import Fields
 from nearveil.catalog.publishing import ORDINARY, Choice, Published, key_of, publish
-from nearveil.catalog.terms import date_fields, term_cells
+from nearveil.catalog.terms.reading import advertiser_fields, date_fields, sells_ads, term_cells
 from nearveil.errors import InputError
 from nearveil.search.fitting.records import pack
 from nearveil.search.fitting.shortening import shortened
@@ -52,7 +52,7 @@ def chosen(catalog: Catalog, wanted: Wanted) -> tuple[Choice, Published, list[st
     ids = {"id", key_of(catalog.id_column or "id")}
     if omitted & ids:
         raise InputError("every hit has its id, so that cannot be omitted; choose other ids")
-    choice = with_dates(choice, catalog.fields)
+    choice = with_terms(choice, catalog.fields)
     published = publish(catalog.fields, choice)
     _check_known(
         [name for name in (*(wanted.fields or ()), *wanted.omit) if key_of(name) not in ids],
@@ -61,9 +61,11 @@ def chosen(catalog: Catalog, wanted: Wanted) -> tuple[Choice, Published, list[st
     return choice, published, _notes(catalog, wanted, published)
 
 
-def with_dates(choice: Choice, fields: Fields) -> Choice:
-    """Devices enforce an ad's dates, so those are published too, or the ad would never end."""
-    if all(choice.shows(cells.name) for cells in term_cells(fields)):
+def with_terms(choice: Choice, fields: Fields) -> Choice:
+    """Hide what advertisers pay. Publish an ad's dates, since it is devices that enforce them."""
+    cells = pl.DataFrame(term_cells(fields))
+    choice = replace(choice, sells_ads=choice.sells_ads or sells_ads(cells))
+    if all(map(choice.shows, cells.columns)):
         return choice
     dates = [name for name in date_fields(fields) if not choice.shows(name)]
     choice = replace(choice, fields=(*choice.fields, *dates))
@@ -148,7 +150,7 @@ def _notes(catalog: Catalog, wanted: Wanted, published: Published) -> list[str]:
         notes.append(
             f"clients can tell which items have the same {wanted.distinct}, but not what it is"
         )
-    cells = [one for one in term_cells(catalog.fields) if key_of(one.name) in hidden]
-    if unused := [one.name for one in cells if one.count()]:
-        notes.append(f"ads cannot use {listed(unused)}, since that is not published")
+    advertisers = advertiser_fields(pl.DataFrame(term_cells(catalog.fields)))
+    if unused := [name for name in advertisers if key_of(name) in hidden]:
+        notes.append(f"readers cannot block ads by {listed(unused)}, since that is not published")
     return notes

@@ -8,7 +8,8 @@ import polars as pl
 
 from nearveil.catalog import Catalog, read_queries
 from nearveil.catalog.codes import code_fields
-from nearveil.catalog.terms import read_terms
+from nearveil.catalog.terms.campaigns import shared
+from nearveil.catalog.terms.reading import read_terms
 from nearveil.core.fingerprints import check_prompts, same_encoder
 from nearveil.core.work import Progress
 from nearveil.errors import EncoderMismatchError, InputError
@@ -80,7 +81,8 @@ def source_of(
         choice,
     )
     records, notes_on_records = records_of(catalog.fields, published, recipe)
-    terms, notes_on_terms = read_terms(term_columns(records))
+    terms, notes_on_terms = read_terms(term_columns(records), choice.shows)
+    kept_terms = shared(terms) if terms.width else None
     notes_on_records += range_notes(records, filters)
     sample = None if queries is None else _sample(queries, catalog, encoder, encoding)
     contents = given_contents(catalog)
@@ -97,7 +99,6 @@ def source_of(
         left_out=published.left_out,
         code_fields=code_fields(published.values) if encoder else (),
     )
-    kept_terms = terms if terms.width else None
     return Source(recipe, records, contents, catalog.text_cells, kept_terms, sample), report
 
 

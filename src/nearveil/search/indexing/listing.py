@@ -1,21 +1,28 @@
 """An index's ids and records, read from the catalogue that it keeps. No vector is loaded."""
 
 from collections.abc import Iterator
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
 import polars as pl
 
+from nearveil.catalog.deals import Deal
+from nearveil.catalog.terms.campaigns import billing
 from nearveil.errors import InputError
 from nearveil.search.fitting.records import unpack
 from nearveil.search.fitting.source import decoding, read_head, unpack_rows
 from nearveil.search.storage import Sections
+
+_TITLE_CHARACTERS = 200
+_AMOUNTS = "bid", "budget", "daily_budget"
 
 
 class Listing:
     def __init__(self, source: Sections) -> None:
         with decoding():
             recipe, _, forms = read_head(source)
+            self._source, self._forms = source, forms
             frame = unpack_rows(forms["records"], source["records"])
             self._names, self._ids, self._records = recipe.fields, frame["id"], frame["record"]
 
@@ -38,6 +45,21 @@ class Listing:
         with decoding():
             for record in self._records:
                 yield unpack(record, self._names)
+
+    def deals(self) -> list[Deal]:
+        with decoding():
+            terms, texts = (
+                unpack_rows(self._forms[name], self._source[name]) if name in self._forms else None
+                for name in ("terms", "texts")
+            )
+        terms = pl.DataFrame(height=len(self._ids)) if terms is None else terms
+        names = self._ids.cast(pl.String)
+        titles = pl.select(pl.coalesce(*(() if texts is None else texts), names)).to_series()
+        rows = billing(terms, self._ids).with_columns(title=titles.str.head(_TITLE_CHARACTERS))
+        return [
+            Deal(id=key, **row | {name: row[name] and Decimal(row[name]) for name in _AMOUNTS})
+            for key, row in zip(self.ids(), rows.iter_rows(named=True), strict=True)
+        ]
 
     @cached_property
     def _rows(self) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """An index of format 1 is built afresh from the catalogue that it holds. No matrix is read."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import replace as with_parts
 from typing import Any
 
@@ -12,9 +13,15 @@ from nearveil.catalog.codes import code_fields
 from nearveil.catalog.fields import Fields
 from nearveil.catalog.publishing import Choice
 from nearveil.catalog.records import text_cells
+from nearveil.catalog.terms.campaigns import shared
+from nearveil.catalog.terms.columns import candidates
+from nearveil.catalog.terms.money import MONEY_NAMES, PRICES
+from nearveil.catalog.terms.reading import CAMPAIGN_NAMES, read_prices, sells_ads
+from nearveil.catalog.terms.switches import read_switches
 from nearveil.core.blobs import Blob
 from nearveil.core.work import Work
-from nearveil.search.fitting.records import pack
+from nearveil.errors import InputError
+from nearveil.search.fitting.records import pack, term_columns
 from nearveil.search.fitting.source import Form, Recipe, Rows, Source, Stored, decoding, unpack_rows
 from nearveil.search.indexing.create import Parts, assemble
 from nearveil.search.indexing.exposure import listed
@@ -39,7 +46,10 @@ def migrate(sections: Sections, model: EncoderLike, work: Work) -> Parts:
         source = _source(sections, report)
     codes = code_fields(source.recipe.fields) if source.recipe.encoder else ()
     report = replace(report, change=None, fields=source.recipe.fields, code_fields=codes)
-    if internal := [name for name in report.fields if not Choice().shows(name)]:
+    source, notes_on_terms = _with_campaigns(source)
+    report = replace(report, notes=(*report.notes, *notes_on_terms))
+    usual = Choice(sells_ads=source.recipe.published.sells_ads)
+    if internal := [name for name in report.fields if not usual.shows(name)]:
         report = replace(report, notes=(*report.notes, _INTERNAL.format(names=listed(internal))))
     goal = source.recipe.goal
     # The model is the secret of a `hilbert` index, so what is drawn for its successor is secret.
@@ -82,6 +92,36 @@ def _source(sections: Sections, report: Report) -> Source:
     if source.contents.shape[0] != records.height:
         raise ValueError("the contents do not fit the records")
     return source
+
+
+def _with_campaigns(source: Source) -> tuple[Source, list[str]]:
+    """Format 1 read no status or budget, and rounded its bids. No flaw may stop it from opening."""
+    cells, notes = term_columns(source.records), []
+    old = {} if source.terms is None else source.terms.to_dict()
+    terms = {role: one for role, one in old.items() if role != "bid"}
+    terms |= read_switches(cells, cells)
+    if (campaign := next(candidates(cells, CAMPAIGN_NAMES), None)) is not None:
+        terms["campaign"] = campaign
+    frame, has_ads = pl.DataFrame(terms), sells_ads(cells)
+    if has_ads:
+        try:
+            frame = shared(pl.DataFrame(terms | read_prices(cells)))
+        except InputError as flaw:
+            frame = pl.DataFrame(terms | _bids_alone(cells, old))
+            notes.append(f"ads ignore their budgets until the index is built again, since {flaw}")
+    published = replace(source.recipe.published, sells_ads=has_ads)
+    recipe = replace(source.recipe, published=published)
+    return with_parts(source, recipe=recipe, terms=frame if frame.width else None), notes
+
+
+def _bids_alone(cells: pl.DataFrame, old: dict[str, pl.Series]) -> dict[str, pl.Series]:
+    """The bids of the one column that format 1 took, which it found to be sound."""
+    names = [name for role in PRICES for name in MONEY_NAMES[role]]
+    for column in candidates(cells, names) if "bid" in old else ():
+        with suppress(InputError):
+            if prices := read_prices(column.to_frame()):
+                return prices
+    return {}
 
 
 def _texts(records: pl.DataFrame, report: Report) -> pl.DataFrame:

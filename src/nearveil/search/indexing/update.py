@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from nearveil.catalog.patches import read_patch
 from nearveil.catalog.sources import TextForm
+from nearveil.catalog.terms.campaigns import count_halted
 from nearveil.catalog.upserts import Columns, read_upserts
 from nearveil.core.work import Work
 from nearveil.errors import InputError
@@ -161,7 +162,7 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
     words, postings = wording.result()
     manifest = manifest_of(source, space, route, records, words, slots)
     report, sections = (
-        replace(report, items=count, layout=layout),
+        replace(report, items=count, layout=layout, halted=count_halted(source.terms)),
         Stored(source, slots, wear, tally).sections(),
     )
     return Parts(manifest, matrices | postings | {FETCH: fetch}, report, b"", sections)

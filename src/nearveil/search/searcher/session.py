@@ -41,7 +41,8 @@ class Hit:
     record: dict[str, Any]
     """The item's other fields."""
     terms: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
-    """The ad's terms: whichever of "advertiser", "bid", "start" and "end" it has."""
+    """Whichever of these the ad has: "advertiser", "start", "end", its "campaign" code, its
+    "bid_type", its rough "worth" beside the median ad's, and "halted" if it may not run."""
 
     def as_dict(self) -> dict[str, Any]:
         return {"id": self.id, "score": self.score, **self.record}

@@ -175,7 +175,7 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
     distinct: str | None = None
     """The field of which a search returns each value once, unless it asks otherwise."""
     terms: dict[str, Trait] = {}
-    """The ads' terms: whichever of "advertiser", "bid", "start" and "end" the catalogue has."""
+    """The ads' public terms, of which `Hit.terms` has the list."""
     marks: bytes = b""
     """Uint16 for each slot, or nothing if the index cannot serve ads."""
 
@@ -237,6 +237,13 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
         is_marked = np.zeros(1 << 16, np.bool_)
         is_marked[marks_of(ids)] = True
         return is_marked.take(np.frombuffer(self.marks, "<u2"))
+
+    def by_mark(self, factors: Mapping[int, float]) -> NDArray[np.float64]:
+        """For each slot, the factor that its mark is given, or 1."""
+        table = np.ones(1 << 16)
+        known = {mark: factor for mark, factor in factors.items() if 0 <= mark < len(table)}
+        table[[*known]] = [*known.values()]
+        return table.take(np.frombuffer(self.marks or bytes(2 * self.count), "<u2"))
 
     def terms_at(self, slot: int) -> dict[str, str]:
         own = {

@@ -1,0 +1,178 @@
+"""What follows from all the ads' terms together: budgets, who may run, and what each is worth.
+
+Competitors read the manifest. So of an ad's money it shows only whether the ad may run, and its
+worth beside the median ad's, in coarse steps.
+"""
+
+import hashlib
+from collections import Counter
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from nearveil.catalog.deals import USUAL_CLICK_RATE
+from nearveil.catalog.terms.money import MONEY_NAMES, PRICES, amount, mixed_currencies, with_blanks
+from nearveil.catalog.terms.switches import CAMPAIGN_STATUS, OVERSOLD, QUANTITY, STOCK, SWITCH
+from nearveil.errors import InputError
+
+_SHARED = {"budget": "budgets", "daily_budget": "daily budgets", CAMPAIGN_STATUS: "statuses"}
+"""The terms that hold for a whole campaign."""
+_ROLES = (
+    *("advertiser", "payer", "campaign", "start", "end", "bid_type", "currency"),
+    *(*MONEY_NAMES, CAMPAIGN_STATUS, STOCK, QUANTITY, OVERSOLD),
+)
+_STEPS_A_DOUBLING = 3
+_MOST_DOUBLINGS = 7
+_CODE_DIGITS = 12
+_REASONS = {
+    "paused": "paused or not published",
+    "unknown": "of unknown status",
+    "sold_out": "out of stock",
+    "no_bid": "with a bid of zero",
+    "spent": "with no budget left",
+}
+
+_PAYER = pl.coalesce("payer", "advertiser")
+_IS_CPM = pl.col("bid_type").eq_missing("cpm")
+_BID = pl.coalesce("bid", pl.when(_IS_CPM).then("cpm").otherwise("cpc"))
+
+
+def shared(
+    terms: pl.DataFrame,
+    before: pl.DataFrame | None = None,
+    origins: NDArray[np.int64] | None = None,
+) -> pl.DataFrame:
+    """The terms with each campaign's budgets on all its rows, so that deleting one loses nothing.
+
+    In an update, `origins` gives each row's number in `before`, or -1. A figure that the update
+    changed on one row replaces the campaign's, and an ad that changes campaign takes the new one's.
+    """
+    now = with_blanks(terms, _ROLES)
+    _check_prices(now)
+    if "campaign" not in terms or not (roles := [role for role in _SHARED if role in terms]):
+        return terms
+    was, is_old = now, pl.repeat(False, now.height, eager=True)
+    if before is not None and origins is not None:
+        was, is_old = with_blanks(before, _ROLES)[origins.clip(0)], pl.Series(origins >= 0)
+    names = _campaigns(now)
+    has_moved = is_old & names.ne_missing(_campaigns(was))
+    for role in roles:
+        has_changed = is_old & now[role].ne_missing(was[role])
+        rank = pl.when(has_changed).then(2).when(has_moved).then(0).otherwise(1)
+        rows = now.select("campaign", name=names, value=role, rank=rank)
+        stated = rows.drop_nulls().filter(pl.col("rank") == pl.col("rank").max().over("name"))
+        stated = stated.unique(["name", "value"], maintain_order=True)
+        if len(clash := stated.filter(pl.col("name").is_duplicated()).sort("name")):
+            raise InputError(
+                f"the campaign {clash['campaign'][0]!r:.60} has two {_SHARED[role]}, "
+                f"{clash['value'][0]} and {clash['value'][1]}; give the same on each of its rows, "
+                "or give it on one row and leave the others blank"
+            )
+        spread = names.replace_strict(stated["name"], stated["value"], default=now[role])
+        terms = terms.with_columns(spread.alias(role))
+    return terms
+
+
+def without_prices(old: pl.DataFrame, patch: pl.DataFrame) -> pl.DataFrame:
+    """The old terms, less the bids of the ads to which a patch gives one, in whatever column."""
+    keeps = with_blanks(patch, PRICES).select(pl.coalesce(PRICES).is_null()).to_series()
+    return old.with_columns(pl.when(keeps).then(role) for role in PRICES if role in old)
+
+
+def billing(terms: pl.DataFrame, ids: pl.Series) -> pl.DataFrame:
+    """For each ad, the fields of its `Deal` that come from its terms. Amounts are still text."""
+    terms = with_blanks(terms, _ROLES)
+    return terms.select(
+        "campaign",
+        "budget",
+        "daily_budget",
+        advertiser=_PAYER,
+        campaign_code=_codes(terms, ids),
+        bid_type=pl.col("bid_type").fill_null("cpc"),
+        bid=_BID,
+        currency=pl.col("currency").max(),
+    )
+
+
+def public_terms(terms: pl.DataFrame, ids: pl.Series) -> pl.DataFrame:
+    """What the manifest says of each ad."""
+    terms = with_blanks(terms, _ROLES)
+    runs = _halts(terms).is_null()
+    revenue = _BID.cast(pl.Float64) * pl.when(_IS_CPM).then(1e-3).otherwise(float(USUAL_CLICK_RATE))
+    revenue = pl.when(runs).then(revenue)
+    doublings = (revenue / revenue.median()).log(2).clip(-_MOST_DOUBLINGS, _MOST_DOUBLINGS)
+    worth = 2 ** ((doublings * _STEPS_A_DOUBLING).round() / _STEPS_A_DOUBLING)
+    return terms.select(
+        "advertiser",
+        "start",
+        "end",
+        campaign=_codes(terms, ids),
+        worth=worth.round_sig_figs(2).cast(pl.String),
+        bid_type=pl.when(revenue.is_not_null()).then(pl.col("bid_type").fill_null("cpc")),
+        halted=pl.when(~runs).then(pl.lit("true")),
+    )
+
+
+def count_halted(terms: pl.DataFrame | None) -> dict[str, int]:
+    """How many ads may not run, by the first reason that applies to each."""
+    if terms is None:
+        return {}
+    counts = Counter(_halts(with_blanks(terms, _ROLES)).drop_nulls())
+    return {words: counts[reason] for reason, words in _REASONS.items() if counts[reason]}
+
+
+def _halts(terms: pl.DataFrame) -> pl.Series:
+    """Why each ad may not run, or null if it may."""
+    counted = pl.when(pl.col(OVERSOLD).ne_missing("true")).then(QUANTITY)
+    states = [pl.col(role) for role in terms.columns if role.startswith(SWITCH) and role != STOCK]
+    states.append(pl.coalesce(STOCK, counted))
+
+    def spent(role: str) -> pl.Expr:
+        """A figure that a campaign's rows repeat is the campaign's. Others are each ad's own."""
+        own, name = amount(role), pl.col("name")
+        total = pl.when(own.min() == own.max()).then(own.max()).otherwise(own.sum().round(6))
+        whole = pl.when(name.is_null()).then(own).otherwise(total.over(name))
+        return whole.fill_null(0) if terms[role].count() else pl.lit(0)
+
+    is_spent = pl.any_horizontal(
+        spent("spent") >= pl.coalesce(amount("budget"), amount("daily_budget")),
+        spent("spent_today") >= amount("daily_budget"),
+    )
+    reason = pl.coalesce(
+        *(pl.when(state != "on").then(state) for state in states),
+        pl.when(_BID.cast(pl.Float64) == 0).then(pl.lit("no_bid")),
+        pl.when(is_spent).then(pl.lit("spent")),
+    )
+    return terms.with_columns(name=_campaigns(terms)).select(reason).to_series()
+
+
+def _campaigns(terms: pl.DataFrame) -> pl.Series:
+    """A name for each ad's campaign that no other advertiser's has, in any case or spacing."""
+    if not terms["campaign"].count():
+        return terms["campaign"]
+    parts = (
+        one.str.to_lowercase().str.replace_all(r"\s+", " ")
+        for one in (_PAYER.fill_null(""), pl.col("campaign"))
+    )
+    return terms.select(pl.concat_str(parts, separator="\n")).to_series()
+
+
+def _codes(terms: pl.DataFrame, ids: pl.Series) -> pl.Series:
+    """A code depends on nothing but names, so a ledger's totals outlive updates and rebuilds."""
+    has_budget = pl.coalesce("budget", "daily_budget").is_not_null()
+    alone = pl.when(has_budget).then(pl.lit("\n\n") + pl.lit(ids).cast(pl.String))
+    names = terms.select(pl.coalesce(_campaigns(terms), alone)).to_series()
+    distinct = names.drop_nulls().unique()
+    codes = [hashlib.sha256(name.encode()).hexdigest()[:_CODE_DIGITS] for name in distinct]
+    return names.replace_strict(distinct, codes, default=None, return_dtype=pl.String)
+
+
+def _check_prices(terms: pl.DataFrame) -> None:
+    if mixture := mixed_currencies(terms["currency"]):
+        raise InputError(f"the catalogue {mixture}, in its bids and budgets; convert them to one")
+    for kind in terms.filter(_BID.is_null(), pl.coalesce(PRICES).is_not_null())["bid_type"].head(1):
+        raise InputError(
+            f"an ad's type of bid is {kind}, but it has only a bid of the other type; "
+            f"give it a {kind}, or change its type"
+        )
