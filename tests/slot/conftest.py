@@ -1,0 +1,64 @@
+"""Real browsers. A test that asks for `browser` or `open_profile` runs in Chromium and in Firefox.
+
+Both are the system's own builds. Playwright drives a stock Firefox over WebDriver BiDi.
+"""
+
+import shutil
+
+import pytest
+
+# Neither browser can look up a name, so its own services reach no other host.
+BROWSERS = {
+    "chromium": {
+        "executable_path": shutil.which("chromium"),
+        "args": [
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+            "--no-proxy-server",
+            # Optimising Python's WebAssembly takes longer than these tests would gain from it.
+            "--js-flags=--no-wasm-dynamic-tiering --no-wasm-tier-up",
+        ],
+    },
+    "firefox": {
+        "executable_path": shutil.which("firefox-esr"),
+        "channel": "moz-firefox",
+        "firefox_user_prefs": {
+            "network.dns.disabled": True,
+            "network.proxy.type": 0,
+            "javascript.options.wasm_optimizingjit": False,
+        },
+    },
+}
+
+
+@pytest.fixture(scope="module", params=BROWSERS)
+def browser_name(request):
+    if not BROWSERS[request.param]["executable_path"]:
+        pytest.skip(f"needs {request.param}")
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def driver():
+    """Playwright holds the thread's event loop, so it must not outlast the module."""
+    playwright = pytest.importorskip("playwright.sync_api")
+    playwright.expect.set_options(timeout=60_000)
+    with playwright.sync_playwright() as driver:
+        yield driver
+
+
+@pytest.fixture(scope="module")
+def browser(driver, browser_name):
+    """One browser for the module. Each `new_context` of it is a reader with empty storage."""
+    with getattr(driver, browser_name).launch(**BROWSERS[browser_name]) as browser:
+        yield browser
+
+
+@pytest.fixture
+def open_profile(driver, browser_name):
+    """Starts a browser that keeps its files in a folder: `with open_profile(folder) as context`."""
+
+    def start(folder, **options):
+        kind = getattr(driver, browser_name)
+        return kind.launch_persistent_context(folder, **BROWSERS[browser_name], **options)
+
+    return start
