@@ -5,6 +5,7 @@ import os
 from importlib.resources import files
 from pathlib import Path
 
+from nearveil.ads.reporting import HPKE_INFO
 from nearveil.advertising.slot import modules
 from nearveil.advertising.slot.downloads import Files
 from nearveil.advertising.slot.runtime import digest, pack, runtime_files
@@ -43,6 +44,8 @@ def _client_files(runtime_folder: str) -> Files:
     static = {file.name: file.read_bytes() for file in (files(__package__) / "static").iterdir()}
     # As a script, the styles need no request of their own and no leave from a style-src policy.
     style = f"export default {json.dumps(static.pop('style.css').decode())};\n"
-    static["python.js"] = static["python.js"].replace(b"RUNTIME", runtime_folder.encode())
+    for name in "python.js", "seal.js":
+        static[name] = static[name].replace(b"RUNTIME", runtime_folder.encode())
+    static["seal.js"] = static["seal.js"].replace(b"HPKE_INFO", HPKE_INFO)
     client = pack(modules.imported_by("nearveil.ads.browser"))
     return static | {"style.js": style.encode(), "nearveil.xz": client}

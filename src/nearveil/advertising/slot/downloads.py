@@ -90,6 +90,10 @@ XZ = Pin(
     f"{_NPM}/xz-decompress/-/xz-decompress-0.2.3.tgz",
     "b590b7ea774bd82e812d74c572d6c9fcd4abef4da752c974e8d335439f63e69c",
 )
+HPKE = Pin(
+    f"{_NPM}/hpke/-/hpke-1.1.7.tgz",
+    "85610c45d98d8f05950b2493f338c3dbbb218edaf0772d7c36f803bb37e85a5f",
+)
 
 
 def unzip(archive: bytes) -> Files:

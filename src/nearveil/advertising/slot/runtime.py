@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from nearveil.advertising.slot import modules
-from nearveil.advertising.slot.downloads import MSGSPEC, NUMPY, PYODIDE, XZ, Files, unzip
+from nearveil.advertising.slot.downloads import HPKE, MSGSPEC, NUMPY, PYODIDE, XZ, Files, unzip
 from nearveil.core.files import replacing
 from nearveil.core.home import cache_folder, is_guarded
 from nearveil.core.work import Progress
@@ -67,8 +67,8 @@ def digest(contents: Files) -> str:
 
 
 def _make(cache: Path | None, progress: Progress) -> Files:
-    pyodide, numpy, msgspec, xz = (
-        pin.files(cache, progress) for pin in (PYODIDE, NUMPY, MSGSPEC, XZ)
+    pyodide, numpy, msgspec, xz, hpke = (
+        pin.files(cache, progress) for pin in (PYODIDE, NUMPY, MSGSPEC, XZ, HPKE)
     )
     progress(_PACKING, 0, 1)
     standard = unzip(pyodide["python_stdlib.zip"])
@@ -79,18 +79,20 @@ def _make(cache: Path | None, progress: Progress) -> Files:
         "pyodide.js": pyodide["pyodide.mjs"].partition(b"//# sourceMappingURL")[0],
         "pyodide.asm.js": pyodide["pyodide.asm.mjs"],
         "xz.js": _XZ_MODULE % xz["dist/package/xz-decompress.min.js"],
+        "hpke.js": hpke["index.js"],
         "python.xz": pack(core | modules.libraries(standard, numpy, msgspec)),
         "random.xz": pack(modules.numpy_random(standard, numpy)),
-        "LICENSES.txt": _licences(numpy | msgspec),
+        "LICENSES.txt": _licences(numpy | msgspec, hpke),
     }
     progress(_PACKING, 1, 1)
     return made
 
 
-def _licences(wheels: Files) -> bytes:
+def _licences(wheels: Files, hpke: Files) -> bytes:
     texts = {
         name: (_HERE / "licences" / f"{name}.txt").read_bytes() for name in ("pyodide", "python")
     }
     texts |= {name: text for name, text in wheels.items() if ".dist-info/licenses/" in name}
+    texts["hpke"] = hpke["LICENSE.md"]
     sections = (f"\n\n===== {name} =====\n\n".encode() + text for name, text in texts.items())
     return (_HERE / "licences" / "notice.txt").read_bytes() + b"".join(sections)
