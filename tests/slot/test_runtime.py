@@ -70,7 +70,8 @@ def test_the_library_seals_as_rfc_9180_does(site, tab):
           const privateKey = await suite.DeserializePrivateKey(skEm);
           const publicKey = await suite.DeserializePublicKey(pkEm);
           crypto.subtle.generateKey = async () => ({ privateKey, publicKey });
-          const sealed = await suite.Seal(await suite.DeserializePublicKey(pkRm), pt, { info, aad });
+          const recipient = await suite.DeserializePublicKey(pkRm);
+          const sealed = await suite.Seal(recipient, pt, { info, aad });
           return [sealed.encapsulatedSecret.toHex(), sealed.ciphertext.toHex()];
         }""",
         [site.client, [vectors[name] for name in names]],
