@@ -56,7 +56,7 @@ def field(ads, name):
     return [ad.hit.record[name] for ad in ads]
 
 
-def test_both_interests_get_their_nearest_ads_and_each_says_why(choose, profile, offers):
+def test_both_interests_get_their_nearest_ads_and_each_says_why(choose, profile, offers, ad_index):
     ads = choose(bids=0)
     assert sorted(field(ads, "category")) == ["cameras", "cameras", "cooking"]
     assert [ad.hit.score for ad in ads] == sorted((ad.hit.score for ad in ads), reverse=True)
@@ -66,7 +66,8 @@ def test_both_interests_get_their_nearest_ads_and_each_says_why(choose, profile,
         own = [ad for ad in ads if ad.interest == interest]
         best = np.argsort(-vectors @ interest.vector)[:count]
         assert field(own, "product") == products["product"][best].to_list()
-        assert all(interest.label in ad.why for ad in own)
+        assert all(ad.page in interest.pages and ad.page in ad.why for ad in own)
+    assert {ad.version for ad in ads} == {ad_index.version}
 
 
 @pytest.mark.parametrize(

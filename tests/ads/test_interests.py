@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -95,14 +96,49 @@ def test_a_removed_interest_leaves_no_title_and_does_not_come_back():
     for page in history:
         profile.read(page)
     assert len(profile.remove(early_id).pages) == 23
-    assert b"camera" not in profile.to_bytes()
+    assert not any(page.label.encode() in profile.to_bytes() for page in history)
 
     profile = Profile.from_bytes(profile.to_bytes())
     for page in history + pages("camera", 5, NOW + DAY, first=50) + pages("cycling", 2):
         profile.read(page)
     assert set(weights(profile)) == {"cooking", "cycling"}
+
+
+def test_a_removal_is_listed_and_can_be_undone_and_neither_step_minds_being_repeated():
+    profile = reader(pages("camera", 3), pages("cooking", 2))
+    camera = profile.interests()[0]
+    assert profile.remove(camera.id, NOW) == camera
+    removed = profile.to_bytes()
+    assert profile.remove(camera.id, NOW + 1) is None
+    assert profile.to_bytes() == removed
     with pytest.raises(InputError, match="no interest"):
-        profile.remove(early_id)
+        profile.remove("0123abcd")
+
+    profile = Profile.from_bytes(removed)
+    [removal] = profile.removals()
+    assert removal.as_dict() == {"id": camera.id, "label": "camera", "time": NOW}
+    assert not profile.read(pages("camera", 1, first=9)[0])
+    assert (profile.restore(camera.id), profile.restore(camera.id)) == (removal, None)
+    assert profile.to_bytes() == reader(pages("cooking", 2)).to_bytes()
+    assert all(map(profile.read, pages("camera", 3)))
+
+
+@pytest.mark.parametrize(("version", "label", "time"), [(1, "", None), (2, "camera", NOW)])
+def test_a_frozen_profile_opens_whole(version, label, time):
+    """Each file was written by the first code of its format, from this module's pages."""
+    data = Path(__file__).with_name("frozen").joinpath(f"profile-{version}.nvp").read_bytes()
+    assert data.startswith(b"nearveil profile %d" % version)
+    for profile in (
+        Profile.from_bytes(data),
+        Profile.from_bytes(Profile.from_bytes(data).to_bytes()),
+    ):
+        assert profile.interests() == reader(pages("cooking", 2)).interests()
+        assert (profile.blocked, profile.impressions(NOW)) == ({"acme"}, {"ad": 1})
+        [removal] = profile.removals()
+        assert (removal.label, removal.time) == (label, time)
+        assert not profile.read(pages("camera", 1, first=9)[0])
+        profile.restore(removal.id)
+        assert profile.read(pages("camera", 1, first=9)[0])
 
 
 def test_a_new_encoder_starts_the_interests_afresh_and_keeps_the_blocks():

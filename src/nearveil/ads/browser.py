@@ -106,6 +106,8 @@ def _ads(job: Json, profile: Profile, broker: Any, now: float) -> Json:
         ads = request.ads_of(outcome)
     except DamagedRecordError:
         ads = []  # a page that reacted would tell a cheating broker which record was fetched
+    for ad in ads:
+        profile.saw(ad.hit.id, now)
     notes = outcome.manifest.traits.unmatched(request.conditions) if outcome.manifest else []
     return {"ads": [_ad(ad) for ad in ads], "notes": notes}
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from nearveil.ads.profile import Interest, Profile
 from nearveil.ads.targeting import Targeting
+from nearveil.ads.wording import nearest_title
 from nearveil.core.fingerprints import same_items
 from nearveil.core.rows import unit_rows
 from nearveil.search.manifest import Manifest
@@ -36,6 +37,14 @@ class Ad:
     hit: Hit
     interest: Interest | None
     """The interest that it matches, or None if it was picked at random."""
+    version: str = ""
+    """The version of the index that it came from."""
+
+    @property
+    def page(self) -> str | None:
+        """The title that `why` names: of the interest's pages, the one worded most like the ad."""
+        texts = [value for value in self.hit.record.values() if isinstance(value, str)]
+        return self.interest and nearest_title(self.interest.pages, texts)
 
     @property
     def why(self) -> str:
@@ -44,7 +53,7 @@ class Ad:
             return "Picked at random, since the profile has no interests."
         others = len(self.interest.pages) - 1
         more = f" and {others} more page{'s' * (others > 1)} like it" if others else ""
-        return f'You read "{self.interest.label}"{more}.'
+        return f'You read "{self.page}"{more}.'
 
     def as_dict(self) -> dict[str, Any]:
         """The hit's fields, and `why`. A record's own field of that name becomes `source_why`."""
@@ -62,9 +71,9 @@ class AdRequest:
         self, profile: Profile, k: int, targeting: Targeting | None, now: float | None
     ) -> None:
         self._profile, self._k, self._rules = profile, k, targeting or Targeting()
-        self._now = time.time() if now is None else now
+        self.now = time.time() if now is None else now
         self.conditions = parse_where(self._rules.where)
-        self._interests = profile.interests(self._now)[:_CONSIDERED]
+        self._interests = profile.interests(self.now)[:_CONSIDERED]
         self._asked: list[Interest] = []
         """The interest of each vector in the latest plan."""
 
@@ -85,7 +94,7 @@ class AdRequest:
         return Plan(
             vectors=list(vectors[rows]),
             turns=share_places(shares[rows].tolist(), self._k),
-            allowed=rules.allowed(traits, self._profile, self._now),
+            allowed=rules.allowed(traits, self._profile, self.now),
             boosts=rules.boosts(traits),
             distinct=rules.distinct,
         ).filtered(traits, self.conditions)
@@ -94,12 +103,13 @@ class AdRequest:
         return searcher.run(searcher.search([self], self._k, for_ads=True))[0]
 
     def ads_of(self, outcome: Outcome) -> list[Ad]:
-        """The ads that were found, best first, which the profile then counts as shown."""
+        """The ads that were found, best first. The caller tells `Profile.saw` of those shown."""
         if outcome.error:
             raise outcome.error
-        for _, hit in outcome.found:
-            self._profile.saw(hit.id, self._now)
-        ads = [Ad(hit, self._asked[at] if self._asked else None) for at, hit in outcome.found]
+        ads = [
+            Ad(hit, self._asked[at] if self._asked else None, outcome.version)
+            for at, hit in outcome.found
+        ]
         return sorted(ads, key=lambda ad: -ad.hit.score)
 
 
@@ -115,7 +125,10 @@ def choose_ads(
     `now` is in seconds since 1970. Save the profile afterwards, or caps have nothing to count.
     """
     request = AdRequest(profile, k, targeting, now)
-    return request.ads_of(request.send(searcher))
+    ads = request.ads_of(request.send(searcher))
+    for ad in ads:
+        profile.saw(ad.hit.id, request.now)
+    return ads
 
 
 def claims(manifest: Manifest, vectors: Floats, weights: Floats) -> Floats:

@@ -8,6 +8,7 @@ order of reading does not matter, and reading a history twice changes nothing.
 
 import hashlib
 import math
+import time as clock
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from numpy.typing import NDArray
 from nearveil import limits
 from nearveil.ads import stored
 from nearveil.ads.page import Page
+from nearveil.ads.wording import gist
 from nearveil.core.fingerprints import same_items
 from nearveil.core.genre_kinds import NO_INTEREST, SENSITIVE
 from nearveil.errors import InputError
@@ -45,6 +47,22 @@ class Interest:
 
     def as_dict(self) -> dict[str, object]:
         return {"id": self.id, "label": self.label, "weight": self.weight, "pages": self.pages}
+
+
+@dataclass(frozen=True)
+class Removal:
+    """An interest that the reader removed."""
+
+    id: str
+    """The id by which it was removed."""
+    label: str
+    """Up to three words from its titles. It is empty if a profile of format 1 made the removal."""
+    time: float | None
+    """When it was removed, in seconds since 1970. Format 1 did not keep that."""
+    vector: NDArray[np.float32] = field(repr=False, compare=False)
+
+    def as_dict(self) -> dict[str, object]:
+        return {"id": self.id, "label": self.label, "time": self.time}
 
 
 class Profile:
@@ -97,22 +115,51 @@ class Profile:
         """The interests, strongest first. A page dated after `now` counts as read now."""
         return [interest for interest, _ in self._grouped(now)]
 
-    def remove(self, interest_id: str) -> Interest:
-        """Forget an interest's pages. They, and pages like them, will not count again."""
+    def remove(self, interest_id: str, now: float | None = None) -> Interest | None:
+        """Forget an interest's pages, and return it. Its subject counts no more, until `restore`.
+
+        If it has been removed already, nothing changes and the result is None.
+        """
         state, wanted = self._state, interest_id.strip().lower()
+        _check_time(now := clock.time() if now is None else now)
         for interest, keys in self._grouped(stored.LAST_TIME):
             if wanted in map(_id, keys):
                 if len(state.removals) == stored.REMOVALS:
                     raise InputError(
-                        f"a profile remembers {stored.REMOVALS} removed interests at most; erase it"
+                        f"a profile remembers {stored.REMOVALS} removed interests at most; "
+                        "restore one, or erase it"
                     )
+                keys.sort(key=lambda key: _id(key) != wanted)
                 directions = [state.readings.pop(key).direction for key in keys]
                 mean = stored.unpack_directions(directions).mean(axis=0)
                 cohesion = min(float(np.linalg.norm(mean)), 1.0)
-                removal = stored.Removal(frozenset(keys), stored.pack_direction(mean), cohesion)
-                state.removals.append(removal)
+                state.removals.append(
+                    stored.Removal(
+                        tuple(keys),
+                        stored.pack_direction(mean),
+                        cohesion,
+                        gist(interest.pages),
+                        float(now),
+                    )
+                )
                 return interest
+        if self._removal_of(wanted):
+            return None
         raise InputError(f"the profile has no interest {interest_id!r:.40}; list them for the ids")
+
+    def removals(self) -> list[Removal]:
+        """The interests that were removed, the latest first."""
+        return [_listed(removal) for removal in reversed(self._state.removals)]
+
+    def restore(self, removal_id: str) -> Removal | None:
+        """Undo a removal, and return it. Its pages count again when they are next read.
+
+        If there is no such removal, nothing changes and the result is None.
+        """
+        if not (removal := self._removal_of(removal_id.strip().lower())):
+            return None
+        self._state.removals.remove(removal)
+        return _listed(removal)
 
     @property
     def blocked(self) -> frozenset[str]:
@@ -151,6 +198,9 @@ class Profile:
     @property
     def _least_similarity(self) -> float:
         return self._state.baseline + LEAST_SIMILARITY * (1 - self._state.baseline)
+
+    def _removal_of(self, page_id: str) -> stored.Removal | None:
+        return next((one for one in self._state.removals if page_id in map(_id, one.keys)), None)
 
     def _is_removed(self, key: str, reading: stored.Reading) -> bool:
         """Whether the page was in a removed interest, or would have joined it."""
@@ -202,6 +252,11 @@ def priority(key: str, time: float) -> float:
 def advertiser_name(name: str) -> str:
     """One spelling for "Acme  Ltd" and "ACME Ltd"."""
     return _tidy(name.casefold())
+
+
+def _listed(removal: stored.Removal) -> Removal:
+    [vector] = stored.unpack_directions([removal.direction])
+    return Removal(_id(removal.keys[0]), removal.label, removal.time, vector)
 
 
 def _key(content: bytes) -> str:

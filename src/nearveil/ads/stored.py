@@ -23,7 +23,9 @@ LAST_TIME = 1e10
 """The latest time allowed, in seconds. It is in 2286, which catches a time in milliseconds."""
 
 MAGIC = b"nearveil profile "
-_HEADER = MAGIC + b"1\n"
+_HEADER = MAGIC + b"2\n"
+_HEADERS = (MAGIC + b"1\n", _HEADER)
+"""Format 1 differs only in that its removals end before their label."""
 
 _Time = Annotated[float, Meta(ge=0, le=LAST_TIME)]
 _Key = Annotated[str, Meta(pattern=rf"\A[0-9a-f]{{{KEY_DIGITS}}}\Z")]
@@ -42,10 +44,13 @@ class Reading(msgspec.Struct, array_like=True):
 class Removal(msgspec.Struct, array_like=True):
     """What keeps a removed interest from coming back. It holds no title."""
 
-    keys: Annotated[frozenset[_Key], Meta(max_length=PAGES)]
+    keys: Annotated[tuple[_Key, ...], Meta(min_length=1, max_length=PAGES)]
+    """The hashes of its pages' titles. The first gives the removal its id."""
     direction: _Direction
     cohesion: Annotated[float, Meta(ge=0, le=1)]
     """The length of the mean of its pages' vectors."""
+    label: _Label = ""
+    time: _Time | None = None
 
 
 class State(msgspec.Struct):
@@ -79,7 +84,7 @@ def encode(state: State) -> bytes:
 def decode(data: bytes) -> State:
     if not data.startswith(MAGIC):
         raise InputError("this is not a profile of interests; name another file")
-    if not data.startswith(_HEADER):
+    if not data.startswith(_HEADERS):
         raise InputError("this profile is from another release of nearveil; upgrade, or erase it")
     try:
         if len(data) <= PROFILE_BYTES:

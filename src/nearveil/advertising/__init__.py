@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from nearveil.ads.choose import Ad
 from nearveil.ads.page import Page
-from nearveil.ads.profile import Interest, Profile
+from nearveil.ads.profile import Interest, Profile, Removal
 from nearveil.core.lazy import lazy_names
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ __all__ = [
     "Interest",
     "Page",
     "Profile",
+    "Removal",
     "erase_profile",
     "make_page",
     "open_profile",

@@ -141,6 +141,8 @@ class AdClient(Client):
         request.encoder = encoder
         outcome = request.send(self._searcher)
         ads = request.ads_of(outcome)
+        for ad in ads:
+            self.profile.saw(ad.hit.id, request.now)
         warn_of_unmatched(outcome, request.conditions)
         # Refused only now, or a broker could tell from our silence that we block someone.
         if (

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,9 +15,10 @@ from nearveil.cli.options.common import Command, encoder_options, json_option
 from nearveil.cli.options.logs import Logs, log_options
 from nearveil.cli.show.text import printable
 from nearveil.core.home import expanded
+from nearveil.errors import InputError
 
 if TYPE_CHECKING:
-    from nearveil.ads.profile import Profile
+    from nearveil.ads.profile import Profile, Removal
     from nearveil.text import EncoderLike
 
 
@@ -134,9 +136,14 @@ def list_interests(person: Person, top: int, as_json: bool) -> None:
     if not (person.has_history or person.path):
         raise click.UsageError("give --history FILE, --my-browsers or --profile FILE")
     with person.profile(create=person.has_history) as profile:
-        found, blocked = profile.interests(), sorted(profile.blocked)
+        found, removals, blocked = profile.interests(), profile.removals(), sorted(profile.blocked)
     if as_json:
-        click.echo(json.dumps({"interests": [one.as_dict() for one in found], "blocked": blocked}))
+        listed = {
+            "interests": [one.as_dict() for one in found],
+            "removals": [one.as_dict() for one in removals],
+            "blocked": blocked,
+        }
+        click.echo(json.dumps(listed))
         return
     click.echo("id        weight  pages  most typical page" if found else "No interests.")
     for one in found[:top]:
@@ -144,21 +151,50 @@ def list_interests(person: Person, top: int, as_json: bool) -> None:
         click.echo(f"{one.id}  {weight:>6}  {len(one.pages):5}  {printable(one.label)}")
     if len(found) > top:
         click.echo(f"And {len(found) - top:,} weaker; --top {len(found)} lists them all.")
+    if removals:
+        click.echo("Removed, until `nearveil interests restore ID`:")
+    for removal in removals:
+        day = "" if removal.time is None else datetime.fromtimestamp(removal.time).date()
+        click.echo(f"{removal.id}  {day!s:13}  {_subject(removal)}")
     if blocked:
         click.echo(f"Blocked advertisers: {printable(', '.join(blocked))}")
+
+
+def _subject(removal: "Removal") -> str:
+    return printable(removal.label) or "(no words were kept)"
 
 
 @interests.command(epilog="Example: nearveil interests remove 5f3a09c1 --profile me.nvp")
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @_named_profile
 def remove(ids: tuple[str, ...], path: Path) -> None:
-    """Forget interests for good. Their pages, and pages like them, will not count again."""
+    """Forget interests. Pages on their subjects no longer count, and ads on them are avoided."""
     from nearveil.advertising import open_profile
 
     with open_profile(path, create=False) as profile:
-        removed = [profile.remove(interest) for interest in dict.fromkeys(ids)]
-    for interest in removed:
-        click.echo(f"Removed {interest.id}: {printable(interest.label)}")
+        removed = {given: profile.remove(given) for given in dict.fromkeys(ids)}
+    for given, interest in removed.items():
+        said = f"Removed {given}: {interest.label}" if interest else f"{given} was removed already."
+        click.echo(printable(said))
+
+
+@interests.command(epilog="Example: nearveil interests restore 5f3a09c1 --profile me.nvp")
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@_named_profile
+def restore(ids: tuple[str, ...], path: Path) -> None:
+    """Undo removals. Their pages count again when a history is next read."""
+    from nearveil.advertising import open_profile
+
+    restored = []
+    with open_profile(path, create=False) as profile:
+        for given in dict.fromkeys(ids):
+            if not (removal := profile.restore(given)):
+                raise InputError(
+                    f"the profile has no removal {given!r:.40}; `interests list` gives the ids"
+                )
+            restored.append(removal)
+    for removal in restored:
+        click.echo(f"Restored {removal.id}: {_subject(removal)}")
 
 
 @interests.command(epilog='Example: nearveil interests block "Acme Ltd" --profile me.nvp')

@@ -57,6 +57,8 @@ class Outcome:
     error: NearveilError | None = None
     manifest: Manifest | None = None
     """The one that was searched, unless the search failed before its end."""
+    version: str = ""
+    """That manifest's version."""
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,8 @@ class Session:
                 opened.clear()  # freeing takes time too
         yield from pace.wait_out()
         found = [] if plan.error else [(vector, hit) for vector, hit in hits if hit]
-        return Outcome(found, plan.error or (None if is_whole else damaged_record()), self.manifest)
+        error = plan.error or (None if is_whole else damaged_record())
+        return Outcome(found, error, self.manifest, self.version)
 
     @cached_property
     def _postings(self) -> PostingReader | None:

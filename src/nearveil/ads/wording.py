@@ -1,0 +1,43 @@
+"""What the words of titles tell a device that has no encoder.
+
+Long words say more than short ones in most languages, so length stands in for a list of stop words.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+_WORD = re.compile(r"[^\W\d_]{3,}")
+_STEM_LETTERS = 5
+_GIST_WORDS = 3
+_GIST_LETTERS = 16
+_AD_CHARACTERS = 1_000
+
+
+def gist(titles: Sequence[str]) -> str:
+    """A few words by which a reader knows these titles, such as "camping, mountain, hiking"."""
+    counts = Counter(word for title in titles for word in dict.fromkeys(_words(title)))
+    telling = sorted(counts, key=lambda word: -counts[word] * (len(word) - 3))[:_GIST_WORDS]
+    return ", ".join(word[:_GIST_LETTERS] for word in counts if word in telling)
+
+
+def nearest_title(titles: Sequence[str], texts: Iterable[str]) -> str:
+    """The title that shares the most telling words with the texts, or else the first.
+
+    A word tells less the more titles have it.
+    """
+    prose = (text[:_AD_CHARACTERS] for text in texts if not text.startswith(("data:", "http")))
+    wanted = _stems(" ".join(prose))
+    shared = [sorted(_stems(title) & wanted) for title in titles]
+    holders = Counter(stem for stems in shared for stem in stems)
+    worths = [sum((len(stem) - 3) / holders[stem] for stem in stems) for stems in shared]
+    return titles[worths.index(max(worths))]
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(text.lower())
+
+
+def _stems(text: str) -> set[str]:
+    """The starts of its words, by which "tomato" matches "tomatoes"."""
+    return {word[:_STEM_LETTERS] for word in _words(text)}
