@@ -2,7 +2,8 @@
 answers-1.json.
 
 Each file is that release's own, less the sections of its matrices: they would take a megabyte,
-and no later release reads them. index-1.nv and typed-columns-1.nv are whole.
+and no later release reads them. index-1.nv and typed-columns-1.nv are whole. campaigns-1.nv is
+that release's build of `FEED` in tests/ads/test_campaigns.py, cut down in the same way.
 """
 
 import json

@@ -23,7 +23,11 @@ from nearveil.search.wire.traits import Trait, Traits
 _WORTH_RATIO = 100
 """How far an ad's worth may count as above or below the usual one."""
 _TIE = 0.002
-"""Each request raises each score at random by up to this share, so that equal ads take turns."""
+"""The mean share by which a request raises each score at random, so that equal ads take turns.
+
+The shares are exponential. Were they uniform, the best few of many would lie so close together
+that rounding would decide among them.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +83,8 @@ class Targeting:
                 pays_by_click = kinds.matches(["cpc"]).take(kinds.codes)
                 worth = worth * traits.by_mark(self.notice.lifts) ** pays_by_click
             worth = np.nan_to_num(worth, nan=1.0).clip(1 / _WORTH_RATIO, _WORTH_RATIO)
-        return np.asarray(worth**self.bids * (1 + _TIE * _draws(traits.count)), np.float64)
+        luck = 1 - _TIE * np.log1p(-_draws(traits.count))
+        return np.asarray(worth**self.bids * luck, np.float64)
 
     def _takes_part(self, campaigns: Trait) -> NDArray[np.bool_]:
         """Each campaign is drawn once, so that its chance does not grow with its number of ads."""

@@ -132,7 +132,7 @@ class AdClient(Client):
             distinct: The field of which no two ads share a value, as for `search`.
             cap: The most times that the profile is shown one ad in 24 hours.
             blocked: Advertisers to leave out, beside those that the profile blocks.
-            bids: Ads rank by score times bid to this power, so 0 ignores bids.
+            bids: Ads rank by score times expected revenue to this power, so 0 ignores bids.
             now: The time, in seconds since 1970, if it is not the present.
         """
         targeting = Targeting(where=where, distinct=distinct, cap=cap, blocked=blocked, bids=bids)

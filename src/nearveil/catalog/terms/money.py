@@ -17,6 +17,7 @@ from nearveil.catalog.terms.columns import (
 )
 from nearveil.core.currencies import SYMBOLS
 from nearveil.tables import Table
+from nearveil.tables.table import by_distinct
 
 _SUM = "|amount|price"
 MONEY_NAMES = {
@@ -62,9 +63,12 @@ _LARGEST = 1e15  # up to here, a float keeps every digit that was written
 
 def split_money(cells: pl.Series) -> pl.DataFrame:
     """Each cell's `amount` as text, and its `currency`. Either is null where there is none."""
-    parts = cells.str.extract_groups(_MONEY).struct.unnest()
     currency = pl.coalesce("before", "after").str.to_uppercase().replace(SYMBOLS)
-    return parts.select("amount", currency=currency)
+
+    def split(own: pl.Series) -> pl.DataFrame:
+        return own.str.extract_groups(_MONEY).struct.unnest().select("amount", currency=currency)
+
+    return by_distinct(cells, split)
 
 
 def are_amounts(cells: pl.Series) -> bool:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     "--bid-weight",
     type=click.FloatRange(0, 1),
     default=0.25,
-    help="Rank by score times bid to this power.",
+    help="Rank by score times expected revenue to this power.",
 )
 @json_option("Print whole records as a line of JSON.")
 @person_options

@@ -60,6 +60,27 @@ class Picks(NamedTuple):
     filled: Mask
 
 
+def reserve(plan: Plan, codes: NDArray[np.int32], k: int) -> Integers:
+    """The k allowed slots, each of another kind, that would be worth most if all scored alike."""
+    if plan.allowed is None or plan.boosts is None:
+        return np.empty(0, np.int64)
+    keys, slots = ordered(plan.boosts) * plan.allowed, np.empty(k, np.int64)
+    kinds = kinds_of(np.arange(len(keys)), codes)
+    for number in range(k):
+        slots[number] = best = keys.argmax()
+        keys *= kinds != kinds[best]
+    return slots
+
+
+def with_reserve(found: Candidates, slots: Integers) -> Candidates:
+    """Add these slots at the least cosine, to fill the places should a route reach too few ads."""
+    shape = len(found.slots), len(slots)
+    return Candidates(
+        np.hstack([found.slots, np.broadcast_to(slots, shape)]),
+        np.hstack([found.similarities, np.full(shape, -1.0)]),
+    )
+
+
 def choose(
     candidates: Candidates,
     plan: Plan,

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from nearveil.errors import InputError, MessageError, NearveilError, WrongSpaceError
 from nearveil.search.manifest import Manifest, version_of
-from nearveil.search.searcher.choice import Picks, Plan, choose
+from nearveil.search.searcher.choice import Picks, Plan, choose, reserve, with_reserve
 from nearveil.search.wire import messages
 from nearveil.search.wire.arrays import Candidates, Integers
 from nearveil.search.wire.channel import Channel
@@ -101,6 +101,7 @@ class Session:
         plan, queries, codes = self._settled(plan, count)
         reader, fetches = self._reader, self.manifest.fetches(k)
         reading = Pace(reader.hardest_seconds(count, fetches, k))
+        spare = reserve(plan, codes, k) if for_ads else None
 
         def pick(score: Scorer, match: Matcher | None) -> tuple[Picks, Fusion | None]:
             turns = [*islice(cycle(plan.turns or [0]), fetches)]
@@ -108,6 +109,7 @@ class Session:
             with np.errstate(all="ignore"):  # a warning may be set to raise, and stop us early
                 fusion = Fusion.of(match(), space, queries[0], items) if match else None
                 candidates = fusion.joined(score()) if fusion else score()
+                candidates = candidates if spare is None else with_reserve(candidates, spare)
                 return choose(candidates, plan, codes, turns, brought_with), fusion
 
         postings = None if for_ads else self._postings
