@@ -24,7 +24,9 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # Setting up and testing are what CI itself does, and the broker is already running.
-NOT_HERE = re.compile(r"python3 -m venv|scripts/test|nearveil serve .*&$|nearveil demo --web")
+NOT_HERE = re.compile(
+    r"python3 -m venv|scripts/test|nearveil (ledger )?serve .*&$|nearveil demo --web"
+)
 TITLES = ["Best waterproof hiking boots", "Which tent for a wet weekend", "How to bake sourdough"]
 
 

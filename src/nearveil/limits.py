@@ -63,3 +63,7 @@ MANIFEST_BYTES = 64 << 20
 MESSAGE_BYTES = 64 << 20
 BATCH_REPORTS = 10_000
 """The most reports in one batch from a relay to the ledger."""
+LEDGER_DAYS = 30
+"""How long a ledger takes batches for a past day, bills a replaced version and knows a nonce."""
+BATCH_DAYS = 366
+"""How long a ledger knows a batch's id. It bills no batch that is older."""

@@ -17,6 +17,7 @@ from nearveil.cli.commands.generate import generate
 from nearveil.cli.commands.index import build, info, update
 from nearveil.cli.commands.interests import interests
 from nearveil.cli.commands.judge import identify, verify
+from nearveil.cli.commands.ledger import ledger
 from nearveil.cli.commands.search import search
 from nearveil.cli.commands.serve import serve
 from nearveil.cli.commands.slot import slot
@@ -30,7 +31,7 @@ from nearveil.errors import InputError, NearveilError
 _JOBS: dict[str, list[click.Command]] = {
     "Start here": [demo],
     "Private search": [build, serve, search, update, info],
-    "Private ads": [ads, interests, slot, tag],
+    "Private ads": [ads, interests, slot, tag, ledger],
     "Browsing logs": [visits, profile, generate],
     "Identity": [enroll, gallery, identify, verify, watch, evaluate, audit],
 }

@@ -68,6 +68,15 @@ def replacing(path: Path, *, private: bool = False, keep_group: bool = False) ->
         draft.unlink(missing_ok=True)
 
 
+def stamp_of(path: Path) -> tuple[int, ...] | None:
+    """Differs after the file is changed or replaced. None if it cannot be reached."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def lock_beside(path: Path) -> Path:
     """The lock file for writers of `path`, made if need be so that all its readers can take it."""
     lock = path.with_name(f".{path.name}.lock")

@@ -8,14 +8,15 @@ from pathlib import Path
 
 from nearveil.identity.gallery.results import Timeline
 from nearveil.identity.monitor.incidents import Incident
-from nearveil.reports.page import HtmlPage
+from nearveil.reports.charts import captioned
+from nearveil.reports.page import DARK_STYLE, HtmlPage
 from nearveil.reports.tables import ResultTable
 from nearveil.visits.profiles import WEEKDAYS
 
 _SEVERITIES = ("high", "medium", "low")
 _MOST_DRAWN = 200
 _STYLE = """
-:root { color-scheme: light dark; --usual: 43 108 176; --suspect: 213 94 0; --none: #f1f5f9 }
+:root { --usual: 43 108 176; --suspect: 213 94 0; --none: #f1f5f9 }
 h2, li { overflow-wrap: anywhere }
 .pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(22rem, 100%), 1fr));
   gap: 1.5rem 2.5rem; align-items: start }
@@ -38,10 +39,6 @@ i.suspect { background: rgb(var(--suspect) / var(--depth)) }
 }
 @media (prefers-color-scheme: dark) {
   :root { --usual: 99 179 237; --suspect: 255 140 60; --none: #232b38 }
-  body { color: #e2e8f0; background: #12171f }
-  thead { background: #232b38 }
-  h2, th, td { border-color: #3a4556 }
-  footer { color: #a0aec0 }
 }
 """
 
@@ -50,7 +47,7 @@ def write_incidents(timelines: Sequence[Timeline], path: Path) -> None:
     """Save the page, with open incidents first and the most severe of those first."""
     ordered = sorted(timelines, key=lambda timeline: _urgency(timeline.incident))
     incidents = [timeline.incident for timeline in ordered]
-    page = HtmlPage("Possible takeovers", _finding(incidents), _STYLE)
+    page = HtmlPage("Possible takeovers", _finding(incidents), _STYLE + DARK_STYLE)
     if incidents:
         rows = [(i.user, i.severity, i.status, _minute(i.start), i.id) for i in incidents]
         header = "Account", "Severity", "Status", "Start", "Id"
@@ -122,7 +119,7 @@ def _grid(
             look = f' {_look(kind, count, most)} title="{title}"' if count else ""
             cells.append(f"<i{look}></i>")
     grid = f'<div class="hours" role="img" aria-label="{escape(caption)}">{"".join(cells)}</div>'
-    return f"<figure><figcaption>{escape(caption)}</figcaption>{grid}</figure>"
+    return captioned(caption, grid)
 
 
 def _minute(time: str) -> str:

@@ -42,13 +42,23 @@ tr > :first-child {{ text-align: left }}
 .finding {{ font-size: 1.15rem; border-left: 4px solid {ACCENT}; padding-left: 1rem }}
 footer {{ margin-top: 3rem; color: #4a5568 }}
 """
+DARK_STYLE = """
+:root { color-scheme: light dark }
+@media (prefers-color-scheme: dark) {
+  body { color: #e2e8f0; background: #12171f }
+  thead { background: #232b38 }
+  h2, th, td { border-color: #3a4556 }
+  footer { color: #a0aec0 }
+}
+"""
+"""For a page that has no plot with a white ground."""
 
 
 class HtmlPage:
     """Built from the top down. Everything that it is given stays text, but for `markup`."""
 
-    def __init__(self, title: str, finding: str, style: str = "") -> None:
-        self._title, self._style = title, _STYLE + style
+    def __init__(self, title: str, finding: str, style: str = "", footer: str = _CAUTION) -> None:
+        self._title, self._style, self._footer = title, _STYLE + style, footer
         self._parts = [_tag("h1", title), _tag("p", finding, 'class="finding"')]
 
     def section(self, heading: str, explanation: str) -> None:
@@ -87,7 +97,7 @@ class HtmlPage:
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             f"{_tag('title', self._title)}<style>{self._style}</style></head><body><main>",
             *self._parts,
-            f"</main>{_tag('footer', _CAUTION)}</body></html>\n",
+            f"</main>{_tag('footer', self._footer)}</body></html>\n",
         ]
         with replacing(path, private=True) as file:
             file.write("\n".join(lines).encode())

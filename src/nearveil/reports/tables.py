@@ -77,9 +77,11 @@ def user_fields(split: Split, probes: Probes, top1: Iterable[float]) -> list[dic
     ]
 
 
-def write_csv(records: Sequence[Mapping[str, Any]], path: Path) -> None:
+def write_csv(
+    records: Sequence[Mapping[str, Any]], path: Path, header: Sequence[str] | None = None
+) -> None:
     """Replace `path` with a file that only its owner can read, and that holds no formula."""
-    table = pl.DataFrame(records, infer_schema_length=None)
+    table = pl.DataFrame(records, header, infer_schema_length=None)
     table = table.with_columns(pl.selectors.string().str.replace(FORMULA_START, "'$0"))
     with replacing(path, private=True) as file:
         table.write_csv(file, include_bom=True, quote_style="non_numeric")

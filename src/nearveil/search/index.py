@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from nearveil.catalog.deals import Deal
     from nearveil.search.indexing.listing import Listing
 
-_SOURCE = "source/"
 _CONVERTING = (
     "Converting %(path)s from format 1, which takes as long as a build. "
     "`nearveil update %(path)s` stores the result for good."
@@ -225,12 +224,8 @@ class Index:
                 step: Matrix.of(product, step, sections)
                 for step, (product, _) in manifest.products().items()
             }
-            source = {
-                name.removeprefix(_SOURCE): blob
-                for name, blob in sections.items()
-                if name.startswith(_SOURCE)
-            }
             model = sections["model"].read().tobytes()
+            source = storage.source_in(sections)
             return cls(manifest, matrices, report, model, source)._remembering(encoder)
 
     def save(self, path: str | os.PathLike[str], *, progress: Progress = silent) -> None:
@@ -243,7 +238,7 @@ class Index:
         }
         for step, matrix in self.matrices.items():
             sections |= matrix.sections(step)
-        sections |= {_SOURCE + name: blob for name, blob in self._source.items()}
+        sections |= {storage.SOURCE + name: blob for name, blob in self._source.items()}
         private = storage.is_private({name: blob.size for name, blob in sections.items()})
         storage.write(Path(path), sections, private=private)
         progress("Writing the index", 1, 1)

@@ -23,6 +23,7 @@ from nearveil.core.work import on_threads
 from nearveil.errors import DamagedIndexError, InputError, MessageError
 
 FORMAT = 2
+SOURCE = "source/"
 _MAGIC = b"nearveil"
 _PREAMBLE = struct.Struct("<8sII16s")  # magic, format, the header's length and checksum
 _CHECK_BYTES = 1 << 19  # stays in the cache between the read and the hash
@@ -73,6 +74,12 @@ def write(path: Path, sections: Sections, *, private: bool) -> None:
             )
             for data in on_threads(lambda blob: blob.read(), sections.values()):
                 file.write(data.data)
+
+
+def source_in(sections: Sections) -> Sections:
+    """Of a file's sections, those that hold the catalogue."""
+    own = (name for name in sections if name.startswith(SOURCE))
+    return {name.removeprefix(SOURCE): sections[name] for name in own}
 
 
 def is_private(sizes: Mapping[str, int]) -> bool:

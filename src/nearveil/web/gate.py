@@ -158,7 +158,7 @@ class Gate:
         # Refusals pass back through the origins' layer, so that a page can read them.
         await (self._origins if scope["type"] == "http" else self._app)(scope, receive, send)
 
-    def early_reply(self, scope: Scope, from_below: Refusal | None) -> HttpAnswer | None:
+    def early_reply(self, scope: Scope, from_below: Refusal | None = None) -> HttpAnswer | None:
         """The reply to a request that is over its rate, or that the application would refuse.
 
         It is counted as if it had passed through. Any other request gets None, and is not counted.

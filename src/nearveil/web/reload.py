@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from nearveil.core.files import stamp_of
 from nearveil.errors import InputError, NearveilError
 from nearveil.search.broker import Broker
 from nearveil.search.index import Index
@@ -24,7 +25,10 @@ class IndexFile:
         self._asked = False
 
     def open(self) -> Index:
-        self._opened, self._asked = self._stamp(), False  # first, so that no change is missed
+        self._opened, self._asked = (
+            stamp_of(self._path),
+            False,
+        )  # first, so that no change is missed
         return Index.open(self._path)
 
     def reload_soon(self) -> None:
@@ -40,7 +44,7 @@ class IndexFile:
         def follow() -> None:
             stamp, retry_at = self._opened, None
             while not stopped.wait(_POLL_SECONDS):
-                earlier, stamp = stamp, self._stamp()
+                earlier, stamp = stamp, stamp_of(self._path)
                 settled = stamp == earlier  # or else a copy is still under way
                 due = retry_at is not None and time.monotonic() > retry_at
                 if self._asked or (settled and (stamp != self._opened or due)):
@@ -71,10 +75,3 @@ class IndexFile:
         news = "Switched to" if is_new else "The file still holds"
         report(f"{news} version {index.version[:8]}, of {index.report.items:,} items")
         return False
-
-    def _stamp(self) -> tuple[int, ...] | None:
-        try:
-            status = self._path.stat()
-        except OSError:
-            return None
-        return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

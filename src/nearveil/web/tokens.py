@@ -30,16 +30,16 @@ def read_tokens(file: Path) -> list[str]:
 
 class Tokens:
     def __init__(self, tokens: Sequence[str]) -> None:
-        self._digests = [_digest(checked_token(token)) for token in tokens]
+        self._digests = [token_digest(checked_token(token)) for token in tokens]
 
     def bearer(self, authorization: str) -> bytes | None:
         """A name for the token in an Authorization header, if it is one of these."""
         scheme, _, token = authorization.partition(" ")
-        offered = _digest(token.strip())
+        offered = token_digest(token.strip())
         matches = sum(hmac.compare_digest(offered, digest) for digest in self._digests)
         return offered if matches and scheme.lower() == "bearer" else None
 
 
-def _digest(token: str) -> bytes:
+def token_digest(token: str) -> bytes:
     """Digests are all of one length, so a comparison's time hides the token's length too."""
     return hashlib.sha256(token.encode()).digest()

@@ -1,0 +1,182 @@
+"""`nearveil ledger`"""
+
+import json
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nearveil.cli.options.common import json_option
+from nearveil.cli.options.server import Server, server_options, tell_operator
+from nearveil.cli.options.study import show_table
+from nearveil.cli.show.text import printable
+from nearveil.core.files import check_not_an_input, check_output
+
+if TYPE_CHECKING:
+    from nearveil.counting.ledger.statement import Statement
+
+_PATH = click.Path(path_type=Path)
+_DAY = click.DateTime(["%Y-%m-%d"])
+_MOST_ROWS = 200
+
+ledger_path = click.option("--ledger", "path", required=True, type=_PATH, help="The ledger's file.")
+
+
+@click.group(epilog="Example: nearveil ledger report --ledger ads.db --by campaign")
+def ledger() -> None:
+    """Count and bill the ads that publishers' relays report, and pace their budgets."""
+
+
+@ledger.command(
+    epilog="Example: nearveil ledger add-publisher news.example --ledger ads.db > token"
+)
+@click.argument("name")
+@ledger_path
+def add_publisher(name: str, path: Path) -> None:
+    """Add a publisher, and print the token for its relay. It makes the ledger if there is none."""
+    from nearveil.counting.ledger import publishers
+    from nearveil.counting.ledger.store import Store
+
+    with Store(path, create=True) as store:
+        _hand_over(name, publishers.add_publisher(store, name))
+
+
+@ledger.command(epilog="Example: nearveil ledger renew news.example --ledger ads.db > token")
+@click.argument("name")
+@ledger_path
+def renew(name: str, path: Path) -> None:
+    """Print a new token for a publisher. Its old one stops working at once."""
+    from nearveil.counting.ledger.publishers import renew_token
+    from nearveil.counting.ledger.store import Store
+
+    with Store(path) as store:
+        _hand_over(name, renew_token(store, name))
+
+
+@ledger.command(epilog="Example: nearveil ledger revoke news.example --ledger ads.db")
+@click.argument("name")
+@ledger_path
+def revoke(name: str, path: Path) -> None:
+    """Refuse a publisher's batches until its token is renewed. Its totals stay."""
+    from nearveil.counting.ledger.publishers import revoke_token
+    from nearveil.counting.ledger.store import Store
+
+    with Store(path) as store:
+        revoke_token(store, name)
+    click.echo(f"Revoked the token of {printable(name)}.", err=True)
+
+
+@ledger.command("publishers", epilog="Example: nearveil ledger publishers --ledger ads.db")
+@ledger_path
+@json_option("Print a line of JSON for each publisher.")
+def list_publishers(path: Path, as_json: bool) -> None:
+    """List the publishers, with what became of the reports that they sent."""
+    from nearveil.counting.ledger.statement import Selection, Statement
+    from nearveil.counting.ledger.store import Store
+
+    with Store(path) as store, store.reading() as db:
+        statement = Statement(db, Selection())
+        if as_json:
+            _print_lines(statement.publishers())
+        else:
+            _show_outcomes(statement)
+
+
+@ledger.command(epilog="Example: nearveil ledger serve ads.nv --ledger ads.db")
+@click.argument("index", type=_PATH)
+@ledger_path
+@server_options(port=8401)
+def serve(index: Path, path: Path, server: Server) -> None:
+    """Take in relays' batches, and bill them at the prices in INDEX.
+
+    It follows the file to its new versions by itself, and stops cleanly on SIGTERM.
+    """
+    from nearveil.counting.ledger.app import create_app
+    from nearveil.counting.ledger.following import following
+
+    with following(index, path, tell_operator) as follower:
+        server.run(
+            create_app(follower, server.policy),
+            lambda url: tell_operator(f"Counting {follower.ads:,} ads at {url}"),
+        )
+
+
+@ledger.command(epilog="Example: nearveil ledger report --ledger ads.db --report march.html")
+@ledger_path
+@click.option(
+    "--by",
+    type=click.Choice(["ad", "campaign", "advertiser", "publisher", "day"], case_sensitive=False),
+    default="ad",
+    help="What each line is for.",
+)
+@click.option("--since", type=_DAY, metavar="DAY", help="The first day, as in 2025-03-01, in UTC.")
+@click.option("--until", type=_DAY, metavar="DAY", help="The last day, which is included.")
+@click.option("--advertiser", metavar="NAME", help="Only this advertiser's ads.")
+@click.option("--campaign", metavar="NAME", help="Only this campaign's ads.")
+@click.option("--publisher", metavar="NAME", help="Only what this publisher showed.")
+@json_option("Print a line of JSON for each line. Amounts are exact, as text.")
+@click.option("--csv", type=_PATH, help="Save the lines, as FILE.csv.")
+@click.option("--report", "page", type=_PATH, help="Save a page with plots, as FILE.html.")
+def report(
+    path: Path,
+    by: str,
+    since: datetime | None,
+    until: datetime | None,
+    as_json: bool,
+    csv: Path | None,
+    page: Path | None,
+    **names: str | None,
+) -> None:
+    """Show impressions, clicks, click rate and spend. The ledger may be serving meanwhile."""
+    from nearveil.counting.ledger.page import write_page
+    from nearveil.counting.ledger.statement import FIGURES, NAMES, Selection, Statement
+    from nearveil.counting.ledger.store import Store
+    from nearveil.counting.ledger.tables import spend_table
+    from nearveil.reports.tables import write_csv
+
+    for output, suffixes in (csv, [".csv"]), (page, [".html", ".htm"]):
+        if output:
+            check_output(output, suffixes)
+            check_not_an_input(output, [path])
+    selection = Selection(
+        since=since.date() if since else None, until=until.date() if until else None, **names
+    )
+    with Store(path) as store, store.reading() as db:
+        statement = Statement(db, selection)
+        lines = statement.lines(by)
+        records = [line.as_dict() for line in lines]
+        if csv:
+            write_csv(records, csv, header=[*NAMES[by], *FIGURES])
+        if page:
+            write_page(statement, page)
+        if as_json:
+            _print_lines(records)
+            return
+        if lines:
+            show_table(spend_table(by, lines, None if by == "day" else _MOST_ROWS))
+        else:
+            click.echo("No ad was counted in this period.")
+        if not selection.is_for_advertiser:
+            _show_outcomes(statement)
+
+
+def _hand_over(name: str, token: str) -> None:
+    click.echo(
+        f"Give this token to the relay of {printable(name)}. It is shown only once.", err=True
+    )
+    click.echo(token)
+
+
+def _print_lines(records: list[dict[str, Any]]) -> None:
+    for record in records:
+        click.echo(json.dumps(record))
+
+
+def _show_outcomes(statement: "Statement") -> None:
+    from nearveil.counting.ledger.tables import outcome_notes, outcome_table
+
+    publishers = statement.publishers()
+    show_table(outcome_table(publishers))
+    for note in outcome_notes(publishers):
+        click.echo(f"\n{note}")

@@ -1,0 +1,96 @@
+"""Holding each campaign to its budgets. An *account* is a campaign's money in one currency."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import NamedTuple
+
+from nearveil.catalog.deals import USUAL_CLICK_RATE, Deal
+from nearveil.counting.ledger.money import EXACT, ZERO, written
+from nearveil.counting.ledger.store import Database
+
+
+class Charge(NamedTuple):
+    billed: Decimal
+    spends_the_rest: bool
+    """Whether it took the last of a budget."""
+
+
+def record_accounts(
+    db: Database, deals: Sequence[Deal], ends: Mapping[str, float], today: int
+) -> dict[tuple[str, str], int]:
+    """Store the budgets that hold from today. Return the accounts, by code and currency."""
+    members = defaultdict(list)
+    for deal in deals:
+        if deal.campaign_code:
+            members[deal.campaign_code, deal.currency or ""].append(deal)
+    db.execute("UPDATE accounts SET is_listed = 0 WHERE is_listed")
+    accounts = {}
+    for (code, currency), own in members.items():
+        prices, worths = zip(*map(_price_and_worth, own), strict=True)
+        account = accounts[code, currency] = _account(db, code, currency)
+        db.execute(
+            """UPDATE accounts SET is_listed = 1, currency = max(currency, ?), ends = ?,
+            top_price = ?, top_worth = ? WHERE account = ?""",
+            [currency, ends.get(code), max(prices), max(worths), account],
+        )
+        budgets = own[0].budget, own[0].daily_budget
+        stored = tuple(None if amount is None else written(amount) for amount in budgets)
+        if _budgets(db, account, today) != stored:
+            db.execute("DELETE FROM budgets WHERE account = ? AND day >= ?", [account, today])
+            db.execute("INSERT INTO budgets VALUES (?, ?, ?, ?)", [account, today, *stored])
+    return accounts
+
+
+def _account(db: Database, code: str, currency: str) -> int:
+    """A catalogue that starts or stops naming its currency must not get its budgets afresh."""
+    query = """SELECT account FROM accounts WHERE code = :code
+        AND (currency = :currency OR '' IN (currency, :currency)) ORDER BY account DESC"""
+    new = "INSERT INTO accounts (code, currency) VALUES (:code, :currency) RETURNING account"
+    names = {"code": code, "currency": currency}
+    return (db.execute(query, names).fetchall() or db.execute(new, names).fetchall())[0][0]
+
+
+def _price_and_worth(deal: Deal) -> tuple[float, float]:
+    """Roughly what a billed event costs, and what an impression earns. Only pacing uses these."""
+    bid = float(deal.bid or 0)
+    if deal.bid_type == "cpm":
+        return bid / 1000, bid / 1000
+    return bid, bid * float(USUAL_CLICK_RATE)
+
+
+def charge(db: Database, account: int, day: int, today: int, cost: Decimal) -> Charge:
+    """Bill as much of a cost as the total budget, and the daily budget of its day, allow."""
+    spend, spend_that_day = db.execute(
+        """SELECT spend, (SELECT spend FROM daily_spend WHERE day = ? AND account = a.account)
+        FROM accounts a WHERE account = ?""",
+        [day, account],
+    ).fetchone()
+    budget, _ = _budgets(db, account, today) or (None, None)
+    _, daily_budget = _budgets(db, account, day) or (None, None)
+    room = [
+        max(EXACT.subtract(Decimal(limit), Decimal(used or 0)), ZERO)
+        for limit, used in ((budget, spend), (daily_budget, spend_that_day))
+        if limit is not None
+    ]
+    billed = min([cost, *room])
+    db.execute(
+        """UPDATE accounts SET spend = exact_add(spend, ?), delivered = delivered + ?
+        WHERE account = ?""",
+        [written(billed), float(cost) if day == today else 0, account],
+    )
+    db.execute(
+        """INSERT INTO daily_spend VALUES (?, ?, ?)
+        ON CONFLICT DO UPDATE SET spend = exact_add(spend, excluded.spend)""",
+        [day, account, written(billed)],
+    )
+    return Charge(billed, billed > 0 and billed in room)
+
+
+def _budgets(db: Database, account: int, day: int) -> tuple[str | None, str | None] | None:
+    """The budgets at the end of a day. For a day before any was known, the first that were."""
+    return db.execute(
+        """SELECT budget, daily_budget FROM budgets WHERE account = :account
+        ORDER BY day > :day, abs(day - :day) LIMIT 1""",
+        {"account": account, "day": day},
+    ).fetchone()
