@@ -33,6 +33,10 @@ class UnmatchedFilterWarning(UserWarning):
     """A filter names a value that no item has, which is most often a misspelling."""
 
 
+class RelayWarning(UserWarning):
+    """The publisher's relay did not answer, or did not take some reports."""
+
+
 class MessageError(NearveilError):
     """The other party sent bytes that break the protocol."""
 

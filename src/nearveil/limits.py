@@ -61,9 +61,16 @@ ACCEPTED_HOSTS = 3
 """The fewest distinct hosts that can be accepted with no background."""
 MANIFEST_BYTES = 64 << 20
 MESSAGE_BYTES = 64 << 20
+REQUEST_REPORTS = 128
+"""The most reports in one request from a device to a relay."""
+NOTICE_BYTES = 4 << 20
 BATCH_REPORTS = 10_000
 """The most reports in one batch from a relay to the ledger."""
 LEDGER_DAYS = 30
 """How long a ledger takes batches for a past day, bills a replaced version and knows a nonce."""
 BATCH_DAYS = 366
 """How long a ledger knows a batch's id. It bills no batch that is older."""
+USUAL_BATCH = 500
+USUAL_STORE_MEGABYTES = 2_000
+USUAL_VERSIONS_PER_HOUR = 12
+"""A relay's settings, unless its publisher chooses others."""

@@ -18,6 +18,7 @@ from nearveil.cli.commands.index import build, info, update
 from nearveil.cli.commands.interests import interests
 from nearveil.cli.commands.judge import identify, verify
 from nearveil.cli.commands.ledger import ledger
+from nearveil.cli.commands.relay import relay
 from nearveil.cli.commands.search import search
 from nearveil.cli.commands.serve import serve
 from nearveil.cli.commands.slot import slot
@@ -31,7 +32,7 @@ from nearveil.errors import InputError, NearveilError
 _JOBS: dict[str, list[click.Command]] = {
     "Start here": [demo],
     "Private search": [build, serve, search, update, info],
-    "Private ads": [ads, interests, slot, tag, ledger],
+    "Private ads": [ads, interests, slot, tag, relay, ledger],
     "Browsing logs": [visits, profile, generate],
     "Identity": [enroll, gallery, identify, verify, watch, evaluate, audit],
 }

@@ -1,6 +1,6 @@
-"""What a relay sends to the ledger.
+"""What passes between devices, relays and the ledger.
 
-It posts each `Batch` to `BATCHES_PATH` as MessagePack, with the publisher's bearer token. Status
+A relay posts each `Batch` to `BATCHES_PATH` as MessagePack, with the publisher's bearer token. Status
 200 means that the batch is durably counted, now or earlier. After anything else, the relay sends
 the same batch again.
 """
@@ -10,7 +10,9 @@ from typing import Annotated
 import msgspec
 
 from nearveil import limits
-from nearveil.ads.reporting import REPORT_BYTES
+from nearveil.ads.reporting import NOTICE_PATH, REPORT_BYTES, Notice
+from nearveil.client.http.transport import HttpTransport
+from nearveil.errors import MessageError
 
 BATCHES_PATH = "/v1/batches"
 ID_BYTES = 16
@@ -24,3 +26,11 @@ class Batch(msgspec.Struct, frozen=True):
     day: Annotated[str, msgspec.Meta(pattern=r"^\d{4}-\d\d-\d\d$")]
     """The day in UTC on which the batch filled, as in 2025-03-31."""
     reports: Annotated[list[bytes], msgspec.Meta(max_length=limits.BATCH_REPORTS)]
+
+
+def fetch_notice(server: HttpTransport) -> Notice:
+    """The notice of a relay, or the ledger's."""
+    try:
+        return msgspec.json.decode(server.call(NOTICE_PATH, None, limits.NOTICE_BYTES), type=Notice)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise MessageError(f"the notice is malformed ({error!s:.200}); check the URL") from None

@@ -23,12 +23,14 @@ from nearveil.client.http.proxies import proxy_headers
 from nearveil.client.http.waits import Blocking, IoSteps, Pause
 from nearveil.errors import BrokerError, InputError
 from nearveil.search.wire.http import (
+    BROKER,
     BUSY,
     DEFAULT_PORTS,
     LOOPBACK,
     MANIFEST_PATH,
     MEDIA_TYPE,
     QUERY_PATH,
+    Party,
     check_length,
     checked_token,
     refusal,
@@ -36,6 +38,10 @@ from nearveil.search.wire.http import (
 from nearveil.search.wire.urls import Url, parse_url
 
 _LONGEST_TIMEOUT = 86_400
+
+
+class TokenRefusedError(BrokerError):
+    """The server answered, and does not accept the token. Waiting will not help."""
 
 
 class Calls:
@@ -52,16 +58,20 @@ class Calls:
         token: str | None,
         ca_file: str | os.PathLike[str] | None,
         cache: bool,
+        party: Party = BROKER,
     ) -> None:
         if not 0 < timeout <= _LONGEST_TIMEOUT:
             raise InputError(f"the timeout is {timeout}; give seconds, above 0 and up to a day")
-        self._url = broker = _broker_url(url)
+        self._url = broker = server_url(url, party)
+        self._party = party
         self._timeout, self._prefix = timeout, broker.path
         self._headers = {"Host": broker.authority, "Accept-Encoding": "identity"}
-        self._private = broker.scheme == "https" or bool(re.fullmatch(LOOPBACK, broker.host))
+        self._private = is_private(broker)
         if token and not self._private:
-            raise InputError("a token would travel in the clear; use the broker's https:// URL")
-        if self._private and (token := token or os.environ.get("NEARVEIL_TOKEN")):
+            raise InputError(f"a token would travel in the clear; use the {party.name}'s https:// URL")
+        if party == BROKER:  # the variable holds the broker's token, which no one else may see
+            token = token or os.environ.get("NEARVEIL_TOKEN")
+        if self._private and token:
             self._headers["Authorization"] = f"Bearer {checked_token(token)}"
         self.dialer = Dialer(broker, ca_file)
         self._forwarder = self.dialer.proxy if broker.scheme == "http" else None
@@ -75,13 +85,13 @@ class Calls:
     def manifest(self, fresh: bool) -> IoSteps[bytes]:
         if self._cache and not fresh and (stored := (yield Blocking(self._cache.load))):
             return stored
-        manifest = yield from self._call(MANIFEST_PATH, None, limits.MANIFEST_BYTES)
+        manifest = yield from self.call(MANIFEST_PATH, None, limits.MANIFEST_BYTES)
         if self._cache:
             yield Blocking(partial(self._cache.store, manifest))
         return manifest
 
     def exchange(self, request: bytes, reply_limit: int) -> IoSteps[bytes]:
-        return self._call(QUERY_PATH, request, reply_limit)
+        return self.call(QUERY_PATH, request, reply_limit)
 
     def hang_up(self) -> None:
         if link := _take_newest(self._idle):
@@ -90,7 +100,8 @@ class Calls:
     def close(self) -> None:
         _close_all(self._idle)
 
-    def _call(self, path: str, body: bytes | None, limit: int) -> IoSteps[bytes]:
+    def call(self, path: str, body: bytes | None, limit: int) -> IoSteps[bytes]:
+        """Post the body, or with none get the path, and result in up to `limit` bytes of reply."""
         length = None if body is None else len(body)
         request = _request(self._prefix + path, tuple(self._headers.items()), length)
         deadline = monotonic() + self._timeout
@@ -99,9 +110,9 @@ class Calls:
             if (pause := _pause(reply)) is None or monotonic() + pause >= deadline:
                 break
             yield Pause(pause)
-        if reply.status != HTTPStatus.OK:
+        if reply.status not in (HTTPStatus.OK, HTTPStatus.NO_CONTENT):
             raise self._refusal(path, reply)
-        check_length(len(reply.content), limit)
+        check_length(len(reply.content), limit, self._party)
         return reply.content
 
     def _attempt(
@@ -126,14 +137,14 @@ class Calls:
             if self.dialer.proxy:
                 way, check = f" through the proxy at {self.dialer.proxy}", "the proxy and the URL"
             raise BrokerError(
-                f"no answer from the broker at {self._url}{way} ({_cause(error)}); "
-                f"check {check}, and that `nearveil serve` is running"
+                f"no answer from the {self._party.name} at {self._url}{way} ({_cause(error)}); "
+                f"check {check}, and that `{self._party.command}` is running"
             ) from None
 
     def _refusal(self, path: str, reply: Response) -> Exception:
-        if reply.status == HTTPStatus.UNAUTHORIZED:
-            if "Authorization" in self._headers:
-                return BrokerError(f"{self._url} refused the token (401); ask its operator for one")
+        if reply.status == HTTPStatus.UNAUTHORIZED and "Authorization" in self._headers:
+            return TokenRefusedError(f"{self._url} refused the token (401); ask its operator for one")
+        if reply.status == HTTPStatus.UNAUTHORIZED and self._party == BROKER:
             fix = "set NEARVEIL_TOKEN" + ("" if self._private else " and use its https:// URL")
             return BrokerError(f"{self._url} needs a token (401); {fix}")
         if self._forwarder and reply.status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
@@ -141,7 +152,7 @@ class Calls:
         detail = f" through the proxy at {self._forwarder}" if self._forwarder else ""
         if "Proxy-Authorization" not in self._headers:  # a proxy's error page may repeat it
             detail += f" ({reply.content.decode(errors='replace')!r})"
-        return refusal(str(self._url), path, reply.status, detail)
+        return refusal(str(self._url), path, reply.status, detail, self._party)
 
 
 @lru_cache(16)  # h11 takes a while to check a request's head, and a client's heads recur
@@ -170,13 +181,18 @@ def _cause(error: OSError | h11.RemoteProtocolError) -> str:
     return error.strerror or str(error)
 
 
-def _broker_url(text: str) -> Url:
+def server_url(text: str, party: Party) -> Url:
     url = parse_url(text)
     if not url or url.scheme not in DEFAULT_PORTS:
-        raise InputError("a broker's URL looks like http://127.0.0.1:8400 or https://host/path")
+        raise InputError(f"a {party.name}'s URL looks like http://127.0.0.1:8400 or https://host/path")
     if url.credentials or url.has_query_or_fragment:
-        raise InputError("a broker's URL takes no user, password, query or fragment; remove it")
+        raise InputError(f"a {party.name}'s URL takes no user, password, query or fragment; remove it")
     return url
+
+
+def is_private(url: Url) -> bool:
+    """Whether no network can read or change what passes to and from this server."""
+    return url.scheme == "https" or bool(re.fullmatch(LOOPBACK, url.host))
 
 
 def _take_newest(idle: deque[Link]) -> Link | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from nearveil.client.http.calls import Calls
 from nearveil.client.http.waits import Blocking, Connect, IoStep, IoSteps, Pause, Receive, Send
+from nearveil.search.wire.http import BROKER, Party
 
 _READ_BYTES = 1 << 16
 
@@ -22,6 +23,7 @@ class HttpTransport:
         token: A bearer token; NEARVEIL_TOKEN by default.
         ca_file: The certificates to trust in place of the system's, as PEM.
         cache: Whether to keep the manifest on disk.
+        party: The kind of server, if it is not a broker. NEARVEIL_TOKEN is then not sent.
     """
 
     def __init__(
@@ -32,8 +34,9 @@ class HttpTransport:
         token: str | None = None,
         ca_file: str | os.PathLike[str] | None = None,
         cache: bool = True,
+        party: Party = BROKER,
     ) -> None:
-        self._calls = Calls(url, timeout, token, ca_file, cache)
+        self._calls = Calls(url, timeout, token, ca_file, cache, party)
         self._calls.dialer.load_certificates()
 
     def manifest(self, fresh: bool) -> bytes:
@@ -41,6 +44,10 @@ class HttpTransport:
 
     def exchange(self, request: bytes, reply_limit: int) -> bytes:
         return _run(self._calls.exchange(request, reply_limit))
+
+    def call(self, path: str, body: bytes | None, reply_limit: int) -> bytes:
+        """Posts the body, or with none gets the path, and returns the reply."""
+        return _run(self._calls.call(path, body, reply_limit))
 
     def hang_up(self) -> None:
         """Closes one idle connection, the most recently used."""

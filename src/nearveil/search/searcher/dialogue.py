@@ -58,12 +58,15 @@ class Dialogue:
     def open(self, fresh: bool) -> Steps[Session]:
         """Read the broker's manifest, or unless it must be fresh a stored copy that is usable."""
         try:
-            session = self.session = Session((yield GetManifest(fresh)))
+            session = self.session = Session((yield from self._manifest(fresh)))
         except MessageError:
             if fresh:
                 raise
             return (yield from self.open(fresh=True))
         return session
+
+    def _manifest(self, fresh: bool) -> Steps[bytes]:
+        return (yield GetManifest(fresh))
 
     def _ask(self, wish: Wish, k: int, for_ads: bool) -> Steps[tuple[Session, Fetched]]:
         def attempt(session: Session, latest: bool) -> Steps[tuple[Session, Fetched]]:

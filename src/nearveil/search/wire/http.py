@@ -1,6 +1,7 @@
 """What both parties know of HTTP: the paths, what a status means, and the form of a token."""
 
 import re
+from typing import NamedTuple
 
 from nearveil.errors import (
     BrokerError,
@@ -23,6 +24,18 @@ LOOPBACK = r"(localhost|127(\.(25[0-5]|2[0-4]\d|1?\d?\d)){3}|\[::1\])"
 _TOKEN = re.compile(r"(?=.{16,512}$)[A-Za-z0-9._~+/-]+=*")  # RFC 6750, too long to guess
 
 
+class Party(NamedTuple):
+    """A kind of server, as messages name it."""
+
+    name: str
+    command: str
+
+
+BROKER = Party("broker", "nearveil serve")
+RELAY = Party("relay", "nearveil relay")
+LEDGER = Party("ledger", "nearveil ledger serve")
+
+
 def checked_token(token: str) -> str:
     if not _TOKEN.fullmatch(token := token.strip()):
         raise InputError(
@@ -32,17 +45,17 @@ def checked_token(token: str) -> str:
     return token
 
 
-def refusal(url: str, path: str, status: int, detail: str = "") -> Exception:
+def refusal(url: str, path: str, status: int, detail: str = "", party: Party = BROKER) -> Exception:
     """The error for a status other than `OK`. `detail` follows the status in its message."""
-    if status == CONFLICT:
+    if status == CONFLICT and party == BROKER:
         return StaleManifestError("the broker's index keeps changing; try again shortly")
     told = f"{url}{path} answered with status {status}{detail}"
     if status in BUSY:
         return UnavailableError(f"{told}; try again later")
-    hint = "" if path == QUERY_PATH else "; check that the URL is a nearveil broker's"
+    hint = "" if path == QUERY_PATH else f"; check that the URL is a nearveil {party.name}'s"
     return BrokerError(told + hint)
 
 
-def check_length(length: int, limit: int) -> None:
+def check_length(length: int, limit: int, party: Party = BROKER) -> None:
     if length > limit:
-        raise MessageError(f"the broker's reply is longer than the {limit:,} bytes expected")
+        raise MessageError(f"the {party.name}'s reply is longer than the {limit:,} bytes expected")

@@ -1,0 +1,152 @@
+"""The relay's SQLite file, which holds reports and nothing about how they came.
+
+A row for each report would betray their order even with no rowid, since SQLite fills its pages as
+rows arrive, and a write-ahead log would betray it again. So the reports that wait for a batch are
+one sorted value, which each commit replaces. Freed pages are overwritten, and the journal is
+emptied at every commit. A full batch is shuffled and given its id in the commit that fills it.
+"""
+
+import hashlib
+import os
+import random
+import sqlite3
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from nearveil.ads.reporting import REPORT_BYTES
+from nearveil.core.files import check_output
+from nearveil.counting.relay.vouching import Vouched
+from nearveil.counting.wire import ID_BYTES, Batch
+from nearveil.errors import InputError, UnavailableError
+
+REMEMBERED_REPORTS = 10_000
+"""How many of the latest batched reports are known by their digests, so that repeats are dropped."""
+_DIGEST_BYTES = 8
+_APPLICATION_ID, _FORMAT = 0x4E56_524C, 1  # "NVRL"
+_WAIT_SECONDS = 20
+_SETTINGS = "journal_mode = TRUNCATE", "synchronous = FULL", "fullfsync = ON", "secure_delete = ON"
+_TABLES = (
+    "CREATE TABLE state (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
+    "CREATE TABLE batches (number INTEGER PRIMARY KEY AUTOINCREMENT, message BLOB NOT NULL)",
+)
+
+
+class StoreFullError(UnavailableError):
+    """The ledger has taken no batches for so long that there is no room for more."""
+
+
+class Store:
+    """Threads and processes may share the file. It keeps no connection open, so forking is safe."""
+
+    def __init__(self, path: Path, batch: int, most_bytes: int) -> None:
+        self.path, self._batch, self._most_bytes = path.resolve(), batch, most_bytes
+        self._turn = threading.Lock()  # SQLite's own wait is a poll, which would starve a thread
+        check_output(path)
+        with suppress(FileExistsError):
+            self.path.touch(0o600, exist_ok=False)
+        try:
+            self._prepare()
+        except UnavailableError as error:
+            raise InputError(str(error)) from None
+
+    def add(self, reports: Iterable[bytes]) -> None:
+        """Store reports durably, and make a batch of each full set. Repeats are dropped."""
+        with self._transaction("IMMEDIATE") as db:
+            pages = _pragma(db, "page_count") - _pragma(db, "freelist_count")
+            if pages * _pragma(db, "page_size") >= self._most_bytes:
+                raise StoreFullError("the relay's store is full until the ledger takes its batches")
+            batched = _get(db, "batched")
+            new = {report for report in reports if _digest(report) not in batched}
+            waiting = list(new.union(split_reports(_get(db, "waiting"))))
+            if len(waiting) >= self._batch:
+                random.SystemRandom().shuffle(waiting)
+                day = datetime.now(UTC).date().isoformat()
+                while len(waiting) >= self._batch:
+                    full, waiting = waiting[: self._batch], waiting[self._batch :]
+                    message = msgspec.msgpack.encode(Batch(os.urandom(ID_BYTES), day, full))
+                    db.execute("INSERT INTO batches (message) VALUES (?)", [message])
+                    batched += b"".join(map(_digest, full))
+                _put(db, "batched", batched[-REMEMBERED_REPORTS * _DIGEST_BYTES :])
+            _put(db, "waiting", b"".join(sorted(waiting)))
+
+    def batch_after(self, number: int) -> tuple[int, bytes] | None:
+        """The next batch's number, and the batch as it goes on the wire."""
+        query = "SELECT number, message FROM batches WHERE number > ? ORDER BY number LIMIT 1"
+        with self._transaction() as db:
+            return db.execute(query, [number]).fetchone()
+
+    def remove_batch(self, number: int) -> None:
+        with self._transaction("IMMEDIATE") as db:
+            db.execute("DELETE FROM batches WHERE number = ?", [number])
+
+    def vouched(self) -> Vouched:
+        with self._transaction() as db:
+            return _vouched(db)
+
+    def change_vouched(self, change: Callable[[Vouched], Vouched]) -> None:
+        with self._transaction("IMMEDIATE") as db:
+            if (new := change(old := _vouched(db))) != old:
+                _put(db, "vouched", msgspec.msgpack.encode(new))
+
+    def _prepare(self) -> None:
+        # Before any setting is made, since one of them would alter another program's file.
+        with self._transaction("IMMEDIATE", settings=()) as db:
+            if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                for statement in _TABLES:
+                    db.execute(statement)
+                db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                db.execute(f"PRAGMA user_version = {_FORMAT}")
+            found = _pragma(db, "application_id"), _pragma(db, "user_version")
+        if found != (_APPLICATION_ID, _FORMAT):
+            raise InputError(f"{self.path} is not a store of this release's relay; name a new file")
+
+    @contextmanager
+    def _transaction(
+        self, kind: str = "DEFERRED", settings: Iterable[str] = _SETTINGS
+    ) -> Iterator[sqlite3.Connection]:
+        uri = f"{self.path.as_uri()}?mode=rw"
+        try:
+            with self._turn, closing(sqlite3.connect(uri, _WAIT_SECONDS, uri=True)) as db, db:
+                for setting in settings:
+                    db.execute(f"PRAGMA {setting}")
+                db.execute(f"BEGIN {kind}")
+                yield db
+        except (sqlite3.Error, msgspec.DecodeError) as error:
+            raise UnavailableError(
+                f"the store {self.path} cannot be used ({error}); "
+                "check that it is a relay's, and its folder's room and rights"
+            ) from None
+
+
+def split_reports(joined: bytes) -> list[bytes]:
+    return [joined[at : at + REPORT_BYTES] for at in range(0, len(joined), REPORT_BYTES)]
+
+
+def _digest(report: bytes) -> bytes:
+    return hashlib.sha256(report).digest()[:_DIGEST_BYTES]
+
+
+def _vouched(db: sqlite3.Connection) -> Vouched:
+    stored = _get(db, "vouched")
+    return msgspec.msgpack.decode(stored, type=Vouched) if stored else Vouched()
+
+
+def _get(db: sqlite3.Connection, name: str) -> bytes:
+    row = db.execute("SELECT value FROM state WHERE name = ?", [name]).fetchone()
+    return row[0] if row else b""
+
+
+def _put(db: sqlite3.Connection, name: str, value: bytes) -> None:
+    db.execute(
+        "INSERT INTO state VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value",
+        [name, value],
+    )
+
+
+def _pragma(db: sqlite3.Connection, name: str) -> int:
+    return db.execute(f"PRAGMA {name}").fetchone()[0]
