@@ -30,6 +30,10 @@ class _LastResort:
             return
         if _module_of(frame).startswith(_USERS_OF_THE_EXTRA):
             raise MissingPackageError("text and ads need an extra; install nearveil-client[text]")
+        if _module_of(frame) == "nearveil.counting.sealing":
+            raise MissingPackageError(
+                "reporting ads needs an extra; install nearveil-client[relay]"
+            )
         raise MissingPackageError(
             f"this needs the full package, nearveil, since nearveil-client comes without {name}; "
             "uninstall nearveil-client, and then install nearveil",

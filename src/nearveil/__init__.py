@@ -34,6 +34,7 @@ from nearveil.errors import (
     MessageError,
     MissingPackageError,
     NearveilError,
+    RelayWarning,
     UnavailableError,
     UnmatchedFilterWarning,
     WrongSpaceError,
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from nearveil.catalog import read_catalog
     from nearveil.client.aio import AsyncClient
     from nearveil.client.blocking import Client
+    from nearveil.counting.relay import Relay
     from nearveil.identity.gallery.gallery import Gallery
     from nearveil.identity.gallery.results import Identification, Verification
     from nearveil.identity.monitor.incidents import Incident
@@ -94,6 +96,8 @@ __all__ = [
     "NearveilError",
     "Policy",
     "Profile",
+    "Relay",
+    "RelayWarning",
     "Targeting",
     "UnavailableError",
     "UnmatchedFilterWarning",
@@ -132,6 +136,7 @@ __getattr__, __dir__ = lazy_names(
         "Index": "nearveil.search.index",
         "Policy": "nearveil.web.policy",
         "Profile": "nearveil.ads.profile",
+        "Relay": "nearveil.counting.relay",
         "Targeting": "nearveil.ads.targeting",
         "Verification": "nearveil.identity.gallery.results",
         "create_app": "nearveil.web.app",

@@ -34,7 +34,7 @@ class UnmatchedFilterWarning(UserWarning):
 
 
 class RelayWarning(UserWarning):
-    """The publisher's relay did not answer, or did not take some reports."""
+    """The publisher's relay has not taken some reports. The client keeps them, and tries again."""
 
 
 class MessageError(NearveilError):

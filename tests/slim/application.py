@@ -1,6 +1,6 @@
 """An application that `scripts/check-client` runs with nothing but `nearveil-client` installed.
 
-Its arguments are "base" or "text", an index file, and the URLs of three brokers.
+It is given "base", "text" or "relay", an index file, and the URLs of three brokers and a relay.
 """
 
 import asyncio
@@ -9,6 +9,7 @@ import pkgutil
 import subprocess
 import sys
 import time
+import warnings
 from contextlib import contextmanager
 
 import nearveil
@@ -18,7 +19,7 @@ from nearveil.errors import MissingPackageError
 from nearveil.text import load_encoder
 
 FULL, TEXT = "the full package, nearveil", "nearveil-client[text]"
-install, index_file, numbers, tags, shop = sys.argv[1:]
+install, index_file, numbers, tags, shop, relay = sys.argv[1:]
 
 
 @contextmanager
@@ -42,7 +43,7 @@ finds(numbers, {"height": 0, "width": 1}, "wide")
 finds(tags, ["tent", "stove"], "camping")
 finds(tags, "flour, yeast", "baking")
 
-if install == "text":
+if install != "base":
     finds(shop, "hiking shoes", "boots")
     encoder, title = load_encoder(), "How to bake sourdough bread"
     with nearveil.open_profile(f"{index_file}.nvp") as profile:
@@ -56,6 +57,13 @@ else:
         Client(shop).search("hiking shoes")
     with refused(TEXT):
         nearveil.open_profile("reader.nvp")
+
+if install == "relay":
+    with warnings.catch_warnings(action="error"), AdClient(shop, relay=relay) as client:
+        client.clicked(client.ads(1)[0])
+else:
+    with refused("nearveil-client[relay]"):
+        AdClient(shop, relay=relay)
 
 with refused(FULL):
     Client(index_file)

@@ -7,7 +7,7 @@ does not fit the broker's catalogue, the request goes out with the manifest's nu
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,8 @@ class Ad:
     """The interest that it matches, or None if it was picked at random."""
     version: str = ""
     """The version of the index that it came from."""
+    click_code: str = field(default="", repr=False, compare=False)
+    """What `AdClient.clicked` takes in place of this ad, if the client has a relay."""
 
     @property
     def page(self) -> str | None:

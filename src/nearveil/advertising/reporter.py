@@ -64,12 +64,9 @@ class Reporter:
         assert self._notice
         return self._notice
 
-    def seal(self, events: Sequence[Event]) -> list[bytes]:
-        key = (self._notice or self.notice()).key
-        return [seal(key, event) for event in events]
-
-    def send(self, reports: Sequence[bytes] = ()) -> bool:
-        """Send these, and any that the relay did not take before. Return whether it has all."""
+    def report(self, events: Sequence[Event]) -> None:
+        """Seal and send these, after any that the relay did not take before. A failure warns."""
+        reports = [seal((self._notice or self.notice()).key, event) for event in events]
         with self._sending, closing(self._relay):
             self._unsent.extend(reports)
             try:
@@ -78,8 +75,9 @@ class Reporter:
                     for _ in part:
                         self._unsent.popleft()
             except (BrokerError, MessageError) as error:
-                warnings.warn(f"some ads are not yet reported: {error}", RelayWarning, stacklevel=3)
-            return not self._unsent
+                warnings.warn(
+                    f"the relay has not taken some reports: {error}", RelayWarning, stacklevel=3
+                )
 
     def _keep(self, notice: Notice) -> None:
         self._notice, self._heard_at = notice, time.time()

@@ -1,8 +1,8 @@
 """What passes between devices, relays and the ledger.
 
-A relay posts each `Batch` to `BATCHES_PATH` as MessagePack, with the publisher's bearer token. Status
-200 means that the batch is durably counted, now or earlier. After anything else, the relay sends
-the same batch again.
+A relay posts each `Batch` to `BATCHES_PATH` as MessagePack, with the publisher's bearer token.
+Status 200 means that the batch is durably counted, now or earlier. After anything else, the relay
+sends the same batch again.
 """
 
 from typing import Annotated

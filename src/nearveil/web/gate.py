@@ -216,7 +216,7 @@ class Gate:
         if not self._origins.admits(headers):
             return Refusal(
                 HTTPStatus.FORBIDDEN,
-                "this site's pages may not use the broker; see `nearveil serve --allow-origin`",
+                "this site's pages may not use this server; start it with --allow-origin",
             )
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         if self._tokens and not bearer and path not in (HEALTH_PATH, METRICS_PATH):

@@ -1,6 +1,7 @@
 """`nearveil ads`"""
 
 import json
+import warnings
 from typing import TYPE_CHECKING
 
 import click
@@ -9,9 +10,11 @@ from nearveil import limits
 from nearveil.cli.commands.interests import Person, person_options
 from nearveil.cli.options.common import json_option, rule_options
 from nearveil.cli.show.text import printable
+from nearveil.errors import BrokerError, RelayWarning
 
 if TYPE_CHECKING:
     from nearveil.ads.choose import Ad
+    from nearveil.advertising import AdClient
 
 
 @click.command(epilog="Example: nearveil ads http://127.0.0.1:8400 --my-browsers")
@@ -31,6 +34,12 @@ if TYPE_CHECKING:
     default=0.25,
     help="Rank by score times expected revenue to this power.",
 )
+@click.option(
+    "--relay",
+    metavar="URL",
+    help="The publisher's relay. The ads are reported to it, and it vouches for the index.",
+)
+@click.option("--click", "code", metavar="CODE", help="Only report a click on the ad of this code.")
 @json_option("Print whole records as a line of JSON.")
 @person_options
 def ads(
@@ -42,6 +51,8 @@ def ads(
     cap: int | None,
     block: tuple[str, ...],
     bid_weight: float,
+    relay: str | None,
+    code: str | None,
     as_json: bool,
 ) -> None:
     """Choose ads for your interests. The broker learns neither them, your rules nor the ads."""
@@ -49,19 +60,37 @@ def ads(
 
     if cap and not person.path:
         raise click.UsageError("--cap counts across runs; give --profile FILE to keep the counts")
-    client = AdClient(broker, encoder=person.encoder)
+    if code is not None and relay is None:
+        raise click.UsageError("--click is reported to a relay; give --relay URL")
+    client = AdClient(broker, relay=relay, encoder=person.encoder)
+    if code is not None:
+        _click(client, code)
+        return
     with person.profile() as client.profile:
         chosen = client.ads(
             k, where=where, distinct=distinct, cap=cap, blocked=block, bids=bid_weight
         )
     if as_json:
-        click.echo(json.dumps({"hits": [ad.as_dict() for ad in chosen]}))
+        click.echo(json.dumps({"hits": [_as_dict(ad) for ad in chosen]}))
     elif chosen:
         _show(chosen)
     if len(chosen) < k:
         click.echo(
             f"Note: too few ads pass the rules; filled {len(chosen)} of {k} places.", err=True
         )
+
+
+def _click(client: "AdClient", code: str) -> None:
+    try:
+        with warnings.catch_warnings(action="error", category=RelayWarning):
+            client.clicked(code)
+    except RelayWarning as warning:
+        raise BrokerError(str(warning)) from None
+    click.echo("Reported the click.", err=True)
+
+
+def _as_dict(ad: "Ad") -> dict[str, object]:
+    return ad.as_dict() | ({"click_code": ad.click_code} if ad.click_code else {})
 
 
 def _show(chosen: list["Ad"]) -> None:
@@ -75,3 +104,6 @@ def _show(chosen: list["Ad"]) -> None:
     click.echo()
     for reason, ids in reasons.items():
         click.echo(printable(f"Why {', '.join(ids)}: {reason}"))
+    for ad in chosen:
+        if ad.click_code:
+            click.echo(printable(f"To click {ad.hit.id}: --click {ad.click_code}"))

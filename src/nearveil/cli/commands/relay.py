@@ -58,15 +58,14 @@ def relay(token_file: Path, origins: tuple[str, ...], server: Server, **options:
     It keeps no address, time or order with a report, and tells devices which index to trust.
     """
     from nearveil.counting.relay import Relay
-    from nearveil.search.wire.http import RELAY
     from nearveil.web.tokens import read_tokens
 
     token, *others = read_tokens(token_file)
     if others:
         raise InputError(f"{token_file} holds several tokens; keep only the one for this ledger")
-    policy = replace(server.policy, origins=origins, party=RELAY)
+    policy = replace(server.policy, origins=origins)
     with closing(Relay(token=token, policy=policy, tell=tell_operator, **options)) as app:
         app.start()
-        replace(server, policy=policy).run(
+        server.run(
             app, lambda url: tell_operator(f"Relaying batches of {options['batch']:,} at {url}")
         )

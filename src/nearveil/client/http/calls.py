@@ -68,7 +68,9 @@ class Calls:
         self._headers = {"Host": broker.authority, "Accept-Encoding": "identity"}
         self._private = is_private(broker)
         if token and not self._private:
-            raise InputError(f"a token would travel in the clear; use the {party.name}'s https:// URL")
+            raise InputError(
+                f"a token would travel in the clear; use the {party.name}'s https:// URL"
+            )
         if party == BROKER:  # the variable holds the broker's token, which no one else may see
             token = token or os.environ.get("NEARVEIL_TOKEN")
         if self._private and token:
@@ -143,7 +145,9 @@ class Calls:
 
     def _refusal(self, path: str, reply: Response) -> Exception:
         if reply.status == HTTPStatus.UNAUTHORIZED and "Authorization" in self._headers:
-            return TokenRefusedError(f"{self._url} refused the token (401); ask its operator for one")
+            return TokenRefusedError(
+                f"{self._url} refused the token (401); ask its operator for one"
+            )
         if reply.status == HTTPStatus.UNAUTHORIZED and self._party == BROKER:
             fix = "set NEARVEIL_TOKEN" + ("" if self._private else " and use its https:// URL")
             return BrokerError(f"{self._url} needs a token (401); {fix}")
@@ -184,9 +188,13 @@ def _cause(error: OSError | h11.RemoteProtocolError) -> str:
 def server_url(text: str, party: Party) -> Url:
     url = parse_url(text)
     if not url or url.scheme not in DEFAULT_PORTS:
-        raise InputError(f"a {party.name}'s URL looks like http://127.0.0.1:8400 or https://host/path")
+        raise InputError(
+            f"a {party.name}'s URL looks like http://127.0.0.1:8400 or https://host/path"
+        )
     if url.credentials or url.has_query_or_fragment:
-        raise InputError(f"a {party.name}'s URL takes no user, password, query or fragment; remove it")
+        raise InputError(
+            f"a {party.name}'s URL takes no user, password, query or fragment; remove it"
+        )
     return url
 
 

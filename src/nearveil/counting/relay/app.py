@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from http import HTTPStatus
 from pathlib import Path
 
@@ -24,11 +23,12 @@ from nearveil.client.http.transport import HttpTransport
 from nearveil.counting.relay.errands import BrokerErrand, Errands, LedgerErrand, Troubles
 from nearveil.counting.relay.store import Store, StoreFullError, split_reports
 from nearveil.errors import InputError, UnavailableError
-from nearveil.search.wire.http import HEALTH_PATH, LEDGER, RELAY, checked_token
+from nearveil.search.wire.http import HEALTH_PATH, LEDGER, checked_token
 from nearveil.web.bodies import read_body
 from nearveil.web.gate import Gate, Refusal
 from nearveil.web.policy import DEFAULT_POLICY, Policy
 
+_LOG = logging.getLogger("nearveil")
 _REREAD_SECONDS = 0.2
 _FIRST_NOTICE_TRIES = 10
 _FULL_SECONDS = 60
@@ -65,17 +65,19 @@ class Relay:
         versions_per_hour: int = limits.USUAL_VERSIONS_PER_HOUR,
         ledger_key: str | None = None,
         policy: Policy = DEFAULT_POLICY,
-        tell: Callable[[str], None] = logging.getLogger("nearveil").warning,
+        tell: Callable[[str], None] = _LOG.warning,
     ) -> None:
         if not isinstance(batch, int) or not 1 <= batch <= limits.BATCH_REPORTS:
-            raise InputError(f"the batch is {batch!r}; choose 1 to {limits.BATCH_REPORTS:,} reports")
+            raise InputError(
+                f"the batch is {batch!r}; choose 1 to {limits.BATCH_REPORTS:,} reports"
+            )
         if not (store_megabytes * 10**6 >= 3 * batch * REPORT_BYTES and versions_per_hour >= 1):
             raise InputError("allow the store room for three batches, and one version an hour")
         if ledger_key is not None and not re.fullmatch("[0-9a-fA-F]{64}", ledger_key):
             raise InputError("the ledger's key is 64 hexadecimal digits; ask its operator for it")
         to_broker = HttpTransport(broker, cache=False)
         to_ledger = HttpTransport(ledger, token=checked_token(token), cache=False, party=LEDGER)
-        self._gate = Gate(self._route, replace(policy, party=RELAY))
+        self._gate = Gate(self._route, policy)
         self._store = Store(Path(store), batch, store_megabytes * 10**6)
         troubles = Troubles(tell)
         self._errands = Errands(

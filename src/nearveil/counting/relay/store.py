@@ -25,7 +25,7 @@ from nearveil.counting.wire import ID_BYTES, Batch
 from nearveil.errors import InputError, UnavailableError
 
 REMEMBERED_REPORTS = 10_000
-"""How many of the latest batched reports are known by their digests, so that repeats are dropped."""
+"""How many of the latest batched reports are known by digest, so that repeats are dropped."""
 _DIGEST_BYTES = 8
 _APPLICATION_ID, _FORMAT = 0x4E56_524C, 1  # "NVRL"
 _WAIT_SECONDS = 20
