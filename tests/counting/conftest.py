@@ -59,8 +59,7 @@ def shops():
         {"id": name, "title": title, "campaign": name}
         for name, title in zip(["boots", "flour", "camera"], titles, strict=True)
     ]
-    first = Index.build(rows)
-    return [first, *(first.update(delete=[name]) for name in ("camera", "flour"))]
+    return [Index.build(kept) for kept in (rows, rows[:2], rows[1:])]
 
 
 @pytest.fixture

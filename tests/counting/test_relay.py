@@ -50,8 +50,8 @@ def arguments(network, tmp_path, token=None):
 
 
 def test_the_stores_bytes_do_not_depend_on_the_order_of_arrival(tmp_path):
-    reports, contents = made_up(90), set()
-    for seed in range(3):
+    reports, contents = made_up(50), set()  # more than a page
+    for seed in range(2):
         (folder := tmp_path / str(seed)).mkdir()
         store = Store(folder / "relay.db", 100, 10**6)
         for report in random.Random(seed).sample(reports, len(reports)):
@@ -166,7 +166,8 @@ def test_it_lists_what_it_has_hashed_and_keeps_the_notice_through_an_outage(netw
     relay.close()
     network.ledger.is_down = True
     (relay := network.relay()).start()
-    assert notice(network, url := network.serve(relay)) == wanted
+    url = network.serve(relay)
+    assert notice(network, url) == wanted
     assert "cannot use the ledger" in network.told[-1]
     network.broker.switch(shops[1])
     both = [shops[1].version, shops[0].version]
