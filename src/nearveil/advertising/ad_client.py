@@ -202,7 +202,8 @@ class AdClient(Client):
         shown = ads.take(places)
         if self._reporter:
             with (pace := Pace(len(shown) * _EVENT_SECONDS)).spending():
-                events = [Event.new(ads.version, ad and ad.hit.id, Kind.IMPRESSION) for ad in shown]
+                ids = [ad.hit.id if ad else None for ad in shown]
+                events = [Event.new(ads.version, one, Kind.IMPRESSION) for one in ids]
             self._searcher.run(pace.wait_out())
             self._reporter.report(events)
         for ad in filter(None, shown):
