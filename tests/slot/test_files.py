@@ -1,6 +1,7 @@
 """`nearveil slot`, and the downloads behind it."""
 
 import hashlib
+import io
 import json
 import lzma
 import re
@@ -11,7 +12,7 @@ from click.testing import CliRunner
 from starlette.responses import Response
 
 from nearveil import NearveilError
-from nearveil.advertising.slot import downloads, modules
+from nearveil.advertising.slot import bundle, downloads, modules, webassembly
 from nearveil.advertising.slot.runtime import digest
 from nearveil.cli import main
 from nearveil.core.work import silent
@@ -42,12 +43,39 @@ def test_the_command_writes_the_same_files_again_offline(slot_folder, cached, tm
     assert run("slot", "--out", out / "mine.txt").exit_code == 2
 
 
+@pytest.mark.parametrize(
+    ("arguments", "home_page", "script"),
+    [
+        ("public/assets/nearveil", "index.html", "/assets/nearveil/slot.js"),
+        ("blog/public/js/nearveil/", None, "/js/nearveil/slot.js"),
+        ("../var/www/html/js/ads", None, "/js/ads/slot.js"),
+        ("static/js/nearveil", None, "/js/nearveil/slot.js"),
+        ("assets/nearveil", "index.html", "/assets/nearveil/slot.js"),
+        ("sites/a/js/ads", "sites/a/index.html", "/js/ads/slot.js"),
+        ("public", None, "/slot.js"),
+        ("static/café --root .", None, "/static/caf%C3%A9/slot.js"),
+        ("static/ads --root public", None, None),
+    ],
+)
+def test_the_script_is_named_from_the_sites_root(
+    arguments, home_page, script, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(bundle, "write_slot", lambda *_, **__: [])
+    (tmp_path / "project/sites/a").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "project")
+    if home_page:
+        (tmp_path / "project" / home_page).touch()
+    result = run("slot", "--out", *arguments.split())
+    assert re.findall('src="(.*?)"', result.stdout) == ([script] if script else [])
+    assert result.exit_code == (0 if script else 2)
+
+
 def test_folders_are_named_by_their_contents_and_carry_licences(slot_folder):
     client, runtime = sorted(path for path in slot_folder.iterdir() if path.is_dir())
     assert client.name == f"client-{digest(contents(client))}"
     assert runtime.name == f"runtime-{digest(contents(runtime))}"
     licences = (runtime / "LICENSES.txt").read_text()
-    for name in "Mozilla Public", "PYTHON SOFTWARE FOUNDATION", "NumPy Developers", "Jim Crist":
+    for name in "Mozilla Public", "PYTHON SOFTWARE", "NumPy Developers", "Jim Crist", "Skokan":
         assert name in licences
     listing = lzma.decompress((client / "nearveil.xz").read_bytes()).partition(b"\n")[0]
     names = dict(json.loads(listing))
@@ -61,6 +89,18 @@ def test_the_browser_has_every_standard_module_that_the_client_imports():
     built_in = {"abc", "io", "itertools", "math", "sys", "time", "unicodedata", "zlib"}
     shipped = {name.partition("/")[0] for name in modules._STANDARD}
     assert imported - built_in - shipped == {"msgspec", "nearveil", "numpy"}
+
+
+def test_nothing_that_is_shipped_needs_the_blanked_tables(slot_folder):
+    assert downloads.PYODIDE.name == webassembly.TABLES_FOUND_IN
+    for archive in slot_folder.glob("*/*.xz"):
+        listing, _, rest = lzma.decompress(archive.read_bytes()).partition(b"\n")
+        stream = io.BytesIO(rest)
+        files = {name: stream.read(size) for name, size in json.loads(listing)}
+        by_name = re.compile(rb"\\N\{[A-Z]|unicodedata\.(name|lookup)\(")
+        sources = {name: code for name, code in files.items() if name.endswith(".py")}
+        # The parser of regular expressions looks up a name only for a pattern that has one.
+        assert {name for name in sources if by_name.search(sources[name])} <= {"re/_parser.py"}
 
 
 def test_a_download_is_used_only_if_it_has_its_hash(slot_folder, lasting_cache, tmp_path):

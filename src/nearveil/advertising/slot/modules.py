@@ -7,18 +7,17 @@ from importlib.resources import files
 
 from nearveil.advertising.slot.downloads import Files
 
-# What Pyodide, NumPy and msgspec import as they start, and a few that errors import later.
+# What Pyodide, NumPy and msgspec import as they start, and a few that are imported later. `random`
+# must not be here: every start from the stored memory would repeat the numbers that it draws.
 _STANDARD = """
     __future__ _collections_abc _colorize _compat_pickle _opcode_metadata _py_warnings _pyodide
-    _ssl _sysconfigdata__emscripten_wasm32-emscripten _weakrefset annotationlib ast asyncio base64
-    bisect codeop collections concurrent contextlib contextvars copy copyreg dataclasses
-    datetime decimal dis enum fnmatch functools glob hashlib heapq importlib/__init__
-    importlib/_abc importlib/abc inspect json keyword linecache locale logging/__init__ numbers
-    opcode operator pathlib pickle platform pyodide random re reprlib selectors shutil signal socket
-    ssl string struct subprocess sysconfig/__init__ tempfile textwrap threading token tokenize
-    traceback types typing uuid warnings weakref zipfile _strptime calendar
-    encodings/__init__ encodings/aliases encodings/ascii encodings/latin_1 encodings/utf_8
-    encodings/utf_8_sig os
+    _strptime _weakrefset annotationlib ast base64 bisect calendar codeop collections contextlib
+    contextvars copy copyreg dataclasses datetime decimal dis encodings/__init__ encodings/aliases
+    encodings/ascii encodings/latin_1 encodings/utf_8 encodings/utf_8_sig enum fnmatch functools
+    glob hashlib heapq importlib/__init__ importlib/_abc importlib/abc inspect json keyword
+    linecache locale numbers opcode operator os pathlib pickle pyodide/code pyodide/ffi/__init__ re
+    reprlib string struct textwrap threading token tokenize traceback types typing uuid warnings
+    weakref
 """.split()  # noqa: SIM905
 _UNUSED_NUMPY = """
     _build_utils _pyinstaller conftest core ctypeslib distutils doc f2py ma matlib polynomial random
@@ -33,8 +32,18 @@ _STAND_INS = {
     "numpy/linalg/_umath_linalg.py": b"",
     # `unique` and `median` ask this, and no client makes a masked array.
     "numpy/ma.py": b"is_masked = isMaskedArray = lambda array: False",
-    # The bytecode is kept for the next start.
-    "sitecustomize.py": b"import sys; sys.dont_write_bytecode = False",
+    # NumPy imports this only to describe the machine when it is asked to.
+    "platform.py": b"",
+    # No client uses an event loop or installs packages, which would import much besides.
+    # Pyodide copies its memory only if Python holds these two objects of JavaScript.
+    "asyncio.py": b"",
+    "pyodide/__init__.py": b"from pyodide_js._api import scheduleCallback",
+    "pyodide/_package_loader.py": (
+        b"from collections import UserString\n"
+        b"from pyodide_js import loadedPackages\n"
+        b"SITE_PACKAGES = DSO_DIR = UserString('/usr/lib')\n"
+        b"def init_loaded_packages(): pass"
+    ),
 }
 
 _Documented = ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
@@ -54,8 +63,8 @@ def libraries(standard: Files, numpy: Files, msgspec: Files) -> Files:
 
 
 def numpy_random(standard: Files, numpy: Files) -> Files:
-    """What only the routes that draw hyperplanes from a seed need. It is a tenth of the whole."""
-    kept = {name: standard[name] for name in ("hmac.py", "secrets.py")}
+    """What only the routes that draw hyperplanes from a seed need. It is fetched only for them."""
+    kept = {name: standard[name] for name in ("hmac.py", "random.py", "secrets.py")}
     kept |= {name: code for name, code in numpy.items() if re.fullmatch(_RANDOM, name)}
     return _all_stripped(kept)
 

@@ -13,12 +13,13 @@ from filelock import FileLock
 
 from nearveil.advertising.slot import modules
 from nearveil.advertising.slot.downloads import HPKE, MSGSPEC, NUMPY, PYODIDE, XZ, Files, unzip
+from nearveil.advertising.slot.webassembly import without_unused
 from nearveil.core.files import replacing
 from nearveil.core.home import cache_folder, is_guarded
 from nearveil.core.work import Progress
 
 _HERE = files("nearveil.advertising.slot")
-_RECIPE = ("downloads.py", "modules.py", "runtime.py", "licences/notice.txt")
+_RECIPE = ("downloads.py", "modules.py", "runtime.py", "webassembly.py", "licences/notice.txt")
 _PACKING = "Packing Python for browsers, once"
 # The decoder is a UMD script, which finds no place for its exports in a module unless given one.
 _XZ_MODULE = (
@@ -73,7 +74,8 @@ def _make(cache: Path | None, progress: Progress) -> Files:
     progress(_PACKING, 0, 1)
     standard = unzip(pyodide["python_stdlib.zip"])
     lock = {"info": json.loads(pyodide["pyodide-lock.json"])["info"], "packages": {}}
-    core = {"pyodide.asm.wasm": pyodide["pyodide.asm.wasm"], "lock.json": json.dumps(lock).encode()}
+    wasm = without_unused(pyodide["pyodide.asm.wasm"])
+    core = {"pyodide.asm.wasm": wasm, "lock.json": json.dumps(lock).encode()}
     made = {
         # Some servers do not know that .mjs is JavaScript.
         "pyodide.js": pyodide["pyodide.mjs"].partition(b"//# sourceMappingURL")[0],

@@ -1,60 +1,110 @@
-// Starts Python. The first start unpacks and compiles it, and keeps both results for the next.
-// `nearveil slot` writes the runtime's folder into these paths.
+// Starts Python. The first start downloads it and compiles its modules, and then keeps a copy of
+// its memory, from which later starts go on. That copy is made before any job, so it holds nothing
+// of the reader. `nearveil slot` writes the runtime's folder into these paths.
 
-import createPyodideModule from "../RUNTIME/pyodide.asm.js";
-import { loadPyodide } from "../RUNTIME/pyodide.js";
-import xz from "../RUNTIME/xz.js";
 import { keep, recall } from "./storage.js";
 
 const ARCHIVES = ["../RUNTIME/python.xz", "./nearveil.xz"];
 const BUILD = import.meta.url;
 const LIBRARY = "/lib/python3.14";
+const DEVICE = "nearveil.ads.browser";
 const EMPTY_ZIP = new Uint8Array([80, 75, 5, 6, ...Array(18).fill(0)]);
+const EMPTY_WASM = new Uint8Array([0, 97, 115, 109, 1, 0, 0, 0]);
+const HOSTING = "serve every file that `nearveil slot` wrote, unchanged, from the folder of slot.js";
 
 // Returns the module `browser` as `device`, with `save` to call in an idle moment.
 export async function startPython() {
-  const kept = await recall("python");
-  const isKept = kept?.build === BUILD;
-  const files = new Map(isKept ? kept.files : (await Promise.all(ARCHIVES.map(download))).flat());
-  const pyodide = await load(files);
-  const device = pyodide.pyimport("nearveil.ads.browser");
-  let unsaved = isKept ? null : files;
+  await checkWebAssembly();
+  const stored = await recall("python");
+  const kept = stored?.build === BUILD ? stored : undefined;
+  const [files, { loadPyodide }, { default: createModule }] = await Promise.all([
+    kept?.files ?? Promise.all(ARCHIVES.map(download)).then((archives) => new Map(archives.flat())),
+    script("../RUNTIME/pyodide.js"),
+    script("../RUNTIME/pyodide.asm.js"),
+  ]);
+  // Linked before Python starts, the extensions lie where a copy of the memory expects them.
+  const dynamicLibraries = [...files.keys()].filter((name) => name.endsWith(".so")).map(installed);
+  const createPyodideModule = async (settings) => {
+    const module = await createModule(Object.assign(settings, { dynamicLibraries }));
+    if (kept) module.growMemory(kept.memory.length);
+    return module;
+  };
+  const pyodide = await fetchingFrom(files, () =>
+    loadPyodide({
+      createPyodideModule,
+      indexURL: "./",
+      env: { PYTHONPATH: LIBRARY },
+      lockFileContents: JSON.parse(new TextDecoder().decode(files.get("lock.json"))),
+      fsInit: async (FS) => install(FS, files),
+      _makeSnapshot: !kept,
+      _loadSnapshot: kept?.memory,
+    }),
+  );
+  const device = pyodide.pyimport(DEVICE);
+  let unsaved = kept ? null : { build: BUILD, files, memory: pyodide.makeMemorySnapshot() };
   return {
     device,
     async addRandom() {
       install(pyodide.FS, await download("../RUNTIME/random.xz"));
       pyodide.runPython("import sys; sys.path_importer_cache.clear()");
     },
-    save() {
-      if (unsaved) keep("python", { build: BUILD, files: [...unsaved, ...bytecode(pyodide, unsaved)] });
+    async save() {
+      const python = unsaved;
       unsaved = null;
+      if (python) await keep("python", python);
     },
   };
 }
 
+// Pyodide would only warn and then wait for ever, after the whole download.
+async function checkWebAssembly() {
+  if (!self.WebAssembly) throw new Error("this browser has WebAssembly turned off, and the slot needs it");
+  await WebAssembly.compile(EMPTY_WASM).catch(() => {
+    throw new Error(
+      "this site's Content-Security-Policy forbids WebAssembly; add 'wasm-unsafe-eval' to its script-src",
+    );
+  });
+}
+
+// A browser does not say why an import failed.
+function script(path) {
+  const url = new URL(path, import.meta.url);
+  return import(url).catch(() => {
+    throw new Error(`${url} is missing, or was answered with a web page and not a script; ${HOSTING}`);
+  });
+}
+
 async function download(path) {
-  const response = await fetch(new URL(path, import.meta.url));
-  if (!response.ok) throw new Error(`${response.url} answered with status ${response.status}`);
-  const bytes = new Uint8Array(await new Response(new xz.XzReadableStream(response.body)).arrayBuffer());
+  const url = new URL(path, import.meta.url);
+  const fault = (cause) => new Error(`${url} ${cause}; ${HOSTING}`);
+  const [{ default: xz }, response] = await Promise.all([
+    script("../RUNTIME/xz.js"),
+    fetch(url, { priority: "low" }).catch(() => {
+      throw new Error(`${url} could not be fetched; check the network, and that connect-src has 'self'`);
+    }),
+  ]);
+  if (!response.ok) throw fault(`was answered with status ${response.status}`);
+  const unpacked = await new Response(new xz.XzReadableStream(response.body)).arrayBuffer().catch(() => {
+    const isPage = response.headers.get("Content-Type")?.includes("html");
+    throw fault(isPage ? "was answered with a web page" : "arrived damaged or incomplete");
+  });
+  const bytes = new Uint8Array(unpacked);
   let end = bytes.indexOf(10) + 1;
   const sizes = JSON.parse(new TextDecoder().decode(bytes.subarray(0, end)));
   return sizes.map(([name, size]) => [name, bytes.subarray(end, (end += size))]);
 }
 
-async function load(files) {
-  // Pyodide can only fetch these two. It gets them from memory, and nothing from the network.
+// Pyodide can only fetch its WebAssembly and its standard library. It gets them from memory.
+async function fetchingFrom(files, start) {
   const { fetch } = self;
   const headers = { "Content-Type": "application/wasm" };
-  self.fetch = async (url) =>
-    new Response(String(url).endsWith(".wasm") ? files.get("pyodide.asm.wasm") : EMPTY_ZIP, { headers });
+  self.fetch = async (url, options) => {
+    if (String(url).endsWith("/python_stdlib.zip")) return new Response(EMPTY_ZIP);
+    const name = [...files.keys()].find((name) => String(url).endsWith(`/${name}`));
+    return name ? new Response(files.get(name), { headers }) : fetch(url, options);
+  };
   try {
-    return await loadPyodide({
-      createPyodideModule,
-      indexURL: "./",
-      env: { PYTHONPATH: LIBRARY },
-      lockFileContents: JSON.parse(new TextDecoder().decode(files.get("lock.json"))),
-      fsInit: async (FS) => install(FS, files),
-    });
+    return await start();
   } finally {
     self.fetch = fetch;
   }
@@ -62,17 +112,12 @@ async function load(files) {
 
 function install(FS, files) {
   for (const [name, content] of files) {
-    const path = `${LIBRARY}/${name}`;
+    const path = installed(name);
     FS.mkdirTree(path.slice(0, path.lastIndexOf("/")));
     FS.writeFile(path, content, { canOwn: true });
-    FS.utime(path, 0, 0); // bytecode is valid for a source of one date
   }
 }
 
-function bytecode({ FS }, files) {
-  const sources = [...files.keys()].filter((name) => name.endsWith(".py"));
-  return sources
-    .map((name) => name.replace(/([^/]+)\.py$/, "__pycache__/$1.cpython-314.pyc"))
-    .filter((name) => FS.analyzePath(`${LIBRARY}/${name}`).exists)
-    .map((name) => [name, FS.readFile(`${LIBRARY}/${name}`)]);
+function installed(name) {
+  return `${LIBRARY}/${name}`;
 }
