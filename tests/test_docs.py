@@ -24,9 +24,12 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # Setting up and testing are what CI itself does, and the broker is already running.
-NOT_HERE = re.compile(
-    r"python3 -m venv|scripts/test|nearveil (ledger )?serve .*&$|nearveil demo --web"
-)
+NOT_HERE = re.compile(r"python3 -m venv|scripts/test|nearveil serve .*&$|nearveil demo --web")
+# These are started on free ports, which then stand for their usual ones.
+SERVERS = {
+    "nearveil ledger serve": "http://127.0.0.1:8401",
+    "nearveil relay": "http://127.0.0.1:8402",
+}
 TITLES = ["Best waterproof hiking boots", "Which tent for a wet weekend", "How to bake sourdough"]
 
 
@@ -58,6 +61,15 @@ def url(samples):
         yield url
 
 
+def start_server(line, request):
+    command = [sys.executable, "-m", *shlex.split(line.removesuffix("&")), "--port", "0"]
+    server = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+    request.addfinalizer(lambda: (server.kill(), server.communicate()))
+    ready = re.search(r" at (http\S+)$", said := server.stderr.readline())
+    assert ready, said
+    return ready[1]
+
+
 def run_line(line):
     if line.startswith("nearveil ") and not re.search(r"[|>$]", line):
         result = CliRunner().invoke(main, shlex.split(line, comments=True)[1:])  # spares a start
@@ -77,13 +89,16 @@ def test_the_examples_run(page, samples, url, tmp_path, monkeypatch, request):
         request.getfixturevalue("slot_folder")  # skips without Pyodide
         monkeypatch.setenv("NEARVEIL_CACHE", str(request.getfixturevalue("lasting_cache")))
     monkeypatch.chdir(shutil.copytree(samples, tmp_path / "reader"))
-    names = {}
-    for language, code in BLOCK.findall(page.read_text().replace("http://127.0.0.1:8400", url)):
+    names, urls = {}, {"http://127.0.0.1:8400": url}
+    for language, text in BLOCK.findall(page.read_text()):
+        code = re.sub(r"http://127\.0\.0\.1:\d+", lambda usual: urls.get(usual[0], usual[0]), text)
         if language == "python":
             exec(code, names)
             continue
         for line in code.replace("\\\n", " ").splitlines():
-            if line and not NOT_HERE.match(line):
+            if server := next(filter(line.startswith, SERVERS), None):
+                urls[SERVERS[server]] = start_server(line, request)
+            elif line and not NOT_HERE.match(line):
                 run_line(line)
 
 

@@ -46,6 +46,9 @@ class Store:
     def __init__(self, path: Path, batch: int, most_bytes: int) -> None:
         self.path, self._batch, self._most_bytes = path.resolve(), batch, most_bytes
         self._turn = threading.Lock()  # SQLite's own wait is a poll, which would starve a thread
+        if hasattr(os, "register_at_fork"):  # a worker must not be born inside a transaction
+            begin, end = self._turn.acquire, self._turn.release
+            os.register_at_fork(before=begin, after_in_parent=end, after_in_child=end)
         check_output(path)
         with suppress(FileExistsError):
             self.path.touch(0o600, exist_ok=False)
