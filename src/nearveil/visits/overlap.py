@@ -44,6 +44,12 @@ class Overlap:
         self._earlier += self._current
         self._current = []
 
+    def keep_last(self, visits: int) -> None:
+        """Forget the batches that came before the last so many visits."""
+        sizes = [len(seen.keys) for seen in (*self._earlier, *self._current)]
+        while sum(sizes[1:]) >= visits:
+            del (self._earlier or self._current)[0], sizes[0]
+
     def without_repeats(self, visits: pl.DataFrame) -> pl.DataFrame:
         """`visits` is the next batch of the current source, with the columns of `IDENTITY`."""
         if visits.is_empty():

@@ -58,6 +58,12 @@ class People:
         self.chosen = chosen and self._meet(tidy_name(chosen))
         """The only user to keep."""
 
+    def keep_first(self, names: int) -> None:
+        """Forget all but the first so many names that were met. Aliases stay."""
+        for held in self._met, self._spellings, self.respelled:
+            while len(held) > names + len(self._users):
+                held.popitem()
+
     def is_chosen(self, name: str) -> bool:
         return self.chosen is None or person_key(self._unaliased(name)) == person_key(self.chosen)
 

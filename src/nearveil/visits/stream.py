@@ -24,6 +24,7 @@ from nearveil.visits.years import Years
 from nearveil.visits.zones import machine_zone, zone_name
 
 _THREADS = 2
+_NAMES_KEPT = 100_000
 _STEP = "Reading visits"
 _ORDER_FIX = (
     "give --date-order dmy if the day is first, or --date-order mdy if the month is "
@@ -70,18 +71,29 @@ class VisitStream:
         return [source.file.path for source in self._sources if source.file]
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        tally = yield from self._read(self._sources)
+        return self.batches()
+
+    def batches(self, memory: int | None = None) -> Iterator[pl.DataFrame]:
+        """With a `memory` of so many visits, a log of any length is read in bounded space.
+
+        The caller must then join spellings and drop repeats itself: sources are compared over only
+        that many visits, and only about the first 100,000 names are remembered and counted.
+        """
+        tally = yield from self._read(self._sources, memory)
         if self.user is None:
             return
         # Only a new name is given out, or choosing u1 from a folder would give them u2.csv too.
         if not self.summary.visits and tally.has_nameless:
-            tally = yield from self._read([replace(s, owner=self.user) for s in self._sources])
+            owned = [replace(source, owner=self.user) for source in self._sources]
+            tally = yield from self._read(owned, memory)
         if not self.summary.visits and tally.others:
-            some = ", ".join(repr(name[:40]) for name in sorted(tally.others)[:5])
+            some = ", ".join(repr(name[:40]) for name in tally.others)
             raise InputError(f"the log has no user {self.user!r}; its users include {some}")
 
-    def _read(self, sources: list[LogSource]) -> Generator[pl.DataFrame, None, Tally]:
-        tally, skipped = Tally(self.timezone), list(self._skipped)
+    def _read(
+        self, sources: list[LogSource], memory: int | None
+    ) -> Generator[pl.DataFrame, None, Tally]:
+        tally, skipped = Tally(self.timezone, _NAMES_KEPT if memory else None), list(self._skipped)
         self.summary = tally.summary
         total = sum(source.file.size for source in sources if source.file)
         done = sources_read = 0
@@ -96,6 +108,10 @@ class VisitStream:
                     counts.add(batch)
                     visits = overlap.without_repeats(batch.visits) if overlap else batch.visits
                     tally.add(batch, duplicates=len(batch.visits) - len(visits))
+                    if memory:
+                        self._people.keep_first(_NAMES_KEPT)
+                    if memory and overlap:
+                        overlap.keep_last(memory)
                     if source.file:
                         self._progress(_STEP, done + source.file.position, total)
                     if visits.height:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from datetime import datetime
+from heapq import nsmallest
 from zoneinfo import ZoneInfo
 
 from nearveil.errors import InputError
@@ -78,15 +79,15 @@ class SourceTally:
 class Tally:
     """Fills in a summary."""
 
-    def __init__(self, timezone: str) -> None:
-        self.summary = Summary()
+    def __init__(self, timezone: str, most_users: int | None = None) -> None:
+        self.summary, self._most_users = Summary(), most_users
         self._zone = ZoneInfo(timezone)
         self._users: set[str] = set()
         self._sources_by_note: dict[str, list[str]] = defaultdict(list)
         self._own: list[str] = []
         self.zoned_visits = 0
-        self.others: set[str] = set()
-        """The users who were not chosen."""
+        self.others: list[str] = []
+        """The first few, in sorted order, of the users who were not chosen."""
         self.has_nameless = False
 
     def add(self, batch: Batch, duplicates: int) -> None:
@@ -98,8 +99,9 @@ class Tally:
         )
         summary.dropped = dict(sorted(dropped.items()))
         self.zoned_visits += batch.facts["zoned"]
-        self._users.update(batch.users)
-        self.others.update(batch.others)
+        if self._most_users is None or len(self._users) < self._most_users:
+            self._users.update(batch.users[: self._most_users])
+        self.others = nsmallest(_LISTED, {*self.others, *batch.others})
         self.has_nameless |= batch.names_nobody
         summary.users = len(self._users)
         ends = [end for end in (summary.first, summary.last) if end] + [

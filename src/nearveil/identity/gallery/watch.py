@@ -57,7 +57,7 @@ class Watch:
             if not isinstance(visits, VisitStream):
                 columns = [*self._state.columns, *ORIGINS]
                 visits = scan_visits(visits, timezone=zone, columns=columns)
-            for table in _gathered(visits):
+            for table in _gathered(visits.batches(memory=_VISITS_AT_ONCE)):
                 self._take(table, visits.timezone, pl.col("time").last())
         return self._report(deliver)
 
