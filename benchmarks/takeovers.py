@@ -1,6 +1,8 @@
 """Takeovers as a daily job meets them, each rate beside its control.
 
-python benchmarks/takeovers.py SHARED five-days|months|attribution|throughput
+python benchmarks/takeovers.py SHARED JOB
+
+JOB is five-days, months, long-stay, backfill, attribution, throughput or memory.
 """
 
 import os
@@ -49,6 +51,12 @@ def moved(day, onto, same_hours):
     return day.with_columns(user=pl.lit(onto["user"][0]), time=TIME + shift)
 
 
+def held_back_users(shared, name):
+    """Every third user, who played no part in designing the scores."""
+    everyone = pl.read_parquet(Path(shared) / f"data/browsing/{name}.parquet")["user"]
+    return sorted(everyone.unique())[1::3]
+
+
 def enrolled(log, start, number, path):
     """Enrol all but a fifth of the users up to a date, and return that fifth, the strangers."""
     strangers = sorted(log["user"].unique())[max(0, number - 2) :: 5]
@@ -60,11 +68,10 @@ def enrolled(log, start, number, path):
 
 
 def five_days(shared, folder):
-    """Each day runs `watch` and then `enroll`. Every third user of the proxy log was held back."""
+    """Each day runs `watch` and then `enroll`."""
     for name, starts in STARTS.items():
         log, rows = real_log(shared, name), []
-        everyone = pl.read_parquet(Path(shared) / f"data/browsing/{name}.parquet")["user"]
-        held_back = sorted(everyone.unique())[1::3]
+        held_back = held_back_users(shared, name)
         for number, start in enumerate(map(datetime.fromisoformat, starts)):
             strangers, known = enrolled(log, start, number, folder / "start.db")
             days, rng = active_days(log, start, DAYS), np.random.default_rng(number)
@@ -144,10 +151,57 @@ def months(shared, folder):
     yield "proxy", pl.DataFrame(rows, names, orient="row")
 
 
+def long_stay(shared, folder):
+    """A stranger has each account to themselves for 30 days, and nobody closes an incident."""
+    log, rows = real_log(shared, "proxy"), []
+    for number, start in enumerate(map(datetime.fromisoformat, STARTS["proxy"][:3])):
+        strangers, known = enrolled(log, start, number, folder / "stay.db")
+        month = log.filter(TIME.is_between(start, start + timedelta(30)))
+        busy = sorted(user for user in active_days(month, start, 8) if user in strangers)
+        rng = np.random.default_rng(number)
+        stream = pl.concat(
+            month.filter(rng.choice(busy) == USER).with_columns(user=pl.lit(owner))
+            for owner in sorted(known)
+        )
+        with Gallery(folder / "stay.db") as gallery:
+            before, last = {m.user: m.visits for m in gallery.users()}, {}
+            for _, visits in stream.sort("time").group_by(DAY, maintain_order=True):
+                today = read_visits(visits, timezone="UTC")
+                last |= {r.user: r.decision for r in gallery.verify(today) if r.score is not None}
+                gallery.enroll(today)
+            caught = {incident.user for incident in gallery.incidents()}
+            rows += [
+                (m.user in caught, m.visits > before[m.user], last[m.user] == "accept")
+                for m in gallery.users()
+                if m.user in known
+            ]
+    results = pl.DataFrame(rows, ["incident", "any visit learnt", "last accepted"], orient="row")
+    yield "proxy", results.select(100 * pl.all().mean(), accounts=pl.len())
+
+
+def backfill(shared, folder):
+    """Enrol the proxy log from February, and then the owner's earlier visits, or a stranger's."""
+    log, start, rows = real_log(shared, "proxy"), datetime(2014, 2, 1), []
+    strangers, known = enrolled(log.filter(start <= TIME), datetime.max, 0, folder / "start.db")
+    old, rng = log.filter(start > TIME), np.random.default_rng(0)
+    others = sorted({*old["user"]} & {*strangers})
+    theirs = pl.concat(
+        old.filter(rng.choice(others) == USER).with_columns(user=pl.lit(owner))
+        for owner in sorted(known)
+    )
+    for case, visits in ("owner", old.filter(USER.is_in(known))), ("stranger", theirs):
+        with Gallery(shutil.copy(folder / "start.db", folder / "case.db")) as gallery:
+            before = sum(member.visits for member in gallery.users())
+            gallery.enroll(read_visits(visits, timezone="UTC"))
+            learnt = sum(member.visits for member in gallery.users()) - before
+        rows.append((case, visits["user"].n_unique(), 100 * learnt / len(visits)))
+    yield "proxy", pl.DataFrame(rows, ["whose", "accounts", "visits learnt"], orient="row")
+
+
 def attribution(shared, folder):
     """`identify` on everybody's next few days. The strangers are its control."""
     for name, starts in STARTS.items():
-        log, rows = real_log(shared, name), []
+        log, rows, held_back = real_log(shared, name), [], held_back_users(shared, name)
         for number, start in enumerate(map(datetime.fromisoformat, starts)):
             strangers, known = enrolled(log, start, number, folder / "start.db")
             with Gallery(folder / "start.db") as gallery:
@@ -160,10 +214,10 @@ def attribution(shared, folder):
                         firsts = (
                             x.candidates[0].user == r.probe for x in (r, assigned.get(r.probe, r))
                         )
-                        rows.append(
-                            (count, r.probe in known, r.match == r.probe, bool(r.match), *firsts)
-                        )
-        names, is_user = ["days", "known", "right", "named", "first", "assigned"], pl.col("known")
+                        who = r.probe in known, r.probe in held_back
+                        rows.append((count, *who, r.match == r.probe, bool(r.match), *firsts))
+        names = ["days", "known", "held", "right", "named", "first", "assigned"]
+        is_user = pl.col("known")
         results = pl.DataFrame(rows, names, orient="row").group_by("days", maintain_order=True)
         yield (
             name,
@@ -171,12 +225,41 @@ def attribution(shared, folder):
                 users=is_user.sum(),
                 strangers=(~is_user).sum(),
                 strangers_named=100 * pl.col("named").filter(~is_user).mean(),
+                held_back_right=100 * pl.col("right").filter(is_user, "held").mean(),
+                held_back_strangers=100 * pl.col("named").filter(~is_user, "held").mean(),
                 **{
                     n: 100 * pl.col(n).filter(is_user).mean()
                     for n in ("right", "first", "assigned")
                 },
             ),
         )
+
+
+def watched(source, piped, gallery):
+    """Run `nearveil watch`, and return the resources that it used."""
+    command = [sys.executable, "-m", "nearveil", "watch", source, "--gallery", gallery, "--json"]
+    with piped.open() as lines:
+        child = subprocess.Popen(command, stdin=lines, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(child.pid, 0)
+    assert status == 0
+    return usage
+
+
+def memory(shared, folder):
+    """The peak memory of `watch`, on a CSV log in which every line has a name never seen."""
+    with Gallery(folder / "small.db") as gallery:
+        gallery.enroll(read_visits(generate_visits(20, days=14), timezone="UTC"))
+    rows, file = [], folder / "unknown.csv"
+    for millions in 1, 4, 12:
+        with file.open("w") as lines:
+            lines.write("user,time,host\n")
+            lines.writelines(
+                f"unknown-{n},{1_706_000_000 + n // 100},example.org\n"
+                for n in range(millions * 1_000_000)
+            )
+        usages = (watched(source, file, folder / "small.db") for source in (file, "-"))
+        rows.append((millions, *(usage.ru_maxrss // 1024 for usage in usages)))
+    yield "generated", pl.DataFrame(rows, ["million names", "file MB", "piped MB"], orient="row")
 
 
 def throughput(shared, folder):
@@ -192,12 +275,8 @@ def throughput(shared, folder):
     rows = []
     for source in folder / "later.csv", "-":
         path = shutil.copy(folder / "large.db", folder / "copy.db")
-        command = [sys.executable, "-m", "nearveil", "watch", source, "--gallery", path, "--json"]
-        with (folder / "later.csv").open() as lines:
-            started = time.perf_counter()
-            child = subprocess.Popen(command, stdin=lines, stdout=subprocess.DEVNULL)
-            _, status, usage = os.wait4(child.pid, 0)
-        assert status == 0
+        started = time.perf_counter()
+        usage = watched(source, folder / "later.csv", path)
         seconds = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
         rows.append((Path(source).name, len(later), *(len(later) / s for s in seconds)))
     yield (
@@ -210,6 +289,9 @@ if __name__ == "__main__":
     jobs = {
         "five-days": five_days,
         "months": months,
+        "long-stay": long_stay,
+        "backfill": backfill,
+        "memory": memory,
         "attribution": attribution,
         "throughput": throughput,
     }

@@ -107,10 +107,27 @@ def test_a_score_that_strangers_seldom_reach_is_challenged_and_not_rejected(gall
     assert share(gallery.verify(claiming(later(names[1:2]), names[0])), "reject") > 0.7
 
 
-def test_verify_and_identify_give_one_score(gallery, later, names):
-    (verified,) = gallery.verify(later(names[:1]), per="all")
-    (identified,) = gallery.identify(later(names[:1]))
+def test_verify_and_identify_give_a_day_one_score(gallery, later, names):
+    verified = gallery.verify(later(names[:1]), per="day")[0]
+    identified = gallery.identify(later(names[:1]), per="day")[0]
     assert verified.score == pytest.approx(identified.candidates[0].score, rel=1e-4)
+
+
+def test_a_host_says_more_for_each_day_on_which_it_recurs(gallery, later, names):
+    def first_candidate(daily, once):
+        """One person's day on five days, and another's on the sixth."""
+        days = [
+            visits.filter(pl.col("time").dt.date() == pl.col("time").dt.date().mode().min())
+            for visits in (later([daily]), later([once]))
+        ]
+        moved = (
+            days[number == 5].with_columns(pl.col("time").dt.replace(month=3, day=4 + number))
+            for number in range(6)
+        )
+        return gallery.identify(claiming(pl.concat(moved), "probe"))[0].candidates[0].user
+
+    assert first_candidate(names[0], names[2]) == names[0]
+    assert first_candidate(names[2], names[0]) == names[2]
 
 
 def test_reasons_name_the_probes_hosts(gallery, later, names):

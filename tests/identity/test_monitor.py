@@ -20,6 +20,7 @@ from nearveil.identity.bags import VISIT, sitting_starts
 from nearveil.identity.gallery.store import Store
 from nearveil.identity.monitor.account import Account, Rise, Sitting
 from nearveil.identity.monitor.reasons import explained
+from nearveil.visits import scan_visits
 
 USER, TIME = pl.col("user"), pl.col("time")
 START, TAKEOVER = datetime(2024, 1, 22), datetime(2024, 1, 24)
@@ -182,10 +183,35 @@ def test_a_flood_at_night_is_an_incident_at_once_and_is_not_accepted(gallery, lo
     assert {"unusual volume", "unusual hours"} <= {r.partition(":")[0] for r in incident.reasons}
 
 
+def burst_of(a_second, visits=2000):
+    night = [START + timedelta(hours=3, seconds=number // a_second) for number in range(visits)]
+    return pl.DataFrame({"user": "victim", "time": night, "host": "drop.example"})
+
+
+@pytest.mark.parametrize(
+    ("a_second", "size", "overlap"), [(10, 2000, 0), (10, 333, 40), (100, 150, 0), (2000, 2000, 0)]
+)
+def test_a_burst_is_one_incident_however_it_is_cut(gallery, a_second, size, overlap):
+    burst, watch = burst_of(a_second), gallery.watch()
+    for first in range(0, len(burst), size):
+        assert watch.feed(burst[max(0, first - overlap) : first + size]) == []
+    (incident,) = watch.idle(1200)
+    assert incident.reasons[0].startswith("flood of visits to a new host: drop.example")
+    assert watch.feed(burst) + watch.idle(1200) == []
+    (incident,) = gallery.incidents()
+    assert incident.reasons[0].endswith("(2,000)") and incident.start[11:19] == "03:00:00"
+
+
+@pytest.mark.parametrize(("a_second", "visits", "floods"), [(1, 200, 1), (1, 170, 0), (9, 999, 0)])
+def test_a_burst_that_is_cut_at_every_line_shows_in_its_seconds(gallery, a_second, visits, floods):
+    watch = gallery.watch()
+    found = watch.feed(burst_of(a_second, visits)) + watch.idle(1200)
+    assert sum("flood" in incident.reasons[0] for incident in found) == floods
+
+
 def test_a_burst_of_ten_requests_a_second_is_not_accepted(gallery, log):
     own = log.filter(USER == "victim", TIME.dt.date() == START.date())
-    night = [START + timedelta(hours=3, seconds=number // 10) for number in range(2000)]
-    burst = pl.DataFrame({"user": "victim", "time": night, "host": "drop.example"})
+    burst = burst_of(10)
     (verdict,) = gallery.verify(pl.concat([burst, own[burst.columns]], how="vertical_relaxed"))
     assert verdict.decision == "challenge" and "drop.example" in verdict.reasons[0]
 
@@ -339,6 +365,61 @@ def test_a_lapsed_incidents_days_wait_while_later_ones_are_learnt(gallery, log):
     assert not any(result.learnt for result in gallery.verify(intruder))
 
 
+def test_a_lapsed_incident_outlasts_its_first_day_and_then_frees_the_rest(gallery, log):
+    gallery.enroll(stream := taken(log, until=datetime(2024, 1, 27), end=datetime(2024, 2, 12)))
+    (incident,) = gallery.incidents()
+    first = date.fromisoformat(incident.start[:10])
+    gallery.erase("victim", first, first)
+    gallery.enroll(None)
+    assert gallery.incidents() == [incident]
+    rest = stream.filter(TIME.is_between(datetime(2024, 1, 25), datetime(2024, 1, 27)))
+    assert not any(result.learnt for result in gallery.verify(rest))
+    gallery.close_incident(incident.id, "owner")
+    assert all(result.learnt == result.visits for result in gallery.verify(rest))
+
+
+def test_erasing_all_of_a_lapsed_incident_removes_it(gallery, log):
+    gallery.enroll(taken(log, until=datetime(2024, 1, 27), end=datetime(2024, 2, 12)))
+    gallery.erase("victim", date(2024, 1, 22), date(2024, 1, 27))
+    assert gallery.incidents() == []
+
+
+def old_log(log, user, days=21):
+    """Somebody's later days, on the victim's account and before all of its history."""
+    later = log.filter(user == USER, TIME.is_between(START, START + timedelta(days)))
+    return later.with_columns(TIME - timedelta(weeks=6), user=pl.lit("victim"))
+
+
+@pytest.mark.parametrize("has_background", [True, False])
+def test_an_old_log_is_learnt_only_if_it_is_the_owners(path, log, has_background):
+    with Gallery(path if has_background else path.with_name("alone.db")) as gallery:
+        gallery.enroll(log.filter(USER == "victim", TIME < START))
+        before = member(gallery).visits
+        for days in 1, 21:
+            done = gallery.enroll(theirs := old_log(log, "stranger", days))
+            assert f"did not learn {len(theirs):,} old visits of victim" in done.notes[0]
+        assert member(gallery).visits == before
+        gallery.enroll(own := old_log(log, "victim"))
+        assert member(gallery).visits - before > (0.8 if has_background else 0.5) * len(own)
+
+
+def test_an_account_with_an_open_incident_learns_no_old_log_unless_it_is_trusted(gallery, log):
+    gallery.watch().feed(taken(log))
+    before, own = member(gallery).visits, old_log(log, "victim")
+    assert gallery.enroll(own).trained == 0
+    gallery.enroll(own, trust=True)
+    assert member(gallery).visits == before + len(own)
+
+
+def test_a_stale_template_rejects_less_and_accepts_no_more(gallery, log):
+    day = log.filter(USER == "victim", TIME.dt.date() == START.date())
+    fresh, young, stale = (
+        gallery.verify(day.with_columns(TIME + timedelta(weeks=weeks)))[0] for weeks in (0, 3, 20)
+    )
+    assert fresh.needed == stale.needed
+    assert fresh.rejected_below == young.rejected_below > stale.rejected_below + 1
+
+
 def test_closing_as_the_owners_learns_and_as_an_intruders_erases_for_good(gallery, log):
     stream = taken(log)
     (incident,) = gallery.watch().feed(stream)
@@ -413,6 +494,17 @@ def test_unknown_names_leave_nothing_behind(gallery, log, path):
     size, watch = path.stat().st_size, gallery.watch()
     watch.feed(log.head(5000).with_columns(user=pl.int_range(5000).cast(str)))
     assert (len(watch.unwatched), path.stat().st_size) == (1000, size)
+
+
+def test_a_watch_remembers_few_names_and_still_joins_spellings(gallery, log, monkeypatch):
+    monkeypatch.setattr("nearveil.visits.stream._NAMES_KEPT", 50)
+    unknown = log.head(5000).with_columns(user=pl.int_range(5000).cast(str))
+    own = taken(log, by="victim")
+    parts = [unknown, own[:99], own[99:].with_columns(user=pl.lit("Victim"))]
+    stream, watch = scan_visits(parts, timezone="Europe/Paris"), gallery.watch()
+    watch.feed(stream)
+    assert watch.watched == {"victim": len(own)}
+    assert stream.summary.users == len(stream._people._met) == 50
 
 
 def test_the_commands_of_a_daily_job(path, log, tmp_path):

@@ -1,6 +1,7 @@
 """A gallery: the enrolled users of one log, in one private SQLite file."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,6 +16,7 @@ from nearveil.errors import InputError
 from nearveil.identity.bags import DAY, Per
 from nearveil.identity.gallery import enrolment
 from nearveil.identity.gallery.accounts import Accounts, origins_of
+from nearveil.identity.gallery.backfill import refusal_note
 from nearveil.identity.gallery.enrolment import Enrolment
 from nearveil.identity.gallery.judge import JudgedLog, Probe
 from nearveil.identity.gallery.learning import Learning
@@ -132,7 +134,8 @@ class Gallery:
         with self._state.writing() as store:
             settings = self._settle(log, method, matcher)
             joined = Spellings(store).join(store)
-            changed = self._learn(log, trust)
+            changed, refused = self._learn(log, trust)
+            notes += [refusal_note(refused)] if refused else []
             del log  # training reads the histories back a few at a time
             if background is not None:
                 others = self._probes(background, hosts=False)
@@ -303,8 +306,8 @@ class Gallery:
             raise InputError(f"false_alarms is {false_alarms!r}; give a rate above 0 and up to 10")
         return Watch(self._state, false_alarms)
 
-    def _learn(self, log: Visits | None, trust: bool) -> list[str]:
-        """Store a log, and return the users whose histories gained from it or from quarantine."""
+    def _learn(self, log: Visits | None, trust: bool) -> tuple[list[str], Counter[str]]:
+        """Store a log. Return whose histories grew, and how many old visits were refused."""
         state, judge = self._state, self._state.judge()
         learning = Learning(self._store, judge.settings)
         given = judged = None
@@ -323,11 +326,10 @@ class Gallery:
             monitor.catch_up()
             monitor.save()
             learning.release(judge, monitor.level)
-        if judged:
-            learning.backfill(judged, judge.ends)
+        refused = learning.backfill(judged, judge, monitor.level) if judged else Counter()
         if given:
             learning.trust(given, origins)
-        return sorted(learning.changed)
+        return sorted(learning.changed), refused
 
     @contextmanager
     def _erasing(self, user: str) -> Iterator[tuple[Learning, list[str]]]:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from nearveil import limits
 from nearveil.errors import InputError
-from nearveil.identity.bags import DAY, Bags, Per, hashed_hosts
+from nearveil.identity.bags import DAY, Bags, Integers, Per, hashed_hosts
 from nearveil.identity.gallery.assignment import assign
 from nearveil.identity.gallery.results import (
     Candidate,
@@ -35,18 +35,21 @@ from nearveil.identity.gallery.schema import (
 )
 from nearveil.identity.gallery.spellings import Spellings
 from nearveil.identity.gallery.store import Store
-from nearveil.identity.gallery.thresholds import Thresholds, over_days
+from nearveil.identity.gallery.thresholds import Thresholds
 from nearveil.identity.models import ProbeScorer, Scores
 from nearveil.identity.monitor.account import Account
-from nearveil.identity.monitor.evidence import LEAST_FLOOD, busiest_new_host, distinct
+from nearveil.identity.monitor.evidence import LEAST_FLOOD, suspicion
+from nearveil.identity.monitor.floods import flooded_host
+from nearveil.identity.templates.contrast import ContrastScorer
 from nearveil.visits.genres.known import KnownSites
 
 Probe = Literal["all", "day", "sitting"]
 
 _VISITS_AT_ONCE = 200_000
 _SCORES_AT_ONCE = 1 << 22
-_BURST = 4
-"""A day with so many floods' worth of visits is a flood, in however few seconds they came."""
+_SITTING_VISITS_AT_ONCE, _SITTINGS_AT_ONCE = 50_000, 1000
+_STALE_FALL = 1.0
+"""How far owners' low scores fall, in deviations, as a stale template grows e times older."""
 
 
 @dataclass(frozen=True)
@@ -104,15 +107,21 @@ class Judge:
         """A host that is new to the user and has more visits than owners make, and how many."""
         baseline = self.background.thresholds.baseline if self.background else None
         least = baseline.flood if baseline else LEAST_FLOOD
-        if len(visits) < least or np.unique(visits["host"], return_counts=True)[1].max() < least:
-            return None
-        sittings, days = Bags.of_each([distinct(visits)]).sittings(), Bags.of_each([visits])
-        for parts, enough in (sittings, least), (days.cut("day"), _BURST * least):
-            found = (busiest_new_host(parts[n], self._history(user)) for n in range(len(parts)))
-            host, most = max(found, key=lambda pair: pair[1])
-            if most >= enough:
-                return host, int(np.count_nonzero(visits["host"] == host))
-        return None
+        host = flooded_host(visits, lambda: self._history(user), least)
+        return None if host is None else (host, int(np.count_nonzero(visits["host"] == host)))
+
+    def evidence(self, users: Sequence[str], sittings: Bags) -> Scores:
+        """How much each sitting speaks for an intruder. Their owners are places in `users`."""
+        baseline = self.background.thresholds.baseline if self.background else None
+        assert baseline
+        templates = [self._store.require("templates", user, Template) for user in users]
+        scorer = self.model.scorer(rows_of(templates), users)
+        days, lasts = np.array([(template.days, template.last) for template in templates]).T
+        found = [
+            suspicion(scorer, run, run.owners, days[run.owners], lasts[run.owners])
+            for run in sittings.runs(_SITTING_VISITS_AT_ONCE, _SITTINGS_AT_ONCE)
+        ]
+        return baseline.evidence(np.concatenate(found))
 
     def likeness(self, visits: NDArray[np.void], false_matches: float) -> str | None:
         """The enrolled user whom these visits match, if any."""
@@ -136,6 +145,12 @@ class Judge:
         )
         for bags, hosts in probes.runs(per, most):
             ranks, scores = scorer.compare(bags)
+            busy = np.ones(len(bags), np.int64)
+            has_lines = self.background and self.background.thresholds.habits
+            if has_lines and isinstance(scorer, ContrastScorer):
+                busy = _busy_days(bags)
+                if (is_long := busy > 1).any():
+                    ranks[is_long] = scores[is_long] = scorer.compare_habits(bags.only(is_long))
             order, is_free = -ranks, np.ones(len(bags), bool)
             if summed is not None and assigned is not None:
                 ranks, users = summed[bags.owners], assigned[bags.owners]
@@ -143,9 +158,6 @@ class Judge:
                 order[is_free, users[is_free]] = -np.inf
             best = np.argpartition(order, min(top, len(names)) - 1, axis=1)[:, :top]
             best = np.take_along_axis(best, np.take_along_axis(order, best, 1).argsort(1), 1)
-            busy = np.ones(len(bags), np.int64)
-            if self.background and self.background.thresholds.several_days:
-                scores, busy = over_days(scorer, bags, scores)
             weights = np.split(scorer.explain(bags, best[:, 0])[1], bags.starts[1:-1], axis=1)
             for bag, first in enumerate(best[:, 0]):
                 evidence = bags[bag], hosts[bag], scores[bag, first], weights[bag]
@@ -267,6 +279,10 @@ class Judge:
             lines = thresholds.lines(len(visits), far, days)
         else:
             lines = thresholds.lines(len(visits), far)
+        if background and background.contrast:
+            # Habits drift, so a low score says less against an old template.
+            age = (visits["second"][0] - template.last) / (limits.FRESH_DAYS * DAY)
+            lines = lines._replace(reject=lines.reject - _STALE_FALL * math.log(max(1, age)))
         needed, floor = _finite(lines.accept), _finite(lines.reject)
         # Hours and pace alone never vouch for anybody, nor a lone host that others may share.
         vouched = weights[0].max() > 1e-9 and (background or len({*hosts}) >= limits.ACCEPTED_HOSTS)
@@ -282,6 +298,12 @@ _NOBODY = Template(b"", b"", 0, 0, 0, 0, ready=False, lines=None)
 
 def is_stale(template: Template, second: int) -> bool:
     return bool(second - template.last > limits.FRESH_DAYS * DAY)
+
+
+def _busy_days(probes: Bags) -> Integers:
+    """How many days of each probe have enough visits to be judged."""
+    days = Bags(probes.visits, probes.starts, np.arange(len(probes))).cut("day")
+    return np.bincount(days.owners[days.sizes >= limits.PROBE_VISITS], minlength=len(probes))
 
 
 def _with_warning(why: list[str], learnt: int) -> list[str]:

@@ -3,6 +3,7 @@
 A new user's visits are taken on trust, since nothing can judge them. Later ones wait in quarantine.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import compress
 
@@ -10,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.errors import InputError
-from nearveil.identity.bags import DAY, SITTING_VISITS, Bags
+from nearveil.identity.bags import DAY, Bags
 from nearveil.identity.gallery.accounts import Accounts, Origins
+from nearveil.identity.gallery.backfill import cleared_days
 from nearveil.identity.gallery.enrolment import add_history, history
 from nearveil.identity.gallery.judge import Judge, JudgedLog
 from nearveil.identity.gallery.schema import Agenda, History, Settings
@@ -22,7 +24,7 @@ from nearveil.visits.people import person_key
 
 
 def _is_pending(sitting: Sitting) -> bool:
-    return sitting.evidence is None and sitting.distinct >= SITTING_VISITS
+    return sitting.evidence is None and sitting.is_long_enough
 
 
 class Learning:
@@ -44,14 +46,27 @@ class Learning:
             if self._accounts.learn_origins(account, [*origins.get(user, ())]) or learnt:
                 self._accounts.put(user, account)
 
-    def backfill(self, log: JudgedLog, ends: Mapping[str, int]) -> None:
-        """Add the visits that are older than the end of a history, but for days that wait."""
+    def backfill(self, log: JudgedLog, judge: Judge, level: float) -> Counter[str]:
+        """Learn the visits from before the end of a history that are clearly their user's.
+
+        Return how many of each user's were refused. Days that wait or were erased are passed over.
+        """
+        refused: Counter[str] = Counter()
         for number, user in enumerate(log.names):
             visits = log.bags[number]
-            if visits["second"][0] <= ends[user]:
-                account = self._accounts.get(user)
-                waits = np.isin(visits["second"] // DAY, [s.day for s in account.sittings])
-                self._add(user, account.unbarred(visits[(visits["second"] <= ends[user]) & ~waits]))
+            if visits["second"][0] > judge.ends[user]:
+                continue
+            account, known = self._accounts.get(user), history(self._store, user)
+            waits = np.isin(visits["second"] // DAY, [s.day for s in account.sittings])
+            old = account.unbarred(visits[(visits["second"] <= judge.ends[user]) & ~waits])
+            # A further request to a host in a second that was learnt changes nobody's habits.
+            is_clear = np.isin(*(part["second"] << 32 | part["host"] for part in (old, known)))
+            if not is_clear.all() and not account.is_suspect:
+                days = cleared_days(judge, user, old[~is_clear], level)
+                is_clear |= np.isin(old["second"] // DAY, days)
+            self._add(user, old[is_clear])
+            refused[user] = int(np.count_nonzero(~is_clear))
+        return +refused
 
     def release(self, judge: Judge, level: float) -> None:
         """Move every visit that has served its quarantine into its user's history."""
@@ -80,19 +95,22 @@ class Learning:
                 seen = [s for s in sittings if s.first <= incident.end or not _is_pending(s)]
                 self._learn(user, account, seen)
         incident.status, incident.delivered = "owner" if as_owner else "intruder", True
-        lapsed = [other for other in account.incidents if other.status == "lapsed"]
-        for sitting in account.sittings:
-            sitting.held &= any(
-                other.spans or other.start // DAY <= sitting.day <= other.end // DAY
-                for other in lapsed
-            )
+        account.free_unclaimed()
         self._accounts.put(user, account)
 
     def erase(self, user: str, first: int, last: int) -> None:
-        """Erase a user's visits between two seconds, and the incidents that began then."""
+        """Erase a user's visits between two seconds, and the incidents that began then.
+
+        An incident stays while suspect visits of it wait, since only closing it settles those.
+        """
         account = self._accounts.get(user)
         self._erase(user, account, first, last)
-        account.incidents = [old for old in account.incidents if not first <= old.start <= last]
+        account.incidents = [
+            old
+            for old in account.incidents
+            if not first <= old.start <= last or account.has_suspects(old)
+        ]
+        account.free_unclaimed()
         self._accounts.put(user, account)
 
     def forget(self, user: str) -> None:

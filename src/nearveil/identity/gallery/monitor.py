@@ -3,17 +3,15 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import islice
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from nearveil.identity.bags import DAY, SITTING_GAP, SITTING_VISITS, Bags
 from nearveil.identity.gallery.accounts import Accounts, Origins
 from nearveil.identity.gallery.enrolment import history
 from nearveil.identity.gallery.judge import Judge, JudgedLog, is_stale
-from nearveil.identity.gallery.schema import Agenda, Template, rows_of
+from nearveil.identity.gallery.schema import Agenda
 from nearveil.identity.gallery.store import Store
 from nearveil.identity.monitor.account import Account, Rise, Sitting
 from nearveil.identity.monitor.evidence import (
@@ -21,14 +19,12 @@ from nearveil.identity.monitor.evidence import (
     USUAL_RATE,
     distinct,
     level_for,
-    suspicion,
 )
 from nearveil.identity.monitor.incidents import StoredIncident
 from nearveil.identity.monitor.reasons import explained
 from nearveil.visits.options import ORIGINS
 
 _ACCOUNTS_AT_ONCE = 1000
-_VISITS_AT_ONCE = 50_000
 _FALSE_LIKENESS = 0.05
 """How often a stranger is said to resemble some enrolled user."""
 
@@ -128,42 +124,42 @@ class Monitor:
                     sitting.finished = True
                 if sitting.is_due:
                     due.setdefault(user, []).append(sitting)
-                elif not sitting.finished and sitting.distinct >= SITTING_VISITS:
+                elif not sitting.finished and sitting.is_long_enough:
                     self.agenda.unfinished[user] = sitting.last
         if due and self._baseline:
             self._score(due)
         for user, account in self._changed.items():
-            if user in due or any(incident.status == "open" for incident in account.incidents):
+            if user in due or account.is_suspect:
                 self._raise(user, account)
             self.accounts.put(user, account)
         self._changed = {}
 
     def _score(self, due: Mapping[str, list[Sitting]]) -> None:
-        assert self._baseline
-        names = [*due]
-        templates = [self._store.require("templates", user, Template) for user in names]
-        for user, template in zip(names, templates, strict=True):
+        for user, template in zip(due, self._judge.templates([*due]), strict=True):
+            assert template
             old = {s.day for s in self._changed[user].sittings if s.evidence is not None}
             new = {sitting.day for sitting in due[user]} - old
             self._tally.days += len(new)
             self._tally.stale_days += sum(is_stale(template, day * DAY) for day in new)
-        scorer = self._judge.model.scorer(rows_of(templates), names)
-        days, lasts = np.array([(template.days, template.last) for template in templates]).T
-        claims = [(number, sitting) for number, user in enumerate(names) for sitting in due[user]]
-        each = Bags.of_each([self._judged(names[number], [s])[0] for number, s in claims])
-        waiting = iter(claims)
-        for bags in each.runs(_VISITS_AT_ONCE, _ACCOUNTS_AT_ONCE):
-            run = [*islice(waiting, len(bags))]
-            users = np.array([number for number, _ in run])
-            found = suspicion(scorer, bags, users, days[users], lasts[users])
-            for place, evidence in enumerate(self._baseline.evidence(found).tolist()):
-                number, sitting = run[place]
-                flood = self._judge.flood(names[number], bags[place])
-                sitting.evidence = FLOOD_EVIDENCE if flood else evidence
-                if flood and sitting.held:
-                    # A flood that comes late must not hide among a lapsed incident's days.
-                    told = self._changed[names[number]].incidents
-                    sitting.held = any((sitting.day, flood[0]) in old.floods for old in told)
+        claims = [(user, sitting) for user in due for sitting in due[user]]
+        every = [self.accounts.read(user, [sitting])[0] for user, sitting in claims]
+        once = Bags.of_each(
+            [
+                distinct(visits) if sitting.distinct < sitting.visits else visits
+                for (_, sitting), visits in zip(claims, every, strict=True)
+            ]
+        )
+        owners = np.repeat(np.arange(len(due)), [*map(len, due.values())])
+        found = self._judge.evidence([*due], Bags(once.visits, once.starts, owners)).tolist()
+        for (user, sitting), visits, evidence in zip(claims, every, found, strict=True):
+            flood = self._judge.flood(user, visits)
+            # A burst in a few seconds is a flood, or else says nothing.
+            evidence = evidence if sitting.distinct >= SITTING_VISITS else 0.0
+            sitting.evidence = FLOOD_EVIDENCE if flood else evidence
+            if flood and sitting.held:
+                # A flood that comes late must not hide among a lapsed incident's days.
+                told = self._changed[user].incidents
+                sitting.held = any((sitting.day, flood[0]) in old.floods for old in told)
 
     def _raise(self, user: str, account: Account) -> None:
         for rise in [*account.rises(self.level)]:
@@ -248,7 +244,7 @@ class Monitor:
     ) -> StoredIncident:
         so_far = [sitting for sitting in account.sittings if sitting.first <= grounds[-1].first]
         every, hosts = self.accounts.read(user, grounds)
-        found = ((s.day, self._judge.flood(user, self._judged(user, [s])[0])) for s in floods)
+        found = ((s.day, self._judge.flood(user, self.accounts.read(user, [s])[0])) for s in floods)
         told = sorted({(day, flood[0]) for day, flood in found if flood}, reverse=True)
         likeness = self._judge.likeness(distinct(every), _FALSE_LIKENESS)
         incident = explained(
@@ -264,13 +260,6 @@ class Monitor:
         )
         incident.floods, incident.basis = told, len(every)
         return incident
-
-    def _judged(
-        self, user: str, sittings: list[Sitting]
-    ) -> tuple[NDArray[np.void], dict[int, str]]:
-        visits, hosts = self.accounts.read(user, sittings)
-        repeats = any(sitting.distinct < sitting.visits for sitting in sittings)
-        return distinct(visits) if repeats else visits, hosts
 
 
 def _spans(sittings: list[Sitting]) -> list[tuple[int, int]]:

@@ -31,7 +31,7 @@ FALSE_REJECTS = 0.1
 """The share of an owner's held-back probes that fall below the line of rejection."""
 
 _PROBES: tuple[Per, ...] = ("day", 15, 25, 50, 200, "all")
-_DAY_RUNS = 2, 3, 5
+_DAY_RUNS = 2, 3, 5, 10
 _MOST_RUN_DAYS = 30
 _SIZE_EDGES = 30, 120
 _RATES = np.geomspace(1, 1e-12, 97)
@@ -58,13 +58,13 @@ class Thresholds(msgspec.Struct, frozen=True):
     baseline: Baseline | None = None
     """What the monitor compares sittings with. A gallery of format 1 has none."""
 
-    several_days: list[list[float]] = []
-    """Like `impostors`, for probes of at least each number of days in `_DAY_RUNS`."""
+    habits: list[list[float]] = []
+    """Like `impostors`, for the habits shown in at least each number of days in `_DAY_RUNS`."""
 
     def lines(self, visits: int, false_accepts: float, days: int = 1) -> Lines:
         """Chance lifts a stranger's several days less than one, so they need a lower score."""
         size = size_class(visits)
-        ladders = [self.impostors[size], *self.several_days[: bisect(_DAY_RUNS, days)]]
+        ladders = [self.impostors[size], *self.habits[: bisect(_DAY_RUNS, days)]]
         accept = _at_rate(ladders[-1], false_accepts) + 1e-6  # strangers may tie on it
         # Where people differ widely, a low score for an owner may still be rare for a stranger.
         ordinary = _at_rate(self.impostors[size], _ORDINARY_RATE) + 1e-6
@@ -124,27 +124,18 @@ def _try(fit: _Fit, histories: Bags, names: Sequence[str], known: NDArray[np.boo
         strangers = np.repeat(probes.sizes[~mine], len(kept)), scores[~mine].ravel()
         trials.append(_Trial((probes.sizes[mine], own), strangers))
     days = _owners_days(scorer, learnt, later.only(known))
-    runs = _strangers_runs(scorer, histories.only(~known))
-    return _Fold(trials, days, isinstance(scorer, ContrastScorer), runs)
+    if not isinstance(scorer, ContrastScorer):
+        return _Fold(trials, days, False, [])
+    return _Fold(
+        trials, days, True, _strangers_runs(scorer, histories.only(~known), learnt.last_seconds)
+    )
 
 
-def over_days(scorer: ProbeScorer, probes: Bags, whole: Scores) -> tuple[Scores, Integers]:
-    """Average each probe's scores as a whole with their mean over its days, and count the days.
+def _strangers_runs(scorer: ContrastScorer, strangers: Bags, ends: Integers) -> list[Scores]:
+    """A run is tried on the templates that end before it, as a real probe is.
 
-    A stranger may resemble somebody on one day or in sum, but seldom in both ways.
+    People are more alike in the same weeks, when they share news and tasks.
     """
-    days = Bags(probes.visits, probes.starts, np.arange(len(probes))).cut("day")
-    is_judged = days.sizes >= limits.PROBE_VISITS
-    counts = np.bincount(days.owners[is_judged], minlength=len(probes))
-    days = days.only(is_judged & (counts[days.owners] > 1))
-    scores = np.where(counts[:, None] > 1, whole / 2, whole)
-    for run in days.runs(len(days.visits), max(256, len(probes))):
-        np.add.at(scores, run.owners, scorer.compare(run)[1] / (2 * counts[run.owners, None]))
-    return scores, counts
-
-
-def _strangers_runs(scorer: ProbeScorer, strangers: Bags) -> list[Scores]:
-    """The model saw nothing of these people, so any of their days can serve."""
     days = strangers.cut("day")
     days = days.only(days.sizes >= limits.PROBE_VISITS)
     from_last = np.searchsorted(days.owners, days.owners, side="right") - 1 - np.arange(len(days))
@@ -153,8 +144,8 @@ def _strangers_runs(scorer: ProbeScorer, strangers: Bags) -> list[Scores]:
         whole = np.bincount(days.owners)[days.owners] // length * length
         kept = days.only(from_last < np.minimum(whole, _MOST_RUN_DAYS))
         runs = Bags(kept.visits, kept.starts[::length], kept.owners[::length])
-        scores = over_days(scorer, runs, scorer.compare(runs)[1])[0] if len(runs) else np.empty(0)
-        found.append(scores.ravel())
+        is_later = runs.visits["second"][runs.starts[:-1], None] > ends
+        found.append(scorer.compare_habits(runs)[is_later] if len(runs) else np.empty(0))
     return found
 
 

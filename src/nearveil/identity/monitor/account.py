@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from nearveil.identity.bags import DAY, SITTING_GAP, SITTING_VISITS, VISIT
 from nearveil.identity.monitor.evidence import FLOOD_EVIDENCE
+from nearveil.identity.monitor.floods import BURST_VISITS
 from nearveil.identity.monitor.incidents import StoredIncident
 
 QUARANTINE_DAYS = 7
@@ -44,9 +45,13 @@ class Sitting(msgspec.Struct, array_like=True):
         return self.first // DAY
 
     @property
+    def is_long_enough(self) -> bool:
+        return self.distinct >= SITTING_VISITS or self.visits >= BURST_VISITS
+
+    @property
     def is_due(self) -> bool:
         """Whether it can be judged, and has not been."""
-        return self.evidence is None and self.finished and self.distinct >= SITTING_VISITS
+        return self.evidence is None and self.finished and self.is_long_enough
 
     @property
     def is_flood(self) -> bool:
@@ -91,6 +96,10 @@ class Account(msgspec.Struct):
     def waiting(self) -> int:
         return sum(sitting.visits for sitting in self.sittings)
 
+    @property
+    def is_suspect(self) -> bool:
+        return any(incident.status == "open" for incident in self.incidents)
+
     def between(self, first: int, last: int) -> list[Sitting]:
         """The sittings on the days of these two seconds, and on the days between."""
         return [s for s in self.sittings if first // DAY <= s.day <= last // DAY]
@@ -116,6 +125,23 @@ class Account(msgspec.Struct):
             for s in self.sittings
             if any(s.first - f.last < SITTING_GAP > f.first - s.last for f in floods)
         ]
+
+    def has_suspects(self, incident: StoredIncident) -> bool:
+        """Whether the incident waits for an analyst, and so does a sitting that spoke for it."""
+        return not incident.is_closed and any(
+            first <= sitting.first <= last and (sitting.evidence or 0) > 0
+            for first, last in incident.ranges
+            for sitting in self.sittings
+        )
+
+    def free_unclaimed(self) -> None:
+        """Let the sittings that no lapsed incident holds any longer serve their quarantine."""
+        lapsed = [incident for incident in self.incidents if incident.status == "lapsed"]
+        for sitting in self.sittings:
+            sitting.held &= any(
+                other.spans or other.start // DAY <= sitting.day <= other.end // DAY
+                for other in lapsed
+            )
 
     def unbarred(self, visits: NDArray[np.void]) -> NDArray[np.void]:
         for first, last in self.barred:
@@ -147,9 +173,7 @@ class Account(msgspec.Struct):
     def out_of_quarantine(self, level: float) -> list[Sitting]:
         """The sittings that are old enough to train on, and under no suspicion."""
         days = sorted({sitting.day for sitting in self.sittings if not sitting.held})
-        if len(days) <= QUARANTINE_DAYS_OF_USE or any(
-            incident.status == "open" for incident in self.incidents
-        ):
+        if len(days) <= QUARANTINE_DAYS_OF_USE or self.is_suspect:
             return []
         suspect = [rise.start // DAY for rise in self.rises(level) if not rise.is_over]
         end = min([days[-1] - QUARANTINE_DAYS + 1, days[-QUARANTINE_DAYS_OF_USE], *suspect])

@@ -24,6 +24,8 @@ from nearveil.identity.templates.training import Examples, Negatives
 MOST_BACKGROUND_USERS = 200
 _NEGATIVES = 10_000
 _VISITS_AT_ONCE = 1_000_000
+_USUAL_SPREAD = 1 / 6
+"""About the deviation of the cohort's scores. It gives scores of several days a familiar scale."""
 
 
 class StoredRows(msgspec.Struct, frozen=True):
@@ -145,6 +147,18 @@ class ContrastScorer:
         places = self.selves[members]
         scores[:, members] = (raw[:, members] - means[:, places]) / spreads[:, places]
         return scores, scores
+
+    def compare_habits(self, probes: Bags) -> Scores:
+        """Score probes of several days. A feature weighs more for each day on which it recurs.
+
+        These are not standardised by the probe's own spread, which is narrow for a stranger who
+        is like nobody, and would lift whoever is nearest to them.
+        """
+        days = Bags(probes.visits, probes.starts, np.arange(len(probes))).cut("day")
+        vectors = BagFeatures.of(days, hours=self.background.hours).summed(days.owners)
+        values = vectors.values(self.background.rarity, all_counted=True)
+        raw = _products(vectors, values, len(probes), self._postings)
+        return raw.astype(np.float64) / _USUAL_SPREAD
 
     def explain(self, probes: Bags, users: Integers) -> tuple[Scores, Scores]:
         vectors = BagFeatures.of(probes, hours=self.background.hours, trace=True)

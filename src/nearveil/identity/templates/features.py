@@ -117,14 +117,25 @@ class BagFeatures:
                 np.unique(keys[present], return_counts=True),
                 np.empty(0, np.int64),
             )
+        return cls._of_keys(keys, counts, visits)
+
+    def summed(self, groups: Integers) -> "BagFeatures":
+        """One row for each group of bags, which counts the bags that show each feature."""
+        keys = (groups[self.bags] << _BLOCK_BITS | self.blocks) << FEATURE_BITS | self.features
+        return self._of_keys(*np.unique(keys, return_counts=True), np.empty(0, np.int64))
+
+    @classmethod
+    def _of_keys(cls, keys: Integers, counts: Integers, visits: Integers) -> "BagFeatures":
         blocks, features = keys >> FEATURE_BITS & (1 << _BLOCK_BITS) - 1, keys & WIDTH - 1
         return cls(
             keys >> FEATURE_BITS + _BLOCK_BITS, blocks, features.astype(np.int32), counts, visits
         )
 
-    def values(self, rarity: NDArray[np.float32]) -> NDArray[np.float32]:
+    def values(self, rarity: NDArray[np.float32], all_counted: bool = False) -> NDArray[np.float32]:
         """Weigh each entry by its feature's rarity, and give each block its fixed length."""
-        squares = np.where(_COUNTED[self.blocks], self.counts, 1) * rarity[self.features]
+        squares = (
+            np.where(all_counted | _COUNTED[self.blocks], self.counts, 1) * rarity[self.features]
+        )
         groups = self.bags * len(BLOCKS) + self.blocks
         shares = squares / np.bincount(groups, squares)[groups]
         return (np.sqrt(shares) * _WEIGHTS[self.blocks]).astype(np.float32)

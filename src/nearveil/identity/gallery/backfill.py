@@ -1,0 +1,64 @@
+"""Judging visits that come after later ones have trained the template.
+
+They are weighed as the monitor would, but apart from the waiting days, and raise no incident. One
+that reached from an old log to today would cover all the history in between.
+"""
+
+from collections import Counter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil.identity.bags import DAY, SITTING_VISITS, Bags
+from nearveil.identity.gallery.judge import Judge, JudgedLog
+from nearveil.identity.monitor.account import QUARANTINE_DAYS_OF_USE, Account, Sitting
+from nearveil.identity.monitor.evidence import distinct
+
+_NAMED = 5
+
+
+def cleared_days(judge: Judge, user: str, visits: NDArray[np.void], level: float) -> list[int]:
+    """The days of these old visits that may train the user's template."""
+    bags = Bags.of_each([visits])
+    each = bags.cut("day")
+    days = (each.last_seconds // DAY).tolist()
+    results = judge.verify(JudgedLog([user], bags, visits["host"].astype(object)), "day", 0.01)
+    decisions = dict(zip(days, (result.decision for result in results), strict=True))
+    if judge.background:
+        judged, doubtful = _weighed(judge, user, visits, level)
+    else:
+        judged = {day for day in days if decisions[day] != "insufficient"}
+        doubtful = {day for day in days if decisions[day] == "reject"}
+    doubtful |= {day for number, day in enumerate(days) if judge.flood(user, each[number])}
+    # Some of an intruder's days pass by chance. So where few others speak for a day, or many
+    # speak against it, it must be good enough to stand alone.
+    if len(judged) <= QUARANTINE_DAYS_OF_USE or 3 * len(doubtful & judged) > len(judged):
+        doubtful |= {day for day in days if decisions[day] != "accept"}
+    return [day for day in days if day not in doubtful]
+
+
+def _weighed(
+    judge: Judge, user: str, visits: NDArray[np.void], level: float
+) -> tuple[set[int], set[int]]:
+    """The days that can be judged, and those of a rise that reaches the level or does not end."""
+    bags = Bags.of_each([distinct(visits)]).sittings()
+    if not len(bags := bags.only(bags.sizes >= SITTING_VISITS)):
+        return set(), set()
+    columns = bags.last_seconds, bags.sizes, judge.evidence([user], bags)
+    sittings = [
+        Sitting(last, last, size, size, True, evidence)
+        for last, size, evidence in zip(*(column.tolist() for column in columns), strict=True)
+    ]
+    rises = [rise for rise in Account(sittings).rises(level) if rise.raised_by or not rise.is_over]
+    doubtful = {day for rise in rises for day in range(rise.start // DAY, rise.end // DAY + 1)}
+    return {sitting.day for sitting in sittings}, doubtful
+
+
+def refusal_note(refused: Counter[str]) -> str:
+    names = ", ".join(user for user, _ in refused.most_common(_NAMED))
+    more = f" and {len(refused) - _NAMED:,} more" if len(refused) > _NAMED else ""
+    return (
+        f"did not learn {refused.total():,} old visits of {names}{more}, which are not clearly "
+        "their user's or belong to an account with an open incident; if you know them to be the "
+        "users' own, give the log again with --trust or trust=True"
+    )
