@@ -17,7 +17,7 @@ from nearveil.ads.reporting import Notice
 from nearveil.catalog.terms.campaigns import billing, public_terms, shared
 from nearveil.catalog.terms.reading import read_terms
 from nearveil.cli import main
-from nearveil.search.searcher.choice import Plan, choose, reserve
+from nearveil.search.searcher.choice import Plan, choose, reserve, with_reserve
 from nearveil.search.searcher.dialogue import Searcher
 from nearveil.search.wire.arrays import Candidates
 from nearveil.search.wire.traits import Traits, marks_of
@@ -251,14 +251,10 @@ def test_equal_ads_take_turns_even_if_rounding_favours_half_of_them(count):
     assert len(set(picks)) > 0.8 * count
 
 
-def test_the_reserve_has_one_allowed_ad_of_each_kind():
+def test_ads_that_the_route_did_not_reach_fill_the_places_with_one_of_each_kind():
     codes = np.array([1, 1, 1, 2, 2, 3, 0, 0], np.int32)
     allowed = np.array([1, 1, 1, 0, 1, 0, 1, 1], np.bool_)
-    assert reserve(Plan([], [], allowed, np.arange(8.0, 0, -1)), codes, 4).tolist() == [0, 4, 6, 7]
-
-
-def test_ads_that_the_route_did_not_reach_fill_the_places():
-    rows = pl.DataFrame({"id": range(600), "title": [f"item {n * 7919}" for n in range(600)]})
-    rows = rows.with_columns(bid=(pl.col("id") % 100 == 7).cast(pl.Int8))
-    index = Index.build(rows, route="lsh", lists=1, bits=4)
-    assert shown(index) == set(range(7, 600, 100))
+    plan = Plan([np.ones(1)], [0] * 5, allowed, np.linspace(1.1, 1, 8))
+    reached = Candidates(np.array([[2, 3]]), np.array([[0.1, 0.9]]))
+    picks = choose(with_reserve(reached, reserve(plan, codes, 5)), plan, codes, plan.turns)
+    assert picks.slots[picks.filled].tolist() == [2, 4, 6, 7]

@@ -82,7 +82,7 @@ def read_terms(
     """
     signs = _signs_of_ads(records) | _signs_of_ads(earlier)
     sources, notes = _find(records, bool(signs))
-    terms = {role: sources[role] for role in ("advertiser", "campaign") if role in sources}
+    terms = {role: one for role, one in sources.items() if role in ("advertiser", "campaign")}
     if "advertiser" in terms and not shows(terms["advertiser"].name):
         terms["payer"] = terms.pop("advertiser")
         shown = (one for one in candidates(records, _NAMES["advertiser"]) if shows(one.name))
@@ -140,7 +140,7 @@ def check_new_terms(old: pl.DataFrame, new: pl.DataFrame) -> None:
 
 def overriding(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
     """A patch's columns, without those that yield to one of the old, as vendor does to seller."""
-    yielding, had = set(), {*map(key_of, old.columns)}
+    yielding, had = set[str](), {*map(key_of, old.columns)}
     for role, cells in _find(old, True)[0].items():
         keys = [*dict.fromkeys(map(key_of, _NAMES[role]))]
         later = keys[keys.index(key_of(cells.name)) + 1 :]

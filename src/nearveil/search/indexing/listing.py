@@ -56,12 +56,14 @@ class Listing:
         names = self._ids.cast(pl.String)
         titles = pl.select(pl.coalesce(*(() if texts is None else texts), names)).to_series()
         rows = billing(terms, self._ids).with_columns(title=titles.str.head(_TITLE_CHARACTERS))
-        return [
-            Deal(id=key, **row | {name: row[name] and Decimal(row[name]) for name in _AMOUNTS})
-            for key, row in zip(self.ids(), rows.iter_rows(named=True), strict=True)
-        ]
+        return [*map(_deal, self.ids(), rows.iter_rows(named=True))]
 
     @cached_property
     def _rows(self) -> dict[str, int]:
         """Two ids are the same if they are written the same."""
         return {key: row for row, key in enumerate(self._ids.cast(pl.String))}
+
+
+def _deal(key: str | int, row: dict[str, Any]) -> Deal:
+    row.update((name, Decimal(row[name])) for name in _AMOUNTS if row[name])
+    return Deal(id=key, **row)
