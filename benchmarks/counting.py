@@ -1,4 +1,4 @@
-"""Budgets and pacing in a simulation, and how fast the ledger and the relay take in reports.
+"""Budgets and pacing in a simulation, and how fast the ledger takes in reports.
 
 python benchmarks/counting.py [pacing] [intake]
 """
