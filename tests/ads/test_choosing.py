@@ -1,5 +1,6 @@
 """Ads from an encrypted search, and what the broker sees of it."""
 
+import tomllib
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -10,7 +11,8 @@ import pytest
 from nearveil import Broker, EncoderMismatchError, InputError
 from nearveil.ads.choose import Targeting, choose_ads, claims, share_places
 from nearveil.ads.profile import DAY
-from nearveil.advertising import AdClient, Page, Profile, read_history
+from nearveil.advertising import AdClient, Page, Profile, make_page, read_history
+from nearveil.demo.pages import SITE
 from nearveil.search.searcher.dialogue import Searcher
 from nearveil.text import load_encoder
 
@@ -130,6 +132,54 @@ def test_a_capped_ad_gives_way_for_a_day(choose, now):
     assert len(rounds[2] - rounds[0]) == 3
 
 
+@pytest.fixture(scope="module")
+def articles():
+    """The demo's articles, by the first word of each title."""
+    listed = tomllib.loads((SITE / "articles.toml").read_text("utf-8")).values()
+    return {one["title"].split()[0]: make_page(one["title"], one["summary"]) for one in listed}
+
+
+def reader_of(articles, *names):
+    profile = Profile()
+    assert all(profile.read(articles[name]) for name in names)
+    return profile
+
+
+@pytest.mark.parametrize("others", [[], ["Looking"], ["Baking", "Across"]])
+def test_no_ad_is_on_a_removed_subject_and_others_take_its_places(ad_index, articles, now, others):
+    def categories(k, **rules):
+        return field(choose_ads(searcher, profile, k, Targeting(**rules), now), "category")
+
+    searcher, profile = Searcher(Broker(ad_index)), reader_of(articles, "Camping", "Hiking")
+    removed = profile.remove(profile.interests()[0].id)
+    assert all(profile.read(articles[name]) for name in others)
+    shown = [category for _ in range(4) for category in categories(3, cap=1)]
+    assert (len(shown), shown.count("outdoors")) == (12, 0)
+    if others:  # a random vector may favour an ad by chance
+        assert categories(6, where="category=outdoors") == []
+    profile.restore(removed.id)
+    assert categories(6, where="category=outdoors") == ["outdoors"] * 6
+
+
+def test_bread_neither_explains_tomato_seeds_nor_bans_gardening(ad_index, articles, now):
+    profile = reader_of(articles, "Growing", "Baking")
+    ads = choose_ads(Searcher(Broker(ad_index)), profile, 4, now=now)
+    pages = {ad.hit.record["title"]: ad.page for ad in ads}
+    assert pages["Heirloom tomato seeds"] == "Growing tomatoes in a small garden"
+    profile = reader_of(articles, "Baking")
+    profile.remove(profile.interests()[0].id)
+    assert (profile.read(articles["Growing"]), profile.read(articles["Cooking"])) == (True, False)
+
+
+def test_an_ad_names_the_page_of_its_interest_that_is_worded_like_it(ad_index, articles, now):
+    profile = reader_of(articles, "Baking", "Cooking")
+    assert len(profile.interests()) == 1
+    ads = choose_ads(Searcher(Broker(ad_index)), profile, 4, now=now)
+    pages = {ad.hit.record["title"]: ad.page for ad in ads}
+    assert pages["Sourdough baking kit"] == articles["Baking"].label
+    assert pages["Hand-cranked pasta machine"] == articles["Cooking"].label
+
+
 def break_terms(manifest):
     junk = ["nan", "-inf", "1e999", "1e308", "-1", "0", "", "soon", "\0", "1e-320"]
     for number, term in enumerate(manifest["traits"]["terms"].values()):
@@ -145,11 +195,16 @@ def change_encoder(manifest):
 def test_the_broker_sees_the_same_whatever_the_profile_and_the_rules(ad_index, profile, now, edit):
     foreign = Profile()
     foreign.read(Page(np.ones(5), "other", "A page", now, profile.encoder))
-    views = []
+    views, averse, empty = [], *(Profile.from_bytes(profile.to_bytes()) for _ in range(2))
+    averse.remove(profile.interests()[0].id)
+    for interest in profile.interests():
+        empty.remove(interest.id)
     for person, rules in [
         (Profile(), {}),
         (foreign, {}),
         (profile, {}),
+        (averse, {}),
+        (empty, {"where": "category=cameras"}),
         (profile, {"cap": 1, "bids": 1, "distinct": "category", "where": "country!=fr"}),
         (profile, {"where": "country=nowhere", "blocked": ["Bazaar"], "distinct": False}),
     ]:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from nearveil.ads.aversion import Aversion
 from nearveil.ads.profile import Interest, Profile
 from nearveil.ads.targeting import Targeting
 from nearveil.ads.wording import nearest_title
@@ -78,11 +79,15 @@ class AdRequest:
         self._interests = profile.interests(self.now)[:_CONSIDERED]
         self._asked: list[Interest] = []
         """The interest of each vector in the latest plan."""
+        self._aversion = Aversion.of(profile, has_interests=bool(self._interests))
+        self._floors: list[float] = []
+        """For each of those vectors, the cosine below which an ad is on a removed subject."""
 
     def plan(self, manifest: Manifest) -> Plan:
         space, traits, rules = manifest.space, manifest.traits, self._rules
         fitting = [one for one in self._interests if len(one.vector) == space.dimensions]
-        own = fitting if same_items(self._profile.encoder, space.encoder) else []
+        is_alike = same_items(self._profile.encoder, space.encoder)
+        own = fitting if is_alike else []
         # Random vectors fill the rest, so that the work is the same for every profile.
         noise = os.urandom(_CONSIDERED * space.dimensions)  # a browser would download numpy.random
         vectors = np.frombuffer(noise, np.int8).astype(np.float64).reshape(_CONSIDERED, -1) + 0.5
@@ -94,12 +99,21 @@ class AdRequest:
         rows = rows[weights[rows] > 0]
         self._asked = [own[row] for row in rows] if own else []
         return Plan(
-            vectors=list(vectors[rows]),
+            vectors=list(self._steered(unit_rows(vectors)[rows], is_alike)),
             turns=share_places(shares[rows].tolist(), self._k),
             allowed=rules.allowed(traits, self._profile, self.now),
             boosts=rules.boosts(traits),
             distinct=rules.distinct,
         ).filtered(traits, self.conditions)
+
+    def _steered(self, vectors: Floats, is_alike: bool) -> Floats:
+        """Unit vectors that lead away from removed subjects. The work is the same with none."""
+        away, least, aversion = np.zeros(vectors.shape[1]), -np.inf, self._aversion
+        if aversion and is_alike and len(aversion.vector) == len(away):
+            away, least = aversion.vector, aversion.floor
+        lengths = np.linalg.norm(steered := vectors - away, axis=1)
+        self._floors = (least / lengths).tolist()
+        return np.asarray(steered / lengths[:, None], np.float64)
 
     def send(self, searcher: Searcher) -> Outcome:
         return searcher.run(searcher.search([self], self._k, for_ads=True))[0]
@@ -108,9 +122,11 @@ class AdRequest:
         """The ads that were found, best first. The caller tells `Profile.saw` of those shown."""
         if outcome.error:
             raise outcome.error
+        is_distance = outcome.manifest and outcome.manifest.space.metric == "l2"
         ads = [
             Ad(hit, self._asked[at] if self._asked else None, outcome.version)
             for at, hit in outcome.found
+            if (1 - hit.score * hit.score / 2 if is_distance else hit.score) >= self._floors[at]
         ]
         return sorted(ads, key=lambda ad: -ad.hit.score)
 

@@ -27,7 +27,7 @@ from nearveil.errors import InputError
 DAY = 86_400
 HALF_LIFE = 30 * DAY
 CAP_PERIOD = DAY
-LEAST_SIMILARITY = 0.175
+LEAST_SIMILARITY = 0.225
 """The mean cosine at which pages are about one thing, if unrelated texts have a cosine of 0."""
 
 _ID_DIGITS = 8
@@ -85,6 +85,11 @@ class Profile:
     def encoder(self) -> str:
         """The fingerprint of the encoder that made the pages' vectors."""
         return self._state.encoder
+
+    @property
+    def baseline(self) -> float:
+        """The cosine that this encoder gives to unrelated texts."""
+        return self._state.baseline
 
     def read(self, page: Page, *, allow: Collection[str] = ()) -> bool:
         """Take in a page, and say whether it counted. `allow` names sensitive genres that may.

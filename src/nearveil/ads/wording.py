@@ -26,7 +26,7 @@ def nearest_title(titles: Sequence[str], texts: Iterable[str]) -> str:
 
     A word tells less the more titles have it.
     """
-    prose = (text[:_AD_CHARACTERS] for text in texts if not text.startswith(("data:", "http")))
+    prose = (text[:_AD_CHARACTERS] for text in texts if " " in text)  # no link, code or picture
     wanted = _stems(" ".join(prose))
     shared = [sorted(_stems(title) & wanted) for title in titles]
     holders = Counter(stem for stems in shared for stem in stems)
