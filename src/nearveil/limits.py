@@ -37,6 +37,14 @@ CURRENCIES = 255
 RECORD_BYTES = 16_384
 LINE_BYTES = 8 * RECORD_BYTES
 """The longest that a record may be as JSON, which is how it travels."""
+PICTURE_FILE_BYTES = 20 << 20
+PICTURE_PIXELS = 64_000_000
+PICTURE_SECONDS = 20
+"""The most that one of a feed's pictures may hold, and the longest that fetching it may take."""
+PICTURE_RUN_SECONDS = 120
+"""How long a build or an update may fetch pictures, with a second more for each."""
+PICTURE_BYTES = 5_000
+"""The size to which a picture is shrunk."""
 DOCUMENT_BYTES = 16 << 20
 """The largest Markdown, text or HTML file that is cut into passages."""
 FETCHES = 128

@@ -189,7 +189,7 @@ def worded_sample(column: pl.Series) -> pl.Series | None:
     if column.dtype.is_nested() or not is_text(column) or ID_LIKE.search(column.name):
         return None
     sample = column.alias("cells").drop_nulls().head(_SAMPLE_ROWS).cast(pl.String)
-    is_words = _mostly(sample, _LETTER) and not _mostly(sample, r"^\w+://")
+    is_words = _mostly(sample, _LETTER) and not _mostly(sample, r"^(?:\w+://|data:\w+/)")
     return sample if is_words else None
 
 

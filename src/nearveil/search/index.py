@@ -74,6 +74,8 @@ class Index:
         distinct: str | None = None,
         fields: Sequence[str] | None = None,
         omit: Sequence[str] = (),
+        pictures: bool | None = None,
+        pictures_from: Sequence[str] = (),
         encoder: EncoderLike = None,
         lists: int | None = None,
         projection: str | None = None,
@@ -106,6 +108,10 @@ class Index:
             fields: The only fields that clients may see, besides the id, the filters and the dates
                 of ads. "*" stands for all but the plainly internal ones, and is the default.
             omit: Fields that clients may not see. A nested field has a dotted name.
+            pictures: Whether to fetch or read the pictures that the items name, and shrink each
+                into its record. By default a note says that this can be done.
+            pictures_from: Further places that pictures may come from: "private" addresses,
+                "any-folder", or the environment's "proxy". It implies `pictures`.
             encoder: A text model's name or folder, an `Encoder`, or a named function from texts
                 to vectors, in place of the default.
             lists: For "hilbert" and "lsh", the number of lists or tables.
@@ -118,15 +124,18 @@ class Index:
         """
         # Imported here so that a broker starts without the table and text libraries.
         from nearveil.catalog.content import Wishes
+        from nearveil.catalog.pictures.attaching import Pictures
+        from nearveil.catalog.pictures.choice import chosen_places
         from nearveil.catalog.reading import read_items
         from nearveil.catalog.sources import TextForm
         from nearveil.search.indexing.builders import checked_goal
         from nearveil.search.indexing.create import assemble
-        from nearveil.search.indexing.exposure import Wanted, choice_of
+        from nearveil.search.indexing.exposure import Wanted, choice_of, with_pictures
         from nearveil.search.indexing.intake import encoder_for, source_of
 
         curves = {"projection": projection, "dimensions": dimensions, "arrangement": arrangement}
         goal = checked_goal(metric, route, recall, {"lists": lists, "bits": bits, **curves})
+        places = chosen_places(pictures, pictures_from)
         progress("Reading the catalogue", 0, 1)
         wanted = Wanted(
             None if fields is None else _names(fields),
@@ -142,7 +151,10 @@ class Index:
         )
         progress("Reading the catalogue", 1, 1)
         model = encoder_for(catalog.texts is not None, encoder)
+        catalog = Pictures(places, pictures is False, progress).attached(catalog, source)
+        wanted = wanted if places is None else with_pictures(wanted, catalog)
         items, report = source_of(catalog, goal, wanted, queries, model, progress, encoding)
+        report = msgspec.structs.replace(report, pictures=places)
         index = cls(**vars(assemble(items, report, model, Work(progress, mapper))))
         return index._remembering(None if encoder is None else model)
 
@@ -158,6 +170,8 @@ class Index:
         encoding: str | None = None,
         column_names: Sequence[str] = (),
         sheet: str | None = None,
+        pictures: bool | None = None,
+        pictures_from: Sequence[str] = (),
         encoder: EncoderLike = None,
         progress: Progress = silent,
     ) -> Self:
@@ -175,6 +189,8 @@ class Index:
             encoding: The codec of text files that are not UTF-8.
             column_names: The columns of a delimited file that has no header.
             sheet: The sheet to read, if the source is a workbook.
+            pictures: As for `build`. By default the index's last choice holds, with its places.
+            pictures_from: As for `build`.
             encoder: The index's text model, for new text. By default it is a built-in one, or the
                 one that `build`, `open` or `updated` was last given.
             progress: Called as the steps advance.
@@ -184,8 +200,9 @@ class Index:
         from nearveil.search.indexing.update import Request, update
 
         old = Parts(self.manifest, {**self.matrices}, self.report, self._model, self._source)
+        form = TextForm(encoding, column_names, sheet)
         request = Request(
-            upsert, delete, sync, patch, max_deleted, ids, TextForm(encoding, column_names, sheet)
+            upsert, delete, sync, patch, max_deleted, ids, form, pictures, pictures_from
         )
         encoder = self._encoder if encoder is None else encoder
         index = type(self)(**vars(update(old, request, encoder, Work(progress))))

@@ -23,6 +23,18 @@ _column_names_option = click.option(
     help="The columns of a table with no header.",
 )
 _sheet_option = click.option("--sheet", metavar="NAME", help="The sheet of a workbook to read.")
+_pictures_option = click.option(
+    "--pictures/--no-pictures",
+    default=None,
+    help="Fetch the items' pictures, and shrink them into the records. Updates keep the choice.",
+)
+_pictures_from_option = click.option(
+    "--pictures-from",
+    type=click.Choice(["private", "any-folder", "proxy"]),
+    multiple=True,
+    help="Also take pictures from private addresses, from outside the feed's folder, or through "
+    "the environment's proxy. Only for a feed that you trust. Repeatable.",
+)
 
 
 @click.command(epilog="Example: nearveil build products.csv --out products.nv")
@@ -73,6 +85,8 @@ _sheet_option = click.option("--sheet", metavar="NAME", help="The sheet of a wor
     callback=lambda _, __, lists: _split(lists),
     help="Fields that clients must not see.",
 )
+@_pictures_option
+@_pictures_from_option
 @encoder_options
 @click.option("--lists", "--tables", type=int, help="hilbert, lsh: lists or tables.  [default: 10]")
 @click.option(
@@ -178,6 +192,8 @@ class _Update(click.Command):
 @encoding_option
 @_column_names_option
 @_sheet_option
+@_pictures_option
+@_pictures_from_option
 @encoder_options
 @json_option("Print what was done as one line of JSON.")
 def update(
@@ -186,6 +202,8 @@ def update(
     encoding: str | None,
     column_names: list[str],
     sheet: str | None,
+    pictures: bool | None,
+    pictures_from: tuple[str, ...],
     encoder: "EncoderLike",
     as_json: bool,
     **changes: Any,
@@ -210,10 +228,13 @@ def update(
                 encoding=encoding,
                 column_names=column_names,
                 sheet=sheet,
+                pictures=pictures,
+                pictures_from=pictures_from,
                 encoder=encoder,
                 progress=progress,
             )
             is_changed = index.report.change != Change(0, 0, 0)
+            is_changed |= index.report.pictures != old.report.pictures
         elif not old.is_converted:
             raise click.UsageError("give --sync, --upsert, --patch or --delete")
         if is_changed or old.is_converted:

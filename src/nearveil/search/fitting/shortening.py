@@ -9,6 +9,7 @@ import msgspec
 import polars as pl
 
 from nearveil import limits
+from nearveil.catalog.pictures.addresses import PICTURE, is_inline
 from nearveil.errors import InputError
 from nearveil.search.fitting.records import repack, unpack
 
@@ -46,6 +47,8 @@ def _fitted(record: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
     fitting = bisect_right(
         lengths, limits.RECORD_BYTES, key=lambda n: len(repack(cut_to(n), names))
     )
+    if not fitting and _is_shrunk(record.get(PICTURE)):  # a picture must not stop a build
+        return _fitted(record | {PICTURE: None}, names)
     if not fitting:
         least = cut_to(_FEWEST_CHARACTERS)
         longest = max(least, key=lambda name: len(msgspec.json.encode(least[name])))
@@ -55,6 +58,12 @@ def _fitted(record: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
             "or build with that left out by --omit or omit="
         )
     return cut_to(lengths[fitting - 1])
+
+
+def _is_shrunk(picture: Any) -> bool:
+    return (
+        isinstance(picture, str) and is_inline(picture) and len(picture) < 2 * limits.PICTURE_BYTES
+    )
 
 
 def _cut(value: Any, length: int) -> Any:

@@ -1,5 +1,6 @@
 """What an index shows its clients: check the user's choice, apply it, and say what it did."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from nearveil.catalog import Catalog
 from nearveil.catalog.codes import code_fields
 from nearveil.catalog.fields import Fields
+from nearveil.catalog.pictures.addresses import PICTURE
 from nearveil.catalog.publishing import ORDINARY, Choice, Published, key_of, publish
 from nearveil.catalog.terms.reading import advertiser_fields, date_fields, sells_ads, term_cells
 from nearveil.errors import InputError
@@ -37,6 +39,13 @@ def choice_of(wanted: Wanted) -> Choice:
     named = (ORDINARY,) if wanted.fields is None else wanted.fields
     # The manifest lists every value of a filter, so a filter is published in any case.
     return Choice((*named, *wanted.filters), tuple(wanted.omit))
+
+
+def with_pictures(wanted: Wanted, catalog: Catalog) -> Wanted:
+    """To ask for pictures is to publish them, even where the fields are listed."""
+    if wanted.fields is None or PICTURE not in map(key_of, catalog.fields.names):
+        return wanted
+    return dataclasses.replace(wanted, fields=[*wanted.fields, PICTURE])
 
 
 def chosen(catalog: Catalog, wanted: Wanted) -> tuple[Choice, Published, list[str]]:

@@ -40,6 +40,8 @@ class Report(msgspec.Struct, frozen=True):
     """The fields that were given and are in no record. A nested one has a dotted name."""
     code_fields: tuple[str, ...] = ()
     """The published fields whose codes, such as GTINs, a search by text finds."""
+    pictures: tuple[str, ...] | None = None
+    """If updates are to fetch pictures, the further places that those may come from."""
     halted: dict[str, int] = {}
     """For each reason, how many items may not run as ads. A search still finds them."""
 

@@ -11,6 +11,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from nearveil.catalog.patches import read_patch
+from nearveil.catalog.pictures.addresses import PICTURE
+from nearveil.catalog.pictures.attaching import Pictures
+from nearveil.catalog.pictures.choice import chosen_places
 from nearveil.catalog.sources import TextForm
 from nearveil.catalog.terms.campaigns import count_halted
 from nearveil.catalog.upserts import Columns, read_upserts
@@ -18,6 +21,7 @@ from nearveil.core.work import Work
 from nearveil.errors import InputError
 from nearveil.search.fitting.items import Items, fits
 from nearveil.search.fitting.promise import promised
+from nearveil.search.fitting.records import unpack
 from nearveil.search.fitting.source import Source, Stored, decoding, take
 from nearveil.search.indexing.builders import builder_of
 from nearveil.search.indexing.create import (
@@ -70,18 +74,21 @@ class Request:
     max_deleted: float | None
     ids: Any
     form: TextForm
+    pictures: bool | None
+    pictures_from: Sequence[str]
 
 
 def update(old: Parts, request: Request, model: EncoderLike, work: Work) -> Parts:
     work.progress("Reading the changes", 0, 1)
     stored, space = _stored(old), old.manifest.space
     encoder = encoder_of(space.encoder, old.report.encoder, model)
-    changes = _read(request, old.report, space.names)
+    pictures = _pictures(request, old.report, stored.source, work)
+    changes = _read(request, old.report, space.names, pictures)
     edit = apply_edit(stored.source, space, changes, encoder, work.progress)
     work.progress("Reading the changes", 1, 1)
 
     change = Change(edit.added, edit.replaced, edit.deleted)
-    report = replace(old.report, change=change, notes=edit.notes)
+    report = replace(old.report, change=change, notes=edit.notes, pictures=pictures.places)
     old = with_parts(old, report=with_fields(report, edit.published, request.sync is not None))
     if not edit.deleted and (edit.same_item >= 0).all():
         return old
@@ -94,7 +101,25 @@ def update(old: Parts, request: Request, model: EncoderLike, work: Work) -> Part
     return assemble(edit.source, report, encoder, work)
 
 
-def _read(request: Request, built: Report, dimensions: Sequence[str]) -> Changes:
+def _pictures(request: Request, built: Report, source: Source, work: Work) -> Pictures:
+    places = chosen_places(request.pictures, request.pictures_from, built.pictures)
+    is_shown = source.recipe.published.shows(PICTURE)
+    if places is not None and not is_shown:
+        raise InputError(
+            "the index leaves pictures out of its records; build it afresh with --pictures, "
+            "or update it with --no-pictures"
+        )
+
+    def earlier(ids: list[str]) -> dict[str, dict[str, Any]]:
+        rows = source.records.filter(source.records["id"].cast(str).is_in(ids))["id", "record"]
+        return {str(key): unpack(record, source.recipe.fields) for key, record in rows.iter_rows()}
+
+    return Pictures(places, request.pictures is False or not is_shown, work.progress, earlier)
+
+
+def _read(
+    request: Request, built: Report, dimensions: Sequence[str], pictures: Pictures
+) -> Changes:
     is_sync, ids = request.sync is not None, request.ids
     if is_sync and request.upsert is not None:
         raise InputError("a feed to sync is the whole catalogue; leave out --upsert or upsert=")
@@ -104,10 +129,12 @@ def _read(request: Request, built: Report, dimensions: Sequence[str]) -> Changes
     upserts = patch = None
     if (whole := request.sync if is_sync else request.upsert) is not None:
         upserts, ids = read_upserts(whole, ids, columns, request.form), None
+        upserts = pictures.attached(upserts, whole)
     if request.patch is not None:
         patch = read_patch(
             request.patch, ids, columns, [*built.fields, *built.left_out], request.form
         )
+        patch = pictures.attached(patch, request.patch, is_patch=True)
     return Changes(request.delete, upserts, patch, is_sync, request.max_deleted)
 
 
