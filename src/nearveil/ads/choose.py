@@ -47,7 +47,7 @@ class Ad:
     def page(self) -> str | None:
         """The title that `why` names: of the interest's pages, the one worded most like the ad."""
         texts = [value for value in self.hit.record.values() if isinstance(value, str)]
-        return self.interest and nearest_title(self.interest.pages, texts)
+        return nearest_title(self.interest.pages, texts) if self.interest else None
 
     @property
     def why(self) -> str:

@@ -69,7 +69,7 @@ class Pictures:
 
 def _folder_of(source: object) -> Path | None:
     """The folder of a feed's file, or the one that all its parts share."""
-    parts = source if isinstance(source, list | tuple) else [source]
+    parts: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
     if not isinstance(source, str) and not all(isinstance(one, os.PathLike) for one in parts):
         return None
     folders = {(path if path.is_dir() else path.parent).resolve() for path in map(Path, parts)}

@@ -35,8 +35,8 @@ def chosen_places(
     return before if pictures is None else None
 
 
-def refusal(reason: str, place: str) -> PictureError:
-    return PictureError(f"{reason}, which needs --pictures-from {place}")
+def needing(place: str) -> str:
+    return f"which needs --pictures-from {place} or pictures_from="
 
 
 def within_limit(content: bytes) -> bytes:

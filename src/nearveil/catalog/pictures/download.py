@@ -30,7 +30,7 @@ from nearveil.catalog.pictures.choice import (
     PassingError,
     PictureError,
     Places,
-    refusal,
+    needing,
     within_limit,
 )
 from nearveil.catalog.pictures.deadline import CONNECTIONS, seconds_left, time_limit
@@ -129,7 +129,7 @@ class Downloader:
             return _send(pool, whole if scheme == "http" else url.request_uri, headers)
         addresses = self._addresses_of(host)
         if PRIVATE not in self._places and not all(map(is_public, addresses)):
-            raise refusal("at a private address", PRIVATE)
+            raise PictureError(f"at a private address, {needing(PRIVATE)}")
         tls: dict[str, Any] = {"server_hostname": host, "ssl_context": self._tls}
         for address in addresses:
             pool = self._manager(None).connection_from_host(address, port, scheme, tls)
@@ -146,7 +146,7 @@ class Downloader:
         if not proxy or host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(host):
             return None
         if PROXY not in self._places:
-            raise refusal("behind the proxy that the environment names", PROXY)
+            raise PassingError(f"behind the environment's proxy, {needing(PROXY)}")
         return proxy if "://" in proxy else f"http://{proxy}"
 
     def _manager(self, proxy: str | None) -> urllib3.PoolManager:

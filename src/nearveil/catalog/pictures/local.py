@@ -10,7 +10,7 @@ from nearveil.catalog.pictures.choice import (
     ANY_FOLDER,
     PictureError,
     Places,
-    refusal,
+    needing,
     within_limit,
 )
 
@@ -32,7 +32,7 @@ def read_file(address: str, folder: Path | None, places: Places) -> bytes:
         for spelling in address, unquote(address).replace("\\", "/"):
             path = ((folder or Path()) / spelling).resolve()
             if ANY_FOLDER not in places and not (folder and path.is_relative_to(folder)):
-                raise refusal("outside the feed's folder", ANY_FOLDER)
+                raise PictureError(f"outside the feed's folder, {needing(ANY_FOLDER)}")
             if path.is_file():  # a pipe or a device might never end
                 with path.open("rb") as file:
                     return within_limit(file.read(limits.PICTURE_FILE_BYTES + 1))

@@ -106,8 +106,8 @@ def _pictures(request: Request, built: Report, source: Source, work: Work) -> Pi
     is_shown = source.recipe.published.shows(PICTURE)
     if places is not None and not is_shown:
         raise InputError(
-            "the index leaves pictures out of its records; build it afresh with --pictures, "
-            "or update it with --no-pictures"
+            "the index leaves pictures out of its records; build it afresh with --pictures "
+            "or pictures=True, or update it with --no-pictures or pictures=False"
         )
 
     def earlier(ids: list[str]) -> dict[str, dict[str, Any]]:
