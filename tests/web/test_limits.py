@@ -106,6 +106,14 @@ def test_pipelined_requests_are_not_queued(start):
     assert (replies.count(b"200 OK"), b"connection: close" in replies) == (1, True)
 
 
+def test_a_page_can_read_a_crowded_brokers_refusal(start):
+    site = start(connections=1)
+    first, _ = site.connect(), site.connect()
+    reply = first.makefile("rb").read()
+    assert reply.startswith(b"HTTP/1.1 503")
+    assert b"access-control-allow-origin: *\r\n" in reply
+
+
 def test_one_address_cannot_take_every_connection(start):
     site = start(connections=5)
     neighbour = site.connect(GET, source="127.0.0.2")

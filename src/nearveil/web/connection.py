@@ -210,7 +210,11 @@ class Connection(HttpToolsProtocol):
 
 def _last_words(status: HTTPStatus, reason: str) -> bytes:
     refusal = Refusal(status, reason, retry_after=status == HTTPStatus.SERVICE_UNAVAILABLE)
-    return _on_the_wire(refusal.reply(), keep_alive=False)
+    reply = refusal.reply()
+    # The request's origin may not have arrived yet, and these words are the same for everyone.
+    reply.headers.append((b"access-control-allow-origin", b"*"))
+    reply.headers.append((b"access-control-expose-headers", b"Retry-After"))
+    return _on_the_wire(reply, keep_alive=False)
 
 
 def _on_the_wire(reply: HttpAnswer, keep_alive: bool) -> bytes:
