@@ -1,9 +1,12 @@
-"""The slot's Python. It runs in a browser's worker, and does the jobs that pages send there."""
+"""The slot's Python. It runs in a browser's worker, and does the jobs of static/worker.js.
+
+Jobs and answers are JSON, with bytes in base64. static/state.js says what the device stores.
+"""
 
 import time
-from collections.abc import Callable
+from collections import Counter
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy.fft  # noqa: F401  (NumPy would put this off until the first request)
@@ -12,44 +15,102 @@ from nearveil import limits
 from nearveil.ads.choose import Ad, AdRequest, Targeting
 from nearveil.ads.page import read_tag
 from nearveil.ads.profile import Profile, advertiser_name
+from nearveil.ads.reporting import Notice, ad_key
+from nearveil.core.fingerprints import same_items
 from nearveil.errors import BrokerError, DamagedRecordError, InputError, NearveilError
+from nearveil.search.manifest import Manifest, version_of
 from nearveil.search.searcher.dialogue import Searcher
+from nearveil.search.searcher.session import Outcome
 from nearveil.search.wire.http import MANIFEST_PATH, OK, QUERY_PATH, check_length, refusal
 
-_NO_ANSWER = 0
+_NO_ANSWER, _UNAUTHORIZED = 0, 401
 
 Json = dict[str, Any]
 
 _searchers: dict[str, Searcher] = {}
 
 
+class Entry(msgspec.Struct):
+    """One thing that the reader did while Python was not looking."""
+
+    action: Literal["read", "saw", "remove", "restore", "block", "unblock"]
+    time: float
+    id: str = ""
+    """The ad, the interest or the advertiser."""
+    tag: dict[str, str] = {}
+
+
+class Journalled(msgspec.Struct):
+    profile: bytes
+    journal: list[Entry]
+
+
+class Order(msgspec.Struct, rename="camel"):
+    """A page's request for a new stock."""
+
+    profile: bytes
+    k: int
+    where: str | None
+    cap: int | None
+    encoder: str
+    """The fingerprint in the page's tag, if it has one."""
+    not_before: float
+    """The earliest moment for the first request, in seconds since 1970."""
+    notice: Notice | None = None
+
+
 class WorkerTransport:
     """Calls the object that `openBroker` returns in static/broker.js. It never retries."""
 
-    def __init__(self, broker: Any) -> None:
-        self.broker = broker
+    def __init__(self, broker: Any, notice: Notice | None) -> None:
+        self._broker, self._notice = broker, notice
+        self.fetched: str | None = None
+        """The version of the manifest that the broker sent, if it was asked for one."""
+
+    def accepts(self, version: str) -> bool:
+        """A manifest that the relay has not seen might be made for this reader alone."""
+        return self._notice is None or version in self._notice.versions
 
     def manifest(self, fresh: bool) -> bytes:
-        if not fresh and (stored := self.broker.storedManifest()):
-            return stored.to_bytes()
+        stored = None if fresh else self._broker.storedManifest()
+        if stored and self.accepts(version_of(manifest := stored.to_bytes())):
+            return bytes(manifest)
         manifest = self._call(MANIFEST_PATH, None, limits.MANIFEST_BYTES)
-        self.broker.storeManifest(to_javascript(manifest))
+        self.fetched = version_of(manifest)
+        if not self.accepts(self.fetched):
+            raise BrokerError(
+                f"the relay does not vouch for the manifest from {self._broker.url}; check that "
+                "its --broker is this one, or wait until it has seen the new index"
+            )
+        self._broker.storeManifest(to_javascript(manifest))
         return manifest
 
     def exchange(self, request: bytes, reply_limit: int) -> bytes:
         return self._call(QUERY_PATH, to_javascript(request), reply_limit)
 
     def _call(self, path: str, body: Any, limit: int) -> bytes:
-        status, content = self.broker.call(path, body, limit)
+        url = self._broker.url
+        status, media_type, content = self._broker.call(path, body, limit)
         if status == _NO_ANSWER:
             raise BrokerError(
-                f"no answer from the broker at {self.broker.url}; check that it is running, that "
-                "its --allow-origin names this site, and that this site's connect-src names it"
+                f"no answer from the broker at {url}; check that this is a running broker's "
+                "address and not a web page's, that its --allow-origin names this site, and that "
+                "this site's connect-src names it"
+            )
+        if status == _UNAUTHORIZED:
+            raise BrokerError(
+                f"the broker at {url} wants a token, which a page cannot keep secret; "
+                "serve the slot from a broker that has no --token-file"
             )
         if status != OK:
-            raise refusal(self.broker.url, path, status)
+            raise refusal(url, path, status)
+        if media_type.startswith("text/html"):
+            raise BrokerError(
+                f"{url}{path} answered with a web page; set the slot's broker to the address "
+                "that `nearveil serve` listens on"
+            )
         check_length(content.length, limit)
-        return content.to_bytes()
+        return bytes(content.to_bytes())
 
 
 def to_javascript(data: bytes) -> Any:
@@ -59,70 +120,134 @@ def to_javascript(data: bytes) -> Any:
     return to_js(data)
 
 
-def run(job: str, stored: Any, save: Callable[[Any], None], broker: Any) -> str:
-    """Do one job on the stored profile. Jobs and answers are JSON."""
-    profile = Profile()
-    with suppress(InputError):  # failing would show the broker which readers' profiles are damaged
-        profile = Profile.from_bytes(stored.to_bytes()) if stored else profile
-    before = profile.to_bytes()
+def fold(job: str) -> str:
+    """Apply a journal to a profile. Returns the profile, its summary, and notes for the console."""
+    given = msgspec.json.decode(job, type=Journalled)
+    profile, notes = _opened(given.profile), set()
+    for entry in given.journal:
+        try:
+            _apply(entry, profile)
+        except InputError as error:
+            if entry.action not in ("unblock", "remove"):  # another tab may have done these first
+                notes.add(str(error))
+    answer = {"profile": profile.to_bytes(), "summary": _summary(profile), "notes": notes}
+    return msgspec.json.encode(answer).decode()
+
+
+def refill(job: str, broker: Any) -> str:
+    """Fetch a stock. Returns the index's version if it is known, and the ads or an error."""
     try:
-        answer = _do(msgspec.json.decode(job), profile, broker)
+        answer = _refill(msgspec.json.decode(job, type=Order), broker)
+    except msgspec.ValidationError as error:
+        answer = {"error": f"the relay's notice is malformed: {error}"}
     except NearveilError as error:
         answer = {"error": str(error)}
     except ModuleNotFoundError as error:
         if error.name != "numpy.random":
             raise
         answer = {"needsRandom": True}  # for the manifest's route, so no query has gone yet
-    if (after := profile.to_bytes()) != before:
-        save(to_javascript(after))
     return msgspec.json.encode(answer).decode()
 
 
-def _do(job: Json, profile: Profile, broker: Any) -> Json:
-    now = time.time()
-    match job["action"]:
-        case "ads":
-            return _ads(job, profile, broker, now)
-        case "show":
-            interests = [interest.as_dict() for interest in profile.interests(now)]
-            return {"interests": interests, "blocked": sorted(profile.blocked)}
+def _opened(stored: bytes) -> Profile:
+    with suppress(InputError):  # failing would show the broker which readers' profiles are damaged
+        return Profile.from_bytes(stored)
+    return Profile()
+
+
+def _apply(entry: Entry, profile: Profile) -> None:
+    match entry.action:
         case "read":
-            profile.read(read_tag(job["tag"], now))
+            profile.read(read_tag(entry.tag, entry.time))
+        case "saw":
+            profile.saw(entry.id, entry.time)
         case "remove":
-            profile.remove(job["interest"])
+            profile.remove(entry.id, entry.time)
+        case "restore":
+            profile.restore(entry.id)
         case "block":
-            profile.block(job["advertiser"])
+            profile.block(entry.id)
         case "unblock":
-            profile.unblock(job["advertiser"])
-    return {}
+            profile.unblock(entry.id)
 
 
-def _ads(job: Json, profile: Profile, broker: Any, now: float) -> Json:
-    searcher = _searchers.setdefault(broker.url, Searcher(WorkerTransport(broker)))
-    searcher.transport = WorkerTransport(broker)  # this job's timeout
-    request = AdRequest(profile, job["k"], Targeting(where=job["where"], cap=job["cap"]), now)
+def _summary(profile: Profile) -> Json:
+    now, seen = time.time(), Counter[str]()
+    for ad, times in profile.impressions(now).items():
+        seen[str(ad)] += times
+    return {
+        "interests": [interest.as_dict() for interest in profile.interests(now)],
+        "removals": [removal.as_dict() for removal in reversed(profile.removals())],
+        "blocked": sorted(profile.blocked),
+        "seen": list(seen.items()),
+    }
+
+
+def _refill(order: Order, broker: Any) -> Json:
+    transport = WorkerTransport(broker, order.notice)
+    searcher = _searchers.setdefault(broker.url, Searcher(transport))
+    searcher.transport = transport
+    if searcher.session and not transport.accepts(searcher.session.version):
+        searcher.session = None
+    rules = Targeting(where=order.where, cap=order.cap, notice=order.notice)
+    request = AdRequest(_opened(order.profile), order.k, rules, None)
+    time.sleep(max(order.not_before - time.time(), 0))
     outcome = request.send(searcher)
+    if not outcome.manifest:
+        return {"version": transport.fetched, "error": str(outcome.error)}
+    answer = {"version": outcome.version, "isAnswered": True}
     try:
-        ads = request.ads_of(outcome)
+        ads = _ads_in_turn(request, outcome)
+        answer["notes"] = outcome.manifest.traits.unmatched(request.conditions)
+        _check_fit(outcome.manifest, order, request)
+    except NearveilError as error:
+        return answer | {"error": str(error)}
+    return answer | {"ads": [_stocked(ad) for ad in ads]}
+
+
+def _ads_in_turn(request: AdRequest, outcome: Outcome) -> list[Ad]:
+    """In the order of the interests' turns, so that the first few are a fair mix."""
+    try:
+        ads = {ad.hit.id: ad for ad in request.ads_of(outcome)}
     except DamagedRecordError:
-        ads = []  # a page that reacted would tell a cheating broker which record was fetched
-    for ad in ads:
-        profile.saw(ad.hit.id, now)
-    notes = outcome.manifest.traits.unmatched(request.conditions) if outcome.manifest else []
-    return {"ads": [_ad(ad) for ad in ads], "notes": notes}
+        return []  # a page that reacted would tell a cheating broker which record was fetched
+    return [ads[hit.id] for _, hit in outcome.found if hit.id in ads]
 
 
-def _ad(ad: Ad) -> Json:
+def _check_fit(manifest: Manifest, order: Order, request: AdRequest) -> None:
+    """Name a publisher's mistake. This follows the usual traffic, and reads no profile or ad."""
+    if not manifest.space.encoder:
+        raise InputError(
+            "the broker's index was not built from text, so no page can match an ad; "
+            "build it again from the ads' titles and descriptions, with --text"
+        )
+    if order.encoder and not same_items(order.encoder, manifest.space.encoder):
+        raise InputError(
+            "this page's tag and the broker's index come from different encoders; "
+            "run `nearveil tag` again with the --encoder that built the index"
+        )
+    if not manifest.traits.allowed(request.conditions).any():
+        raise InputError(f"no ad passes where={order.where!r:.200}; loosen it")
+
+
+def _stocked(ad: Ad) -> Json:
+    """An ad with all that a page needs to show it, check it and report it without Python."""
     record = {
-        name: value for name, value in ad.hit.record.items() if isinstance(value, str | int | float)
+        name: str(value)
+        for name, value in ad.hit.record.items()
+        if isinstance(value, str | int | float)
     }
     # The manifest names an advertiser in lower case, and the record as it is spelt.
-    advertiser = ad.hit.terms.get("advertiser")
-    spellings = {advertiser_name(str(value)): str(value) for value in record.values()}
+    advertiser = advertiser_name(ad.hit.terms.get("advertiser", ""))
+    spellings = {advertiser_name(value): value for value in record.values()}
     return {
-        "id": ad.hit.id,
+        "id": str(ad.hit.id),
+        "key": ad_key(ad.hit.id).hex(),
+        "version": ad.version,
         "record": record,
+        "terms": ad.hit.terms,
         "advertiser": advertiser and spellings.get(advertiser, advertiser),
-        "why": ad.why,
-        "interest": ad.interest and ad.interest.as_dict(),
+        "blockedAs": advertiser,
+        "page": ad.page,
+        "otherPages": len(ad.interest.pages) - 1 if ad.interest else 0,
     }

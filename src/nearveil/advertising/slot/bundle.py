@@ -10,6 +10,7 @@ from nearveil.advertising.slot import modules
 from nearveil.advertising.slot.downloads import Files
 from nearveil.advertising.slot.runtime import digest, pack, runtime_files
 from nearveil.core.files import replacing
+from nearveil.core.genre_kinds import NO_INTEREST, SENSITIVE
 from nearveil.core.work import Progress, silent
 from nearveil.errors import InputError
 
@@ -47,5 +48,7 @@ def _client_files(runtime_folder: str) -> Files:
     for name in "python.js", "seal.js":
         static[name] = static[name].replace(b"RUNTIME", runtime_folder.encode())
     static["seal.js"] = static["seal.js"].replace(b"HPKE_INFO", HPKE_INFO)
+    left_out = " ".join([*NO_INTEREST, *SENSITIVE]).encode()
+    static["tag.js"] = static["tag.js"].replace(b"LEFT_OUT_GENRES", left_out)
     client = pack(modules.imported_by("nearveil.ads.browser"))
     return static | {"style.js": style.encode(), "nearveil.xz": client}

@@ -21,6 +21,6 @@ function figure({ step, size, start }) {
 }
 
 new MutationObserver((changes) => {
-  if (changes.some(({ target }) => target.getAttribute("state") === "ready")) showSeen();
-}).observe(document, { subtree: true, attributeFilter: ["state"] });
-if (document.querySelector('nearveil-slot[state="ready"]')) showSeen();
+  if (changes.some(({ target }) => target.getAttribute("refill") === "done")) showSeen();
+}).observe(document, { subtree: true, attributeFilter: ["refill"] });
+if (document.querySelector('nearveil-slot[refill="done"]')) showSeen();

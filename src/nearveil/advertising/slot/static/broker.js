@@ -20,9 +20,10 @@ export async function openBroker(url, timeoutSeconds) {
       try {
         request.send(body);
       } catch {
-        return [0, new Uint8Array()];
+        return [0, "", new Uint8Array()];
       }
-      return [request.status, new Uint8Array(request.response).subarray(0, limit + 1)];
+      const mediaType = request.getResponseHeader("Content-Type") ?? "";
+      return [request.status, mediaType, new Uint8Array(request.response).subarray(0, limit + 1)];
     },
   };
 }

@@ -1,6 +1,6 @@
-// What this site keeps in the reader's browser. Pages and workers share it, and take turns.
+// This site's IndexedDB, which its pages and workers share.
 
-const PROFILE = "profile";
+export const PROFILE = "profile";
 const DOWNLOADS = "downloads";
 
 let opened;
@@ -24,40 +24,22 @@ function open() {
   }));
 }
 
-// Runs `use(value, store)` in one transaction, and returns its result once that has committed.
-async function transact(name, key, mode, use) {
+// Returns the result of the request that `makeRequest(store)` returns. It commits at once, since a
+// worker that went on to wait for a broker would otherwise hold up every tab.
+export async function transact(name, mode, makeRequest) {
   const transaction = (await open()).transaction(name, mode);
-  const store = transaction.objectStore(name);
+  const request = makeRequest(transaction.objectStore(name));
+  transaction.commit();
   return new Promise((resolve, reject) => {
-    store.get(key).onsuccess = ({ target }) => {
-      try {
-        const result = use(target.result, store);
-        transaction.oncomplete = () => resolve(result);
-      } catch (error) {
-        reject(error);
-      }
-    };
+    transaction.oncomplete = () => resolve(request.result);
+    transaction.onerror = ({ target }) => reject(target.error);
     transaction.onabort = () => reject(transaction.error);
   });
 }
 
-// No other tab can read, change or erase the profile between `change`'s reading and its saving.
-export function withProfile(change) {
-  return transact(PROFILE, PROFILE, "readwrite", (profile, store) =>
-    change(profile, (changed) => store.put(changed, PROFILE)),
-  );
-}
-
-// Manifests stay. Asking for one again would tell its broker that the reader had erased.
-export function eraseProfile() {
-  return transact(PROFILE, PROFILE, "readwrite", (_, store) => void store.clear());
-}
+export const get = (name, key) => transact(name, "readonly", (store) => store.get(key));
+export const remove = (name, key) => transact(name, "readwrite", (store) => store.delete(key));
 
 // Downloads can be made again, so a full disk is no failure.
-export function recall(key) {
-  return transact(DOWNLOADS, key, "readonly", (value) => value).catch(() => undefined);
-}
-
-export function keep(key, value) {
-  return transact(DOWNLOADS, "", "readwrite", (_, store) => void store.put(value, key)).catch(() => {});
-}
+export const recall = (key) => get(DOWNLOADS, key).catch(() => undefined);
+export const keep = (key, value) => transact(DOWNLOADS, "readwrite", (store) => store.put(value, key)).catch(() => {});

@@ -1,0 +1,95 @@
+// <nearveil-slot>: shows ads from the device's stock at once, or else from this page's refill.
+
+import { savesData } from "./attention.js";
+import { describe } from "./card.js";
+import { make, shadowOf, warn } from "./dom.js";
+import { Place } from "./place.js";
+import { report } from "./reports.js";
+import { cipherSuite } from "./seal.js";
+import { settings } from "./settings.js";
+import { changes, readState } from "./state.js";
+import { noticeOf, showable } from "./stock.js";
+import { supply } from "./supply.js";
+import { readPage } from "./tag.js";
+
+const onPage = new Set();
+
+export class SlotElement extends HTMLElement {
+  #root = shadowOf(this);
+  #places = [];
+
+  connectedCallback() {
+    onPage.add(this);
+    changes.addEventListener("change", this.#dropRefused);
+    if (this.#root.firstChild) return void this.#dropRefused(); // it was only moved
+    try {
+      this.#start(settings(this));
+    } catch (error) {
+      warn(error);
+      this.#fail();
+    }
+  }
+
+  disconnectedCallback() {
+    onPage.delete(this);
+    changes.removeEventListener("change", this.#dropRefused);
+  }
+
+  #start({ k, ...rules }) {
+    if (savesData()) throw new Error("the reader's browser asks to save data, so no ads are loaded");
+    // The slot has its final size from the start. If the ads could move the rest of the page,
+    // its lazy images would load at moments that depend on them.
+    this.#places = Array.from({ length: k }, () => new Place());
+    this.#root.append(make("div.frame", make("div.ads", ...this.#places.map(({ node }) => node))));
+    this.setAttribute("state", "loading");
+    const order = supply(rules, k);
+    const served = this.#serve(order, rules).catch(() => this.#fail()); // the order names the cause
+    served
+      .then(() => order.refilled)
+      .then((state) => this.#fill(state, rules))
+      .then(() => "done", () => "failed")
+      .then((outcome) => this.setAttribute("refill", outcome));
+    readPage();
+  }
+
+  async #serve({ stocked, refilled }, rules) {
+    const state = (await stocked) ?? (await refilled);
+    this.#fill(state, rules);
+    const reporter = reporterFor(state, rules);
+    for (const place of this.#places) place.startCounting(reporter);
+    // Even with no ads the fallback stays hidden, since its requests would tell what was decrypted.
+    this.setAttribute("state", "ready");
+  }
+
+  // Fills the places that have never had an ad.
+  #fill(state, rules) {
+    const name = ({ id, title }) => JSON.stringify([id, title]);
+    const others = [...onPage].flatMap((slot) => slot.#places).filter(({ ad }) => ad);
+    const taken = new Set(others.map(({ ad }) => name(ad)));
+    const empty = this.#places.filter(({ ad }) => !ad);
+    for (const stocked of showable(state, rules)) {
+      if (!empty.length) break;
+      const ad = describe(stocked);
+      if (!taken.has(name(ad))) empty.shift().show(ad, state.era);
+    }
+  }
+
+  // The places keep their room, under the publisher's fallback.
+  #fail() {
+    (this.#root.firstChild ?? this.#root).append(make("slot"));
+    this.setAttribute("state", "failed");
+  }
+
+  #dropRefused = async () => {
+    const state = await readState();
+    for (const place of this.#places) place.dropIfRefused(state);
+  };
+}
+
+function reporterFor(state, rules) {
+  if (!rules.relay) return () => {};
+  cipherSuite().catch(warn); // so that its download is over before the first report
+  const { version } = state.sources[rules.broker];
+  const route = { relay: rules.relay, key: noticeOf(state, rules).key, version };
+  return (ad, kind) => report(route, ad, kind).catch(warn);
+}

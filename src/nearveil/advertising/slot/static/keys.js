@@ -1,0 +1,52 @@
+// The vault's keys, each in a file of the origin's own.
+//
+// IndexedDB keeps deleted values in its logs for an unknown time, and that includes a CryptoKey,
+// but a file that is removed has gone. A key is referred to as `{ name }`. Some private windows
+// refuse files, and there it is `{ name, bytes }`: their IndexedDB ends with the window.
+
+const PREFIX = "nearveil-key-";
+const KEY_BYTES = 32;
+
+let opened;
+
+async function folder() {
+  return self.FileSystemWritableFileStream && navigator.storage.getDirectory().catch(() => undefined);
+}
+
+export async function newKey() {
+  const [name, bytes] = [PREFIX + crypto.randomUUID(), crypto.getRandomValues(new Uint8Array(KEY_BYTES))];
+  const file = await (await folder())?.getFileHandle(name, { create: true });
+  if (!file) return { name, bytes };
+  await new Blob([bytes]).stream().pipeTo(await file.createWritable()).catch(unlessMissing);
+  return { name };
+}
+
+// Returns a CryptoKey, or undefined if the key has been discarded.
+export async function openKey({ name, bytes }) {
+  if (opened?.name === name) return opened.cipher;
+  bytes ??= await read(name).catch(unlessMissing);
+  if (bytes?.byteLength !== KEY_BYTES) return undefined;
+  const cipher = await crypto.subtle.importKey("raw", bytes, "AES-GCM", false, ["encrypt", "decrypt"]);
+  opened = { name, cipher };
+  return cipher;
+}
+
+export async function listKeys() {
+  const names = await Array.fromAsync((await folder())?.keys() ?? []);
+  return names.filter((name) => name.startsWith(PREFIX));
+}
+
+export async function discardKeys(names) {
+  // One that another tab is still writing has sealed nothing.
+  const unlessInUse = (error) => error.name === "NoModificationAllowedError" || unlessMissing(error);
+  for (const name of names) await (await folder()).removeEntry(name).catch(unlessInUse);
+}
+
+async function read(name) {
+  const file = await (await folder())?.getFileHandle(name);
+  return (await file?.getFile())?.arrayBuffer();
+}
+
+function unlessMissing(error) {
+  if (error.name !== "NotFoundError") throw error;
+}

@@ -1,0 +1,34 @@
+// The words of a field, without the HTML and escapes in which shops' exports wrap them.
+//
+// No parser sees the tags. Even one that loads nothing reports their styles to the page's
+// Content-Security-Policy, and that request would depend on the ad.
+
+import { trusted } from "./dom.js";
+
+// Prose has angle brackets too, as in Vec<String>, but it does not close them or set attributes.
+const IS_HTML = /<\/[a-z][\w:-]*\s*>|<(?:[bh]r|p|li)\s*\/?>|<!--|<[a-z][\w:-]*\s+[\w:-]+\s*=/i;
+const UNSEEN = /<!--.*?(?:-->|$)|<(style|script|template|noscript|svg|xml)\b.*?(?:<\/\1\s*>|$)/gis;
+const INLINE_TAG = /<\/?(?:[abiu]|em|strong|span|font|su[bp]|small)(?:\s[^<>]*)?>/gi;
+const TAG = /<[/!]?[a-z][^<>]*(?:>|$)/gi;
+const SHORTCODE = /\[[a-z][\w-]* +[\w-]+=[^[\]]*\]|\[\/[a-z][\w-]*\]|\[[a-z]+_\w+\]/g;
+const OWN_BACKSLASH = /\\[^rnt,]|\\[rt][a-z]|\b[A-Z]:\\/;
+const LONGEST = 300;
+
+export function plain(text) {
+  if (!OWN_BACKSLASH.test(text)) text = text.replace(/\\[rnt]/g, " ");
+  if (!IS_HTML.test(text)) text = decoded(text); // feeds escape their HTML
+  if (IS_HTML.test(text)) text = decoded(text.replace(UNSEEN, " ").replace(INLINE_TAG, "").replace(TAG, " "));
+  return text.replace(SHORTCODE, " ").replace(/\s+/g, " ").trim().slice(0, LONGEST);
+}
+
+const characters = new Map();
+
+function decoded(text) {
+  return text.replace(/&#?\w+;/g, (reference) => {
+    if (!characters.has(reference)) {
+      const { body } = new DOMParser().parseFromString(trusted().createHTML(`.${reference}`), "text/html");
+      characters.set(reference, body.textContent.slice(1));
+    }
+    return characters.get(reference);
+  });
+}

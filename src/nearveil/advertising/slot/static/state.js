@@ -1,0 +1,100 @@
+// All that the device knows. Pages read and change it with no Python and no broker.
+//
+//   profile   Python's profile, in base64
+//   summary   What Python last said of it: interests, removals, blocked advertisers and ads seen
+//   journal   What the reader has done since. Python folds it into the profile when it next runs
+//   revision  Changes with the profile, so that work on an earlier one is dropped
+//   era       Changes when the reader removes or erases, so that ads chosen earlier are dropped
+//   stocks    The ads in hand, for each set of a slot's rules
+//   sources   What each broker and relay last said of itself. It tells nothing of the reader
+
+import { get, PROFILE, remove } from "./storage.js";
+import { changeVault, readVault } from "./vault.js";
+
+const MOST_UNFOLDED = 256; // of pages read and ads seen, each; a reader's choices are never dropped
+const UNSEALED = "profile";
+
+// Sends "change" when the state may have changed, in any tab.
+export const changes = new EventTarget();
+const announce = () => changes.dispatchEvent(new Event("change"));
+const listen = () => Object.assign(new BroadcastChannel("nearveil-state"), { onmessage: announce });
+
+// A message to a page in the browser's history would evict it, so it catches up on its return.
+let channel = listen();
+addEventListener("pagehide", () => (channel = channel?.close()));
+addEventListener("pageshow", () => {
+  if (channel) return;
+  channel = listen();
+  announce();
+});
+
+function fresh() {
+  const summary = { interests: [], removals: [], blocked: [], seen: [] };
+  const [revision, era] = [crypto.randomUUID(), crypto.randomUUID()];
+  return { profile: "", summary, journal: [], revision, era, stocks: {}, sources: {} };
+}
+
+export async function readState() {
+  return (await readVault()) ?? fresh();
+}
+
+// `change` alters the state in place, and may run more than once. The result is the state as it was stored.
+export async function changeState(change, options) {
+  let unsealed; // A browser that met the slot before it had a vault holds its profile as plain bytes.
+  const state = await changeVault(async (stored) => {
+    const state = stored ?? { ...fresh(), profile: toBase64((unsealed = await get(PROFILE, UNSEALED)) ?? []) };
+    change(state);
+    return state;
+  }, options);
+  if (unsealed) await remove(PROFILE, UNSEALED);
+  channel?.postMessage(null);
+  announce();
+  return state;
+}
+
+// An entry has an `action` of read, saw, remove, restore, block or unblock, as in ads/browser.py.
+export function record(entry) {
+  return changeState((state) => {
+    state.journal.push({ ...entry, time: Date.now() / 1000, serial: crypto.randomUUID() });
+    const alike = state.journal.filter(({ action }) => action === entry.action);
+    if (["read", "saw"].includes(entry.action) && alike.length > MOST_UNFOLDED) {
+      state.journal.splice(state.journal.indexOf(alike[0]), 1);
+    }
+    // Only Python can tell which ads are near the subject, so all of them go.
+    if (entry.action === "remove") startEra(state);
+  });
+}
+
+// Stocks are emptied but stay, as do sources and manifests, or the next page's traffic would tell.
+export function erase() {
+  const wipe = (state) => {
+    Object.assign(state, fresh(), { stocks: state.stocks, sources: state.sources });
+    startEra(state);
+  };
+  return changeState(wipe, { rekey: true });
+}
+
+// The summary, as it stands once the journal is taken into account.
+export function current({ summary, journal }) {
+  const byId = (items) => new Map(items.map((item) => [item.id, item]));
+  const [interests, removals] = [byId(summary.interests), byId(summary.removals)];
+  const [blocked, seen] = [new Set(summary.blocked), new Map(summary.seen)];
+  for (const { action, id, label } of journal) {
+    if (action === "saw") seen.set(id, (seen.get(id) ?? 0) + 1);
+    if (action === "block") blocked.add(id);
+    if (action === "unblock") blocked.delete(id);
+    if (action === "restore") removals.delete(id);
+    if (action === "remove" && interests.delete(id)) removals.set(id, { id, label });
+  }
+  const hasUnsorted = journal.some(({ action }) => action === "read");
+  return { interests: [...interests.values()], removals: [...removals.values()], blocked, seen, hasUnsorted };
+}
+
+function startEra(state) {
+  state.era = crypto.randomUUID();
+  for (const stock of Object.values(state.stocks)) stock.ads = [];
+}
+
+function toBase64(bytes) {
+  return btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
+}
