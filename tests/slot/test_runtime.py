@@ -90,7 +90,7 @@ def test_a_later_start_downloads_nothing_and_computes_alike_with_new_randomness(
         "STRAẞE".casefold(), __import__("zlib").crc32(b"nearveil"), repr(0.1 + 0.2),
         __import__("hashlib").shake_128(b"").hexdigest(8), __import__("math").floor(-2.5),
         (np := __import__("numpy")).fft.rfft(np.arange(8.0) ** 1.5).real.round(9).tolist(),
-        __import__("msgspec").json.decode('{"a": 1.5}'),
+        __import__("msgspec").json.decode('{"a": 1.5}'), __import__("time").sleep(0.01),
     ]"""
     noise = '__import__("os").urandom(16).hex()'
     drawn = '__import__("numpy.random").random.default_rng(7).integers(1000, size=4).tolist()'

@@ -15,10 +15,8 @@ const HOSTING = "serve every file that `nearveil slot` wrote, unchanged, from th
 // Returns the module `browser` as `device`, with `save` to call in an idle moment.
 export async function startPython() {
   await checkWebAssembly();
-  const stored = await recall("python");
-  const kept = stored?.build === BUILD ? stored : undefined;
-  const [files, { loadPyodide }, { default: createModule }] = await Promise.all([
-    kept?.files ?? Promise.all(ARCHIVES.map(download)).then((archives) => new Map(archives.flat())),
+  const [{ files, memory }, { loadPyodide }, { default: createModule }] = await Promise.all([
+    recall("python").then((kept) => (kept?.build === BUILD ? kept : downloadAll())),
     script("../RUNTIME/pyodide.js"),
     script("../RUNTIME/pyodide.asm.js"),
   ]);
@@ -26,7 +24,7 @@ export async function startPython() {
   const dynamicLibraries = [...files.keys()].filter((name) => name.endsWith(".so")).map(installed);
   const createPyodideModule = async (settings) => {
     const module = await createModule(Object.assign(settings, { dynamicLibraries }));
-    if (kept) module.growMemory(kept.memory.length);
+    if (memory) module.growMemory(memory.length);
     return module;
   };
   const pyodide = await fetchingFrom(files, () =>
@@ -36,12 +34,12 @@ export async function startPython() {
       env: { PYTHONPATH: LIBRARY },
       lockFileContents: JSON.parse(new TextDecoder().decode(files.get("lock.json"))),
       fsInit: async (FS) => install(FS, files),
-      _makeSnapshot: !kept,
-      _loadSnapshot: kept?.memory,
+      _makeSnapshot: !memory,
+      _loadSnapshot: memory,
     }),
   );
   const device = pyodide.pyimport(DEVICE);
-  let unsaved = kept ? null : { build: BUILD, files, memory: pyodide.makeMemorySnapshot() };
+  let unsaved = memory ? null : { build: BUILD, files, memory: pyodide.makeMemorySnapshot() };
   return {
     device,
     async addRandom() {
@@ -72,6 +70,10 @@ function script(path) {
   return import(url).catch(() => {
     throw new Error(`${url} is missing, or was answered with a web page and not a script; ${HOSTING}`);
   });
+}
+
+async function downloadAll() {
+  return { files: new Map((await Promise.all(ARCHIVES.map(download))).flat()) };
 }
 
 async function download(path) {
