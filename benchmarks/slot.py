@@ -1,5 +1,6 @@
-"""The browser slot in Chromium, on PriceRunner's offers: python benchmarks/slot.py SHARED"""
+"""The slot in Chromium and Firefox, on PriceRunner's offers: python benchmarks/slot.py SHARED"""
 
+import base64
 import shutil
 import sys
 import time
@@ -10,6 +11,7 @@ from tempfile import TemporaryDirectory
 import harness
 import numpy as np
 import polars as pl
+import psutil
 from playwright.sync_api import sync_playwright
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.responses import HTMLResponse
@@ -22,33 +24,48 @@ from nearveil.text import load_encoder
 from nearveil.web.server import serving
 
 K, FIRST_LOADS, PAGES, REQUESTS = 3, 3, 5, 30
+STOCK = 2 * K  # the ads that a page with one slot fetches
 PROFILES = (0, 30, 512)
 
+BROWSERS = {
+    "chromium": {
+        "executable_path": shutil.which("chromium"),
+        "args": ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"],
+    },
+    "firefox": {
+        "executable_path": shutil.which("firefox-esr"),
+        "channel": "moz-firefox",
+        "firefox_user_prefs": {"network.dns.disabled": True, "network.proxy.type": 0},
+    },
+}
+
+# Only Chromium reports long tasks.
 WATCH = """
 window.longTasks = [];
 new PerformanceObserver((list) => longTasks.push(...list.getEntries().map((one) => one.duration)))
   .observe({ type: "longtask" });
-window.settled = () => new Promise((resolve, reject) => new MutationObserver(([change], self) => {
-  const state = change.target.getAttribute("state");
-  if (state === "loading") return;
-  self.disconnect();
-  state === "ready" ? resolve(performance.now()) : reject(new Error("the slot failed"));
-}).observe(document, { subtree: true, attributeFilter: ["state"] }));
-window.shown = settled();
+const until = (name, wanted) => new Promise((resolve, reject) => new MutationObserver(([one]) => {
+  const value = one.target.getAttribute(name);
+  if (value === wanted) resolve(performance.now());
+  if (value === "failed") reject(new Error("the slot failed"));
+}).observe(document, { subtree: true, attributeFilter: [name] }));
+window.moments = Promise.all([until("state", "ready"), until("refill", "done")]);
 """
-REQUEST = """async () => {
-  const slot = document.querySelector("nearveil-slot");
-  const [start, done] = [performance.now(), settled()];
-  slot.replaceWith(slot.cloneNode());
-  return (await done) - start;
+TIMES = """async () => {
+  const [shown, refilled] = await moments;
+  const script = performance.getEntriesByName(`${origin}/slot.js`)[0].responseEnd;
+  return { shown_ms: shown, shown_after_script_ms: shown - script, refilled_ms: refilled };
 }"""
-STORE_PROFILE = """(bytes) => new Promise((resolve) => {
-  indexedDB.open("nearveil").onsuccess = ({ target: { result: database } }) => {
-    const transaction = database.transaction("profile", "readwrite");
-    transaction.objectStore("profile").put(new Uint8Array(bytes), "profile");
-    transaction.oncomplete = () => (database.close(), resolve());
-  };
-})"""
+REQUEST = """async ([client, broker, k]) => {
+  const { ask } = await import(`/${client}/jobs.js`);
+  const start = performance.now();
+  await ask({ action: "refill", broker, k, where: null, cap: null, encoder: "", timeout: 60 });
+  return performance.now() - start;
+}"""
+STORE_PROFILE = """async ([client, profile]) => {
+  const { changeState } = await import(`/${client}/state.js`);
+  await changeState((state) => void (state.profile = profile));
+}"""
 HAS_KEPT_PYTHON = """() => new Promise((resolve) => {
   indexedDB.open("nearveil").onsuccess = ({ target: { result: database } }) => {
     const request = database.transaction("downloads").objectStore("downloads").count("python");
@@ -62,8 +79,10 @@ class Site:
 
     def __init__(self, folder, broker_url, titles):
         self.files, self.sent = StaticFiles(directory=folder), 0
+        self.broker_url, self.client = broker_url, next(Path(folder).glob("client-*")).name
         self.pages = [
-            f'<!doctype html>{page_tag(title)}<script async src="/slot.js"></script>'
+            f"<!doctype html><script>{WATCH}</script>{page_tag(title)}"
+            '<script async src="/slot.js"></script>'
             f'<nearveil-slot broker="{broker_url}" k="{K}"></nearveil-slot>'
             for title in titles
         ]
@@ -88,21 +107,33 @@ class Site:
 
 
 @contextmanager
-def browser(driver, folder, url):
+def browser(driver, name, folder, url):
     """A tab in a browser that keeps its cache and storage in a folder."""
-    options = {"executable_path": shutil.which("chromium"), "base_url": url}
-    with driver.chromium.launch_persistent_context(folder, **options) as context:
-        context.add_init_script(WATCH)
-        time.sleep(1)  # the browser's own start
-        yield context.new_page()
+    options = BROWSERS[name] | {"base_url": url}
+    with getattr(driver, name).launch_persistent_context(folder, **options) as context:
+        tab = context.new_page()
+        time.sleep(5)  # the browser's own start
+        yield tab
 
 
-def page_ms(tab, number):
-    """From the start of navigation until the ads are shown."""
+def browser_cpu_ms():
+    """Of Playwright's driver and the browser under it. The broker is a sibling of the driver."""
+    driver = next(one for one in psutil.Process().children() if "run-driver" in one.cmdline())
+    return 1e3 * sum(sum(one.cpu_times()[:4]) for one in driver.children(recursive=True))
+
+
+def page(tab, site, number):
+    """What one page costs until its stock is refilled. Times run from the start of navigation."""
+    site.sent, cpu_before = 0, browser_cpu_ms()
     tab.goto(f"/{number}")
-    elapsed = tab.evaluate("shown")
+    costs = tab.evaluate(TIMES) | {"cpu_ms": browser_cpu_ms() - cpu_before, "bytes": site.sent}
     assert tab.locator(".ad").count() == K
-    return elapsed
+    return costs | {"longest_task_ms": max(tab.evaluate("longTasks"), default=0)}
+
+
+def medians(pages):
+    summary = {name: np.median([one[name] for one in pages]) for name in pages[0]}
+    return summary | {"longest_task_ms": max(one["longest_task_ms"] for one in pages)}
 
 
 def profile_of(titles):
@@ -112,39 +143,32 @@ def profile_of(titles):
     return profile
 
 
-def measure(driver, folder, site, url, titles):
-    first, long_tasks, restarts = [], [], []
+def measure(driver, name, folder, site, url, titles):
+    first, restarts, requests = [], [], {}
     for number in range(FIRST_LOADS):
-        with browser(driver, folder / f"browser-{number}", url) as tab:
-            site.sent = 0
-            first.append(page_ms(tab, 0))
-            first_bytes = site.sent
-            long_tasks += tab.evaluate("longTasks")
+        with browser(driver, name, folder / f"{name}-{number}", url) as tab:
+            first.append(page(tab, site, 0))
             while not tab.evaluate(HAS_KEPT_PYTHON):
                 time.sleep(0.1)
-        with browser(driver, folder / f"browser-{number}", url) as tab:
-            site.sent = 0
-            restarts.append(page_ms(tab, 0))
-            later_bytes = site.sent
-    with browser(driver, folder / "browser-0", url) as tab:
-        page_ms(tab, 0)
-        later, requests = [page_ms(tab, 1 + number) for number in range(PAGES)], {}
+        with browser(driver, name, folder / f"{name}-{number}", url) as tab:
+            restarts.append(page(tab, site, 0))
+    with browser(driver, name, folder / f"{name}-0", url) as tab:
+        page(tab, site, 0)
+        later = [page(tab, site, 1 + number) for number in range(PAGES)]
         for size in PROFILES:
-            tab.evaluate(STORE_PROFILE, list(profile_of(titles[:size]).to_bytes()))
-            times = [tab.evaluate(REQUEST) for _ in range(REQUESTS)]
+            profile = base64.b64encode(profile_of(titles[:size]).to_bytes()).decode()
+            tab.evaluate(STORE_PROFILE, [site.client, profile])
+            order = [site.client, site.broker_url, STOCK]
+            times = [tab.evaluate(REQUEST, order) for _ in range(REQUESTS)]
             requests[size] = {"median_ms": np.median(times), "slowest_ms": max(times)}
-        long_tasks += tab.evaluate("longTasks")
-        stored = tab.evaluate("navigator.storage.estimate()")["usage"]
-        version = tab.context.browser.version
-    return {
-        "chromium": version,
-        "first_load": {"median_ms": np.median(first), "publisher_bytes": first_bytes},
-        "later_page_python_running": {"median_ms": np.median(later)},
-        "later_page_python_stopped": {"median_ms": np.median(restarts), "bytes": later_bytes},
-        "request_by_pages_in_profile": requests,
-        "storage_bytes": stored,
-        "long_tasks_ms": long_tasks,
-    }
+        return {
+            "version": tab.context.browser.version,
+            "first_page": medians(first),
+            "later_page": medians(later),
+            "page_after_restart": medians(restarts),
+            "request_by_pages_in_profile": requests,
+            "storage_bytes": tab.evaluate("navigator.storage.estimate()")["usage"],
+        }
 
 
 def main(shared):
@@ -155,10 +179,12 @@ def main(shared):
         with harness.scratch_folder() as folder:
             built = harness.build(source, folder / "offers.nv", "--text", "title")
             with harness.broker(folder / "offers.nv") as (broker_url, *_):
-                (client := AdClient(broker_url)).ads(K)
+                (client := AdClient(broker_url)).ads(STOCK)
                 site = Site(files, broker_url, titles[: PAGES + 1])
                 with serving(site) as url, sync_playwright() as driver:
-                    results = measure(driver, folder, site, url, titles)
+                    results = {
+                        name: measure(driver, name, folder, site, url, titles) for name in BROWSERS
+                    }
     results["request_bytes"] = client.traffic.sent + client.traffic.received
     results |= {name: built[name] for name in ("items", "layout", "manifest_bytes")}
     print(results)
