@@ -24,12 +24,13 @@ function open() {
   }));
 }
 
-// Returns the result of the request that `makeRequest(store)` returns. It commits at once, since a
+// Returns the result of the request that `makeRequest(store)` returns. A write commits at once, since a
 // worker that went on to wait for a broker would otherwise hold up every tab.
 export async function transact(name, mode, makeRequest) {
   const transaction = (await open()).transaction(name, mode);
   const request = makeRequest(transaction.objectStore(name));
-  transaction.commit();
+  // If a read is committed, Chromium may complete it before a large value has arrived.
+  if (mode === "readwrite") transaction.commit();
   return new Promise((resolve, reject) => {
     transaction.oncomplete = () => resolve(request.result);
     transaction.onerror = ({ target }) => reject(target.error);
