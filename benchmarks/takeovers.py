@@ -176,7 +176,7 @@ def long_stay(shared, folder):
                 if m.user in known
             ]
     results = pl.DataFrame(rows, ["incident", "any visit learnt", "last accepted"], orient="row")
-    yield "proxy", results.select(100 * pl.all().mean(), accounts=pl.len())
+    yield "proxy", results.select(pl.all().mean() * 100, accounts=pl.len())
 
 
 def backfill(shared, folder):
@@ -295,7 +295,9 @@ if __name__ == "__main__":
         "attribution": attribution,
         "throughput": throughput,
     }
-    pl.Config(tbl_rows=-1, float_precision=1, tbl_formatting="MARKDOWN", tbl_width_chars=200)
+    pl.Config(
+        tbl_rows=-1, tbl_cols=-1, float_precision=1, tbl_formatting="MARKDOWN", tbl_width_chars=200
+    )
     with tempfile.TemporaryDirectory() as name:
         for title, table in jobs[sys.argv[2]](sys.argv[1], Path(name)):
             print(title, table, flush=True)

@@ -74,7 +74,7 @@ def suspicion(
     if not isinstance(scorer, ContrastScorer):
         return -scorer.explain(sittings, users)[0]
     own, rival = scorer.contest(sittings, users)
-    age = (sittings.last_seconds - lasts).clip(0) / DAY
+    age = abs(sittings.last_seconds - lasts) / DAY  # an old log may lie far before the history
     # A low score says less of a short sitting, a short history or an old one.
     return (
         2
