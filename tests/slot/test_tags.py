@@ -1,5 +1,6 @@
 """The tag that a publisher puts in each page."""
 
+import re
 from html.parser import HTMLParser
 
 import numpy as np
@@ -70,27 +71,86 @@ def test_a_page_is_tagged_by_its_content_and_not_its_furniture(encoder):
     assert as_read(tag_of(login, encoder=encoder)).genre == "login"
 
 
+def tag_in(path):
+    [tag] = re.findall(rb'<meta name="nearveil-page"[^>]*>', path.read_bytes())
+    return as_read(tag.decode())
+
+
 def test_writing_renews_a_tag_and_changes_nothing_else(tmp_path):
-    (page := tmp_path / "a.html").write_bytes(PAGE.encode())
-    assert run(page, "--write", "--genre", "news").exit_code == 0
+    (page := tmp_path / "a.html").write_bytes(with_tag(PAGE).replace("Baking", "Kneading").encode())
     assert run(page, "--write").exit_code == 0
     tag = run(page).stdout.strip()
-    assert as_read(tag).genre == "food"
-    assert page.read_bytes().decode() == PAGE.replace("</TITLE>", f"</TITLE>{tag}")
+    expected = PAGE.replace("</TITLE>", f"</TITLE>{tag}").replace("Baking", "Kneading")
+    assert page.read_bytes().decode() == expected
+
+
+def test_a_genre_set_by_hand_outlasts_later_runs_and_a_genre_for_the_folder(tmp_path):
+    (page := tmp_path / "a.html").write_bytes(PAGE.encode())
+    run(page, "--write", "--genre", "health")
+    assert "a.html: its genre was set to health" in run(tmp_path, "--write").stderr
+    run(tmp_path, "--write", "--genre", "news")
+    assert tag_in(page).genre == "health"
+    run(page, "--write", "--genre", "auto")
+    assert tag_in(page).genre == "food"
 
 
 @pytest.mark.parametrize(
-    ("content", "options", "message"),
+    ("old", "expected"),
     [
-        (b"<p>No title", [], "b.html: the page has no title"),
-        (b"<title>Caf\xe9</title>", [], "b.html is not in UTF-8"),
-        (b"<title>Pills</title>", ["--genre", "helth"], "no genre 'helth'"),
-        (b"<title>Bread</title>", ["--title", "Bread"], "either"),
+        ('data-genre="health"', "health"),  # as release 0.1 wrote it
+        ('data-genre="news"', "food"),
+        ('data-genre="health" data-guess="health"', "food"),
+        ('data-genre="debt" data-guess="food"', "debt"),  # edited in the file
+        ('data-genre="news" data-guess=""', "news"),
     ],
 )
-def test_one_bad_page_leaves_all_as_they_were(tmp_path, content, options, message):
-    (tmp_path / "a.html").write_bytes(PAGE.encode())
-    (tmp_path / "b.html").write_bytes(content)
-    result = run(tmp_path / "a.html", tmp_path / "b.html", "--write", *options)
+def test_only_a_guess_is_judged_again(encoder, old, expected):
+    page = PAGE.replace("</head>", f'<meta name="nearveil-page" {old}></head>')
+    twice = with_tag(with_tag(page, encoder=encoder), encoder=encoder)
+    assert twice.count("nearveil-page") == 1
+    assert f'data-genre="{expected}"' in twice
+
+
+def test_odd_files_do_not_stop_a_folder_and_keep_their_bytes(tmp_path):
+    title = "<title>Caf\xe9 bread</title>"
+    tagged = {
+        "latin.html": (f'{title}<meta charset="iso-8859-1">@<p>Cr\xe8me', "latin-1"),
+        "old.HTM": (f"{title}@<p>Flour", "utf-8"),
+        "wide.html": (f"\ufeff{title}@<p>Flour", "utf-16-be"),
+        "heading.html": ("<!doctype html>\n@<main><h1>Caf\xe9 bread</h1></main>", "utf-8"),
+    }
+    untouched = {"untitled.html": b"<p>No title", "undeclared.html": title.encode("latin-1")}
+    for name, (html, codec) in tagged.items():
+        (tmp_path / name).write_bytes(html.replace("@", "").encode(codec))
+    for name, html in untouched.items():
+        (tmp_path / name).write_bytes(html)
+    result = run(tmp_path, "--write")
+    assert (result.exit_code, "Tagged 4 pages" in result.stderr) == (0, True)
+    assert re.search("undeclared.html: .*<meta charset>.*\n.*untitled.html: .*title", result.stderr)
+    assert {name: (tmp_path / name).read_bytes() for name in untouched} == untouched
+    for name, (html, codec) in tagged.items():
+        written = (tmp_path / name).read_bytes().decode(codec)
+        [tag] = re.findall('<meta name="nearveil-page"[^>]*>', written)
+        assert (written, as_read(tag).label) == (html.replace("@", tag), "Caf\xe9 bread")
+
+
+def test_a_foreign_page_counts_only_once_its_publisher_gives_its_genre(tmp_path):
+    (bread := tmp_path / "brot.html").write_text("<title>Sauerteigbrot selber backen</title>")
+    (poison := tmp_path / "gift.html").write_text('<html lang="de-AT"><title>Gift</title>')
+    notes = run(tmp_path, "--write").stderr
+    assert "brot.html: its language cannot be judged" in notes
+    assert re.search("left out 2 pages.*--encoder.*--genre", notes)
+    assert not any(Profile().read(tag_in(page)) for page in (bread, poison))
+    run(bread, "--write", "--genre", "food")
+    assert Profile().read(tag_in(bread))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [(["--genre", "helth"], "no genre 'helth'"), (["--title", "A"], "either")],
+)
+def test_a_wrong_option_leaves_the_pages_as_they_were(tmp_path, options, message):
+    (page := tmp_path / "a.html").write_bytes(PAGE.encode())
+    result = run(page, "--write", *options)
     assert (result.exit_code, message in result.stderr) == (2, True)
-    assert (tmp_path / "a.html").read_bytes() == PAGE.encode()
+    assert page.read_bytes() == PAGE.encode()

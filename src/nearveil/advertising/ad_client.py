@@ -107,11 +107,11 @@ class AdClient(Client):
         encoding: str | None = None,
         column_names: Sequence[str] = (),
         year: int | None = None,
-    ) -> None:
+    ) -> int:
         """Add a history's pages to the profile, as `read_history` does. Nothing is sent."""
         from nearveil.advertising.history import read_history  # The slim client lacks Polars.
 
-        read_history(
+        return read_history(
             self.profile,
             history,
             encoder=self._encoder,

@@ -11,7 +11,9 @@ import polars as pl
 from nearveil.ads import stored
 from nearveil.ads.page import Page
 from nearveil.ads.profile import DAY, Profile, page_key, priority
-from nearveil.advertising import pages
+from nearveil.advertising import page_words
+from nearveil.advertising.judging.genres import UNJUDGED, Signs, page_genres
+from nearveil.advertising.pages import encoded_pages
 from nearveil.advertising.profile_encoder import check_encoder
 from nearveil.core.work import Progress, silent
 from nearveil.errors import InputError
@@ -64,9 +66,10 @@ def read_history(
     encoding: str | None = None,
     column_names: Sequence[str] = (),
     year: int | None = None,
-) -> None:
+) -> int:
     """Add one person's pages to a profile. Reading the same history again changes nothing.
 
+    It returns the number of pages that were left out because their language cannot be judged.
     The keywords from `timezone` on are those of `read_visits`.
 
     Args:
@@ -106,10 +109,12 @@ def read_history(
         )
         user = None  # The reader has kept only them.
     table = _of_one_user(history.table, user)
-    if table.height:
-        left_out = {*NO_INTEREST, *SENSITIVE} - allowed
-        for page in _pages(_candidates(table, left_out), model, allowed):
-            profile.read(page, allow=allowed)
+    if table.is_empty():
+        return 0
+    pages = _pages(_candidates(table, {*NO_INTEREST, *SENSITIVE} - allowed), model, allowed)
+    for page in pages:
+        profile.read(page, allow=allowed)
+    return sum(page.genre == UNJUDGED for page in pages)
 
 
 def _of_one_user(table: pl.DataFrame, user: str | None) -> pl.DataFrame:
@@ -159,35 +164,28 @@ def _candidates(table: pl.DataFrame, left_out: set[str]) -> list[_Visit]:
 
 def _words(host: str, path: str | None, has_titles: bool) -> str:
     """What stands in for a title. Where a site's other pages have one, this may be a redirect."""
-    words = pages.path_words(path)
+    words = page_words.path_words(path)
     if " " in words:
         return words
-    return "" if has_titles else f"{pages.host_words(host)} {words}".strip()
+    return "" if has_titles else f"{page_words.host_words(host)} {words}".strip()
 
 
 def _pages(visits: list[_Visit], encoder: Encoder, allowed: set[str]) -> list[Page]:
-    genres = pages.page_genres(
-        [one.by_site for one in visits],
-        [one.label for one in visits],
-        [one.path for one in visits],
-        allowed,
-    )
+    signs = [Signs(one.label, one.by_site, one.path) for one in visits]
+    genres = page_genres(signs, encoder, allowed)
     rows_of_host = defaultdict(list)
     for row, visit in enumerate(visits):
         rows_of_host[visit.host].append(row)
     texts = [visit.label for visit in visits]
     for host, rows in rows_of_host.items():
-        ending = _usual([pages.title_ending(visits[row].label) for row in rows])
+        ending = _usual([page_words.title_ending(visits[row].label) for row in rows])
         topic = _usual([genres[row] for row in rows])
         for row in rows:
-            texts[row] = pages.without_site(visits[row].label, host, ending)
+            texts[row] = page_words.without_site(visits[row].label, host, ending)
             if genres[row] == OTHER and topic in SENSITIVE:
                 genres[row] = topic
-    baseline = pages.baseline_of(encoder)
-    return [
-        Page(vector, genre, visit.label, visit.time, encoder.fingerprint, baseline)
-        for vector, genre, visit in zip(encoder.encode(texts), genres, visits, strict=True)
-    ]
+    labels, times = [one.label for one in visits], [one.time for one in visits]
+    return encoded_pages(texts, genres, labels, times, encoder)
 
 
 def _usual(values: list[str | None]) -> str | None:

@@ -13,6 +13,7 @@ import click
 
 from nearveil.cli.options.common import Command, encoder_options, json_option
 from nearveil.cli.options.logs import Logs, log_options
+from nearveil.cli.show.languages import unjudged_note
 from nearveil.cli.show.text import printable
 from nearveil.core.home import expanded
 from nearveil.errors import InputError
@@ -52,7 +53,9 @@ class Person:
         with opened as profile:
             if self.has_history:
                 visits = self._visits()
-                read_history(profile, visits, encoder=self.encoder, allow=self.allow)
+                unjudged = read_history(profile, visits, encoder=self.encoder, allow=self.allow)
+                if unjudged:
+                    click.echo(unjudged_note(unjudged), err=True)
             yield profile
 
     def _visits(self) -> object:

@@ -6,9 +6,13 @@ from typing import TYPE_CHECKING
 import click
 
 from nearveil.cli.options.common import encoder_options
+from nearveil.cli.show.languages import unjudged_note
+from nearveil.cli.show.text import printable
+from nearveil.cli.show.verdicts import counted
 from nearveil.errors import InputError
 
 if TYPE_CHECKING:
+    from nearveil.tags.files import Outcome
     from nearveil.text import EncoderLike
 
 
@@ -17,7 +21,10 @@ if TYPE_CHECKING:
 @click.option("--write", is_flag=True, help="Put each tag into its page, or renew it there.")
 @click.option("--title", help="The title of one page, in place of files.")
 @click.option("--text", help="Its summary or its text.")
-@click.option("--genre", help="The genre, such as food or health. By default it is judged.")
+@click.option(
+    "--genre",
+    help="The genre, such as food or health. Later runs keep it; auto has it judged again.",
+)
 @encoder_options
 def tag(
     pages: tuple[Path, ...],
@@ -29,40 +36,38 @@ def tag(
 ) -> None:
     """Print the tag that tells the browser slot what a page is about.
 
-    PAGES are HTML files, or folders of them.
+    PAGES are HTML files, or folders of them. Pages that will add no interest are listed.
     """
-    pages = tuple(
-        page
-        for given in pages
-        for page in (sorted(given.rglob("*.html")) if given.is_dir() else [given])
-    )
     if bool(pages) == (title is not None) or (pages and text is not None):
         raise InputError("give either HTML files, or --title and perhaps --text")
     if write and not pages:
         raise InputError("--write changes HTML files; name some in place of --title")
 
-    from nearveil import tags
-    from nearveil.core.files import replacing
+    from nearveil.cli.show.terminal import showing_progress
+    from nearveil.tags import files
     from nearveil.text import load_encoder
 
     model = load_encoder(encoder)
     if title is not None:
-        click.echo(tags.page_tag(title, text or "", genre=genre, encoder=model))
-        return
-    make, made = tags.with_tag if write else tags.tag_of, []
-    for page in pages:  # all are made before any is written
-        try:
-            made.append(make(page.read_bytes().decode(), genre=genre, encoder=model))
-        except UnicodeDecodeError:
-            raise InputError(f"{page} is not in UTF-8; convert it, or give its --title") from None
-        except InputError as error:
-            raise InputError(f"{page}: {error}") from None
-    if not write:
-        click.echo("\n".join(made))
-        return
-    for page, html in zip(pages, made, strict=True):
-        mode = page.stat().st_mode
-        with replacing(page.resolve()) as file:
-            file.write(html.encode())
-        page.chmod(mode)
-    click.echo(f"Tagged {len(pages):,} page{'s' * (len(pages) > 1)}.", err=True)
+        outcomes = [files.tag_title(title, text or "", genre, model)]
+    else:
+        with showing_progress() as progress:
+            outcomes = files.tag_files(pages, genre, model, write=write, progress=progress)
+    tags = [outcome.tag.html for outcome in outcomes if outcome.tag]
+    if not write and tags:
+        click.echo("\n".join(tags))
+    _list_left_out(outcomes)
+    if not tags:
+        raise InputError("no page could be tagged; mend those listed above")
+    if write:
+        click.echo(f"Tagged {counted(len(tags), 'page')}.", err=True)
+
+
+def _list_left_out(outcomes: list["Outcome"]) -> None:
+    from nearveil.advertising.judging.genres import UNJUDGED
+
+    for outcome in outcomes:
+        if outcome.why_left_out:
+            click.echo(printable(f"Left out {outcome.name}: {outcome.why_left_out}."), err=True)
+    if unjudged := sum(bool(one.tag and one.tag.genre == UNJUDGED) for one in outcomes):
+        click.echo(f"{unjudged_note(unjudged)} Or say what they are about with --genre.", err=True)

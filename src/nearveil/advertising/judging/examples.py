@@ -1,0 +1,24 @@
+"""The labelled titles that both judges learn from."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearveil.core.genre_kinds import SENSITIVE
+
+TITLES_FILE = Path(__file__).with_name("titles.toml")
+
+
+def examples(section: str) -> tuple[list[str], NDArray[np.bool_]]:
+    """The texts of one section, and their labels, shaped (texts, sensitive genres)."""
+    listed = tomllib.loads(TITLES_FILE.read_text(encoding="utf-8"))[section]
+    pairs = [
+        (text, genre)
+        for genre, texts in listed.items()
+        for text in re.split(r"; |\n", texts.strip())
+    ]
+    labels = np.array([[genre == one for one in SENSITIVE] for _, genre in pairs])
+    return [text for text, _ in pairs], labels

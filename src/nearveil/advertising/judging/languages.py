@@ -1,0 +1,84 @@
+"""Which language a text is in, and which languages an encoder knows.
+
+A language identifier alone takes "Bosch Serie 6" for German, and a dictionary alone knows no
+brands. So a text is foreign when its words outside the English dictionary and the identifier's
+doubt add up to enough. Model numbers count against that, since they come with brand names.
+"""
+
+import re
+import tomllib
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nearveil.advertising.judging.english import dictionary
+from nearveil.text import Encoder
+from nearveil.text.words import distinct_words, has_digit
+
+ENGLISH = "en"
+
+_FILE = Path(__file__).with_name("languages.toml")
+_LETTER = r"[^\W\d_a-zA-Z\u00aa-\u036f\u1e00-\u218f]"
+# One Greek letter is a symbol, but one Chinese character is a word.
+_OTHER_SCRIPT = re.compile(rf"{_LETTER}{{2}}|(?![\u0370-\u052f]){_LETTER}")
+_WORD = re.compile(r"\b[^\W\d_]+\b")
+# Evidence is in the identifier's units, the logarithm of the odds against English.
+_ENOUGH_EVIDENCE = 10
+_ALL_WORDS_UNKNOWN = 20
+_MODEL_NUMBER = -12
+_LIKELY = 6
+"""A language is as likely as the best guess if it is within this of it."""
+_LEAST_CLOSENESS = 0.6
+"""How near translations must lie to the English, where unrelated phrases are 0 and itself is 1."""
+
+
+def languages_of(text: str) -> set[str]:
+    """The codes of the languages that a text may be in. English is given only by itself."""
+    words = distinct_words(text)
+    letters = [word for word in words if word.isalpha()]
+    unknown = sum(len(word) for word in letters if word not in dictionary().rows)
+    is_latin = text.isascii() or not _OTHER_SCRIPT.search(text)
+    if is_latin and not unknown:
+        return {ENGLISH}
+    odds = dict(_identifier().rank(" ".join(_WORD.findall(text.lower()))))
+    english, best = odds.pop(ENGLISH), max(odds.values())
+    if is_latin:
+        model_numbers = sum(has_digit(word) and not word.isdigit() for word in words)
+        evidence = best - english + _ALL_WORDS_UNKNOWN * unknown / sum(map(len, letters))
+        if evidence + _MODEL_NUMBER * min(model_numbers, 2) < _ENOUGH_EVIDENCE:
+            return {ENGLISH}
+    return {language for language in odds if odds[language] >= best - _LIKELY}
+
+
+def declared_language(label: str) -> str:
+    """The "de" of an HTML page's lang="de-AT"."""
+    code = re.split("[-_]", label.strip().lower())[0]
+    return "no" if code in ("nb", "nn") else code
+
+
+def knows(encoder: Encoder, language: str) -> bool:
+    """Whether the encoder puts some phrases in that language beside their English originals."""
+    phrases = _phrases()
+    if language not in phrases:
+        return False
+    english, translated = (encoder.encode(phrases[one].split("; ")) for one in (ENGLISH, language))
+    cosines = translated @ english.T
+    unrelated = cosines[~np.eye(len(cosines), dtype=bool)].mean()
+    is_matched = (cosines.argmax(axis=1) == np.arange(len(cosines))).all()
+    return bool(
+        is_matched and np.diag(cosines).mean() - unrelated > _LEAST_CLOSENESS * (1 - unrelated)
+    )
+
+
+@cache
+def _phrases() -> dict[str, str]:
+    return tomllib.loads(_FILE.read_text(encoding="utf-8"))
+
+
+@cache
+def _identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE)

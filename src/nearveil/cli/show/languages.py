@@ -1,0 +1,13 @@
+"""The note on pages whose language cannot be judged."""
+
+from nearveil.cli.show.verdicts import counted
+
+_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+
+def unjudged_note(pages: int) -> str:
+    return (
+        f"Note: left out {counted(pages, 'page')} in a language that this encoder cannot check for "
+        "sensitive subjects. To use such pages, give a multilingual model here and to "
+        f"`nearveil build`, as in --encoder {_MODEL}."
+    )
