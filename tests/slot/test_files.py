@@ -1,17 +1,20 @@
 """`nearveil slot`, and the downloads behind it."""
 
 import hashlib
+import html
 import io
 import json
 import lzma
 import re
+import tempfile
+import time
 
 import pytest
 import urllib3
 from click.testing import CliRunner
 from starlette.responses import Response
 
-from nearveil import NearveilError
+from nearveil import AdClient, NearveilError
 from nearveil.advertising.slot import bundle, downloads, modules, webassembly
 from nearveil.advertising.slot.runtime import digest
 from nearveil.cli import main
@@ -121,18 +124,42 @@ def test_a_download_is_used_only_if_it_has_its_hash(slot_folder, lasting_cache, 
         downloads.Pin(f"{url}/b.whl", pin.sha256).files(tmp_path, silent)
 
 
-def test_the_demo_serves_a_site_and_a_broker_on_another_origin(cached, monkeypatch):
+def test_the_demo_runs_every_party_and_leaves_no_files(cached, tmp_path, monkeypatch):
+    def count_six_reports(url, broker):
+        with AdClient(broker, relay=f"{url}/relay") as client:
+            ads = client.ads(3)
+            client.clicked(ads[0])
+            for _ in range(600):
+                counts = urllib3.request("GET", f"{url}/counts").json()
+                if counts["rows"][-1][1] and not counts["isSending"]:
+                    break
+                time.sleep(0.05)
+            assert counts["rows"][0][:3] == [ads[0].hit.record["title"], 1, 1]
+            assert counts["rows"][-1][:3] == ["Total", 3, 1]
+            client.ads(2)
+        assert len(urllib3.request("GET", f"{url}/counts").json()["waiting"]) == 2
+        assert ads[0].hit.record["title"] in get_text(f"{url}/report")
+        assert ads[0].hit.record["link"].startswith("http://localhost:")
+        assert f"<h1>{ads[0].hit.record['title']}</h1>" in get_text(ads[0].hit.record["link"])
+
+    def get_text(url):
+        return html.unescape(urllib3.request("GET", url).data.decode())
+
     def look(site, host, port, ready):
         with server.serving(site) as url:
             ready(url)
-            page = urllib3.request("GET", f"{url}/three-chords").data.decode()
-            broker = re.search(r'<nearveil-slot broker="(.*?)"', page)[1]
+            page = get_text(f"{url}/three-chords")
+            broker = re.search(r'<nearveil-slot broker="(.*?)" relay="/relay"', page)[1]
             assert (host, port) == ("127.0.0.1", 8401)
             assert broker != url
             assert urllib3.request("GET", f"{broker}/healthz").status == 200
             assert urllib3.request("GET", f"{broker}/nearveil/slot.js").status == 404
             assert urllib3.request("GET", f"{url}/nearveil/slot.js").status == 200
+            count_six_reports(url, broker)
+            assert list(tmp_path.glob("nearveil-demo-*"))
 
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr(server, "serve", look)
     assert "Open http://127.0.0.1:" in run("demo", "--web").stdout
+    assert not list(tmp_path.glob("nearveil-demo-*"))
     assert run("demo", "--port", 0).exit_code == 2

@@ -6,6 +6,7 @@ from html import escape
 from pathlib import Path
 from string import Template
 
+from nearveil import limits
 from nearveil.tags import page_tag
 from nearveil.text import load_encoder
 
@@ -18,7 +19,10 @@ _FRONT = """
 <p class="summary">Pick an article from the contents, then another on something else.</p>
 <p>Each page that you read joins a profile in this browser. The browser searches a broker's ads
 with that profile under encryption, so the broker learns neither your interests nor the ads that it
-has sent you. The panel at the foot of the page shows both sides.</p>
+has sent you.</p>
+<p>Ads that you see or click are still billed. Sealed reports of them wait at this site's relay,
+and reach a ledger in shuffled batches. The panel at the foot of the page shows what each party
+knows.</p>
 <p>Ask any ad why it was chosen, remove an interest, or erase the profile. Then try the article on
 migraine: health is a sensitive genre, so it adds no interest.</p>
 """
@@ -49,18 +53,23 @@ class Article:
         return f'<a href="{self.path}"{mark}>{self.picture}{escape(self.title)}</a>'
 
 
-def site_pages(broker_url: str) -> dict[str, str]:
-    """The HTML of each path."""
+def site_pages(broker_url: str, relay_url: str | None = None) -> dict[str, str]:
+    """The HTML of each path. With no relay, its ads are not counted."""
     template = Template((SITE / "page.html").read_text("utf-8"))
     listed = tomllib.loads((SITE / "articles.toml").read_text("utf-8"))
     articles = [Article(f"/{name}", **fields) for name, fields in listed.items()]
 
     encoder = load_encoder(None)
+    parties = {
+        "broker": escape(broker_url),
+        "relay": f' relay="{escape(relay_url)}"' if relay_url else "",
+        "usual_batch": limits.USUAL_BATCH,
+    }
 
     def page(path: str, title: str, tag: str, main: str) -> str:
         contents = "\n".join(article.link(path) for article in articles)
         return template.substitute(
-            title=escape(title), tag=tag, main=main, contents=contents, broker=escape(broker_url)
+            parties, title=escape(title), tag=tag, main=main, contents=contents
         )
 
     pages = {"/": page("/", "Front page", "", _FRONT)}

@@ -20,14 +20,14 @@ class Received:
 
 
 class Watcher:
-    """An application that remembers the latest requests to another."""
+    """An application that remembers the latest requests to another, or `only` those for a path."""
 
-    def __init__(self, app: ASGIApp, most: int | None = None) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, most: int | None = None, only: str | None = None) -> None:
+        self._app, self._only = app, only
         self.requests: deque[Received] = deque(maxlen=most)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
+        if scope["type"] != "http" or self._only not in (None, scope["path"]):
             return await self._app(scope, receive, send)
         target = f"{scope['path']}?{scope['query_string'].decode('latin-1')}".removesuffix("?")
         request = Received(scope["method"], target, scope["headers"], bytearray())

@@ -1,7 +1,7 @@
-"""A sample publisher's site, and a broker of the sample ads on another origin."""
+"""A sample publisher's site, with a broker, a ledger and a shop on origins of their own."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,15 +15,18 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from nearveil.advertising.slot.bundle import write_slot
 from nearveil.core.work import Progress, silent
+from nearveil.demo.counting import RELAY_PATH, counting
 from nearveil.demo.pages import SITE, site_pages
+from nearveil.demo.shop import SAMPLE_SHOP, shop
 from nearveil.demo.watcher import Watcher
 from nearveil.search.broker import Broker
 from nearveil.search.index import Index
+from nearveil.search.wire.http import QUERY_PATH
 from nearveil.web.app import create_app
 from nearveil.web.server import serving
 
 _ROUND_TRIPS = 2
-_BYTES_SHOWN = 64 * 28
+_BYTES_SHOWN = 64 * 11
 # Any port, since a worker keeps its policy while a tab is open and the next run's broker moves.
 _POLICY = (
     b"default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; img-src 'self' data:; "
@@ -34,23 +37,36 @@ _POLICY = (
 
 @contextmanager
 def demo_site(progress: Progress = silent) -> Iterator[ASGIApp]:
-    """Yield the publisher's application, while its broker runs on a free loopback port."""
-    with TemporaryDirectory() as folder:
-        write_slot(folder, progress=progress)
-        broker = Broker(sample_index(progress))
-        progress("Starting the broker", 0, 1)
+    """Yield the publisher's application, while the other parties run on free loopback ports."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="nearveil-demo-")))
+        write_slot(folder / "slot", progress=progress)
+        # Under another host's name the shop is another site, which shares not even cookies.
+        shop_url = stack.enter_context(serving(shop(sample_ads())))
+        index = sample_index(progress, shop_url.replace("127.0.0.1", "localhost"))
+        progress("Starting the broker, the ledger and the relay", 0, 1)
+        broker = Broker(index)
         broker.warm_up()
-        progress("Starting the broker", 1, 1)
-        watcher = Watcher(create_app(broker), most=16)
-        with serving(watcher) as broker_url:
-            yield StrictPolicy(publisher(site_pages(broker_url), Path(folder), watcher))
+        # The relay asks every second, which would push the queries out of the watcher's memory.
+        watcher = Watcher(create_app(broker), most=16, only=QUERY_PATH)
+        broker_url = stack.enter_context(serving(watcher))
+        counting_routes = stack.enter_context(counting(index, broker_url, folder))
+        site = publisher(site_pages(broker_url, RELAY_PATH), folder / "slot", watcher)
+        progress("Starting the broker, the ledger and the relay", 1, 1)
+        yield Starlette(routes=[*counting_routes, Mount("/", StrictPolicy(site))])
 
 
-def sample_index(progress: Progress = silent) -> Index:
-    """The sample ads, each with its picture inside its record."""
-    ads, pictures = pl.read_csv(SITE.parent / "ads.csv"), pl.read_csv(SITE / "pictures.csv")
-    catalogue = ads.join(pictures, on="id", maintain_order="left")
-    return Index.build(catalogue, filters=["category", "country"], progress=progress)
+def sample_ads() -> pl.DataFrame:
+    """The sample ads, each with its picture, its campaign, and a bid for clicks or for views."""
+    ads = pl.read_csv(SITE.parent / "ads.csv").drop("bid")
+    for name in "campaigns.csv", "pictures.csv":
+        ads = ads.join(pl.read_csv(SITE / name), on="id", maintain_order="left")
+    return ads
+
+
+def sample_index(progress: Progress = silent, shop_url: str = SAMPLE_SHOP) -> Index:
+    ads = sample_ads().with_columns(pl.col("link").str.replace(SAMPLE_SHOP, shop_url, literal=True))
+    return Index.build(ads, filters=["category", "country"], progress=progress)
 
 
 def publisher(pages: dict[str, str], slot_folder: Path, broker: Watcher) -> Starlette:

@@ -1,9 +1,11 @@
 """`nearveil demo`"""
 
+import signal
 from contextlib import ExitStack, suppress
 
 import click
 
+from nearveil.cli.options.server import on_signal
 from nearveil.cli.show.text import printable, size
 from nearveil.errors import InputError
 
@@ -12,7 +14,11 @@ _PORT = 8401
 
 @click.command(epilog='Example: nearveil demo --text "sourdough baking"')
 @click.option("--text", help="A profile of your own, in words.")
-@click.option("--web", is_flag=True, help="Serve a sample publisher's site, for your browser.")
+@click.option(
+    "--web",
+    is_flag=True,
+    help="Serve a sample publisher's site for your browser, with a broker, a relay and a ledger.",
+)
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -36,9 +42,15 @@ def _serve_site(port: int) -> None:
     from nearveil.web.server import serve
 
     def ready(url: str) -> None:
-        click.echo(f"Open {url} and read a few articles. Ctrl-C stops the site and its broker.")
+        click.echo(f"Open {url} and read a few articles. Ctrl-C stops the demo.")
 
     with suppress(KeyboardInterrupt), ExitStack() as stack:
+        # However the demo is told to end, even by closing its terminal, it removes its files.
+        stack.enter_context(on_signal(signal.SIGTERM, signal.default_int_handler))
+        if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+            stack.enter_context(
+                on_signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
+            )
         with showing_progress() as progress:
             site = stack.enter_context(demo_site(progress))
         serve(site, "127.0.0.1", port, ready)

@@ -77,6 +77,11 @@ class Store:
                 _put(db, "batched", batched[-REMEMBERED_REPORTS * _DIGEST_BYTES :])
             _put(db, "waiting", b"".join(sorted(waiting)))
 
+    def waiting(self) -> list[bytes]:
+        """The reports that no batch has taken yet."""
+        with self._transaction() as db:
+            return split_reports(_get(db, "waiting"))
+
     def batch_after(self, number: int) -> tuple[int, bytes] | None:
         """The next batch's number, and the batch as it goes on the wire."""
         query = "SELECT number, message FROM batches WHERE number > ? ORDER BY number LIMIT 1"
