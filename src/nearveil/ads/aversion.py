@@ -33,8 +33,21 @@ class Aversion:
         # With these weights every subject counts about once, even where they overlap.
         subjects = np.array([removal.vector for removal in removals], np.float64)
         overlaps = subjects @ subjects.T + _RIDGE * np.eye(len(subjects))
-        weights = np.linalg.solve(overlaps, np.full(len(subjects), 1 + _RIDGE))
+        weights = _solve(overlaps, np.full(len(subjects), 1 + _RIDGE))
         if has_interests:  # a longer vector would drown them
-            weights /= max(1, np.linalg.norm(weights @ subjects))
+            weights /= max(1, float(np.linalg.norm(weights @ subjects)))
         unrelated = profile.baseline * (has_interests - float(weights.sum()))
         return cls(weights @ subjects, unrelated - _MARGIN * (1 - profile.baseline))
+
+
+def _solve(matrix: Floats, wanted: Floats) -> Floats:
+    """Gauss-Jordan elimination, since the slot's NumPy has no LAPACK for `np.linalg.solve`.
+
+    The matrix must be positive definite, so that no rows need swapping.
+    """
+    rows = np.column_stack([matrix, wanted])
+    for place in range(len(rows)):
+        pivot = rows[place, place:] / rows[place, place]
+        rows[:, place:] -= np.outer(rows[:, place], pivot)
+        rows[place, place:] = pivot
+    return rows[:, -1]
