@@ -105,6 +105,25 @@ def test_a_budget_belongs_to_its_campaign_through_every_change(index):
         index.updated([new | {"budget": 9}])
 
 
+def test_each_of_metas_ad_sets_keeps_its_own_budget():
+    rows = """id,title,Campaign Name,Ad Set Name,cpc,Campaign Daily Budget,Ad Set Daily Budget,spent
+a,Boots,Shoes,North,1,,20,5
+b,Clogs,Shoes,North,1,,,7
+c,Pumps,Shoes,South,1,,30,30
+d,Kettle,Home,North,1,50,0,
+e,Teapot,Home,South,1,50,0,
+f,Tent,Camp,North,1,8,9,
+"""
+    index = Index.build(table(rows))
+    codes = deals(index, "campaign_code")
+    assert [*deals(index, "daily_budget").values()] == [20, 20, 30, 50, 50, 8]
+    assert [*deals(index, "spent_today").values()] == [12, 12, 30, None, None, None]
+    assert (codes["a"], codes["d"], len({*codes.values()})) == (codes["b"], codes["e"], 4)
+    assert shown(index) == {*"abdef"}
+    raised = index.updated(patch=[{"id": "b", "Ad Set Daily Budget": 25}])
+    assert [*deals(raised, "daily_budget").values()] == [25, 25, 30, 50, 50, 8]
+
+
 def test_a_patch_may_change_how_an_ad_is_billed_and_may_not_misspell_a_status(index):
     changed = index.updated(patch=[{"id": "zero", "cpm": 3}, {"id": "view", "bid": 4}])
     assert [(one.bid_type, one.bid) for one in changed.deals()[3::2]] == [("cpm", 3), ("cpm", 4)]
@@ -167,6 +186,8 @@ def test_money_as_exports_write_it(text, expected):
         ("cpc,status\n1,Pausiert", "'Pausiert' is not a status"),
         ("bid,status\n1,active\n1,frozen", "'frozen' is not a status"),
         ("campaign,daily_budget\na,5\nA,6", "has two daily budgets, 5 and 6"),
+        ("ad_set,ad_set_daily_budget\nx,5\nx,6", "the ad set 'x' has two daily budgets"),
+        ("campaign,budget,ad_set,ad_set_budget\na,9,x,5\na,,y,6", "and so do its ad sets"),
         ("bid,bid_type\n1,cpa", "'cpa' is not a type of bid"),
         ("cpc,bid_type\n1,cpm", "has only a bid of the other type"),
         ("cpc,budget\n1,5\n1,lots", "'lots' is not an amount of money"),
@@ -198,6 +219,8 @@ def test_an_index_of_format_1_stops_the_same_ads_and_bills_exactly():
     assert shown(index) == {"click", "view"}
     assert deals(index, "bid")["view"] == Decimal("2.0417")
     assert "clients still see cpc, cpm, budget, spent" in " ".join(index.report.notes)
+    for own in index, index.updated(patch=[{"id": "view", "cpm": "2.0418"}]):
+        assert not any(cell in own.manifest_bytes for cell in (b"1.037", b"2.041", b"4321.09"))
 
 
 def test_competitors_read_no_amount_unless_it_is_named(index):

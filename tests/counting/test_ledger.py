@@ -44,7 +44,7 @@ def deal(id, bid, bid_type="cpc", campaign=None, advertiser="Acme", currency="US
     )
 
 
-BUDGETS = "budget", "daily_budget"
+BUDGETS = "budget", "daily_budget", "spent", "spent_today"
 
 
 class Office:
@@ -272,6 +272,33 @@ def test_a_budget_outlives_a_change_of_spelling_and_a_lower_one_holds_at_once(of
     office.send(office.reports("a", count=3))
     assert office.spend("campaign", campaign="spring") == {"Spring": "5.00"}
     assert office.ledger.notice().pacing == {"acme/spring": 0}
+
+
+@pytest.mark.parametrize(
+    ("feeds", "billed"),
+    [
+        (["90", "90", "90"], "10.00"),  # never refreshed
+        (["90", "92", "95"], "10.00"),  # refreshed from the ledger, a click late
+        (["0", "3", "6"], "100.00"),
+        (["900", "90", "93"], "10.00"),  # a slip that is corrected
+        (["80", "93", "96"], "10.00"),  # more was spent elsewhere
+    ],
+)
+def test_what_the_catalogue_says_is_spent_counts_once(office, feeds, billed):
+    for version, spent in zip((V1, V2, V3), feeds, strict=True):
+        office.load(version, deal("a", "1", campaign="c", budget="100", spent=spent))
+        office.send(office.reports("a", count=3))
+    office.send(office.reports("a", count=100))
+    assert office.spend() == {"a": billed}
+    assert office.ledger.notice().pacing == {"acme/c": 0}
+
+
+def test_what_was_spent_today_counts_only_on_the_day_that_a_campaign_arrives(office):
+    for version in V1, V2:
+        office.load(version, deal("a", "1", campaign="c", daily_budget="10", spent_today="9"))
+        office.send(office.reports("a", count=12))
+        office.now += DAY
+    assert [*office.spend("day").values()] == ["1.00", "10.00"]
 
 
 @pytest.mark.parametrize(

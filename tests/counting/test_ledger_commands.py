@@ -42,7 +42,8 @@ def ledger(*arguments, status=0):
 
 
 def lines(*arguments):
-    return [json.loads(line) for line in ledger(*arguments, "--json").splitlines()]
+    printed = ledger(*arguments, "--json").splitlines()
+    return [json.loads(line, parse_float=Decimal) for line in printed]
 
 
 class Relay:
@@ -98,9 +99,9 @@ def test_from_reports_to_an_invoice_in_every_form(relay, ads):
     figures = {
         "impressions": 5,
         "clicks": 1,
-        "click_rate": 0.2,
-        "spend": "0.37251",
-        "unbilled": "0.00",
+        "click_rate": Decimal("0.2"),
+        "spend": Decimal("0.37251"),
+        "unbilled": 0,
     }
     assert lines("report", "--by", "publisher") == [
         {"publisher": "news.example", **figures, "currency": "USD"}
@@ -123,8 +124,19 @@ def test_it_follows_the_index_and_each_version_pays_its_own_bid(relay, ads):
     Path("ads.nv").write_bytes(b"half a copy")
     for index in ads, raised:
         assert relay.send(index.version, [("boots", Kind.CLICK)]) == 200
-    assert lines("report")[0]["spend"] == "0.75"
+    assert lines("report")[0]["spend"] == Decimal("0.75")
     assert relay.told[-1].startswith(f"Still pricing by version {raised.version[:8]}")
+
+
+def test_the_catalogues_spent_lessens_the_budget_and_a_paused_ad_is_never_billed(relay, ads):
+    changed = ads.updated(
+        patch=[{"id": "boots", "budget": 100, "spent": 99.5}, {"id": "tent", "status": "paused"}]
+    )
+    changed.save("ads.nv")
+    events = [("boots", Kind.CLICK)] * 2 + [("tent", Kind.IMPRESSION)]
+    assert relay.send(changed.version, events) == 200
+    assert [(line["ad"], line["spend"]) for line in lines("report")] == [("boots", 0.5)]
+    assert lines("publishers")[0]["unknown"] == 1
 
 
 def test_a_campaign_ends_when_its_last_ad_does(token, ads):
@@ -215,9 +227,5 @@ def test_kill_9_loses_no_accepted_report_and_counts_none_twice(token, ads):
             + Decimal(ad.get("cpm", "$0")[1:]) * shown / 1000
         )
         line = found[ad["id"]]
-        assert (line["impressions"], line["clicks"], Decimal(line["spend"])) == (
-            shown,
-            clicked,
-            owed,
-        )
+        assert (line["impressions"], line["clicks"], line["spend"]) == (shown, clicked, owed)
     assert lines("publishers")[0]["repeated"] == 0

@@ -10,7 +10,7 @@ USUAL_CLICK_RATE = Decimal("0.005")
 
 @dataclass(frozen=True, kw_only=True)
 class Deal:
-    """One ad's price and its campaign's budgets. Ads of one campaign have the same budgets."""
+    """One ad's price and its campaign's budgets. Ads with one code have the same budgets."""
 
     id: str | int
     title: str
@@ -18,10 +18,16 @@ class Deal:
     campaign: str | None
     """The campaign's name, as the catalogue spells it."""
     campaign_code: str | None
-    """The campaign's name in the manifest. An ad with a budget of its own has a code of its own."""
+    """The campaign's name in the manifest. An ad or ad set with a budget has its own code."""
     bid_type: Literal["cpc", "cpm"]
     bid: Decimal | None
     """The price of one click, or of a thousand impressions. An ad with none is not billed."""
     currency: str | None
     budget: Decimal | None
     daily_budget: Decimal | None
+    spent: Decimal | None = None
+    """How much of the budget the catalogue says is gone."""
+    spent_today: Decimal | None = None
+    """Likewise, of the daily budget."""
+    halted: bool = False
+    """Whether it may not run. No honest device reports such an ad, so it is never billed."""

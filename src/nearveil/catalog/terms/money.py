@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from itertools import chain
 
 import polars as pl
 
@@ -26,23 +27,29 @@ MONEY_NAMES = {
     "cpm": spellings("cpm|max cpm|cpm bid|target cpm|cost per mille|cost per thousand", _SUM),
     "budget": spellings(
         "budget|total budget|lifetime budget|campaign budget|campaign total budget"
-        "|campaign lifetime budget|campaign spend limit|ad set lifetime budget|ad set budget",
+        "|campaign lifetime budget|campaign spend limit",
         "|amount",
     ),
     "daily_budget": spellings(
-        "daily budget|campaign daily budget|ad set daily budget|budget per day|budget daily",
-        "|amount",
+        "daily budget|campaign daily budget|budget per day|budget daily", "|amount"
     ),
+    "ad_set_budget": spellings("ad set lifetime budget|ad set budget", "|amount"),
+    "ad_set_daily_budget": spellings("ad set daily budget", "|amount"),
     "spent": spellings("spent|spend|amount spent|total spent|total spend|budget spent"),
     "spent_today": spellings("spent today|spend today|daily spent|daily spend"),
 }
 PRICES = "bid", "cpc", "cpm"
+CAMPAIGN_BUDGETS = "budget", "daily_budget"
+AD_SET_BUDGETS = "ad_set_budget", "ad_set_daily_budget"
 
 _BID_TYPES = spellings("bid type|billing event|billing type|pricing model|cost type")
 _STRATEGIES = spellings("bid strategy type|bidding strategy type")
-_BUDGET_TYPES = spellings("budget type|ad set budget type|campaign budget type|budget period")
+_BUDGET_TYPES = {
+    CAMPAIGN_BUDGETS: spellings("budget type|campaign budget type|budget period"),
+    AD_SET_BUDGETS: spellings("ad set budget type|budget type|budget period"),
+}
 _CURRENCIES = spellings("bid currency|currency code|currency")
-QUALIFIER_NAMES = *_BID_TYPES, *_STRATEGIES, *_BUDGET_TYPES, *_CURRENCIES
+QUALIFIER_NAMES = *_BID_TYPES, *_STRATEGIES, *chain(*_BUDGET_TYPES.values()), *_CURRENCIES
 """The columns that say how to read the amounts."""
 
 _BILLING = vocabulary(
@@ -106,8 +113,8 @@ def read_money(sources: dict[str, pl.Series], records: pl.DataFrame) -> dict[str
             if not terms["currency"].count() and not mixed_currencies(cells):
                 terms["currency"] = cells.str.to_uppercase().replace(SYMBOLS)
     terms["bid_type"] = _bid_types(terms, records)
-    if "budget" in terms:
-        terms |= _budgets(terms, sources["budget"].name, records)
+    if names := [sources[role].name for role in chain(*_BUDGET_TYPES) if role in sources]:
+        terms |= _budgets(terms, names, records)
     return {role: cells for role, cells in terms.items() if cells.count()}
 
 
@@ -160,19 +167,23 @@ def _bid_types(terms: dict[str, pl.Series], records: pl.DataFrame) -> pl.Series:
     return prices.select(pl.coalesce(*stated, shown)).to_series()
 
 
-def _budgets(terms: dict[str, pl.Series], name: str, records: pl.DataFrame) -> dict[str, pl.Series]:
-    """The total and the daily budget, where an export keeps them in ways of its own."""
-    frame = with_blanks(pl.DataFrame(terms), ("daily_budget",)).select("budget", "daily_budget")
-    if (cells := next(candidates(records, _BUDGET_TYPES), None)) is not None:
-        periods = meanings_of(cells, _PERIODS)
-        is_unread = periods.is_null() & frame["budget"].is_not_null()
-        refuse_any(cells, is_unread, "is not a type of budget; write daily or total")
-        is_daily = (periods == "daily_budget").fill_null(False)
-        frame = frame.select(
-            budget=pl.when(~is_daily).then("budget"),
-            daily_budget=pl.coalesce("daily_budget", pl.when(is_daily).then("budget")),
-        )
-    if "lifetime" in key_of(name):  # Meta writes 0 for whichever of the two is not in use.
-        has_one = pl.max_horizontal(map(amount, frame.columns)) > 0
-        frame = frame.select(pl.when((amount(r) > 0) | ~has_one).then(r) for r in frame.columns)
+def _budgets(
+    terms: dict[str, pl.Series], names: list[str], records: pl.DataFrame
+) -> dict[str, pl.Series]:
+    """The total and the daily budgets, where an export keeps them in ways of its own."""
+    roles = (*CAMPAIGN_BUDGETS, *AD_SET_BUDGETS)
+    frame = with_blanks(pl.DataFrame(terms), roles).select(roles)
+    for (total, daily), types in _BUDGET_TYPES.items():
+        if (cells := next(candidates(records, types), None)) is not None:
+            periods = meanings_of(cells, _PERIODS)
+            is_unread = periods.is_null() & frame[total].is_not_null()
+            refuse_any(cells, is_unread, "is not a type of budget; write daily or total")
+            is_daily = (periods == "daily_budget").fill_null(False)
+            frame = frame.with_columns(
+                pl.when(~is_daily).then(total), pl.coalesce(daily, pl.when(is_daily).then(total))
+            )
+    if re.search("lifetime|adset", " ".join(map(key_of, names))):
+        # Meta writes 0 for the budgets that are not in use.
+        has_one = pl.max_horizontal(map(amount, roles)) > 0
+        frame = frame.select(pl.when((amount(r) > 0) | ~has_one).then(r) for r in roles)
     return frame.to_dict()

@@ -16,14 +16,17 @@ from nearveil.catalog.terms.dates import DATE_NAMES, are_dates, read_dates
 from nearveil.catalog.terms.money import MONEY_NAMES, PRICES
 from nearveil.errors import InputError
 
-CAMPAIGN_NAMES = spellings("campaign", "|name|id")
+GROUP_NAMES = {
+    "campaign": spellings("campaign", "|name|id"),
+    "ad_set": spellings("ad set", "|name|id"),
+}
 _NAMES = {
     "advertiser": [
         name
         for stem in ("advertiser", "sponsor", "merchant", "seller", "vendor")
         for name in spellings(stem, "|name|id")
     ],
-    "campaign": CAMPAIGN_NAMES,
+    **GROUP_NAMES,
     **MONEY_NAMES,
     **DATE_NAMES,
 }
@@ -36,6 +39,9 @@ _USES = {
     "cpc": "the bid for a click",
     "cpm": "the bid for 1,000 impressions",
     "daily_budget": "the daily budget",
+    "ad_set": "the ad set",
+    "ad_set_budget": "the ad set's budget",
+    "ad_set_daily_budget": "the ad set's daily budget",
     "spent": "what is spent",
     "spent_today": "what is spent today",
     "start": "the start date",
@@ -82,7 +88,7 @@ def read_terms(
     """
     signs = _signs_of_ads(records) | _signs_of_ads(earlier)
     sources, notes = _find(records, bool(signs))
-    terms = {role: one for role, one in sources.items() if role in ("advertiser", "campaign")}
+    terms = {role: one for role, one in sources.items() if role in ("advertiser", *GROUP_NAMES)}
     if "advertiser" in terms and not shows(terms["advertiser"].name):
         terms["payer"] = terms.pop("advertiser")
         shown = (one for one in candidates(records, _NAMES["advertiser"]) if shows(one.name))
@@ -151,7 +157,7 @@ def overriding(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
 def _signs_of_ads(records: pl.DataFrame) -> set[str]:
     """The terms which show that a catalogue sells ads. A budget alone does not."""
     has_owner = any(True for _ in candidates(records, spellings("advertiser|campaign", "|name|id")))
-    roles = (*PRICES, "daily_budget", *["budget"] * has_owner)
+    roles = (*PRICES, *money.AD_SET_BUDGETS, "daily_budget", *["budget"] * has_owner)
     return {
         role for role in roles if any(map(money.are_amounts, candidates(records, _NAMES[role])))
     }

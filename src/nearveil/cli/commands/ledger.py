@@ -3,7 +3,7 @@
 import json
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -78,7 +78,8 @@ def list_publishers(path: Path, as_json: bool) -> None:
     with Store(path) as store, store.reading() as db:
         statement = Statement(db, Selection())
         if as_json:
-            _print_lines(statement.publishers())
+            for publisher in statement.publishers():
+                click.echo(json.dumps(publisher))
         else:
             _show_outcomes(statement)
 
@@ -115,7 +116,7 @@ def serve(index: Path, path: Path, server: Server) -> None:
 @click.option("--advertiser", metavar="NAME", help="Only this advertiser's ads.")
 @click.option("--campaign", metavar="NAME", help="Only this campaign's ads.")
 @click.option("--publisher", metavar="NAME", help="Only what this publisher showed.")
-@json_option("Print a line of JSON for each line. Amounts are exact, as text.")
+@json_option("Print a line of JSON for each line. Amounts are exact decimal numbers.")
 @click.option("--csv", type=_PATH, help="Save the lines, as FILE.csv.")
 @click.option("--report", "page", type=_PATH, help="Save a page with plots, as FILE.html.")
 def report(
@@ -145,13 +146,13 @@ def report(
     with Store(path) as store, store.reading() as db:
         statement = Statement(db, selection)
         lines = statement.lines(by)
-        records = [line.as_dict() for line in lines]
         if csv:
-            write_csv(records, csv, header=[*NAMES[by], *FIGURES])
+            write_csv([line.as_dict() for line in lines], csv, header=[*NAMES[by], *FIGURES])
         if page:
             write_page(statement, page)
         if as_json:
-            _print_lines(records)
+            for line in lines:
+                click.echo(line.as_json())
             return
         if lines:
             show_table(spend_table(by, lines, None if by == "day" else _MOST_ROWS))
@@ -166,11 +167,6 @@ def _hand_over(name: str, token: str) -> None:
         f"Give this token to the relay of {printable(name)}. It is shown only once.", err=True
     )
     click.echo(token)
-
-
-def _print_lines(records: list[dict[str, Any]]) -> None:
-    for record in records:
-        click.echo(json.dumps(record))
 
 
 def _show_outcomes(statement: "Statement") -> None:

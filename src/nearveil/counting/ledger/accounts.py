@@ -1,4 +1,8 @@
-"""Holding each campaign to its budgets. An *account* is a campaign's money in one currency."""
+"""Holding each campaign to its budgets. An *account* is a campaign's money in one currency.
+
+An account's spend is what counts toward its budgets. It includes what the catalogue says was spent
+elsewhere, so no invoice is made from it.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -36,7 +40,13 @@ def record_accounts(
         )
         budgets = own[0].budget, own[0].daily_budget
         stored = tuple(None if amount is None else written(amount) for amount in budgets)
-        if _budgets(db, account, today) != stored:
+        known = _budgets(db, account, today)
+        if own[0].spent is not None:
+            _carry_over(db, account, own[0].spent)
+        if own[0].spent_today and not known:  # a later feed does not say which day it means
+            row = today, account, written(own[0].spent_today)
+            db.execute("INSERT INTO daily_spend VALUES (?, ?, ?)", row)
+        if known != stored:
             db.execute("DELETE FROM budgets WHERE account = ? AND day >= ?", [account, today])
             db.execute("INSERT INTO budgets VALUES (?, ?, ?, ?)", [account, today, *stored])
     return accounts
@@ -49,6 +59,22 @@ def _account(db: Database, code: str, currency: str) -> int:
     new = "INSERT INTO accounts (code, currency) VALUES (:code, :currency) RETURNING account"
     names = {"code": code, "currency": currency}
     return (db.execute(query, names).fetchall() or db.execute(new, names).fetchall())[0][0]
+
+
+def _carry_over(db: Database, account: int, spent: Decimal) -> None:
+    """Count the part of a catalogue's `spent` that this ledger did not bill.
+
+    A feed may be refreshed from the ledger's totals, or never. Either way it lags behind them, so
+    the largest excess that it has shown is kept. A figure below that excess is a correction.
+    """
+    query = "SELECT spend, spent_elsewhere FROM accounts WHERE account = ?"
+    spend, before = map(Decimal, db.execute(query, [account]).fetchone())
+    billed = EXACT.subtract(spend, before)
+    elsewhere = max(EXACT.subtract(spent, billed), before if spent >= before else ZERO)
+    db.execute(
+        "UPDATE accounts SET spend = ?, spent_elsewhere = ? WHERE account = ?",
+        [written(EXACT.add(billed, elsewhere)), written(elsewhere), account],
+    )
 
 
 def _price_and_worth(deal: Deal) -> tuple[float, float]:

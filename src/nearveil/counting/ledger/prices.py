@@ -40,7 +40,7 @@ class Price(NamedTuple):
 def record_prices(db: Database, prices: PriceList, today: int, after_gap: bool) -> None:
     """Make these the current prices. `after_gap` says that other versions may have gone unseen."""
     accounts = record_accounts(db, prices.deals, prices.ends, today)
-    new = {ad_key(deal.id): _terms(deal, accounts) for deal in prices.deals}
+    new = {ad_key(deal.id): _terms(deal, accounts) for deal in prices.deals if not deal.halted}
     ended = []
     for row in db.execute(f"SELECT deal, ad, {_TERMS} FROM deals WHERE last_edition IS NULL"):
         if new.get(row[1]) == row[2:]:
@@ -103,7 +103,7 @@ def editions_around_gaps(db: Database, day: int) -> list[int]:
 
 
 def price_in(db: Database, edition: int, ad: bytes, kind: int) -> Price | None:
-    """The price of an impression or a click, or None if the edition has no such ad."""
+    """The price of an impression or a click, or None if no such ad ran in the edition."""
     row = db.execute(
         """SELECT last_edition, deal, account, bid_type, bid FROM deals
         WHERE ad = ? AND first_edition <= ? ORDER BY first_edition DESC LIMIT 1""",

@@ -70,9 +70,17 @@ class Line:
         return self.clicks / self.impressions if self.impressions else None
 
     def as_dict(self) -> dict[str, Any]:
-        """Amounts are text, since most readers of JSON would make a number a float."""
-        amounts = {"spend": money.written(self.spend), "unbilled": money.written(self.unbilled)}
-        return self.names | {name: getattr(self, name) for name in FIGURES} | amounts
+        """The names and the figures, with the amounts as text."""
+        return self.names | {name: getattr(self, name) for name in FIGURES} | self._amounts()
+
+    def as_json(self) -> str:
+        """The same, with each amount as a number that has all its digits."""
+        values = {name: json.dumps(value) for name, value in self.as_dict().items()}
+        pairs = (f'"{name}": {value}' for name, value in (values | self._amounts()).items())
+        return "{" + ", ".join(pairs) + "}"
+
+    def _amounts(self) -> dict[str, str]:
+        return {"spend": money.written(self.spend), "unbilled": money.written(self.unbilled)}
 
 
 def sums(lines: Iterable[Line]) -> list[Line]:

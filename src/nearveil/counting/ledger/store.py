@@ -43,8 +43,9 @@ CREATE INDEX deals_by_ad ON deals (ad, first_edition);
 
 CREATE TABLE accounts (
     account INTEGER PRIMARY KEY, code TEXT NOT NULL, currency TEXT NOT NULL,
-    spend TEXT NOT NULL DEFAULT '0.00', is_listed INTEGER, ends REAL,
-    top_price REAL, top_worth REAL, delivered REAL NOT NULL DEFAULT 0, UNIQUE (code, currency));
+    spend TEXT NOT NULL DEFAULT '0.00', spent_elsewhere TEXT NOT NULL DEFAULT '0.00',
+    is_listed INTEGER, ends REAL, top_price REAL,
+    top_worth REAL, delivered REAL NOT NULL DEFAULT 0, UNIQUE (code, currency));
 CREATE TABLE budgets (
     account INTEGER, day INTEGER, budget TEXT, daily_budget TEXT,
     PRIMARY KEY (account, day)) WITHOUT ROWID;

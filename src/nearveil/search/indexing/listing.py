@@ -15,7 +15,7 @@ from nearveil.search.fitting.source import decoding, read_head, unpack_rows
 from nearveil.search.storage import Sections
 
 _TITLE_CHARACTERS = 200
-_AMOUNTS = "bid", "budget", "daily_budget"
+_AMOUNTS = "bid", "budget", "daily_budget", "spent", "spent_today"
 
 
 class Listing:

@@ -16,7 +16,7 @@ from nearveil.catalog.records import text_cells
 from nearveil.catalog.terms.campaigns import shared
 from nearveil.catalog.terms.columns import candidates
 from nearveil.catalog.terms.money import MONEY_NAMES, PRICES
-from nearveil.catalog.terms.reading import CAMPAIGN_NAMES, read_prices, sells_ads
+from nearveil.catalog.terms.reading import GROUP_NAMES, read_prices, sells_ads
 from nearveil.catalog.terms.switches import read_switches
 from nearveil.core.blobs import Blob
 from nearveil.core.work import Work
@@ -100,8 +100,9 @@ def _with_campaigns(source: Source) -> tuple[Source, list[str]]:
     old = {} if source.terms is None else source.terms.to_dict()
     terms = {role: one for role, one in old.items() if role != "bid"}
     terms |= read_switches(cells, cells)
-    if (campaign := next(candidates(cells, CAMPAIGN_NAMES), None)) is not None:
-        terms["campaign"] = campaign
+    for role, names in GROUP_NAMES.items():
+        if (group := next(candidates(cells, names), None)) is not None:
+            terms[role] = group
     frame, has_ads = pl.DataFrame(terms), sells_ads(cells)
     if has_ads:
         try:
