@@ -18,6 +18,7 @@ from nearveil import (
 )
 from nearveil.ads.reporting import REPORT_BYTES, Kind, ad_key
 from nearveil.advertising import reporter
+from nearveil.advertising.unsent import Unsent
 from nearveil.cli import main
 from nearveil.counting.relay.store import split_reports
 from nearveil.search.wire.fetch import RecordReader
@@ -169,6 +170,35 @@ def test_while_the_relay_is_down_ads_go_on_for_a_time(client, tap, network, monk
     tap.is_down = False
     later.close()
     assert tap.events() == shown(*ads) != []
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_later_process_sends_what_the_relay_missed_unless_its_version_would_stand_out(
+    client, tap, network, shops, monkeypatch, is_replaced
+):
+    monkeypatch.setattr("nearveil.counting.relay.vouching.OVERLAP_SECONDS", 0)
+    client.ads(1)
+    tap.events()
+    tap.is_down = True
+    with pytest.warns(RelayWarning):
+        missed = [*client.ads(2), *client.ads(1)]
+    tap.is_down = False
+    if is_replaced:
+        network.broker.switch(shops[1])
+        notice = tap.url + "/v1/notice"
+        network.until(lambda: shops[1].version in str(network.http.request("GET", notice).data))
+    for waiting in [] if is_replaced else missed, []:
+        ads = AdClient(network.settings["broker"], relay=tap.url).ads(1)
+        assert tap.events() == shown(*ads, *waiting)
+
+
+def test_with_no_folder_to_write_in_reports_wait_in_memory(tmp_path):
+    (tmp_path / "file").touch()
+    unsent = Unsent(tmp_path / "file/unsent")
+    unsent.keep("ab", report := bytes(REPORT_BYTES))
+    for expected in [("ab", report)], []:
+        with unsent.taking() as parcels:
+            assert parcels == expected
 
 
 def test_a_relay_that_the_network_could_forge_is_refused(shops):

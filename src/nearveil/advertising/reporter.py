@@ -5,14 +5,14 @@ import os
 import threading
 import time
 import warnings
-from collections import deque
 from collections.abc import Sequence
 from contextlib import closing, suppress
 
 import msgspec
 
 from nearveil import limits
-from nearveil.ads.reporting import REPORTS_PATH, Event, Notice
+from nearveil.ads.reporting import REPORT_BYTES, REPORTS_PATH, Event, Notice
+from nearveil.advertising.unsent import Unsent
 from nearveil.client.http.calls import is_private, server_url
 from nearveil.client.http.transport import HttpTransport
 from nearveil.core.files import replacing
@@ -29,7 +29,6 @@ from nearveil.search.wire.steps import GetManifest, Steps, Transport, Wait
 FRESH_SECONDS = 2.0
 STALE_SECONDS = 3600
 """How long the last notice serves while the relay is down. Its versions and pacing then lapse."""
-UNSENT_REPORTS = 10_000
 VOUCHING_PAUSES = (0, 0.25, 0.25, 0.5, 0.5, 0.5, 1, 1, 1)
 """The seconds before each look at the notice, when the broker's version is not yet in it."""
 _TIMEOUT_SECONDS = 5.0
@@ -48,7 +47,7 @@ class Reporter:
         self._file = cache_folder(f"notices/{name}.json")
         self._notice, self._heard_at = self._stored()
         self._ask_at = 0.0
-        self._unsent: deque[bytes] = deque(maxlen=UNSENT_REPORTS)
+        self._unsent = Unsent(cache_folder(f"unsent/{name}"))
         self._sending = threading.Lock()
 
     def notice(self, fresh: bool = False) -> Notice:
@@ -65,19 +64,34 @@ class Reporter:
         return self._notice
 
     def report(self, events: Sequence[Event]) -> None:
-        """Seal and send these, after any that the relay did not take before. A failure warns."""
-        reports = [seal((self._notice or self.notice()).key, event) for event in events]
+        """Seal and send one request's events, then any that were not taken before.
+
+        A failure only warns.
+        """
+        reports = b"".join(seal((self._notice or self.notice()).key, event) for event in events)
         with self._sending, closing(self._relay):
-            self._unsent.extend(reports)
             try:
-                while part := list(self._unsent)[: limits.REQUEST_REPORTS]:
-                    self._relay.call(REPORTS_PATH, b"".join(part), 0)
-                    for _ in part:
-                        self._unsent.popleft()
+                self._post(reports)
+                reports = b""
+                self._send_unsent()
             except (BrokerError, MessageError) as error:
-                warnings.warn(
-                    f"the relay has not taken some reports: {error}", RelayWarning, stacklevel=3
-                )
+                if reports:
+                    self._unsent.keep(events[0].version.hex(), reports)
+                warning = f"the relay has not taken some reports, which go with the next: {error}"
+                warnings.warn(warning, RelayWarning, stacklevel=3)
+
+    def _send_unsent(self) -> None:
+        """Reports of a replaced version are dropped. They would stand out in their batch, and the
+        broker knows which of the readers who come now had searched that version.
+        """
+        with self._unsent.taking() as parcels:
+            listed = self.notice(fresh=True).versions if parcels else []
+            self._post(b"".join(reports for version, reports in parcels if version in listed))
+
+    def _post(self, reports: bytes) -> None:
+        size = limits.REQUEST_REPORTS * REPORT_BYTES
+        for start in range(0, len(reports), size):
+            self._relay.call(REPORTS_PATH, reports[start : start + size], 0)
 
     def _keep(self, notice: Notice) -> None:
         self._notice, self._heard_at = notice, time.time()
