@@ -18,7 +18,7 @@ from click.testing import CliRunner
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from nearveil import Broker, InputError, Policy
+from nearveil import Broker, InputError, Policy, UnavailableError
 from nearveil.ads.reporting import REPORT_BYTES, Notice
 from nearveil.cli import main
 from nearveil.counting.relay.store import Store, StoreFullError
@@ -83,6 +83,16 @@ def test_a_report_sent_twice_is_stored_once(tmp_path):
         store.add(group)
     batches = [msgspec.msgpack.decode(store.batch_after(n)[1])["reports"] for n in (0, 1)]
     assert ([*map(set, batches)], store.batch_after(2)) == ([{a, b}, {c, d}], None)
+
+
+def test_a_worker_knows_what_another_has_batched_and_notices_a_store_that_is_gone(tmp_path):
+    (one, other), (a, b, c) = (Store(tmp_path / "relay.db", 2, 10**6) for _ in "12"), made_up(3)
+    for store, group in (one, [a]), (other, [b]), (one, [a, b, c]):
+        store.add(group)
+    assert other.batch_after(0) and not other.batch_after(1)
+    one.path.unlink()
+    with pytest.raises(UnavailableError):
+        one.add(made_up(1))
 
 
 def test_a_full_store_refuses_until_a_batch_has_gone(tmp_path):

@@ -100,6 +100,7 @@ class Relay:
     def close(self) -> None:
         """End the background work. Nothing is lost if this is never called."""
         self._errands.stop()
+        self._store.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._errands.start()

@@ -10,9 +10,10 @@ import hashlib
 import os
 import random
 import sqlite3
+import struct
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -26,7 +27,7 @@ from nearveil.errors import InputError, UnavailableError
 
 REMEMBERED_REPORTS = 10_000
 """How many of the latest batched reports are known by digest, so that repeats are dropped."""
-_DIGEST_BYTES = 8
+_DIGEST = struct.Struct("8s")
 _APPLICATION_ID, _FORMAT = 0x4E56_524C, 1  # "NVRL"
 _WAIT_SECONDS = 20
 _SETTINGS = "journal_mode = TRUNCATE", "synchronous = FULL", "fullfsync = ON", "secure_delete = ON"
@@ -41,13 +42,15 @@ class StoreFullError(UnavailableError):
 
 
 class Store:
-    """Threads and processes may share the file. It keeps no connection open, so forking is safe."""
+    """Threads and processes may share the file. No connection is open during a fork."""
 
     def __init__(self, path: Path, batch: int, most_bytes: int) -> None:
         self.path, self._batch, self._most_bytes = path.resolve(), batch, most_bytes
         self._turn = threading.Lock()  # SQLite's own wait is a poll, which would starve a thread
-        if hasattr(os, "register_at_fork"):  # a worker must not be born inside a transaction
-            begin, end = self._turn.acquire, self._turn.release
+        self._db: sqlite3.Connection | None = None
+        self._remembered: tuple[bytes, set[bytes]] = b"", set()
+        if hasattr(os, "register_at_fork"):  # SQLite's connections must not cross a fork
+            begin, end = self._hold_closed, self._turn.release
             os.register_at_fork(before=begin, after_in_parent=end, after_in_child=end)
         check_output(path)
         with suppress(FileExistsError):
@@ -59,12 +62,14 @@ class Store:
 
     def add(self, reports: Iterable[bytes]) -> None:
         """Store reports durably, and make a batch of each full set. Repeats are dropped."""
-        with self._transaction("IMMEDIATE") as db:
+        with self._transaction("IMMEDIATE", stays_open=True) as db:
             pages = _pragma(db, "page_count") - _pragma(db, "freelist_count")
             if pages * _pragma(db, "page_size") >= self._most_bytes:
                 raise StoreFullError("the relay's store is full until the ledger takes its batches")
             batched = _get(db, "batched")
-            new = {report for report in reports if _digest(report) not in batched}
+            if batched != self._remembered[0]:
+                self._remembered = batched, {digest for (digest,) in _DIGEST.iter_unpack(batched)}
+            new = {report for report in reports if _digest(report) not in self._remembered[1]}
             waiting = list(new.union(split_reports(_get(db, "waiting"))))
             if len(waiting) >= self._batch:
                 random.SystemRandom().shuffle(waiting)
@@ -74,7 +79,7 @@ class Store:
                     message = msgspec.msgpack.encode(Batch(os.urandom(ID_BYTES), day, full))
                     db.execute("INSERT INTO batches (message) VALUES (?)", [message])
                     batched += b"".join(map(_digest, full))
-                _put(db, "batched", batched[-REMEMBERED_REPORTS * _DIGEST_BYTES :])
+                _put(db, "batched", batched[-REMEMBERED_REPORTS * _DIGEST.size :])
             _put(db, "waiting", b"".join(sorted(waiting)))
 
     def waiting(self) -> list[bytes]:
@@ -101,6 +106,20 @@ class Store:
             if (new := change(old := _vouched(db))) != old:
                 _put(db, "vouched", msgspec.msgpack.encode(new))
 
+    def close(self) -> None:
+        """Close the connection that `add` leaves open. The store can still be used."""
+        with self._turn:
+            self._disconnect()
+
+    def _hold_closed(self) -> None:
+        self._turn.acquire()
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        if self._db:
+            self._db.close()
+        self._db = None
+
     def _prepare(self) -> None:
         # Before any setting is made, since one of them would alter another program's file.
         with self._transaction("IMMEDIATE", settings=()) as db:
@@ -115,20 +134,30 @@ class Store:
 
     @contextmanager
     def _transaction(
-        self, kind: str = "DEFERRED", settings: Iterable[str] = _SETTINGS
+        self, kind: str = "DEFERRED", settings: Iterable[str] = _SETTINGS, stays_open: bool = False
     ) -> Iterator[sqlite3.Connection]:
-        uri = f"{self.path.as_uri()}?mode=rw"
-        try:
-            with self._turn, closing(sqlite3.connect(uri, _WAIT_SECONDS, uri=True)) as db, db:
-                for setting in settings:
-                    db.execute(f"PRAGMA {setting}")
-                db.execute(f"BEGIN {kind}")
-                yield db
-        except (sqlite3.Error, msgspec.DecodeError) as error:
-            raise UnavailableError(
-                f"the store {self.path} cannot be used ({error}); "
-                "check that it is a relay's, and its folder's room and rights"
-            ) from None
+        with self._turn:
+            is_kept = False
+            try:
+                if not self._db:
+                    uri = f"{self.path.as_uri()}?mode=rw"
+                    self._db = sqlite3.connect(
+                        uri, _WAIT_SECONDS, check_same_thread=False, uri=True
+                    )
+                    for setting in settings:
+                        self._db.execute(f"PRAGMA {setting}")
+                with self._db:
+                    self._db.execute(f"BEGIN {kind}")
+                    yield self._db
+                is_kept = stays_open
+            except (sqlite3.Error, msgspec.DecodeError) as error:
+                raise UnavailableError(
+                    f"the store {self.path} cannot be used ({error}); "
+                    "check that it is a relay's, and its folder's room and rights"
+                ) from None
+            finally:
+                if not is_kept:
+                    self._disconnect()
 
 
 def split_reports(joined: bytes) -> list[bytes]:
@@ -136,7 +165,7 @@ def split_reports(joined: bytes) -> list[bytes]:
 
 
 def _digest(report: bytes) -> bytes:
-    return hashlib.sha256(report).digest()[:_DIGEST_BYTES]
+    return hashlib.sha256(report).digest()[: _DIGEST.size]
 
 
 def _vouched(db: sqlite3.Connection) -> Vouched:
