@@ -19,5 +19,5 @@ def test_budgets_are_kept_and_only_pacing_makes_them_last(paced):
         budget = float(run.budgets[name])
         assert run.lines[name, 0].spend >= 0.9 * budget
         after_noon = sum(cost for hour, cost in run.cost[name].items() if hour >= 12)
-        assert (after_noon > 0.2 * budget) == paced
+        assert (after_noon > 0.38 * budget) == paced
         assert not paced or run.lines[name, 0].unbilled < 0.05 * budget

@@ -21,6 +21,7 @@ _HURRY = 1.2
 _PRIOR_EVENTS = 0.25
 """A new campaign is taken to win every place, with the weight of this many billed events."""
 _LEAST_SHARE = 1e-4
+_BRAKING, _HARDEST_BRAKE = 6, 0.2
 
 
 @dataclass
@@ -74,11 +75,24 @@ class Pacer:
                 own_yield = (own.recent_cost + prior) / (own.recent_chances + prior / worth)
                 until = ends if ends and day_at(ends) == today else None
                 reports = traffic.expected(until) / _HURRY + traffic.in_batches / 2
+                share = left / (own_yield * reports)
+                if traffic.guessed_since is not None:
+                    end = until or (today + 1) * DAY
+                    time_left = (end - now) / (end - traffic.guessed_since)
+                    share *= _brake(left / (left + float(money[-1])), time_left)
                 # Two digits are enough, and more would tell rivals more about a budget.
-                own.share = float(f"{min(max(left / (own_yield * reports), _LEAST_SHARE), 1):.2g}")
+                own.share = float(f"{min(max(share, _LEAST_SHARE), 1):.2g}")
             if own.share < shares.get(code, 1):
                 shares[code] = own.share
         return shares
+
+
+def _brake(money_left: float, time_left: float) -> float:
+    """Slow a campaign that is ahead of the clock. Both arguments are shares of the day's.
+
+    A new ledger paces nothing before its first batch, and cannot foresee that traffic will rise.
+    """
+    return max(min(money_left / time_left, 1) ** _BRAKING, _HARDEST_BRAKE)
 
 
 def _left_today(

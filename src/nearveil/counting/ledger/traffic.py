@@ -26,12 +26,15 @@ class Traffic:
         """The most reports that can be waiting at relays for their batches to fill."""
         first = max(hour if first is None else min(first, hour), hour - 24 * _HISTORY_DAYS)
         counts = dict(db.execute("SELECT hour, reports FROM traffic WHERE hour >= ?", [first]))
+        self.guessed_since: float | None = None
+        """While the shape is only a guess, when today's traffic began."""
         if hour - first >= 24:
             past = [
                 [counts.get(h, 0) for h in range(first, hour) if h % 24 == of] for of in range(24)
             ]
             self._usual: Sequence[float] = [sum(own) / len(own) for own in past]
         else:
+            self.guessed_since = max(first * HOUR, day_at(now) * DAY)
             hours = max(now - first * HOUR, _SHORTEST_SECONDS) / HOUR
             self._usual = [(sum(counts.values()) + self.in_batches / 2) / hours] * 24
         since = max(first, hour - _RECENT_HOURS)
