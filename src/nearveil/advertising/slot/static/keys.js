@@ -9,6 +9,9 @@ const KEY_BYTES = 32;
 
 let opened;
 
+// A browser's first use of files is slow, so it begins while IndexedDB is opening.
+folder();
+
 async function folder() {
   return self.FileSystemWritableFileStream && navigator.storage.getDirectory().catch(() => undefined);
 }
