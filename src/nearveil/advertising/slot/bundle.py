@@ -8,6 +8,7 @@ from pathlib import Path
 from nearveil.ads.reporting import HPKE_INFO
 from nearveil.advertising.slot import modules
 from nearveil.advertising.slot.downloads import Files
+from nearveil.advertising.slot.linking import linked
 from nearveil.advertising.slot.runtime import digest, pack, runtime_files
 from nearveil.core.files import replacing
 from nearveil.core.genre_kinds import NO_INTEREST, SENSITIVE
@@ -44,11 +45,12 @@ def write_slot(folder: str | os.PathLike[str], *, progress: Progress = silent) -
 def _client_files(runtime_folder: str) -> Files:
     static = {file.name: file.read_bytes() for file in (files(__package__) / "static").iterdir()}
     # As a script, the styles need no request of their own and no leave from a style-src policy.
-    style = f"export default {json.dumps(static.pop('style.css').decode())};\n"
+    style = f"export const css = {json.dumps(static.pop('style.css').decode())};\n"
     for name in "python.js", "seal.js":
         static[name] = static[name].replace(b"RUNTIME", runtime_folder.encode())
     static["seal.js"] = static["seal.js"].replace(b"HPKE_INFO", HPKE_INFO)
     left_out = " ".join([*NO_INTEREST, *SENSITIVE]).encode()
     static["tag.js"] = static["tag.js"].replace(b"LEFT_OUT_GENRES", left_out)
     client = pack(modules.imported_by("nearveil.ads.browser"))
-    return static | {"style.js": style.encode(), "nearveil.xz": client}
+    static["style.js"] = style.encode()
+    return static | {"page.js": linked("page.js", static), "nearveil.xz": client}

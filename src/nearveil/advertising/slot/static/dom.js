@@ -1,6 +1,6 @@
 // All that the slot shows is built here from nodes and text. No tag is ever parsed as HTML.
 
-import css from "./style.js";
+import { css } from "./style.js";
 
 const REPEAT_MS = 500;
 const REPEAT_PIXELS = 24;

@@ -24,15 +24,16 @@ function open() {
   }));
 }
 
-// Returns the result of the request that `makeRequest(store)` returns. A write commits at once, since a
-// worker that went on to wait for a broker would otherwise hold up every tab.
+// Returns the result of the request that `makeRequest(store)` returns. It commits at once, or a worker
+// that waits for a broker, or a page that is frozen in the browser's history, would hold up every tab.
 export async function transact(name, mode, makeRequest) {
   const transaction = (await open()).transaction(name, mode);
   const request = makeRequest(transaction.objectStore(name));
-  // If a read is committed, Chromium may complete it before a large value has arrived.
-  if (mode === "readwrite") transaction.commit();
+  transaction.commit();
+  // Chromium may complete a transaction before a large value has arrived.
+  const result = new Promise((resolve) => (request.onsuccess = () => resolve(request.result)));
   return new Promise((resolve, reject) => {
-    transaction.oncomplete = () => resolve(request.result);
+    transaction.oncomplete = () => result.then(resolve);
     transaction.onerror = ({ target }) => reject(target.error);
     transaction.onabort = () => reject(transaction.error);
   });
