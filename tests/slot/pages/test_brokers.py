@@ -43,7 +43,7 @@ def test_a_broker_that_is_down_leaves_the_page_whole(web, reader, trouble, messa
     down = web.slot(f"{web.other_url}/down" if trouble else web.closed_url, timeout=1)
     button = "<button onclick=\"this.textContent = 'Pressed'\">Press</button>"
     titles = reader.show(f"<h1>The story</h1>{down}{button}{web.slot()}")
-    reader.tab.get_by_text("Press").click()
+    reader.tab.get_by_role("button", name="Press").click()
     assert reader.tab.inner_text("body").split() == ["The", "story", "House", "ad", "Pressed"]
     assert len(titles) == 1  # from the broker that is up
     assert any(message in warning for warning in reader.warnings)

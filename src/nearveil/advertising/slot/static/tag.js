@@ -6,6 +6,7 @@ import { record } from "./state.js";
 
 // `nearveil slot` writes in the genres that add no interest, so that their titles are never stored.
 const LEFT_OUT = "LEFT_OUT_GENRES".split(" ");
+const ALL_ZEROS = /^A+=*$/; // in base64; the vector of a page whose genre could not be judged
 
 let lastRead, recorded;
 
@@ -20,7 +21,11 @@ export async function readPage() {
   const tag = pageTag();
   if (tag && !savesData() && JSON.stringify(tag) !== lastRead) {
     lastRead = JSON.stringify(tag);
-    if (!LEFT_OUT.includes(tag.genre?.trim().toLowerCase())) recorded = record({ action: "read", tag }).catch(warn);
+    if (addsInterest(tag)) recorded = record({ action: "read", tag }).catch(warn);
   }
   await recorded;
+}
+
+function addsInterest({ genre = "", content }) {
+  return !LEFT_OUT.includes(genre.trim().toLowerCase()) && !ALL_ZEROS.test(content);
 }
