@@ -18,7 +18,7 @@ USUAL_RATE = 0.02
 FLOOD_EVIDENCE = 100.0
 """A flood is an incident at any level."""
 
-_USUAL_LEVEL = 2.0
+_USUAL_LEVEL = 2.05
 _LEVEL_POWER = 0.6
 LEAST_FLOOD = 400
 _LEAST_ALLOWANCE = -0.5
