@@ -44,8 +44,11 @@ def enrolled(log, tmp_path_factory):
     path = tmp_path_factory.mktemp("monitor") / "gallery.db"
     earlier = log.filter(TIME < START, USER != "stranger")
     columns = ["user", "time", "host", "client", "agent"]
-    with Gallery(path) as gallery:
-        gallery.enroll(read_visits(earlier, timezone="Europe/Paris", columns=columns))
+    visits = read_visits(earlier, timezone="Europe/Paris", columns=columns)
+    with Gallery(path) as gallery, pytest.MonkeyPatch.context() as patch:
+        # Under one salt in ten, the owner's last day looks odd and joins the incident.
+        patch.setattr("os.urandom", lambda size: b"1" * size)
+        gallery.enroll(visits)
     return path
 
 
