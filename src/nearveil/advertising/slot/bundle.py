@@ -34,7 +34,7 @@ def write_slot(folder: str | os.PathLike[str], *, progress: Progress = silent) -
     contents = {f"{runtime_folder}/{name}": content for name, content in runtime.items()}
     contents |= {f"{client_folder}/{name}": content for name, content in client.items()}
     # Last, so that a live site never names files that it lacks.
-    contents[ENTRY] = f'import("./{client_folder}/page.js");\n'.encode()
+    contents[ENTRY] = linked("page.js", client, client_folder)
     for name, content in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         with replacing(folder / name) as file:
@@ -52,5 +52,4 @@ def _client_files(runtime_folder: str) -> Files:
     left_out = " ".join([*NO_INTEREST, *SENSITIVE]).encode()
     static["tag.js"] = static["tag.js"].replace(b"LEFT_OUT_GENRES", left_out)
     client = pack(modules.imported_by("nearveil.ads.browser"))
-    static["style.js"] = style.encode()
-    return static | {"page.js": linked("page.js", static), "nearveil.xz": client}
+    return static | {"style.js": style.encode(), "nearveil.xz": client}

@@ -11,12 +11,15 @@ _IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./([\w.]+)";$', re.MULTILINE)
 _EXPORT = re.compile(r"^export ((?:async function|function|class|const) (\w+))", re.MULTILINE)
 
 
-def linked(entry: str, scripts: Files) -> bytes:
-    """One module that runs the entry and all that it imports, each in a scope of its own."""
+def linked(entry: str, scripts: Files, folder: str) -> bytes:
+    """A plain script that runs the entry and all that it imports, each in a scope of its own.
+
+    What they load later with `import()` is sought from `folder`, where the scripts themselves lie.
+    """
     scopes: dict[str, str] = {}
 
     def add(name: str) -> None:
-        source = scripts[name].decode()
+        source = scripts[name].decode().replace('import(".', f'import("./{folder}/.')
         for _, imported in _IMPORT.findall(source):
             if imported not in scopes:
                 add(imported)
@@ -25,4 +28,7 @@ def linked(entry: str, scripts: Files) -> bytes:
         scopes[name] = f'modules["{name}"] = (() => {{\n{body}\nreturn {{ {exports} }};\n}})();\n'
 
     add(entry)
-    return "\n".join(["const modules = {};", *scopes.values()]).encode()
+    opening = '(() => {\n"use strict";\nconst modules = {};\n'
+    script = "\n".join([opening, *scopes.values(), "})();\n"])
+    # Unlike a module, a plain script is read in its page's encoding, which need not be UTF-8.
+    return script.encode("ascii", errors="backslashreplace")

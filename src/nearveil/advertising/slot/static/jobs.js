@@ -8,7 +8,7 @@ let connection;
 addEventListener("pageshow", ({ persisted }) => void (persisted && (connection = undefined)));
 
 export async function ask(job) {
-  const { port, broken } = (connection ??= connect());
+  const { port, broken } = await (connection ??= connect());
   const { port1, port2 } = new MessageChannel();
   port.postMessage(job, [port2]);
   const answered = new Promise((resolve) => (port1.onmessage = ({ data }) => resolve(data)));
@@ -19,8 +19,8 @@ export async function ask(job) {
 }
 
 // A shared worker serves every tab, and outlives a page, so the next page finds Python running.
-function connect() {
-  const { href } = new URL("./worker.js", import.meta.url);
+async function connect() {
+  const { href } = await import("./worker_url.js");
   const options = { type: "module", name: "nearveil", extendedLifetime: true };
   const worker = new (self.SharedWorker ?? Worker)(trusted().createScriptURL(href), options);
   const error = `${href} did not start; check that it is served, and the Content-Security-Policy`;

@@ -26,12 +26,17 @@ export async function newKey() {
 
 // Returns a CryptoKey, or undefined if the key has been discarded.
 export async function openKey({ name, bytes }) {
-  if (opened?.name === name) return opened.cipher;
-  bytes ??= await read(name).catch(unlessMissing);
+  if (opened?.name !== name) opened = { name, cipher: imported(bytes ?? read(name).catch(unlessMissing)) };
+  return opened.cipher.catch((error) => {
+    opened = undefined;
+    throw error;
+  });
+}
+
+async function imported(arriving) {
+  const bytes = await arriving;
   if (bytes?.byteLength !== KEY_BYTES) return undefined;
-  const cipher = await crypto.subtle.importKey("raw", bytes, "AES-GCM", false, ["encrypt", "decrypt"]);
-  opened = { name, cipher };
-  return cipher;
+  return crypto.subtle.importKey("raw", bytes, "AES-GCM", false, ["encrypt", "decrypt"]);
 }
 
 export async function listKeys() {
