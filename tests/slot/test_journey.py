@@ -56,7 +56,7 @@ def nearveil(line):
 
 def from_ledger(command):
     lines = nearveil(f"ledger {command} --ledger ads.db --json").splitlines()
-    return [json.loads(line) for line in lines]
+    return [json.loads(line, parse_float=Decimal) for line in lines]
 
 
 def start_servers(stack, *lines):
