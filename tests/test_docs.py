@@ -27,8 +27,8 @@ BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 NOT_HERE = re.compile(r"python3 -m venv|scripts/test|nearveil serve .*&$|nearveil demo --web")
 # These are started on free ports, which then stand for their usual ones.
 SERVERS = {
-    "nearveil ledger serve": "http://127.0.0.1:8401",
-    "nearveil relay": "http://127.0.0.1:8402",
+    "nearveil ledger serve": "http://127.0.0.1:8410",
+    "nearveil relay": "http://127.0.0.1:8420",
 }
 TITLES = ["Best waterproof hiking boots", "Which tent for a wet weekend", "How to bake sourdough"]
 

@@ -87,7 +87,7 @@ def list_publishers(path: Path, as_json: bool) -> None:
 @ledger.command(epilog="Example: nearveil ledger serve ads.nv --ledger ads.db")
 @click.argument("index", type=_PATH)
 @ledger_path
-@server_options(port=8401)
+@server_options(port=8410)
 def serve(index: Path, path: Path, server: Server) -> None:
     """Take in relays' batches, and bill them at the prices in INDEX.
 

@@ -34,7 +34,7 @@ from nearveil.errors import InputError
     help="Reports in a batch. A larger one hides each reader among more, and fills later.",
 )
 @origin_option
-@server_options(port=8402)
+@server_options(port=8420)
 @click.option(
     "--store-megabytes",
     type=click.IntRange(min=1),
