@@ -7,7 +7,6 @@ Each part generates its log in the temporary folder (25 GB at most) and updates 
 """
 
 import argparse
-import json
 import os
 import statistics
 import subprocess
@@ -79,8 +78,7 @@ def profiles(folder, kind, large, rounds):
 
 
 def main(parts, rounds):
-    saved = harness.RESULTS / "visits.json"
-    results = json.loads(saved.read_text())["parts"] if saved.exists() else {}
+    results = harness.load("visits").get("parts", {})
     for part in parts:
         kind, _, large = part.partition("-")
         with harness.scratch_folder() as folder:
