@@ -53,7 +53,7 @@ def wide(folder, data):
 
 CASES = {
     "defaults": million(released=0.9, current=0.9),
-    "higher": million(released=0.94, current=0.93),
+    "higher": million(released=0.94, current=0.935),
     "passages": passages,
     "wide": wide,
 }
