@@ -14,7 +14,7 @@ HERE = Path(__file__).parent
 def main():
     results = json.loads((HERE / "results/search.json").read_text())
     versus = json.loads((HERE / "results/versus.json").read_text())
-    peer, faiss = versus["tenseal"][0], results["faiss"]
+    peer, faiss = versus["defaults"]["tenseal"], results["faiss"]
 
     def points(release):
         runs = (versus[case][release] for case in ("defaults", "higher"))

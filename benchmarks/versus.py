@@ -152,14 +152,12 @@ def summary(samples, base, queries):
 def main(shared, million_folder, passages_folder, released, *names):
     data = {"million": Path(million_folder), "passages": Path(passages_folder)}
     sources = {"released": Path(released), "current": Path(nearveil.__file__).parents[1]}
-    results = harness.load("versus") | {"tenseal": [harness.tenseal(Path(shared))]}
+    results = harness.load("versus")
     for name in names or CASES:
+        peer = {"tenseal": harness.tenseal(Path(shared))} if name in ("defaults", "higher") else {}
         with harness.scratch_folder() as folder:
-            results[name] = compare(folder, sources, *CASES[name](folder, data))
+            results[name] = compare(folder, sources, *CASES[name](folder, data)) | peer
         print(name, json.dumps(results[name]), flush=True)
-        if name == "higher":
-            results["tenseal"].append(harness.tenseal(Path(shared)))
-    print(results["tenseal"])
     harness.save("versus", results)
 
 
