@@ -206,7 +206,7 @@ def test_a_burst_is_one_incident_however_it_is_cut(gallery, a_second, size, over
 
 
 @pytest.mark.parametrize(("a_second", "visits", "floods"), [(1, 200, 1), (1, 170, 0), (9, 999, 0)])
-def test_a_burst_that_is_cut_at_every_line_shows_in_its_seconds(gallery, a_second, visits, floods):
+def test_a_small_burst_is_a_flood_only_if_it_fills_three_minutes(gallery, a_second, visits, floods):
     watch = gallery.watch()
     found = watch.feed(burst_of(a_second, visits)) + watch.idle(1200)
     assert sum("flood" in incident.reasons[0] for incident in found) == floods
@@ -400,7 +400,7 @@ def test_an_old_log_is_learnt_only_if_it_is_the_owners(path, log, has_background
         before = member(gallery).visits
         for days in 1, 21:
             done = gallery.enroll(theirs := old_log(log, "stranger", days))
-            assert f"did not learn {len(theirs):,} old visits of victim" in done.notes[0]
+            assert f"did not learn or store {len(theirs):,} old visits of victim" in done.notes[0]
         assert member(gallery).visits == before
         gallery.enroll(own := old_log(log, "victim"))
         assert member(gallery).visits - before > (0.8 if has_background else 0.5) * len(own)
@@ -412,6 +412,13 @@ def test_an_account_with_an_open_incident_learns_no_old_log_unless_it_is_trusted
     assert gallery.enroll(own).trained == 0
     gallery.enroll(own, trust=True)
     assert member(gallery).visits == before + len(own)
+
+
+def test_a_second_logs_visits_on_a_day_that_waits_are_not_dropped_in_silence(gallery, log):
+    gallery.enroll(stream := taken(log, until=datetime(2024, 1, 27), end=datetime(2024, 2, 12)))
+    assert gallery.enroll(stream).notes == ()
+    late = burst_of(1, 30).with_columns(TIME + timedelta(days=3))
+    assert "did not learn or store 30 old visits of victim" in gallery.enroll(late).notes[0]
 
 
 def test_a_stale_template_rejects_less_and_accepts_no_more(gallery, log):
@@ -478,6 +485,15 @@ def test_a_gallery_of_format_1_is_watched_and_keeps_its_answers(tmp_path):
             gallery.verify(FROZEN / "probes.csv"),
             gallery.identify(FROZEN / "probes.csv"),
         ) == before
+
+
+def test_a_gallery_of_format_1_judges_an_old_log(tmp_path):
+    old = pl.read_csv(FROZEN / "probes.csv", try_parse_dates=True)
+    old = old.filter(USER == "u000001").with_columns(TIME - timedelta(weeks=4))
+    with Gallery(shutil.copy(FROZEN / "background.db", tmp_path)) as gallery:
+        before = member(gallery, "u000001").visits
+        gallery.enroll(old)
+        assert before < member(gallery, "u000001").visits <= before + len(old)
 
 
 def test_a_gallery_of_format_2_keeps_its_incident_and_its_waiting_visits(tmp_path):

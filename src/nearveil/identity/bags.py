@@ -149,10 +149,19 @@ def grouped(visits: NDArray[np.void], labels: pl.Series) -> tuple[list[str], Bag
     return sorted(names), Bags(visits[order], starts, np.arange(len(names))), order
 
 
+def visit_keys(visits: NDArray[np.void]) -> Integers:
+    """A number for each visit, which only visits to the same host in the same second share."""
+    return visits["second"] << 32 | visits["host"]
+
+
+def is_among(visits: NDArray[np.void], others: NDArray[np.void]) -> NDArray[np.bool_]:
+    return np.isin(visit_keys(visits), visit_keys(others))
+
+
 def merged(old: NDArray[np.void], new: NDArray[np.void]) -> NDArray[np.void]:
     """One history from two that may overlap. A visit in both counts once."""
     both = np.concatenate([old, new])
-    kinds = np.unique(both["second"] << 32 | both["host"], return_inverse=True)[1]
+    kinds = np.unique(visit_keys(both), return_inverse=True)[1]
     known = np.bincount(kinds[: len(old)], minlength=len(both))
     # A page may ask one host many times in a second, so repeats are matched one for one.
     order = np.argsort(kinds[len(old) :], kind="stable")

@@ -58,7 +58,7 @@ def refusal_note(refused: Counter[str]) -> str:
     names = ", ".join(user for user, _ in refused.most_common(_NAMED))
     more = f" and {len(refused) - _NAMED:,} more" if len(refused) > _NAMED else ""
     return (
-        f"did not learn {refused.total():,} old visits of {names}{more}, which are not clearly "
-        "their user's or belong to an account with an open incident; if you know them to be the "
-        "users' own, give the log again with --trust or trust=True"
+        f"did not learn or store {refused.total():,} old visits of {names}{more}, which are not "
+        "clearly their user's or belong to an account with an incident; if you know them to be "
+        "the users' own, give the log again with --trust or trust=True"
     )

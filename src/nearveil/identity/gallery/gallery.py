@@ -326,7 +326,8 @@ class Gallery:
             monitor.catch_up()
             monitor.save()
             learning.release(judge, monitor.level)
-        refused = learning.backfill(judged, judge, monitor.level) if judged else Counter()
+        # The monitor has calibrated a gallery of format 1 by now, which makes a new judge.
+        refused = learning.backfill(judged, state.judge(), monitor.level) if judged else Counter()
         if given:
             learning.trust(given, origins)
         return sorted(learning.changed), refused

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from nearveil import limits
 from nearveil.errors import InputError
-from nearveil.identity.bags import DAY, Bags, Integers, Per, hashed_hosts
+from nearveil.identity.bags import DAY, Bags, Integers, Per, hashed_hosts, is_among
 from nearveil.identity.gallery.assignment import assign
 from nearveil.identity.gallery.results import (
     Candidate,
@@ -252,8 +252,7 @@ class Judge:
             return 0
         history = self._history(user)
         then = history[bisect_left(history["second"], first) : bisect(history["second"], last)]
-        keys, known = (part["second"] << 32 | part["host"] for part in (visits, then))
-        return int(np.isin(keys, known).sum())
+        return int(is_among(visits, then).sum())
 
     def _decide(
         self,

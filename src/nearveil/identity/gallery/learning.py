@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.errors import InputError
-from nearveil.identity.bags import DAY, Bags
+from nearveil.identity.bags import DAY, Bags, is_among
 from nearveil.identity.gallery.accounts import Accounts, Origins
 from nearveil.identity.gallery.backfill import cleared_days
 from nearveil.identity.gallery.enrolment import add_history, history
@@ -49,7 +49,7 @@ class Learning:
     def backfill(self, log: JudgedLog, judge: Judge, level: float) -> Counter[str]:
         """Learn the visits from before the end of a history that are clearly their user's.
 
-        Return how many of each user's were refused. Days that wait or were erased are passed over.
+        Return how many of each user's were refused, not counting those that wait or were erased.
         """
         refused: Counter[str] = Counter()
         for number, user in enumerate(log.names):
@@ -57,13 +57,14 @@ class Learning:
             if visits["second"][0] > judge.ends[user]:
                 continue
             account, known = self._accounts.get(user), history(self._store, user)
-            waits = np.isin(visits["second"] // DAY, [s.day for s in account.sittings])
-            old = account.unbarred(visits[(visits["second"] <= judge.ends[user]) & ~waits])
+            old = account.unbarred(visits[visits["second"] <= judge.ends[user]])
+            waiting = account.between(0, judge.ends[user])
+            old = old[~is_among(old, self._accounts.read(user, waiting)[0])]
             # A further request to a host in a second that was learnt changes nobody's habits.
-            is_clear = np.isin(*(part["second"] << 32 | part["host"] for part in (old, known)))
-            if not is_clear.all() and not account.is_suspect:
-                days = cleared_days(judge, user, old[~is_clear], level)
-                is_clear |= np.isin(old["second"] // DAY, days)
+            is_clear, days = is_among(old, known), old["second"] // DAY
+            may_clear = ~is_clear & ~np.isin(days, [sitting.day for sitting in waiting])
+            if may_clear.any() and not account.is_suspect:
+                is_clear |= np.isin(days, cleared_days(judge, user, old[may_clear], level))
             self._add(user, old[is_clear])
             refused[user] = int(np.count_nonzero(~is_clear))
         return +refused
@@ -144,8 +145,7 @@ class Learning:
             return []
         known = history(self._store, user)
         known = known[known["second"] >= sittings[0].first]
-        waiting = self._accounts.read(user, sittings)[0]
-        is_known = np.isin(*(part["second"] << 32 | part["host"] for part in (waiting, known)))
+        is_known = is_among(self._accounts.read(user, sittings)[0], known)
         starts = np.cumsum([0, *(sitting.visits for sitting in sittings[:-1])])
         return [*compress(sittings, np.logical_and.reduceat(is_known, starts))]
 

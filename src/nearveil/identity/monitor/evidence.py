@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from nearveil.identity.bags import DAY, Bags, Integers
+from nearveil.identity.bags import DAY, Bags, Integers, visit_keys
 from nearveil.identity.models import ProbeScorer, Scores
 from nearveil.identity.templates.contrast import ContrastScorer
 
@@ -92,7 +92,7 @@ def distinct(visits: NDArray[np.void]) -> NDArray[np.void]:
     Where a log is cut within a second, nothing tells a repeat from an overlap. These are the same
     either way, so only they are judged.
     """
-    firsts = np.unique(visits["second"] << 32 | visits["host"], return_index=True)[1]
+    firsts = np.unique(visit_keys(visits), return_index=True)[1]
     return visits if len(firsts) == len(visits) else visits[np.sort(firsts)]
 
 
