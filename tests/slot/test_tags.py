@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from nearveil.ads.page import read_tag
 from nearveil.ads.profile import Profile
 from nearveil.cli import main
-from nearveil.tags import page_tag, tag_of, with_tag
+from nearveil.tags import page_tag, with_tag
 from nearveil.text import load_encoder
 
 PAGE = """\ufeff<!doctype html>\r
@@ -65,10 +65,13 @@ def test_sensitive_pages_and_chores_add_no_interest(encoder, title, options):
 
 def test_a_page_is_tagged_by_its_content_and_not_its_furniture(encoder):
     expected = page_tag("Caf\xe9 bread & butter", "Baking sourdough in the oven.", encoder=encoder)
-    assert tag_of(PAGE, encoder=encoder) == expected
     assert with_tag(PAGE, encoder=encoder) == PAGE.replace("</TITLE>", f"</TITLE>{expected}")
     login = PAGE.replace("</main>", '<input type="password"></main>')
-    assert as_read(tag_of(login, encoder=encoder)).genre == "login"
+    assert 'data-genre="login"' in with_tag(login, encoder=encoder)
+
+
+def with_old_tag(attributes):
+    return PAGE.replace("</head>", f'<meta name="nearveil-page" {attributes}></head>')
 
 
 def tag_in(path):
@@ -90,6 +93,9 @@ def test_a_genre_set_by_hand_outlasts_later_runs_and_a_genre_for_the_folder(tmp_
     assert "a.html: its genre was set to health" in run(tmp_path, "--write").stderr
     run(tmp_path, "--write", "--genre", "news")
     assert tag_in(page).genre == "health"
+    (old := tmp_path / "old.html").write_bytes(with_old_tag('data-genre="health"').encode())
+    run(tmp_path, "--write", "--genre", "auto")
+    assert (tag_in(page).genre, tag_in(old).genre) == ("health", "food")
     run(page, "--write", "--genre", "auto")
     assert tag_in(page).genre == "food"
 
@@ -105,8 +111,7 @@ def test_a_genre_set_by_hand_outlasts_later_runs_and_a_genre_for_the_folder(tmp_
     ],
 )
 def test_only_a_guess_is_judged_again(encoder, old, expected):
-    page = PAGE.replace("</head>", f'<meta name="nearveil-page" {old}></head>')
-    twice = with_tag(with_tag(page, encoder=encoder), encoder=encoder)
+    twice = with_tag(with_tag(with_old_tag(old), encoder=encoder), encoder=encoder)
     assert twice.count("nearveil-page") == 1
     assert f'data-genre="{expected}"' in twice
 

@@ -16,6 +16,9 @@ from nearveil.visits.genres.names import genre_name
 AUTO = "auto"
 """Given as the genre, it forgets one that was set by hand."""
 
+LEFT_OUT = (*SENSITIVE, *NO_INTEREST)
+"""The genres that add no interest."""
+
 _GUESS = "data-guess"
 """It repeats a genre that was judged, so a genre that differs from it was set by hand."""
 
@@ -55,11 +58,6 @@ def with_tag(html: str, *, genre: str | None = None, encoder: EncoderLike = None
     return put_tag(html, _tag(document, genre, encoder), document.old_tag is not None)
 
 
-def tag_of(html: str, *, genre: str | None = None, encoder: EncoderLike = None) -> str:
-    """The tag for a page of HTML, from its heading, its description and its paragraphs."""
-    return _tag(read_document(html), genre, encoder)
-
-
 def _tag(document: Document, genre: str | None, encoder: EncoderLike) -> str:
     [tag] = make_tags([document], [checked_genre(genre)], load_encoder(encoder))
     return tag.html
@@ -79,7 +77,7 @@ def kept_genre(document: Document) -> tuple[str | None, Origin]:
     old = document.old_tag or {}
     genre = genre_name(old.get("data-genre", ""))
     if _GUESS not in old:  # It may have been set by hand, so it stays if it protects readers.
-        return (genre, "old tag") if genre in (*SENSITIVE, *NO_INTEREST) else (None, "judged")
+        return (genre, "old tag") if genre in LEFT_OUT else (None, "judged")
     if genre in ("", old[_GUESS]):
         return None, "judged"
     return checked_genre(genre), "given"
@@ -106,11 +104,6 @@ def _finished(page: Page, origin: Origin) -> Tag:
     if origin != "old tag":
         attributes[_GUESS] = page.genre if origin == "judged" else ""
     return Tag(page.genre, origin, _element(attributes))
-
-
-def write_tag(page: Page) -> str:
-    """The tag for a vector of your own."""
-    return _element(tag_attributes(page))
 
 
 def _element(attributes: dict[str, str]) -> str:

@@ -28,7 +28,7 @@ def read_document(html: str | bytes) -> Document:
     metas: dict[str, dict[str, str]] = {}
     for meta in page.tags("meta"):
         values = {name: value or "" for name, value in meta.attributes.items()}
-        metas[(values.get("name") or values.get("property", "")).lower()] = values
+        metas.setdefault((values.get("name") or values.get("property", "")).lower(), values)
     said = {name: values.get("content", "").strip() for name, values in metas.items()}
     page.strip_tags(_FURNITURE)
     for block in page.css(_BLOCKS):

@@ -10,10 +10,9 @@ from nearveil.advertising.pages import Article
 from nearveil.core.files import replacing
 from nearveil.core.work import Progress, silent
 from nearveil.errors import InputError
-from nearveil.tags import AUTO, Tag, checked_genre, kept_genre, make_tags
+from nearveil.tags import AUTO, LEFT_OUT, Tag, checked_genre, kept_genre, make_tags
 from nearveil.tags.document import Document, put_tag_in_bytes, read_document
 from nearveil.text import Encoder
-from nearveil.visits.genres import NO_INTEREST, SENSITIVE
 
 _SUFFIXES = (".html", ".htm")
 _PAGES_AT_ONCE = 1_000
@@ -84,10 +83,11 @@ def _read(path: Path, genre: str | None, is_named: bool) -> _File:
         raise InputError("it has no title; give it a <title>")
     if "\N{REPLACEMENT CHARACTER}" in document.article.title:
         raise InputError("its title cannot be decoded; declare its encoding with <meta charset>")
-    if genre is None or (genre != AUTO and not is_named):
+    if genre is None or not is_named:
         # A genre for a whole folder must not undo the protection that one page was given.
-        kept, _ = kept_genre(document)
-        genre = None if kept in (*SENSITIVE, *NO_INTEREST) else genre
+        kept, origin = kept_genre(document)
+        if kept in LEFT_OUT and (origin == "given" or genre != AUTO):
+            genre = None
     return _File(path, html, document, genre)
 
 
@@ -101,7 +101,7 @@ def _write(file: _File, tag: Tag) -> None:
 def _why_left_out(tag: Tag) -> str:
     if tag.genre == UNJUDGED:
         return "its language cannot be judged"
-    if tag.genre not in (*SENSITIVE, *NO_INTEREST):
+    if tag.genre not in LEFT_OUT:
         return ""
     return {
         "judged": f"its genre seems to be {tag.genre}; if that is wrong, give it a --genre",
