@@ -121,6 +121,7 @@ def test_odd_files_do_not_stop_a_folder_and_keep_their_bytes(tmp_path):
     tagged = {
         "latin.html": (f'{title}<meta charset="iso-8859-1">@<p>Cr\xe8me', "latin-1"),
         "old.HTM": (f"{title}@<p>Flour", "utf-8"),
+        "office.html": (f"<![mso]>{title}@<p>Flour", "utf-8"),
         "wide.html": (f"\ufeff{title}@<p>Flour", "utf-16-be"),
         "heading.html": ("<!doctype html>\n@<main><h1>Caf\xe9 bread</h1></main>", "utf-8"),
     }
@@ -130,7 +131,7 @@ def test_odd_files_do_not_stop_a_folder_and_keep_their_bytes(tmp_path):
     for name, html in untouched.items():
         (tmp_path / name).write_bytes(html)
     result = run(tmp_path, "--write")
-    assert (result.exit_code, "Tagged 4 pages" in result.stderr) == (0, True)
+    assert (result.exit_code, "Tagged 5 pages" in result.stderr) == (0, True)
     assert re.search("undeclared.html: .*<meta charset>.*\n.*untitled.html: .*title", result.stderr)
     assert {name: (tmp_path / name).read_bytes() for name in untouched} == untouched
     for name, (html, codec) in tagged.items():

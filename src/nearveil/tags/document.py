@@ -51,7 +51,8 @@ def put_tag(html: str, tag: str, has_old_tag: bool) -> str:
     """The page with `tag` in place of its old one, or else in its head."""
     finder = _PlaceFinder(html, has_old_tag)
     with suppress(_Found):
-        finder.feed(html)
+        # A browser takes any "<![" for a comment, where Python's parser may raise.
+        finder.feed(html.replace("<![", "<!_"))
     return html[: finder.place.start] + tag + html[finder.place.stop :]
 
 
