@@ -140,6 +140,18 @@ def test_odd_files_do_not_stop_a_folder_and_keep_their_bytes(tmp_path):
         assert (written, as_read(tag).label) == (html.replace("@", tag), "Caf\xe9 bread")
 
 
+def test_a_page_that_loses_its_title_loses_its_interest_but_not_its_protection(tmp_path):
+    bread, diary = tmp_path / "bread.html", tmp_path / "diary.html"
+    for page, genre in (bread, "auto"), (diary, "health"):
+        page.write_text("<title>Baking bread</title><p>Flour")
+        run(page, "--write", "--genre", genre)
+        page.write_text(page.read_text().replace("<title>Baking bread</title>", ""))
+    run(tmp_path)
+    assert tag_in(bread).label == "Baking bread"
+    assert "bread.html: its old tag was removed" in run(tmp_path, "--write").stderr
+    assert (bread.read_text(), tag_in(diary).genre) == ("<p>Flour", "health")
+
+
 def test_a_foreign_page_counts_only_once_its_publisher_gives_its_genre(tmp_path):
     (bread := tmp_path / "brot.html").write_text("<title>Sauerteigbrot selber backen</title>")
     (poison := tmp_path / "gift.html").write_text('<html lang="de-AT"><title>Gift</title>')

@@ -13,6 +13,7 @@ from nearveil.errors import InputError
 from nearveil.tags import AUTO, LEFT_OUT, Tag, checked_genre, kept_genre, make_tags
 from nearveil.tags.document import Document, put_tag_in_bytes, read_document
 from nearveil.text import Encoder
+from nearveil.visits.genres.names import genre_name
 
 _SUFFIXES = (".html", ".htm")
 _PAGES_AT_ONCE = 1_000
@@ -58,7 +59,9 @@ def tag_files(
             try:
                 files.append(_read(path, genre, path in named))
             except InputError as error:
-                outcomes[path] = Outcome(str(path), None, f"it was not tagged, since {error}")
+                removed = write and _remove_stale_tag(path)
+                done = "its old tag was removed" if removed else "it was not tagged"
+                outcomes[path] = Outcome(str(path), None, f"{done}, since {error}")
         tags = make_tags([file.document for file in files], [file.genre for file in files], encoder)
         for file, tag in zip(files, tags, strict=True):
             outcomes[file.path] = Outcome(str(file.path), tag, _why_left_out(tag))
@@ -96,6 +99,17 @@ def _write(file: _File, tag: Tag) -> None:
     if html != file.html:
         with replacing(file.path.resolve()) as new:
             new.write(html)
+
+
+def _remove_stale_tag(path: Path) -> bool:
+    """Remove a tag that would go on adding the interest of whatever the page once said."""
+    old_tag = read_document(html := path.read_bytes()).old_tag
+    # A tag that adds no interest stays, since its genre may have been set by hand.
+    if old_tag is None or genre_name(old_tag.get("data-genre", "")) in LEFT_OUT:
+        return False
+    with replacing(path.resolve()) as new:
+        new.write(put_tag_in_bytes(html, "", has_old_tag=True))
+    return True
 
 
 def _why_left_out(tag: Tag) -> str:
