@@ -42,8 +42,9 @@ def test_everyday_titles_count_despite_a_misleading_word_or_a_brand(encoder):
         "How to light a log in the rain",
         "Bosch Serie 6 WAT28371GB washing machine",
         "Sony \N{GREEK SMALL LETTER ALPHA}7 IV + Tamron 28-75mm f/2.8 Di III",
+        "Kohen 5 drawer oak dresser",
     ]
-    assert counted(titles + FOREIGN, encoder) == titles
+    assert counted([*titles, *FOREIGN, "Angst im Job", "Gift im Tee"], encoder) == titles
 
 
 def test_the_errors_on_held_out_titles_do_not_grow(encoder):

@@ -2,7 +2,8 @@
 
 A language identifier alone takes "Bosch Serie 6" for German, and a dictionary alone knows no
 brands. So a text is foreign when its words outside the English dictionary and the identifier's
-doubt add up to enough. Model numbers count against that, since they come with brand names.
+doubt add up to enough. Small foreign words count for that. English words count against it, and so
+do model numbers, since they come with brand names.
 """
 
 import re
@@ -24,9 +25,15 @@ _LETTER = r"[^\W\d_a-zA-Z\u00aa-\u036f\u1e00-\u218f]"
 # One Greek letter is a symbol, but one Chinese character is a word.
 _OTHER_SCRIPT = re.compile(rf"{_LETTER}{{2}}|(?![\u0370-\u052f]){_LETTER}")
 _WORD = re.compile(r"\b[^\W\d_]+\b")
+_SMALL_FOREIGN = re.compile(
+    "au[fsx]|beim?|das|de[mr]|eine?|ich|im|ist|mein|mit|nach|nicht|oder|ohne|und|vom|wie|zu[mr]"
+    "|avec|dans|est|une|que"
+)
 # Evidence is in the identifier's units, the logarithm of the odds against English.
-_ENOUGH_EVIDENCE = 10
-_ALL_WORDS_UNKNOWN = 20
+_ENOUGH_EVIDENCE = 6
+_ALL_WORDS_UNKNOWN = 10
+_SMALL_FOREIGN_WORD = 8
+_ENGLISH_WORD = -2
 _MODEL_NUMBER = -12
 _LIKELY = 6
 """A language is as likely as the best guess if it is within this of it."""
@@ -38,15 +45,19 @@ def languages_of(text: str) -> set[str]:
     """The codes of the languages that a text may be in. English is given only by itself."""
     words = distinct_words(text)
     letters = [word for word in words if word.isalpha()]
-    unknown = sum(len(word) for word in letters if word not in dictionary().rows)
+    listed = dictionary().rows
+    unknown = sum(len(word) for word in letters if word not in listed)
+    small_foreign = sum(bool(_SMALL_FOREIGN.fullmatch(word)) for word in letters)
     is_latin = text.isascii() or not _OTHER_SCRIPT.search(text)
-    if is_latin and not unknown:
+    if is_latin and not unknown and not small_foreign:
         return {ENGLISH}
     odds = dict(_identifier().rank(" ".join(_WORD.findall(text.lower()))))
     english, best = odds.pop(ENGLISH), max(odds.values())
     if is_latin:
         model_numbers = sum(has_digit(word) and not word.isdigit() for word in words)
         evidence = best - english + _ALL_WORDS_UNKNOWN * unknown / sum(map(len, letters))
+        evidence += _SMALL_FOREIGN_WORD * small_foreign
+        evidence += _ENGLISH_WORD * sum(len(word) > 3 and word in listed for word in letters)
         if evidence + _MODEL_NUMBER * min(model_numbers, 2) < _ENOUGH_EVIDENCE:
             return {ENGLISH}
     return {language for language in odds if odds[language] >= best - _LIKELY}
