@@ -149,6 +149,26 @@ def test_a_table_adds_up_even_when_it_is_cut(office):
     ]
 
 
+def test_an_ad_that_changes_hands_has_a_line_for_each_payer(office):
+    office.load(V1, deal("a", "1", campaign="Spring"), deal("b", "5", campaign="Spring"))
+    office.load(
+        V2, deal("a", "2", campaign="Fall", advertiser="Bolt"), deal("b", "5", campaign="SPRING")
+    )
+    office.send([r for ad in "ab" for v in (V1, V2) for r in office.reports(ad, version=v)])
+    lines = office.lines()
+    assert [(line.names["advertiser"], line.spend) for line in lines] == [
+        ("Acme", 10),
+        ("Bolt", 2),
+        ("Acme", 1),
+    ]
+    assert [row[0] for row in spend_table("ad", lines).rows] == [
+        "b: About b",
+        "a: About a (Fall, Bolt)",
+        "a: About a (Spring, Acme)",
+        "Total",
+    ]
+
+
 def test_each_report_has_one_outcome_and_only_good_ones_are_billed(office):
     office.load(V1, deal("a", "1"))
     good = office.reports("a", count=2)

@@ -194,6 +194,22 @@ def launched():
         yield process, process.stderr.readline().split()[-1]
 
 
+def test_an_empty_report_says_that_relays_wait_for_a_full_batch(relay, ads):
+    assert "No batch has come yet from news.example" in ledger("report")
+    assert relay.send(ads.version, [(None, Kind.BLANK)]) == 200
+    assert "No batch" not in ledger("report")
+
+
+def test_a_new_ledger_tells_its_key_and_that_it_has_no_publisher(ads, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ads.save("ads.nv")
+    with launched() as (process, url):
+        key = process.stderr.readline().split()[-1]
+        assert "ads.db has no publishers" in process.stderr.readline()
+        token = ledger("add-publisher", "news.example").strip()
+        assert Relay(url, token).notice().key.hex() == key
+
+
 def test_kill_9_loses_no_accepted_report_and_counts_none_twice(token, ads):
     """A batch that got no answer may have been counted, but only whole."""
     rng, sent, unanswered = random.Random(0), Counter(), []

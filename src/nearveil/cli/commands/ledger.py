@@ -95,12 +95,19 @@ def serve(index: Path, path: Path, server: Server) -> None:
     """
     from nearveil.counting.ledger.app import create_app
     from nearveil.counting.ledger.following import following
+    from nearveil.counting.ledger.publishers import has_publishers
+
+    def ready(url: str) -> None:
+        tell_operator(f"Counting {follower.ads:,} ads at {url}")
+        tell_operator(f"Its public key, for a relay's --ledger-key, is {follower.ledger.key.hex()}")
+        if not has_publishers(follower.ledger.store):
+            tell_operator(
+                f"{path} has no publishers, so every relay is refused. Check that it is the "
+                "ledger you meant, or run `nearveil ledger add-publisher`."
+            )
 
     with following(index, path, tell_operator) as follower:
-        server.run(
-            create_app(follower, server.policy),
-            lambda url: tell_operator(f"Counting {follower.ads:,} ads at {url}"),
-        )
+        server.run(create_app(follower, server.policy), ready)
 
 
 @ledger.command(epilog="Example: nearveil ledger report --ledger ads.db --report march.html")

@@ -10,7 +10,7 @@ from nearveil.counting.ledger.money import places
 from nearveil.counting.ledger.statement import Line, Statement, sums
 from nearveil.counting.ledger.tables import (
     amount,
-    name_of,
+    names_of,
     outcome_notes,
     outcome_table,
     spend_table,
@@ -151,10 +151,10 @@ def _add_grouping(
         return
     page.section(heading, explanation)
     spenders, digits = defaultdict(list), max(places(line.spend) for line in lines)
-    for line in lines:
+    for name, line in zip(names_of(lines), lines, strict=True):
         if line.spend:
             figure = amount(line.spend, line.currency, digits)
-            spenders[line.currency].append(Point(name_of(line), float(line.spend), figure))
+            spenders[line.currency].append(Point(name, float(line.spend), figure))
     for points in spenders.values():
         if len(points) > 1:
             caption = "Spend" if len(points) <= _MOST_BARS else f"The {_MOST_BARS} that spent most"

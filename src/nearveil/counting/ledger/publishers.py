@@ -46,6 +46,11 @@ def bearer_of(store: Store, token: str) -> int | None:
     return row and row[0]
 
 
+def has_publishers(store: Store) -> bool:
+    with store.reading() as db:
+        return bool(db.execute("SELECT 1 FROM publishers").fetchone())
+
+
 def publisher_named(db: Database, name: str) -> int:
     if (number := _number(db, name)) is None:
         raise InputError(

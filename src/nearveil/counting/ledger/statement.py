@@ -26,7 +26,7 @@ FIGURES = "impressions", "clicks", "click_rate", "spend", "unbilled", "currency"
 
 _COLUMNS = {"ad": "id", "publisher": "name"}
 _GROUPS = {
-    "ad": "ad",
+    "ad": "ad, folded(advertiser), folded(campaign)",  # an id may pass to another payer
     "campaign": "folded(advertiser), folded(campaign)",
     "advertiser": "folded(advertiser)",
 }

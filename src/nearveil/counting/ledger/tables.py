@@ -1,5 +1,6 @@
 """The ledger's figures as tables for a reader, in a terminal or on a page."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
@@ -15,7 +16,18 @@ _LONGEST_TITLE = 40
 _ALWAYS_SHOWN = Outcome.COUNTED, Outcome.BLANK, Outcome.REPEATED, Outcome.FORGED, Outcome.UNKNOWN
 
 
-def name_of(line: Line) -> str:
+def names_of(lines: Sequence[Line]) -> list[str]:
+    """What a reader calls each line. An ad that has several lines is named with its payers."""
+    counts = Counter(line.names.get("ad") for line in lines)
+    names = []
+    for line in lines:
+        payers = [line.names.get("campaign"), line.names.get("advertiser")]
+        is_split = "ad" in line.names and counts[line.names["ad"]] > 1 and any(payers)
+        names.append(_name_of(line) + f" ({', '.join(filter(None, payers))})" * is_split)
+    return names
+
+
+def _name_of(line: Line) -> str:
     (by, name), *_ = line.names.items()
     name = f"(no {by})" if name is None else str(name)
     if by == "ad" and line.names["title"] and line.names["title"] != name:
@@ -34,9 +46,8 @@ def click_rate(line: Line) -> str:
 
 def spend_table(by: str, lines: Sequence[Line], most: int | None = None) -> ResultTable:
     """Lines past `most` are gathered into one, so that the rows always add up to the total."""
-    shown, rest = lines[:most], lines[len(lines[:most]) :]
-    named = [(name_of(line), line) for line in shown]
-    named += [("All others", line) for line in sums(rest)]
+    named = list(zip(names_of(lines), lines, strict=True))[:most]
+    named += [("All others", line) for line in sums(lines[len(named) :])]
     named += [("Total", line) for line in sums(lines)]
     columns = ["spend", "unbilled"] if any(line.unbilled for line in lines) else ["spend"]
     digits = max((places(getattr(line, c)) for _, line in named for c in columns), default=2)
@@ -75,4 +86,10 @@ def outcome_notes(publishers: Sequence[Mapping[str, Any]]) -> list[str]:
         "{:,}. Each pays the lower of its ad's bids before and after.",
     }
     counts = {name: sum(publisher[name] for publisher in publishers) for name in notes}
-    return [note.format(counts[name]) for name, note in notes.items() if counts[name]]
+    told = [note.format(counts[name]) for name, note in notes.items() if counts[name]]
+    if silent := [p["publisher"] for p in publishers if not (p["last_batch"] or p["revoked"])]:
+        told.append(
+            f"No batch has come yet from {', '.join(silent)}. A relay holds its reports until "
+            f"they fill a batch, of {limits.USUAL_BATCH:,} unless its --batch says otherwise."
+        )
+    return told
