@@ -164,9 +164,19 @@ def test_an_ad_that_changes_hands_has_a_line_for_each_payer(office):
     assert [row[0] for row in spend_table("ad", lines).rows] == [
         "b: About b",
         "a: About a (Fall, Bolt)",
-        "a: About a (Spring, Acme)",
+        "a: About a (SPRING, Acme)",
         "Total",
     ]
+
+
+def test_a_bill_spells_names_as_most_of_the_ads_do(office, tmp_path):
+    usual = [deal(id, "1", campaign="Spring") for id in "ab"]
+    office.load(V1, *usual, deal("c", "1", campaign="spring", advertiser="ACME"))
+    office.send(office.reports("c"))
+    assert office.lines("campaign")[0].names == {"campaign": "Spring", "advertiser": "Acme"}
+    with office.store.reading() as db:
+        write_page(Statement(db, Selection(advertiser="acme")), tmp_path / "acme.html")
+    assert "Ad report: Acme" in (tmp_path / "acme.html").read_text()
 
 
 def test_each_report_has_one_outcome_and_only_good_ones_are_billed(office):
@@ -290,7 +300,7 @@ def test_a_budget_outlives_a_change_of_spelling_and_a_lower_one_holds_at_once(of
     office.send(office.reports("a", count=3))
     office.load(V2, deal("a", "1", campaign="SPRING", budget="5"))
     office.send(office.reports("a", count=3))
-    assert office.spend("campaign", campaign="spring") == {"Spring": "5.00"}
+    assert office.spend("campaign", campaign="spring") == {"SPRING": "5.00"}
     assert office.ledger.notice().pacing == {"acme/spring": 0}
 
 

@@ -54,7 +54,12 @@ tbody th { white-space: normal; overflow-wrap: anywhere }
 def write_page(statement: Statement, path: Path) -> None:
     """Save the page. One for an advertiser or a campaign holds nothing about any other."""
     chosen, days = statement.selection, statement.lines("day")
-    subjects = [name for name in (chosen.advertiser, chosen.campaign, chosen.publisher) if name]
+    # A name matches in any case, and the page should spell it as its owner does.
+    subjects = [
+        statement.lines(by)[0].names[by] if days else name
+        for by in ("advertiser", "campaign", "publisher")
+        if (name := getattr(chosen, by))
+    ]
     title = f"Ad report: {', '.join(subjects)}" if subjects else "Ad report"
     style = CHART_STYLE + _STYLE + DARK_STYLE
     if not days:

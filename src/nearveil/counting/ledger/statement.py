@@ -120,11 +120,14 @@ class Statement:
         currencies = db.execute(query, self._chosen).fetchall()
         # Ads with no bid cost nothing in any currency, so they need no lines apart.
         self._chosen["free"] = currencies[0][0] if len(currencies) == 1 else None
+        self._usual = _usual_spellings(db, "advertiser") | _usual_spellings(
+            db, "advertiser, campaign"
+        )
 
     def lines(self, by: str) -> list[Line]:
         """Days in their order, and other lines with the greatest spend of each currency first."""
         columns = [_COLUMNS.get(name, name) for name in NAMES[by]]
-        # With `max`, SQLite takes a line's names from its latest deal.
+        # With `max`, SQLite takes an ad's title from its latest deal.
         rows = self._db.execute(
             f"""SELECT max(deal), sum(impressions), sum(clicks), exact_sum(spend),
                 exact_sum(unbilled), iif(bid IS NULL, :free, currency) AS unit, {", ".join(columns)}
@@ -132,7 +135,7 @@ class Statement:
             self._chosen,
         )
         lines = [
-            Line(shown, clicks, Decimal(spend), Decimal(unbilled), currency, _named(by, names))
+            Line(shown, clicks, Decimal(spend), Decimal(unbilled), currency, self._named(by, names))
             for _, shown, clicks, spend, unbilled, currency, *names in rows
         ]
         if by != "day":
@@ -165,6 +168,19 @@ class Statement:
             )
         ]
 
+    def _named(self, by: str, values: Sequence[Any]) -> dict[str, Any]:
+        names = dict(zip(NAMES[by], values, strict=True))
+        if by == "ad":
+            names["ad"] = json.loads(names["ad"])
+        elif by == "day":
+            names["day"] = date_of(names["day"]).isoformat()
+        owner = _folded(names.get("advertiser"))
+        if "advertiser" in names:
+            names["advertiser"] = self._usual[(owner,)]
+        if "campaign" in names:
+            names["campaign"] = self._usual[owner, _folded(names["campaign"])]
+        return names
+
     def _spellings(self, column: str, name: str | None) -> str | None:
         """The ways in which catalogues have written a name, as a JSON list."""
         if name is None:
@@ -194,10 +210,10 @@ def _folded(name: str | None) -> str:
     return " ".join((name or "").lower().split())
 
 
-def _named(by: str, values: Sequence[Any]) -> dict[str, Any]:
-    names = dict(zip(NAMES[by], values, strict=True))
-    if by == "ad":
-        names["ad"] = json.loads(names["ad"])
-    elif by == "day":
-        names["day"] = date_of(names["day"]).isoformat()
-    return names
+def _usual_spellings(db: Database, columns: str) -> dict[tuple[str, ...], str | None]:
+    """By folded names, how most running ads spell the last, so that no stray row names a bill."""
+    rows = db.execute(
+        f"""SELECT {columns} FROM deals GROUP BY {columns}
+        ORDER BY sum(last_edition IS NULL), count(*), max(deal)"""
+    )
+    return {tuple(map(_folded, row)): row[-1] for row in rows}
