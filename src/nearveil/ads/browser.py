@@ -24,6 +24,7 @@ from nearveil.search.searcher.session import Outcome
 from nearveil.search.wire.http import MANIFEST_PATH, OK, QUERY_PATH, check_length, refusal
 
 _NO_ANSWER, _UNAUTHORIZED = 0, 401
+_BEAT_SECONDS = 0.5
 
 Json = dict[str, Any]
 
@@ -54,8 +55,8 @@ class Order(msgspec.Struct, rename="camel"):
     cap: int | None
     encoder: str
     """The fingerprint in the page's tag, if it has one."""
-    not_before: float
-    """The earliest moment for the first request, in seconds since 1970."""
+    timed_from: float | None = None
+    """A moment that the broker knows, from which it could time us, in seconds since 1970."""
     notice: Notice | None = None
 
 
@@ -191,11 +192,13 @@ def _refill(order: Order, broker: Any) -> Json:
         searcher.session = None
     rules = Targeting(where=order.where, cap=order.cap, notice=order.notice)
     request = AdRequest(_opened(order.profile), order.k, rules, None)
-    time.sleep(max(order.not_before - time.time(), 0))
+    if order.timed_from:  # the broker then learns only how many whole beats the work took
+        time.sleep(_BEAT_SECONDS - max(time.time() - order.timed_from, 0) % _BEAT_SECONDS)
     outcome = request.send(searcher)
+    answer: Json = {"ended": time.time()}
     if not outcome.manifest:
-        return {"version": transport.fetched, "error": str(outcome.error)}
-    answer = {"version": outcome.version, "isAnswered": True}
+        return answer | {"version": transport.fetched, "error": str(outcome.error)}
+    answer |= {"version": outcome.version, "isAnswered": True}
     try:
         ads = _ads_in_turn(request, outcome)
         answer["notes"] = outcome.manifest.traits.unmatched(request.conditions)

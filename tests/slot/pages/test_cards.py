@@ -65,6 +65,15 @@ def test_markup_is_left_out_and_prose_is_kept(web, reader):
     assert shown == [[text] for text in cases.values()]
 
 
+def test_a_record_cannot_hold_up_the_page_with_character_references(web, reader):
+    letters = range(0x4E00, 0x4E00 + 1_000)
+    web.offer([{"title": "Tent", "body": "".join(f"&#{code};" for code in letters)}])
+    counting = "<script>let parses = 0; DOMParser = class extends DOMParser { n = parses++ }"
+    reader.show(f"{counting}</script>{web.slot(web.other_url)}")
+    expect(reader.tab.locator(".description")).to_have_text("".join(map(chr, letters[:300])))
+    assert reader.tab.evaluate("parses") == 1
+
+
 def test_hostile_ads_run_nothing_and_send_nothing_until_a_click(web, reader):
     shop, tab = web.advertiser_url, reader.tab
     markup = f'<img src="{shop}/img" onerror="window.ran=1"><script>window.ran=1</script>'

@@ -38,7 +38,7 @@ export function isRepeat({ detail, timeStamp, screenX, screenY }) {
   return detail > 1 || Boolean(isNear && timeStamp - last.timeStamp < REPEAT_MS);
 }
 
-// The policy for Trusted Types. It is given only the worker's address, and character references.
+// The policy for Trusted Types. It is given only the worker's address, and text that has no tag.
 export function trusted() {
   const rules = { createScriptURL: String, createHTML: String };
   return (policy ??= self.trustedTypes?.createPolicy("nearveil", rules) ?? rules);

@@ -21,14 +21,10 @@ export function plain(text) {
   return text.replace(SHORTCODE, " ").replace(/\s+/g, " ").trim().slice(0, LONGEST);
 }
 
-const characters = new Map();
-
+// One parse reads all the character references. A parse for each would let a record hold up the
+// page, and its refill, for long enough that the broker could tell that it was shown.
 function decoded(text) {
-  return text.replace(/&#?\w+;/g, (reference) => {
-    if (!characters.has(reference)) {
-      const { body } = new DOMParser().parseFromString(trusted().createHTML(`.${reference}`), "text/html");
-      characters.set(reference, body.textContent.slice(1));
-    }
-    return characters.get(reference);
-  });
+  if (!text.includes("&")) return text;
+  const escaped = text.replace(/&(?!#?\w+;)/g, "&amp;").replaceAll("<", "&lt;");
+  return new DOMParser().parseFromString(trusted().createHTML(escaped), "text/html").body.textContent;
 }

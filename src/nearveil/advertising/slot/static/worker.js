@@ -10,21 +10,23 @@ import { noticeOf, stockName } from "./stock.js";
 
 const IDLE_MS = 200;
 const MOST_STOCKS = 8;
-const EVEN_SECONDS = 0.5;
 
-let python, idle;
+let python, idle, lastEnded;
 let queue = Promise.resolve();
+let refillsInQueue = 0;
 
-async function run(job) {
+const now = () => Date.now() / 1000;
+
+async function run(job, followsRefill) {
   clearTimeout(idle);
   // After a failure of Python itself, the next page starts it afresh.
   let whenIdle = () => (python = undefined);
   try {
     const runtime = await (python ??= startPython());
-    // A broker that was just asked for its version could time the work on the profile.
-    const notBefore = job.followsCheck ? Date.now() / 1000 + EVEN_SECONDS : 0;
+    // A broker that has just answered could time the work on the profile, and on the last ads.
+    const timedFrom = (followsRefill && lastEnded) || (job.followsCheck ? now() : null);
     const { state, notes } = await fold(runtime);
-    const answer = job.action === "refill" ? await refill(runtime, { ...job, notBefore }, state) : {};
+    const answer = job.action === "refill" ? await refill(runtime, { ...job, timedFrom }, state) : {};
     whenIdle = runtime.save;
     return { error: answer.error, notes: [...notes, ...(answer.notes ?? [])] };
   } catch (error) {
@@ -50,11 +52,12 @@ async function fold(runtime) {
 
 async function refill({ device, addRandom }, job, state) {
   const broker = await openBroker(job.broker, job.timeout);
-  const order = JSON.stringify({ ...job, profile: state.profile, notice: noticeOf(state, job) });
-  const attempt = () => JSON.parse(device.refill(order, broker));
-  let answer = attempt();
-  if (answer.needsRandom) answer = await addRandom().then(attempt);
-  const { version, ads, isAnswered } = answer;
+  const order = { ...job, profile: state.profile, notice: noticeOf(state, job) };
+  const attempt = (timedFrom) => JSON.parse(device.refill(JSON.stringify({ ...order, timedFrom }), broker));
+  let answer = attempt(job.timedFrom);
+  if (answer.needsRandom) answer = await addRandom().then(() => attempt(now()));
+  const { version, ads, isAnswered, ended } = answer;
+  lastEnded = ended;
   await changeState(({ stocks, sources, era }) => {
     if (version) sources[job.broker] = { version, time: isAnswered ? Date.now() : sources[job.broker]?.time };
     if (isAnswered) delete stocks[stockName(job)];
@@ -65,9 +68,12 @@ async function refill({ device, addRandom }, job, state) {
 }
 
 function receive({ data: job, ports: [page] }) {
+  const [followsRefill, refills] = [refillsInQueue > 0, Number(job.action === "refill")];
+  refillsInQueue += refills;
   queue = queue
-    .then(() => run(job))
+    .then(() => run(job, followsRefill))
     .catch((error) => ({ error: String(error?.message ?? error) }))
+    .finally(() => (refillsInQueue -= refills))
     .then((answer) => page.postMessage(answer));
 }
 
