@@ -2,12 +2,11 @@
 
 import time
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
 from nearveil import page_tag
-from nearveil.ads.page import read_tag
-from nearveil.ads.profile import Profile
 from nearveil.search.wire.http import HEALTH_PATH, MANIFEST_PATH, QUERY_PATH
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -19,6 +18,10 @@ pytestmark = [
 CAMERAS, BREAD, PASTA = "/hour-before-sunset", "/loaf-with-a-crust", "/fresh-pasta"
 HEALTH = "/sleeping-with-migraine"
 HOUR = 3_600
+OUT_OF_VIEW = '<div style="height: 200vh"></div>'
+SAVING_DATA = (
+    "<script>Object.defineProperty(navigator.connection, 'saveData', {value: true})</script>"
+)
 
 
 def traffic(watcher):
@@ -122,7 +125,7 @@ def test_the_stock_obeys_dates_blocks_and_caps_with_no_broker(web, reader):
     ads = [{"title": name, "advertiser": name, "end": "2200-01-01"} for name in ("A", "B", "C")]
     web.offer([*ads, {"title": "Ending", "advertiser": "D", "end": soon}])
     slot = web.slot(web.other_url, k=4, cap=1)
-    unseen = f'<div style="height: 200vh"></div>{slot}'
+    unseen = OUT_OF_VIEW + slot
     reader.show(unseen)
     with web.other.hanging():
         titles = reader.show(reader.later(2 * HOUR) + unseen, refilled=False)
@@ -138,6 +141,18 @@ def test_the_stock_obeys_dates_blocks_and_caps_with_no_broker(web, reader):
     assert reader.show(slot) == []
 
 
+def test_an_ad_that_is_yet_to_be_seen_gives_way_once_it_may_not_be_shown(web, reader):
+    web.offer([{"title": "Tent"}, {"title": "Stove"}])
+    slot = web.slot(web.other_url, cap=1)
+    [first] = reader.show(OUT_OF_VIEW + slot)
+    with web.other.hanging(), reader.second_tab() as second:
+        assert second.show(slot, refilled=False) == [first]
+        expect(reader.tab.locator(".ad .title")).to_have_text(list({"Tent", "Stove"} - {first}))
+        assert second.titles() == [first]
+    web.offer([{"id": "new", "title": "Lamp"}])
+    assert reader.show(OUT_OF_VIEW + slot) == ["Lamp"]
+
+
 @pytest.mark.parametrize("route", ["hilbert", "lsh"])
 def test_a_returning_reader_gets_no_ad_of_a_replaced_index(web, reader, route):
     web.other.app = web.sample
@@ -151,33 +166,34 @@ def test_a_returning_reader_gets_no_ad_of_a_replaced_index(web, reader, route):
 
 def test_save_data_loads_no_runtime_and_shows_the_fallback(web, reader):
     web.site.requests.clear()
-    saving = (
-        "<script>Object.defineProperty(navigator.connection, 'saveData', {value: true})</script>"
-    )
-    assert reader.show(f"{saving}{web.slot()}<nearveil-profile></nearveil-profile>") == []
+    assert reader.show(f"{SAVING_DATA}{web.slot()}<nearveil-profile></nearveil-profile>") == []
     reader.press("Erase profile")
     assert reader.tab.get_by_text("House ad").is_visible()
     assert not web.broker.requests
     assert not [request for request in web.site.requests if "worker" in request.target]
 
 
-def test_a_profile_from_before_the_vault_is_kept(web, reader):
-    profile, tag = Profile(), page_tag("A camera and a lens")
-    reader.show(tag.replace("nearveil-page", "other"))
-    values = reader.tab.locator("[name=other]").evaluate(
-        "m => ({...m.dataset, content: m.content})"
-    )
-    profile.read(read_tag(values, time.time()))
-    profile.block("Acme")
-    reader.tab.evaluate(STORE_PLAIN, list(profile.to_bytes()))
-    assert web.values(reader.visit("/")) == ["cameras"] * 3
+def test_a_profile_from_before_the_vault_opens_whole_and_is_moved_into_it(web, reader):
+    released = list((Path(__file__).parents[2] / "ads/frozen/profile-1.nvp").read_bytes())
+    assert not reader.tab.evaluate(SWAP_PLAIN, released)
+    reader.show(f"{SAVING_DATA}<nearveil-profile></nearveil-profile>")
+    expect(reader.tab.locator(".profile p.note")).to_contain_text("still to be sorted")
+    reader.visit("/")
+    expect(reader.tab.locator("footer .share")).to_have_text("100% · 2 pages")
+    expect(reader.listed("removals")).to_have_text(["An interest"])
     expect(reader.listed("blocked")).to_have_text(["acme"])
+    assert not reader.tab.evaluate(SWAP_PLAIN, released)  # as a tab with the older slot would
+    reader.press("Erase profile", within="footer")
+    reader.tab.get_by_text("Erased.").wait_for()
+    assert not reader.tab.evaluate(SWAP_PLAIN, released)
 
 
-STORE_PLAIN = """(bytes) => new Promise((resolve) => {
+# Stores a plain profile, and says whether there was one.
+SWAP_PLAIN = """(bytes) => new Promise((resolve) => {
   indexedDB.open("nearveil").onsuccess = ({ target: { result: database } }) => {
     const transaction = database.transaction("profile", "readwrite");
+    const before = transaction.objectStore("profile").count("profile");
     transaction.objectStore("profile").put(new Uint8Array(bytes), "profile");
-    transaction.oncomplete = () => (database.close(), resolve());
+    transaction.oncomplete = () => (database.close(), resolve(before.result));
   };
 })"""

@@ -40,6 +40,12 @@ export function untilSeen(node) {
   });
 }
 
+// Whether the reader may be looking at any part of a node.
+export function isOnScreen(node) {
+  const { top, bottom, left, right } = node.getBoundingClientRect();
+  return !document.hidden && bottom > 0 && right > 0 && top < innerHeight && left < innerWidth;
+}
+
 function next(target, type) {
   return new Promise((done) => target.addEventListener(type, done, { once: true }));
 }

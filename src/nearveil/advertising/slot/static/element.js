@@ -8,7 +8,7 @@ import { report } from "./reports.js";
 import { cipherSuite } from "./seal.js";
 import { settings } from "./settings.js";
 import { changes, readState } from "./state.js";
-import { noticeOf, showable } from "./stock.js";
+import { hasCurrentStock, mayShow, noticeOf, showable } from "./stock.js";
 import { supply } from "./supply.js";
 import { readPage } from "./tag.js";
 
@@ -17,11 +17,13 @@ const onPage = new Set();
 export class SlotElement extends HTMLElement {
   #root = shadowOf(this);
   #places = [];
+  #rules; // set once the slot is ready
+  #reviewed = Promise.resolve();
 
   connectedCallback() {
     onPage.add(this);
-    changes.addEventListener("change", this.#dropRefused);
-    if (this.#root.firstChild) return void this.#dropRefused(); // it was only moved
+    changes.addEventListener("change", this.#review);
+    if (this.#root.firstChild) return void this.#review(); // it was only moved
     try {
       this.#start(settings(this));
     } catch (error) {
@@ -32,7 +34,7 @@ export class SlotElement extends HTMLElement {
 
   disconnectedCallback() {
     onPage.delete(this);
-    changes.removeEventListener("change", this.#dropRefused);
+    changes.removeEventListener("change", this.#review);
   }
 
   #start({ k, ...rules }) {
@@ -46,7 +48,7 @@ export class SlotElement extends HTMLElement {
     const served = this.#serve(order, rules).catch(() => this.#fail()); // the order names the cause
     served
       .then(() => order.refilled)
-      .then((state) => this.#fill(state, rules))
+      .then(this.#review)
       .then(() => "done", () => "failed")
       .then((outcome) => this.setAttribute("refill", outcome));
     readPage();
@@ -59,9 +61,11 @@ export class SlotElement extends HTMLElement {
     for (const place of this.#places) place.startCounting(reporter);
     // Even with no ads the fallback stays hidden, since its requests would tell what was decrypted.
     this.setAttribute("state", "ready");
+    this.#rules = rules;
+    this.#review(); // a slot that comes late in its page is given the state that the first one read
   }
 
-  // Fills the places that have never had an ad.
+  // Fills the places that are free for an ad.
   #fill(state, rules) {
     const name = ({ id, title }) => JSON.stringify([id, title]);
     const others = [...onPage].flatMap((slot) => slot.#places).filter(({ ad }) => ad);
@@ -80,10 +84,15 @@ export class SlotElement extends HTMLElement {
     this.setAttribute("state", "failed");
   }
 
-  #dropRefused = async () => {
-    const state = await readState();
-    for (const place of this.#places) place.dropIfRefused(state);
-  };
+  // Brings the places up to date. Reviews take turns, so that none acts on an older state than the last.
+  #review = () => (this.#reviewed = this.#reviewed.then(() => this.#rules && this.#update()).catch(warn));
+
+  async #update() {
+    const [state, rules] = [await readState(), this.#rules];
+    const isAllowed = mayShow(state, rules);
+    for (const place of this.#places) place.review(state, isAllowed);
+    if (hasCurrentStock(state, rules)) this.#fill(state, rules);
+  }
 }
 
 function reporterFor(state, rules) {

@@ -1,6 +1,6 @@
 // A box for one ad. Its size, and the moment of its report, do not depend on what it holds.
 
-import { untilSeen } from "./attention.js";
+import { isOnScreen, untilSeen } from "./attention.js";
 import { card } from "./card.js";
 import { make, warn } from "./dom.js";
 import { record } from "./state.js";
@@ -32,11 +32,23 @@ export class Place {
     const shown = { node, era, since: performance.now() };
     [this.ad, this.#shown] = [ad, shown];
     this.node.append(node);
-    untilSeen(node).then(() => record({ action: "saw", id: ad.id }).catch(warn));
+    untilSeen(node).then(() => {
+      shown.isSeen = true;
+      record({ action: "saw", id: ad.id }).catch(warn);
+    });
   }
 
-  dropIfRefused(state) {
-    if (!this.#shown || !isRefused(state, this.ad, this.#shown.era)) return;
+  // An ad that is turned down goes at once. One that the reader has yet to see gives up its place
+  // if it may no longer be shown, as when another tab has used up its cap.
+  review(state, mayShow) {
+    if (!this.#shown) return;
+    if (isRefused(state, this.ad, this.#shown.era)) return this.#empty();
+    if (this.#shown.isSeen || mayShow(this.ad) || isOnScreen(this.node)) return;
+    this.#empty();
+    this.ad = undefined;
+  }
+
+  #empty() {
     const { node, dialog } = this.#shown;
     if (node.matches(":focus-within")) this.node.focus({ preventScroll: true });
     node.remove();

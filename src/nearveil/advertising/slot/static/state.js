@@ -34,19 +34,26 @@ function fresh() {
   return { profile: "", summary, journal: [], revision, era, stocks: {}, sources: {} };
 }
 
+// A browser that met the slot before it had a vault holds its profile as plain bytes.
+async function inherited() {
+  const [state, profile] = [fresh(), await get(PROFILE, UNSEALED)];
+  if (profile) [state.profile, state.summary.isPending] = [toBase64(profile), true];
+  return state;
+}
+
 export async function readState() {
-  return (await readVault()) ?? fresh();
+  return (await readVault()) ?? inherited();
 }
 
 // `change` alters the state in place, and may run more than once. The result is the state as it was stored.
 export async function changeState(change, options) {
-  let unsealed; // A browser that met the slot before it had a vault holds its profile as plain bytes.
   const state = await changeVault(async (stored) => {
-    const state = stored ?? { ...fresh(), profile: toBase64((unsealed = await get(PROFILE, UNSEALED)) ?? []) };
+    const state = stored ?? (await inherited());
     change(state);
     return state;
   }, options);
-  if (unsealed) await remove(PROFILE, UNSEALED);
+  // Erase does this too, since a tab that still runs the older slot may have stored it again.
+  if (state.summary.isPending || options?.rekey) await remove(PROFILE, UNSEALED);
   channel?.postMessage(null);
   announce();
   return state;
@@ -86,7 +93,7 @@ export function current({ summary, journal }) {
     if (action === "restore") removals.delete(id);
     if (action === "remove" && interests.delete(id)) removals.set(id, { id, label });
   }
-  const hasUnsorted = journal.some(({ action }) => action === "read");
+  const hasUnsorted = summary.isPending || journal.some(({ action }) => action === "read");
   return { interests: [...interests.values()], removals: [...removals.values()], blocked, seen, hasUnsorted };
 }
 

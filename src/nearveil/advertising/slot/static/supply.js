@@ -5,10 +5,9 @@ import { warn } from "./dom.js";
 import { ask } from "./jobs.js";
 import { LARGEST } from "./settings.js";
 import { changeState, readState } from "./state.js";
-import { currentStock, stockName } from "./stock.js";
+import { hasCurrentStock, isTrusted, stockName } from "./stock.js";
 import { pageTag, readPage } from "./tag.js";
 
-const TRUSTED_MS = 5 * 60_000;
 const LEAST_STOCK = 4;
 
 let batch;
@@ -40,7 +39,7 @@ function newOrder(rules, orders) {
       order.asked = true;
       state = await (rules.relay ? askRelay(rules) : askBroker(rules));
     }
-    return isTrusted(state, rules) && currentStock(state, rules) ? state : undefined;
+    return hasCurrentStock(state, rules) ? state : undefined;
   })();
   order.refilled = Promise.all([order.stocked, orders.closed]).then(() => {
     // Every place on the page could use up one of a stock's ads, by a cap or by showing it too.
@@ -49,11 +48,6 @@ function newOrder(rules, orders) {
   });
   order.refilled.catch(warn);
   return order;
-}
-
-function isTrusted(state, { broker, relay }) {
-  const age = Date.now() - state.sources[relay ?? broker]?.time;
-  return age >= 0 && age < TRUSTED_MS;
 }
 
 async function refill(rules, k, asked) {
