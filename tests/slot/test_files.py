@@ -1,5 +1,6 @@
 """`nearveil slot`, and the downloads behind it."""
 
+import ast
 import hashlib
 import html
 import io
@@ -86,12 +87,18 @@ def test_folders_are_named_by_their_contents_and_carry_licences(slot_folder):
     assert "nearveil/search/broker.py" not in names
 
 
-def test_the_browser_has_every_standard_module_that_the_client_imports():
-    sources = b"\n".join(modules.imported_by("nearveil.ads.browser").values()).decode()
-    imported = set(re.findall(r"^(?:from|import) (\w+)", sources, re.MULTILINE))
+def test_the_browser_has_every_module_that_the_client_may_use_on_any_route():
     built_in = {"abc", "io", "itertools", "math", "sys", "time", "unicodedata", "zlib"}
-    shipped = {name.partition("/")[0] for name in modules._STANDARD}
-    assert imported - built_in - shipped == {"msgspec", "nearveil", "numpy"}
+    shipped = {name.partition("/")[0] for name in modules._STANDARD} | built_in
+    left_out = "|".join(["linalg(?!.norm)", *modules._UNUSED_NUMPY])  # and so no LAPACK
+    lacking = set()
+    for name, code in modules.imported_by("nearveil.ads.browser").items():
+        imported = {one.partition(".")[0] for one in modules._imports(ast.parse(code))}
+        parts = re.findall(rf"(?<!')\b(?:np|numpy)\.({left_out})\b", code.decode())
+        missing = {*parts, *imported} - shipped - {"msgspec", "nearveil", "numpy"}
+        lacking |= {(name.split("/")[1], module) for module in missing}
+    # The slot fetches numpy.random for a route that hashes, and only scikit-learn asks for itself.
+    assert lacking == {("hashing", "random"), ("hashing", "sklearn")}
 
 
 def test_nothing_that_is_shipped_needs_the_blanked_tables(slot_folder):
