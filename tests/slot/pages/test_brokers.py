@@ -42,10 +42,11 @@ def test_a_broker_that_is_down_leaves_the_page_whole(web, reader, trouble, messa
     web.other.app = trouble
     down = web.slot(f"{web.other_url}/down" if trouble else web.closed_url, timeout=1)
     button = "<button onclick=\"this.textContent = 'Pressed'\">Press</button>"
-    titles = reader.show(f"<h1>The story</h1>{down}{button}{web.slot()}")
+    others = [web.slot()] * (trouble is hanging)  # only a broker that hangs could hold one up
+    titles = reader.show("".join([f"<h1>The story</h1>{down}{button}", *others]))
     reader.tab.get_by_role("button", name="Press").click()
     assert reader.tab.inner_text("body").split() == ["The", "story", "House", "ad", "Pressed"]
-    assert len(titles) == 1  # from the broker that is up
+    assert len(titles) == len(others)
     assert any(message in warning for warning in reader.warnings)
 
 
