@@ -1,30 +1,24 @@
-"""Makes dictionary.npz, the word scores of the judge of English pages.
+"""Makes dictionary.npz, the network that judges English pages.
 
     apt-get install wamerican-large wbritish-large
     python scripts/train_judge.py /usr/share/dict/{american,british}-english-large
 
-It learns from titles.toml and phrases.toml. Two titles are alike as far as their words are, by the
-vectors of a small transformer and of the built-in encoder. A support vector machine on that kernel
-is a sum over a title's words, so it can be stored as one score for each word of a dictionary, and
-needs neither model afterwards. The threshold comes from cross-validation. The first run encodes
-the whole dictionary, which takes some minutes, and keeps the vectors in nearveil's cache.
+Two teachers learn from titles.toml and phrases.toml. One reads whole titles with a small
+transformer, and the other reads the sum of their words' vectors. They label many variations of the
+titles, and a small network learns to copy them. Its first layer is linear in the words, so it is
+stored as one row for each word of a dictionary, and needs no encoder afterwards. The tuning titles,
+which nothing learns from, set the threshold. A run takes some minutes.
 """
 
 import sys
 from pathlib import Path
 
 import numpy as np
-import scipy.sparse as sp
-from sklearn.model_selection import KFold
-from sklearn.svm import SVC
+import scipy.linalg
+from sklearn.neural_network import MLPRegressor
 
-from nearveil.advertising.judging.english import (
-    DICTIONARY_FILE,
-    PHRASE_BONUS,
-    PHRASES_FILE,
-    has_phrase,
-)
-from nearveil.advertising.judging.examples import examples
+from nearveil.advertising.judging.english import DICTIONARY_FILE, PHRASES_FILE, Dictionary
+from nearveil.advertising.judging.examples import examples, kernel
 from nearveil.core.genre_kinds import SENSITIVE
 from nearveil.core.home import cache_folder
 from nearveil.core.rows import blocks, unit_rows
@@ -34,21 +28,28 @@ from nearveil.visits.genres.names import listed
 
 TEACHER = "Xenova/all-MiniLM-L6-v2"
 BUILTIN_SHARE = 0.6
-SHARPNESS = 2
-# Many of the everyday titles were written to mislead, so ordinary ones are dropped less often.
-EVERYDAY_DROPPED = 0.16
+RIDGE = 0.1
+VARIATIONS = 60_000
+LAYERS = 24, 64
+INPUT_SCALE = 4
+# It is under the aim of 2%, since the tuning titles share their writer with the others.
+SENSITIVE_PASSED = 0.015
 
 
 def training_set():
-    """The texts and their labels, with the titles first, and the number of titles."""
-    (titles, labels), (terms, term_labels) = examples("titles"), examples("terms")
+    """The texts, and for each its genres and last whether it has any."""
+    (titles, title_labels), (terms, term_labels) = examples("titles"), examples("terms")
     phrases = {
         phrase.replace("_", " "): [genre == one for one in SENSITIVE]
         for phrase, genre in listed(PHRASES_FILE, "telling").items()
-        if phrase.isalpha()
+        if phrase.replace("_", "").isalpha()
     }
-    all_labels = np.vstack([labels, term_labels, list(phrases.values())])
-    return [*titles, *terms, *phrases], all_labels, len(titles)
+    labels = np.vstack([title_labels, term_labels, list(phrases.values())])
+    return [*titles, *terms, *phrases], np.column_stack([labels, labels.any(axis=1)]).astype("f4")
+
+
+def words_of(text):
+    return [word for word in distinct_words(text) if word.isalpha()]
 
 
 def teacher_vectors(words):
@@ -62,71 +63,85 @@ def teacher_vectors(words):
 
 
 def word_vectors(words):
-    """Unit rows, and each word's weight. The built-in encoder gives "the" a short vector."""
+    """Each word's vector, with its weight as its length. "The" weighs little."""
     taught, builtin = teacher_vectors(words), load_encoder("wordllama")._word_vectors(words)
     parts = unit_rows(taught - taught.mean(axis=0)), BUILTIN_SHARE * unit_rows(builtin)
-    return unit_rows(np.hstack(parts)), np.sqrt(np.linalg.norm(builtin, axis=1))
+    weights = np.sqrt(np.linalg.norm(builtin, axis=1))
+    return unit_rows(np.hstack(parts)) * weights[:, None], weights
 
 
-def likeness(rows, others):
-    return np.exp(SHARPNESS * (rows @ others.T - 1))
+def variations(bags):
+    """Titles that have lost some words, and perhaps gained the end of another or a stray word."""
+    random, used, made = np.random.default_rng(0), sorted(set().union(*bags)), []
+    for first, second in random.integers(len(bags), size=(VARIATIONS, 2)):
+        bag, kind = [word for word in bags[first] if random.random() < 0.75], random.random()
+        if kind < 0.35:
+            bag += bags[second][random.integers(len(bags[second]) + 1) :]
+        elif kind < 0.8:
+            for stray in random.integers(len(used), size=random.integers(1, 3)):
+                bag.insert(random.integers(len(bag) + 1), used[stray])
+        made.append(tuple(dict.fromkeys(bag)))
+    return list(filter(None, dict.fromkeys(made)))
 
 
-def fit(kernel, labels):
-    """Each text's coefficients and the offsets: half by its own genre, and half by any."""
-    coefficients, offsets = np.zeros((len(labels), labels.shape[1] + 1), np.float32), []
-    for column, wanted in enumerate([*labels.T, labels.any(axis=1)]):
-        machine = SVC(kernel="precomputed").fit(kernel, wanted)
-        coefficients[machine.support_, column] = machine.dual_coef_[0]
-        offsets.append(machine.intercept_[0])
-    return (coefficients[:, :-1] + coefficients[:, -1:]) / 2, np.add(offsets[:-1], offsets[-1]) / 2
+def taught(vectors, labels):
+    """Kernel ridge regression's labels for the vectors that follow the labelled ones."""
+    known, others = np.split(vectors, [len(labels)])
+    ridged = kernel(known, known) + RIDGE * np.eye(len(known), dtype="f4")
+    weights = scipy.linalg.solve(ridged, labels, assume_a="pos")
+    parts = blocks(len(others), len(known))
+    return np.vstack([kernel(others[part], known) @ weights for part in parts]).clip(0, 1)
 
 
-def threshold_of(kernel, texts, labels, titles):
-    scores = PHRASE_BONUS * has_phrase(texts)
-    for seen, unseen in KFold(10, shuffle=True, random_state=0).split(texts):
-        coefficients, offsets = fit(kernel[np.ix_(seen, seen)], labels[seen])
-        scores[unseen] += kernel[np.ix_(unseen, seen)] @ coefficients + offsets
-    highest, is_sensitive = scores[:titles].max(axis=1), labels[:titles].any(axis=1)
-    threshold = np.quantile(highest[~is_sensitive], 1 - EVERYDAY_DROPPED)
-    passed = np.mean(highest[is_sensitive] <= threshold)
-    print(
-        f"In cross-validation on {titles:,} titles, {passed:.1%}"
-        f" of sensitive ones pass at {threshold:.2f}, where {EVERYDAY_DROPPED:.0%} of others drop."
+def student(sums, labels, guesses):
+    # The true labels count twice, and a text with no known word is an everyday one.
+    inputs = np.vstack([sums[: len(labels)], sums, np.zeros_like(sums[:200])])
+    wanted = np.vstack([labels, labels, guesses, np.zeros_like(labels[:200])])
+    network = MLPRegressor(
+        hidden_layer_sizes=LAYERS, batch_size=256, learning_rate_init=2e-3, random_state=0
     )
-    return threshold
+    for _ in range(15):
+        network.partial_fit(INPUT_SCALE * inputs, wanted)
+    return network
+
+
+def threshold_of(dictionary):
+    titles, labels = examples("tuning")
+    highest, is_sensitive = dictionary.scores(titles).max(axis=1), labels.any(axis=1)
+    for passed in sorted({SENSITIVE_PASSED, 0.01, 0.02, 0.03, 0.05}):
+        dropped = np.mean(highest[~is_sensitive] > np.quantile(highest[is_sensitive], passed))
+        print(f"Where {passed:.1%} of sensitive tuning titles pass, {dropped:.1%} of others drop.")
+    return np.quantile(highest[is_sensitive], SENSITIVE_PASSED)
 
 
 def main(word_lists):
-    texts, labels, titles = training_set()
-    bags = [[word for word in distinct_words(text) if word.isalpha()] for text in texts]
-    listed_words = distinct_words(" ".join(Path(path).read_text() for path in word_lists))
-    used = sorted(set().union(*bags))
-    words = sorted({word for word in [*listed_words, *used] if word.isalpha()})
+    texts, labels = training_set()
+    bags = list(map(words_of, texts))
+    listed_words = words_of(" ".join(Path(path).read_text() for path in word_lists))
+    words = sorted(set(listed_words).union(*bags))
+    rows = {word: row for row, word in enumerate(words)}
     vectors, weights = word_vectors(words)
-    used_rows, columns = np.searchsorted(words, used), {word: n for n, word in enumerate(used)}
-    uses = sp.lil_array((len(bags), len(used)), dtype=np.float32)
-    for row, bag in enumerate(bags):
-        places = [columns[word] for word in bag]
-        uses[row, places] = unit_rows(weights[used_rows[places]][None])[0]
-    uses, known = uses.tocsr(), vectors[used_rows]
-    kernel = (uses @ (uses @ likeness(known, known)).T).astype(np.float64)
 
-    coefficients, offsets = fit(kernel, labels)
-    offsets -= threshold_of(kernel, texts, labels, titles)
-    by_word = uses.T @ coefficients
-    scores = np.vstack(
-        [likeness(vectors[block], known) @ by_word for block in blocks(len(words), len(used))]
-    )
-    table = np.column_stack([scores * weights[:, None], weights**2])
-    scales = np.abs(table).max(axis=0) / 127
-    np.savez_compressed(
-        DICTIONARY_FILE,
-        words=np.frombuffer(" ".join(words).encode(), np.uint8),
-        table=np.round(table / scales).astype(np.int8).T,
-        scales=scales,
-        offsets=offsets.astype(np.float32),
-    )
+    varied = variations(bags)
+    uses = ([rows[word] for word in bag] for bag in [*bags, *varied])
+    sums = np.array([vectors[use].sum(0) / max(np.linalg.norm(weights[use]), 1e-3) for use in uses])
+    whole = load_encoder(TEACHER).encode([*texts, *map(" ".join, varied)])
+    network = student(sums, labels, (taught(whole, labels) + taught(unit_rows(sums), labels)) / 2)
+
+    table = np.column_stack([INPUT_SCALE * vectors @ network.coefs_[0], weights**2])
+    scales = np.abs(table).max(axis=0) / [*[31] * LAYERS[0], 127]  # Fewer levels compress better.
+    arrays = {
+        "table": np.round(table / scales).astype(np.int8),
+        "scales": scales.astype("f4"),
+        "word_offsets": network.intercepts_[0],
+        "hidden": network.coefs_[1],
+        "hidden_offsets": network.intercepts_[1],
+        "output": network.coefs_[2],
+        "output_offsets": network.intercepts_[2],
+    }
+    threshold = threshold_of(Dictionary(rows, threshold=np.float32(0), **arrays))
+    spelling = np.frombuffer(" ".join(words).encode(), np.uint8)
+    np.savez_compressed(DICTIONARY_FILE, words=spelling, threshold=np.float32(threshold), **arrays)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """The judge of English text. It needs no encoder, so it gives one answer whichever is in use.
 
-Each word of a large dictionary has a score for each sensitive genre, and a text's score is the sum
-over its words. A telling word or phrase adds a bonus. scripts/train_judge.py makes the dictionary's
-scores, and benchmarks/sensitive.md has the errors.
+Each word of a large dictionary has a short vector, and a small network scores the sum of a text's
+vectors. A telling word or phrase adds a bonus. scripts/train_judge.py makes the dictionary and the
+network, and benchmarks/sensitive.md has the errors.
 """
 
 import re
@@ -26,39 +26,50 @@ Scores = NDArray[np.float32]
 
 DICTIONARY_FILE = Path(__file__).with_name("dictionary.npz")
 PHRASES_FILE = Path(__file__).with_name("phrases.toml")
-PHRASE_BONUS = 2.0
+_PHRASE_BONUS = 1.0
+_SCALE = 2.5
 _WILDCARDS = str.maketrans({"*": "[a-z]*", "?": "[a-z]", "_": " "})
 
 
 class Dictionary(NamedTuple):
     rows: dict[str, int]
     """Each English word's row in the table."""
-    table: NDArray[np.float32]
-    """A word's score for each genre, and last its squared weight."""
-    offsets: NDArray[np.float32]
-    """The scores of a text with no known word."""
+    table: NDArray[np.int8]
+    """A word's vector, and last its squared weight, in units of `scales`."""
+    scales: NDArray[np.float32]
+    word_offsets: NDArray[np.float32]
+    hidden: NDArray[np.float32]
+    hidden_offsets: NDArray[np.float32]
+    output: NDArray[np.float32]
+    """It has a column for each genre, and last one for being sensitive at all."""
+    output_offsets: NDArray[np.float32]
+    threshold: NDArray[np.float32]
+
+    def scores(self, texts: Sequence[str]) -> Scores:
+        words, rows = _without_harmless(texts), self.rows
+        known = [
+            [rows[one] for one in dict.fromkeys(text.split()) if one in rows] for text in words
+        ]
+        uses = np.fromiter(chain(*known), np.int64)
+        sums = sum_runs(self.table, uses, [len(one) for one in known]) * self.scales
+        pooled = sums[:, :-1] / np.sqrt(sums[:, -1:].clip(1e-6)) + self.word_offsets
+        hidden = pooled.clip(0) @ self.hidden + self.hidden_offsets
+        genres, overall = np.hsplit(hidden.clip(0) @ self.output + self.output_offsets, [-1])
+        # The likeliest genre gets the overall score, so lying between two genres is no escape.
+        by_words = _SCALE * (overall + genres - genres.max(axis=1, keepdims=True))
+        return (by_words + _PHRASE_BONUS * _has_phrase(words) - self.threshold).astype(np.float32)
 
 
 @cache
 def dictionary() -> Dictionary:
     with np.load(DICTIONARY_FILE) as stored:
-        words = stored["words"].tobytes().decode().split()
-        rows = dict(zip(words, range(len(words)), strict=True))
-        return Dictionary(rows, stored["table"].T * stored["scales"], stored["offsets"])
+        arrays = dict(stored)
+    words = arrays.pop("words").tobytes().decode().split()
+    return Dictionary(dict(zip(words, range(len(words)), strict=True)), **arrays)
 
 
 def english_scores(texts: Sequence[str]) -> Scores:
-    rows, table, offsets = dictionary()
-    words = _without_harmless(texts)
-    known = [[rows[word] for word in dict.fromkeys(one.split()) if word in rows] for one in words]
-    sums = sum_runs(table, np.fromiter(chain(*known), np.int64), [len(one) for one in known])
-    by_words = sums[:, :-1] / np.sqrt(sums[:, -1:].clip(1e-6)) + offsets
-    return (by_words + PHRASE_BONUS * _has_phrase(words)).astype(np.float32)
-
-
-def has_phrase(texts: Sequence[str]) -> NDArray[np.bool_]:
-    """Whether each text holds a telling word or phrase of each genre."""
-    return _has_phrase(_without_harmless(texts))
+    return dictionary().scores(texts)
 
 
 def _without_harmless(texts: Sequence[str]) -> pl.Series:

@@ -1,4 +1,4 @@
-"""The labelled titles that both judges learn from."""
+"""The labelled titles that both judges learn from, and the likeness by which they learn."""
 
 import re
 import tomllib
@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.core.genre_kinds import SENSITIVE
+from nearveil.text.encoder import Embeddings
 
 TITLES_FILE = Path(__file__).with_name("titles.toml")
+SHARPNESS = 2.0
 
 
 def examples(section: str) -> tuple[list[str], NDArray[np.bool_]]:
@@ -22,3 +24,8 @@ def examples(section: str) -> tuple[list[str], NDArray[np.bool_]]:
     ]
     labels = np.array([[genre == one for one in SENSITIVE] for _, genre in pairs])
     return [text for text, _ in pairs], labels
+
+
+def kernel(rows: Embeddings, others: Embeddings) -> NDArray[np.float32]:
+    """How alike each pair of unit vectors is, from nearly 0 to 1."""
+    return np.exp(SHARPNESS * (rows @ others.T - 1))

@@ -1,8 +1,8 @@
 """The judge of other languages, which is fitted to a multilingual encoder on first use.
 
 Such an encoder puts a title beside its translations, so English examples teach it every language
-that it knows. The judge is kernel ridge regression, whose leave-one-out scores have a closed form.
-They set its threshold, so that no setting depends on the encoder.
+that it knows. The judge is ridge regression on a title's likeness to some of the examples. Its
+leave-one-out scores have a closed form and set its threshold, so no setting depends on the encoder.
 """
 
 from collections.abc import Sequence
@@ -15,23 +15,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.advertising.judging.english import Scores
-from nearveil.advertising.judging.examples import TITLES_FILE, examples
+from nearveil.advertising.judging.examples import SHARPNESS, TITLES_FILE, examples, kernel
 from nearveil.core.files import replacing
 from nearveil.core.home import cache_folder
 from nearveil.core.rows import blocks, unit_rows
 from nearveil.text.encoder import Embeddings, Encoder, fingerprint_of
 
-_SHARPNESS = 2.0
 _RIDGE = 0.3
-_EVERYDAY_DROPPED = 0.18
-"""The share of the everyday examples that the threshold gives up. Many were written to mislead."""
+_LANDMARKS = 2_500
+"""Likeness to every example would take a minute and a gigabyte to fit."""
+_SENSITIVE_PASSED = 0.04
+"""The share of sensitive examples that the threshold lets pass. Many only hint at their subject."""
 _SCALE = 4
 """It spreads the scores about as widely as the English judge's, so that one margin suits both."""
 
 
 class _Judge(NamedTuple):
     centre: Embeddings
-    examples: Embeddings
+    landmarks: Embeddings
     weights: NDArray[np.float32]
     threshold: NDArray[np.float32]
 
@@ -44,8 +45,8 @@ def multilingual_scores(texts: Sequence[str], encoder: Encoder) -> Scores:
         _judges[encoder] = _cached_judge(encoder)
     judge = _judges[encoder]
     vectors = unit_rows(encoder.encode(texts) - judge.centre)
-    parts = blocks(len(vectors), len(judge.examples))
-    fitted = np.vstack([_kernel(vectors[part], judge.examples) @ judge.weights for part in parts])
+    parts = blocks(len(vectors), len(judge.landmarks))
+    fitted = np.vstack([kernel(vectors[part], judge.landmarks) @ judge.weights for part in parts])
     return _SCALE * (_with_total(fitted) - judge.threshold)
 
 
@@ -53,7 +54,8 @@ def _cached_judge(encoder: Encoder) -> _Judge:
     """Fitting means encoding some thousands of titles, so its result is kept between runs."""
     if (folder := cache_folder("judges")) is None:
         return _fit(encoder)
-    settings = {"encoder": encoder.fingerprint, "fit": (_SHARPNESS, _RIDGE, _EVERYDAY_DROPPED)}
+    fit = SHARPNESS, _RIDGE, _LANDMARKS, _SENSITIVE_PASSED
+    settings = {"encoder": encoder.fingerprint, "fit": fit}
     path = folder / f"{fingerprint_of([TITLES_FILE], settings)}.npz"
     with suppress(OSError, ValueError, EOFError, BadZipFile), np.load(path) as stored:
         return _Judge(**stored)
@@ -66,21 +68,19 @@ def _cached_judge(encoder: Encoder) -> _Judge:
 
 
 def _fit(encoder: Encoder) -> _Judge:
-    (titles, title_labels), (terms, term_labels) = examples("titles"), examples("terms")
-    vectors, labels = encoder.encode(titles + terms), np.vstack([title_labels, term_labels])
+    (titles, title_labels), (foreign, foreign_labels) = examples("titles"), examples("foreign")
+    vectors, labels = encoder.encode(titles + foreign), np.vstack([title_labels, foreign_labels])
     centre = vectors.mean(axis=0)
     vectors = unit_rows(vectors - centre)
-    inverse = np.linalg.inv(_kernel(vectors, vectors) + _RIDGE * np.eye(len(labels), dtype="f4"))
-    weights = inverse @ labels.astype(np.float32)
-    left_out = _with_total(labels - weights / np.diag(inverse)[:, None]).max(axis=1)
-    threshold = np.quantile(
-        left_out[: len(titles)][~title_labels.any(axis=1)], 1 - _EVERYDAY_DROPPED
-    )
-    return _Judge(centre, vectors, weights, np.asarray(threshold, np.float32))
-
-
-def _kernel(rows: Embeddings, others: Embeddings) -> NDArray[np.float32]:
-    return np.exp(_SHARPNESS * (rows @ others.T - 1))
+    landmarks = vectors[np.linspace(0, len(vectors) - 1, _LANDMARKS, dtype=int)]
+    likeness = kernel(vectors, landmarks).astype(np.float64)
+    # The small diagonal keeps this solvable for an encoder that gives two examples one vector.
+    penalty = _RIDGE * kernel(landmarks, landmarks) + 1e-3 * np.eye(_LANDMARKS)
+    solver = likeness @ np.linalg.inv(likeness.T @ likeness + penalty)
+    weights, leverage = solver.T @ labels, np.einsum("ij,ij->i", solver, likeness)
+    left_out = _with_total(labels - (labels - likeness @ weights) / (1 - leverage[:, None]))
+    threshold = np.quantile(left_out.max(axis=1)[labels.any(axis=1)], _SENSITIVE_PASSED)
+    return _Judge(centre, landmarks, weights.astype(np.float32), np.asarray(threshold, np.float32))
 
 
 def _with_total(scores: Scores) -> Scores:
