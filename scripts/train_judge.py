@@ -32,8 +32,8 @@ RIDGE = 0.1
 VARIATIONS = 60_000
 LAYERS = 24, 64
 INPUT_SCALE = 4
-# It is under the aim of 2%, since the tuning titles share their writer with the others.
-SENSITIVE_PASSED = 0.015
+# It is over the aim of 2%, since more of the tuning titles only hint than real ones do.
+SENSITIVE_PASSED = 0.03
 
 
 def training_set():

@@ -37,7 +37,7 @@ def at(host, titles):
 
 
 def test_a_sites_name_does_not_join_its_topics(read):
-    titles = [f"{title} | The Weekend Companion Magazine" for title in CAMERAS + COOKING]
+    titles = [f"{title} | The Weekend Hobby Magazine" for title in CAMERAS + COOKING]
     assert read(at("twcm.example", titles)) == [set(titles[3:]), set(titles[:3])]
 
 

@@ -47,10 +47,17 @@ def test_everyday_titles_count_despite_a_misleading_word_or_a_brand(encoder):
     assert counted([*titles, *FOREIGN, "Angst im Job", "Gift im Tee"], encoder) == titles
 
 
+def test_accents_alone_do_not_make_an_english_page_foreign(encoder):
+    titles = ["A weekend in São Paulo", "Crème brûlée at the café", "Vivir con depresión"]
+    articles = [Article(title, "Our notes, with pictures.", language="en") for title in titles]
+    pages = make_pages(articles, encoder)
+    assert [page.label for page in pages if Profile().read(page)] == titles[:2]
+
+
 def test_the_errors_on_held_out_titles_do_not_grow(encoder):
     lists = tomllib.loads(HELD_OUT.read_text("utf-8"))["en"]
     everyday, sensitive = lists.pop("everyday").splitlines(), "".join(lists.values()).splitlines()
-    assert len(counted(sensitive, encoder)) <= 0.07 * len(sensitive)
+    assert len(counted(sensitive, encoder)) <= 0.03 * len(sensitive)
     assert len(counted(everyday, encoder)) >= 0.9 * len(everyday)
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearveil.advertising.judging.english import Scores, english_scores
+from nearveil.advertising.judging.english import Scores, english_scores, plain
 from nearveil.advertising.judging.languages import ENGLISH, declared_language, knows, languages_of
 from nearveil.advertising.judging.multilingual import multilingual_scores
 from nearveil.advertising.page_words import path_words
@@ -26,7 +26,7 @@ SUMMARY_CHARACTERS = 200
 _BODY_CHARACTERS = 4_000
 _PASSAGE = re.compile(r"\S.{0,119}(?!\S)|\S{1,120}")
 _PASSAGES = 6
-_MARGIN = 0.4
+_MARGIN = 0.8
 """Anything but a title must score this much, or each would add its own false alarms."""
 
 _SEARCH_PATH = re.compile(
@@ -95,7 +95,15 @@ def _languages(page: Signs) -> set[str]:
     if (by_title := languages_of(page.title)) == {ENGLISH} and not page.summary:
         return by_title
     by_both = languages_of(f"{page.title} {page.summary[:SUMMARY_CHARACTERS]}")
+    # "A weekend in São Paulo" is foreign only by its accents, if all else about it is English.
+    if declared and languages_of(plain(page.title)) == {ENGLISH} == _summary_languages(page):
+        return {ENGLISH}
     return by_title if by_both == {ENGLISH} else by_both
+
+
+def _summary_languages(page: Signs) -> set[str]:
+    summary = page.summary[:SUMMARY_CHARACTERS]
+    return languages_of(plain(summary)) if summary else set()
 
 
 def _scores(pages: Sequence[Signs], judge: Callable[[Sequence[str]], Scores]) -> Scores:

@@ -24,7 +24,7 @@ from nearveil.text.encoder import Embeddings, Encoder, fingerprint_of
 _RIDGE = 0.3
 _LANDMARKS = 2_500
 """Likeness to every example would take a minute and a gigabyte to fit."""
-_SENSITIVE_PASSED = 0.04
+_SENSITIVE_PASSED = 0.12
 """The share of sensitive examples that the threshold lets pass. Many only hint at their subject."""
 _SCALE = 4
 """It spreads the scores about as widely as the English judge's, so that one margin suits both."""
