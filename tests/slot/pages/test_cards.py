@@ -53,11 +53,22 @@ def test_the_price_is_the_one_to_pay_with_its_currency(web, reader):
     ]
     assert parts(web, reader, [ad for ad, _ in cases], ".price") == [[text] for _, text in cases]
 
+    wordy = {"title": "Waterproof hiking boots", "text": "Leather boots for wet trails. " * 3}
+    web.offer([wordy | sale | {"picture": picture(8)}])
+    reader.show(f'<div style="width: 230px">{web.slot(web.other_url)}</div>')
+    room, usual = (reader.tab.locator(part).bounding_box() for part in (".content", ".price s"))
+    assert usual["height"] < 20  # one line
+    assert usual["y"] + usual["height"] <= room["y"] + room["height"]
+
 
 def test_markup_is_left_out_and_prose_is_kept(web, reader):
     cases = {
         "<style>p { color: red }</style><p>Warm &amp; <b>dry</b>.</p><p>Light": "Warm & dry. Light",
         "&lt;p&gt;Caf&amp;eacute; size&lt;/p&gt;": "Café size",
+        "Poles <b>NEW, <EM>light and<strong> strong": "Poles NEW, light and strong",
+        "<![CDATA[<p>For a crusty loaf</p>]]>": "For a crusty loaf",
+        "<![CDATA[ For a loaf ]]>": "For a loaf",
+        "<i>A Box<U> or Vec<String> if a < b": "A Box<U> or Vec<String> if a < b",
         r"One line\nand [row width=2]another[/row]": "One line and another",
         "A Vec<String> for x<y, R&D and C:\\new": "A Vec<String> for x<y, R&D and C:\\new",
     }
@@ -120,14 +131,16 @@ def test_a_dark_site_gets_a_dark_dialog_with_large_targets(web, reader):
 def test_a_publisher_translates_the_words(web, reader):
     words = {
         "ad": "Anzeige",
-        "why": "Warum?",
+        "why": "Warum sehe ich diese Anzeige?",
+        "close": "Schließen",
         "youRead": "Sie haben „{page}“ gelesen.",
         "pages": {"one": "{count} Seite", "other": "{count} Seiten"},
     }
     script = f'<script type="application/json" id="nearveil-words">{json.dumps(words)}</script>'
     reader.show(script + page_tag("A camera and a lens") + web.slot())
     expect(reader.tab.locator(".mark")).to_have_text("Anzeige")
-    reader.press("Warum?")
+    reader.press("Warum")
+    assert reader.tab.locator("dialog header button").bounding_box()["height"] == 44
     expect(reader.tab.locator(".reason")).to_contain_text(
         "Sie haben „A camera and a lens“ gelesen."
     )
