@@ -123,6 +123,21 @@ def test_a_removal_is_listed_and_can_be_undone_and_neither_step_minds_being_repe
     assert all(map(profile.read, pages("camera", 3)))
 
 
+@pytest.mark.parametrize(
+    ("title", "label"),
+    [
+        ("Portrait photography with one lens", "portrait, photography"),
+        ("Roggenbrot für Anfänger", "roggenbrot, anfänger"),
+        ("Camping on a mountain ridge", "camping, mountain, ridge"),
+        ("Dog food review", "dog, food, review"),
+    ],
+)
+def test_a_removal_is_known_by_its_telling_words(title, label):
+    profile = reader([replace(pages("camera", 1)[0], label=title)])
+    profile.remove(profile.interests()[0].id)
+    assert profile.removals()[0].label == label
+
+
 @pytest.mark.parametrize(("version", "label", "time"), [(1, "", None), (2, "camera", NOW)])
 def test_a_frozen_profile_opens_whole(version, label, time):
     """Each file was written by the first code of its format, from this module's pages."""

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 _WORD = re.compile(r"[^\W\d_]{3,}")
 _STEM_LETTERS = 5
 _GIST_WORDS = 3
+_LONG_WORD_LETTERS = 5
 _GIST_LETTERS = 16
 _AD_CHARACTERS = 1_000
 
@@ -17,7 +18,9 @@ _AD_CHARACTERS = 1_000
 def gist(titles: Sequence[str]) -> str:
     """A few words by which a reader knows these titles, such as "camping, mountain, hiking"."""
     counts = Counter(word for title in titles for word in dict.fromkeys(_words(title)))
-    telling = sorted(counts, key=lambda word: -counts[word] * (len(word) - 3))[:_GIST_WORDS]
+    long = [word for word in counts if len(word) >= _LONG_WORD_LETTERS]
+    words = long if len(long) > 1 else list(counts)  # "dog food review" needs its short ones
+    telling = sorted(words, key=lambda word: -counts[word] * (len(word) - 3))[:_GIST_WORDS]
     return ", ".join(word[:_GIST_LETTERS] for word in counts if word in telling)
 
 

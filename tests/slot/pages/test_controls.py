@@ -71,7 +71,8 @@ def test_two_tabs_obey_each_control_and_a_double_click_acts_once(web, reader):
         reader.press("Block", within="dialog")
         expect(tab.locator(".ad .title")).to_have_text([music])
         expect(tab.locator(".place:focus")).to_have_count(1)
-        expect(second.tab.locator(".blocked li")).to_have_count(1)
+        blocked = second.tab.locator(".blocked .label")
+        expect(blocked).to_have_text(web.values([camera], "advertiser"))
         expect(rows).to_have_count(2)
 
         second.tab.bring_to_front()

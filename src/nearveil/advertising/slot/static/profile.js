@@ -38,7 +38,7 @@ export class ProfileElement extends HTMLElement {
       list("ul.interests", "", interests.map((interest) => this.#interest(interest))),
       (hasUnsorted || !interests.length) && make("p.note", say(hasUnsorted ? "unsorted" : "noInterests")),
       list("ul.removals", say("removals"), removals.map((removal) => this.#removal(removal))),
-      list("ul.blocked", say("blocked"), [...blocked].map((name) => this.#row(name, name, "unblock", "unblock"))),
+      list("ul.blocked", say("blocked"), [...blocked].map(([id, name]) => this.#row(id, name || id, "unblock", "unblock"))),
     ];
     this.#keepingFocus(() => this.#lists.replaceChildren(...parts.flat().filter(Boolean)));
   }

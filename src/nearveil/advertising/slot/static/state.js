@@ -5,6 +5,7 @@
 //   journal   What the reader has done since. Python folds it into the profile when it next runs
 //   revision  Changes with the profile, so that work on an earlier one is dropped
 //   era       Changes when the reader removes or erases, so that ads chosen earlier are dropped
+//   spellings Pairs of a blocked advertiser's name in the profile, and as its ad spelt it
 //   stocks    The ads in hand, for each set of a slot's rules
 //   sources   What each broker and relay last said of itself. It tells nothing of the reader
 
@@ -31,7 +32,7 @@ addEventListener("pageshow", () => {
 function fresh() {
   const summary = { interests: [], removals: [], blocked: [], seen: [] };
   const [revision, era] = [crypto.randomUUID(), crypto.randomUUID()];
-  return { profile: "", summary, journal: [], revision, era, stocks: {}, sources: {} };
+  return { profile: "", summary, journal: [], revision, era, spellings: [], stocks: {}, sources: {} };
 }
 
 // A browser that met the slot before it had a vault holds its profile as plain bytes.
@@ -67,6 +68,8 @@ export function record(entry) {
     if (["read", "saw"].includes(entry.action) && alike.length > MOST_UNFOLDED) {
       state.journal.splice(state.journal.indexOf(alike[0]), 1);
     }
+    if (entry.action === "block") state.spellings.push([entry.id, entry.label]);
+    if (entry.action === "unblock") state.spellings = state.spellings.filter(([id]) => id !== entry.id);
     // Only Python can tell which ads are near the subject, so all of them go.
     if (entry.action === "remove") startEra(state);
   });
@@ -82,13 +85,14 @@ export function erase() {
 }
 
 // The summary, as it stands once the journal is taken into account.
-export function current({ summary, journal }) {
+export function current({ summary, journal, spellings }) {
   const byId = (items) => new Map(items.map((item) => [item.id, item]));
   const [interests, removals] = [byId(summary.interests), byId(summary.removals)];
-  const [blocked, seen] = [new Set(summary.blocked), new Map(summary.seen)];
+  const [spelt, seen] = [new Map(spellings), new Map(summary.seen)];
+  const blocked = new Map(summary.blocked.map((id) => [id, spelt.get(id)]));
   for (const { action, id, label } of journal) {
     if (action === "saw") seen.set(id, (seen.get(id) ?? 0) + 1);
-    if (action === "block") blocked.add(id);
+    if (action === "block") blocked.set(id, label);
     if (action === "unblock") blocked.delete(id);
     if (action === "restore") removals.delete(id);
     if (action === "remove" && interests.delete(id)) removals.set(id, { id, label });

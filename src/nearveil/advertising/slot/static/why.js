@@ -6,7 +6,7 @@ import { say } from "./words.js";
 
 export function explain({ title, page, otherPages, advertiser, blockedAs }, place) {
   const close = () => dialog.close();
-  const block = () => record({ action: "block", id: blockedAs }).then(close, warn);
+  const block = () => record({ action: "block", id: blockedAs, label: advertiser }).then(close, warn);
   const why = page === null ? say("random") : say(otherPages ? "youReadMore" : "youRead", { page, count: otherPages });
   const reason = make("p.reason", make("b.title", title), why);
   const body = make(
