@@ -25,6 +25,10 @@ from nearveil.search.wire.http import MANIFEST_PATH, OK, QUERY_PATH, check_lengt
 
 _NO_ANSWER, _UNAUTHORIZED = 0, 401
 _BEAT_SECONDS = 0.5
+_OTHER_ENCODER = (
+    "the ads are picked at random, since the tags of the pages read and the broker's index come "
+    "from different encoders; run `nearveil tag` again with the --encoder that built the index"
+)
 
 Json = dict[str, Any]
 
@@ -94,9 +98,10 @@ class WorkerTransport:
         status, media_type, content = self._broker.call(path, body, limit)
         if status == _NO_ANSWER:
             raise BrokerError(
-                f"no answer from the broker at {url}; check that this is a running broker's "
-                "address and not a web page's, that its --allow-origin names this site, and that "
-                "this site's connect-src names it"
+                f"no answer from the broker at {url}, and a browser does not say why. Either the "
+                "broker is down, or this address answers with a web page and is not the one that "
+                "`nearveil serve` listens on, or the broker's --allow-origin does not name this "
+                "site, or this site's connect-src does not name the broker"
             )
         if status == _UNAUTHORIZED:
             raise BrokerError(
@@ -191,7 +196,8 @@ def _refill(order: Order, broker: Any) -> Json:
     if searcher.session and not transport.accepts(searcher.session.version):
         searcher.session = None
     rules = Targeting(where=order.where, cap=order.cap, notice=order.notice)
-    request = AdRequest(_opened(order.profile), order.k, rules, None)
+    profile = _opened(order.profile)
+    request = AdRequest(profile, order.k, rules, None)
     if order.timed_from:  # the broker then learns only how many whole beats the work took
         time.sleep(_BEAT_SECONDS - max(time.time() - order.timed_from, 0) % _BEAT_SECONDS)
     outcome = request.send(searcher)
@@ -205,6 +211,9 @@ def _refill(order: Order, broker: Any) -> Json:
         _check_fit(outcome.manifest, order, request)
     except NearveilError as error:
         return answer | {"error": str(error)}
+    # Only a note: the requests of a failed slot's fallback would tell of the profile.
+    if profile.encoder and not same_items(profile.encoder, outcome.manifest.space.encoder):
+        answer["notes"] = [*answer["notes"], _OTHER_ENCODER]
     return answer | {"ads": [_stocked(ad) for ad in ads]}
 
 

@@ -32,11 +32,20 @@ def answering(body, status=200, media_type=None):
         (None, "no answer from the broker"),
         (hanging, "no answer from the broker"),
         (Response(b"not for this origin"), "--allow-origin"),
+        (Response(b"<html>", media_type="text/html"), "answers with a web page"),
         (answering(b"", 503), "status 503; try again later"),
         (answering(b"<html>", media_type="text/html"), "answered with a web page"),
         (answering(b"junk"), "malformed"),
     ],
-    ids=["refused", "hanging", "no CORS", "503", "a web page", "not a broker"],
+    ids=[
+        "refused",
+        "hanging",
+        "no CORS",
+        "a web page with no CORS",
+        "503",
+        "a web page",
+        "not a broker",
+    ],
 )
 def test_a_broker_that_is_down_leaves_the_page_whole(web, reader, trouble, message):
     web.other.app = trouble
@@ -106,3 +115,7 @@ def test_an_index_that_no_page_can_match_is_named_after_the_usual_requests(web, 
     assert "was not built from text" in " ".join(reader.warnings)
     assert "come from different encoders" in " ".join(reader.warnings)
     assert len(web.broker.ciphertexts()) == 2
+
+    assert len(reader.show(web.slot())) == 1  # with no tag, only the profile can tell
+    assert "the ads are picked at random, since" in " ".join(reader.warnings)
+    assert len(web.broker.ciphertexts()) == 4

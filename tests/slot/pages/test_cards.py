@@ -55,7 +55,8 @@ def test_the_price_is_the_one_to_pay_with_its_currency(web, reader):
 
     wordy = {"title": "Waterproof hiking boots", "text": "Leather boots for wet trails. " * 3}
     web.offer([wordy | sale | {"picture": picture(8)}])
-    reader.show(f'<div style="width: 230px">{web.slot(web.other_url)}</div>')
+    slot = web.slot(web.other_url, cap=9)  # other rules, and so a new stock
+    reader.show(f'<div style="width: 230px">{slot}</div>')
     room, usual = (reader.tab.locator(part).bounding_box() for part in (".content", ".price s"))
     assert usual["height"] < 20  # one line
     assert usual["y"] + usual["height"] <= room["y"] + room["height"]
