@@ -9,7 +9,7 @@ from html import escape
 import msgspec
 import pytest
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import FileResponse, HTMLResponse, Response
 
 from nearveil import Broker, Index
 from nearveil.ads.reporting import NOTICE_PATH, Notice
@@ -89,6 +89,7 @@ class Web:
         self.closed_url = f"http://127.0.0.1:{closed.getsockname()[1]}"
         self.own_page = ""
         self._demo = StrictPolicy(publisher(site_pages(self.broker_url), slot_folder, self.broker))
+        self._worker = slot_folder / "slot-worker.js"
         self.site = Watcher(self._site)
         self.url = stack.enter_context(serving(self.site))
 
@@ -96,6 +97,9 @@ class Web:
         # A test's own page has no policy, so that only the slot stands in an ad's way.
         if scope["path"] == "/own":
             await HTMLResponse(self.own_page)(scope, receive, send)
+        elif scope["path"].endswith(self._worker.name):  # as the manual says to serve it
+            worker = FileResponse(self._worker, headers={"Cache-Control": "no-cache"})
+            await StrictPolicy(worker)(scope, receive, send)
         elif scope["path"].startswith("/relay/"):
             await self.relay(scope, receive, send)
         else:

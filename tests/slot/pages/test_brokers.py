@@ -119,3 +119,16 @@ def test_an_index_that_no_page_can_match_is_named_after_the_usual_requests(web, 
     assert len(reader.show(web.slot())) == 1  # with no tag, only the profile can tell
     assert "the ads are picked at random, since" in " ".join(reader.warnings)
     assert len(web.broker.ciphertexts()) == 4
+
+
+def test_a_mended_policy_reaches_a_reader_whose_worker_is_running(
+    web, browser, reader_in, monkeypatch
+):
+    with browser.new_context() as context:
+        reader = reader_in(context)
+        with monkeypatch.context() as patch:
+            patch.setattr("nearveil.demo.web._POLICY", b"script-src 'self'")
+            assert reader.visit("/") == []  # this tab stays open, and so holds on to the worker
+            assert "add 'wasm-unsafe-eval'" in " ".join(reader.warnings)
+        reader.tab.wait_for_timeout(1_000)
+        assert len(reader_in(context).visit("/")) == 3

@@ -16,13 +16,14 @@ from nearveil.core.work import Progress, silent
 from nearveil.errors import InputError
 
 ENTRY = "slot.js"
+_WORKER_ENTRY = "slot-worker.js"
 
 
 def write_slot(folder: str | os.PathLike[str], *, progress: Progress = silent) -> list[Path]:
     """Write the slot into a folder, and return its files. The first call downloads Pyodide.
 
-    All but `slot.js` lie in folders named by their contents, so browsers may cache them for ever.
-    Those of an earlier release are left, since a page that is open may still need them.
+    All but `slot.js` and `slot-worker.js` lie in folders named by their contents, so browsers may
+    cache them for ever. Those of an earlier release are left, since an open page may need them.
     """
     folder = Path(folder)
     if folder.exists() and not folder.is_dir():
@@ -30,9 +31,11 @@ def write_slot(folder: str | os.PathLike[str], *, progress: Progress = silent) -
     runtime = runtime_files(progress)
     runtime_folder = f"runtime-{digest(runtime)}"
     client = _client_files(runtime_folder)
+    worker_entry = client.pop("slot_worker.js")
     client_folder = f"client-{digest(client)}"
     contents = {f"{runtime_folder}/{name}": content for name, content in runtime.items()}
     contents |= {f"{client_folder}/{name}": content for name, content in client.items()}
+    contents[_WORKER_ENTRY] = worker_entry.replace(b"CLIENT", client_folder.encode())
     # Last, so that a live site never names files that it lacks.
     contents[ENTRY] = linked("page.js", client, client_folder)
     for name, content in contents.items():

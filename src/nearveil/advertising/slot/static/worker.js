@@ -10,6 +10,7 @@ import { noticeOf, stockName } from "./stock.js";
 
 const IDLE_MS = 200;
 const MOST_STOCKS = 8;
+const HARMLESS = ["eval", "trusted-types-sink"]; // Pyodide meets these as it starts, and carries on
 
 let python, idle, lastEnded;
 let queue = Promise.resolve();
@@ -17,7 +18,14 @@ let refillsInQueue = 0;
 
 const now = () => Date.now() / 1000;
 
-async function run(job, followsRefill) {
+// A worker keeps its Content-Security-Policy for life. One that its policy has stopped closes once
+// it has no job, so that the next page gets a mended policy.
+let isForbidden = false;
+addEventListener("securitypolicyviolation", ({ disposition, blockedURI }) => {
+  isForbidden ||= disposition === "enforce" && !HARMLESS.includes(blockedURI);
+});
+
+async function run(job, followsRefill, end) {
   clearTimeout(idle);
   // After a failure of Python itself, the next page starts it afresh.
   let whenIdle = () => (python = undefined);
@@ -33,7 +41,11 @@ async function run(job, followsRefill) {
     if (error?.pyodide_fatal_error) python = undefined; // so that the next job is still done
     throw error;
   } finally {
-    idle = setTimeout(whenIdle, IDLE_MS);
+    idle = setTimeout(async () => {
+      const done = queue;
+      await whenIdle();
+      if (isForbidden && queue === done) end();
+    }, IDLE_MS);
   }
 }
 
@@ -67,15 +79,13 @@ async function refill({ device, addRandom }, job, state) {
   return answer;
 }
 
-function receive({ data: job, ports: [page] }) {
+// slot_worker.js calls this with each job, and with the means to close the worker.
+export function receive({ data: job, ports: [page] }, end) {
   const [followsRefill, refills] = [refillsInQueue > 0, Number(job.action === "refill")];
   refillsInQueue += refills;
   queue = queue
-    .then(() => run(job, followsRefill))
+    .then(() => run(job, followsRefill, end))
     .catch((error) => ({ error: String(error?.message ?? error) }))
     .finally(() => (refillsInQueue -= refills))
     .then((answer) => page.postMessage(answer));
 }
-
-self.onmessage = receive;
-self.onconnect = ({ ports: [port] }) => (port.onmessage = receive);
