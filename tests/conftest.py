@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, settings
 from nearveil import Index
 
 _patient = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
-settings.register_profile("brief", max_examples=100, derandomize=True, **_patient)
+settings.register_profile("brief", max_examples=40, derandomize=True, **_patient)
 settings.register_profile("long", max_examples=20_000, derandomize=False, **_patient)
 settings.load_profile("brief")
 

@@ -12,6 +12,8 @@ from nearveil.search.searcher.choice import Plan
 from nearveil.search.searcher.dialogue import Searcher
 from nearveil.search.wire.traits import Trait
 
+pytestmark = pytest.mark.xdist_group("filters")  # so that one worker builds the index
+
 
 @pytest.fixture(scope="module")
 def table(vectors):

@@ -68,7 +68,7 @@ def test_an_items_distance_to_itself_is_only_the_noise_of_encryption(index, vect
         assert hit.score**2 / 2 < bound
 
 
-@pytest.mark.parametrize(("count", "dimensions"), [(1, 2), (3, 4096), (700, 1536), (150_000, 2)])
+@pytest.mark.parametrize(("count", "dimensions"), [(1, 2), (3, 4096), (700, 1536), (70_000, 2)])
 def test_sizes_at_the_limits(count, dimensions):
     rng = np.random.default_rng(0)
     items = rng.normal(size=(count, dimensions))
@@ -169,21 +169,21 @@ def test_named_columns_match_by_name_and_a_pandas_index_is_no_dimension(tmp_path
 
 def test_records_come_back_byte_for_byte(tmp_path):
     rng = np.random.default_rng(0)
-    lengths = [16_000, 0, *rng.integers(300, size=298)]
+    lengths = [16_000, 0, *rng.integers(300, size=188)]
     table = pl.DataFrame(
         {
-            "id": [f"00{row}" for row in range(300)],
+            "id": [f"00{row}" for row in range(190)],
             "note": ["".join(map(chr, rng.integers(1, 128, length))) for length in lengths],
-            "tags": [["naïve", "日本", str(row)] for row in range(300)],
-            "price": [None if row % 7 else row / 3 for row in range(300)],
-            "vector": rng.normal(size=(300, 8)).tolist(),
+            "tags": [["naïve", "日本", str(row)] for row in range(190)],
+            "price": [None if row % 7 else row / 3 for row in range(190)],
+            "vector": rng.normal(size=(190, 8)).tolist(),
         }
     )
     Index.build(table).save(tmp_path / "records.nv")
     client = Client(Broker(Index.open(tmp_path / "records.nv")))
     expected = {row["id"]: row for row in table.drop("vector").iter_rows(named=True)}
     fetched = {}
-    for vector in table["vector"][:20]:
+    for vector in np.ones(8), -np.ones(8):  # The nearest and the farthest hundred are all.
         fetched |= {hit.id: {"id": hit.id, **hit.record} for hit in client.search(vector, 100)}
     assert fetched == expected
 

@@ -22,6 +22,8 @@ from nearveil.cli import main
 from nearveil.core.work import silent
 from nearveil.web import server
 
+pytestmark = pytest.mark.xdist_group("browser")  # so that one worker writes the files
+
 
 def run(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)

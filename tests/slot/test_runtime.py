@@ -15,7 +15,7 @@ from starlette.staticfiles import StaticFiles
 from nearveil.ads.reporting import HPKE_INFO, REPORT_BYTES, Event, Kind
 from nearveil.web.server import serving
 
-pytestmark = pytest.mark.xdist_group("runtime")
+pytestmark = pytest.mark.xdist_group("browser")
 
 VECTORS = Path(__file__).parents[1] / "counting" / "rfc9180.json"
 
