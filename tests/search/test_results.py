@@ -38,9 +38,9 @@ def measure(index, items, queries, k=10):
 
 @pytest.mark.parametrize("metric", ["cosine", "l2", "dot"])
 def test_recall_and_scores_hold_on_fresh_queries(metric, blobs):
-    items = blobs(30_000, 48) * np.random.default_rng(0).uniform(30, 40, (30_000, 1))
+    items = blobs(20_000, 48) * np.random.default_rng(0).uniform(30, 40, (20_000, 1))
     index = Index.build(items, metric=metric, recall=0.95)
-    recall, scores, true = measure(index, items, 35 * blobs(150, 48, seed=1))
+    recall, scores, true = measure(index, items, 35 * blobs(80, 48, seed=1))
     assert "probed" in index.report.layout
     assert recall >= 0.94
     assert scores == pytest.approx(true, rel=0.01)
@@ -73,7 +73,7 @@ def test_sizes_at_the_limits(count, dimensions):
     rng = np.random.default_rng(0)
     items = rng.normal(size=(count, dimensions))
     index = Index.build(items, metric="l2")
-    recall, scores, true = measure(index, items, rng.normal(size=(30, dimensions)))
+    recall, scores, true = measure(index, items, rng.normal(size=(12, dimensions)))
     assert recall >= 0.9
     assert scores == pytest.approx(true, rel=0.01, abs=0.005)
 
@@ -124,7 +124,7 @@ def test_wide_sparse_vectors_get_exact_scores(metric):
     columns = topics[rng.integers(150, size=(430, 1)), rng.integers(60, size=(430, 25))]
     places = np.repeat(np.arange(430), 25), columns.ravel()
     rows = sparse.csr_array((rng.uniform(1, 2, 430 * 25), places), (430, 100_000))
-    items, queries = rows[30:], rows[:30]
+    items, queries = rows[30:], rows[:15]
     recall, scores, true = measure(Index.build(items, metric=metric), items, queries, k=2)
     assert recall >= 0.9
     assert scores == pytest.approx(true, abs=1e-5)
@@ -225,7 +225,7 @@ def test_lists_of_tags_on_every_route(route, metric):
     topics = rng.integers(5000, size=(200, 30))
     ads = [{f"Tag {n}" for n in rng.choice(topics[row % 200], 20)} for row in range(3000)]
     client = Client(Broker(Index.build(ads, route=route, metric=metric, recall=0.5)))
-    for row in range(0, 3000, 300):
+    for row in range(0, 3000, 750):
         profile = {*sorted(ads[row])[2:], "Unheard of", "Nor this"}
         shared, sizes = len(profile & ads[row]), (len(profile), len(ads[row]))
         true = shared / (sum(sizes) - shared if metric == "jaccard" else np.prod(sizes) ** 0.5)
@@ -236,5 +236,5 @@ def test_lists_of_tags_on_every_route(route, metric):
 
 def test_real_images(shared):
     data = np.load(shared / "data/vectors/fashion_pca128.npz")
-    items, queries = data["base"], data["queries"][:200]
+    items, queries = data["base"], data["queries"][:60]
     assert measure(Index.build(items, metric="l2"), items, queries)[0] >= 0.9

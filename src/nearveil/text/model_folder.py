@@ -59,8 +59,9 @@ def find_model(model: str | os.PathLike[str]) -> ModelFolder:
     # A mistyped "models/mine" under an existing "models" folder must not go online.
     if isinstance(model, str) and _HUB_NAME.fullmatch(name) and not folder.parent.is_dir():
         return _read_folder(_download(name), name)
+    names = ", ".join(sorted(RECIPES))
     raise InputError(
-        f"encoder {name!r} is not a folder; give a built-in encoder ({', '.join(RECIPES)}), "
+        f"encoder {name!r} is not a folder; give a built-in encoder ({names}), "
         "a model's folder, or a Hugging Face name such as Xenova/all-MiniLM-L6-v2"
     )
 
