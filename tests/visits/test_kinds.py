@@ -233,12 +233,27 @@ def test_typed_tables_have_dotted_names_too(read):
     check(read_visits(frame, timezone="UTC", url_column="url.full"))
 
 
-def test_a_workbook(read):
+def test_a_workbook_gives_its_sheet_of_visits_or_the_one_that_is_named(read, tmp_path):
+    header = ["User", "IP", "Time", "Site"]
+    sheets = {
+        "Staff": [["Name", "Room"], *[["ann", 12]] * 9],
+        "January": [["Report"], header, *VISITS],
+        "Rest": [header, VISITS[1]],
+    }
     with xlsxwriter.Workbook(content := io.BytesIO(), {"default_date_format": "d/m/yy"}) as book:
-        sheet = book.add_worksheet()
-        for number, row in enumerate([["Report"], ["User", "IP", "Time", "Site"], *VISITS]):
-            sheet.write_row(number, 0, row)
-    check(read(content.getvalue()))
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, row in enumerate(rows):
+                sheet.write_row(number, 0, row)
+    check(visits := read(content.getvalue()))
+    assert any("'January'" in note and "--sheet" in note for note in visits.summary.notes)
+
+    (tmp_path / "book.xlsx").write_bytes(content.getvalue())
+    (tmp_path / "more.csv").write_text("user,time,host\ncy,2024-01-16 09:00,a.example\n")
+    both = [tmp_path / "book.xlsx", tmp_path / "more.csv"]
+    assert read_visits(both, sheet="Rest").table["user"].to_list() == ["bob", "cy"]
+    with pytest.raises(InputError, match=r"no sheet 'May'.*'January'"):
+        read_visits(both, sheet="May")
 
 
 def test_a_view_outranks_the_numbers_behind_it(tmp_path):

@@ -106,6 +106,7 @@ class AdClient(Client):
         aliases: "Aliases" = None,
         encoding: str | None = None,
         column_names: Sequence[str] = (),
+        sheet: str | None = None,
         year: int | None = None,
     ) -> int:
         """Add a history's pages to the profile, as `read_history` does. Nothing is sent."""
@@ -132,6 +133,7 @@ class AdClient(Client):
             aliases=aliases,
             encoding=encoding,
             column_names=column_names,
+            sheet=sheet,
             year=year,
         )
 

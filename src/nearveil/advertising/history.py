@@ -65,6 +65,7 @@ def read_history(
     aliases: Aliases = None,
     encoding: str | None = None,
     column_names: Sequence[str] = (),
+    sheet: str | None = None,
     year: int | None = None,
 ) -> int:
     """Add one person's pages to a profile. Reading the same history again changes nothing.
@@ -105,6 +106,7 @@ def read_history(
             aliases=aliases,
             encoding=encoding,
             column_names=column_names,
+            sheet=sheet,
             year=year,
         )
         user = None  # The reader has kept only them.

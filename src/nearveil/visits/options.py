@@ -33,28 +33,24 @@ VISIT_YEARS = range(1970, 2200)
 
 @dataclass(frozen=True, kw_only=True)
 class LogOptions:
+    """The options of `read_visits`, whose docstring explains each one."""
+
     user_column: str | None = None
     time_column: str | None = None
     date_column: str | None = None
-    """Where the day stands apart from the time of day."""
     url_column: str | None = None
     host_column: str | None = None
     title_column: str | None = None
     category_column: str | None = None
     date_order: DateOrder | None = None
-    """Whether 01/02/2024 has the day or the month first."""
     user: str | None = None
-    """Keep only this user. If nobody has the name, it goes to the sources that name nobody."""
     include_synced: bool = False
-    """Keep visits that were made on another device or imported from another browser."""
     my_browsers: bool = False
-    """Also read the histories of this account's own browsers."""
     aliases: Aliases = None
     encoding: str | None = None
     column_names: Sequence[str] = ()
-    """The names for a table that has no header."""
+    sheet: str | None = None
     year: int | None = None
-    """The year of the first record, where times have none."""
 
     def __post_init__(self) -> None:
         if isinstance(self.column_names, str):

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from nearveil.core.home import expanded
@@ -30,6 +30,11 @@ def person_key(name: str) -> str:
     lower = name.lower()
     is_token = name not in (lower, name.upper(), name.capitalize()) and _TOKEN.fullmatch(name)
     return name if is_token else lower
+
+
+def unknown_user(name: str, users: Sequence[str]) -> InputError:
+    some = ", ".join(repr(user[:40]) for user in users[:5])
+    return InputError(f"the log has no user {name!r}; its users include {some}")
 
 
 def alias_pairs(aliases: Aliases) -> list[tuple[str, str]]:

@@ -16,7 +16,7 @@ from scipy import sparse
 from nearveil.errors import InputError
 from nearveil.visits.genres import Genres
 from nearveil.visits.genres.numbering import Numbering
-from nearveil.visits.people import person_key
+from nearveil.visits.people import person_key, unknown_user
 
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 HOURS_A_WEEK = 7 * 24
@@ -86,8 +86,7 @@ class Profiles:
 
     def row(self, user: str) -> int:
         if person_key(user) not in self._rows:
-            some = ", ".join(repr(name[:40]) for name in self.users[:5])
-            raise InputError(f"the log has no user {user!r}; its users include {some}")
+            raise unknown_user(user, self.users)
         return self._rows[person_key(user)]
 
     def week(self, user: str | None = None) -> Week:

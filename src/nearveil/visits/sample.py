@@ -80,16 +80,20 @@ class Sample:
         others = self.cells(second)
         return [(cell, others[row]) for row, cell in self.cells(first).items() if row in others]
 
-    def name_other_hosts(self, first: str, second: str) -> bool:
+    def differ_in_hosts(self, first: str, second: str) -> bool:
         """Whether most rows that have a host in both columns have two unrelated ones."""
         both = (pair for pair in self.pairs(first, second) if "/" not in (pair[0][0], pair[1][0]))
         hosts = [("." + _host(a), "." + _host(b)) for a, b in islice(both, _JUDGED)]
         return 2 * sum(not (a.endswith(b) or b.endswith(a)) for a, b in hosts) > len(hosts)
 
-    def name_other_people(self, first: str, second: str) -> bool:
+    def differ_in_people(self, first: str, second: str) -> bool:
         """Whether two columns group the rows differently, as a login and its email do not."""
         pairs = set(self.pairs(first, second))
         return any(len(set(names)) < len(pairs) for names in zip(*pairs, strict=True))
+
+    def variety(self, column: str) -> int:
+        """Returns the number of different values that the column has in the sample."""
+        return len({*self.cells(column).values()})
 
     def distinct(self, column: str) -> int:
         """How many values the whole column has: 0, 1, or 2 for more."""

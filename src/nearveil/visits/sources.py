@@ -14,6 +14,8 @@ from nearveil.core.home import expanded
 from nearveil.errors import InputError
 from nearveil.tables.objects import frame_of_pandas
 from nearveil.tables.packed import ForeignFileError, PackedFile, reading
+from nearveil.tables.workbook import is_workbook
+from nearveil.visits.columns import expected_names
 from nearveil.visits.formats import open_log
 from nearveil.visits.formats.log import Log
 from nearveil.visits.formats.snapshot import COMPANIONS
@@ -69,7 +71,7 @@ def open_sources(given: object, options: LogOptions) -> tuple[list[LogSource], l
     sources, skipped = [], []
     for path, found in files.values():
         try:
-            file = PackedFile(path, options.encoding)
+            file = _open_file(path, options)
             sources.append(LogSource(open_log(file, options), OWN_USER, file, found, path in own))
         except InputError as error:
             if path in own and isinstance(error.__cause__, OSError):
@@ -89,6 +91,13 @@ def open_sources(given: object, options: LogOptions) -> tuple[list[LogSource], l
     for source in sources:
         source.owner = tidy_name(source.owner)
     return sources, skipped
+
+
+def _open_file(path: Path, options: LogOptions) -> PackedFile:
+    # Workbooks and other logs may be read together, and only the workbooks have sheets.
+    with reading(path):
+        sheet = options.sheet if options.sheet and is_workbook(path) else None
+    return PackedFile(path, options.encoding, sheet, expected_names(options))
 
 
 def _is_many(given: object) -> bool:

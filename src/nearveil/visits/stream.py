@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from threading import Lock
+from typing import Any
 
 import polars as pl
 
@@ -16,7 +17,7 @@ from nearveil.visits.cleaning import Batch, Context, to_visits
 from nearveil.visits.lookups import with_relays
 from nearveil.visits.options import COLUMNS, SCHEMA, LogOptions
 from nearveil.visits.overlap import IDENTITY, Overlap
-from nearveil.visits.people import Aliases, People, alias_pairs
+from nearveil.visits.people import Aliases, People, alias_pairs, unknown_user
 from nearveil.visits.sources import LogSource, open_sources
 from nearveil.visits.summary import Summary
 from nearveil.visits.tally import SourceTally, Tally
@@ -87,8 +88,7 @@ class VisitStream:
             owned = [replace(source, owner=self.user) for source in self._sources]
             tally = yield from self._read(owned, memory)
         if not self.summary.visits and tally.others:
-            some = ", ".join(repr(name[:40]) for name in tally.others)
-            raise InputError(f"the log has no user {self.user!r}; its users include {some}")
+            raise unknown_user(self.user, tally.others)
 
     def _read(
         self, sources: list[LogSource], memory: int | None
@@ -211,27 +211,11 @@ def scan_visits(
     aliases: Aliases = None,
     encoding: str | None = None,
     column_names: Sequence[str] = (),
+    sheet: str | None = None,
     year: int | None = None,
 ) -> VisitStream:
     """Stream, a batch at a time, the visits that `read_visits` would return for these arguments."""
-    options = LogOptions(
-        user=user,
-        user_column=user_column,
-        time_column=time_column,
-        date_column=date_column,
-        url_column=url_column,
-        host_column=host_column,
-        title_column=title_column,
-        category_column=category_column,
-        date_order=date_order,
-        include_synced=include_synced,
-        my_browsers=my_browsers,
-        aliases=aliases,
-        encoding=encoding,
-        column_names=column_names,
-        year=year,
-    )
-    return VisitStream(sources, timezone, progress, columns, options)
+    return _stream(**locals())
 
 
 def read_visits(
@@ -254,6 +238,7 @@ def read_visits(
     aliases: Aliases = None,
     encoding: str | None = None,
     column_names: Sequence[str] = (),
+    sheet: str | None = None,
     year: int | None = None,
 ) -> Visits:
     """Read browser histories, proxy logs and tables into one table of visits.
@@ -279,23 +264,17 @@ def read_visits(
             with the columns `alias` and `user`. `{"*@corp.example": "*"}` drops that ending.
         encoding: The codec of text files that are not UTF-8, such as "cp1252".
         column_names: The names of the first columns of a table that has no header.
+        sheet: The sheet to read in each Excel workbook.
         year: The year of the first record, where times have none, as in syslog.
     """
-    options = LogOptions(
-        user=user,
-        user_column=user_column,
-        time_column=time_column,
-        date_column=date_column,
-        url_column=url_column,
-        host_column=host_column,
-        title_column=title_column,
-        category_column=category_column,
-        date_order=date_order,
-        include_synced=include_synced,
-        my_browsers=my_browsers,
-        aliases=aliases,
-        encoding=encoding,
-        column_names=column_names,
-        year=year,
-    )
-    return VisitStream(sources, timezone, progress, columns, options).collect()
+    return _stream(**locals()).collect()
+
+
+def _stream(
+    sources: object,
+    timezone: str | None,
+    progress: Progress,
+    columns: Sequence[str],
+    **options: Any,
+) -> VisitStream:
+    return VisitStream(sources, timezone, progress, columns, LogOptions(**options))

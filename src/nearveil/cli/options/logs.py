@@ -62,6 +62,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "callback": lambda _, __, names: [n.strip() for n in names.split(",")] if names else (),
         "help": "The first columns of a table with no header. Leave a name empty to skip one.",
     },
+    "sheet": {"metavar": "NAME", "help": "The sheet to read in an Excel workbook."},
     "encoding": {"metavar": "NAME", "help": "The codec of text that is not UTF-8, as in cp1252."},
     "year": {"type": int, "help": "The first record's year, where times have none."},
     "alias": {
