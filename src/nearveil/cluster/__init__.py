@@ -1,4 +1,4 @@
-"""More than one machine, on Ray. No other package imports Ray, and importing this one does.
+"""Runs builds, brokers and enrolments on a Ray cluster. No other package imports Ray.
 
 Ray reads its settings from the environment as it is imported, so they are made here. Any that the
 user has set stay as they are.

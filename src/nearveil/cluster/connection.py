@@ -20,11 +20,11 @@ _KNOCK_SECONDS = 3
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
-    """Be on the cluster, with its failures as our errors. A connection already made is reused."""
+    """Connect to the cluster, or reuse a connection, and turn Ray's errors into ours."""
     is_ours = not ray.is_initialized()
     if is_ours:
         if address != "auto":
-            _knock(address)
+            _check_port(address)
         _join(address)
     try:
         with failures_explained():
@@ -45,7 +45,7 @@ def failures_explained() -> Iterator[None]:
 
 
 def processors() -> dict[str, float]:
-    """The number on each node that is up and has any, by Ray's id of the node."""
+    """Return the number of processors on each live node that has any, by Ray's id of the node."""
     nodes = ray.nodes()  # type: ignore[no-untyped-call]
     return {
         n["NodeID"]: n["Resources"]["CPU"]
@@ -55,7 +55,7 @@ def processors() -> dict[str, float]:
 
 
 def check_release(wanted: str) -> None:
-    """Run on a node before any work. Another release might give other results without failing."""
+    """Refuse to work on a node with another release, which might silently give other results."""
     if wanted != RELEASE:
         raise NearveilError(
             f"a node has nearveil {RELEASE} and this machine has {wanted}; install one on all"
@@ -63,7 +63,7 @@ def check_release(wanted: str) -> None:
 
 
 def explained(error: BaseException) -> BaseException:
-    """The error of ours that a node raised, or one line about any other."""
+    """Return the nearveil error that a node raised, or a one-line error for any other failure."""
     cause = getattr(error, "cause", None) or error
     if isinstance(cause, NearveilError):
         return cause
@@ -73,8 +73,8 @@ def explained(error: BaseException) -> BaseException:
     )
 
 
-def _knock(address: str) -> None:
-    """Ray itself keeps trying a closed port, and prints as it does."""
+def _check_port(address: str) -> None:
+    """Check that the port is open, since Ray keeps retrying a closed one and prints as it does."""
     parts = re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", address)
     if not parts or int(parts[2]) > 65_535:
         raise InputError(

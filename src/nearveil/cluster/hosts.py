@@ -1,7 +1,7 @@
-"""A broker's host on a cluster: one actor on each node, each with a share of the pieces.
+"""Holds a broker's matrices on a cluster, with one actor and a share of the pieces on each node.
 
-A thread keeps it so. When an actor dies, or a node leaves or joins, it starts the actors that are
-missing and deals the pieces again, from the index's file.
+A background thread watches the cluster. When an actor dies, or a node leaves or joins, it starts
+the missing actors and shares out the pieces again, reading them from the index's file.
 """
 
 import logging
@@ -42,7 +42,7 @@ _Actor = ray.remote(Shard)
 
 
 class Actors:
-    """A `Host`, as in `with Actors(address) as host: Broker(index, host)`."""
+    """The actors that hold an index. Use `with Actors(address) as host: Broker(index, host)`."""
 
     def __init__(self, address: str) -> None:
         self._address = address
@@ -54,7 +54,7 @@ class Actors:
         with ExitStack() as stack:
             stack.enter_context(connected(self._address))
             stack.callback(self._dismiss)
-            if failures := self._muster():
+            if failures := self._start_missing():
                 raise explained(failures[0])
             self._keeper = threading.Thread(target=self._keep, name="nearveil-actors", daemon=True)
             self._keeper.start()
@@ -75,7 +75,7 @@ class Actors:
         spread = Spread(matrix.pieces(), matrix.product.rows)
         with self._changing, failures_explained():
             for _ in range(_ATTEMPTS):
-                self._muster()
+                self._start_missing()
                 with suppress(UnavailableError):
                     self._deal([*self._spreads, spread])
                     self._spreads.add(spread)
@@ -84,7 +84,7 @@ class Actors:
             raise lost[0] if lost else RayError("no node is up")
 
     def shares(self) -> dict[str, int]:
-        """The bytes of pieces on each node that answers, by Ray's id of the node."""
+        """Return how many bytes of the index each live node holds, by Ray's id of the node."""
         asked = {n: (m, m.shard.size.remote()) for n, m in self._members.copy().items()}
         sizes = {}
         for node, call in asked.items():
@@ -97,7 +97,7 @@ class Actors:
         while not self._closed.wait(pause):
             try:
                 with self._changing:
-                    failures = self._muster()
+                    failures = self._start_missing()
                     self._deal(self._spreads)
             except (NearveilError, RayError, OSError) as error:
                 failures = [error]
@@ -105,8 +105,8 @@ class Actors:
             if failures and not self._closed.is_set():
                 _log.warning("Spreading the index: %s", explained(failures[0]))
 
-    def _muster(self) -> list[BaseException]:
-        """Have one answering actor on each node with processors. Return why any did not start."""
+    def _start_missing(self) -> list[BaseException]:
+        """Start an actor on each node that lacks a live one, and return the errors of any failures."""
         if not any(member.failure for member in self._members.values()):
             self.shares()  # finds one that has died between searches
         for node, member in list(self._members.items()):

@@ -26,7 +26,7 @@ _numbers = itertools.count()
 
 
 class Living(Generic[_Item]):
-    """The items that something else still refers to. Unlike a WeakSet, any thread may read it."""
+    """A collection of weak references. Unlike a WeakSet, any thread may iterate over it."""
 
     def __init__(self) -> None:
         self._items: list[weakref.ref[_Item]] = []
@@ -51,11 +51,11 @@ class ShardHandle:
 
 
 Call = tuple[ShardHandle, Any]
-"""A call under way, and who is to answer it."""
+"""A remote call that has been started, with the shard that will answer it."""
 
 
 class Part:
-    """The pieces of a matrix that one member holds, for as long as this object lives."""
+    """The pieces of one matrix on one shard. They are freed when this object is collected."""
 
     def __init__(self, member: ShardHandle, pieces: Sequence[Piece], chosen: list[int]) -> None:
         self.member, self.number = member, next(_numbers)
@@ -76,7 +76,7 @@ class Part:
 
 
 class Spread:
-    """Called as a `Multiply`. It answers from every one of its pieces, or not at all."""
+    """A matrix on several shards. Calling it multiplies all of its pieces, or raises an error."""
 
     def __init__(self, pieces: Sequence[Piece], rows: int) -> None:
         self._pieces, self._rows = pieces, rows
@@ -95,7 +95,7 @@ class Spread:
         raise _unavailable()
 
     def deal(self, members: list[ShardHandle]) -> None:
-        """Share the pieces among these members. The old parts answer until the new are whole."""
+        """Share the pieces among these shards. The old copies answer until the new are complete."""
         sources = [[*member.parts] for member in members]  # kept alive, for the new parts to share
         held = {
             member: {piece.entries.digest for part in parts for piece in part.pieces}
@@ -114,7 +114,7 @@ class Spread:
 
 
 def answers(asked: Iterable[Call], seconds: float) -> list[Any]:
-    """Wait for these calls. A member that fails one, or is late, is lost."""
+    """Wait for the results of these calls. A shard that fails or is late is marked as lost."""
     deadline, results, is_whole = time.monotonic() + seconds, [], True
     for member, call in asked:
         try:
@@ -136,7 +136,7 @@ def _product(parts: list[Part], words: Words, keys: Keys, bits: int) -> Words:
 def _shares(
     pieces: Sequence[Piece], held: dict[ShardHandle, set[bytes]]
 ) -> dict[ShardHandle, list[int]]:
-    """Even shares, in which a piece stays where it is if that member has room."""
+    """Divide the pieces evenly, and leave each on the shard that has it if there is room."""
     fair = sum(piece.entries.size for piece in pieces) / len(held)
     shares: dict[ShardHandle, list[int]] = {member: [] for member in held}
     loads, homeless = dict.fromkeys(held, 0), []

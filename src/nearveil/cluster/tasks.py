@@ -21,7 +21,7 @@ def mapping(address: str) -> Iterator[Mapper]:
 
 
 class Tasks:
-    """Runs one function on the cluster, which is sent it only once."""
+    """Runs one function on many items in the cluster. The function is sent only once."""
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._shared = ray.put(function)
@@ -32,7 +32,7 @@ class Tasks:
         return _apply.remote(RELEASE, self._shared, item)
 
     def result(self, task: Any) -> Any:
-        """A copy, since Ray's arrays lie in its store, which goes with the connection."""
+        """Return a copy of a task's result, since Ray frees its own arrays when we disconnect."""
         return copy.deepcopy(ray.get(task))
 
 

@@ -1,4 +1,4 @@
-"""Runs of bytes that know their checksum, whether they lie in memory or in a file."""
+"""A blob is a run of bytes with a checksum, which may lie in memory or in a file."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,12 +22,12 @@ class Blob:
 
     @classmethod
     def of(cls, buffer: Any) -> Self:
-        """Keep a contiguous buffer, which must not change afterwards."""
+        """Make a blob of a contiguous buffer, which must not change afterwards."""
         data = np.frombuffer(buffer, np.int8)
         return cls(len(data), xxh3_128_digest(data.data), lambda: data)
 
 
 def aligned(size: int) -> Bytes:
-    """New memory that starts a cache line, so that no vector load straddles two."""
+    """Allocate memory that starts on a cache line, so that no vector load straddles two lines."""
     memory = np.empty(size + _LINE_BYTES, np.int8)
     return memory[-memory.ctypes.data % _LINE_BYTES :][:size]

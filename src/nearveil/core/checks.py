@@ -8,7 +8,7 @@ from nearveil.errors import InputError
 
 
 def whole_number(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
-    """The value as a Python integer, whose arithmetic cannot overflow."""
+    """Check a whole number, and return it as a Python integer, which cannot overflow."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         allowed = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
         raise InputError(f"{name} is {value!r}; give a whole number {allowed}")

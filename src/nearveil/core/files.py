@@ -1,4 +1,4 @@
-"""Check an output's path, and replace a file so that readers find the old or the new one whole."""
+"""Checks output paths, and replaces files atomically, so that no reader sees half of one."""
 
 import errno
 import glob
@@ -17,11 +17,11 @@ _READ_BY_ALL = 0o444
 
 
 class _AccessError(PermissionError):
-    """Replacing a file would change who can read it."""
+    """Raised when replacing a file would change who can read it."""
 
 
 def check_output(path: Path, suffixes: Sequence[str] = ()) -> None:
-    """Refuse a path that could not be written, before any long work. Any suffix does by default."""
+    """Refuse a path that cannot be written, or has the wrong suffix, before any long work starts."""
     if suffixes and path.suffix.lower() not in suffixes:
         *others, last = suffixes
         choice = f"{', '.join(others)} or {last}" if others else last
@@ -69,7 +69,7 @@ def replacing(path: Path, *, private: bool = False, keep_group: bool = False) ->
 
 
 def stamp_of(path: Path) -> tuple[int, ...] | None:
-    """Differs after the file is changed or replaced. None if it cannot be reached."""
+    """Return a value that changes when the file does, or None if the file cannot be reached."""
     try:
         status = path.stat()
     except OSError:
@@ -78,7 +78,7 @@ def stamp_of(path: Path) -> tuple[int, ...] | None:
 
 
 def lock_beside(path: Path) -> Path:
-    """The lock file for writers of `path`, made if need be so that all its readers can take it."""
+    """Return the lock file for writers of `path`. Anyone who can read `path` can take the lock."""
     lock = path.with_name(f".{path.name}.lock")
     if os.name == "posix":
         with suppress(FileExistsError), lock.open("xb") as file:
@@ -94,7 +94,7 @@ def lock_beside(path: Path) -> Path:
 
 
 def remove_drafts(path: Path) -> None:
-    """Remove what killed writers of `path` left. No other writer may be at work."""
+    """Remove the temporary files that killed writers of `path` left. Hold its lock to call this."""
     for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.tmp"):
         draft.unlink(missing_ok=True)
 
@@ -131,7 +131,10 @@ def _inherit_access(draft: int, path: Path, private: bool, keep_group: bool) -> 
 
 
 def _take_owners(file: int, old: os.stat_result) -> None:
-    """Give a file the old one's group, which takes a member, and its owner, which takes root."""
+    """Give a new file the old one's group and owner, as far as this process is allowed to.
+
+    Changing the group needs membership of it, and changing the owner needs root.
+    """
     for owner, group in (-1, old.st_gid), (old.st_uid, -1):
         with suppress(OSError):
             os.fchown(file, owner, group)
@@ -158,7 +161,7 @@ def _is_member(user: int, group: int) -> bool:
 
 
 def _acl(file: Path | int) -> bytes | None:
-    """Linux keeps a file's ACL in an extended attribute, if the file and its system have one."""
+    """Return a file's ACL, if it has one. Linux keeps it in an extended attribute."""
     try:
         return os.getxattr(file, _ACL) if hasattr(os, "getxattr") else None
     except OSError as error:
@@ -168,6 +171,9 @@ def _acl(file: Path | int) -> bytes | None:
 
 
 def _set_mode(file: int, mode: int) -> None:
-    """A file system with one mode for all its files may refuse even a change to that mode."""
+    """Set a file's mode, unless it has that mode already.
+
+    A file system with one mode for all its files may refuse any call to change it.
+    """
     if stat.S_IMODE(os.fstat(file).st_mode) != mode:
         os.fchmod(file, mode)

@@ -1,4 +1,4 @@
-"""Whether two fingerprints name the same text encoder.
+"""Fingerprints, which tell whether a client and an index use the same text encoder.
 
 A model whose files we can read is named by their SHA-256 digest, and two digests must be equal.
 A function is known only by the vectors that it gives, and those differ a little from one machine to
@@ -35,9 +35,10 @@ _DIGEST_DIGITS = 64
 
 
 def sketch_of(probes: Sequence[str], vectors: NDArray[Any]) -> str:
-    """The fingerprint of an encoder that gives these unit vectors for the probes.
+    """Return the fingerprint of an encoder that gives these unit vectors for the probe texts.
 
-    It is the 60 projections, and then a digest of what must be equal: the probes and dimensions.
+    It holds the 60 projections, and then a digest of the probe texts and the number of dimensions,
+    which must match exactly.
     """
     dimensions = vectors.shape[1]
     stream = hashlib.shake_128("\0".join([str(dimensions), *probes]).encode(errors="replace"))
@@ -57,7 +58,7 @@ def same_encoder(one: str, other: str) -> bool:
 
 
 def same_items(one: str, other: str) -> bool:
-    """Whether they encode items and pages alike, whatever they put before a query."""
+    """Whether two encoders give the same vectors for items and pages. Query prompts may differ."""
     return same_encoder(_without_query_prompt(one), _without_query_prompt(other))
 
 
@@ -72,7 +73,7 @@ def with_prompts(fingerprint: str, query: str, passage: str) -> str:
 
 
 def check_prompts(own: str, wanted: str) -> None:
-    """Given fingerprints that differ, raise if they are one model's with different prompts."""
+    """Raise an error that names the prompts, if two fingerprints differ only in their prompts."""
     own, wanted = _without_query_prompt(own), _without_query_prompt(wanted)
     if own[:-8] and same_encoder(own[:-8] + wanted[-8:], wanted):
         raise EncoderMismatchError(

@@ -1,4 +1,4 @@
-"""The genres that never become an interest unasked. A browser imports this too."""
+"""The genres of page that do not become interests by default. The browser imports this too."""
 
 NO_INTEREST = ("search", "mail", "login", "infrastructure")
 """Genres that everybody visits, whatever they care about."""

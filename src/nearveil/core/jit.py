@@ -35,7 +35,7 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 class _KernelCache(NullCache):  # type: ignore[misc]
-    """Files are named by all that shapes the code, so an outdated one is never opened."""
+    """A cache whose file names cover all that shapes the code, so it never loads outdated code."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
@@ -83,7 +83,7 @@ class _KernelCache(NullCache):  # type: ignore[misc]
 
 @cache
 def _sources_digest(module: str) -> str:
-    """A digest of a module, and of all in its top-level package that it imports, however deep."""
+    """Hash a module's source, with that of every module of its package that it imports."""
     package, modules, digest = module.partition(".")[0], [module], hashlib.sha256()
     for name in modules:
         spec: Any = sys.modules[name].__spec__
@@ -97,7 +97,7 @@ def _sources_digest(module: str) -> str:
 
 
 def _imports(source: bytes) -> Iterator[str]:
-    """The full names that a module imports as it loads. Not every one is a module."""
+    """Return the dotted names that a module imports at its top level. Some are not modules."""
     for statement in ast.parse(source).body:
         if isinstance(statement, ast.Import):
             yield from (alias.name for alias in statement.names)

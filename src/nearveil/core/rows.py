@@ -15,7 +15,7 @@ _BLOCK_VALUES = 1 << 22
 
 
 def as_rows(source: Any, name: str = "X") -> InputRows:
-    """The source in its own number type. It is copied only if it must be, and never changed."""
+    """Return the source as a matrix of its own number type. It is copied only if it must be."""
     is_sparse = hasattr(source, "tocsr")
     rows: InputRows = source if is_sparse else _as_array(source, name)
     if rows.dtype.kind not in "biuf":
@@ -55,13 +55,13 @@ def dense(rows: InputRows) -> NDArray[Any]:
 
 
 def unit_rows(rows: NDArray[Any]) -> NDArray[Any]:
-    """Floats scaled to length one along their last axis. A row of zeros stays as it is."""
+    """Scale floats to length one along their last axis. A row of zeros stays as it is."""
     lengths = np.sqrt(np.einsum("...i,...i->...", rows, rows))
     return rows / np.where(lengths > 0, lengths, 1)[..., None]
 
 
 def blocks(count: int, width: int, values: int = _BLOCK_VALUES) -> Iterator[slice]:
-    """Runs of rows that hold about so many values, which bounds the memory of a step."""
+    """Cut rows into runs of a bounded number of values, so that each step needs little memory."""
     step = max(1, values // width)
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
@@ -82,7 +82,7 @@ def product(rows: InputRows, vectors: NDArray[Any]) -> NDArray[Any]:
 
 
 def product_blocks(rows: InputRows, vectors: NDArray[Any]) -> Iterator[tuple[slice, NDArray[Any]]]:
-    """The product in parts, for a caller that keeps much less than all of it."""
+    """Yield the product a block of rows at a time, for callers that need not hold all of it."""
     for block in blocks(rows.shape[0], len(vectors)):
         is_whole = block.stop - block.start == rows.shape[0]
         yield block, product(rows if is_whole else rows[block], vectors)

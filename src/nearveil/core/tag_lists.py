@@ -11,7 +11,7 @@ _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 
 
 def split_tags(cell: str) -> list[Any]:
-    """Exports also write a list into a cell, as JSON or as Python and NumPy print it."""
+    """Split a cell into tags. It may also hold a list, as JSON or as Python or NumPy prints one."""
     if not _WRITTEN_LIST.fullmatch(cell):
         return _split(cell)
     try:
@@ -26,7 +26,7 @@ def split_tags(cell: str) -> list[Any]:
 
 
 def _split(cell: str) -> list[str]:
-    """WooCommerce keeps a comma inside a tag by a backslash before it."""
+    """Split at separators. WooCommerce writes a backslash before a comma that is part of a tag."""
     if "\\," not in cell:
         return _SEPARATOR.split(cell)
     return [tag.replace("\\,", ",") for tag in re.split(r"(?<!\\),|[;|]", cell)]

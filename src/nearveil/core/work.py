@@ -25,9 +25,10 @@ def silent(step: str, done: int, total: int) -> None:
 
 
 def drawn_ahead(started: Iterable[Task], count: int) -> Iterator[Task]:
-    """Yield tasks in order, each once `count` later ones have been drawn, and so started.
+    """Yield tasks in order, while always taking `count` more from the iterator in advance.
 
-    A caller that waits for each in turn keeps its workers busy and its memory bounded.
+    Taking a task starts it. So a caller that waits for each task in turn keeps its workers busy,
+    and its memory bounded.
     """
     running: deque[Task] = deque()
     for task in started:
@@ -41,7 +42,7 @@ def drawn_ahead(started: Iterable[Task], count: int) -> Iterator[Task]:
 def on_threads(
     function: Callable[[Task], Result], tasks: Iterable[Task], threads: int = _THREADS
 ) -> Iterator[Result]:
-    """The mapper of one machine. It draws few tasks ahead, so memory stays bounded."""
+    """Map a function on this machine's threads, with only a few items in memory at a time."""
     with ThreadPoolExecutor(threads) as pool:
         started = (pool.submit(function, task) for task in tasks)
         yield from map(Future.result, drawn_ahead(started, threads))
@@ -53,10 +54,10 @@ class Work:
     mapper: Mapper = on_threads
     step: str = ""
     origin: bytes | None = field(default=None, repr=False)
-    """A seed that makes `draw` repeat itself. What is drawn is then as secret as the seed."""
+    """A seed that makes `draw` repeatable. The bytes drawn are then only as secret as this seed."""
 
     def draw(self, purpose: str, size: int) -> bytes:
-        """Random bytes for a build's seeds and keys. Each use names a purpose of its own."""
+        """Return random bytes for a build's seeds and keys. Each caller names a different purpose."""
         if self.origin is None:
             return os.urandom(size)
         return hashlib.shake_256(f"{purpose}\0".encode() + self.origin).digest(size)

@@ -1,4 +1,4 @@
-"""Tiles in this process's memory, multiplied on as many of its cores as pay."""
+"""Holds a matrix's tiles in this process's memory, and multiplies them on one or more cores."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ _MOST_THREADS = 16  # past this, adding up their sums takes longer than they sav
 
 
 class Bank:
-    """Some or all of a matrix's blobs. The answers of its parts add up modulo 2^32."""
+    """Some or all of a matrix's pieces. The answers of banks that share a matrix add up mod 2^32."""
 
     def __init__(self, tiles: Sequence[Tiles], entries: Sequence[Bytes], rows: int) -> None:
         for own, data in zip(tiles, entries, strict=True):
@@ -51,7 +51,7 @@ class Bank:
 
 
 def _check(tiles: Tiles, entries: Bytes, answer_rows: int) -> None:
-    """Refuse whatever would lead the kernel outside its memory."""
+    """Refuse any layout that would make the compiled kernel read or write out of bounds."""
     rows, plus, minus, first, columns = tiles
     whole = rows % TILE_ROWS == columns % TILE_COLUMNS == 0 and (first >= 0 or columns == 4 * N)
     stored = entries.nbytes == rows * columns and entries.flags.c_contiguous

@@ -1,4 +1,4 @@
-"""Build time: every N rows of a matrix are a block, which is folded and replaced by itself."""
+"""Cuts a matrix into blocks of N rows, so that an update folds only the blocks that changed."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ FOLD_COLUMNS = 4 * N
 
 
 class Share(NamedTuple):
-    """How one piece of a panel feeds a block."""
+    """Where one piece of a panel contributes to a block."""
 
     top: int
     """The block's row at which the piece starts. It is negative if the piece starts above."""
@@ -52,7 +52,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Draft:
-    """All that it takes to fold one block, on this machine or another."""
+    """Everything that is needed to fold one block, in a form that can be sent to another machine."""
 
     seed: bytes
     vectors_per_key: int
@@ -62,12 +62,12 @@ class Draft:
 
 
 def fold_tiles(rows: int) -> list[Tiles]:
-    """The place of each block's piece of the fold, in a matrix with this many rows."""
+    """Return the place of each block's piece of the fold, in a matrix with this many rows."""
     return [Tiles(min(N, rows - top), top, -1, -1, FOLD_COLUMNS) for top in range(0, rows, N)]
 
 
 def blocks_of(pieces: Iterable[Piece], rows: int) -> list[Block]:
-    """Sort the pieces of a matrix's panels into the blocks that they feed."""
+    """Group the pieces of a matrix's panels by the blocks to which they contribute."""
     fed: list[dict[Share, Blob]] = [{} for _ in range(0, rows, N)]
     for piece in pieces:
         tiles, digest = piece.tiles, piece.entries.digest

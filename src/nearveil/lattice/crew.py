@@ -1,8 +1,9 @@
-"""The threads that share a pass, and how many of them it pays to use.
+"""Shares a pass over memory among threads, and measures how many threads are worth using.
 
-Cores often share a path to memory, or two of them are one. Past that limit, another thread makes
-every thread wait longer, and a core that waits for memory counts as busy. Where the limit lies
-depends on the machine and its other tenants, so a crew measures it on the passes that it runs.
+Cores often share a path to memory, or are two hyperthreads of one core. Once that path is full,
+another thread only makes every thread wait longer, and a core that waits for memory still uses CPU
+time. The best number depends on the machine and on what else runs there, so a crew finds it by
+timing its own passes.
 """
 
 import os
@@ -22,7 +23,7 @@ _PASSES_A_TRIAL = 128  # so that trials of other sizes stay out of the 99th perc
 
 
 class Crew:
-    """Runs passes of one cost on the most threads, up to `most`, that waste little CPU."""
+    """Runs similar passes on as many threads as it can, up to `most`, without wasting CPU time."""
 
     def __init__(self, most: int) -> None:
         self._sizes = [most >> halvings for halvings in range(most.bit_length())]
@@ -31,7 +32,7 @@ class Crew:
         self._passes = 0
 
     def run(self, work: Callable[[], Part]) -> list[Part]:
-        """Call `work` on each thread. It must return only once there is nothing left to start."""
+        """Call `work` on each thread. `work` must keep taking tasks until none is left."""
         place = self._next_place()
         helping = [_helpers.submit(_timed, work) for _ in range(self._sizes[place] - 1)]
         done = [_timed(work)]
@@ -40,7 +41,7 @@ class Crew:
         return [part for part, _ in done]
 
     def _next_place(self) -> int:
-        """Keep to the usual size, but for the first passes and a rare trial of its neighbours."""
+        """Choose the next pass's number of threads: the usual one, or now and then half or double."""
         usual = self._usual
         if self._wastes(usual):
             usual += 1

@@ -1,4 +1,4 @@
-"""Words and keys in the form that the kernel multiplies: a plane of digits for each place.
+"""Splits 32-bit words and keys into the 8-bit or 16-bit digits that the kernel multiplies.
 
 The fold needs only the fraction of F times the key. A limb of F that stands for 2^s times its value
 therefore meets a *window* of the key: the top bits of the fraction of 2^s times the key. Windows
@@ -21,7 +21,7 @@ _KEY_MASK = np.uint64(2**64 - 2 ** (64 - KEY_BITS))
 
 
 def split(words: NDArray[np.uint32], bits: int, method: Method) -> NDArray[Any]:
-    """The digits of the top `bits` of (count, columns) words, then zeros for a tile's padding."""
+    """Return the digits of the top `bits` of (count, columns) words, padded with zeros."""
     count, columns = words.shape
     width = method.digit_bits
     planes = staggered(count * method.digits, columns + TILE_COLUMNS, f"u{width // 8}")
@@ -33,7 +33,7 @@ def split(words: NDArray[np.uint32], bits: int, method: Method) -> NDArray[Any]:
 def windows(
     keys: NDArray[np.uint64], method: Method
 ) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
-    """The words that the fold's limbs meet, and by how much each key's sums come out too high."""
+    """Return the windows of each key, and the excess to subtract from that key's sums."""
     pairs = method.limbs == "byte pairs"
     words = np.empty((len(keys), N * (2 if pairs else 4)), np.uint32)
     _windows(np.ascontiguousarray(keys), method.digits * method.digit_bits, words)
@@ -41,9 +41,9 @@ def windows(
 
 
 def staggered(rows: int, columns: int, dtype: DTypeLike) -> NDArray[Any]:
-    """Unset rows of at least this length, an odd number of cache lines apart.
+    """Allocate rows of at least this length, an odd number of cache lines apart.
 
-    Rows that lay a power of two apart would compete for the same few places in the cache.
+    Rows that were a power of two apart would compete for the same few sets of the cache.
     """
     stride = (-(-columns * np.dtype(dtype).itemsize // LINE_BYTES) | 1) * LINE_BYTES
     return aligned(rows * stride).reshape(rows, stride).view(dtype)

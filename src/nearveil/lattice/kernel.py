@@ -35,7 +35,7 @@ _LONE_LEAD_BYTES = 6144 if TARGET.lanes == 16 else 0
 
 
 class TileTable:
-    """The chunks of some blobs, in the order of reading. It checks nothing, and nor does a pass.
+    """Lists the chunks of some blobs in the order of reading. `Bank` must check them first.
 
     Attributes:
         lines: For each chunk, its address and steps, the first rows to add to and to subtract from,
@@ -68,7 +68,7 @@ class Pass:
         self._table, self._claimed = table, np.zeros(1, np.int64)
 
     def work(self) -> NDArray[np.uint32]:
-        """Multiply chunks until none is left, and return the (count, rows) sums of those."""
+        """Multiply chunks until none is left, and return this thread's (count, rows) sums."""
         lines, folds = self._table.lines, self._table.folds
         out = digits.staggered(len(self._excess), len(folds) + TILE_ROWS, np.uint32)
         _work(lines, folds, self._excess, self._sides, self._claimed, out)
@@ -76,7 +76,7 @@ class Pass:
 
 
 def _side(method: Method, planes: NDArray[Any]) -> tuple[int, ...]:
-    """How the scan or the fold is multiplied, in plain numbers for the compiled code."""
+    """Describe how the scan or the fold is multiplied, as integers for the compiled code."""
     number = TARGET.methods.index(method)
     return number, method.digits, method.column_bytes, planes.ctypes.data, planes.strides[0]
 
@@ -99,7 +99,7 @@ def _lines(tiles: Tiles, address: int, answer_rows: int) -> NDArray[np.int64]:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _multiply(_: Any, method: Any, group: Any, operands: Any) -> Any:
-    """Run the loop of this method, by its number, for this many vectors."""
+    """Run the compiled loop that has this method's number, on this many vectors."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
         *asked, packed = arguments

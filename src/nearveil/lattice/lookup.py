@@ -18,10 +18,11 @@ from nearveil.lattice.ring import N, exact, limb_spectra, multiply, spectrum
 UP_BITS = 48
 DOWN_BITS = 24
 LARGEST_ENTRY = 1 << 26
-"""Bounds the noise, and keeps a product with a 13-bit limb exact."""
+"""The largest entry of a table. It bounds the noise, and keeps a product with a 13-bit limb exact.
+"""
 
 Residues = NDArray[np.int64]
-"""Modulo q. Since q divides 2^64, overflow does no harm."""
+"""Integers modulo q. Since q divides 2^64, overflow does no harm."""
 
 
 def request_size(lists: int, length: int) -> int:
@@ -33,7 +34,7 @@ def reply_size(lists: int) -> int:
 
 
 class Lookup:
-    """Both parties' steps, for vectors of up to N elements."""
+    """The client's and the broker's steps of a lookup, for vectors of up to N elements."""
 
     def __init__(self, seed: bytes, lists: int) -> None:
         self._lists = lists
@@ -60,6 +61,6 @@ class Lookup:
         return pack_residues(np.column_stack([sums, masks]), DOWN_BITS)
 
     def decrypt(self, query: Query, reply: bytes | memoryview) -> Residues:
-        """One residue for each list, with noise in its low bits."""
+        """Return one residue for each list. Its low bits are noise."""
         rows = unpack_residues(reply, DOWN_BITS).reshape(self._lists, N + 1)
         return rows[:, 0] - rows[:, 1:] @ exact(query.secrets)[0]

@@ -1,4 +1,4 @@
-"""The innermost loop, described once in LLVM's terms for every target and method.
+"""Generates the kernel's innermost loop as LLVM code, for any processor and method.
 
 It multiplies a *chunk*, which is some steps of one tile, by a group of vectors. The sums stay in
 registers until they are added into the answer. Where the registers cannot hold the sums of all 64
@@ -25,24 +25,25 @@ _FIRST_CACHE, _SECOND_CACHE = 3, 2  # LLVM's numbers for where a prefetch leaves
 
 
 class Operands(NamedTuple):
-    """The loop's arguments, all 64-bit. They are addresses and distances in bytes, but `steps`."""
+    """The loop's 64-bit arguments. All except `steps` are addresses or distances in bytes."""
 
     entries: ir.Value
     steps: ir.Value
     digits: ir.Value
-    """The plane of the first vector's lowest digits. Its other planes follow, then the next's."""
+    """The address of the first vector's lowest digits. Higher digits follow, then the next vector.
+    """
     plane_stride: ir.Value
     plus: ir.Value
     minus: ir.Value
     answer_stride: ir.Value
     ahead: ir.Value
-    """Memory to fetch meanwhile."""
+    """The address of the memory to prefetch while the loop runs."""
     pace: ir.Value
-    """How much of that memory to fetch for each step."""
+    """How many bytes of that memory to prefetch in each step."""
 
 
 def emit(builder: ir.IRBuilder, target: Target, method: Method, group: int, at: Operands) -> None:
-    """Describe the loop that multiplies one chunk by `group` vectors."""
+    """Emit the loop that multiplies one chunk by `group` vectors."""
     zeros = _all(ir.VectorType(_I32, target.lanes), 0)
     rows_a_load = target.lanes // method.column_bytes
     load_bytes, planes = rows_a_load * TILE_COLUMNS, group * method.digits
@@ -93,7 +94,7 @@ def emit(builder: ir.IRBuilder, target: Target, method: Method, group: int, at: 
 
 
 def _limbs(builder: ir.IRBuilder, method: Method, address: ir.Value, size: int) -> ir.Value:
-    """A register of limbs, from `size` bytes of a step."""
+    """Load `size` bytes of a step into a register of limbs."""
     if method.limbs == "byte pairs":
         pairs = _load(builder, address, ir.VectorType(ir.IntType(16), size // 2))
         return builder.xor(pairs, _all(pairs.type, PAIR_EXCESS))
@@ -102,7 +103,7 @@ def _limbs(builder: ir.IRBuilder, method: Method, address: ir.Value, size: int) 
 
 
 def _digits(builder: ir.IRBuilder, method: Method, address: ir.Value, rows: int) -> ir.Value:
-    """The digits that one step meets, repeated for each row in a register."""
+    """Load the digits that one step multiplies, repeated for each row in a register."""
     bits = 8 * TILE_COLUMNS * method.column_bytes
     empty = _all(ir.VectorType(ir.IntType(bits), rows), 0)
     first = builder.insert_element(empty, _load(builder, address, ir.IntType(bits)), _I32(0))
@@ -112,7 +113,7 @@ def _digits(builder: ir.IRBuilder, method: Method, address: ir.Value, rows: int)
 
 
 def _joined(builder: ir.IRBuilder, method: Method, parts: list[ir.Value]) -> ir.Value:
-    """One sum for each row, from the sums of each digit, lowest first."""
+    """Combine the sums of each digit, lowest first, into one sum for each row."""
     total = _all(parts[0].type, 0)
     for place, part in enumerate(reversed(parts), 1):
         shift = _all(part.type, 32 - place * method.digit_bits)
@@ -141,7 +142,7 @@ def _prefetch(builder: ir.IRBuilder, address: ir.Value, cache: int) -> None:
 
 @contextmanager
 def _rolled(builder: ir.IRBuilder, count: ir.Value) -> Iterator[ir.Value]:
-    """A counted loop that is never unrolled, since that would push sums out of their registers."""
+    """Emit a counted loop that LLVM may not unroll, since that would spill sums from registers."""
     with cgutils.for_range(builder, count) as loop:
         yield loop.index
         last = builder.block

@@ -74,7 +74,7 @@ class Matrix:
         return cls._folded(_stored(panels), rows, seed, query_bits, vectors_per_key, {}, work)
 
     def revised(self, panels: Sequence[Panel | Kept], rows: int, work: Work) -> Self:
-        """The matrix of these panels. Only blocks fed by something changed or moved are folded."""
+        """Return the matrix of these panels, reusing the folds of blocks that have not changed."""
         old = self.product
         new = iter(_stored([panel for panel in panels if isinstance(panel, Panel)]))
         stored = [self._moved(panel) if isinstance(panel, Kept) else next(new) for panel in panels]
@@ -105,22 +105,22 @@ class Matrix:
         return cls.prepare(panels, rows, 24 if narrow else 32, sharing, work)
 
     def columns(self) -> NDArray[np.int8]:
-        """Invert `of_bytes`. Each column comes with its padding."""
+        """Return the columns that were given to `of_bytes`, each with its padding."""
         return self.entries(0).T
 
     def entries(self, number: int) -> NDArray[np.int8]:
-        """The entries of one panel, with the padding of its rows."""
+        """Return the entries of one panel, with the rows that pad it."""
         parts = [
             untiled(piece.entries.read(), piece.tiles.columns) for piece in self.panels[number]
         ]
         return np.concatenate(parts)[:, : self.places[number].columns]
 
     def pieces(self) -> list[Piece]:
-        """All that a broker multiplies."""
+        """Return every piece that a broker multiplies, of the panels and of the fold."""
         return [*(piece for own in self.panels for piece in own), *self.folds]
 
     def sections(self, name: str) -> dict[str, Blob]:
-        """What an index file stores of the matrix, beside the product in its manifest."""
+        """Return the sections that an index file stores. The manifest holds the matrix's `product`."""
         sections = {f"{name}/places": Blob.of(msgspec.msgpack.encode(self.places))}
         for number, own in enumerate(self.panels):
             sections |= {f"{name}/panel/{number}/{n}": p.entries for n, p in enumerate(own)}
@@ -128,7 +128,7 @@ class Matrix:
 
     @classmethod
     def of(cls, product: Product, name: str, sections: Mapping[str, Blob]) -> Self:
-        """Invert `sections`, or raise KeyError or ValueError."""
+        """Rebuild a matrix from its `sections`. Damaged ones raise KeyError or ValueError."""
         places = msgspec.msgpack.decode(sections[f"{name}/places"].read().data, type=list[Place])
         check_places(places, product.rows, product.columns)
 
@@ -154,7 +154,7 @@ class Matrix:
         ready: Mapping[Block, tuple[Blob, Words]],
         work: Work,
     ) -> Self:
-        """Fold the blocks of these panels, but for those whose fold and masks are `ready`."""
+        """Fold the blocks of these panels, except those whose fold and masks are in `ready`."""
         places = [place for place, _ in stored]
         columns = max(place.first_column + place.columns for place in places)
         check_places(places, rows, columns)
@@ -190,7 +190,7 @@ def answer(product: Product, multiply: Multiply, request: bytes | memoryview, mo
 
 
 def _stored(panels: Sequence[Panel]) -> list[tuple[Place, list[Blob]]]:
-    """Each panel's place, and the entries of its pieces."""
+    """Return each panel's place, and the entries of its pieces."""
     parts = (p.entries[top : top + N] for p in panels for top in range(0, len(p.entries), N))
     blobs = on_threads(lambda part: Blob.of(tiled(part)), parts)
     places = [_place(padded(*p.entries.shape)[0], p.entries.shape[1], p) for p in panels]

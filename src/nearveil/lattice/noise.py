@@ -10,7 +10,7 @@ from nearveil.lattice.ring import DIGIT_BITS, MODULUS_BITS, N
 from nearveil.lattice.sampling import ERROR_DEVIATION
 
 FAILURE_RATE = 2.0**-40
-"""The most that the chance of a wrong byte in the largest fetch may be."""
+"""The highest allowed chance that the largest fetch has any wrong byte."""
 
 _SECRET_NORM = N * 2 / 3
 

@@ -1,7 +1,8 @@
-"""Turns on the wire: the top bits of unsigned words, in planes, the lowest plane first.
+"""Packs the top bits of unsigned words for the wire, and unpacks them.
 
-Bits short of a byte come first, as a plane of two and one of four. Such a plane is cut into equal
-runs that share the same bytes, the first run in the lowest bits.
+The bits travel in *planes*: the lowest bits of every word, then the next, up to the top byte. Bits
+that do not fill a byte come first, as a plane of two bits and a plane of four. Such a plane is cut
+into equal runs that share the same bytes, with the first run in the lowest bits.
 """
 
 from collections.abc import Iterator
@@ -75,7 +76,7 @@ def unpack_residues(data: bytes | memoryview, bits: int) -> NDArray[np.int64]:
 
 
 def _planes(bits: int, word_bytes: int) -> Iterator[tuple[int, int]]:
-    """Each plane's lowest bit within the word, and its width."""
+    """Return each plane's lowest bit within the word, and its width."""
     lowest = 8 * word_bytes - bits
     for width in (*(width for width in (2, 4) if bits & width), *[8] * (bits // 8)):
         yield lowest, width

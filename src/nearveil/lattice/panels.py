@@ -26,7 +26,7 @@ class Panel(NamedTuple):
 
 
 class Kept(NamedTuple):
-    """The entries of an older matrix's panel, at a place that may be new."""
+    """A panel whose entries are reused from an older matrix, perhaps at a new place."""
 
     number: int
     first_column: int
@@ -38,9 +38,9 @@ class Place(NamedTuple):
     """Where a panel lies in its matrix. Only the broker needs to know."""
 
     rows: int
-    """With padding."""
+    """The number of rows, with their padding."""
     columns: int
-    """Without padding."""
+    """The number of columns, without padding."""
     first_column: int
     plus: int
     minus: int
@@ -62,7 +62,7 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Piece:
-    """Up to N rows of a panel or of the fold: what is stored, loaded and dealt as one."""
+    """Up to N rows of a panel or of the fold: the unit that is stored, loaded or sent to a node."""
 
     tiles: Tiles
     entries: Blob
@@ -113,6 +113,6 @@ def largest_row_norm(panels: Sequence[Panel]) -> float:
 
 
 def _by_rows(data: Bytes, columns: int) -> NDArray[np.int32]:
-    """A view of tiles shaped (tiles, rows, steps), with a word for each step."""
+    """View tiles as (tiles, rows, steps), with one 32-bit word for the four bytes of a step."""
     steps = data.view(f"i{TILE_COLUMNS}").reshape(-1, columns // TILE_COLUMNS, TILE_ROWS)
     return steps.swapaxes(1, 2)

@@ -19,7 +19,7 @@ Seed = Annotated[bytes, msgspec.Meta(min_length=SEED_BYTES, max_length=SEED_BYTE
 
 
 class Product(msgspec.Struct, frozen=True):
-    """The public side of a matrix. It holds nothing that could weaken a query."""
+    """The public description of a matrix. Nothing in it can weaken the encryption of a query."""
 
     seed: Seed
     rows: Annotated[int, msgspec.Meta(gt=0, multiple_of=TILE_ROWS)]
@@ -41,7 +41,7 @@ class Product(msgspec.Struct, frozen=True):
 
     @property
     def sent_columns(self) -> int:
-        """A vector travels with up to three zeros at its end, so that it fills whole bytes."""
+        """The length of a sent vector, which has up to three zeros added so that it fills bytes."""
         return self.columns + -self.columns % 4
 
     def key_count(self, count: int) -> int:
@@ -69,20 +69,20 @@ def masks_size(rows: int, query_bits: int, vectors_per_key: int) -> int:
 
 
 def window_bits(query_bits: int) -> int:
-    """The top bits that the broker multiplies, of a query element and of the key alike."""
+    """How many top bits the broker multiplies, of a query's elements and of its key alike."""
     return max(query_bits, 24)
 
 
 def answer_bits(query_bits: int) -> int:
-    """The top bits of a row that travel. Any more would be noise."""
+    """How many top bits of each answered row are sent. The lower bits are noise."""
     return 16 if query_bits == 32 else 12
 
 
 def mask_bits(query_bits: int) -> int:
-    """The top bits of an answer mask that travel. Rounding to them adds under 7% to the noise."""
+    """How many top bits of an answer mask are sent. Rounding to them adds under 7% to the noise."""
     return 22 if query_bits == 32 else 20
 
 
 def padded(rows: int, columns: int) -> tuple[int, int]:
-    """The shape in which a panel is stored."""
+    """Return the shape in which a panel is stored, with its padding."""
     return rows + -rows % TILE_ROWS, columns + -columns % TILE_COLUMNS

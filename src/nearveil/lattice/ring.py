@@ -42,7 +42,7 @@ def coefficients(spectra: Spectra) -> Reals:
 
 
 def exact(spectra: Spectra) -> NDArray[np.int64]:
-    """The coefficients of a product of integer polynomials."""
+    """Return the integer coefficients of a product of integer polynomials, from its spectrum."""
     product = coefficients(spectra)
     return np.rint(product, out=product).astype(np.int64)
 
@@ -57,7 +57,7 @@ def limb_spectra(residues: NDArray[np.int64], limbs: int) -> Spectra:
 
 
 def multiply(limbs: Spectra, small: Spectra) -> NDArray[np.int64]:
-    """Products modulo q. They wrap modulo 2^64 on the way, which q divides."""
+    """Multiply polynomials modulo q. Overflow wraps modulo 2^64, which is harmless as q divides it."""
     products = exact(limbs * small[..., None, :])
     shifts = np.arange(0, MODULUS_BITS, MODULUS_BITS // limbs.shape[-2], dtype=np.int64)
     return (products << shifts[:, None]).sum(axis=-2)

@@ -34,7 +34,7 @@ def errors(*shape: int) -> NDArray[np.int8]:
 
 
 def expand(seed: bytes, label: str, size: int) -> bytes:
-    """Public bytes. The label keeps each use of a seed apart from every other."""
+    """Expand a seed into public random bytes. Different labels give independent bytes."""
     return hashlib.shake_128(f"nearveil/1/{label}\0".encode() + seed).digest(size)
 
 
@@ -51,5 +51,5 @@ def wide_masks(seed: bytes, label: str, count: int) -> NDArray[np.int64]:
 
 
 def key_mask(seed: bytes) -> NDArray[np.int64]:
-    """The mask w."""
+    """Return the mask w, under which a client encrypts its key."""
     return wide_masks(seed, "key mask", 1)[0]

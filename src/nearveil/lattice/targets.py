@@ -46,15 +46,16 @@ class Target:
     sums: int
     """How many registers can hold sums, leaving enough for the operands."""
     scan: Method
-    """For words of up to 24 bits."""
+    """The method for words of up to 24 bits."""
     wide_scan: Method
-    """For words of 32 bits. It serves their fold too, which must be more precise."""
+    """The method for words of 32 bits, and for their fold, which must be more precise."""
     fold: Method
-    """For the fold beside words of up to 24 bits. Byte pairs take the fewest multiplications."""
+    """The method for the fold of 24-bit words. Byte pairs need the fewest multiplications.
+    """
 
     @property
     def methods(self) -> tuple[Method, ...]:
-        """The distinct ones, each of which is compiled once."""
+        """The target's distinct methods, each of which is compiled once."""
         return tuple(dict.fromkeys([self.scan, self.wide_scan, self.fold]))
 
 
@@ -116,11 +117,11 @@ TARGETS = (
     ),
     Target("portable", frozenset(), 4, 8, *_sixteen_bits(_portable)),
 )
-"""Fastest first."""
+"""The supported processors, fastest first."""
 
 
 def best_target(cpu: str, features: str) -> Target:
-    """Choose for LLVM's name of a processor and its feature list, such as "+avx2,-avx512f"."""
+    """Choose a target from LLVM's name of a processor and its features, such as "+avx2,-avx512f"."""
     present = set(features.split(","))
     if cpu.startswith("apple-m"):  # all have it, and LLVM may list no features on macOS
         present.add("+dotprod")

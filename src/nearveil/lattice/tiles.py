@@ -11,12 +11,12 @@ class Tiles(NamedTuple):
     """The place of one stored blob, which holds its tiles from top to bottom."""
 
     rows: int
-    """A multiple of 64."""
+    """The number of rows, which is a multiple of 64."""
     plus: int
     """The first row of the answer to which its sums are added."""
     minus: int
     """The first row from which they are also subtracted, or -1."""
     first_column: int
-    """-1 for a piece of the fold, whose sums are those of F times the key."""
+    """The first column of M that it holds, or -1 for a piece of the fold."""
     columns: int
-    """As stored, so a multiple of 4. It is 4 N for the fold."""
+    """The number of stored columns, which is a multiple of 4. It is 4 N for the fold."""

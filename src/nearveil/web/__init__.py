@@ -1,1 +1,1 @@
-"""The broker as an HTTP server."""
+"""The HTTP server, with its limits and tokens, and the broker as an application on it."""

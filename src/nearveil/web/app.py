@@ -29,7 +29,10 @@ _PIECE_BYTES = 1 << 16
 
 
 class Queries:
-    """A query takes its place in the queue only once it has arrived, so slow senders hold none."""
+    """Reads and answers queries, within the limits on the queue and on memory.
+
+    A query joins the queue only once its whole body has arrived, so slow senders cannot fill it.
+    """
 
     def __init__(self, broker: Broker, policy: Policy) -> None:
         self._broker, self._policy = broker, policy
@@ -90,9 +93,10 @@ class Queries:
 
 
 class Application:
-    """An ASGI application that can also refuse a query from its headers alone, with no task.
+    """The broker's ASGI application, which can also refuse a query from its headers alone.
 
-    A flood is mostly refusals, and the layers of ASGI would be most of what each one costs.
+    Under overload most replies are refusals. Sending them without starting an ASGI task makes each
+    one much cheaper.
     """
 
     def __init__(self, gate: Gate, queries: Queries, metrics: Metrics) -> None:
@@ -103,7 +107,7 @@ class Application:
         await self._app(scope, receive, send)
 
     def early_reply(self, scope: Scope) -> HttpAnswer | None:
-        """The refusal that a call would send, or None if the server is to make that call."""
+        """Return the refusal that this request would get, or None if it should run normally."""
         if scope["path"] != QUERY_PATH or scope["method"] != "POST":
             return None
         try:
@@ -118,7 +122,7 @@ class Application:
 
 
 async def send_in_pieces(send: Send, content: bytes, caching: bytes) -> None:
-    """The server copies what a reader has not yet taken, so it is given a piece at a time."""
+    """Send a reply in small pieces, so that the server copies little for a slow reader."""
     headers = [
         (b"content-type", MEDIA_TYPE.encode()),
         (b"content-length", b"%d" % len(content)),
@@ -140,7 +144,7 @@ def _busy(reason: str) -> Refusal:
 def create_app(
     broker: Broker, policy: Policy = DEFAULT_POLICY, metrics: Metrics | None = None
 ) -> ASGIApp:
-    """An application to run under any ASGI server, or to mount in a larger one."""
+    """Return the broker as an application to run on any ASGI server, or mount in a larger one."""
     metrics = metrics or Metrics(broker)
     queries, metrics_gate = Queries(broker, policy), MetricsGate(policy)
     metrics.queued.set_function(lambda: queries.queued)

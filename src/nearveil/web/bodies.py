@@ -8,7 +8,7 @@ from nearveil.web.gate import Refusal
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    """The whole body. One that is too long or cut short raises a `Refusal`, for the gate."""
+    """Return the whole body, or raise a `Refusal` if it is too long or is cut short."""
     body = bytearray()
     if int(request.headers.get("content-length", 0)) <= limit:
         try:

@@ -1,7 +1,8 @@
 """One client's connection, with the limits that uvicorn's own protocol lacks.
 
-uvicorn times only the gap after a reply, and any byte stops that clock for good. It keeps headers
-and trailers of any length, queues any number of pipelined requests, and waits for ever on a reader.
+uvicorn has a timeout only between a reply and the next request, and any byte cancels it. It accepts
+headers and trailers of any length, queues any number of pipelined requests, and waits for ever for
+a client that does not read its reply.
 """
 
 import math
@@ -36,7 +37,7 @@ _REFUSALS = {
 
 
 class _StopParsing(Exception):
-    """Leaves the parser from one of its callbacks."""
+    """Raised in one of the parser's callbacks, to stop the parser."""
 
 
 class Connection(HttpToolsProtocol):
@@ -66,7 +67,7 @@ class Connection(HttpToolsProtocol):
 
     @property
     def answering(self) -> bool:
-        """Whether the next move is the broker's."""
+        """Whether the client is waiting for the server, so that no timeout applies to it."""
         return self._send_by == self._read_by == math.inf
 
     @property
@@ -83,17 +84,17 @@ class Connection(HttpToolsProtocol):
             self.drop("slow_sender" if self._receiving or not self.cycle else None)
 
     def drop(self, reason: str | None) -> None:
-        """Close at once. A request that has no reply yet is told why."""
+        """Close the connection at once. A request that has no reply yet gets one with the reason."""
         self._deaf = True
         self._closed(self, reason)
         if self.transport is None:  # just accepted, or in the TLS handshake
             with suppress(OSError):
                 if reason in _REFUSALS and not self._tls:
-                    self._socket.send(_last_words(*_REFUSALS[reason]))
+                    self._socket.send(_closing_reply(*_REFUSALS[reason]))
                 self._socket.shutdown(socket.SHUT_RDWR)
             return
         if reason in _REFUSALS and self._owes_reply(reason) and not self.transport.is_closing():
-            self.transport.write(_last_words(*_REFUSALS[reason]))
+            self.transport.write(_closing_reply(*_REFUSALS[reason]))
         if self.cycle:
             self.cycle.disconnected = True
         self.transport.abort()
@@ -208,10 +209,10 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
 
-def _last_words(status: HTTPStatus, reason: str) -> bytes:
+def _closing_reply(status: HTTPStatus, reason: str) -> bytes:
     refusal = Refusal(status, reason, retry_after=status == HTTPStatus.SERVICE_UNAVAILABLE)
     reply = refusal.reply()
-    # The request's origin may not have arrived yet, and these words are the same for everyone.
+    # The request's origin may not have arrived yet, and this reply is the same for everyone.
     reply.headers.append((b"access-control-allow-origin", b"*"))
     reply.headers.append((b"access-control-expose-headers", b"Retry-After"))
     return _on_the_wire(reply, keep_alive=False)

@@ -29,7 +29,7 @@ class HttpAnswer(NamedTuple):
 
 
 class Refusal(Exception):
-    """Raised anywhere below the gate, which sends it as one line of text."""
+    """An HTTP error. Any handler may raise it, and the gate sends it as one line of text."""
 
     def __init__(self, status: int, reason: str, *, retry_after: float = 0) -> None:
         super().__init__(reason)
@@ -51,7 +51,10 @@ class Refusal(Exception):
 
 
 class Rates:
-    """The table is bounded: past `clients`, the one seen longest ago is forgotten."""
+    """Limits each client's requests a second.
+
+    Memory is bounded: with more than `clients` clients, the least recently seen one is forgotten.
+    """
 
     def __init__(self, per_second: float, burst_seconds: float, clients: int = 100_000) -> None:
         self._interval, self._clients = 1 / per_second, clients
@@ -68,7 +71,7 @@ class Rates:
         return delay
 
     def is_spent(self, client: bytes, now: float) -> bool:
-        """Whether a request would be delayed. This counts none."""
+        """Whether the client's next request would be delayed. Asking does not count as one."""
         return self._empty_at.get(client, now) - now > self._credit
 
 
@@ -87,7 +90,7 @@ class Origins(CORSMiddleware):
         )
 
     def reply_headers(self, origin: str | None) -> list[tuple[bytes, bytes]]:
-        """The headers that this layer would add to a reply that does not pass through it."""
+        """Return the CORS headers for a reply that is sent without passing through this layer."""
         added = {"Vary": "Origin"}
         if origin is not None:
             added |= self.simple_headers
@@ -96,7 +99,11 @@ class Origins(CORSMiddleware):
         return [(name.lower().encode(), value.encode("latin-1")) for name, value in added.items()]
 
     def admits(self, headers: Headers) -> bool:
-        """CORS only hides a reply. A page can still post a form, unless the broker refuses it."""
+        """Whether the request's origin may use the server.
+
+        CORS only hides the reply from a page. The page could still post a form, so the server must
+        refuse the request itself.
+        """
         origin = headers.get("origin")
         return (
             origin is None
@@ -106,7 +113,7 @@ class Origins(CORSMiddleware):
 
 
 def as_browsers_write(origin: str) -> str:
-    """An origin in lower case, without a default port or a last slash."""
+    """Return an origin in lower case, without a default port or a trailing slash."""
     if origin == "*":
         return origin
     url = parse_url(origin)
@@ -120,9 +127,9 @@ def as_browsers_write(origin: str) -> str:
 
 
 class MetricsGate:
-    """The metrics show when other clients search, and their k, so they are never public.
+    """Decides who may read the metrics, which show when other clients search, and their k.
 
-    Their own route calls this, so that no spelling of the path can pass it by.
+    The metrics' own route calls this, so that no other spelling of the path can bypass it.
     """
 
     def __init__(self, policy: Policy) -> None:
@@ -159,9 +166,10 @@ class Gate:
         await (self._origins if scope["type"] == "http" else self._app)(scope, receive, send)
 
     def early_reply(self, scope: Scope, from_below: Refusal | None = None) -> HttpAnswer | None:
-        """The reply to a request that is over its rate, or that the application would refuse.
+        """Return the refusal of a request that is over its rate, or that has one `from_below`.
 
-        It is counted as if it had passed through. Any other request gets None, and is not counted.
+        A refused request counts against its client's rate. Any other gets None and is not counted,
+        since it will be counted when it runs.
         """
         headers = Headers(scope=scope)
         bearer, client = self._identify(scope, headers)
@@ -191,7 +199,7 @@ class Gate:
                 del self._unfinished[client]
 
     def _identify(self, scope: Scope, headers: Headers) -> tuple[bool, bytes | None]:
-        """Whether the request bears a valid token, and whose rate it counts against, if any."""
+        """Return whether the request has a valid token, and the client whose rate it uses."""
         bearer = self._tokens and self._tokens.bearer(headers.get("authorization", ""))
         address = self._addresses.client(scope, headers) if self._rates else None
         return bool(bearer), None if address is None else bearer or address
@@ -205,7 +213,7 @@ class Gate:
     def _refusal(
         self, scope: Scope, headers: Headers, bearer: bool, client: bytes | None, now: float
     ) -> Refusal | None:
-        """Count a request against its client's rate, and return what forbids it, if anything."""
+        """Count a request against its client's rate, and return its refusal if it has one."""
         if client is not None and self._rates is not None:
             if self._unfinished[client] >= self._policy.at_once:
                 reason = f"a client may make {self._policy.at_once} requests at a time"

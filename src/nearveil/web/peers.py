@@ -1,4 +1,4 @@
-"""Where a request came from, as far as that can be believed."""
+"""Finds the address that a request came from, trusting only the proxies that were named."""
 
 import logging
 import re
@@ -29,11 +29,11 @@ class Addresses:
         self._warned = False
 
     def client(self, scope: Scope, headers: Headers) -> bytes | None:
-        """A name for the client's address, or None for a direct client on loopback."""
+        """Return a key for the client's address, or None for a direct client on loopback."""
         if (address := _peer(scope)) is None:
             return b""  # behind a Unix socket, all clients count as one
         if self._is_proxy(address):
-            # Each proxy appends its peer. What stands left of the first stranger is hearsay.
+            # Each proxy appends its peer, so anything left of an untrusted address may be forged.
             for hop in reversed(",".join(headers.getlist("x-forwarded-for")).split(",")):
                 if (earlier := parse_address(hop.strip()[:_LONGEST_ADDRESS])) is None:
                     break
@@ -70,12 +70,12 @@ def parse_address(text: str) -> Address | None:
 
 
 def network_of(address: Address) -> bytes:
-    """An IPv4 address, or the /64 that one IPv6 subscriber holds whole."""
+    """Return an IPv4 address whole, or the /64 of an IPv6 one, which one subscriber holds."""
     return address.packed[:8]
 
 
 def is_direct_loopback(scope: Scope, headers: Headers) -> bool:
-    """Whether a request began on this machine. A Unix socket's peer is usually a proxy."""
+    """Whether a request came from this machine with no proxy. A Unix socket counts as a proxy."""
     address = _peer(scope)
     return address is not None and address.is_loopback and not _seems_forwarded(scope, headers)
 
@@ -85,7 +85,10 @@ def _peer(scope: Scope) -> Address | None:
 
 
 def _seems_forwarded(scope: Scope, headers: Headers) -> bool:
-    """A bare nginx `proxy_pass` adds no header, but it speaks HTTP/1.0."""
+    """Whether a request shows any sign of having passed through a proxy.
+
+    A bare nginx `proxy_pass` adds no header, but it uses HTTP/1.0.
+    """
     return (
         scope["http_version"] == "1.0"
         or not _LOOPBACK_HOST.fullmatch(headers.get("host", ""))

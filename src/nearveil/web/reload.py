@@ -1,4 +1,4 @@
-"""Following an index file to its new versions."""
+"""Watches an index file, and switches the broker to each new version of it."""
 
 import threading
 import time
@@ -17,7 +17,11 @@ _RETRY_SECONDS = 5
 
 
 class IndexFile:
-    """Polls the path, which sees a rename, a copy and a moved link alike, on any file system."""
+    """An index file that a broker serves.
+
+    Changes are found by polling, which notices a rename, a copy and a moved symbolic link alike, on
+    any file system.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -25,14 +29,12 @@ class IndexFile:
         self._asked = False
 
     def open(self) -> Index:
-        self._opened, self._asked = (
-            stamp_of(self._path),
-            False,
-        )  # first, so that no change is missed
+        # The stamp is taken before the file is read, so that a change meanwhile is not missed.
+        self._opened, self._asked = stamp_of(self._path), False
         return Index.open(self._path)
 
     def reload_soon(self) -> None:
-        """Safe in a signal handler."""
+        """Ask for the file to be read again at the next poll. A signal handler may call this."""
         self._asked = True
 
     @contextmanager
@@ -58,7 +60,7 @@ class IndexFile:
             stopped.set()
 
     def _reload(self, broker: Broker, metrics: Metrics, report: Callable[[str], None]) -> bool:
-        """Return whether the same file is worth another try."""
+        """Switch to the file's version. Return True if that failed and a retry might work."""
         try:
             index = self.open()
             is_new = index.version != broker.index.version

@@ -1,4 +1,4 @@
-"""Running an application on uvicorn, with bounded connections and a stop that lets searches end."""
+"""Runs an application on uvicorn, limits its connections, and lets searches finish at shutdown."""
 
 import asyncio
 import signal
@@ -31,7 +31,10 @@ _UNSENT_BYTES = 1 << 17
 
 
 class Engine(uvicorn.Server):
-    """Accepts connections itself, because uvicorn sees none until its TLS handshake has ended."""
+    """A uvicorn server that accepts connections itself, so that it can count and time them.
+
+    uvicorn does not see a connection until its TLS handshake has ended.
+    """
 
     def __init__(
         self,
@@ -72,7 +75,11 @@ class Engine(uvicorn.Server):
         return await super().on_tick(counter)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """uvicorn's own handler ends by dying of the signal. A second Ctrl-C skips the waits."""
+        """Start a clean shutdown, or skip its waits at a second Ctrl-C.
+
+        uvicorn's own handler raises the signal again at the end, which would lose the exit status
+        0.
+        """
         self.force_exit = self.should_exit and sig == signal.SIGINT
         self.should_exit = True
 
@@ -123,14 +130,16 @@ class Engine(uvicorn.Server):
             await asyncio.sleep(0)  # An accept that finds a client waiting does not yield.
 
     def _make_room(self) -> None:
-        """Drop the stillest connection of the address with the most.
+        """Find the address with the most connections, and close the one that has been idle longest.
 
         Refusing the newcomer instead would let one client lock out the rest by staying silent.
         """
         held = Counter(self._networks.values())
         if waiting := [each for each in self._networks if not each.answering]:
-            stillest = min(waiting, key=lambda each: (-held[self._networks[each]], each.active_at))
-            stillest.drop("crowded")
+            longest_idle = min(
+                waiting, key=lambda each: (-held[self._networks[each]], each.active_at)
+            )
+            longest_idle.drop("crowded")
 
     def _closed(self, connection: Connection, reason: str | None) -> None:
         if connection in self._networks:
@@ -190,7 +199,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def load_tls(certificate: Path, key: Path | None) -> ssl.SSLContext:
-    """TLS 1.2 or later. The key may be in the certificate's file."""
+    """Return a context for TLS 1.2 or later. The key may be in the certificate's file."""
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
         context.load_cert_chain(certificate, key, password="")  # never prompt

@@ -1,4 +1,4 @@
-"""Bearer tokens. No message here or elsewhere quotes one."""
+"""Reads and checks bearer tokens. No error or log message ever quotes one."""
 
 import hashlib
 import hmac
@@ -10,7 +10,7 @@ from nearveil.search.wire.http import checked_token
 
 
 def parse_tokens(text: str, source: str) -> list[str]:
-    """The tokens of a text, one a line or between commas. # starts a comment."""
+    """Return the tokens in a text, one a line or separated by commas. # starts a comment."""
     tokens = []
     for number, line in enumerate(text.splitlines(), 1):
         try:
@@ -33,7 +33,7 @@ class Tokens:
         self._digests = [token_digest(checked_token(token)) for token in tokens]
 
     def bearer(self, authorization: str) -> bytes | None:
-        """A name for the token in an Authorization header, if it is one of these."""
+        """Return a key for the token in an Authorization header, if that token is valid."""
         scheme, _, token = authorization.partition(" ")
         offered = token_digest(token.strip())
         matches = sum(hmac.compare_digest(offered, digest) for digest in self._digests)
@@ -41,5 +41,5 @@ class Tokens:
 
 
 def token_digest(token: str) -> bytes:
-    """Digests are all of one length, so a comparison's time hides the token's length too."""
+    """Hash a token. Digests all have one length, so comparing them hides the token's length."""
     return hashlib.sha256(token.encode()).digest()

@@ -31,19 +31,19 @@ if TYPE_CHECKING:
 @click.option(
     "--token-file",
     type=FILE,
-    help="Serve only bearers of these tokens, one a line. Or set NEARVEIL_TOKENS.",
+    help="Require one of the tokens in this file, which has one a line. Or set NEARVEIL_TOKENS.",
 )
 @click.option(
     "--metrics-token-file",
     type=FILE,
-    help="Serve /metrics only to bearers of these tokens. Or set NEARVEIL_METRICS_TOKENS.",
+    help="Require one of these tokens for /metrics. Or set NEARVEIL_METRICS_TOKENS.",
 )
 @click.option(
     "--queue",
     type=click.IntRange(1, 1024),
     default=DEFAULT_POLICY.queue,
     metavar="N",
-    help="Queries answered or waiting at one time. More get 503.",
+    help="The most queries that may be running or waiting at one time. More get status 503.",
 )
 @ray_option
 def serve(
@@ -55,9 +55,10 @@ def serve(
     queue: int,
     ray: str | None,
 ) -> None:
-    """Run a broker for an index. It keeps no keys and logs no queries.
+    """Serve an index, so that clients can search it privately.
 
-    It switches to a new version of the file by itself, and stops cleanly on SIGTERM.
+    This server is called the broker. It holds no secret keys and logs no queries. When the index
+    file changes it switches to the new version by itself, and it stops cleanly on SIGTERM.
     """
     policy = replace(
         server.policy,

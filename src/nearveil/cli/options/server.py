@@ -1,4 +1,4 @@
-"""The options that every server's command has, and running an application by them."""
+"""The options that the broker, the ledger and the relay share, and starting a server with them."""
 
 import signal
 from collections.abc import Callable, Iterator
@@ -28,7 +28,8 @@ origin_option = click.option(
     "origins",
     multiple=True,
     metavar="ORIGIN",
-    help="A site whose pages may use it, or * for any. Pages on loopback always may. Repeatable.",
+    help="Let the pages of this site call the server, or * for any site. Pages on localhost "
+    "always may. Repeat it for several sites.",
 )
 """The command receives `origins: tuple[str, ...]`."""
 
@@ -59,7 +60,10 @@ def server_options(port: int) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @click.option("--host", default="127.0.0.1", help="The address to listen on.")
         @click.option(
-            "--port", type=click.IntRange(0, 65535), default=port, help="0 takes a free one."
+            "--port",
+            type=click.IntRange(0, 65535),
+            default=port,
+            help="The port, or 0 for any free one.",
         )
         @click.option(
             "--tls-cert", type=FILE, help="Serve HTTPS with this certificate chain (PEM)."
@@ -72,21 +76,22 @@ def server_options(port: int) -> Callable[[Command], Command]:
             "trusted_proxies",
             multiple=True,
             metavar="ADDRESS",
-            help="An address or network whose X-Forwarded-For is believed. Repeatable.",
+            help="Trust X-Forwarded-For from this address or network. Repeat it for several.",
         )
         @click.option(
             "--rate",
             type=click.FloatRange(min=0),
             default=DEFAULT_POLICY.rate,
             metavar="N",
-            help="Requests a second for each client, unless direct on loopback. 0 is off.",
+            help="The most requests a second from one client, or 0 for no limit. Direct clients "
+            "on this machine are never limited.",
         )
         @click.option(
             "--connections",
             type=click.IntRange(min=1),
             default=DEFAULT_POLICY.connections,
             metavar="N",
-            help="Connections kept open.",
+            help="The most connections to keep open.",
         )
         @wraps(command)
         def with_server(
