@@ -106,7 +106,7 @@ class Actors:
                 _log.warning("Spreading the index: %s", explained(failures[0]))
 
     def _start_missing(self) -> list[BaseException]:
-        """Start an actor on each node that lacks a live one, and return the errors of any failures."""
+        """Start an actor on each node that lacks a live one, and return any errors."""
         if not any(member.failure for member in self._members.values()):
             self.shares()  # finds one that has died between searches
         for node, member in list(self._members.items()):

@@ -21,7 +21,7 @@ class _AccessError(PermissionError):
 
 
 def check_output(path: Path, suffixes: Sequence[str] = ()) -> None:
-    """Refuse a path that cannot be written, or has the wrong suffix, before any long work starts."""
+    """Refuse a path that cannot be written, or has the wrong suffix, before any long work."""
     if suffixes and path.suffix.lower() not in suffixes:
         *others, last = suffixes
         choice = f"{', '.join(others)} or {last}" if others else last

@@ -57,7 +57,7 @@ class Work:
     """A seed that makes `draw` repeatable. The bytes drawn are then only as secret as this seed."""
 
     def draw(self, purpose: str, size: int) -> bytes:
-        """Return random bytes for a build's seeds and keys. Each caller names a different purpose."""
+        """Return random bytes for a build's seeds and keys. Each use names its own purpose."""
         if self.origin is None:
             return os.urandom(size)
         return hashlib.shake_256(f"{purpose}\0".encode() + self.origin).digest(size)

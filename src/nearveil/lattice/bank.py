@@ -20,7 +20,7 @@ _MOST_THREADS = 16  # past this, adding up their sums takes longer than they sav
 
 
 class Bank:
-    """Some or all of a matrix's pieces. The answers of banks that share a matrix add up mod 2^32."""
+    """Some or all of a matrix's pieces. The answers of its banks add up modulo 2^32."""
 
     def __init__(self, tiles: Sequence[Tiles], entries: Sequence[Bytes], rows: int) -> None:
         for own, data in zip(tiles, entries, strict=True):

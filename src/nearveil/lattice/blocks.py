@@ -52,7 +52,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Draft:
-    """Everything that is needed to fold one block, in a form that can be sent to another machine."""
+    """All that is needed to fold one block, in a form that can be sent to another machine."""
 
     seed: bytes
     vectors_per_key: int

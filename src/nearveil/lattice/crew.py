@@ -41,7 +41,7 @@ class Crew:
         return [part for part, _ in done]
 
     def _next_place(self) -> int:
-        """Choose the next pass's number of threads: the usual one, or now and then half or double."""
+        """Choose the next pass's number of threads: the usual one, or rarely half or double."""
         usual = self._usual
         if self._wastes(usual):
             usual += 1

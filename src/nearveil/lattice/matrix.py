@@ -120,7 +120,7 @@ class Matrix:
         return [*(piece for own in self.panels for piece in own), *self.folds]
 
     def sections(self, name: str) -> dict[str, Blob]:
-        """Return the sections that an index file stores. The manifest holds the matrix's `product`."""
+        """Return the sections that an index file stores. The manifest holds `product`."""
         sections = {f"{name}/places": Blob.of(msgspec.msgpack.encode(self.places))}
         for number, own in enumerate(self.panels):
             sections |= {f"{name}/panel/{number}/{n}": p.entries for n, p in enumerate(own)}

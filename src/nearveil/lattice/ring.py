@@ -57,7 +57,7 @@ def limb_spectra(residues: NDArray[np.int64], limbs: int) -> Spectra:
 
 
 def multiply(limbs: Spectra, small: Spectra) -> NDArray[np.int64]:
-    """Multiply polynomials modulo q. Overflow wraps modulo 2^64, which is harmless as q divides it."""
+    """Multiply polynomials modulo q. Overflow is harmless, because q divides 2^64."""
     products = exact(limbs * small[..., None, :])
     shifts = np.arange(0, MODULUS_BITS, MODULUS_BITS // limbs.shape[-2], dtype=np.int64)
     return (products << shifts[:, None]).sum(axis=-2)

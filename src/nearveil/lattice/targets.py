@@ -121,7 +121,7 @@ TARGETS = (
 
 
 def best_target(cpu: str, features: str) -> Target:
-    """Choose a target from LLVM's name of a processor and its features, such as "+avx2,-avx512f"."""
+    """Choose a target from LLVM's name of a CPU and its features, such as "+avx2,-avx512f"."""
     present = set(features.split(","))
     if cpu.startswith("apple-m"):  # all have it, and LLVM may list no features on macOS
         present.add("+dotprod")
