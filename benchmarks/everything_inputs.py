@@ -1,6 +1,9 @@
 """Generated inputs for `everything.py`. Each is made when a job first asks for it."""
 
 import gzip
+import os
+import time
+from datetime import UTC, datetime
 from functools import cached_property
 from xml.sax.saxutils import escape
 
@@ -10,6 +13,13 @@ import visit_logs
 from scipy import sparse
 
 from nearveil import Gallery, Index, read_visits
+from nearveil.ads.reporting import Event, Kind
+from nearveil.counting.ledger.index_file import read_prices
+from nearveil.counting.ledger.ledger import Ledger
+from nearveil.counting.ledger.publishers import add_publisher, bearer_of
+from nearveil.counting.ledger.store import DAY, Store
+from nearveil.counting.sealing import seal
+from nearveil.counting.wire import Batch
 from nearveil.identity.paper import random_profiles
 from nearveil.identity.synthetic import generate_visits
 from nearveil.visits.genres.names import WORDS_FILE, listed
@@ -131,8 +141,43 @@ class Inputs:
         """`watch` changes its gallery, so it gets one of its own."""
         path.write_bytes(self[f"gallery.{kind}"].read_bytes())
 
+    _write_reported = _write_watched
+
     def _write_changes(self, path, kind):
         self.products.head(1).with_columns(title=pl.lit("waterproof boots")).write_csv(path)
+
+    def _write_feed(self, path, kind):
+        """The next day's catalogue, in which one price in a hundred has changed."""
+        is_changed = pl.int_range(pl.len()) % 100 == 0
+        price = pl.when(is_changed).then(pl.lit("9.99 EUR")).otherwise("price")
+        self.products.with_columns(price=price).write_csv(path)
+
+    def _write_documents(self, path, kind):
+        """A Markdown file for every hundred products, with a heading for every ten."""
+        path.mkdir()
+        for number, part in enumerate(self.products.iter_slices(100)):
+            sections = (
+                f"## {ten['title'][0]}\n\n{'. '.join(ten['description'])}.\n\n"
+                for ten in part.iter_slices(10)
+            )
+            (path / f"{number}.md").write_text("".join(sections))
+
+    def _write_ledger(self, path, kind):
+        """Thirty days of impressions: one for every ten rows, of an ad for every fifty items."""
+        random, ads = np.random.default_rng(6), self.products.head(self.items // 50)
+        index = Index.build(ads.with_columns(cpm=2.5, campaign=pl.col("id").str.head(3)))
+        index.save(self.folder / "ads.nv")
+        now = time.time() - 30 * DAY
+        with Store(path, create=True) as store:
+            ledger = Ledger(store, lambda: now)
+            ledger.load(read_prices(self.folder / "ads.nv"))
+            publisher = bearer_of(store, add_publisher(store, "news.example"))
+            for shown in random.choice(ads["id"], (30, self.rows // 300)).tolist():
+                now += DAY
+                events = (Event.new(index.version, ad, Kind.IMPRESSION) for ad in shown)
+                day = datetime.fromtimestamp(now, UTC).date().isoformat()
+                reports = [seal(ledger.key, event) for event in events]
+                ledger.count(publisher, Batch(os.urandom(16), day, reports))
 
     def _write_items(self, path, kind):
         if kind != "xml":

@@ -3,6 +3,7 @@
 A job or peer is a command line, in which `{NAME}` is an input file, or a function of the inputs.
 """
 
+import asyncio
 import sqlite3
 from contextlib import closing
 from functools import cache
@@ -26,7 +27,7 @@ from sklearn.svm import LinearSVC
 from tokenizers import Tokenizer
 from visit_logs import BROWSERS
 
-from nearveil import Broker, Client, Index, hashing, read_visits
+from nearveil import AdClient, AsyncClient, Broker, Client, Index, hashing, read_visits
 from nearveil.catalog import read_catalog
 from nearveil.identity import paper
 from nearveil.identity.templates.contrast import Templates
@@ -59,9 +60,27 @@ def embed(texts):
 
 @cache
 def client(index):
-    connected = Client(Broker(Index.open(index)))
+    connected = Client(broker(index))
     connected.search(np.ones(DIMENSIONS))
     return connected
+
+
+@cache
+def broker(index):
+    return Broker(Index.open(index))
+
+
+@cache
+def ad_client(inputs):
+    reader = AdClient(broker(inputs["index.text"]))
+    reader.read(inputs.history.head(1_000))
+    return reader
+
+
+async def search_together(inputs):
+    """The client is new, so it also reads the manifest."""
+    async with AsyncClient(broker(inputs["index.clusters"])) as connected:
+        await asyncio.gather(*(connected.search(query, 10) for query in inputs.vectors[:SEARCHES]))
 
 
 def faiss_ivf(vectors):
@@ -86,9 +105,9 @@ def linear_svc(inputs):
     model.decision_function(features.transform(later["host"].to_list()))
 
 
-def select_all(path, browser):
+def select_all(path, tables):
     with closing(sqlite3.connect(path)) as database:
-        for table in BROWSERS[browser]:
+        for table in tables:
             database.execute(f"SELECT * FROM {table}").fetchall()
 
 
@@ -134,6 +153,7 @@ def matcher(model):
 FAISS = "Faiss IVF, in the clear", lambda i: faiss_ivf(i.vectors)
 SVC = "TF-IDF and LinearSVC", linear_svc
 NEAREST = "scikit-learn's exact nearest", lambda i: pairwise_distances_argmin(*i.profiles[::-1])
+TOTALS = "SELECT *", lambda i: select_all(i["ledger.db"], ["totals"])
 NO_PEER = "", None
 LATER = cells_of("people.later")
 
@@ -144,7 +164,7 @@ LOG_PEERS = {
     "jsonl": ("Polars parsing it", lambda i: pl.read_ndjson(i["log.jsonl"])),
     "parquet": ("Polars parsing it", lambda i: pl.read_parquet(i["log.parquet"])),
     "takeout": ("msgspec parsing it", lambda i: msgspec.json.decode(i["log.takeout"].read_bytes())),
-    **{b: ("SELECT *", lambda i, b=b: select_all(i[f"log.{b}"], b)) for b in BROWSERS},
+    **{b: ("SELECT *", lambda i, b=b: select_all(i[f"log.{b}"], BROWSERS[b])) for b in BROWSERS},
 }
 CATALOGUE_PEERS = {
     "items.csv": ("Polars", pl.read_csv),
@@ -181,6 +201,10 @@ EVERY_SIZE = {
         "nearveil build {items.csv} --out index.text",
         ("WordLlama and Faiss IVF", lambda i: faiss_ivf(embed(i.texts))),
     ),
+    "build documents": (
+        "nearveil build {documents.folder} --out index.documents",
+        ("WordLlama", lambda i: embed(i.products["description"])),
+    ),
     "build tags": (
         "nearveil build {items.csv} --metric jaccard --out index.tags",
         ("datasketch's MinHash", minhash_peer),
@@ -195,6 +219,12 @@ EVERY_SIZE = {
         )
         for route in ROUTES
     },
+    f"AsyncClient.search, {SEARCHES} at once": (
+        lambda i: asyncio.run(search_together(i)),
+        ("reading the index as often", lambda i: stream_bytes(i["index.clusters"], SEARCHES)),
+    ),
+    "AdClient.ads": (lambda i: ad_client(i).ads(3), bytes_of("index.text")),
+    "info": ("nearveil info {index.text}", bytes_of("index.text")),
     "search": ("nearveil search {index.text} --text boots", bytes_of("index.text")),
     f"serve, and {SEARCHES} searches": (
         lambda i: harness.search(i["index.clusters"], i.vectors[:SEARCHES], 10),
@@ -204,6 +234,11 @@ EVERY_SIZE = {
     "interests list": ("nearveil interests list --history {log.chrome}", LOG_PEERS["chrome"]),
     "tag": ("nearveil tag {pages}", importing("numpy, tokenizers")),
     "update": ("nearveil update {index.text} --upsert {changes.csv}", bytes_of("index.text")),
+    "update --sync": ("nearveil update {index.text} --sync {feed.csv}", bytes_of("index.text")),
+    **{
+        name: (f"nearveil {name} {file} --ledger {{ledger.db}}", TOTALS)
+        for name, file in (("ledger report", ""), ("ledger report --report", "ledger.html"))
+    },
     **{
         f"read_visits {kind}": (
             lambda i, k=kind: read_visits(i[f"log.{k}"], timezone="Asia/Tokyo"),
@@ -277,6 +312,14 @@ EVERY_SIZE = {
         for name in ("identify", "verify")
     },
     "watch": ("nearveil watch {people.later} --gallery {watched.templates}", LATER),
+    "watch --report": (
+        "nearveil watch {people.later} --gallery {reported.templates} --report incidents.html",
+        LATER,
+    ),
+    "gallery incidents": (
+        "nearveil gallery incidents --gallery {watched.templates}",
+        bytes_of("watched.templates"),
+    ),
     "gallery list": (
         "nearveil gallery list --gallery {gallery.templates}",
         bytes_of("gallery.templates"),
