@@ -25,11 +25,11 @@ from nearveil.identity.paper import ModeClosestHash, NearestNeighbour, random_pr
 from nearveil.identity.synthetic import generate_visits
 from nearveil.reports import audit as audit_report
 from nearveil.reports import evaluation as evaluation_report
-from nearveil.reports.page import COLOURS
 from nearveil.visits import read_visits
 from nearveil.visits.profiles import build_profiles
 
 NAME = "behavioural_paper"
+COLOURS = "#d55e00", "#009e73", "#e69f00", "#cc79a7"
 # The paper's random, comScore and NRL data: dimensions and noise for each sparsity.
 PAPER_DATA = {"0.3": (15_625, 0.15), "0.803": (4_368, 0.151), "0.934": (4_368, 0.053)}
 NOISES = (0.3, 0.4, 0.44, 0.46, 0.48, 0.5)
@@ -97,7 +97,7 @@ def plot_noise(sweeps):
     panels = figure.subplots(2, len(sweeps), sharex="col", sharey=True, squeeze=False)
     for column, (sparsity, points) in zip(panels.T, sorted(sweeps.items()), strict=True):
         for task, axes in enumerate(column):
-            for method, colour in list(zip(METHODS, COLOURS, strict=True))[1:]:
+            for method, colour in zip(list(METHODS)[1:], COLOURS, strict=True):
                 curve = 100 * np.array([(p["true_noise"], p[method][task]) for p in points])
                 axes.plot(*curve.T, "o-", color=colour, markersize=3, label=METHODS[method])
         column[0].set_title(f"{float(sparsity):.1%} sparsity, {PAPER_DATA[sparsity][0]:,} bits")

@@ -106,12 +106,11 @@ def test_the_slot_is_made_without_a_usable_cache(cache, homeless, monkeypatch):
     assert runtime.runtime_files(silent) == {"pyodide.js": b"made"}
 
 
-def test_a_report_needs_no_temporary_folder(tmp_path, monkeypatch):
-    from nearveil.reports.page import HtmlPage
+def test_a_picture_needs_no_temporary_folder(tmp_path, monkeypatch):
+    from nearveil.reports.pictures import picture
 
     pytest.importorskip("matplotlib.figure")
     monkeypatch.setattr("tempfile.tempdir", os.devnull)
-    page = HtmlPage("Title", "Finding")
-    page.plot("A line", 2, lambda figure: figure.subplots().plot([1, 2]))
-    page.save(tmp_path / "page.html")
-    assert "data:image/svg+xml;base64,PD94" in (tmp_path / "page.html").read_text()
+    with picture(tmp_path / "line.svg", 2, 2) as figure:
+        figure.subplots().plot([1, 2])
+    assert "<svg" in (tmp_path / "line.svg").read_text()

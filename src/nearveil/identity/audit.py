@@ -16,7 +16,7 @@ from nearveil.core.work import Progress, silent
 from nearveil.identity import metrics
 from nearveil.identity.bags import EARLIER_SHARE, Per
 from nearveil.identity.metrics import Estimate, Floats
-from nearveil.identity.protocol import Cut, Probes, Split, probe_sets, split_visits, visit_table
+from nearveil.identity.protocol import Cut, Probes, Split, probe_sets, split_visits
 from nearveil.identity.templates.contrast import Templates
 from nearveil.visits.genres import Genres
 
@@ -80,11 +80,10 @@ def audit(
     progress: Progress = silent,
 ) -> Audit:
     """Identify the same probes in each of `VIEWS`. `users` takes a random sample of users."""
-    table = visit_table(visits, users, seed)
+    split = split_visits(visits, cut, share=share, users=users, seed=seed)
     progress("Giving visits genres", 0, 1)
-    table = table.select("user", "time", "host", (genres or Genres()).of(table).alias("genre"))
+    split = split.with_column("genre", (genres or Genres()).of)
     progress("Giving visits genres", 1, 1)
-    split = split_visits(table, cut, share=share)
     scored = probe_sets(split, amounts, MOST_PROBES, seed)
     results = []
     for key, view in VIEWS.items():

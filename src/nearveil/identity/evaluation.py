@@ -24,7 +24,7 @@ from nearveil.identity.paper import (
 )
 from nearveil.identity.paper.parameters import Parameters
 from nearveil.identity.paper.random_data import profile_measures
-from nearveil.identity.protocol import Cut, Probes, Split, probe_sets, split_visits, visit_table
+from nearveil.identity.protocol import Cut, Probes, Split, probe_sets, split_visits
 from nearveil.identity.templates.contrast import Templates
 from nearveil.visits.genres import Genres
 from nearveil.visits.profiles import HOURS_A_WEEK, cell_numbers
@@ -131,8 +131,8 @@ def evaluate(
     for method in methods:
         check_choice("method", method, tuple(METHODS))
     positive_number("far", far, below=1)
-    table = visit_table(visits, users, seed)
-    if (count := table["user"].n_unique()) > MOST_USERS:
+    split = split_visits(visits, cut, share=share, users=users, seed=seed)
+    if (count := len(split.users)) > MOST_USERS:
         raise InputError(
             f"the log has {count:,} users and evaluation takes at most {MOST_USERS:,}; "
             "take a sample, as with --users 1000 or users=1000"
@@ -141,10 +141,9 @@ def evaluate(
     if set(methods) - {"templates"}:
         progress("Giving visits genres", 0, 1)
         genres = genres or Genres()
-        table = table.with_columns(cell=cell_numbers(table, genres))
+        split = split.with_column("cell", partial(cell_numbers, genres=genres))
         width = HOURS_A_WEEK * len(genres.names)
         progress("Giving visits genres", 1, 1)
-    split = split_visits(table, cut, share=share)
     scored = probe_sets(split, probes, MOST_PAIRS // len(split.users), seed)
     results = []
     for method in dict.fromkeys(methods):

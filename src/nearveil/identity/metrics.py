@@ -21,6 +21,7 @@ from nearveil.errors import InputError
 
 RESAMPLES = 1_000
 _GRID_STEPS = 250
+_SWAPS = 4_000
 
 Floats: TypeAlias = NDArray[np.float64]
 
@@ -105,6 +106,20 @@ def resampled_means(means: Floats, *, resamples: int = RESAMPLES, seed: int = 0)
     """Replicates of the mean of `user_means`."""
     draws = _draws(len(means), resamples, seed)
     return np.concatenate([counts @ means for counts in draws]) / len(means)
+
+
+def lead_by_luck(first: Floats, second: Floats, *, seed: int = 0) -> float:
+    """Return the chance that two equally good methods would differ as much as these two do.
+
+    The arguments are each method's `user_means`. This is a paired, two-sided permutation test: it
+    swaps the two results of users at random. Unlike an interval, it is valid for very few users.
+    """
+    gaps, rng, as_large = first - second, np.random.default_rng(seed), 0
+    gaps = gaps[gaps != 0]
+    for block in blocks(_SWAPS, max(1, len(gaps))):
+        signs = 1 - 2 * rng.integers(0, 2, (block.stop - block.start, len(gaps)), np.int8)
+        as_large += int(np.count_nonzero(np.abs(signs @ gaps) >= abs(gaps.sum()) - 1e-9))
+    return (as_large + 1) / (_SWAPS + 1)
 
 
 def genuine_and_impostor(scores: ArrayLike, truth: ArrayLike) -> tuple[Floats, Floats]:

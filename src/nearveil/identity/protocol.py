@@ -1,8 +1,8 @@
 """Cut a log into the past, which is enrolled, and probes from the future, which are scored."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -34,6 +34,14 @@ class Split:
     """Users with nothing to enrol or, when each has their own cut, with only one day."""
     first_later_day: date | None
     """The first day after the cut, or None when each user has their own."""
+    sampled_from: int | None = None
+    """The number of users in the whole log, if these users are a random sample of them."""
+
+    def with_column(self, name: str, make: Callable[[pl.DataFrame], Any]) -> "Split":
+        """Return the split with one more column, which `make` computes from all the visits."""
+        table = pl.concat([self.earlier, self.later])
+        table = table.with_columns(pl.Series(name, make(table)))
+        return replace(self, earlier=table[: len(self.earlier)], later=table[len(self.earlier) :])
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,29 +68,25 @@ class Probes:
         return Probes(table, self.truth[run], self.available)
 
 
-def visit_table(visits: Any, users: int | None = None, seed: int = 0) -> pl.DataFrame:
-    """The checked table of `read_visits`, or of a random sample of at most so many users."""
-    table = getattr(visits, "table", visits)
-    if not isinstance(table, pl.DataFrame) or not {"user", "time", "host"} <= set(table.columns):
-        raise InputError("visits need the columns user, time and host; read them with read_visits")
-    if table.schema["time"] != pl.Datetime or any(
-        table["user", "time", "host"].null_count().row(0)
-    ):
-        raise InputError("every visit needs a user, a time and a host; read them with read_visits")
-    table = table.with_columns(pl.col("user", "host").cast(pl.String))
-    rng = np.random.default_rng(whole_number("seed", seed, low=0))
-    if users is None:
-        return table
-    names = table["user"].unique().sort()
-    chosen = names.gather(rng.permutation(len(names))[: whole_number("users", users, low=2)])
-    return table.filter(pl.col("user").is_in(chosen.implode()))
+def split_visits(
+    visits: Any,
+    cut: Cut = "user",
+    *,
+    share: float = EARLIER_SHARE,
+    users: int | None = None,
+    seed: int = 0,
+) -> Split:
+    """Cut a log at the midnight that puts closest to `share` of the visits before it.
 
-
-def split_visits(visits: Any, cut: Cut = "user", *, share: float = EARLIER_SHARE) -> Split:
-    """Cut at the midnight that puts closest to `share` of the visits before it."""
+    `users` keeps only a random sample of that many users.
+    """
     positive_number("share", share, below=1)
-    table = visit_table(visits).sort("user", "time", maintain_order=True)
-    everybody = table["user"].n_unique()
+    table, rng = _checked(visits), np.random.default_rng(whole_number("seed", seed, low=0))
+    names, sampled_from = table["user"].unique().sort(), None
+    if users is not None and whole_number("users", users, low=2) < len(names):
+        names, sampled_from = names.gather(rng.permutation(len(names))[:users]), len(names)
+        table = table.filter(pl.col("user").is_in(names.implode()))
+    table, everybody = table.sort("user", "time", maintain_order=True), len(names)
     if cut == "user":
         day, owners = None, table["user"].rle_id().to_numpy().astype(np.int64)
         each = np.split(_day_numbers(table), np.flatnonzero(np.diff(owners)) + 1)
@@ -92,15 +96,15 @@ def split_visits(visits: Any, cut: Cut = "user", *, share: float = EARLIER_SHARE
         day = _one_day(table, cut, share)
         is_earlier = table.select(day > _DAY).to_series().to_numpy()
     earlier = table.filter(is_earlier)
-    users = earlier["user"].unique(maintain_order=True)
-    later = table.filter(pl.Series(~is_earlier), pl.col("user").is_in(users.implode()))
-    if len(users) < 2 or later.is_empty():
+    known = earlier["user"].unique(maintain_order=True)
+    later = table.filter(pl.Series(~is_earlier), pl.col("user").is_in(known.implode()))
+    if len(known) < 2 or later.is_empty():
         raise InputError(
             f"the log has {everybody:,} user{'s' * (everybody != 1)}, and "
             f"{later['user'].n_unique():,} with visits on both sides of the split; comparing users "
             "takes two or more, with visits on different days. Give a longer log or another split"
         )
-    return Split(earlier, later, users.to_list(), everybody - len(users), day)
+    return Split(earlier, later, known.to_list(), everybody - len(known), day, sampled_from)
 
 
 def make_probes(split: Split, per: Per, *, most: int | None = None, seed: int = 0) -> Probes:
@@ -139,9 +143,15 @@ def probe_sets(split: Split, kinds: Sequence[Per], most: int, seed: int) -> dict
     return {per: probes for per, probes in made.items() if probes}
 
 
-def probe_name(per: Per) -> str:
-    names: dict[Per, str] = {"all": "All later visits", "day": "One day", 1: "1 visit"}
-    return names.get(per) or f"{per:,} visits"
+def _checked(visits: Any) -> pl.DataFrame:
+    table = getattr(visits, "table", visits)
+    if not isinstance(table, pl.DataFrame) or not {"user", "time", "host"} <= set(table.columns):
+        raise InputError("visits need the columns user, time and host; read them with read_visits")
+    if table.schema["time"] != pl.Datetime or any(
+        table["user", "time", "host"].null_count().row(0)
+    ):
+        raise InputError("every visit needs a user, a time and a host; read them with read_visits")
+    return table.with_columns(pl.col("user", "host").cast(pl.String))
 
 
 def _day_numbers(table: pl.DataFrame) -> NDArray[np.int32]:

@@ -1,1 +1,1 @@
-"""Plots and pages made from results. Matplotlib loads only when a picture is drawn."""
+"""Tables, HTML pages and pictures of results. Only a picture needs Matplotlib."""

@@ -1,72 +1,98 @@
-"""An audit as tables, records and a page."""
+"""The result of `audit` as sentences, tables, records and an HTML page."""
 
-from functools import partial
+import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from nearveil.identity.audit import VIEWS, Audit, Exposure
 from nearveil.identity.bags import Per
-from nearveil.identity.protocol import probe_name
-from nearveil.reports import tables
-from nearveil.reports.page import COLOURS, HtmlPage
-from nearveil.reports.tables import ResultTable, percent, with_interval
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from nearveil.reports import charts, study
+from nearveil.reports.page import HtmlPage
+from nearveil.reports.study import amount, percent, with_interval
+from nearveil.reports.tables import ResultTable
 
 _USERS_LISTED = 20
 _HEADLINE_VISITS = 100
+_MOST_NAMES = 8
 _FULL, *_, _COARSEST = VIEWS
+_VIEW_NAMES = [view.name for view in VIEWS.values()]
+_RATES = [
+    study.TOP_K,
+    study.INTERVAL,
+    ("Vs. chance", "The top-1 rate divided by that of a blind guess."),
+    (
+        "Usually found",
+        "The users for whom the first guess is right more than half the time, out of those who "
+        "browsed enough to be tested.",
+    ),
+]
+_KEPT = [
+    ("Hosts", "The names of the sites visited, such as en.wikipedia.org."),
+    ("Genres", "Only the kind of each site, such as news or shopping."),
+    ("Hours", "The time of each visit. Without it, only the order of the visits is known."),
+]
+
+
+def title(audit: Audit) -> str:
+    return study.title("How identifiable these users are", audit.split)
+
+
+def finding(audit: Audit) -> list[str]:
+    """Return the paragraphs that sum up the result: the exposure, and what coarser data saves."""
+    per = _headline(audit)
+    full, coarse = (_result(audit, view, per).top1 for view in (_FULL, _COARSEST))
+    is_exposed = coarse.low > audit.chance()
+    return [
+        *study.sample_warning(audit.split),
+        f"{study.given(per)}, somebody who knows the earlier log picks that user out of "
+        f"{len(audit.split.users):,} at the first guess {percent(full.value)}% of the time, as "
+        f"a mean over users. A blind guess gets {percent(audit.chance())}%.",
+        f"If the log kept only the genre of each site, and no times, the rate would be "
+        f"{percent(coarse.value)}%. That is {'still above' if is_exposed else 'not clearly above'} "
+        "a blind guess. A better method could find more, so a low rate does not prove anonymity.",
+    ]
 
 
 def facts(audit: Audit) -> list[tuple[str, str]]:
     chance = f"{percent(audit.chance())}% top-1, {percent(audit.chance(5))}% top-5"
-    return [*tables.split_facts(audit.split, audit.probes), ("Chance", chance)]
-
-
-def finding(audit: Audit) -> str:
-    per = _headline(audit)
-    full, coarse = (_result(audit, view, per).top1.value for view in (_FULL, _COARSEST))
-    return (
-        f"From {probe_name(per).lower()}, a user is picked out of {len(audit.split.users):,} in "
-        f"{percent(full)}% of cases, {full / audit.chance():,.1f} times as often as by chance. "
-        f"With genres alone and no hours it is {percent(coarse)}%, or "
-        f"{coarse / audit.chance():,.1f} times chance. A better method could find more."
-    )
+    return [*study.split_facts(audit.split), ("Blind guess", chance)]
 
 
 def summary(audit: Audit) -> list[ResultTable]:
-    """The full data in detail, and then the top-1 rate of every view."""
+    """Return a table of the rates on the full data, and one of the top-1 rate in every view."""
     detail, views = [], []
     for per, probes in audit.probes.items():
         full = _result(audit, _FULL, per)
         rates = with_interval(full.top1), with_interval(full.top5)
         found = f"{full.usually_found:,} of {len(probes.counts):,}"
-        detail.append((probe_name(per), *rates, f"{full.top1.value / audit.chance():,.1f}", found))
-        rates_by_view = (_result(audit, view, per).top1.value for view in VIEWS)
-        views.append((probe_name(per), *map(percent, rates_by_view)))
-    header = "Seen", "Top-1 %", "Top-5 %", "x chance", "Usually found"
+        detail.append((amount(per), *rates, f"{full.top1.value / audit.chance():,.1f}", found))
+        views.append((amount(per), *(percent(_result(audit, v, per).top1.value) for v in VIEWS)))
+    header = "Seen", "Top-1 %", "Top-5 %", "Vs. chance", "Usually found"
     return [
-        ResultTable("Users identified from hosts and hours", header, detail),
-        ResultTable(
-            "Top-1 % with coarser data", ("Seen", *(v.name for v in VIEWS.values())), views
-        ),
+        ResultTable("Users identified from hosts and hours, mean over users", header, detail),
+        ResultTable("Top-1 % by what the log keeps", ("Seen", *_VIEW_NAMES), views),
     ]
 
 
+def terms(audit: Audit) -> list[tuple[str, str]]:
+    """Return the meaning of each term that `summary` uses."""
+    return [_test(audit), *_RATES, *_KEPT]
+
+
 def records(audit: Audit) -> list[dict[str, Any]]:
-    """A flat record for each view and amount. Rates are from 0 to 1."""
+    """Return a flat record for each view and amount of browsing. Rates run from 0 to 1."""
     return [
         {
             "view": result.view,
             "per": str(result.per),
             "probes": len(audit.probes[result.per]),
             "users": len(result.user_top1),
-            **tables.estimate_fields(top1=result.top1, top5=result.top5),
+            **study.estimate_fields(top1=result.top1, top5=result.top5),
             "chance": audit.chance(),
             "usually_found": result.usually_found,
+            "sampled_from": audit.split.sampled_from,
         }
         for result in audit.results
     ]
@@ -81,33 +107,39 @@ def user_records(audit: Audit) -> list[dict[str, Any]]:
 
 
 def as_dict(audit: Audit) -> dict[str, Any]:
-    return tables.split_fields(audit.split) | {"chance": audit.chance(), "results": records(audit)}
+    """Return what `--json` prints."""
+    return study.split_fields(audit.split) | {"chance": audit.chance(), "results": records(audit)}
 
 
 def write_page(audit: Audit, path: Path) -> None:
-    page = HtmlPage("How identifiable are this log's users?", finding(audit))
+    page, (detail, views) = HtmlPage(title(audit), finding(audit)), summary(audit)
     page.facts(facts(audit))
+    page.section("How much browsing gives a user away?")
+    page.terms([_test(audit), *_RATES])
+    page.table(detail)
     page.section(
-        "By the amount of browsing seen",
-        "Somebody holds each user's earlier visits with their name, and sees a run of later visits "
-        "without it. Top-1 is how often their first guess is right, averaged over the users who "
-        "browsed that much. A user is usually found if it is right more often than not. Brackets "
-        "and bands are 95% intervals from resampling the users.",
+        "Does keeping less protect them?", "The same tests run on four versions of the log."
     )
-    page.plot("Top-1 rate by the number of visits seen", 4.4, partial(_draw_amounts, audit))
-    for table in summary(audit):
-        page.table(table)
-    page.section(
-        "The most exposed users",
-        "Coarser data protects some people less than others. Without hours, the order of visits "
-        "is still seen.",
-    )
+    page.terms(_KEPT)
+    page.markup(_chart(audit))
+    page.table(views)
+    page.section("The most exposed users", "These users were found most reliably, over most tests.")
     page.table(_most_exposed(audit))
     page.save(path)
 
 
+def _test(audit: Audit) -> tuple[str, str]:
+    meaning = (
+        "Somebody who knows each user's earlier visits sees this much of one user's later "
+        "browsing, with the name removed, and guesses whose it is. Each such run is one test."
+    )
+    if sampled := [len(own) for own in audit.probes.values() if len(own) < own.available]:
+        meaning += f" Where the log has more than {max(sampled):,} runs, that many are sampled."
+    return "Seen", meaning
+
+
 def _headline(audit: Audit) -> Per:
-    """The longest run of up to 100 visits that half of the users have."""
+    """Return the longest run, of up to 100 visits, on which half of the users were tested."""
     half = max(len(probes.counts) for probes in audit.probes.values()) / 2
     common = (per for per, probes in audit.probes.items() if len(probes.counts) >= half)
     runs = [per for per in common if isinstance(per, int) and per <= _HEADLINE_VISITS]
@@ -119,30 +151,40 @@ def _result(audit: Audit, view: str, per: Per) -> Exposure:
 
 
 def _users(audit: Audit, result: Exposure) -> list[dict[str, Any]]:
-    return tables.user_fields(audit.split, audit.probes[result.per], result.user_top1)
+    return study.user_fields(audit.split, audit.probes[result.per], result.user_top1)
 
 
 def _most_exposed(audit: Audit) -> ResultTable:
     per = _headline(audit)
     users = _users(audit, _result(audit, _FULL, per))
     rates = np.array([_result(audit, view, per).user_top1 for view in VIEWS]).T
-    order = np.lexsort(([-user["probes"] for user in users], -rates.mean(axis=1), -rates[:, 0]))
+    tests = np.array([user["probes"] for user in users])
+    # Counting one more miss ranks 29 hits out of 30 above a lucky one out of one.
+    order = np.argsort(-rates[:, 0] * tests / (tests + 1), kind="stable")
     rows = [
         (users[row]["user"], f"{users[row]['probes']:,}", *map(percent, rates[row]))
         for row in order[:_USERS_LISTED]
     ]
-    header = "User", "Probes", *(view.name for view in VIEWS.values())
-    return ResultTable(f"Top-1 % from {probe_name(per).lower()}", header, rows)
+    header = "User", "Tests", *_VIEW_NAMES
+    return ResultTable(f"Top-1 %, given {amount(per).lower()}", header, rows)
 
 
-def _draw_amounts(audit: Audit, figure: "Figure") -> None:
-    axes, places = figure.subplots(), range(len(audit.probes))
-    for (key, view), colour in zip(VIEWS.items(), COLOURS, strict=False):
-        value, low, high = 100 * np.array([_result(audit, key, per).top1 for per in audit.probes]).T
-        line = "o-" if view.hours else ".--"  # The two often coincide.
-        axes.plot(places, value, line, color=colour, label=view.name, clip_on=False)
-        axes.fill_between(places, low, high, color=colour, alpha=0.12, linewidth=0)
-    axes.axhline(100 * audit.chance(), color="black", linestyle=":", label="Chance")
-    axes.set_xticks(places, [probe_name(per) for per in audit.probes])
-    axes.set(ylim=(0, 100), ylabel="Users identified (top-1), %")
-    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+def _chart(audit: Audit) -> str:
+    runs = sorted(per for per in audit.probes if isinstance(per, int))
+    amounts: list[Per] = [*runs, *(per for per in audit.probes if per not in runs)]
+    places, series = np.linspace(0, 1, len(amounts)), []
+    for colour, (key, view) in enumerate(VIEWS.items()):
+        estimates = np.array([_result(audit, key, per).top1 for per in amounts])
+        points, lows, highs = (list(zip(places, rates, strict=True)) for rates in estimates.T)
+        # A view without hours often lies on the one with them, so it is dashed.
+        line = charts.Line(view.name, points, colour, not view.hours, points, lows + highs[::-1])
+        series.append(line)
+    blind = charts.Line("A blind guess", [(0, audit.chance()), (1, audit.chance())], dashed=True)
+    stride = math.ceil(len(amounts) / _MOST_NAMES)
+    return charts.lines(
+        "Users identified, by what the log keeps",
+        [*series, blind],
+        [str(per) if at % stride == 0 else "" for at, per in enumerate(amounts)],
+        x_title="Visits seen",
+        y_title="Top-1, mean over users",
+    )

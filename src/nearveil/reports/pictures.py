@@ -1,4 +1,4 @@
-"""The look that all plots share, and saving them."""
+"""Pictures drawn with Matplotlib: their shared style, and how they are saved."""
 
 import warnings
 from collections.abc import Iterator
@@ -21,34 +21,27 @@ _STYLE: dict[Any, Any] = {
     "figure.constrained_layout.use": True,
     "savefig.dpi": 150,
     "svg.fonttype": "none",
-    # Users' names stay text, where a pair of dollar signs would start a formula.
+    # Otherwise a pair of dollar signs in a user's name would start a formula.
     "text.parse_math": False,
 }
 
 
 def label(text: str, longest: int) -> str:
-    """A user's text, cut to fit and without the control characters that would spoil an SVG."""
+    """Return a user's text cut to `longest` characters, with its control characters replaced."""
     shown = "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in text)
     return shown if len(shown) <= longest else shown[: longest - 1] + "\N{HORIZONTAL ELLIPSIS}"
 
 
 @contextmanager
-def styled_figure(width: float, height: float) -> Iterator["Figure"]:
-    """Yield a figure of this size in inches. Draw it and save it within the block."""
+def picture(path: Path, width: float, height: float) -> Iterator["Figure"]:
+    """Yield a figure of this size in inches, then save it so that only its owner can read it."""
     from matplotlib import style
     from matplotlib.figure import Figure
 
-    with style.context(["default", _STYLE]), warnings.catch_warnings():
-        # A letter that the font lacks is drawn as a box, which says as much as the warning.
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        yield Figure(figsize=(width, height))
-
-
-@contextmanager
-def picture(path: Path, width: float, height: float) -> Iterator["Figure"]:
-    """Yield a figure of this size in inches, then save it for its owner's eyes only."""
     check_output(path, PICTURE_SUFFIXES)
-    with styled_figure(width, height) as figure:
-        yield figure
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        # A letter that the font lacks is drawn as a box, so the warning adds nothing.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield (figure := Figure(figsize=(width, height)))
         with replacing(path, private=True) as file:
             figure.savefig(file, format=path.suffix[1:].lower())

@@ -87,5 +87,3 @@ def audit(logs: Logs, genre_flags: GenreFlags, study: Study, per: list[Any]) -> 
         result = run_audit(visits, amounts=per, genres=genres, progress=progress, **study.protocol)
     show_genre_notes(genres)
     study.deliver(result, report, per)
-    if not study.as_json:
-        click.echo("\n" + click.wrap_text(report.finding(result)))

@@ -47,7 +47,9 @@ def visits(logs: Logs, out: Path | None, as_json: bool) -> None:
 
 
 @click.command(epilog="Example: nearveil profile --my-browsers --out week.png")
-@click.option("--out", type=click.Path(path_type=Path), help="Draw it as .png, .svg or .pdf.")
+@click.option(
+    "--out", type=click.Path(path_type=Path), help="Draw it as .html, .png, .svg or .pdf."
+)
 @click.option("--top", type=click.IntRange(1, 100), default=8, help="Genres and users to list.")
 @json_option("Print a line of JSON for each user.")
 @log_options
@@ -60,7 +62,7 @@ def profile(logs: Logs, genre_flags: GenreFlags, out: Path | None, top: int, as_
     from nearveil.visits.profiles import build_profiles
 
     if out:
-        check_output(out, PICTURE_SUFFIXES)
+        check_output(out, (".html", *PICTURE_SUFFIXES))
     genres = genre_flags.load(logs.options["category_column"])
     with logs.streaming(["user", "time", *genres.columns]) as stream:
         profiles = build_profiles(stream, genres)

@@ -62,11 +62,13 @@ class Study:
     def deliver(self, result: Any, report: ModuleType, asked: Iterable["Per"]) -> None:
         """Save and print a result, through its module of `nearveil.reports`."""
         from nearveil.cli.show.terminal import show_facts
-        from nearveil.identity.protocol import probe_name
+        from nearveil.reports.study import amount
         from nearveil.reports.tables import write_csv
 
-        if absent := [probe_name(per).lower() for per in asked if per not in result.probes]:
-            click.echo(f"Note: too few later visits for probes of {', '.join(absent)}", err=True)
+        if absent := [amount(per).lower() for per in asked if per not in result.probes]:
+            click.echo(
+                f"Note: no user has enough later visits for a test of {', '.join(absent)}", err=True
+            )
         for flag, path in self.files.items():
             if flag == "report":
                 report.write_page(result, path)
@@ -76,9 +78,15 @@ class Study:
         if self.as_json:
             click.echo(json.dumps(report.as_dict(result)))
             return
+        click.secho(click.wrap_text(report.title(result)), bold=True)
         show_facts(report.facts(result))
         for table in report.summary(result):
             show_table(table)
+        terms = click.HelpFormatter()
+        terms.write_dl(report.terms(result))
+        click.echo(f"\n{terms.getvalue()}")
+        # The finding comes last, so that it is on the screen when the command ends.
+        click.secho("\n\n".join(map(click.wrap_text, report.finding(result))), bold=True)
 
 
 def study_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -15,8 +15,8 @@ from nearveil.counting.ledger.tables import (
     outcome_table,
     spend_table,
 )
-from nearveil.reports.charts import CHART_STYLE, Point, bars, columns
-from nearveil.reports.page import DARK_STYLE, HtmlPage
+from nearveil.reports.charts import Point, bars, columns
+from nearveil.reports.page import HtmlPage
 
 _MOST_ROWS = 200
 _MOST_BARS = 8
@@ -32,23 +32,6 @@ _SECTIONS = {
     "publisher": ("Publishers", "The sites on which the ads were shown."),
     "ad": ("Ads", "Each ad pays the bid that it had when it was chosen."),
 }
-_STYLE = """
-h1, .finding { overflow-wrap: anywhere }
-.tiles { display: grid; grid-template-columns: repeat(auto-fit, minmax(9.5rem, 1fr)); gap: .75rem;
-  margin: 1.5rem 0 }
-.tiles p { margin: 0; padding: .7rem .9rem; border-radius: .5rem; background: var(--faint) }
-.tiles b { display: block; font-size: 1.3rem; font-variant-numeric: tabular-nums }
-tbody th { white-space: normal; overflow-wrap: anywhere }
-@media (max-width: 40rem) {  /* a row's name has a line of its own, above its figures */
-  table { font-size: .75rem }
-  tr { display: flex; flex-wrap: wrap; align-items: end; border-bottom: 1px solid var(--rule) }
-  th, td { flex: 1 1 0; padding: .15rem .2rem; border: 0 }
-  tr > :first-child { flex-basis: 100%; font-weight: 600 }
-  tr > :is(:nth-child(3), :nth-child(4)) { flex-grow: .7 }
-  thead th { white-space: normal; font-size: .68rem }
-  .tiles b { font-size: 1.1rem }
-}
-"""
 
 
 def write_page(statement: Statement, path: Path) -> None:
@@ -61,13 +44,12 @@ def write_page(statement: Statement, path: Path) -> None:
         if (name := getattr(chosen, by))
     ]
     title = f"Ad report: {', '.join(subjects)}" if subjects else "Ad report"
-    style = CHART_STYLE + _STYLE + DARK_STYLE
     if not days:
-        page = HtmlPage(title, "No ad was counted in this period.", style, _FOOTER)
+        page = HtmlPage(title, "No ad was counted in this period.", footer=_FOOTER)
     else:
         first, last = (date.fromisoformat(days[at].names["day"]) for at in (0, -1))
         finding = _finding(sums(days), chosen.since or first, chosen.until or last)
-        page = HtmlPage(title, finding, style, _FOOTER)
+        page = HtmlPage(title, finding, footer=_FOOTER)
         page.markup(_tiles(sums(days)))
         page.section("Over time", "Ads are counted in batches, so the latest day may still grow.")
         page.markup(_time_plots(days, first, last))
