@@ -9,6 +9,7 @@ logging, and its loader goes online. A dependency is the one way to have those 1
 an install without keeping a copy in this repository.
 """
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.util import find_spec
@@ -16,12 +17,13 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 from nearveil.errors import MissingPackageError
 from nearveil.text.encoder import Batch, Embeddings, Encoder, fingerprint_of
-from nearveil.text.words import distinct_words, has_digit, numbered, spelling_vectors, sum_runs
+from nearveil.text.words import has_digit, number_words, spelling_vectors, sum_runs
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ RECIPES = {"hybrid": EncoderRecipe(128, 128), "wordllama": EncoderRecipe(256, 0)
 class BuiltinEncoder(Encoder):
     """A static word embedding, quick to load and to run."""
 
-    _batch_characters = 1 << 20  # A word's vector is made once a batch.
+    _batch_characters = 1 << 21  # Large, because a word's vector is made once for each batch.
 
     def __init__(self, name: str, recipe: EncoderRecipe | None = None) -> None:
         self.name = name
@@ -66,30 +68,31 @@ class BuiltinEncoder(Encoder):
 
     def _embed(self, texts: list[str]) -> Batch:
         recipe = self._recipe
-        whole = [distinct_words(text[: recipe.max_characters]) for text in texts]
+        vocabulary, whole = number_words([text[: recipe.max_characters] for text in texts])
         rows = [words[: recipe.max_words] for words in whole]
         cut_short = sum(
             len(text) > recipe.max_characters or len(words) > recipe.max_words
             for text, words in zip(texts, whole, strict=True)
         )
-        vocabulary, uses = numbered(rows)
         if not vocabulary:
             return Batch(np.zeros((len(texts), self.dimensions), np.float32), cut_short)
+        used, uses = _renumbered(rows)
+        table = self._word_vectors([vocabulary[number] for number in used.tolist()])
         positions = np.arange(1, recipe.max_words + 1, dtype=np.float32)
         weights = 1 / (1 + (positions / recipe.half_weight_position) ** 2)
-        sums = sum_runs(self._word_vectors(vocabulary), uses, [len(row) for row in rows], weights)
-        return Batch(sums, cut_short)
+        return Batch(sum_runs(table, uses, [*map(len, rows)], weights), cut_short)
 
     def _word_vectors(self, words: list[str]) -> Embeddings:
         recipe = self._recipe
         ids = [word.ids for word in self._tokenizer.encode_batch(words, add_special_tokens=False)]
-        tokens = np.fromiter(chain.from_iterable(ids), np.int64)
-        meaning = sum_runs(self._tokens, tokens, [len(word) for word in ids])
+        used, uses = _renumbered(ids)
+        meaning = sum_runs(self._tokens[used].astype(np.float32), uses, [*map(len, ids)])
         if not recipe.spelling_dimensions:
             return meaning
         spelling = spelling_vectors(words, recipe.gram_sizes, recipe.spelling_dimensions)
         weights = np.array([self._spelling_weight(word) for word in words], np.float32)
-        return np.hstack([meaning, spelling * weights[:, None]])
+        spelling *= weights[:, None]
+        return np.hstack([meaning, spelling])
 
     def _spelling_weight(self, word: str) -> float:
         """Stands in for rarity: long words, numbers and above all codes single out an item."""
@@ -99,6 +102,13 @@ class BuiltinEncoder(Encoder):
         else:
             weight = recipe.code_weight if has_digit(word) else recipe.letters_weight
         return float(weight * min(len(word) / recipe.full_weight_characters, 1) ** 0.5)
+
+
+def _renumbered(rows: Sequence[Sequence[int]]) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+    """Returns the numbers that the rows use, and the place among those of each use in turn."""
+    uses = np.fromiter(chain.from_iterable(rows), np.int64)
+    is_used = np.bincount(uses) > 0
+    return np.flatnonzero(is_used), (np.cumsum(is_used, dtype=np.int64) - 1)[uses]
 
 
 def builtin_name(fingerprint: str) -> str | None:
