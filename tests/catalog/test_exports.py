@@ -9,6 +9,8 @@ from click.testing import CliRunner
 
 from nearveil import Broker, Client, Index, InputError
 from nearveil.catalog import read_catalog, read_queries
+from nearveil.catalog.terms.campaigns import count_halted
+from nearveil.catalog.terms.reading import read_terms
 from nearveil.cli import main
 from nearveil.text import load_encoder
 
@@ -222,6 +224,60 @@ def test_a_handle_may_be_written_once_but_not_left_out(write):
     assert ids(read_catalog(write(NEW_SHOPIFY.replace("\n,boot,", "\n,,")))) == ["boot", "pot"]
     with pytest.raises(InputError, match="the id is empty at line 5"):
         read_catalog(write(NEW_SHOPIFY.replace(",pot,", ",,")))
+
+
+WOOCOMMERCE = """\
+ID,Type,SKU,Name,Published,Description,In stock?,Regular price,Images,Parent,Attribute 1 value(s)
+21,variation,TEE-R,Tee - Red,1,,0,20,red.jpg,TEE,Red
+10,simple,POT,Teapot,1,Cast iron,1,35,pot.jpg,,
+20,variable,TEE,Tee,1,Soft cotton,1,,tee.jpg,,"Red, Blue"
+22,"variation, virtual",TEE-B,Tee - Blue,1,,1,22,,TEE,Blue
+30,variable,,Cap,1,Wool,1,,cap.jpg,,S
+31,variation,CAP-S,Cap - S,1,,0,9,,id:30,S
+"""
+
+
+@pytest.mark.parametrize("header", ["Type,SKU,Name,Parent", "Typ,Artikelnummer,Name,Übergeordnet"])
+def test_woocommerces_variations_join_their_product(write, header):
+    kind, sku, _, parent = header.split(",")
+    export = WOOCOMMERCE.replace("Type,SKU", f"{kind},{sku}").replace("Parent", parent)
+    catalog = read_catalog(write(export))
+    assert ids(catalog) == ["10", "20", "30"]
+    assert catalog.texts == ["Teapot Cast iron", "Tee Soft cotton", "Cap Wool"]
+    for name, values in {
+        "Regular price": ["35", ["20", "22"], "9"],
+        "Attribute 1 value(s)": [None, ["Red", "Blue"], "S"],
+        "In stock?": ["1", ["0", "1"], "0"],
+        "Images": ["pot.jpg", "tee.jpg", "cap.jpg"],
+        parent: [None] * 3,
+    }.items():
+        assert [*catalog.fields.values(name)] == values
+
+
+def test_woocommerces_variations_are_items_under_their_own_ids(write):
+    catalog = read_catalog(write(WOOCOMMERCE), id_column="SKU")
+    assert ids(catalog) == ["TEE-R", "POT", "TEE-B", "CAP-S"]
+    assert catalog.texts[2] == "Tee - Blue Soft cotton"
+    assert catalog.records["Images"].to_list() == ["red.jpg", "pot.jpg", "tee.jpg", "cap.jpg"]
+
+
+MAGENTO = """\
+sku,store_view_code,name,product_online,visibility,price,qty,configurable_variations
+T-S,,Tee-S,1,Not Visible Individually,20,0,
+T-L,,Tee-L,1,Not Visible Individually,22,5,
+T,,Tee,1,"Catalog, Search",,0,"sku=T-S,size=S|sku=T-L,size=L"
+T,de,Hemd,,,,,
+POT,,Teapot,2,"Catalog, Search",35,3,
+POT,fr,,,,39,,
+"""
+
+
+def test_magentos_store_views_and_variants_are_no_items(write):
+    catalog = read_catalog(write(MAGENTO))
+    assert (ids(catalog), catalog.texts) == (["T", "POT"], ["Tee", "Teapot"])
+    assert [*catalog.fields.values("price")] == [["20", "22"], "35"]
+    terms, _ = read_terms(catalog.fields.frame)
+    assert count_halted(terms) == {"paused or not published": 1}
 
 
 def test_a_feed_that_does_not_declare_its_encoding_is_given_one(tmp_path):

@@ -1,6 +1,7 @@
-"""Exports in which a product takes several rows, and only the first of them has its title.
+"""Join the rows that a shop's export gives one product, or make an item of each variant.
 
-The others repeat its handle or id, and add a variant or a picture.
+In Shopify's export, a product's first row has its title. The others repeat its handle or id, and
+add a variant or a picture. `shops.py` recognises the rows of WooCommerce and Magento.
 """
 
 import re
@@ -13,16 +14,68 @@ from nearveil.catalog.names import ID_NAMES
 from nearveil.catalog.prose import usual_texts
 from nearveil.catalog.rearranged import picked
 from nearveil.catalog.records import plain
+from nearveil.catalog.shops import Parents, find_parents, without_store_views
 from nearveil.tables import Table, name_key
 from nearveil.tables.cells import Cells
 
 _OF_ONE_VARIANT = re.compile(
-    "variant|price|cost|sku|barcode|gtin|ean|upc|mpn|weight|inventory|stock|quantity|value"
+    "variant|price|cost|sku|barcode|gtin|ean|upc|mpn|weight|inventory|stock|quantity|qty|value"
 )
 
 
 def with_whole_items(table: Table, id_column: str | None) -> tuple[Table, str | None]:
-    """One row for each product, or for each variant if the ids are theirs, and the id's column."""
+    """Returns a table with a row for each item, and the column of its ids if that is known.
+
+    An item is a product, unless `id_column` names the variants' own ids.
+    """
+    table = without_store_views(table)
+    if parents := find_parents(table):
+        is_variant = parents.rows != pl.int_range(len(parents.rows), eager=True)
+        if id_column in (None, parents.key):
+            table = _with_cells_divided(table, parents, is_variant)
+            return _products(table, parents.key, parents.rows, is_variant), parents.key
+        return _variants_alone(table, parents, is_variant, id_column), id_column
+    return _with_rows_joined(table, id_column)
+
+
+def _with_cells_divided(table: Table, parents: Parents, is_variant: pl.Series) -> Table:
+    """Blanks the cells that must not be joined, where a product and its variants both have one.
+
+    The product's title, description and pictures win. So do the variants' prices, stock and sizes.
+    """
+    frame = table.frame.to_dict()
+    for name, column in table.frame.to_dict().items():
+        if column.dtype.is_nested() or name == parents.key or name_key(name) == "sku":
+            continue
+        is_filled = column.is_not_null()
+        if column.dtype == pl.String:
+            is_filled &= column != ""
+        if _OF_ONE_VARIANT.search(name_key(name)):
+            overridden = parents.rows.filter(is_variant & is_filled)
+            yields = ~is_variant & parents.rows.is_in(overridden.implode())
+        else:
+            yields = is_variant & (is_filled.gather(parents.rows) | (name == parents.link))
+        frame[name] = column.zip_with(~yields, column.clear(len(column)))
+    return replace(table, frame=pl.DataFrame(frame))
+
+
+def _variants_alone(
+    table: Table, parents: Parents, is_variant: pl.Series, id_column: str | None
+) -> Table:
+    """Fills each variant's blank cells from its product's row, and then leaves that row out."""
+    frame = table.frame.to_dict()
+    for name, column in table.frame.to_dict().items():
+        is_own = _OF_ONE_VARIANT.search(name_key(name)) or name in (id_column, parents.link)
+        if not is_own and name not in table.given:
+            frame[name] = column.gather(parents.rows).zip_with(column.is_null(), column)
+    is_item = is_variant | ~parents.rows.is_in(parents.rows.filter(is_variant).implode())
+    note = f"left out {(~is_item).sum():,} of the rows, whose variants are the items"
+    table = replace(table, frame=pl.DataFrame(frame), notes=(*table.notes, note))
+    return picked(table, is_item.arg_true().to_list())
+
+
+def _with_rows_joined(table: Table, id_column: str | None) -> tuple[Table, str | None]:
+    """Handles exports in which a product's further rows repeat its handle or id."""
     title = usual_texts(table).get("title")
     key = table.find(HANDLE_NAMES) or id_column or table.find(ID_NAMES)
     if not title or not key or key == title or table.frame[key].dtype.is_nested():
@@ -57,7 +110,10 @@ def with_whole_items(table: Table, id_column: str | None) -> tuple[Table, str | 
 
 
 def _products(table: Table, key: str, firsts: pl.Series, is_later: pl.Series) -> Table:
-    """A cell in which a product's rows differ becomes the list of their values."""
+    """Returns a row for each product. Where its rows differ, the cell lists their values.
+
+    `firsts` gives each row the number of its product's main row, and `is_later` marks the others.
+    """
     products = picked(table, (~is_later).arg_true().to_list())
     frame, given = products.frame.to_dict(), dict(products.given)
     for column in table.frame:
@@ -65,7 +121,8 @@ def _products(table: Table, key: str, firsts: pl.Series, is_later: pl.Series) ->
             continue
         cells = plain(column)
         cells = cells.replace("", None) if cells.dtype == pl.String else cells
-        rows = pl.DataFrame({"first": firsts, "cell": cells})
+        rows = pl.DataFrame({"first": firsts, "later": is_later, "cell": cells})
+        rows = rows.sort("first", "later", maintain_order=True)
         lists = rows.group_by("first", maintain_order=True).agg(pl.col("cell").drop_nulls())["cell"]
         distinct = lists.list.unique(maintain_order=True)
         frame[column.name] = lists.list.first()
@@ -77,13 +134,13 @@ def _products(table: Table, key: str, firsts: pl.Series, is_later: pl.Series) ->
                 frame[column.name] = distinct.list.join(", ").replace("", None)
     note = (
         f"joined the {len(firsts):,} rows into {len(products.frame):,} products by {key!r}; "
-        "for an item of each variant, name their ids with --id or id_column="
+        "to make each variant an item, name the column of their ids with --id or id_column="
     )
     return replace(products, frame=pl.DataFrame(frame), given=given, notes=(*table.notes, note))
 
 
 def _variants(table: Table, id_column: str, firsts: pl.Series, continues: pl.Series) -> Table:
-    """Each variant takes what only its product's first row says. A row of a picture is no item."""
+    """Copies a product's own cells to its variants, and drops rows that only add a picture."""
     frame = table.frame.to_dict()
     is_picture = continues & frame[id_column].is_null()
     for name, column in table.frame.to_dict().items():

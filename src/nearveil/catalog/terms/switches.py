@@ -27,6 +27,7 @@ _STATUSES = [
 ]
 _FLAGS = spellings("published|is published|active|is active|enabled|is enabled|visibility")
 _PAUSES = spellings("pause|paused|is paused")
+_ONLINE = spellings("product online")  # Magento writes 1 for enabled and 2 for disabled.
 _STOCK = spellings("availability|stock status|in stock|is in stock|available|available for sale")
 _QUANTITIES = spellings(
     "variant inventory qty|inventory quantity|stock quantity|stock|inventory|quantity|qty"
@@ -36,7 +37,7 @@ _POLICIES = spellings(
     "variant inventory policy|inventory policy|continue selling when out of stock"
 )
 _TRACKERS = spellings("variant inventory tracker|inventory tracker")
-SWITCH_NAMES = *_STATUSES, *_FLAGS, *_PAUSES, *_STOCK, *_QUANTITIES, *_POLICIES, *_TRACKERS
+SWITCH_NAMES = _STATUSES + _FLAGS + _PAUSES + _ONLINE + _STOCK + _QUANTITIES + _POLICIES + _TRACKERS
 
 _YES, _NO = "true|yes|y|1|on", "false|no|n|0|off"
 _IN_STOCK = (
@@ -57,6 +58,7 @@ _STATUS_WORDS = vocabulary(
     sold_out=_SOLD_OUT,
 )
 _PAUSE_WORDS = vocabulary(on=_NO, paused=f"{_YES}|ads|all|paused")
+_ONLINE_WORDS = vocabulary(paused="0|2")
 _STOCK_WORDS = vocabulary(sold_out=f"{_NO}|{_SOLD_OUT}|not in stock|currently unavailable")
 # A product's variants are listed in one cell, and it is sold out only if all of them are.
 _NONE_LEFT = r"^(?:(?:-\d+|0+)(?:[.,]0+)?(?:, |$))+$"
@@ -90,7 +92,7 @@ def read_switches(records: pl.DataFrame, earlier: pl.DataFrame) -> dict[str, pl.
         key = key_of(cells.name)
         unknown = "unknown" if are_statuses(before.get(key, cells)) else "on"
         terms[SWITCH + key] = _states(cells, _STATUS_WORDS, unknown)
-    for names, words in (_FLAGS, _STATUS_WORDS), (_PAUSES, _PAUSE_WORDS):
+    for names, words in (_FLAGS, _STATUS_WORDS), (_PAUSES, _PAUSE_WORDS), (_ONLINE, _ONLINE_WORDS):
         for cells in candidates(records, names):
             terms[SWITCH + key_of(cells.name)] = _states(cells, words, "on")
     if stocks := [_states(one, _STOCK_WORDS, "on") for one in candidates(records, _STOCK)]:
