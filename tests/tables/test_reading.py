@@ -4,6 +4,7 @@ import csv
 import gzip
 import json
 from datetime import datetime
+from itertools import pairwise, product
 
 import polars as pl
 import pytest
@@ -112,6 +113,39 @@ def test_an_open_quote_never_swallows_cells(tmp_path, opens, closes, later):
         rows[later][closes] += '"'
     path = written(tmp_path, "".join("\t".join(row) + "\n" for row in [["a", "b", "c"], *rows]))
     assert read_table(path, ["a"]).frame.rows() == list(map(tuple, rows))
+
+
+@pytest.mark.parametrize("block_bytes", [40, 1 << 20])
+def test_cells_of_several_lines_read_as_the_csv_module_reads_them(
+    tmp_path, monkeypatch, block_bytes
+):
+    monkeypatch.setattr("nearveil.tables.packed.BLOCK_BYTES", block_bytes)
+    cells = ["plain", 'é "quoted"\n\n"word"', "a,\nb", "one\n" * 12 + "end"]
+    rows = [(str(number), *pair) for number, pair in enumerate(product(cells, cells))]
+    with (path := tmp_path / "t.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([(), ("id", "a", "b"), *rows[:5], (), *rows[5:]])
+    with path.open(encoding="utf-8") as file:
+        reader = csv.reader(file)
+        ends = [(reader.line_num, row) for row in reader]
+    table = read_table(path, ["id"])
+    assert table.frame.rows() == rows
+    assert table.lines == [end + 1 for (end, _), (_, row) in pairwise(ends) if row][1:]
+
+
+@pytest.mark.parametrize("last", [{}, {"title": None}, {"title": 7}, {"new": "key"}])
+def test_a_late_line_of_json_may_differ_from_the_first(tmp_path, monkeypatch, last):
+    monkeypatch.setattr("nearveil.tables.regular_json._BLOCK_BYTES", 40)
+    rows = [{"id": number, "title": "boot"} for number in range(5)] + [{"id": 5, **last}]
+    table = read_table(written(tmp_path, "\n".join(map(json.dumps, rows))))
+    found = [{} for _ in rows]
+    for name in table.frame.columns:
+        cells = table.given.get(name)
+        values = (
+            zip(cells.rows, cells.values(), strict=True) if cells else enumerate(table.frame[name])
+        )
+        for row, value in values:
+            found[row][name] = value
+    assert found == rows
 
 
 def test_cells_that_were_quoted_on_purpose_stay_whole(tmp_path):

@@ -2,6 +2,7 @@
 
 import html
 import re
+from html.entities import html5
 
 import polars as pl
 
@@ -16,7 +17,7 @@ _USUAL = (
     "[bh]r|p|li|t[dhr]|d[dlt]|[ou]l|div|span|[abiu]|strong|em|h[1-6]|img|table|tbody|thead|font"
 )
 _USUAL_TAG = rf"""</?(?:{_USUAL})(?:\s+[\w-]+="[^"]*")*\s*/?>"""
-_USUAL_ENTITIES = {"&amp;": "&", "&nbsp;": " ", "&quot;": '"', "&#39;": "'"}
+_WHOLE_ENTITY = r"&(?:[a-zA-Z][a-zA-Z0-9]{1,31}|#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6});"
 _BARE_TAG = re.compile(rf"<(?!(?:{_USUAL})\s*>)([a-z][\w:-]*+)[\w:.@&;, -]*+>", re.IGNORECASE)
 _END_TAG = re.compile(r"</([\w:-]+)")
 _UNSEEN = ["style", "script", "template", "noscript", "svg", "xml"]
@@ -32,10 +33,17 @@ _GAP = r"\s{2,}|[\s\x1c-\x1f&&[^ ]]"
 _ESCAPED_BREAK = r"(?:\\[rnt])+"
 # A path, a formula or a program keeps them. A break is \n or \r\n, so \rho and \theta are words.
 _OWN_BACKSLASH = r"\\[^rnt,]|\\[rt][a-z]|\b[A-Z]:\\|\n"
+_UNTIDY = r"[\\<&\[{]|[\s\x1c-\x1f&&[^ ]]|  |^ | $"
 
 
 def plain_words(cells: pl.Series) -> pl.Series:
     """Each cell's words with one space between them, or null if it has none."""
+    if len(rows := cells.str.contains(_UNTIDY).arg_true()):
+        cells = cells.clone().scatter(rows, _tidied(cells.gather(rows)))
+    return cells.replace("", None)
+
+
+def _tidied(cells: pl.Series) -> pl.Series:
     if cells.str.contains("\\", literal=True).any():
         unescaped = cells.str.replace_all(_ESCAPED_BREAK, " ")
         cells = cells.zip_with(cells.str.contains(_OWN_BACKSLASH).fill_null(True), unescaped)
@@ -44,7 +52,7 @@ def plain_words(cells: pl.Series) -> pl.Series:
         cells = cells.clone().scatter(rows, bare)
     if len(rows := cells.str.contains(r"<|&#?\w+;").arg_true()):
         cells = cells.clone().scatter(rows, _all_without_markup(cells.gather(rows)))
-    return cells.str.replace_all(_GAP, " ").str.strip_chars().replace("", None)
+    return cells.str.replace_all(_GAP, " ").str.strip_chars()
 
 
 def _without_shortcodes(text: str) -> str:
@@ -58,12 +66,20 @@ def _without_shortcodes(text: str) -> str:
 def _all_without_markup(cells: pl.Series) -> pl.Series:
     """The parser takes several times longer, so a cell of only the plainest tags is spared it."""
     bare = cells.str.replace_all(_USUAL_TAG, " ")
-    others = bare.str.replace_many(dict.fromkeys(_USUAL_ENTITIES, "")).str.contains(r"<|&[#\w]")
+    entities = _known_entities(bare)
+    others = bare.str.replace_many(dict.fromkeys(entities, "")).str.contains(r"<|&[#\w]")
     rows = (others | ~cells.str.contains("</", literal=True)).arg_true()
     hard = cells.gather(rows).to_list()
     known = {text: _without_markup(text) for text in {*hard}}
     parsed = pl.Series([known[text] for text in hard], dtype=pl.String)
-    return bare.str.replace_many(_USUAL_ENTITIES).scatter(rows, parsed)
+    return bare.str.replace_many(entities).scatter(rows, parsed)
+
+
+def _known_entities(cells: pl.Series) -> dict[str, str]:
+    """Maps each valid entity in the cells, such as &rsquo;, to its text."""
+    found = cells.str.extract_all(_WHOLE_ENTITY).explode().drop_nulls().unique()
+    valid = (one for one in ("&amp;", *found) if one[1] == "#" or one[1:] in html5)
+    return {entity: text for entity in valid if (text := html.unescape(entity))}
 
 
 def _without_markup(text: str) -> str:

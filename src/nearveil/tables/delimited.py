@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
+import numpy as np
 import polars as pl
 
 from nearveil.errors import InputError
@@ -21,7 +22,7 @@ from nearveil.tables.dialect import (
     find_dialect,
     named_dialect,
 )
-from nearveil.tables.packed import ForeignFileError, PackedFile, lines_of
+from nearveil.tables.packed import LINE_BYTES, ForeignFileError, PackedFile, lines_of
 from nearveil.tables.table import column, free_name
 
 MOST_COLUMNS = 2_048
@@ -82,7 +83,12 @@ class DelimitedFile:
             column(name).eq_missing(header[name] or None) for name in columns
         )
         cells = [column(name).str.strip_chars().replace("", None) for name in columns]
-        holds_data = pl.any_horizontal(pl.selectors.string().str.contains(r"\S"))
+        # Trimmed cells show a blank row quickly, but only if none of its columns is left out.
+        is_whole = len(columns) == len(self.columns)
+        texts = pl.selectors.string()
+        holds_data = pl.any_horizontal(
+            texts.is_not_null() if is_whole else texts.str.contains(r"\S")
+        )
         blocks = self._blocks()
         lines_read = 0
         for whole in blocks:
@@ -94,28 +100,35 @@ class DelimitedFile:
             if frame is None:
                 frame, lines_read = self._parse_rows(block, blocks, lines_read)
             else:
-                frame = frame.with_row_index(LINE, lines_read + 1)
-                lines_read += frame.height
-            filled = frame.lazy().filter(holds_data | (pl.col(CELLS) > len(self.columns)))
-            yield filled.select(*cells, LINE, CELLS).filter(~is_header)
+                frame, lines_read = _with_line_numbers(frame, block, lines_read)
+            rows = frame.lazy().with_columns(cells)
+            rows = rows.filter(holds_data | (pl.col(CELLS) > len(self.columns)), ~is_header)
+            yield rows.select(*map(column, columns), LINE, CELLS)
 
     def _blocks(self) -> Iterator[bytes]:
+        """Yields the file's blocks, cut again so that a quoted cell does not span two of them."""
+        carried = b""
         for block in self._file.blocks():
             self.is_unended = not block.endswith((b"\n", b'"'))
-            yield block
+            joined = carried + block
+            end = _end_of_rows(joined)
+            yield joined[:end]
+            carried = joined[end:]
+        if carried:
+            yield carried
 
     def _parse_regular(self, block: bytes) -> pl.DataFrame | None:
         separator, width = self.dialect.separator, len(self.columns)
         unended = block[block.rfind(b"\n") + 1 :].decode()
-        if unended and unended.count(separator) < width - 1:
+        if unended and (unended.count(separator) < width - 1 or b"\n" in block):
             return None
         mark = re.escape(separator)
         inside = '[^"\t]' if separator == "\t" else '[^"]'
-        cell = f'(?:"(?:{inside}|"")*"|[^"{mark}]*)'
+        cell = f'(?:"(?:{inside}|"")*"|[^"\\n{mark}]*)'
         with suppress(pl.exceptions.PolarsError):
             if b'"' in block:
-                lines = pl.read_lines(block).to_series()
-                if not lines.str.contains(f"^{cell}(?:{mark}{cell})*$").all():
+                text = pl.Series([block]).cast(pl.String)
+                if not text.str.contains(f"^{cell}(?:[\\n{mark}]{cell})*$").item():
                     return None
             frame = pl.read_csv(
                 block,
@@ -173,6 +186,36 @@ class DelimitedFile:
             rows.append((*cells[:width], *[""] * (width - len(cells)), line, count))
         schema = dict.fromkeys(self.columns, pl.String) | dict.fromkeys((LINE, CELLS), pl.UInt32)
         return pl.DataFrame(rows, schema, orient="row"), lines_read
+
+
+def _count(block: bytes, character: str) -> int:
+    """Counts a character several times faster than `bytes.count` does."""
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(character)))
+
+
+def _end_of_rows(block: bytes) -> int:
+    """Returns the last line end that is outside quotes, or the block's end if none is near."""
+    end = len(block)
+    is_quoted = b'"' in block and _count(block, '"') % 2
+    while is_quoted:
+        start = block.rfind(b"\n", 0, max(0, block.rfind(b'"', 0, end))) + 1
+        if not start or len(block) - start > LINE_BYTES:
+            return len(block)
+        is_quoted, end = block.count(b'"', start, end) % 2 == 0, start
+    return end
+
+
+def _with_line_numbers(
+    frame: pl.DataFrame, block: bytes, lines_read: int
+) -> tuple[pl.DataFrame, int]:
+    """Adds the `LINE` column to a block's rows. Also returns the new count of lines read."""
+    frame = frame.with_row_index(LINE, lines_read + 1)
+    if b'"' not in block or _count(block, "\n") <= frame.height:
+        return frame, lines_read + frame.height
+    inside_cells = pl.selectors.string().str.count_matches("\n", literal=True)
+    breaks = frame.select(pl.sum_horizontal(inside_cells)).to_series()
+    numbered = frame.with_columns(frame[LINE] + breaks.cum_sum() - breaks)
+    return numbered, lines_read + frame.height + int(breaks.sum())
 
 
 def _has_lone_cells(frame: pl.DataFrame) -> bool:

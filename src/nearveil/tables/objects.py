@@ -17,6 +17,7 @@ from nearveil.errors import InputError
 from nearveil.tables.cells import Cells, parse_json
 from nearveil.tables.nested import wrapped_records
 from nearveil.tables.packed import PackedFile
+from nearveil.tables.regular_json import ByKey, read_regular_lines
 from nearveil.tables.table import Table, free_name, name_key
 
 _ROW = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -33,6 +34,10 @@ def read_json(file: PackedFile, expected: Collection[str] = ()) -> Table:
         if isinstance(rows, dict):
             wrapped = wrapped_records(rows)
             rows = [rows] if wrapped is None else wrapped
+    elif regular := read_regular_lines(file):
+        found, height = regular
+        table = _table_of_keys(found, height, str(path), expected)
+        return replace(table, lines=range(1, height + 1))
     else:
         texts = file.lines()
         rows = [decode_json(path, text, line, _ROW) for line, text in texts.items()]
@@ -93,23 +98,25 @@ def table_of_dicts(
     Items that each have a key of their own would otherwise take memory by the square of their
     number. The `expected` names always get their columns.
     """
-    found = _by_key(rows)
+    return _table_of_keys(_by_key(rows), len(rows), name, expected)
+
+
+def _table_of_keys(found: ByKey, height: int, name: str, expected: Collection[str]) -> Table:
     commonest = sorted(found, key=lambda key: -len(found[key][0]))[:_USUAL_KEYS]
     wanted = {*map(name_key, expected), *map(name_key, commonest)}
     columns, given = {}, {}
     for key, (places, values) in found.items():
         with _storing(key):
-            if len(places) == len(rows) and (column := _exact_column(values)) is not None:
+            if len(places) == height and (column := _exact_column(values)) is not None:
                 columns[key] = column
                 continue
             given[key] = cells = Cells.of(values, places)
-            if len(places) >= _RARE_SHARE * len(rows) or name_key(key) in wanted:
-                columns[key] = _approximate_column(values, cells, len(rows))
+            if len(places) >= _RARE_SHARE * height or name_key(key) in wanted:
+                columns[key] = _approximate_column(values, cells, height)
     return Table(pl.DataFrame(columns), name, given=given)
 
 
-def _by_key(rows: Sequence[Mapping[Any, Any]]) -> dict[str, tuple[Sequence[int], list[Any]]]:
-    """For each key, the rows that have it and their values."""
+def _by_key(rows: Sequence[Mapping[Any, Any]]) -> ByKey:
     keys = dict.fromkeys(key for row in rows for key in row)
     if sum(map(len, rows)) == len(keys) * len(rows):
         return {str(key): (range(len(rows)), [row[key] for row in rows]) for key in keys}
@@ -165,9 +172,11 @@ def _storing(name: str) -> Iterator[None]:
         ) from error
 
 
-def _exact_column(values: list[Any]) -> pl.Series | None:
-    """Texts, and arrays that are all alike, need not go through JSON."""
-    if all(isinstance(value, str | None) for value in values):
+def _exact_column(values: list[Any] | pl.Series) -> pl.Series | None:
+    """Returns a column for texts, or for arrays of one shape and type, which need no JSON copy."""
+    if isinstance(values, pl.Series):
+        return values
+    if all(issubclass(kind, str | None) for kind in {*map(type, values)}):
         return pl.Series(values, dtype=pl.String)
     if _are_arrays(values) and len({(a.shape, a.dtype) for a in values}) == 1 and values[0].size:
         return pl.Series(np.stack(values))

@@ -236,7 +236,7 @@ class PackedFile:
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         self._refuse_enormous_lines(block)
-        if block.isascii():
+        if block.isascii() or _is_plain_utf8(block):
             return block
         # Files that were joined end to end have a byte order mark at each seam.
         with reading(self.path):
@@ -251,6 +251,15 @@ class PackedFile:
                     f"{self.path} has a line of over {LINE_BYTES >> 20} MB; "
                     "give a file with one record a line"
                 )
+
+
+def _is_plain_utf8(block: bytes) -> bool:
+    """Whether a block is valid UTF-8 with no byte order mark. Small slices decode much faster."""
+    slices = (block[at : at + HEAD_BYTES] for at in range(0, len(block), HEAD_BYTES))
+    try:
+        return not any("\ufeff" in text for text in codecs.iterdecode(slices, "utf-8"))
+    except UnicodeError:
+        return False
 
 
 def lines_of(block: bytes) -> list[str]:

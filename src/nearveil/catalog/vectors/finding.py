@@ -29,6 +29,7 @@ _BASE64 = r"^(?:[A-Za-z\d+/]{4}){5,}[A-Za-z\d+/]{2}[A-Za-z\d+/=]{2}$"
 _FRACTIONS = r"(?:\b\d\.\d{4,}(?:e-?\d+)?[\s,;|]+(?:['\"]?\d+['\"]?: ?)?-?){16}"
 _DRAWING = r"^(?:<|[Mm] ?-?\d|(?:SRID=\d+;)?(?:MULTI)?(?:POINT|LINESTRING|POLYGON))"
 """SVG and well-known text, whose many fractions are coordinates."""
+_PROSE_OR_LINK = re.compile(r"""[^\[{('"]{0,200}?(?:[^\W\d_]{4} |://)""")
 _SAMPLE_ROWS = 20
 _LONG_CELL = 64
 
@@ -73,7 +74,8 @@ def is_embedding(column: pl.Series, has_text: bool = True) -> bool:
         return is_named and _is_wrapped_list(cells)
     if cells.dtype == pl.Binary:
         return is_named or _holds_floats(cells)
-    if not is_named and len(cells[0]) < 2 * SHORTEST_UNNAMED and cells[0][:1] not in "[{(":
+    is_short = len(cells[0]) < 2 * SHORTEST_UNNAMED and cells[0][:1] not in "[{("
+    if not is_named and (is_short or _PROSE_OR_LINK.match(cells[0])):
         return False
     if cells.str.contains(r"^\[[-+\d\s.,eENa]+\]$").all():
         counts = cells.str.count_matches(r"[^\s,]+")
@@ -131,9 +133,12 @@ def refuse_buried(table: Table) -> None:
         cells = _first_cells(column)
         if cells.dtype.is_nested():
             cells = pl.Series([str(cell) for cell in cells.to_list()], dtype=pl.String)
-        if cells.dtype != pl.String or is_internal([column.name]):
+        if cells.dtype != pl.String or not len(cells) or cells[0].count(".") < SHORTEST_UNNAMED:
             continue
-        if len(cells) and (cells.str.contains(_FRACTIONS) & ~cells.str.contains(_DRAWING)).all():
+        if (
+            not is_internal([column.name])
+            and (cells.str.contains(_FRACTIONS) & ~cells.str.contains(_DRAWING)).all()
+        ):
             raise InputError(
                 f"{table.name}, column {column.name!r} seems to hold embeddings and more; "
                 "give each item one list such as [0.5, 2] in a column of its own, "
