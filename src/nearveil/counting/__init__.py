@@ -1,1 +1,1 @@
-"""Counting ads: sealed reports, the publisher's relay and the broker's ledger."""
+"""Counting ads: encrypted reports, the publisher's relay and the broker's ledger."""

@@ -1,4 +1,4 @@
-"""Sealing an event to the ledger's key, and opening it, with HPKE (RFC 9180)."""
+"""Encrypting (sealing) an event to the ledger's key, and decrypting it, with HPKE (RFC 9180)."""
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
@@ -11,7 +11,7 @@ SUITE = Suite(KEM.X25519, KDF.HKDF_SHA256, AEAD.AES_128_GCM)
 
 
 def new_key() -> bytes:
-    """A private key of 32 bytes, from the operating system."""
+    """Return a new random private key of 32 bytes."""
     return X25519PrivateKey.generate().private_bytes_raw()
 
 
@@ -20,19 +20,21 @@ def public_key(private: bytes) -> bytes:
 
 
 def seal(public: bytes, event: Event) -> bytes:
-    """A report of `REPORT_BYTES` that only the holder of the private key can read."""
+    """Return a report of `REPORT_BYTES` that only the holder of the private key can read."""
     try:
         return SUITE.encrypt(event.to_bytes(), X25519PublicKey.from_public_bytes(public), HPKE_INFO)
     except ValueError:
-        raise MessageError("nothing can be sealed to the ledger's key; it is not valid") from None
+        raise MessageError("the ledger's public key is not valid; tell its operator") from None
 
 
 class Opener:
+    """Decrypts reports with the ledger's private key."""
+
     def __init__(self, private: bytes) -> None:
         self._key = X25519PrivateKey.from_private_bytes(private)
 
     def open(self, report: bytes) -> Event | None:
-        """The event in a report, or None if it is of the wrong size or not sealed to this key.
+        """Return a report's event, or None if it has the wrong size or was sealed to another key.
 
         Anyone can seal a report, so the event's fields may hold any value.
         """

@@ -19,6 +19,8 @@ PROFILE = "weekend hiking and camping in the mountains, looking for waterproof b
 
 @dataclass(frozen=True)
 class Match:
+    """The result of the sample search, and what it cost."""
+
     items: int
     url: str
     hits: list[Hit]

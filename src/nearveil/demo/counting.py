@@ -1,4 +1,4 @@
-"""The sample publisher's relay, a ledger behind it, and a view into both for the site's panel."""
+"""The demo's relay and ledger, and the routes that show their contents in the site's panel."""
 
 import logging
 from collections.abc import Iterator
@@ -10,7 +10,6 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 
-from nearveil import limits
 from nearveil.counting.ledger.app import create_app
 from nearveil.counting.ledger.following import following
 from nearveil.counting.ledger.money import places, total
@@ -24,7 +23,7 @@ from nearveil.web.server import serving
 
 RELAY_PATH = "/relay"
 BATCH = 4
-"""A page's three ads leave a batch one short, so a visitor sees reports wait, and then go."""
+"""One page's three ads do not fill this batch, so a visitor can see the reports wait."""
 _ROWS = 5
 _LOG = logging.getLogger("nearveil")
 
@@ -33,7 +32,7 @@ _LOG = logging.getLogger("nearveil")
 def counting(index: Index, broker_url: str, folder: Path) -> Iterator[list[BaseRoute]]:
     """Run a ledger and a relay, and yield the routes that they add to the publisher's site.
 
-    A real site would mount only the relay. The others show what neither party tells a reader.
+    A real site would mount only the relay. The other routes show data that is normally private.
     """
     index_file, relay_file, page = folder / "ads.nv", folder / "relay.db", folder / "report.html"
     index.save(index_file)
@@ -48,16 +47,16 @@ def counting(index: Index, broker_url: str, folder: Path) -> Iterator[list[BaseR
             batch=BATCH,
         )
         stack.enter_context(closing(relay)).start()
-        held = Store(relay_file, BATCH, limits.USUAL_STORE_MEGABYTES * 10**6)
+        held = Store(relay_file, create=False)
 
         def counts(request: Request) -> Response:
-            waiting, is_sending = held.waiting(), held.batch_after(0) is not None
+            backlog = held.backlog()
             with books.reading() as db:
                 lines = Statement(db, Selection()).lines("ad")
             shown = {
                 "batch": BATCH,
-                "waiting": [report[:2].hex() for report in waiting],
-                "isSending": is_sending,
+                "waiting": [report[:2].hex() for report in backlog.waiting],
+                "isSending": backlog.full_batches > 0,
                 "rows": _rows(lines),
             }
             return JSONResponse(shown, headers={"Cache-Control": "no-store"})
@@ -71,7 +70,7 @@ def counting(index: Index, broker_url: str, folder: Path) -> Iterator[list[BaseR
 
 
 def _rows(lines: list[Line]) -> list[list[Any]]:
-    """The ads that were clicked or have cost the most, the rest together, and the total."""
+    """Return rows for the ads that were clicked or cost the most, the rest, and the total."""
     lines = sorted(lines, key=lambda line: not line.clicks)
     digits = max((places(line.spend) for line in lines), default=2)
     named = lines if len(lines) <= _ROWS else lines[: _ROWS - 1]

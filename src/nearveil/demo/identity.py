@@ -15,11 +15,13 @@ ENROLLED = 20
 
 @dataclass(frozen=True)
 class Tour:
+    """The results of the tour, about the account of `owner`."""
+
     owner: str
     probes: list[Identification]
-    """The owner's last week, and a stranger's."""
+    """Whom the gallery named for the owner's last week, and for a stranger's."""
     days: list[Verification]
-    """The owner's account in that week, with the stranger on it for the second half."""
+    """A decision for each day of that week. The stranger uses the account in its second half."""
 
 
 def tour_identity() -> Tour:

@@ -54,7 +54,7 @@ class Article:
 
 
 def site_pages(broker_url: str, relay_url: str | None = None) -> dict[str, str]:
-    """The HTML of each path. With no relay, its ads are not counted."""
+    """Return the HTML of each page, by path. With no relay, the site's ads are not counted."""
     template = Template((SITE / "page.html").read_text("utf-8"))
     listed = tomllib.loads((SITE / "articles.toml").read_text("utf-8"))
     articles = [Article(f"/{name}", **fields) for name, fields in listed.items()]

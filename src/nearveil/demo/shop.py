@@ -13,7 +13,7 @@ from starlette.routing import Route
 from nearveil.demo.pages import SITE
 
 SAMPLE_SHOP = "https://shop.example"
-"""Where the sample ads lead until they are given a shop that runs."""
+"""The placeholder in the sample ads' links, which the demo replaces with its shop's URL."""
 
 _FILES = SITE.with_name("landing")
 _Ad = dict[str, Any]

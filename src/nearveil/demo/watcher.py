@@ -1,4 +1,4 @@
-"""Keep what a server receives, to show it."""
+"""Recording the requests that a server receives, so that the demo can show them."""
 
 from collections import deque
 from contextlib import suppress
@@ -20,7 +20,7 @@ class Received:
 
 
 class Watcher:
-    """An application that remembers the latest requests to another, or `only` those for a path."""
+    """Wraps an ASGI application, and keeps its `most` latest requests, or `only` one path's."""
 
     def __init__(self, app: ASGIApp, most: int | None = None, only: str | None = None) -> None:
         self._app, self._only = app, only
@@ -45,7 +45,7 @@ class Watcher:
         return await self._app(scope, receiving, sending)
 
     def ciphertexts(self) -> list[tuple[str, bytes]]:
-        """The step and the body of each query that a broker has received, oldest first."""
+        """Return the step and the body of each query that the broker received, oldest first."""
         found = []
         for request in list(self.requests):
             if request.target == QUERY_PATH:

@@ -27,7 +27,7 @@ from nearveil.web.server import serving
 
 _ROUND_TRIPS = 2
 _BYTES_SHOWN = 64 * 11
-# Any port, since a worker keeps its policy while a tab is open and the next run's broker moves.
+# It allows any port, since an open tab keeps the policy and the broker's port changes on each run.
 _POLICY = (
     b"default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; img-src 'self' data:; "
     b"connect-src 'self' http://127.0.0.1:*; "
@@ -41,7 +41,7 @@ def demo_site(progress: Progress = silent) -> Iterator[ASGIApp]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="nearveil-demo-")))
         write_slot(folder / "slot", progress=progress)
-        # Under another host's name the shop is another site, which shares not even cookies.
+        # Calling the shop `localhost` makes it a separate site, which shares no cookies.
         shop_url = stack.enter_context(serving(shop(sample_ads())))
         index = sample_index(progress, shop_url.replace("127.0.0.1", "localhost"))
         progress("Starting the broker, the ledger and the relay", 0, 1)
@@ -57,7 +57,7 @@ def demo_site(progress: Progress = silent) -> Iterator[ASGIApp]:
 
 
 def sample_ads() -> pl.DataFrame:
-    """The sample ads, each with its picture, its campaign, and a bid for clicks or for views."""
+    """Return the sample ads, each with a picture, a campaign, and a CPC or CPM bid."""
     ads = pl.read_csv(SITE.parent / "ads.csv").drop("bid")
     for name in "campaigns.csv", "pictures.csv":
         ads = ads.join(pl.read_csv(SITE / name), on="id", maintain_order="left")

@@ -1,4 +1,4 @@
-"""`nearveil demo`"""
+"""The `nearveil demo` command."""
 
 import signal
 from contextlib import ExitStack, suppress
@@ -13,7 +13,7 @@ _PORT = 8401
 
 
 @click.command(epilog='Example: nearveil demo --text "sourdough baking"')
-@click.option("--text", help="A profile of your own, in words.")
+@click.option("--text", help="Your own interests, in words, to use instead of the sample ones.")
 @click.option(
     "--web",
     is_flag=True,
@@ -25,7 +25,11 @@ _PORT = 8401
     help=f"The site's port, {_PORT} by default. 0 takes a free one.",
 )
 def demo(text: str | None, web: bool, port: int | None) -> None:
-    """Match a profile against sample ads through a real broker, then catch a sample takeover."""
+    """Try private search and takeover detection on sample data.
+
+    It searches sample ads through a local broker, and shows what the broker saw. It then finds a
+    stranger on an account in a generated browsing log. It needs no files.
+    """
     if web and text is not None:
         raise InputError("with --web the profile comes from what you read; leave out --text")
     if port is not None and not web:

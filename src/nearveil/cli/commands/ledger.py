@@ -1,4 +1,4 @@
-"""`nearveil ledger`"""
+"""The `nearveil ledger` commands."""
 
 import json
 from datetime import datetime
@@ -14,18 +14,19 @@ from nearveil.cli.show.text import printable
 from nearveil.core.files import check_not_an_input, check_output
 
 if TYPE_CHECKING:
-    from nearveil.counting.ledger.statement import Statement
+    from nearveil.counting.ledger.statement import Line, Statement
 
 _PATH = click.Path(path_type=Path)
 _DAY = click.DateTime(["%Y-%m-%d"])
-_MOST_ROWS = 200
 
-ledger_path = click.option("--ledger", "path", required=True, type=_PATH, help="The ledger's file.")
+ledger_path = click.option(
+    "--ledger", "path", required=True, type=_PATH, metavar="FILE", help="The ledger's SQLite file."
+)
 
 
 @click.group(epilog="Example: nearveil ledger report --ledger ads.db --by campaign")
 def ledger() -> None:
-    """Count and bill the ads that publishers' relays report, and pace their budgets."""
+    """Count impressions and clicks, bill advertisers, and spread budgets over the day."""
 
 
 @ledger.command(
@@ -34,7 +35,10 @@ def ledger() -> None:
 @click.argument("name")
 @ledger_path
 def add_publisher(name: str, path: Path) -> None:
-    """Add a publisher, and print the token for its relay. It makes the ledger if there is none."""
+    """Add a publisher, and print its relay's token.
+
+    The ledger's file is created if it does not exist.
+    """
     from nearveil.counting.ledger import publishers
     from nearveil.counting.ledger.store import Store
 
@@ -46,7 +50,7 @@ def add_publisher(name: str, path: Path) -> None:
 @click.argument("name")
 @ledger_path
 def renew(name: str, path: Path) -> None:
-    """Print a new token for a publisher. Its old one stops working at once."""
+    """Print a new token for a publisher. The old one stops working at once."""
     from nearveil.counting.ledger.publishers import renew_token
     from nearveil.counting.ledger.store import Store
 
@@ -58,7 +62,10 @@ def renew(name: str, path: Path) -> None:
 @click.argument("name")
 @ledger_path
 def revoke(name: str, path: Path) -> None:
-    """Refuse a publisher's batches until its token is renewed. Its totals stay."""
+    """Cancel a publisher's token.
+
+    Its batches are refused until you run `renew`. Its past totals are kept.
+    """
     from nearveil.counting.ledger.publishers import revoke_token
     from nearveil.counting.ledger.store import Store
 
@@ -71,7 +78,7 @@ def revoke(name: str, path: Path) -> None:
 @ledger_path
 @json_option("Print a line of JSON for each publisher.")
 def list_publishers(path: Path, as_json: bool) -> None:
-    """List the publishers, with what became of the reports that they sent."""
+    """List the publishers and the reports they sent."""
     from nearveil.counting.ledger.statement import Selection, Statement
     from nearveil.counting.ledger.store import Store
 
@@ -89,9 +96,10 @@ def list_publishers(path: Path, as_json: bool) -> None:
 @ledger_path
 @server_options(port=8410)
 def serve(index: Path, path: Path, server: Server) -> None:
-    """Take in relays' batches, and bill them at the prices in INDEX.
+    """Run the ledger's server.
 
-    It follows the file to its new versions by itself, and stops cleanly on SIGTERM.
+    It receives batches of reports from relays, and bills them at the bids in INDEX. It reloads
+    INDEX whenever the file changes, and stops cleanly on SIGTERM.
     """
     from nearveil.counting.ledger.app import create_app
     from nearveil.counting.ledger.following import following
@@ -116,16 +124,18 @@ def serve(index: Path, path: Path, server: Server) -> None:
     "--by",
     type=click.Choice(["ad", "campaign", "advertiser", "publisher", "day"], case_sensitive=False),
     default="ad",
-    help="What each line is for.",
+    help="How to group the lines. Use advertiser to see what each one owes.",
 )
-@click.option("--since", type=_DAY, metavar="DAY", help="The first day, as in 2025-03-01, in UTC.")
-@click.option("--until", type=_DAY, metavar="DAY", help="The last day, which is included.")
-@click.option("--advertiser", metavar="NAME", help="Only this advertiser's ads.")
-@click.option("--campaign", metavar="NAME", help="Only this campaign's ads.")
-@click.option("--publisher", metavar="NAME", help="Only what this publisher showed.")
-@json_option("Print a line of JSON for each line. Amounts are exact decimal numbers.")
-@click.option("--csv", type=_PATH, help="Save the lines, as FILE.csv.")
-@click.option("--report", "page", type=_PATH, help="Save a page with plots, as FILE.html.")
+@click.option("--since", type=_DAY, metavar="DAY", help="The first day (UTC), such as 2025-03-01.")
+@click.option("--until", type=_DAY, metavar="DAY", help="The last day to include.")
+@click.option("--advertiser", metavar="NAME", help="Include only this advertiser's ads.")
+@click.option("--campaign", metavar="NAME", help="Include only this campaign's ads.")
+@click.option("--publisher", metavar="NAME", help="Include only the ads this publisher showed.")
+@json_option("Print each line as JSON. Amounts are exact decimal numbers.")
+@click.option("--csv", type=_PATH, metavar="FILE.csv", help="Also save every line as CSV.")
+@click.option(
+    "--report", "page", type=_PATH, metavar="FILE.html", help="Also save a page with charts."
+)
 def report(
     path: Path,
     by: str,
@@ -136,11 +146,14 @@ def report(
     page: Path | None,
     **names: str | None,
 ) -> None:
-    """Show impressions, clicks, click rate and spend. The ledger may be serving meanwhile."""
+    """Show impressions, clicks, spend and the amount due.
+
+    With --advertiser, --since and --until, it gives the figures for one invoice. It is safe to run
+    while the ledger is serving.
+    """
     from nearveil.counting.ledger.page import write_page
-    from nearveil.counting.ledger.statement import FIGURES, NAMES, Selection, Statement
+    from nearveil.counting.ledger.statement import Selection, Statement, fields_of
     from nearveil.counting.ledger.store import Store
-    from nearveil.counting.ledger.tables import spend_table
     from nearveil.reports.tables import write_csv
 
     for output, suffixes in (csv, [".csv"]), (page, [".html", ".htm"]):
@@ -154,19 +167,28 @@ def report(
         statement = Statement(db, selection)
         lines = statement.lines(by)
         if csv:
-            write_csv([line.as_dict() for line in lines], csv, header=[*NAMES[by], *FIGURES])
+            write_csv([line.as_dict() for line in lines], csv, header=fields_of(by))
         if page:
             write_page(statement, page)
         if as_json:
             for line in lines:
                 click.echo(line.as_json())
-            return
-        if lines:
-            show_table(spend_table(by, lines, None if by == "day" else _MOST_ROWS))
         else:
-            click.echo("No ad was counted in this period.")
-        if not selection.is_for_advertiser:
-            _show_outcomes(statement)
+            _show_report(statement, by, lines)
+
+
+def _show_report(statement: "Statement", by: str, lines: "list[Line]") -> None:
+    from nearveil.counting.ledger.tables import due_note, filter_note, spend_table
+
+    if scope := filter_note(statement.selection):
+        click.echo(printable(scope))
+    if lines:
+        show_table(spend_table(by, lines))
+        click.echo(f"\n{printable(due_note(statement.lines('advertiser')))}")
+    else:
+        click.echo("No ad was counted.")
+    if not statement.selection.is_for_advertiser:
+        _show_outcomes(statement)
 
 
 def _hand_over(name: str, token: str) -> None:

@@ -1,4 +1,4 @@
-"""`nearveil relay`"""
+"""The `nearveil relay` command."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -12,26 +12,37 @@ from nearveil.cli.options.server import FILE, Server, origin_option, server_opti
 from nearveil.errors import InputError
 
 
+def _show_status(context: click.Context, _: click.Parameter, path: Path | None) -> None:
+    if path is None:
+        return
+    from nearveil.counting.relay.store import Store
+
+    backlog = Store(path, create=False).backlog()
+    click.echo(f"Reports waiting for a full batch: {len(backlog.waiting):,} of {backlog.batch:,}")
+    click.echo(f"Full batches waiting for the ledger: {backlog.full_batches:,}")
+    context.exit()
+
+
 @click.command(
     epilog="Example: nearveil relay --broker https://ads.example --ledger https://ledger.example "
     "--token-file token --store relay.db --allow-origin https://news.example"
 )
-@click.option("--broker", required=True, metavar="URL", help="The broker that readers ask for ads.")
-@click.option("--ledger", required=True, metavar="URL", help="The ledger that counts them.")
-@click.option("--token-file", required=True, type=FILE, help="Holds your token for the ledger.")
+@click.option("--broker", required=True, metavar="URL", help="The broker that serves your ads.")
+@click.option("--ledger", required=True, metavar="URL", help="The ledger that counts the ads.")
+@click.option("--token-file", required=True, type=FILE, help="A file with your ledger token.")
 @click.option(
     "--store",
     required=True,
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="Where reports wait. It is made if need be.",
+    help="The SQLite file in which reports wait. It is created if it does not exist.",
 )
 @click.option(
     "--batch",
     type=click.IntRange(1, limits.BATCH_REPORTS),
     default=limits.USUAL_BATCH,
     metavar="N",
-    help="Reports in a batch. A larger one hides each reader among more, and fills later.",
+    help="The number of reports in a batch. A larger batch hides readers better, but fills later.",
 )
 @origin_option
 @server_options(port=8420)
@@ -47,15 +58,27 @@ from nearveil.errors import InputError
     type=click.IntRange(min=1),
     default=limits.USUAL_VERSIONS_PER_HOUR,
     metavar="N",
-    help="Vouch for at most this many new versions of the index an hour.",
+    help="Approve at most this many new versions of the index an hour, on average.",
 )
 @click.option(
-    "--ledger-key", metavar="HEX", help="The ledger's key. By default, the first one seen is kept."
+    "--ledger-key",
+    metavar="HEX",
+    help="The ledger's public key. By default, the relay trusts the first key that it sees.",
+)
+@click.option(
+    "--status",
+    type=click.Path(path_type=Path),
+    metavar="STORE",
+    is_eager=True,
+    expose_value=False,
+    callback=_show_status,
+    help="Print how many reports are waiting in this store, and exit. It needs no other option.",
 )
 def relay(token_file: Path, origins: tuple[str, ...], server: Server, **options: Any) -> None:
-    """Pass your readers' sealed reports to a ledger, in shuffled batches.
+    """Pass your readers' ad reports to a ledger, in shuffled batches.
 
-    It keeps no address, time or order with a report, and tells devices which index to trust.
+    A report is an encrypted record of one impression or click. The relay stores no address, time
+    or order with it. The relay also tells devices which versions of the index they may search.
     """
     from nearveil.counting.relay import Relay
     from nearveil.web.tokens import read_tokens

@@ -1,1 +1,1 @@
-"""The broker's ledger. It opens reports, bills ads within their budgets, and paces campaigns."""
+"""The ledger, which decrypts reports, bills ads within their budgets, and paces campaigns."""

@@ -1,7 +1,7 @@
-"""Holding each campaign to its budgets. An *account* is a campaign's money in one currency.
+"""Keeping each campaign within its budgets. An *account* is one campaign's money in one currency.
 
-An account's spend is what counts toward its budgets. It includes what the catalogue says was spent
-elsewhere, so no invoice is made from it.
+An account's spend includes what the catalogue says was spent elsewhere, since that counts toward
+its budgets. So invoices are made from the `totals` table, and never from accounts.
 """
 
 from collections import defaultdict
@@ -17,13 +17,13 @@ from nearveil.counting.ledger.store import Database
 class Charge(NamedTuple):
     billed: Decimal
     spends_the_rest: bool
-    """Whether it took the last of a budget."""
+    """Whether this charge used up a budget."""
 
 
 def record_accounts(
     db: Database, deals: Sequence[Deal], ends: Mapping[str, float], today: int
 ) -> dict[tuple[str, str], int]:
-    """Store the budgets that hold from today. Return the accounts, by code and currency."""
+    """Store the budgets that apply from today, and return the accounts by code and currency."""
     members = defaultdict(list)
     for deal in deals:
         if deal.campaign_code:
@@ -53,7 +53,10 @@ def record_accounts(
 
 
 def _account(db: Database, code: str, currency: str) -> int:
-    """A catalogue that starts or stops naming its currency must not get its budgets afresh."""
+    """Return a campaign's account, and create it if it is new.
+
+    A blank currency matches any other, so adding or dropping a currency does not reset a budget.
+    """
     query = """SELECT account FROM accounts WHERE code = :code
         AND (currency = :currency OR '' IN (currency, :currency)) ORDER BY account DESC"""
     new = "INSERT INTO accounts (code, currency) VALUES (:code, :currency) RETURNING account"
@@ -64,8 +67,9 @@ def _account(db: Database, code: str, currency: str) -> int:
 def _carry_over(db: Database, account: int, spent: Decimal) -> None:
     """Count the part of a catalogue's `spent` that this ledger did not bill.
 
-    A feed may be refreshed from the ledger's totals, or never. Either way it lags behind them, so
-    the largest excess that it has shown is kept. A figure below that excess is a correction.
+    A feed's figure may include the ledger's own billing, but always lags behind it. So the account
+    keeps the largest amount by which the figure has exceeded that billing. A figure lower than
+    that amount is taken as a correction.
     """
     query = "SELECT spend, spent_elsewhere FROM accounts WHERE account = ?"
     spend, before = map(Decimal, db.execute(query, [account]).fetchone())
@@ -78,7 +82,7 @@ def _carry_over(db: Database, account: int, spent: Decimal) -> None:
 
 
 def _price_and_worth(deal: Deal) -> tuple[float, float]:
-    """Roughly what a billed event costs, and what an impression earns. Only pacing uses these."""
+    """Return the cost of one billed event and the expected income of one impression, for pacing."""
     bid = float(deal.bid or 0)
     if deal.bid_type == "cpm":
         return bid / 1000, bid / 1000
@@ -86,7 +90,7 @@ def _price_and_worth(deal: Deal) -> tuple[float, float]:
 
 
 def charge(db: Database, account: int, day: int, today: int, cost: Decimal) -> Charge:
-    """Bill as much of a cost as the total budget, and the daily budget of its day, allow."""
+    """Bill as much of `cost` as fits both the total budget and the daily budget of `day`."""
     spend, spend_that_day = db.execute(
         """SELECT spend, (SELECT spend FROM daily_spend WHERE day = ? AND account = a.account)
         FROM accounts a WHERE account = ?""",
@@ -114,7 +118,7 @@ def charge(db: Database, account: int, day: int, today: int, cost: Decimal) -> C
 
 
 def _budgets(db: Database, account: int, day: int) -> tuple[str | None, str | None] | None:
-    """The budgets at the end of a day. For a day before any was known, the first that were."""
+    """Return the (total, daily) budgets at the end of `day`, or else the earliest known ones."""
     return db.execute(
         """SELECT budget, daily_budget FROM budgets WHERE account = :account
         ORDER BY day > :day, abs(day - :day) LIMIT 1""",

@@ -24,11 +24,11 @@ from nearveil.web.policy import DEFAULT_POLICY, Policy
 _Result = TypeVar("_Result")
 _RETRY_SECONDS = 5
 _BATCHES_AT_ONCE = 4
-"""From one publisher, which bounds the memory that it can take."""
+"""The most batches that one publisher may send at a time. This bounds its use of memory."""
 
 
 def create_app(follower: Follower, policy: Policy = DEFAULT_POLICY) -> ASGIApp:
-    """An application for the ledger that `follower` keeps in step with its index."""
+    """Return the ASGI application that serves the ledger of `follower`."""
     ledger, arriving = follower.ledger, list[int]()
 
     async def off_the_loop(work: Callable[[], _Result]) -> _Result:
@@ -37,7 +37,7 @@ def create_app(follower: Follower, policy: Policy = DEFAULT_POLICY) -> ASGIApp:
         except (MessageError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise Refusal(HTTPStatus.BAD_REQUEST, f"not a batch: {error!s:.200}") from None
         except NearveilError as error:
-            follower.tell(f"A relay must try again: {error}")
+            follower.tell(f"A request failed, and the relay will try again: {error}")
             raise Refusal(
                 HTTPStatus.SERVICE_UNAVAILABLE,
                 "the ledger cannot use its file just now",

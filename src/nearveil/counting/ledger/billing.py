@@ -1,12 +1,12 @@
-"""From one batch's events to the totals. The caller holds one transaction round all of it."""
+"""Pricing a batch's events and adding them to the totals, inside the caller's transaction."""
 
 from collections import Counter
 from collections.abc import Mapping
-from enum import StrEnum
 
 from nearveil.ads.reporting import Kind
 from nearveil.counting.ledger.accounts import Charge, charge
 from nearveil.counting.ledger.money import EXACT, written
+from nearveil.counting.ledger.outcomes import Outcome
 from nearveil.counting.ledger.prices import (
     Price,
     editions_around_gaps,
@@ -17,33 +17,18 @@ from nearveil.counting.ledger.prices import (
 from nearveil.counting.ledger.store import Database
 
 Events = Mapping[tuple[bytes, bytes, int], int]
-"""How many reports told of each version, ad and kind."""
-
-
-class Outcome(StrEnum):
-    """What became of a report. Each has one outcome, and only the first two reach the totals."""
-
-    COUNTED = "counted"
-    ESTIMATED = "estimated"
-    """Of a version that came and went while the ledger was down."""
-    BLANK = "blank"
-    REPEATED = "repeated"
-    FORGED = "forged"
-    OVERSIZED = "oversized"
-    UNKNOWN = "unknown"
-    EXPIRED = "expired"
-    """In a batch so old that the ledger no longer knows whether it has counted it."""
+"""The number of reports for each (index version, ad, kind of event)."""
 
 
 class Posting:
-    """Enters what one publisher sent for one day."""
+    """Records the reports that one publisher sent for one day."""
 
     def __init__(self, db: Database, publisher: int, day: int, today: int) -> None:
         self._db, self._publisher, self._day, self._today = db, publisher, day, today
         self.spent_a_budget = False
 
     def enter(self, events: Events, others: Mapping[Outcome, int]) -> None:
-        """Bill these events, and add their outcomes and those of other reports to the tally."""
+        """Bill `events` and tally their outcomes. `others` counts reports that are only tallied."""
         db, outcomes = self._db, Counter(others)
         editions, around_gaps = open_editions(db, self._day), editions_around_gaps(db, self._day)
         for (version, ad, kind), count in events.items():
@@ -51,7 +36,7 @@ class Posting:
             if version in editions:
                 price, outcome = price_in(db, editions[version], ad, kind), Outcome.COUNTED
             else:
-                # The doubt goes to the advertiser.
+                # The ledger missed this version, so it charges the lowest neighbouring price.
                 near = filter(None, (price_in(db, e, ad, kind) for e in around_gaps if is_new))
                 price = min(near, key=lambda price: price.amount, default=None)
                 outcome = Outcome.ESTIMATED
@@ -91,7 +76,7 @@ class Posting:
 
 
 def bill_waiting(db: Database, version: bytes, today: int) -> None:
-    """Bill the reports that arrived before their version did, each on its own day."""
+    """Bill the reports that arrived before `version` was loaded, each on its original day."""
     held: dict[tuple[int, int], dict[tuple[bytes, bytes, int], int]] = {}
     for day, publisher, ad, kind, count in db.execute(
         "DELETE FROM waiting WHERE version = ? RETURNING day, publisher, ad, kind, reports",

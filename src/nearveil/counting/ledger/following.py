@@ -17,9 +17,11 @@ _RETRY_SECONDS = 5
 
 
 class Follower:
+    """Opens a ledger, and loads the prices of an index file into it whenever the file changes."""
+
     def __init__(self, index: Path, path: Path, tell: Callable[[str], None]) -> None:
         self._index, self.tell, self._lock = index, tell, threading.Lock()
-        self._stamp, prices = stamp_of(index), read_prices(index)  # before a ledger is made
+        self._stamp, prices = stamp_of(index), read_prices(index)  # a bad index makes no ledger
         self._failure: str | None = None
         self._failed_at = 0.0
         self.ledger = Ledger(Store(path, create=True))
@@ -44,14 +46,14 @@ class Follower:
                 self._failure, self._failed_at = cause, time.monotonic()
                 return
             self.version, self.ads, self._failure = prices.version, len(prices.deals), None
-            self.tell(f"Pricing by version {self.version[:8]}, of {self.ads:,} ads")
+            self.tell(f"Pricing by version {self.version[:8]}, which has {self.ads:,} ads")
 
 
 @contextmanager
 def following(index: Path, path: Path, tell: Callable[[str], None]) -> Iterator[Follower]:
-    """Open or make the ledger at `path`, and load each new version of the index in the background.
+    """Open or create the ledger at `path`, and load new versions of the index in the background.
 
-    `tell` is given a line for the operator whenever a version is loaded, or cannot be.
+    `tell` is called with a line for the operator each time a version loads or fails to load.
     """
     follower, stopped = Follower(index, path, tell), threading.Event()
 

@@ -1,4 +1,4 @@
-"""Taking in a batch: opening its reports, and dropping whatever has been counted before."""
+"""Receiving a batch: decrypting its reports, and dropping any that were counted before."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -6,14 +6,15 @@ from datetime import date
 
 from nearveil import limits
 from nearveil.ads.reporting import REPORT_BYTES, Event, Kind
-from nearveil.counting.ledger.billing import Outcome, Posting
+from nearveil.counting.ledger.billing import Posting
+from nearveil.counting.ledger.outcomes import Outcome
 from nearveil.counting.ledger.store import HOUR, Database, day_at, day_of
 from nearveil.counting.sealing import Opener
 from nearveil.counting.wire import Batch
 from nearveil.errors import MessageError
 
 _SWEPT_PER_REPORT = 8
-"""How many old nonces are looked at for each new one. About one in this many is then overdue."""
+"""The stored nonces checked for expiry per new report. About one in this many is then overdue."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class OpenedBatch:
 
 
 def open_batch(batch: Batch, opener: Opener) -> OpenedBatch:
-    """This is most of the work, and needs no transaction."""
+    """Decrypt the reports. This is the slow step, so it runs outside any transaction."""
     try:
         day = day_of(date.fromisoformat(batch.day))
     except ValueError:
@@ -41,13 +42,13 @@ def open_batch(batch: Batch, opener: Opener) -> OpenedBatch:
 
 
 def take_in(db: Database, publisher: int, batch: OpenedBatch, now: float) -> bool:
-    """Count a batch unless it has been counted. Return whether it took the last of a budget."""
+    """Count a batch unless it was counted before. Return whether it used up a budget."""
     today = day_at(now)
     if not db.execute(
         "INSERT OR IGNORE INTO batches VALUES (?, ?, ?)", [publisher, batch.id, today]
     ).rowcount:
         return False
-    # Older days are closed, and a later one comes from a wrong clock.
+    # Older days are closed to changes, and a future day comes from a wrong clock.
     day = batch.day if today - limits.LEDGER_DAYS <= batch.day <= today else today
     posting = Posting(db, publisher, day, today)
     if batch.day < today - limits.BATCH_DAYS:
@@ -77,7 +78,7 @@ def take_in(db: Database, publisher: int, batch: OpenedBatch, now: float) -> boo
 
 
 def _forget(db: Database, today: int, arrivals: int) -> None:
-    """Drop what is past its time. Nonces go a stretch at a time, so that no batch waits long."""
+    """Delete expired rows. Each call sweeps only a range of nonces, so no batch waits long."""
     db.execute("DELETE FROM batches WHERE day < ?", [today - limits.BATCH_DAYS - 1])
     db.execute("DELETE FROM waiting WHERE day < ?", [today - limits.LEDGER_DAYS])
     [(start,)] = db.execute("SELECT swept_to FROM ledger")

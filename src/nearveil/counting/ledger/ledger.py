@@ -1,4 +1,4 @@
-"""The ledger at work, with no sockets: prices and batches go in, and a notice comes out."""
+"""The ledger without its HTTP server. It takes prices and batches, and produces a notice."""
 
 import time
 from collections.abc import Callable
@@ -18,7 +18,7 @@ _NAMED_VERSIONS = 100
 
 
 class Ledger:
-    """Safe to call from several threads. `clock` gives seconds since 1970."""
+    """Counts and bills batches. It is thread-safe. `clock` returns seconds since 1970."""
 
     def __init__(self, store: Store, clock: Callable[[], float] = time.time) -> None:
         self.store, self._clock = store, clock
@@ -33,7 +33,7 @@ class Ledger:
     def load(self, prices: PriceList, *, after_gap: bool = False) -> None:
         """Make these the current prices, and bill any reports that waited for them.
 
-        `after_gap` says that other versions may have been served since the last that was loaded.
+        `after_gap` means that the ledger was down, so it may have missed other versions.
         """
         today = day_at(self._clock())
         with self.store.writing() as db:
@@ -42,14 +42,17 @@ class Ledger:
             self._notice_period = None
 
     def count(self, publisher: int, batch: Batch) -> None:
-        """Count a batch, unless it has been counted. It is on the disk when this returns."""
+        """Count a batch unless it was counted before. The result is on disk when this returns."""
         opened = open_batch(batch, self._opener)
         with self.store.writing() as db:
             if take_in(db, publisher, opened, self._clock()):
                 self._notice_period = None
 
     def notice(self) -> Notice:
-        """It is made anew every ten seconds, and as soon as a budget is spent or prices change."""
+        """Return the key, versions, pacing and click rates that relays pass to devices.
+
+        The notice is cached for ten seconds, or until a budget runs out or prices change.
+        """
         now = self._clock()
         with self.store.reading() as db:
             if self._notice_period != now // _NOTICE_SECONDS:

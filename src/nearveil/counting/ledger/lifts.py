@@ -1,4 +1,7 @@
-"""Click rates for devices to rank by. Everyone can read them, so they are coarse."""
+"""Click rates for devices to rank by. They are public, so they are rounded coarsely.
+
+An ad's *lift* is its click rate divided by the usual rate.
+"""
 
 import json
 import math
@@ -19,7 +22,7 @@ _MOST_LIFTS = 2_000
 
 
 def click_lifts(db: Database, today: int) -> dict[int, float]:
-    """By mark, the recent click rate of ads that pay for clicks, over the usual rate."""
+    """Return the recent lifts of ads that pay for clicks, by mark (a 16-bit hash of the id)."""
     rows = db.execute(
         """SELECT id, sum(impressions), sum(clicks) FROM totals JOIN deals USING (deal)
         WHERE day > ? AND bid_type = 'cpc' GROUP BY id HAVING sum(impressions) >= ?""",

@@ -1,11 +1,12 @@
 """Spreading budgets over the day.
 
-A campaign's *share* is the chance that it takes part in a request. Its spend is about its share,
-times the reports that come in, times a *yield* of its own. The pacer measures the yield, and sets
-the share that would spend what is left on the traffic that is left.
+A campaign's *share* is the chance that it takes part in a request. Its spend is roughly its share,
+times the number of reports, times its *yield*: what it spends per report when it takes part. The
+pacer measures the yield, and picks the share that would spend the remaining budget on the remaining
+traffic.
 
-The yield is measured against reports and not against the clock. So a batch that is late, or a quiet
-night, does not look like a lack of demand. Floats are good enough here, since nothing is billed.
+The yield is measured per report and not per hour. So a late batch or a quiet night does not look
+like a lack of demand. Floats are good enough here, since nothing is billed from them.
 """
 
 from dataclasses import dataclass
@@ -17,34 +18,36 @@ from nearveil.counting.ledger.traffic import Traffic
 
 _HALF_LIFE = 6 * HOUR
 _HURRY = 1.2
-"""How much faster than evenly to spend, since what is left at midnight is lost."""
+"""Campaigns spend this much faster than an even pace, since a day's leftover budget is lost."""
 _PRIOR_EVENTS = 0.25
-"""A new campaign is taken to win every place, with the weight of this many billed events."""
+"""A new campaign is assumed to win every place. The guess weighs as much as this many events."""
 _LEAST_SHARE = 1e-4
 _BRAKING, _HARDEST_BRAKE = 6, 0.2
 
 
 @dataclass
 class _Campaign:
+    """The pacer's estimates for one campaign."""
+
     delivered: float
-    """The cost of all its ads at the last step, billed or not."""
+    """The cost of all its ads at the last update, billed or not."""
     share: float = 1
     reported_share: float = 1
-    """The share under which the reports that now arrive were made."""
+    """The share that applied when the reports now arriving were made."""
     recent_cost: float = 0
     recent_chances: float = 0
-    """Recent reports, times the share under which they were made."""
+    """The number of recent reports, times the share that applied when they were made."""
 
 
 class Pacer:
-    """Its estimates are only in memory. After a restart it starts low, and learns them again."""
+    """Sets each campaign's share. After a restart, shares start low while it learns the yields."""
 
     def __init__(self) -> None:
         self._campaigns: dict[int, _Campaign] = {}
         self._time = self._reports = 0.0
 
     def shares(self, db: Database, now: float) -> dict[str, float]:
-        """By campaign code, the shares that are below 1."""
+        """Return the shares that are below 1, by campaign code."""
         traffic, today = Traffic(db, now), day_at(now)
         arrived, kept = traffic.so_far - self._reports, 0.5 ** (abs(now - self._time) / _HALF_LIFE)
         self._time, self._reports = now, traffic.so_far
@@ -88,9 +91,10 @@ class Pacer:
 
 
 def _brake(money_left: float, time_left: float) -> float:
-    """Slow a campaign that is ahead of the clock. Both arguments are shares of the day's.
+    """Return a factor that slows a campaign which is spending ahead of the clock.
 
-    A new ledger paces nothing before its first batch, and cannot foresee that traffic will rise.
+    Both arguments are fractions of the day. Only a new ledger needs this: it paces nothing before
+    its first batch, and cannot foresee that traffic will rise.
     """
     return max(min(money_left / time_left, 1) ** _BRAKING, _HARDEST_BRAKE)
 
@@ -98,7 +102,7 @@ def _brake(money_left: float, time_left: float) -> float:
 def _left_today(
     now: float, ends: float | None, budget: str | None, daily: str | None, spend: str, today: str
 ) -> float:
-    """What a campaign should still spend today. A total budget is shared among its days left."""
+    """Return what a campaign should still spend today. A total budget is split over its days."""
     left = [] if daily is None else [_less(daily, today)]
     if budget is not None:
         days = max((ends - day_at(now) * DAY) / DAY, 1) if ends else 1

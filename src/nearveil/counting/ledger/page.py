@@ -1,112 +1,142 @@
-"""The ledger's report as a page. Its plots are HTML, so their text keeps its size on a phone."""
+"""The ledger's report as one HTML page, which can be sent to an advertiser with its bill."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from datetime import date, timedelta
-from html import escape
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
+from nearveil.counting.ledger import tables
 from nearveil.counting.ledger.money import places
+from nearveil.counting.ledger.outcomes import MEANINGS
 from nearveil.counting.ledger.statement import Line, Statement, sums
-from nearveil.counting.ledger.tables import (
-    amount,
-    names_of,
-    outcome_notes,
-    outcome_table,
-    spend_table,
-)
+from nearveil.counting.ledger.tables import amount, long_date
 from nearveil.reports.charts import Point, bars, columns
 from nearveil.reports.page import HtmlPage
 
-_MOST_ROWS = 200
 _MOST_BARS = 8
 _MOST_DAYS = 100
-"""A longer period is plotted by month."""
-_FOOTER = (
-    "Days are in UTC. Readers' devices report each ad that was seen and each click, and nobody is "
-    "tracked, so there are no counts of unique readers. Amounts are exact, and not rounded."
-)
+"""A period longer than this is plotted by month."""
 _SECTIONS = {
-    "campaign": ("Campaigns", "No campaign is billed past its budget or its daily budget."),
-    "advertiser": ("Advertisers", "What each advertiser owes for this period."),
-    "publisher": ("Publishers", "The sites on which the ads were shown."),
-    "ad": ("Ads", "Each ad pays the bid that it had when it was chosen."),
+    "advertiser": ("Advertisers", "Each advertiser owes the amount under Due."),
+    "campaign": ("Campaigns", "No campaign is billed more than its budget or its daily budget."),
+    "publisher": ("Publishers", "These are the sites that showed the ads."),
+    "ad": ("Ads", "An ad pays the bid it had when it was chosen, and has a row for each bid."),
+}
+_TERMS = {
+    "Impression": "One showing of an ad to a reader. Nobody is tracked, so there is no count of "
+    "different readers.",
+    "Click rate": "Clicks divided by impressions. A click counts once for each impression.",
+    "Campaign": "A group of one advertiser's ads that share a budget.",
+    "Bid": "The price of an ad. CPC is the cost of one click, and CPM is the cost of 1,000 "
+    "impressions. An ad with no bid is free.",
+    "Spend": "What the ads cost within their budgets. It is exact, so it can include a fraction of "
+    "a cent.",
+    "Unbilled": "The cost of ads that ran after their budget was spent. Nobody pays it.",
+    "Due": "An advertiser's total spend, rounded down to whole cents, or to whole units of a "
+    "currency that has no cents.",
 }
 
 
 def write_page(statement: Statement, path: Path) -> None:
-    """Save the page. One for an advertiser or a campaign holds nothing about any other."""
+    """Save the page. A page for one advertiser or campaign says nothing about any other."""
     chosen, days = statement.selection, statement.lines("day")
     # A name matches in any case, and the page should spell it as its owner does.
-    subjects = [
-        statement.lines(by)[0].names[by] if days else name
+    spelled = {
+        by: statement.lines(by)[0].names[by] if days else name
         for by in ("advertiser", "campaign", "publisher")
         if (name := getattr(chosen, by))
-    ]
-    title = f"Ad report: {', '.join(subjects)}" if subjects else "Ad report"
-    if not days:
-        page = HtmlPage(title, "No ad was counted in this period.", footer=_FOOTER)
-    else:
-        first, last = (date.fromisoformat(days[at].names["day"]) for at in (0, -1))
-        finding = _finding(sums(days), chosen.since or first, chosen.until or last)
-        page = HtmlPage(title, finding, footer=_FOOTER)
-        page.markup(_tiles(sums(days)))
-        page.section("Over time", "Ads are counted in batches, so the latest day may still grow.")
-        page.markup(_time_plots(days, first, last))
-        for by, (heading, explanation) in _SECTIONS.items():
-            if by != "advertiser" or not chosen.is_for_advertiser:
-                _add_grouping(page, by, statement.lines(by), heading, explanation)
-        page.section("Days", "Days on which nothing was counted are left out.")
-        page.table(spend_table("day", days))
+    }
+    title = f"Ad report: {', '.join(spelled.values())}" if spelled else "Ad report"
+    finding = _finding(days, statement.lines("advertiser"))
+    scope = tables.filter_note(replace(chosen, **spelled))
+    footer = (
+        f"This report was made on {long_date(datetime.now(UTC).date())}. Days are in UTC. Sites "
+        "send their counts in batches, so the figures for the latest days may still grow."
+    )
+    page = HtmlPage(title, [*finding, *filter(None, [scope])], footer=footer)
+    if days:
+        _add_figures(page, statement, days)
     if not chosen.is_for_advertiser:
-        publishers = statement.publishers()
-        explanation = "What became of the reports that each publisher's relay sent."
-        page.section("Reports", " ".join([explanation, *outcome_notes(publishers)]))
-        page.table(outcome_table(publishers))
+        _add_outcomes(page, statement)
     page.save(path)
 
 
-def _finding(totals: Sequence[Line], first: date, last: date) -> str:
-    period = f"On {_long(first)}" if first == last else f"From {_long(first)} to {_long(last)}"
+def _finding(days: Sequence[Line], advertisers: Sequence[Line]) -> list[str]:
+    if not days:
+        return ["No ad was counted."]
+    first, last = (long_date(_day_of(days[at])) for at in (0, -1))
+    period, totals = f"On {first}" if first == last else f"From {first} to {last}", sums(days)
     spend = " and ".join(amount(t.spend, t.currency) for t in totals if t.spend) or "nothing"
-    unbilled = " and ".join(amount(t.unbilled, t.currency) for t in totals if t.unbilled)
-    more = f" A further {unbilled} was delivered past the budgets, and is not billed."
-    return f"{period}, the ads cost {spend}.{more if unbilled else ''}"
-
-
-def _long(day: date) -> str:
-    return f"{day.day} {day:%B %Y}"
-
-
-def _tiles(totals: Sequence[Line]) -> str:
-    impressions, clicks = _impressions(totals), _clicks(totals)
-    figures = [
-        ("Impressions", f"{impressions:,}"),
-        ("Clicks", f"{clicks:,}"),
-        ("Click rate", f"{clicks / impressions:.2%}" if impressions else "-"),
-        *(("Spend", amount(total.spend, total.currency)) for total in totals),
+    shown, clicked = _times(_impressions(totals)), _times(_clicks(totals))
+    finding = [
+        f"{period}, the ads were shown {shown} and clicked {clicked}, and cost {spend}. "
+        + tables.due_note(advertisers)
     ]
-    tiles = "".join(f"<p>{name}<b>{escape(value)}</b></p>" for name, value in figures)
-    return f'<div class="tiles">{tiles}</div>'
+    if unbilled := " and ".join(amount(t.unbilled, t.currency) for t in totals if t.unbilled):
+        finding.append(f"Ads worth another {unbilled} ran past their budgets, and are not billed.")
+    return finding
 
 
-def _impressions(lines: Sequence[Line]) -> int:
-    return sum(line.impressions for line in lines)
+def _add_figures(page: HtmlPage, statement: Statement, days: Sequence[Line]) -> None:
+    impressions, clicks = _impressions(days), _clicks(days)
+    page.tiles(
+        [
+            ("Impressions", f"{impressions:,}"),
+            ("Clicks", f"{clicks:,}"),
+            ("Click rate", f"{clicks / impressions:.2%}" if impressions else "-"),
+            *(("Due", tables.amount_due(own)) for own in sums(statement.lines("advertiser"))),
+        ]
+    )
+    if _day_of(days[0]) < _day_of(days[-1]):
+        page.section("Over time")
+        page.charts(_time_plots(days))
+    for by, (heading, explanation) in _SECTIONS.items():
+        lines = statement.lines(by)
+        is_only_one = by == "advertiser" and statement.selection.is_for_advertiser
+        if not is_only_one and any(line.names[by] is not None for line in lines):
+            page.section(heading, explanation)
+            _add_bars(page, lines)
+            page.table(tables.spend_table(by, lines))
+    page.section("Days", "Days on which nothing was counted are left out.")
+    page.table(tables.spend_table("day", days))
+    page.section("What the terms mean")
+    page.terms(_TERMS.items())
 
 
-def _clicks(lines: Sequence[Line]) -> int:
-    return sum(line.clicks for line in lines)
+def _add_outcomes(page: HtmlPage, statement: Statement) -> None:
+    publishers = statement.publishers()
+    page.section(
+        "What the publishers sent",
+        "A reader's device sends an encrypted report for each impression, click or empty place. "
+        "The publisher's relay collects the reports, and forwards them in shuffled batches to the "
+        "ledger, which counts them.",
+        *tables.outcome_notes(publishers),
+    )
+    page.table(tables.outcome_table(publishers))
+    page.terms((name.capitalize(), MEANINGS[name]) for name in tables.shown_outcomes(publishers))
 
 
-def _time_plots(days: Sequence[Line], first: date, last: date) -> str:
+def _add_bars(page: HtmlPage, lines: Sequence[Line]) -> None:
+    spenders, digits = defaultdict(list), max(places(line.spend) for line in lines)
+    for name, line in zip(tables.names_of(lines), lines, strict=True):
+        if line.spend:
+            figure = amount(line.spend, line.currency, digits)
+            spenders[line.currency].append(Point(name, float(line.spend), figure))
+    for points in spenders.values():
+        if len(points) > 1:
+            caption = "Spend" if len(points) <= _MOST_BARS else f"The {_MOST_BARS} highest spends"
+            page.markup(bars(caption, points[:_MOST_BARS]))
+
+
+def _time_plots(days: Sequence[Line]) -> list[str]:
+    first, last = _day_of(days[0]), _day_of(days[-1])
     span = [first + timedelta(n) for n in range((last - first).days + 1)]
     step = "day" if len(span) <= _MOST_DAYS else "month"
-    names = {
-        day.isoformat(): f"{day.day} {day:%b}" if step == "day" else f"{day:%b %Y}" for day in span
-    }
+    names = {day: f"{day.day} {day:%b}" if step == "day" else f"{day:%b %Y}" for day in span}
     periods: dict[str, list[Line]] = {name: [] for name in names.values()}
     for line in days:
-        periods[names[line.names["day"]]].append(line)
+        periods[names[_day_of(line)]].append(line)
 
     def plot(what: str, value: Callable[[Sequence[Line]], float], unit: str = "") -> str:
         points = [(name, value(own)) for name, own in periods.items()]
@@ -118,32 +148,26 @@ def _time_plots(days: Sequence[Line], first: date, last: date) -> str:
     def rate(own: Sequence[Line]) -> float:
         return 100 * _clicks(own) / _impressions(own) if _impressions(own) else 0
 
-    plots = [
+    spends = [
         plot(f"Spend in {total.currency}" if total.currency else "Spend", spend_in(total.currency))
         for total in sums(days)
         if total.spend
     ]
-    plots += [
-        plot("Impressions", _impressions),
-        plot("Clicks", _clicks),
-        plot("Click rate", rate, "%"),
-    ]
-    return f'<div class="charts">{"".join(plots)}</div>'
+    counts = [plot("Impressions", _impressions), plot("Clicks", _clicks)]
+    return [*spends, *counts, plot("Click rate", rate, "%")]
 
 
-def _add_grouping(
-    page: HtmlPage, by: str, lines: Sequence[Line], heading: str, explanation: str
-) -> None:
-    if all(line.names[by] is None for line in lines):
-        return
-    page.section(heading, explanation)
-    spenders, digits = defaultdict(list), max(places(line.spend) for line in lines)
-    for name, line in zip(names_of(lines), lines, strict=True):
-        if line.spend:
-            figure = amount(line.spend, line.currency, digits)
-            spenders[line.currency].append(Point(name, float(line.spend), figure))
-    for points in spenders.values():
-        if len(points) > 1:
-            caption = "Spend" if len(points) <= _MOST_BARS else f"The {_MOST_BARS} that spent most"
-            page.markup(bars(caption, points[:_MOST_BARS]))
-    page.table(spend_table(by, lines, _MOST_ROWS))
+def _day_of(line: Line) -> date:
+    return date.fromisoformat(line.names["day"])
+
+
+def _times(count: int) -> str:
+    return "once" if count == 1 else f"{count:,} times"
+
+
+def _impressions(lines: Sequence[Line]) -> int:
+    return sum(line.impressions for line in lines)
+
+
+def _clicks(lines: Sequence[Line]) -> int:
+    return sum(line.clicks for line in lines)

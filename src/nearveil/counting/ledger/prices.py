@@ -1,7 +1,7 @@
 """What each ad paid in each version of the index.
 
-An *edition* is one state of the index that the ledger has loaded. A row of `deals` holds from one
-edition to another, so a new edition stores only the ads whose terms have changed.
+An *edition* is one load of the index by the ledger. A *deal* is one ad's terms, such as its bid,
+over a range of editions. So a new edition stores only the ads whose terms have changed.
 """
 
 import json
@@ -22,12 +22,12 @@ _TERMS = "id, title, advertiser, campaign, account, bid_type, bid, currency"
 
 @dataclass(frozen=True)
 class PriceList:
-    """What the ledger needs of one version of an index."""
+    """The part of one version of an index that the ledger needs."""
 
     version: str
     deals: Sequence[Deal]
     ends: Mapping[str, float] = field(default_factory=dict)
-    """By campaign code, when its last ad stops, in seconds since 1970. Endless ones are absent."""
+    """When each campaign's last ad stops, in seconds since 1970, by code. Some never stop."""
 
 
 class Price(NamedTuple):
@@ -38,7 +38,7 @@ class Price(NamedTuple):
 
 
 def record_prices(db: Database, prices: PriceList, today: int, after_gap: bool) -> None:
-    """Make these the current prices. `after_gap` says that other versions may have gone unseen."""
+    """Make these the current prices. `after_gap` means the ledger may have missed versions."""
     accounts = record_accounts(db, prices.deals, prices.ends, today)
     new = {ad_key(deal.id): _terms(deal, accounts) for deal in prices.deals if not deal.halted}
     ended = []
@@ -75,7 +75,7 @@ def _terms(deal: Deal, accounts: Mapping[tuple[str, str], int]) -> tuple[Any, ..
 
 
 def open_editions(db: Database, day: int) -> dict[bytes, int]:
-    """The versions whose ads are billed on a day, newest first, each with its latest edition."""
+    """Return the versions that can be billed on `day`, newest first, with their latest editions."""
     editions: dict[bytes, int] = {}
     newest_first = "SELECT edition, version, day FROM editions ORDER BY edition DESC"
     for edition, version, loaded in db.execute(newest_first):
@@ -90,8 +90,9 @@ def is_known(db: Database, version: bytes) -> bool:
 
 
 def editions_around_gaps(db: Database, day: int) -> list[int]:
-    """The editions on both sides of any spell in which a batch of this day could be of a version
-    that the ledger missed. A batch may fill on the day after its reports were made.
+    """Return the editions just before and after each outage of the ledger that covers `day`.
+
+    The day after an outage counts too, since a batch may fill a day after its reports were made.
     """
     pairs = db.execute(
         """SELECT earlier.edition, later.edition FROM editions later
@@ -103,7 +104,7 @@ def editions_around_gaps(db: Database, day: int) -> list[int]:
 
 
 def price_in(db: Database, edition: int, ad: bytes, kind: int) -> Price | None:
-    """The price of an impression or a click, or None if no such ad ran in the edition."""
+    """Return the price of an impression or a click, or None if the ad did not run in `edition`."""
     row = db.execute(
         """SELECT last_edition, deal, account, bid_type, bid FROM deals
         WHERE ad = ? AND first_edition <= ? ORDER BY first_edition DESC LIMIT 1""",

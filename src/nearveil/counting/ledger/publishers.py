@@ -10,7 +10,7 @@ _LONGEST_NAME = 200
 
 
 def add_publisher(store: Store, name: str) -> str:
-    """Return the new publisher's token, which cannot be had again."""
+    """Add a publisher and return its token, which cannot be recovered later."""
     if name != name.strip() or not name.isprintable() or not 0 < len(name) <= _LONGEST_NAME:
         raise InputError(
             f"a publisher's name has 1 to {_LONGEST_NAME} printable characters and no space at "
@@ -27,7 +27,7 @@ def add_publisher(store: Store, name: str) -> str:
 
 
 def renew_token(store: Store, name: str) -> str:
-    """Return a token that takes the place of the publisher's old one at once."""
+    """Return a new token for the publisher. The old one stops working at once."""
     with store.writing() as db:
         return _new_token(db, name)
 
@@ -39,7 +39,7 @@ def revoke_token(store: Store, name: str) -> None:
 
 
 def bearer_of(store: Store, token: str) -> int | None:
-    """The number of the publisher that has this token, if any has."""
+    """Return the number of the publisher that owns this token, or None."""
     with store.reading() as db:
         query = "SELECT publisher FROM publishers WHERE token_digest = ?"
         row = db.execute(query, [token_digest(token)]).fetchone()

@@ -1,39 +1,35 @@
-"""Reading the totals. Amounts in different currencies are never added together."""
+"""The lines of a report or an invoice. Amounts in different currencies are never added together."""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from decimal import Decimal
+from functools import cache, cached_property
 from typing import Any
 
 from nearveil.counting.ledger import money
-from nearveil.counting.ledger.billing import Outcome
+from nearveil.counting.ledger.outcomes import Outcome
 from nearveil.counting.ledger.publishers import publisher_named
 from nearveil.counting.ledger.store import Database, date_of, day_of
+from nearveil.counting.ledger.sums import Sum, add_up
 from nearveil.errors import InputError
 
 NAMES = {
-    "ad": ("ad", "title", "advertiser", "campaign"),
+    "ad": ("ad", "title", "advertiser", "campaign", "bid_type", "bid"),
     "campaign": ("campaign", "advertiser"),
     "advertiser": ("advertiser",),
     "publisher": ("publisher",),
     "day": ("day",),
 }
-"""For each grouping, what names a line. Two advertisers may each have a campaign called Spring."""
-FIGURES = "impressions", "clicks", "click_rate", "spend", "unbilled", "currency"
+"""The fields that name a line in each grouping. Two advertisers may share a campaign's name."""
 
-_COLUMNS = {"ad": "id", "publisher": "name"}
-_GROUPS = {
-    "ad": "ad, folded(advertiser), folded(campaign)",  # an id may pass to another payer
-    "campaign": "folded(advertiser), folded(campaign)",
-    "advertiser": "folded(advertiser)",
-}
-_CHOSEN = """totals JOIN deals USING (deal) JOIN publishers USING (publisher)
-    WHERE day BETWEEN :first AND :last AND coalesce(publisher = :publisher, 1)
-    AND (:advertisers IS NULL OR advertiser IN (SELECT value FROM json_each(:advertisers)))
-    AND (:campaigns IS NULL OR campaign IN (SELECT value FROM json_each(:campaigns)))"""
+
+def fields_of(by: str) -> list[str]:
+    """Return the fields that a line of this grouping has in JSON and CSV."""
+    amounts = ["spend", "unbilled", *["due"] * (by == "advertiser")]
+    return [*NAMES[by], "impressions", "clicks", "click_rate", *amounts, "currency"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +44,7 @@ class Selection:
 
     def __post_init__(self) -> None:
         if self.since and self.until and self.since > self.until:
-            raise InputError(f"the first day, {self.since}, is after the last; swap them")
+            raise InputError(f"--since {self.since} is after --until {self.until}; swap them")
 
     @property
     def is_for_advertiser(self) -> bool:
@@ -61,30 +57,37 @@ class Line:
     clicks: int
     spend: Decimal
     unbilled: Decimal
-    """What the ads would have cost beyond their budgets."""
+    """The cost of ads that were delivered after a budget had run out."""
     currency: str | None
     names: dict[str, Any] = field(default_factory=dict)
+    due: Decimal | None = field(default=None, compare=False)
+    """The spend in whole cents. Only an advertiser's line has it, so a bill is rounded once."""
 
     @property
     def click_rate(self) -> float | None:
         return self.clicks / self.impressions if self.impressions else None
 
     def as_dict(self) -> dict[str, Any]:
-        """The names and the figures, with the amounts as text."""
-        return self.names | {name: getattr(self, name) for name in FIGURES} | self._amounts()
+        """Return the names and the figures, with each amount as text."""
+        return {
+            name: money.written(v) if isinstance(v, Decimal) else v for name, v in self._fields()
+        }
 
     def as_json(self) -> str:
-        """The same, with each amount as a number that has all its digits."""
-        values = {name: json.dumps(value) for name, value in self.as_dict().items()}
-        pairs = (f'"{name}": {value}' for name, value in (values | self._amounts()).items())
+        """Return a JSON object in which each amount is a number with all its digits."""
+        pairs = (
+            f'"{name}": {money.written(value) if isinstance(value, Decimal) else json.dumps(value)}'
+            for name, value in self._fields()
+        )
         return "{" + ", ".join(pairs) + "}"
 
-    def _amounts(self) -> dict[str, str]:
-        return {"spend": money.written(self.spend), "unbilled": money.written(self.unbilled)}
+    def _fields(self) -> list[tuple[str, Any]]:
+        names = fields_of(next(iter(self.names)))
+        return [(n, self.names[n] if n in self.names else getattr(self, n)) for n in names]
 
 
 def sums(lines: Iterable[Line]) -> list[Line]:
-    """The total of the lines in each currency."""
+    """Return the total of the lines in each currency."""
     by_currency = defaultdict(list)
     for line in lines:
         by_currency[line.currency].append(line)
@@ -95,63 +98,54 @@ def sums(lines: Iterable[Line]) -> list[Line]:
             money.total(line.spend for line in own),
             money.total(line.unbilled for line in own),
             currency,
+            due=None if own[0].due is None else money.total(line.due or money.ZERO for line in own),
         )
         for currency, own in sorted(by_currency.items(), key=lambda pair: pair[0] or "")
     ]
 
 
 class Statement:
-    """Use it within one `Store.reading`, so that all its groupings agree while batches arrive."""
+    """The totals of a selection, in any grouping.
+
+    Use it inside one `Store.reading` block, so that all its figures agree while batches arrive.
+    """
 
     def __init__(self, db: Database, selection: Selection) -> None:
         self._db, self.selection = db, selection
-        db.create_function("folded", 1, _folded, deterministic=True)
         publisher = selection.publisher
-        self._chosen: dict[str, Any] = {
+        self._scope = {
             "first": day_of(selection.since or date.min),
             "last": day_of(selection.until or date.max),
             "publisher": None if publisher is None else publisher_named(db, publisher),
-            "advertisers": self._spellings("advertiser", selection.advertiser),
-            "campaigns": self._spellings("campaign", selection.campaign),
         }
-        if selection.campaign is not None and selection.advertiser is None:
-            self._refuse_shared_name()
-        query = f"SELECT DISTINCT currency FROM {_CHOSEN} AND bid IS NOT NULL"
-        currencies = db.execute(query, self._chosen).fetchall()
-        # Ads with no bid cost nothing in any currency, so they need no lines apart.
-        self._chosen["free"] = currencies[0][0] if len(currencies) == 1 else None
-        self._usual = _usual_spellings(db, "advertiser") | _usual_spellings(
-            db, "advertiser, campaign"
-        )
+        self._deals = _chosen_deals(db, selection) if selection.is_for_advertiser else None
 
     def lines(self, by: str) -> list[Line]:
-        """Days in their order, and other lines with the greatest spend of each currency first."""
-        columns = [_COLUMNS.get(name, name) for name in NAMES[by]]
-        # With `max`, SQLite takes an ad's title from its latest deal.
-        rows = self._db.execute(
-            f"""SELECT max(deal), sum(impressions), sum(clicks), exact_sum(spend),
-                exact_sum(unbilled), iif(bid IS NULL, :free, currency) AS unit, {", ".join(columns)}
-            FROM {_CHOSEN} GROUP BY {_GROUPS.get(by, by)}, unit""",
-            self._chosen,
-        )
-        lines = [
-            Line(shown, clicks, Decimal(spend), Decimal(unbilled), currency, self._named(by, names))
-            for _, shown, clicks, spend, unbilled, currency, *names in rows
-        ]
+        """Return days in date order, and other lines by currency with the largest spend first."""
+        currencies = {own.currency for own in self._sums["day"] if own.has_bid}
+        # Ads with no bid cost nothing, so they join the lines of the only currency if there is one.
+        free = currencies.pop() if len(currencies) == 1 else None
+        groups = defaultdict(list)
+        for own, names in self._named_sums(by):
+            key = tuple(value for name, value in names.items() if name != "title")
+            groups[key, own.currency if own.has_bid else free].append((own.figures, names))
+        lines = [_line(members, currency) for (_, currency), members in groups.items()]
+        if by == "advertiser":
+            lines = [replace(own, due=money.payable(own.spend, own.currency)) for own in lines]
         if by != "day":
             lines.sort(key=lambda line: (line.spend, line.impressions), reverse=True)
             lines.sort(key=lambda line: line.currency or "")
         return lines
 
     def publishers(self) -> list[dict[str, Any]]:
-        """Each publisher, with what became of the reports that it sent, for every advertiser."""
+        """Return each publisher with the outcomes of its reports, whichever ads they were for."""
         tallies = defaultdict[int, Counter[str]](Counter)
         for publisher, outcome, count in self._db.execute(
             """SELECT publisher, outcome, sum(reports) FROM outcomes
             WHERE day BETWEEN :first AND :last GROUP BY 1, 2
             UNION ALL SELECT publisher, 'waiting', sum(reports) FROM waiting
             WHERE day BETWEEN :first AND :last GROUP BY 1""",
-            self._chosen,
+            self._scope,
         ):
             tallies[publisher][outcome] = count
         return [
@@ -164,54 +158,85 @@ class Statement:
             for number, name, digest, last_day in self._db.execute(
                 """SELECT publisher, name, token_digest, last_day FROM publishers
                 WHERE coalesce(publisher = :publisher, 1) ORDER BY name""",
-                self._chosen,
+                self._scope,
             )
         ]
 
-    def _named(self, by: str, values: Sequence[Any]) -> dict[str, Any]:
-        names = dict(zip(NAMES[by], values, strict=True))
-        if by == "ad":
-            names["ad"] = json.loads(names["ad"])
-        elif by == "day":
-            names["day"] = date_of(names["day"]).isoformat()
-        owner = _folded(names.get("advertiser"))
-        if "advertiser" in names:
-            names["advertiser"] = self._usual[(owner,)]
-        if "campaign" in names:
-            names["campaign"] = self._usual[owner, _folded(names["campaign"])]
-        return names
+    @cached_property
+    def _sums(self) -> dict[str, list[Sum]]:
+        return add_up(self._db, self._scope, self._deals)
 
-    def _spellings(self, column: str, name: str | None) -> str | None:
-        """The ways in which catalogues have written a name, as a JSON list."""
-        if name is None:
-            return None
-        known = self._db.execute(f"SELECT DISTINCT {column} FROM deals WHERE {column} NOT NULL")
-        if not (found := [own for (own,) in known if _folded(own) == _folded(name)]):
-            raise InputError(
-                f"the ledger has no {column} {name!r:.80}; `--by {column}` shows those with ads"
+    def _named_sums(self, by: str) -> Iterable[tuple[Sum, dict[str, Any]]]:
+        if by == "day":
+            return ((own, {by: date_of(own.key).isoformat()}) for own in self._sums[by])
+        if by == "publisher":
+            names = dict(self._db.execute("SELECT publisher, name FROM publishers"))
+            return ((own, {by: names[own.key]}) for own in self._sums[by])
+        pairs = zip(self._sums["deal"], self._deal_names, strict=True)
+        return ((own, {name: names[name] for name in NAMES[by]}) for own, names in pairs)
+
+    @cached_property
+    def _deal_names(self) -> list[dict[str, Any]]:
+        """The naming fields of each deal in `_sums`, in the same order."""
+        folded = cache(_folded)
+        advertisers = _usual_spellings(self._db, "advertiser")
+        campaigns = _usual_spellings(self._db, "advertiser, campaign")
+        return [
+            {
+                "ad": json.loads(id),
+                "title": title,
+                "advertiser": advertisers[folded(advertiser),],
+                "campaign": campaigns[folded(advertiser), folded(campaign)],
+                "bid_type": bid and bid_type,
+                "bid": bid and Decimal(bid),
+            }
+            for id, title, advertiser, campaign, bid_type, bid in self._db.execute(
+                """SELECT id, title, advertiser, campaign, bid_type, bid FROM deals
+                WHERE deal IN (SELECT value FROM json_each(?)) ORDER BY deal""",
+                [json.dumps([own.key for own in self._sums["deal"]])],
             )
-        return json.dumps(found)
+        ]
 
-    def _refuse_shared_name(self) -> None:
-        owners = self._db.execute(
-            """SELECT DISTINCT advertiser FROM deals
-            WHERE campaign IN (SELECT value FROM json_each(:campaigns))""",
-            self._chosen,
+
+def _line(members: Sequence[tuple[Any, dict[str, Any]]], currency: str | None) -> Line:
+    """Add up (figures, names) pairs. The last gives the names, so an ad has its latest title."""
+    impressions, clicks, spend, unbilled = zip(*(figures for figures, _ in members), strict=True)
+    amounts = money.total(spend), money.total(unbilled)
+    return Line(sum(impressions), sum(clicks), *amounts, currency, members[-1][1])
+
+
+def _chosen_deals(db: Database, selection: Selection) -> list[int]:
+    """Return the numbers of the deals that belong to the selection's advertiser and campaign."""
+    query = "SELECT advertiser, campaign, json_group_array(deal) FROM deals GROUP BY 1, 2"
+    groups = db.execute(query).fetchall()
+    for column, by in enumerate(["advertiser", "campaign"]):
+        if (name := getattr(selection, by)) is not None:
+            groups = [
+                own for own in groups if own[column] and _folded(own[column]) == _folded(name)
+            ]
+            if not groups:
+                whose = " for that advertiser" if column and selection.advertiser else ""
+                raise InputError(
+                    f"the ledger has no {by} {name!r:.80}{whose}; "
+                    f"`--by {by}` lists those whose ads were shown"
+                )
+    if len({_folded(advertiser) for advertiser, _, _ in groups}) > 1:
+        raise InputError(
+            f"several advertisers have a campaign {selection.campaign!r:.80}; give --advertiser too"
         )
-        if len({_folded(owner) for (owner,) in owners}) > 1:
-            raise InputError(
-                f"several advertisers have a campaign {self.selection.campaign!r:.80}; "
-                "give --advertiser (advertiser=) too"
-            )
+    return [deal for _, _, deals in groups for deal in json.loads(deals)]
 
 
 def _folded(name: str | None) -> str:
-    """As in a catalogue, names that differ only in case or spacing are the same."""
+    """Return a name without its case and spacing, which a catalogue also ignores."""
     return " ".join((name or "").lower().split())
 
 
 def _usual_spellings(db: Database, columns: str) -> dict[tuple[str, ...], str | None]:
-    """By folded names, how most running ads spell the last, so that no stray row names a bill."""
+    """Map folded names to the spelling of the last column that most running ads use.
+
+    One mistyped row of a feed should not change the name on an invoice.
+    """
     rows = db.execute(
         f"""SELECT {columns} FROM deals GROUP BY {columns}
         ORDER BY sum(last_edition IS NULL), count(*), max(deal)"""

@@ -1,6 +1,7 @@
 """The ledger's SQLite file. It holds the private key, so only its owner can read it.
 
-A day is a number of days since 1970 in UTC, and an amount of money is text.
+In its tables, a day is a number of days since 1970 in UTC, and an amount of money is text.
+`prices.py` explains editions and deals, and `accounts.py` explains accounts.
 """
 
 import os
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Self
 
 from nearveil.core.files import check_output
-from nearveil.counting.ledger.money import WrittenSum, add_written
+from nearveil.counting.ledger.money import add_written
 from nearveil.counting.sealing import new_key
 from nearveil.errors import InputError, NearveilError
 
@@ -86,7 +87,7 @@ def date_of(day: int) -> date:
 
 
 class Store:
-    """Threads take turns with it. Other processes may read and write the file meanwhile."""
+    """One connection, which threads share under a lock. Other processes may use the file too."""
 
     def __init__(self, path: Path, *, create: bool = False) -> None:
         self.path, self._lock = path, threading.Lock()
@@ -97,14 +98,14 @@ class Store:
                 os.close(os.open(path.resolve(), os.O_CREAT | os.O_EXCL, 0o600))
         elif not path.is_file():
             raise InputError(
-                f"there is no ledger {path}; `nearveil ledger add-publisher` makes one"
+                f"there is no ledger {path}; check the path, "
+                "or create it with `nearveil ledger add-publisher`"
             )
         with self._explained():
             self._db = db = sqlite3.connect(
                 path.resolve(), _WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
             db.create_function("exact_add", 2, add_written, deterministic=True)
-            db.create_aggregate("exact_sum", 1, WrittenSum)  # type: ignore[arg-type]
             try:
                 self._prepare(create)
             except BaseException:
@@ -122,11 +123,11 @@ class Store:
             self._db.close()
 
     def reading(self) -> AbstractContextManager[Database]:
-        """See one state of the file throughout, without holding up a writer."""
+        """Return a transaction that sees one state of the file, and blocks no other process."""
         return self._transaction("BEGIN")
 
     def writing(self) -> AbstractContextManager[Database]:
-        """Change all or nothing. The change is on the disk when the block ends."""
+        """Return a transaction whose changes are all on disk when the block ends, or none are."""
         return self._transaction("BEGIN IMMEDIATE")
 
     def _prepare(self, create: bool) -> None:
@@ -137,10 +138,10 @@ class Store:
                 raise InputError(f"{self.path} is not a ledger; name another file")
             if (found := self._pragma("user_version")) > FORMAT:
                 raise InputError(
-                    f"{self.path} is a ledger of format {found} and this release reads format "
+                    f"{self.path} is a ledger of format {found}, and this release reads format "
                     f"{FORMAT}; upgrade nearveil"
                 )
-            if create and self.path.stat().st_mode & 0o077:  # as a copy from a backup may be
+            if create and self.path.stat().st_mode & 0o077:  # a restored backup may be readable
                 for ending in "", "-wal":
                     with suppress(FileNotFoundError):
                         Path(f"{self.path.resolve()}{ending}").chmod(0o600)
@@ -166,8 +167,8 @@ class Store:
             yield
         except sqlite3.OperationalError as error:
             raise NearveilError(
-                f"the ledger {self.path} was left as it was ({error}); check that its disk has "
-                "room, and that you may write the file and its folder"
+                f"the ledger {self.path} could not be used ({error}), and is unchanged; check that "
+                "its disk has room, and that you may write the file and its folder"
             ) from None
         except sqlite3.DatabaseError as error:
             raise InputError(

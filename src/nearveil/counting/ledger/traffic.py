@@ -8,26 +8,26 @@ from nearveil.counting.ledger.store import DAY, HOUR, Database, day_at
 _HISTORY_DAYS = 7
 _RECENT_HOURS = 1
 _SHORTEST_SECONDS = 900
-"""The first batches are taken to have needed at least this long to fill."""
+"""A new ledger assumes that its first batches took at least this long to fill."""
 
 
 class Traffic:
-    """The shape of the past week's days, scaled to the last hour or two.
+    """A forecast: the past week's average for each hour, scaled to match the last hour or two.
 
-    Until there is a whole day to learn from, the shape is flat.
+    Until there is a whole day to learn from, every hour has the same forecast.
     """
 
     def __init__(self, db: Database, now: float) -> None:
         self._now, hour = now, int(now // HOUR)
         self.so_far, first = db.execute("SELECT total(reports), min(hour) FROM traffic").fetchone()
-        """All the reports that have come on their own day."""
+        """The number of reports ever received, except those that arrived on a later day."""
         query = "SELECT total(last_batch_size) FROM publishers WHERE last_day >= ?"
         self.in_batches = max(db.execute(query, [day_at(now) - 1]).fetchone()[0], 1)
         """The most reports that can be waiting at relays for their batches to fill."""
         first = max(hour if first is None else min(first, hour), hour - 24 * _HISTORY_DAYS)
         counts = dict(db.execute("SELECT hour, reports FROM traffic WHERE hour >= ?", [first]))
         self.guessed_since: float | None = None
-        """While the shape is only a guess, when today's traffic began."""
+        """When today's traffic began. It is None once there is a whole day to learn from."""
         if hour - first >= 24:
             past = [
                 [counts.get(h, 0) for h in range(first, hour) if h % 24 == of] for of in range(24)
@@ -44,7 +44,7 @@ class Traffic:
         self._today = self._usual_between(now, (day_at(now) + 1) * DAY)
 
     def expected(self, until: float | None) -> float:
-        """The reports from now until a moment of today, or else until its end."""
+        """Return the reports expected from now to `until`, or to midnight if it is None."""
         return self._scale * (
             self._today if until is None else self._usual_between(self._now, until)
         )

@@ -37,20 +37,20 @@ _FULL_SECONDS = 60
 class Relay:
     """An ASGI application, to run under any server or to mount under a path in a larger one.
 
-    Any number of workers on one machine may share a store. Each begins its background work at its
-    lifespan's start or its first request, so it may be made before a server forks.
+    Any number of workers on one machine may share a store. The background threads start with the
+    ASGI lifespan or the first request, so it is safe to create a relay before a server forks.
 
     Args:
         broker: The broker's URL. Its token, if it needs one, is read from NEARVEIL_TOKEN.
         ledger: The ledger's URL.
         token: The publisher's token for the ledger.
-        store: The relay's SQLite file, which is made if need be.
-        batch: The reports in a batch. The ledger learns each batch's totals.
+        store: The relay's SQLite file, which is created if it does not exist.
+        batch: The number of reports in a batch. The ledger learns each batch's totals.
         store_megabytes: The size of the store at which reports are refused.
-        versions_per_hour: The most new versions of the index to vouch for in an hour, on average.
-        ledger_key: The ledger's public key in hex. By default, the first one seen is kept.
+        versions_per_hour: The most new versions of the index to approve in an hour, on average.
+        ledger_key: The ledger's public key in hex. By default, the first key seen is trusted.
         policy: The sites whose pages may report, the trusted proxies and each address's rate.
-        tell: Is given a line for the operator when something fails. By default it is logged.
+        tell: A function that receives a line of text when something fails. The default logs it.
     """
 
     def __init__(
@@ -71,8 +71,13 @@ class Relay:
             raise InputError(
                 f"the batch is {batch!r}; choose 1 to {limits.BATCH_REPORTS:,} reports"
             )
-        if not (store_megabytes * 10**6 >= 3 * batch * REPORT_BYTES and versions_per_hour >= 1):
-            raise InputError("allow the store room for three batches, and one version an hour")
+        if not store_megabytes * 10**6 >= 3 * batch * REPORT_BYTES:
+            raise InputError(
+                f"a store of {store_megabytes} MB cannot hold three batches; "
+                "raise --store-megabytes (store_megabytes=)"
+            )
+        if not versions_per_hour >= 1:
+            raise InputError(f"versions_per_hour is {versions_per_hour}; give 1 or more")
         if ledger_key is not None and not re.fullmatch("[0-9a-fA-F]{64}", ledger_key):
             raise InputError("the ledger's key is 64 hexadecimal digits; ask its operator for it")
         to_broker = HttpTransport(broker, cache=False)
@@ -90,15 +95,15 @@ class Relay:
         self._notice, self._notice_due = b"", 0.0
 
     def start(self) -> None:
-        """Ask the ledger and the broker now, and begin the background work in this process.
+        """Contact the ledger and the broker now, and start this process's background threads.
 
-        It raises `InputError` for a wrong token or key, which would otherwise only be told.
+        It raises `InputError` for a wrong token or key. Without this call, those are only logged.
         """
         self._errands.check()
         self._errands.start()
 
     def close(self) -> None:
-        """End the background work. Nothing is lost if this is never called."""
+        """Stop the background threads. Nothing is lost if this is never called."""
         self._errands.stop()
         self._store.close()
 
@@ -113,7 +118,7 @@ class Relay:
             await send({"type": "lifespan.shutdown.complete"})
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Starlette's router would leave its refusals to a host application, without CORS."""
+        """Route a request by hand, since a mounted Starlette router's 404s lack CORS headers."""
         request = scope["method"], scope["path"].removeprefix(scope.get("root_path", ""))
         if request == ("POST", REPORTS_PATH):
             response = await self._take_reports(Request(scope, receive))
@@ -134,7 +139,7 @@ class Relay:
             reason = f"send one or more reports of {REPORT_BYTES} bytes each, end to end"
             raise Refusal(HTTPStatus.BAD_REQUEST, reason)
         try:
-            # Shielded, since the commit is also that of other requests.
+            # Other requests share this commit, so a cancelled request must not cancel it.
             await asyncio.shield(asyncio.wrap_future(self._commits.add(split_reports(body))))
         except StoreFullError as error:
             raise Refusal(503, str(error), retry_after=_FULL_SECONDS) from None
@@ -143,7 +148,7 @@ class Relay:
         return Response(status_code=HTTPStatus.NO_CONTENT)
 
     async def _latest_notice(self) -> bytes:
-        """It is read from the store, since another worker may be the one that keeps it."""
+        """Return the notice from the store, where another worker may be the one updating it."""
         for _ in range(_FIRST_NOTICE_TRIES):
             if (now := time.monotonic()) >= self._notice_due:
                 self._notice_due = now + _REREAD_SECONDS
@@ -159,7 +164,7 @@ class Relay:
 
 
 class _GroupCommits:
-    """The reports that arrive during one commit all go into the next."""
+    """Writes reports to the store. All those that arrive during one commit share the next."""
 
     def __init__(self, store: Store, troubles: Troubles) -> None:
         self._store, self._troubles = store, troubles
@@ -167,7 +172,7 @@ class _GroupCommits:
         self._group: list[bytes] = []
 
     def add(self, reports: list[bytes]) -> Future[None]:
-        """The future is done once the reports are durable."""
+        """Queue the reports, and return a future that completes once they are on disk."""
         with self._joining:
             if not self._group:
                 self._committed = self._writer.submit(self._commit)

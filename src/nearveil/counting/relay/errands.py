@@ -1,4 +1,4 @@
-"""What a relay does in the background: it follows the broker, and deals with the ledger."""
+"""The relay's two background jobs: tracking the broker's version, and talking to the ledger."""
 
 import threading
 import time
@@ -22,12 +22,12 @@ from nearveil.search.wire.http import HEALTH_PATH
 
 ROUND_SECONDS = 1.0
 NOTICE_SECONDS = 5.0
-"""The least time between two readings of the ledger's pacing and lifts."""
+"""The shortest time between two downloads of the ledger's notice."""
 _REPLY_BYTES = 4_096
 
 
 class Troubles:
-    """Tells the operator when something begins to fail and when it ends, and not at every try."""
+    """Reports a failure once when it starts and once when it ends, rather than at every retry."""
 
     def __init__(self, tell: Callable[[str], None]) -> None:
         self._tell = tell
@@ -52,7 +52,7 @@ class _Health(msgspec.Struct):
 
 
 class BrokerErrand:
-    """Lists the version that the broker serves, once it has fetched and hashed the manifest."""
+    """Adds the broker's current version to the notice, after fetching and hashing its manifest."""
 
     job = "vouch for the broker's index"
 
@@ -75,7 +75,7 @@ class BrokerErrand:
         self._store.change_vouched(listed)
 
     def _announced(self) -> str:
-        """The broker's word for its version, which only spares a download."""
+        """Return the version that the broker claims. It is trusted only to skip a download."""
         try:
             reply = self._broker.call(HEALTH_PATH, None, _REPLY_BYTES)
             return msgspec.json.decode(reply, type=_Health).index
@@ -85,14 +85,15 @@ class BrokerErrand:
     def _check_rate(self, vouched: Vouched) -> None:
         if vouched.delay(time.time(), self._per_hour):
             raise UnavailableError(
-                f"it has had more than {self._per_hour} versions an hour, which could single out "
-                "readers, so they get no ads until the next is due; ask its operator to update it "
-                "less often, or raise --versions-per-hour (versions_per_hour=)"
+                f"the index has changed more than {self._per_hour} times in an hour, which could "
+                "single out readers, so they get no ads until another change is allowed; ask the "
+                "broker's operator to update less often, or raise --versions-per-hour "
+                "(versions_per_hour=)"
             )
 
 
 class LedgerErrand:
-    """Reads the ledger's notice, and hands over the full batches while its key is the right one."""
+    """Downloads the ledger's notice, and sends it full batches if its key is the trusted one."""
 
     job = "use the ledger"
 
@@ -100,7 +101,7 @@ class LedgerErrand:
         self._ledger, self._store, self._key = ledger, store, key
         self._notice_due = 0.0
         self._tried = 0
-        """The latest batch that was tried. A refused one must not hold up those behind it."""
+        """The number of the last batch tried, so that a refused batch does not block later ones."""
 
     def run(self, stopped: threading.Event) -> None:
         while not stopped.is_set():
@@ -114,14 +115,14 @@ class LedgerErrand:
             try:
                 self._ledger.call(BATCHES_PATH, message, _REPLY_BYTES)
             except NearveilError:
-                self._notice_due = 0.0  # whatever answers next must show the right key first
+                self._notice_due = 0.0  # check the ledger's key again before the next batch
                 raise
             self._store.remove_batch(self._tried)
 
     def read_notice(self) -> None:
         if time.monotonic() >= self._notice_due:
             notice = replace(fetch_notice(self._ledger), versions=[])
-            seal(notice.key, Event.new("", None, Kind.BLANK))  # never pin a key that is useless
+            seal(notice.key, Event.new("", None, Kind.BLANK))  # raises if the key is not valid
             self._store.change_vouched(lambda vouched: self._pinned(vouched, notice))
             self._notice_due = time.monotonic() + NOTICE_SECONDS
 
@@ -137,10 +138,10 @@ class LedgerErrand:
 
 
 class Errands:
-    """Each errand has a thread, so that a server which hangs does not hold up the other.
+    """Runs each errand in its own thread, so that one hanging server does not block the other.
 
-    Of the workers that share a store, only the one that holds its lock runs them. That only saves
-    traffic: a batch that two workers sent would still be counted once.
+    When workers share a store, only the one that holds an errand's lock file runs it. The lock only
+    saves traffic: a batch that two workers sent would still be counted once.
     """
 
     def __init__(
@@ -151,7 +152,7 @@ class Errands:
         self._started = False
 
     def check(self) -> None:
-        """Ask both servers once. A wrong token or key is raised, and an outage is only told."""
+        """Contact both servers once. Raise on a wrong token or key, but only report an outage."""
         steps: dict[str, Callable[[], None]] = {
             self._ledger.job: self._ledger.read_notice,
             self._broker.job: lambda: self._broker.run(self._stopped),
@@ -173,14 +174,14 @@ class Errands:
                     threading.Thread(target=self._repeat, args=(name, errand), daemon=True).start()
 
     def stop(self) -> None:
-        """It need not wait, since a relay may be killed at any moment."""
+        """Tell the threads to stop. It does not wait, since a relay is safe to kill at any time."""
         self._stopped.set()
 
     def _repeat(self, name: str, errand: BrokerErrand | LedgerErrand) -> None:
         path = self._store.path
         lock = FileLock(path.with_name(f".{path.name}.{name}.lock"), blocking=False)
         while not self._stopped.is_set():
-            # Whatever goes wrong is told to the operator, and the next round must still come.
+            # Any failure is reported to the operator, and must not end the loop.
             with suppress(Exception), self._troubles.noting(errand.job), suppress(Timeout):
                 if not lock.is_locked:
                     lock.acquire()

@@ -1,9 +1,9 @@
-"""The relay's SQLite file, which holds reports and nothing about how they came.
+"""The relay's SQLite file, which holds reports but no trace of how they arrived.
 
-A row for each report would betray their order even with no rowid, since SQLite fills its pages as
-rows arrive, and a write-ahead log would betray it again. So the reports that wait for a batch are
-one sorted value, which each commit replaces. Freed pages are overwritten, and the journal is
-emptied at every commit. A full batch is shuffled and given its id in the commit that fills it.
+One row for each report would reveal their order even with no rowid, since SQLite fills its pages as
+rows arrive. A write-ahead log would reveal it too. So the reports that wait for a batch are stored
+as one sorted value, which each commit replaces. Freed pages are overwritten, and the journal is
+emptied at every commit. A batch is shuffled and given its id in the commit that fills it.
 """
 
 import hashlib
@@ -16,9 +16,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
+from nearveil import limits
 from nearveil.ads.reporting import REPORT_BYTES
 from nearveil.core.files import check_output
 from nearveil.counting.relay.vouching import Vouched
@@ -26,7 +28,7 @@ from nearveil.counting.wire import ID_BYTES, Batch
 from nearveil.errors import InputError, UnavailableError
 
 REMEMBERED_REPORTS = 10_000
-"""How many of the latest batched reports are known by digest, so that repeats are dropped."""
+"""The number of recently batched reports whose digests are kept, in order to drop repeats."""
 _DIGEST = struct.Struct("8s")
 _APPLICATION_ID, _FORMAT = 0x4E56_524C, 1  # "NVRL"
 _WAIT_SECONDS = 20
@@ -41,22 +43,48 @@ class StoreFullError(UnavailableError):
     """The ledger has taken no batches for so long that there is no room for more."""
 
 
-class Store:
-    """Threads and processes may share the file. No connection is open during a fork."""
+class Backlog(NamedTuple):
+    """What a relay has yet to deliver.
 
-    def __init__(self, path: Path, batch: int, most_bytes: int) -> None:
+    It is never served over HTTP, since it would show a broker when each reader reports.
+    """
+
+    waiting: list[bytes]
+    """The reports that are not in a batch yet."""
+    batch: int
+    """The number of reports that fill a batch."""
+    full_batches: int
+
+
+class Store:
+    """The relay's file, which threads and processes may share.
+
+    With `create=False` the file must exist, and opening it changes nothing.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        batch: int = limits.USUAL_BATCH,
+        most_bytes: int = limits.USUAL_STORE_MEGABYTES * 10**6,
+        *,
+        create: bool = True,
+    ) -> None:
         self.path, self._batch, self._most_bytes = path.resolve(), batch, most_bytes
-        self._turn = threading.Lock()  # SQLite's own wait is a poll, which would starve a thread
+        self._turn = threading.Lock()  # SQLite waits by polling, which could starve a thread
         self._db: sqlite3.Connection | None = None
         self._remembered: tuple[bytes, set[bytes]] = b"", set()
         if hasattr(os, "register_at_fork"):  # SQLite's connections must not cross a fork
             begin, end = self._hold_closed, self._turn.release
             os.register_at_fork(before=begin, after_in_parent=end, after_in_child=end)
-        check_output(path)
-        with suppress(FileExistsError):
-            self.path.touch(0o600, exist_ok=False)
+        if create:
+            check_output(path)
+            with suppress(FileExistsError):
+                self.path.touch(0o600, exist_ok=False)
+        elif not path.is_file():
+            raise InputError(f"there is no file {path}; give the path of the relay's --store")
         try:
-            self._prepare()
+            self._prepare(create)
         except UnavailableError as error:
             raise InputError(str(error)) from None
 
@@ -82,13 +110,14 @@ class Store:
                 _put(db, "batched", batched[-REMEMBERED_REPORTS * _DIGEST.size :])
             _put(db, "waiting", b"".join(sorted(waiting)))
 
-    def waiting(self) -> list[bytes]:
-        """The reports that no batch has taken yet."""
+    def backlog(self) -> Backlog:
         with self._transaction() as db:
-            return split_reports(_get(db, "waiting"))
+            [(full_batches,)] = db.execute("SELECT count(*) FROM batches")
+            batch = int.from_bytes(_get(db, "batch")) or self._batch
+            return Backlog(split_reports(_get(db, "waiting")), batch, full_batches)
 
     def batch_after(self, number: int) -> tuple[int, bytes] | None:
-        """The next batch's number, and the batch as it goes on the wire."""
+        """Return the number and the encoded message of the next full batch, if there is one."""
         query = "SELECT number, message FROM batches WHERE number > ? ORDER BY number LIMIT 1"
         with self._transaction() as db:
             return db.execute(query, [number]).fetchone()
@@ -120,17 +149,24 @@ class Store:
             self._db.close()
         self._db = None
 
-    def _prepare(self) -> None:
-        # Before any setting is made, since one of them would alter another program's file.
-        with self._transaction("IMMEDIATE", settings=()) as db:
-            if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+    def _prepare(self, create: bool) -> None:
+        # No setting is applied yet, since one of them would alter another program's file.
+        with self._transaction("IMMEDIATE" if create else "DEFERRED", settings=()) as db:
+            if create and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 for statement in _TABLES:
                     db.execute(statement)
                 db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
                 db.execute(f"PRAGMA user_version = {_FORMAT}")
-            found = _pragma(db, "application_id"), _pragma(db, "user_version")
-        if found != (_APPLICATION_ID, _FORMAT):
-            raise InputError(f"{self.path} is not a store of this release's relay; name a new file")
+            if _pragma(db, "application_id") != _APPLICATION_ID:
+                raise InputError(f"{self.path} is not a relay's store; name another file")
+            if (found := _pragma(db, "user_version")) > _FORMAT:
+                raise InputError(
+                    f"{self.path} is a relay's store of format {found}, and this release reads "
+                    f"format {_FORMAT}; upgrade nearveil"
+                )
+        if create:
+            with self._transaction("IMMEDIATE") as db:
+                _put(db, "batch", self._batch.to_bytes(4))
 
     @contextmanager
     def _transaction(
@@ -153,7 +189,8 @@ class Store:
             except (sqlite3.Error, msgspec.DecodeError) as error:
                 raise UnavailableError(
                     f"the store {self.path} cannot be used ({error}); "
-                    "check that it is a relay's, and its folder's room and rights"
+                    "check that it is a relay's store, that the disk has room, "
+                    "and that you may write the file and its folder"
                 ) from None
             finally:
                 if not is_kept:

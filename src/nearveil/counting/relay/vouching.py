@@ -1,8 +1,9 @@
-"""What a relay vouches for, and the rules by which that may change.
+"""The index versions and the ledger key that a relay vouches for, and how they may change.
 
-Every report names its manifest's version. A broker that could have a new version vouched for at
-will could give each reader their own, and so could a ledger that changed its key. So few versions
-are listed at a time, new ones come at a bounded rate, and only the publisher can change the key.
+Every report names the version of the index that its ad came from. A broker that could get any
+number of versions approved could give each reader a different one, and so recognise their reports.
+A ledger could do the same with keys. So the relay lists only a few versions at a time, limits how
+fast new ones come, and lets only the publisher change the key.
 """
 
 import msgspec
@@ -17,28 +18,28 @@ _HOUR = 3600
 
 
 class Vouched(msgspec.Struct, frozen=True):
-    """Times are in seconds since 1970."""
+    """The stored state from which the relay's notice is made. Times are in seconds since 1970."""
 
     from_ledger: Notice | None = None
-    """The latest notice that bore the pinned key, without the ledger's own list of versions."""
+    """The ledger's latest notice with the trusted key, without its own list of versions."""
     current: str | None = None
     earlier: list[tuple[str, float]] = []
     """The versions that were replaced, newest first, each with the end of its listing."""
     rested_at: float = 0
-    """When the whole allowance of new versions will be back."""
+    """The time at which the allowance of new versions will be full again."""
 
     def versions(self, now: float) -> list[str]:
         earlier = [version for version, end in self.earlier if 0 < end - now <= OVERLAP_SECONDS]
         return [self.current, *earlier] if self.current else []
 
     def notice(self, now: float) -> Notice | None:
-        """What devices are told, once both the ledger and the broker have answered."""
+        """Return the notice for devices, or None until the ledger and the broker have answered."""
         if not self.from_ledger or not self.current:
             return None
         return replace(self.from_ledger, versions=self.versions(now))
 
     def delay(self, now: float, per_hour: int) -> float:
-        """The seconds until a new version may be listed. An hour's allowance can be saved up."""
+        """Return the wait in seconds for a new version. Up to an hour's allowance builds up."""
         return max(self._owed(now) - (per_hour - 1) * _HOUR / per_hour, 0)
 
     def with_version(self, version: str, now: float, per_hour: int) -> "Vouched":
