@@ -92,7 +92,7 @@ class Reader:
         line = self.on_free_ports(line)
         if NOT_HERE.match(line):
             return ""
-        if server := next(filter(line.startswith, SERVERS), None):
+        if line.endswith("&") and (server := next(filter(line.startswith, SERVERS), None)):
             return "" if SERVERS[server] in self.urls else self.start(line, SERVERS[server])
         if line.startswith("nearveil ") and not re.search(r"[|>$;&*]", line):
             # Running in this process saves the start of Python.

@@ -19,7 +19,7 @@ from nearveil.counting.ledger.prices import PriceList
 from nearveil.counting.ledger.publishers import add_publisher, bearer_of
 from nearveil.counting.ledger.statement import NAMES, Selection, Statement, sums
 from nearveil.counting.ledger.store import DAY, HOUR, Store
-from nearveil.counting.ledger.tables import spend_table
+from nearveil.counting.ledger.tables import due_note, spend_table
 from nearveil.counting.sealing import new_key, public_key, seal
 from nearveil.counting.wire import Batch
 from nearveil.errors import InputError, NearveilError
@@ -72,7 +72,10 @@ class Office:
             return Statement(db, Selection(**selection)).lines(by)
 
     def spend(self, by="ad", figure="spend", **selection):
-        return {line.names[by]: line.as_dict()[figure] for line in self.lines(by, **selection)}
+        totals = Counter()
+        for line in self.lines(by, **selection):
+            totals[line.names[by]] += Decimal(line.as_dict()[figure])
+        return {name: str(total) for name, total in totals.items()}
 
     def outcomes(self, publisher="news"):
         with self.store.reading() as db:
@@ -143,10 +146,36 @@ def test_a_table_adds_up_even_when_it_is_cut(office):
     table = spend_table("ad", office.lines(), 1)
     assert table.header[-1] == "Spend (USD)"
     assert table.rows == [
-        ["c: About c", "1", "1", "100.00%", "0.2000"],
-        ["All others", "3", "3", "100.00%", "0.1025"],
-        ["Total", "4", "4", "100.00%", "0.3025"],
+        ["c: About c", "0.20 CPC", "1", "1", "100.00%", "0.2000"],
+        ["All others", "", "3", "3", "100.00%", "0.1025"],
+        ["Total", "", "4", "4", "100.00%", "0.3025"],
     ]
+
+
+def test_an_ad_has_a_line_for_each_bid_which_gives_its_spend(office):
+    office.load(V1, deal("a", "0.40"), deal("free", None))
+    office.load(V2, deal("a", "3", "cpm"))
+    office.load(V3, deal("a", "0.4"))
+    for version in V1, V2, V3:
+        office.send(office.reports("a", SEEN, 5, version) + office.reports("a", CLICK, 1, version))
+    office.send(office.reports("free", SEEN))
+    assert spend_table("ad", office.lines()).rows[:-1] == [
+        ["a: About a", "0.40 CPC", "10", "2", "20.00%", "0.800"],
+        ["a: About a", "3.00 CPM", "5", "1", "20.00%", "0.015"],
+        ["free: About free", "none", "1", "0", "0.00%", "0.000"],
+    ]
+
+
+def test_each_advertisers_total_is_rounded_down_once_to_what_can_be_paid(office):
+    ads = [deal(id, "0.009") for id in "ab"] + [deal("c", "0.019", advertiser="Bolt")]
+    office.load(V1, *ads, deal("d", "1200.9", advertiser="Bolt", currency="JPY"))
+    office.send([report for ad in "abcd" for report in office.reports(ad)])
+    lines = office.lines("advertiser")
+    assert [row[-1] for row in spend_table("advertiser", lines).rows] == [
+        *("1,200 JPY", "0.01 USD", "0.01 USD"),
+        *("1,200 JPY", "0.02 USD"),
+    ]
+    assert due_note(lines) == "The amount due from 2 advertisers is 1,200 JPY and 0.02 USD."
 
 
 def test_an_ad_that_changes_hands_has_a_line_for_each_payer(office):
@@ -390,7 +419,8 @@ def test_an_advertisers_page_shows_no_rival_and_keeps_names_as_text(office, tmp_
         write_page(Statement(db, Selection(advertiser="<SCRIPT>a")), tmp_path / "own.html")
         write_page(Statement(db, Selection()), tmp_path / "all.html")
     page, whole = (tmp_path / "own.html").read_text(), (tmp_path / "all.html").read_text()
-    assert "the ads cost 2.00 USD" in page and "Spend in USD by month" in page
+    assert "clicked 2 times, and cost 2.00 USD" in page and "Spend in USD by month" in page
+    assert "covers only the advertiser &lt;script&gt;A." in page and "covers only" not in whole
     for secret in "Rival", "rival ad", "77.00", "blog", "Forged":
         assert secret in whole and secret not in page
     assert "<script" not in whole.lower() and "&lt;b&gt;: About &lt;b&gt;" in page

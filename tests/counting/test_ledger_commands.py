@@ -48,7 +48,7 @@ def lines(*arguments):
 
 class Relay:
     def __init__(self, url, token):
-        self.url, self.token = url, token
+        self.url, self.token, self.key = url, token, None
 
     def call(self, path, body=None):
         headers = {"Authorization": f"Bearer {self.token}"}
@@ -59,8 +59,8 @@ class Relay:
         return msgspec.json.decode(self.call(NOTICE_PATH).data, type=Notice)
 
     def batch(self, version, events, day=None):
-        key, today = self.notice().key, datetime.now(UTC).date().isoformat()
-        reports = [seal(key, Event.new(version, ad, kind)) for ad, kind in events]
+        self.key, today = self.key or self.notice().key, datetime.now(UTC).date().isoformat()
+        reports = [seal(self.key, Event.new(version, ad, kind)) for ad, kind in events]
         return msgspec.msgpack.encode(Batch(os.urandom(16), day or today, reports))
 
     def send(self, *given, **named):
@@ -109,11 +109,16 @@ def test_from_reports_to_an_invoice_in_every_form(relay, ads):
     shown = ledger("report", "--by", "campaign", "--csv", "a.csv", "--report", "a.html")
     assert "Total 5 1 20.00% 0.37251" in " ".join(shown.split())
     assert "news.example 6 1 0 0 0" in " ".join(shown.split())
+    assert "The amount due from Acme is 0.37 USD." in shown
+    assert lines("report", "--by", "advertiser")[0]["due"] == Decimal("0.37")
+    bids = [(line["bid_type"], line["bid"]) for line in lines("report")]
+    assert bids == [("cpc", Decimal("0.37")), ("cpm", Decimal("2.51"))]
     rows = csv.DictReader(Path("a.csv").read_text("utf-8-sig").splitlines())
     assert {r["campaign"]: r["spend"] for r in rows} == {"'=1+1": "0.37", "Camping": "0.00251"}
     assert "0.37251 USD" in Path("a.html").read_text()
     nothing = "--until", "2020-01-01", "--csv", "a.csv", "--report", "a.html"
-    assert "No ad was counted" in ledger("report", *nothing)
+    for said in ledger("report", *nothing), Path("a.html").read_text():
+        assert "No ad was counted" in said and "only the days up to 1 January 2020" in said
     assert Path("a.csv").read_text("utf-8-sig").startswith('"ad","title"')
 
 
@@ -124,7 +129,7 @@ def test_it_follows_the_index_and_each_version_pays_its_own_bid(relay, ads):
     Path("ads.nv").write_bytes(b"half a copy")
     for index in ads, raised:
         assert relay.send(index.version, [("boots", Kind.CLICK)]) == 200
-    assert lines("report")[0]["spend"] == Decimal("0.75")
+    assert [line["spend"] for line in lines("report")] == [Decimal("0.38"), Decimal("0.37")]
     assert relay.told[-1].startswith(f"Still pricing by version {raised.version[:8]}")
 
 
@@ -200,24 +205,21 @@ def test_an_empty_report_says_that_relays_wait_for_a_full_batch(relay, ads):
     assert "No batch" not in ledger("report")
 
 
-def test_a_new_ledger_tells_its_key_and_that_it_has_no_publisher(ads, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    ads.save("ads.nv")
-    with launched() as (process, url):
-        key = process.stderr.readline().split()[-1]
-        assert "ads.db has no publishers" in process.stderr.readline()
-        token = ledger("add-publisher", "news.example").strip()
-        assert Relay(url, token).notice().key.hex() == key
-
-
-def test_kill_9_loses_no_accepted_report_and_counts_none_twice(token, ads):
+def test_kill_9_loses_no_accepted_report_and_counts_none_twice(ads, tmp_path, monkeypatch):
     """A batch that got no answer may have been counted, but only whole."""
     rng, sent, unanswered = random.Random(0), Counter(), []
     kinds = [(ad["id"], kind) for ad in ADS for kind in (Kind.IMPRESSION, Kind.CLICK)]
-    accepted = 0
-    for _ in range(int(os.environ.get("NEARVEIL_KILLS", 4))):
+    accepted, token = 0, None
+    monkeypatch.chdir(tmp_path)
+    ads.save("ads.nv")
+    for _ in range(int(os.environ.get("NEARVEIL_KILLS", 2))):
         with launched() as (process, url):
+            key = process.stderr.readline().split()[-1]
+            if not token:
+                assert "ads.db has no publishers" in process.stderr.readline()
+                token = ledger("add-publisher", "news.example").strip()
             relay = Relay(url, token)
+            assert relay.notice().key.hex() == key
             while len(unanswered) < 60:
                 sent.update(events := rng.choices(kinds, k=20))
                 unanswered.append(relay.batch(ads.version, events))

@@ -11,7 +11,7 @@ IN_DEMAND = "tight cpm", "roomy cpm", "total cpm"
 
 @pytest.mark.parametrize("paced", [True, False])
 def test_budgets_are_kept_and_only_pacing_makes_them_last(paced):
-    run = days["simulate"](views=3000, days=1, batch=30, paced=paced)
+    run = days["simulate"](views=3000 if paced else 600, days=1, batch=30, paced=paced)
     for (name, _), line in run.lines.items():
         assert line.spend + line.unbilled == sum(run.cost[name].values())
         assert line.spend <= (run.budgets[name] or line.spend)

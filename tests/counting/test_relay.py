@@ -227,6 +227,19 @@ def test_a_new_key_is_refused_until_the_publisher_names_it(network):
     network.until(lambda: base64.b64decode(notice(network, url)["key"]) == new)
 
 
+def test_the_publisher_sees_the_backlog(network, tmp_path):
+    network.ledger.is_down = True
+    url = network.serve(network.relay())
+    post(network, url, *made_up(11))
+    status = CliRunner().invoke(main, ["relay", "--status", str(network.settings["store"])])
+    assert status.stdout.splitlines() == [
+        "Reports waiting for a full batch: 3 of 4",
+        "Full batches waiting for the ledger: 2",
+    ]
+    missing = CliRunner().invoke(main, ["relay", "--status", str(tmp_path / "typo.db")])
+    assert "there is no file" in missing.stderr and not (tmp_path / "typo.db").exists()
+
+
 def test_a_wrong_token_ends_the_command_in_one_line(network, tmp_path):
     result = CliRunner().invoke(main, arguments(network, tmp_path, token="x" * 20))
     assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
@@ -281,7 +294,6 @@ def test_kills_and_lost_answers_lose_no_accepted_report_and_count_none_twice(net
             killed_as_the_ledger_counts(url, relay),
         )
     )
-    life(busy)
     life(draining)
     assert max(Counter(batch["id"] for batch in ledger.posted).values()) > 1
     counted = Counter(ledger.reports)

@@ -24,7 +24,7 @@ def seal(public: bytes, event: Event) -> bytes:
     try:
         return SUITE.encrypt(event.to_bytes(), X25519PublicKey.from_public_bytes(public), HPKE_INFO)
     except ValueError:
-        raise MessageError("the ledger's public key is not valid; tell its operator") from None
+        raise MessageError("the ledger's key is not valid; tell its operator") from None
 
 
 class Opener:

@@ -74,12 +74,10 @@ def add_up(
             by_publisher.add(publisher * len(units) + unit_of[deal], figures)
             (by_unit := _Accumulator(len(units))).add(unit_of[deal], figures)
             days += [Sum(day, *units[unit], own) for unit, own in by_unit.filled()]
+    pairs = [(divmod(key, len(units)), own) for key, own in by_publisher.filled()]
     return {
-        "deal": [Sum(key, *units[unit_of[key]], own) for key, own in by_deal.filled()],
-        "publisher": [
-            Sum(key // len(units), *units[key % len(units)], own)
-            for key, own in by_publisher.filled()
-        ],
+        "deal": [Sum(deal, *units[int(unit_of[deal])], own) for deal, own in by_deal.filled()],
+        "publisher": [Sum(publisher, *units[unit], own) for (publisher, unit), own in pairs],
         "day": days,
     }
 
