@@ -1,4 +1,7 @@
 import json
+import shutil
+import subprocess
+import sys
 from datetime import datetime
 
 import polars as pl
@@ -77,6 +80,7 @@ def test_names_stay_text_in_a_terminal_and_a_spreadsheet(folder, tmp_path):
     assert "'" + HOSTILE in pl.read_csv(tmp_path / "out.csv")["user"]
 
 
+@pytest.mark.usefixtures("two_folds")
 def test_list_forget_and_watch(folder, tmp_path):
     (path := tmp_path / "g.db").write_bytes((folder / "g.db").read_bytes())
     [erased] = lines(run("gallery", "forget", "u000003", "--gallery", path, "--json"))
@@ -86,7 +90,7 @@ def test_list_forget_and_watch(folder, tmp_path):
     assert "u000003" not in users
     watch = "watch", folder / "later.parquet", "--gallery", path
     told = run(*watch, "--false-alarms", 10).stderr
-    assert "skipped 1 user, not enrolled or not ready: u000003" in told
+    assert "skipped 1 user with no enrolled history or too little (u000003)" in told
     counts = pl.read_parquet(watch[1]).filter(pl.col("user") != "u000003")["user"].value_counts()
     assert f"Watched {counts['count'].sum():,} visits of 11 accounts" in told
     assert "Nobody was watched" in run(*watch, "--user", "u000003").stderr
@@ -104,6 +108,17 @@ def test_a_stolen_account_heads_the_summary_and_the_lines_explain_decisions(fold
     for day in days:
         if day["score"] is not None:
             assert (day["score"] >= day["needed"]) == (day["decision"] == "accept")
+
+
+def test_judging_a_small_gallery_does_not_import_numba(folder, tmp_path):
+    path = shutil.copy(folder / "g.db", tmp_path)
+    script = (
+        "import sys, nearveil\n"
+        "gallery, log = nearveil.Gallery(sys.argv[1]), sys.argv[2]\n"
+        "gallery.verify(log), gallery.identify(log), gallery.watch().feed(log)\n"
+        "sys.exit('numba' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script, path, folder / "later.parquet"], check=True)
 
 
 def test_bad_input_exits_with_2_and_leaves_no_gallery(folder, tmp_path):

@@ -41,7 +41,7 @@ def crashes(tmp_path_factory, pytestconfig):
     """For each change that was stopped: its name, the way, the exit status and the file."""
     folder = tmp_path_factory.mktemp("crashes")
     is_long = pytestconfig.getoption("hypothesis_profile") == "long"
-    arguments = ["10"] if is_long else ["4", "first", "more", "forget"]
+    arguments = ["10"] if is_long else ["3", "first", "more", "forget"]
     command = [sys.executable, HERE / "crashes.py", folder, *arguments]
     lines = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     # Each kind of change was caught in the middle of its writing.

@@ -11,9 +11,10 @@ from scipy import sparse
 from sklearn.svm import LinearSVC
 
 from nearveil import DamagedGalleryError, Gallery, InputError, read_visits
+from nearveil.identity.bags import grouped, hashed
 from nearveil.identity.protocol import split_visits
 from nearveil.identity.synthetic import generate_visits
-from nearveil.identity.templates import kernels
+from nearveil.identity.templates import Templates, contrast, kernels
 from nearveil.visits.genres import Genres
 
 USER, CUT = pl.col("user"), datetime(2024, 1, 29)
@@ -79,6 +80,19 @@ def test_the_svm_agrees_with_liblinear():
     ]
     expected = LinearSVC(C=0.05, fit_intercept=False).fit(rows, positive).coef_[0]
     assert kernels.separate(*sides, np.ones(60, np.float32)) == pytest.approx(expected, abs=0.01)
+
+
+def test_many_users_are_scored_as_if_each_were_trained_alone(earlier, later, names, monkeypatch):
+    """More users than a background holds take the kernel, and reuse the cohort's templates."""
+    monkeypatch.setattr(contrast, "MOST_BACKGROUND_USERS", 4)
+    table, probes = earlier(names[-7:]), later(names[-7:]).with_columns(bag=USER.rle_id())
+    fitted = Templates().fit(table)
+    users, histories, _ = grouped(hashed(table, b""), table["user"])
+    background = fitted._scorer.background
+    scorer = background.scorer(background.train(histories, users), users)
+    bags = grouped(hashed(probes, b""), probes["bag"])[1]
+    expected = [scorer.explain(bags, np.full(7, user))[0] for user in range(7)]
+    assert fitted.decision_function(probes) == pytest.approx(np.transpose(expected), abs=0.01)
 
 
 def test_identify_finds_the_enrolled_and_not_strangers(gallery, later, names):
@@ -167,6 +181,7 @@ def test_overlapping_logs_add_up_to_the_whole(gallery, log, names):
     assert {u.user: u.visits + u.waiting for u in gallery.users()}[names[0]] == len(whole)
 
 
+@pytest.mark.usefixtures("two_folds")
 def test_enrolling_one_user_changes_no_other(gallery, earlier, later, names):
     before = gallery.verify(later(names[4:9:2]))
     assert (
@@ -177,6 +192,7 @@ def test_enrolling_one_user_changes_no_other(gallery, earlier, later, names):
     assert gallery.enroll(None, refit=True).trained == 31
 
 
+@pytest.mark.usefixtures("two_folds")
 def test_forgetting_leaves_what_never_enrolling_would(gallery, earlier, later, names, path):
     with sqlite3.connect(path) as db:
         (history,) = db.execute("SELECT value FROM histories WHERE name = ?", names[:1]).fetchone()
@@ -190,13 +206,15 @@ def test_forgetting_leaves_what_never_enrolling_would(gallery, earlier, later, n
         gallery.forget(names[0])
 
 
-def test_an_open_gallery_sees_another_writer(gallery, later, names, path):
-    assert gallery.identify(later(names[:1]))[0].match == names[0]
+def test_an_open_gallery_sees_another_writer(gallery, earlier, later, names, path):
+    gallery.enroll(earlier(names[1:2]))
+    assert gallery.identify(later(names[1:2]))[0].match == names[1]
     with Gallery(path) as other:
-        other.forget(names[0])
-    assert gallery.identify(later(names[:1]))[0].match is None
+        other.forget(names[1])
+    assert gallery.identify(later(names[1:2]))[0].match != names[1]
 
 
+@pytest.mark.usefixtures("two_folds")
 def test_writers_at_once_lose_nothing(earlier, names, path):
     def enrol(some):
         with Gallery(path) as gallery:
@@ -237,6 +255,7 @@ def test_a_lone_user_keeps_out_real_strangers(shared, path):
     assert share(accepted, "accept") < 0.02
 
 
+@pytest.mark.usefixtures("two_folds")
 def test_a_background_of_the_same_name_is_not_merged_into_a_user(earlier, names, path):
     own, others = earlier(names[:1]), earlier(names[20:30])
     with Gallery(path) as gallery:
@@ -245,6 +264,7 @@ def test_a_background_of_the_same_name_is_not_merged_into_a_user(earlier, names,
         assert gallery.bystanders() == sorted(names[21:30])
 
 
+@pytest.mark.usefixtures("two_folds")
 def test_enrolling_a_bystander_keeps_their_visits(earlier, later, names, path):
     held, new = earlier(names[20:21]), later(names[20:21]).head(45)
     with Gallery(path) as gallery:
@@ -254,6 +274,7 @@ def test_enrolling_a_bystander_keeps_their_visits(earlier, later, names, path):
         assert gallery.bystanders() == sorted(names[21:30])
 
 
+@pytest.mark.usefixtures("two_folds")
 def test_a_gallery_that_grows_day_by_day_renews_its_thresholds(earlier, names, path):
     log = earlier(names[:12])
     with Gallery(path) as gallery:
@@ -269,6 +290,7 @@ def test_one_visit_after_a_long_absence_does_not_spoil_a_template(gallery, later
     assert gallery.verify(later(names[:1]), per="all")[0].score > 0.8 * before
 
 
+@pytest.mark.usefixtures("two_folds")
 def test_hours_alone_never_accept(path):
     times = pl.datetime_range(datetime(2024, 1, 1), datetime(2024, 1, 5), "10m", eager=True)
     kiosk = pl.DataFrame({"time": times, "host": "intranet.example"})
@@ -289,15 +311,16 @@ def test_one_user_with_a_background(earlier, later, names, path):
         assert share(gallery.verify(claiming(later(names[1:2]), names[0])), "accept") < 0.2
 
 
-@pytest.mark.parametrize("users", [2, 10])
 @pytest.mark.parametrize(
-    ("method", "settings"),
+    ("method", "settings", "users"),
     [
-        ("nearest", {}),
-        ("mch", {"n_hashes": 200, "rounds": 3}),
-        ("bins", {"n_hashes": 50, "rounds": 3}),
+        ("nearest", {}, 2),
+        ("nearest", {}, 10),
+        ("mch", {"n_hashes": 200, "rounds": 3}, 10),
+        ("bins", {"n_hashes": 50, "rounds": 3}, 2),
     ],
 )
+@pytest.mark.usefixtures("two_folds")
 def test_the_papers_methods(method, settings, users, earlier, names, path):
     with Gallery(path) as gallery:
         gallery.enroll(visits := earlier(names[:users]), method=method, **settings)

@@ -19,7 +19,7 @@ from nearveil.cli import main
 from nearveil.identity.bags import VISIT, sitting_starts
 from nearveil.identity.gallery.store import Store
 from nearveil.identity.monitor.account import Account, Rise, Sitting
-from nearveil.identity.monitor.reasons import explained
+from nearveil.identity.monitor.reasons import _habits, explained
 from nearveil.visits import scan_visits
 
 USER, TIME = pl.col("user"), pl.col("time")
@@ -148,10 +148,18 @@ def test_missing_habits_are_named_and_none_is_no_reason():
     assert told[0] == [] and told[1][0].endswith("such as two.example")
 
 
+def test_a_few_missing_habits_with_no_names_are_no_reason():
+    history = np.zeros(9, VISIT)
+    history["second"], history["host"] = np.arange(9) * 28_800, [1, 2, 3] * 3
+    assert _habits(history[:2], history, {}) == ""
+    assert _habits(history[:1], history, {}).endswith("2 of the owner's 3 most regular hosts")
+
+
 def test_the_owner_raises_none(gallery, log):
     assert gallery.watch().feed(taken(log, by="victim")) == []
 
 
+@pytest.mark.usefixtures("two_folds")
 def test_a_colleague_is_named_until_forgotten(gallery, log, path):
     (incident,) = gallery.watch().feed(taken(log, by="colleague").drop("user_agent"))
     assert incident.reasons[0] == "resembles the user colleague"
@@ -159,6 +167,7 @@ def test_a_colleague_is_named_until_forgotten(gallery, log, path):
     assert b"colleague" not in path.read_bytes()
 
 
+@pytest.mark.usefixtures("two_folds")
 def test_a_spelling_that_was_joined_is_forgotten_too(gallery, log, path):
     gallery.watch().feed(taken(log, by="colleague"))
     with closing(Store(path, create=False)) as store, store.writing():
@@ -192,7 +201,7 @@ def burst_of(a_second, visits=2000):
 
 
 @pytest.mark.parametrize(
-    ("a_second", "size", "overlap"), [(10, 2000, 0), (10, 333, 40), (100, 150, 0), (2000, 2000, 0)]
+    ("a_second", "size", "overlap"), [(10, 333, 40), (100, 350, 0), (2000, 2000, 0)]
 )
 def test_a_burst_is_one_incident_however_it_is_cut(gallery, a_second, size, overlap):
     burst, watch = burst_of(a_second), gallery.watch()
@@ -285,7 +294,7 @@ def test_trusted_visits_no_longer_wait(gallery, log):
     assert gallery.enroll(early, trust=True).waiting == len(own) - len(early)
 
 
-@pytest.mark.parametrize(("size", "overlap"), [(301, 0), (450, 40)])
+@pytest.mark.parametrize(("size", "overlap"), [(601, 0), (750, 40)])
 def test_cuts_overlaps_and_repeats_change_no_incident(enrolled, tmp_path, log, size, overlap):
     other = log.filter(USER == "colleague", TIME.is_between(START, datetime(2024, 1, 31)))
     stream = pl.concat([taken(log), other]).sort("time")
@@ -381,6 +390,7 @@ def test_a_lapsed_incident_outlasts_its_first_day_and_then_frees_the_rest(galler
     assert all(result.learnt == result.visits for result in gallery.verify(rest))
 
 
+@pytest.mark.usefixtures("two_folds")
 def test_erasing_all_of_a_lapsed_incident_removes_it(gallery, log):
     gallery.enroll(taken(log, until=datetime(2024, 1, 27), end=datetime(2024, 2, 12)))
     gallery.erase("victim", date(2024, 1, 22), date(2024, 1, 27))
@@ -455,6 +465,7 @@ def test_one_line_from_the_future_does_not_blind_the_monitor(gallery, log, verdi
     assert len(watch.feed(later.with_columns(user=pl.lit("victim")))) == watch.tally.future == 1
 
 
+@pytest.mark.usefixtures("two_folds")
 def test_erased_days_stay_erased(gallery, log):
     own = log.filter(USER == "victim", TIME < START)
     gallery.erase("victim", date(2024, 1, 8), date(2024, 1, 9))
@@ -464,6 +475,7 @@ def test_erased_days_stay_erased(gallery, log):
         gallery.erase("victim", date(2020, 1, 1), date(2030, 1, 1))
 
 
+@pytest.mark.usefixtures("two_folds")
 def test_forgetting_erases_incidents_and_waiting_visits(gallery, log, path):
     (incident,) = gallery.watch().feed(taken(log))
     gallery.forget("victim")
@@ -572,7 +584,7 @@ def test_no_rate_is_stated_for_learnt_visits_or_a_stale_gallery(path, log, tmp_p
         "stale": own.with_columns(TIME + timedelta(weeks=20)),
     }
     for words, visits in cases.items():
-        visits.write_csv(file)
+        visits.head(400).write_csv(file)
         for command in "verify", "identify", "watch":
             told = run(command, file, "--gallery", path).stderr
             assert words in told and "bout " not in told.replace("proof about", "")

@@ -46,6 +46,17 @@ def test_the_seed_decides_the_log():
     assert not generate_visits(3, 3, seed=1).equals(generate_visits(3, 3, seed=2))
 
 
+def test_a_takeover_changes_only_the_first_account_from_its_day_on():
+    quiet, taken = (generate_visits(4, 21, takeover=day) for day in (None, date(2024, 1, 15)))
+    is_taken = (pl.col("user") == "u000001") & (pl.col("time") >= date(2024, 1, 15))
+    assert taken.filter(~is_taken).equals(quiet.filter(~is_taken))
+    assert taken.equals(taken.sort("user", "time", maintain_order=True))
+    own = quiet.filter(~is_taken, pl.col("host").str.ends_with(".example"), user="u000001")
+    favourite = own["host"].mode().min()
+    owner, stranger = ((log.filter(is_taken)["host"] == favourite).mean() for log in (quiet, taken))
+    assert stranger < owner / 4
+
+
 def test_users_have_habits_that_drift():
     steady, drifting = (overlaps(generate_visits(20, 56, drift=rate), 7) for rate in (0, 0.05))
     assert steady.diagonal().mean() > 1.5 * steady.mean() > 0.05
@@ -62,7 +73,15 @@ def test_visits_come_in_sittings_and_have_genres():
 
 
 @pytest.mark.parametrize(
-    "options", [{"users": 0}, {"days": 1.5}, {"drift": 2}, {"users": 10**7}, {"start": date.max}]
+    "options",
+    [
+        {"users": 0},
+        {"days": 1.5},
+        {"drift": 2},
+        {"users": 10**7},
+        {"start": date.max},
+        {"takeover": date.min},
+    ],
 )
 def test_bad_options_are_refused(options):
     with pytest.raises(InputError):

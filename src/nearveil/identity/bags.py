@@ -1,4 +1,7 @@
-"""Visits without their URLs, in *bags*: runs of one person's visits that are judged together."""
+"""Visits as arrays of hashes, grouped into bags.
+
+A *bag* is a run of one person's visits that are judged together, such as a day.
+"""
 
 import hashlib
 from bisect import bisect_left
@@ -17,7 +20,7 @@ from nearveil.visits.profiles import HOURS_A_WEEK, hours_of_week
 
 DAY = 86_400
 VISIT = np.dtype([("second", "<i8"), ("host", "<u4"), ("domain", "<u4"), ("genre", "<u2")])
-"""The wall clock in seconds from 1970, hashes of the host and of its parent, and a genre."""
+"""One visit: its wall-clock second from 1970, hashes of its host and parent domain, and a genre."""
 
 SITTING_GAP = 20 * 60
 SITTING_VISITS = 15
@@ -25,11 +28,11 @@ SITTING_VISITS = 15
 _LONGEST_SITTING = 1000
 
 EARLIER_SHARE = 0.7
-"""The share of visits that go before a cut, to be learned from."""
+"""The share of a history that is used for training, when the rest is held back for testing."""
 
 Integers = NDArray[np.int64]
 Per: TypeAlias = Literal["all", "day"] | int
-"""A probe is all of a user's later visits, one day of them, or a run of so many."""
+"""How visits are cut into bags: all together, by day, or into runs of this many visits."""
 
 _FIRST_WEEK = hours_of_week(pl.Series(np.arange(HOURS_A_WEEK).astype("M8[h]").astype("M8[ms]")))
 
@@ -39,13 +42,13 @@ class Bags:
     visits: NDArray[np.void]
     """The visits of all the bags, in time order within each."""
     starts: Integers
-    """Where each bag starts, and where the last one ends. No bag is empty."""
+    """Where each bag starts in `visits`, followed by where the last one ends. No bag is empty."""
     owners: Integers
     """The number of each bag's user."""
 
     @classmethod
     def of_each(cls, histories: Sequence[NDArray[np.void]]) -> Self:
-        """One bag for each user."""
+        """Return one bag for each history."""
         starts = np.cumsum([0, *map(len, histories)], dtype=np.int64)
         return cls(np.concatenate(histories), starts, np.arange(len(histories), dtype=np.int64))
 
@@ -61,12 +64,16 @@ class Bags:
 
     @property
     def numbers(self) -> Integers:
-        """The bag of each visit."""
+        """The number of each visit's bag."""
         return np.repeat(np.arange(len(self), dtype=np.int64), self.sizes)
 
     @property
     def last_seconds(self) -> Integers:
         return self.visits["second"][self.starts[1:] - 1]
+
+    def renumbered(self) -> Self:
+        """Return the same bags, with each bag's own number as its owner."""
+        return type(self)(self.visits, self.starts, np.arange(len(self)))
 
     def cut(self, per: Per) -> Self:
         """Cut each bag into days, or into runs of so many visits and a remainder."""
@@ -109,7 +116,10 @@ class Bags:
         return self.where(np.repeat(kept, self.sizes))
 
     def runs(self, visits: int, bags: int) -> Iterator[Self]:
-        """Consecutive bags, no more of them at a time than a step's memory should hold."""
+        """Yield groups of consecutive bags, each within these limits, to bound a step's memory.
+
+        A bag that has over `visits` visits is a group of its own.
+        """
         first = 0
         while first < len(self):
             end = int(np.searchsorted(self.starts, self.starts[first] + visits, side="right")) - 1
@@ -124,7 +134,7 @@ class Bags:
 def hashed(
     table: pl.DataFrame, salt: bytes, genres: NDArray[np.integer] | None = None
 ) -> NDArray[np.void]:
-    """A table's visits with hashes in place of hosts, in the table's order."""
+    """Return a table's visits as `VISIT` records, in the table's order."""
     times, hosts = table["time"], table["host"]
     if times.dtype != pl.Datetime or times.has_nulls() or hosts.has_nulls():
         raise InputError("every visit needs a time and a host; read the log with read_visits")
@@ -140,7 +150,7 @@ def hashed(
 
 
 def grouped(visits: NDArray[np.void], labels: pl.Series) -> tuple[list[str], Bags, Integers]:
-    """One bag for each label in sorted order, and the place in `visits` of each bagged visit."""
+    """Return the sorted labels, a bag for each, and each bagged visit's index in `visits`."""
     names, numbers = _numbered(labels)
     ranks = np.argsort(sorted(range(len(names)), key=names.__getitem__)).astype(np.int32)
     numbers = ranks[numbers]
@@ -150,7 +160,7 @@ def grouped(visits: NDArray[np.void], labels: pl.Series) -> tuple[list[str], Bag
 
 
 def visit_keys(visits: NDArray[np.void]) -> Integers:
-    """A number for each visit, which only visits to the same host in the same second share."""
+    """Return a key for each visit. Only visits to the same host in the same second share one."""
     return visits["second"] << 32 | visits["host"]
 
 
@@ -159,7 +169,7 @@ def is_among(visits: NDArray[np.void], others: NDArray[np.void]) -> NDArray[np.b
 
 
 def merged(old: NDArray[np.void], new: NDArray[np.void]) -> NDArray[np.void]:
-    """One history from two that may overlap. A visit in both counts once."""
+    """Merge two histories that may overlap. A visit that is in both counts once."""
     both = np.concatenate([old, new])
     kinds = np.unique(visit_keys(both), return_inverse=True)[1]
     known = np.bincount(kinds[: len(old)], minlength=len(both))
@@ -172,7 +182,7 @@ def merged(old: NDArray[np.void], new: NDArray[np.void]) -> NDArray[np.void]:
 
 
 def sitting_starts(seconds: Integers) -> list[int]:
-    """Where each sitting starts among one day's visits. Later visits never move a start."""
+    """Return where each sitting starts in one day's visits. Later visits never move a start."""
     pauses = [
         *(np.flatnonzero(seconds[1:] - seconds[:-1] >= SITTING_GAP) + 1).tolist(),
         len(seconds),
@@ -193,7 +203,7 @@ def day_count(visits: NDArray[np.void]) -> int:
 
 
 def hours_of(visits: NDArray[np.void]) -> NDArray[np.int32]:
-    """Each visit's hour of the week."""
+    """Return each visit's hour of the week."""
     return _FIRST_WEEK[visits["second"] // 3600 % HOURS_A_WEEK]
 
 
@@ -203,7 +213,10 @@ def hashed_hosts(hosts: Iterable[str], salt: bytes) -> NDArray[np.uint32]:
 
 
 def _numbered(column: pl.Series) -> tuple[list[Any], NDArray[np.int32]]:
-    """The distinct values, and each row's place among them. For one probe, a dict beats Polars."""
+    """Return the distinct values, and each row's index among them.
+
+    A dict is faster than Polars for a short column, such as one probe's.
+    """
     places: defaultdict[Any, int] = defaultdict(count().__next__)
     parts = (column.slice(start, 100_000).to_list() for start in range(0, len(column), 100_000))
     numbers = np.fromiter(
@@ -213,15 +226,16 @@ def _numbered(column: pl.Series) -> tuple[list[Any], NDArray[np.int32]]:
 
 
 def _parent(host: str) -> str:
-    """A host less its first label, which joins img1.example.com to img2.example.com."""
+    """Drop a host's first label, so that img1.example.com and img2.example.com match."""
     return host.partition(".")[2] if host.count(".") > 1 else host
 
 
 def midnight_cut(days: NDArray[np.integer], share: float = EARLIER_SHARE, least: int = 1) -> int:
-    """Given each visit's day in order, how many lie before the midnight nearest to `share` of them.
+    """Return how many visits come before the midnight that best splits off `share` of them.
 
-    It is 0 if no midnight has `least` visits on each side. A cut within a day would leave parts of
-    one sitting on both sides, and flatter every method.
+    `days` has each visit's day, in order. The result is 0 if no midnight has `least` visits on each
+    side. A cut within a day would leave parts of one sitting on both sides, and make every method
+    look better than it is.
     """
     midnights = np.flatnonzero(np.diff(days)) + 1
     usable = midnights[np.minimum(midnights, len(days) - midnights) >= least]

@@ -1,4 +1,4 @@
-"""What a gallery needs of a method, and the paper's methods in that form."""
+"""The interface between a gallery and a method, and an adapter for the paper's methods."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,25 +20,27 @@ SparseRows: TypeAlias = sparse.csr_array
 
 
 class ProbeScorer(Protocol):
-    """Some users' templates, ready for probes. Higher scores are closer."""
+    """Scores probes against some users' templates. A higher score means a closer match."""
 
     def compare(self, probes: Bags) -> tuple[Scores, Scores]:
-        """Scores for ranking and for thresholds, each shaped (probes, users)."""
+        """Return scores for ranking and scores for thresholds, each shaped (probes, users)."""
 
     def explain(self, probes: Bags, users: Integers) -> tuple[Scores, Scores]:
-        """Score each probe against one user. Also return, shaped (2, visits), how much each
-        visit's host and hour spoke for that user."""
+        """Score each probe against one user.
+
+        Also return how much each visit's host and hour added to the score, shaped (2, visits).
+        """
 
 
 class TemplateModel(Protocol):
     def train(self, histories: Bags, names: Sequence[str]) -> SparseRows:
-        """One template for each history. Each depends on no other of them."""
+        """Return a template for each history. No template depends on the other histories."""
 
     def scorer(self, templates: SparseRows, names: Sequence[str]) -> ProbeScorer: ...
 
 
 def presence(bags: Integers, columns: Integers, shape: tuple[int, int]) -> SparseRows:
-    """Ones wherever a bag has a column, however often."""
+    """Return a matrix with a 1 for each pair of a bag and a column, however often it occurs."""
     rows = sparse.coo_array((np.ones(len(bags), np.float32), (bags, columns)), shape).tocsr()
     rows.data[:] = 1
     return rows
@@ -46,7 +48,7 @@ def presence(bags: Integers, columns: Integers, shape: tuple[int, int]) -> Spars
 
 @dataclass(frozen=True)
 class Grid:
-    """The paper's binary weekday by hour by genre vectors, under one of its matchers."""
+    """The paper's method: a bit for each weekday, hour and genre, compared by a matcher."""
 
     genres: int
     matcher: Callable[[], "Matcher"]

@@ -6,7 +6,7 @@ popular sites. Real people are less regular, so accuracy on these logs predicts 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any, TypeAlias
 
@@ -51,17 +51,19 @@ def generate_visits(
     drift: float = 0.01,
     start: date = date(2024, 1, 1),
     seed: int = 0,
+    takeover: date | None = None,
 ) -> pl.DataFrame:
-    """A table of user, time and host, sorted by user and then by wall-clock time.
+    """Return a generated log with the columns user, time and host, sorted by user and time.
 
     `visits_a_day` is the mean over users. `drift` is the share of favourites replaced in a day.
+    From the day `takeover` on, a stranger uses the first account in place of its owner.
     """
-    return pl.concat(SyntheticLog(users, days, visits_a_day, drift, start, seed))
+    return pl.concat(SyntheticLog(users, days, visits_a_day, drift, start, seed, takeover))
 
 
 @dataclass(frozen=True)
 class SyntheticLog:
-    """The log of `generate_visits`, as batches of whole users that are made one at a time."""
+    """The log of `generate_visits`, generated in batches of whole users to bound memory."""
 
     users: int
     days: int
@@ -69,6 +71,7 @@ class SyntheticLog:
     drift: float
     start: date
     seed: int
+    takeover: date | None = None
 
     def __post_init__(self) -> None:
         users = whole_number("users", self.users, high=MOST_USERS)
@@ -83,8 +86,30 @@ class SyntheticLog:
             )
         if not isinstance(self.start, date) or not 1971 <= self.start.year <= 2080:
             raise InputError(f"start is {self.start}; give a date from 1971 to 2080")
+        if self.takeover is not None and not (
+            isinstance(self.takeover, date)
+            and 0 <= self.takeover.toordinal() - self.start.toordinal() < self.days
+        ):
+            raise InputError(
+                f"takeover is {self.takeover}; give one of the log's {self.days} days from "
+                f"{self.start}"
+            )
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
+        batches = self._batches()
+        yield self._taken_over(next(batches)) if self.takeover else next(batches)
+        yield from batches
+
+    def _taken_over(self, batch: pl.DataFrame) -> pl.DataFrame:
+        """Replace the first user's visits from the day of the takeover with a stranger's."""
+        victim, is_late = batch["user"][0], pl.col("time") >= self.takeover
+        stranger = next(replace(self, users=1, seed=self.seed + 1)._batches()).filter(is_late)
+        kept = batch.filter((pl.col("user") != victim) | ~is_late)
+        return pl.concat([kept, stranger.with_columns(user=pl.lit(victim))]).sort(
+            "user", maintain_order=True
+        )
+
+    def _batches(self) -> Iterator[pl.DataFrame]:
         rng = np.random.default_rng(self.seed)
         sites = range(self._sites_a_topic)
         hosts = pl.Series([*_POPULAR, *(f"{t}.site{n}.example" for n in sites for t in _TOPICS)])
@@ -112,7 +137,7 @@ class SyntheticLog:
         return int(self.days * self.drift) + 2
 
     def _sittings(self, rng: np.random.Generator, users: int) -> tuple[_Integers, _Integers]:
-        """Each sitting's user and first second."""
+        """Return each sitting's user and first second."""
         pace = rng.lognormal(-(0.5**2) / 2, 0.5, (users, 1)) * self.visits_a_day / _VISITS_A_SITTING
         is_weekend = (self.start.weekday() + np.arange(self.days)) % 7 >= 5
         by_day = np.where(is_weekend, rng.lognormal(-0.4, 0.8, (users, 1)), 1)
@@ -128,7 +153,7 @@ class SyntheticLog:
     def _visits(
         self, rng: np.random.Generator, user: _Integers, opening: _Integers
     ) -> tuple[_Integers, _Integers, NDArray[np.bool_]]:
-        """Each visit's user and second, and whether it opens a sitting."""
+        """Return each visit's user and second, and whether it is the first of a sitting."""
         lengths = rng.geometric(1 / _VISITS_A_SITTING, len(user))
         firsts = np.cumsum(lengths) - lengths
         log_gap = rng.normal(3.3, 0.4, user.max() + 1)
@@ -146,7 +171,7 @@ class SyntheticLog:
         day: _Integers,
         is_first: NDArray[np.bool_],
     ) -> _Integers:
-        """Each visit's place in the list of hosts."""
+        """Return each visit's index in the list of hosts."""
         moves = is_first | (rng.random(len(user)) >= _SHARE_STAYING)
         user, day, count = user[moves], np.minimum(day[moves], self.days), int(moves.sum())
         tastes = rng.integers(len(_TOPICS), size=(users, _TASTES))
@@ -167,5 +192,5 @@ class SyntheticLog:
 
 
 def _ranks(rng: np.random.Generator, count: int, size: Any) -> _Integers:
-    """Numbers below `count`, with a chance that falls as one over the rank (Zipf's law)."""
+    """Draw numbers below `count`, with a chance that falls as one over the rank (Zipf's law)."""
     return np.minimum(((count + 1.0) ** rng.random(size)).astype(np.int64), count) - 1

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from nearveil.identity.monitor.incidents import Incident
 
 _SMALL_BACKGROUND = 30
-"""A background of fewer people earns a note, since it shows little of what strangers do."""
+"""A background of fewer people gets a note, since it shows little of what strangers do."""
 
 
 @click.command(epilog="Example: nearveil enroll march.log --gallery staff.db")
@@ -29,16 +29,16 @@ _SMALL_BACKGROUND = 30
 @click.option(
     "--method",
     type=click.Choice(["templates", "mch", "bins", "nearest"], case_sensitive=False),
-    help="Fixed by the first enrolment.  [default: templates]",
+    help="How users are compared. The first enrolment fixes it.  [default: templates]",
 )
 @click.option(
     "--background",
     multiple=True,
     type=click.Path(path_type=Path),
-    help="A log of other people, to contrast users with. Repeatable.",
+    help="A log of other people, as examples of strangers. Repeatable.",
 )
-@click.option("--refit", is_flag=True, help="Renew the background, and retrain everyone.")
-@click.option("--trust", is_flag=True, help="Learn the log now, unjudged and with no quarantine.")
+@click.option("--refit", is_flag=True, help="Fit the background again, and retrain everyone.")
+@click.option("--trust", is_flag=True, help="Learn the whole log now, without judging it.")
 @json_option()
 @ray_option
 @hashing_options
@@ -53,7 +53,11 @@ def enroll(
     ray: str | None,
     hashing: dict[str, Any],
 ) -> None:
-    """Add a log's users to a gallery, and learn the visits that have served their quarantine."""
+    """Learn how a log's users browse, and store that in a gallery.
+
+    New users are learnt at once. Later visits are judged, and learnt after a week's quarantine.
+    With no LOG, it only learns the stored visits whose quarantine is over.
+    """
     from nearveil.cli.show.terminal import showing_progress
 
     has_log = case.logs.paths or case.logs.options["my_browsers"]
@@ -95,7 +99,7 @@ def gallery() -> None:
 @gallery_path
 @output_options
 def list_users(path: Path, output: Output) -> None:
-    """Show each user's enrolled history, and whether it is enough to judge by."""
+    """Show how much history each user has."""
     from nearveil import Gallery
 
     with Gallery(path, create=False) as opened:
@@ -109,7 +113,7 @@ def list_users(path: Path, output: Output) -> None:
 @gallery_path
 @json_option()
 def forget(user: str, path: Path, as_json: bool) -> None:
-    """Erase a user and their incidents, and refit every template whose background held them."""
+    """Erase a user's history, waiting visits and incidents."""
     from nearveil import Gallery
     from nearveil.cli.show.terminal import showing_progress
 
@@ -131,7 +135,7 @@ def forget(user: str, path: Path, as_json: bool) -> None:
 @gallery_path
 @json_option()
 def erase(user: str, first: datetime, last: datetime, path: Path, as_json: bool) -> None:
-    """Erase a range of one user's days, and retrain without them."""
+    """Erase a range of one user's days, and retrain."""
     from nearveil import Gallery
     from nearveil.cli.show.terminal import showing_progress
 
@@ -151,7 +155,7 @@ def erase(user: str, first: datetime, last: datetime, path: Path, as_json: bool)
 @ecs_option
 @output_options
 def incidents(path: Path, output: Output, closed_too: bool, report: Path | None, ecs: bool) -> None:
-    """Show the incidents that wait for an analyst."""
+    """Show the incidents that are not closed yet."""
     from nearveil import Gallery
 
     desk = Desk(output, ecs, report)
@@ -166,7 +170,7 @@ def incidents(path: Path, output: Output, closed_too: bool, report: Path | None,
 @gallery.command(
     epilog="Example: nearveil gallery close 3fa9c1d07be2 --as owner --gallery staff.db"
 )
-@click.argument("incident")
+@click.argument("incident", metavar="ID")
 @click.option(
     "--as",
     "verdict",
@@ -178,7 +182,10 @@ def incidents(path: Path, output: Output, closed_too: bool, report: Path | None,
 @gallery_path
 @json_option()
 def close(incident: str, verdict: Any, yes: bool, path: Path, as_json: bool) -> None:
-    """Close an incident. An owner's days are learnt, and an intruder's are erased."""
+    """Close an incident as the owner's or an intruder's.
+
+    The owner's visits are learnt, and an intruder's are erased for good.
+    """
     from nearveil import Gallery
     from nearveil.cli.show.terminal import showing_progress
 
@@ -214,7 +221,7 @@ def _show(done: "Enrolment") -> None:
 
     alone = "none, so each user is judged by their own days"
     waiting = f"{done.waiting:,} visits are in quarantine; a later `enroll` learns them"
-    incidents = f"{done.incidents:,} open, on accounts that learn nothing; see `gallery incidents`"
+    incidents = f"{done.incidents:,} open, which stops learning; see `gallery incidents`"
     show_facts(
         [
             ("Users", f"{done.users:,}, of whom {done.trained:,} were trained now"),

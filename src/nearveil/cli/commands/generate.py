@@ -15,8 +15,9 @@ from nearveil.errors import InputError
 
 _FILE = click.Path(path_type=Path)
 _SHARE = click.FloatRange(0, 1)
+_DATE = click.DateTime(["%Y-%m-%d"])
 _COUNT = click.IntRange(1)
-_seed = click.option("--seed", type=click.IntRange(0), default=0, help="Picks the random data.")
+_seed = click.option("--seed", type=click.IntRange(0), default=0, help="The random seed.")
 
 
 @click.group(epilog="Example: nearveil generate visits --users 20 --out visits.csv")
@@ -27,19 +28,30 @@ def generate() -> None:
 @generate.command(epilog="Example: nearveil generate visits --users 20 --days 28 --out visits.csv")
 @click.option("--out", type=_FILE, required=True, help="Save as .csv, .tsv, .jsonl or .parquet.")
 @click.option("--users", type=_COUNT, default=20, help="The number of users.")
-@click.option("--days", type=_COUNT, default=28, help="The length of the log.")
-@click.option("--visits-a-day", type=float, default=50, help="The mean for a user.")
-@click.option("--drift", type=_SHARE, default=0.01, help="Share of favourites replaced in a day.")
-@click.option("--start", type=click.DateTime(["%Y-%m-%d"]), default="2024-01-01", help="Day one.")
+@click.option("--days", type=_COUNT, default=28, help="The number of days.")
+@click.option("--visits-a-day", type=float, default=50, help="A user's mean visits in a day.")
+@click.option(
+    "--drift",
+    type=_SHARE,
+    default=0.01,
+    help="The share of a user's favourite sites that change each day.",
+)
+@click.option("--start", type=_DATE, default="2024-01-01", help="The log's first day.")
+@click.option("--takeover", type=_DATE, help="From this day, a stranger uses the first account.")
 @_seed
 @json_option()
-def visits(out: Path, start: datetime, as_json: bool, **options: Any) -> None:
-    """Write a log of users with habits, sittings, shared popular sites and drift."""
+def visits(
+    out: Path, start: datetime, takeover: datetime | None, as_json: bool, **options: Any
+) -> None:
+    """Write a browsing log of invented users, whose habits change slowly."""
     from nearveil.cli.show.terminal import show_facts, showing_progress
     from nearveil.identity.synthetic import SyntheticLog
     from nearveil.visits.export import write_visits
 
-    log, sizes = SyntheticLog(start=start.date(), **options), []
+    log = SyntheticLog(
+        start=start.date(), takeover=takeover.date() if takeover else None, **options
+    )
+    sizes = []
 
     def batches() -> Iterator[Any]:
         done = 0
@@ -69,7 +81,9 @@ def visits(out: Path, start: datetime, as_json: bool, **options: Any) -> None:
 def profiles(out: Path | None, evaluate: bool, seed: int, as_json: bool, **options: Any) -> None:
     """Make random binary profiles and noisy copies. The defaults are the paper's section 4.4."""
     if not (out or evaluate):
-        raise InputError("the profiles would go nowhere; give --out FILE.npz, --evaluate, or both")
+        raise InputError(
+            "nothing would be done with the profiles; give --out FILE.npz, --evaluate, or both"
+        )
     if out:
         check_output(out, (".npz",))
 

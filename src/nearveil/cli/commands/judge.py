@@ -16,19 +16,19 @@ if TYPE_CHECKING:
 
 @click.command(epilog="Example: nearveil identify unknown.log --gallery staff.db")
 @gallery_path
-@click.option("--top", type=click.IntRange(1), default=5, help="Candidates for each probe.")
+@click.option("--top", type=click.IntRange(1), default=5, help="How many candidates to list.")
 @click.option("--far", default=0.05, help="The chance that a stranger matches anybody.")
 @click.option(
     "--per",
     type=click.Choice(["all", "day", "sitting"], case_sensitive=False),
     default="all",
-    help="What makes one probe. For a log with no names, take day or sitting.",
+    help="Match all of a name's visits, or each day or sitting (for a log with no names).",
 )
-@click.option("--one-to-one", is_flag=True, help="The log's users are all different people.")
+@click.option("--one-to-one", is_flag=True, help="Match each name to a different user.")
 @output_options
 @case_options
 def identify(case: Case, output: Output, top: int, far: float, per: Any, one_to_one: bool) -> None:
-    """Tell whose browsing each user of a log is, or that it is nobody's in the gallery."""
+    """Find the enrolled user who best matches each name in a log, if any does."""
     with case.open() as gallery:
         results = gallery.identify(
             case.read(gallery), top=top, far=far, per=per, one_to_one=one_to_one
@@ -39,7 +39,12 @@ def identify(case: Case, output: Output, top: int, far: float, per: Any, one_to_
 
 @click.command(epilog="Example: nearveil verify today.log --gallery staff.db --far 0.01")
 @gallery_path
-@click.option("--per", default="day", callback=probe_kinds, help="day, all, or a number of visits.")
+@click.option(
+    "--per",
+    default="day",
+    callback=probe_kinds,
+    help="The period to judge: day, all, or a number of visits.",
+)
 @click.option("--far", default=0.01, help="The chance that an impostor's period is accepted.")
 @output_options
 @case_options
@@ -58,8 +63,8 @@ def _state_rates(
 ) -> None:
     if not gallery.background_users:
         promise += (
-            ", going by other people's logs. With no background, most of an owner's days fall short"
-            " too; `enroll --background` helps"
+            ", as measured on public logs. With no background, most of an owner's days fall short"
+            " too; add one with `enroll --background LOG`"
         )
     judged = [result for result in results if result.score is not None]
     if learnt := sum(result.learnt > 0 for result in judged):

@@ -39,11 +39,12 @@ report_option = click.option(
 
 @dataclass
 class Desk:
-    """Where incidents go: the terminal, and the files that were asked for."""
+    """Sends incidents to the terminal, and to the files that the user asked for."""
 
     output: Output
     ecs: bool
     report: Path | None
+    title: str = "Incidents"
     delivered: list["Incident"] = field(default_factory=list)
 
     def check(self, inputs: list[Path]) -> None:
@@ -60,7 +61,7 @@ class Desk:
             for incident in incidents:
                 click.echo(json.dumps(incident.as_ecs()))
         else:
-            replace(self.output, csv=None).deliver("Incidents", incidents, show_incidents)
+            replace(self.output, csv=None).deliver(self.title, incidents, show_incidents)
 
     def draw(self, gallery: "Gallery") -> None:
         if self.report:
@@ -75,7 +76,8 @@ class Desk:
 @click.option(
     "--false-alarms",
     type=float,
-    help="False incidents in a thousand of the owners' visits.  [default: two in 100 days of use]",
+    metavar="RATE",
+    help="False incidents per 1,000 of the owners' visits.  [default: 2 per 100 account-days]",
 )
 @click.option(
     "--exit-status",
@@ -95,8 +97,11 @@ def watch(
     report: Path | None,
     ecs: bool,
 ) -> None:
-    """Add a log to the evidence on each account, and report new takeovers. - is standard input."""
-    desk = Desk(output, ecs, report)
+    """Judge a log's new visits, and report accounts that may have been taken over.
+
+    The evidence is kept in the gallery between runs. Give - as LOG to read standard input.
+    """
+    desk = Desk(output, ecs, report, "New incidents")
     desk.check([case.path, *case.logs.paths])
     with case.open() as gallery:
         watching, logs = gallery.watch(false_alarms), case.logs.in_zone(gallery.timezone)
@@ -116,7 +121,7 @@ def watch(
 
 
 def _follow(gallery: "Gallery", watching: "Watch", logs: Logs, desk: Desk) -> None:
-    """Until the pipe closes or the command is stopped. A bad piece cannot stop a running watch."""
+    """Watch a live log until it closes or the command is stopped. Bad lines are skipped."""
     from nearveil.visits.follow import pieces
 
     if not logs.paths:
@@ -145,7 +150,7 @@ def _follow(gallery: "Gallery", watching: "Watch", logs: Logs, desk: Desk) -> No
 
 @contextmanager
 def _until_stopped() -> Iterator[None]:
-    """Ctrl-C and SIGTERM are how a live watch ends, so it still cleans up and sums up."""
+    """Treat Ctrl-C and SIGTERM as a normal end, so that the watch cleans up and sums up."""
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt):
@@ -163,7 +168,7 @@ def _feed(
     note: Callable[[str], None],
     is_running: bool,
 ) -> bool:
-    """Watch one piece of a live log, and tell whether it had any visits."""
+    """Watch one piece of a live log, and return whether it had any visits."""
     from nearveil.tables.times.order import AmbiguousDatesError
 
     name = "standard input" if Path("-") in logs.paths else piece.name
@@ -194,33 +199,38 @@ def _sum_up(watching: "Watch", new: int, incidents: list["Incident"]) -> None:
     if skipped := sorted(watching.unwatched):
         users = counted(len(skipped), "user") + " or more" * (len(skipped) >= watching.NAMES_KEPT)
         show_note(
-            f"skipped {users}, not enrolled or not ready: {printable(', '.join(skipped[:5]))}"
+            f"skipped {users} with no enrolled history or too little "
+            f"({printable(', '.join(skipped[:5]))}{', ...' * (len(skipped) > 5)}); to watch "
+            "them, give their logs to `nearveil enroll`"
         )
     if tally.early:
         show_note(
-            f"skipped {counted(tally.early, 'visit')} from days that the templates have learnt "
-            "already, since judging those would be no test"
+            f"skipped {counted(tally.early, 'visit')} from before the end of the enrolled "
+            "history, since judging those would be no test"
         )
     if tally.repeated:
         show_note(f"skipped {counted(tally.repeated, 'visit')} that the gallery had seen before")
     if watching.unfinished:
         show_note(
-            f"{counted(watching.unfinished, 'sitting')} may go on, so the next run judges them"
+            f"the log ends during {counted(watching.unfinished, 'sitting')}, which the next run "
+            "will judge"
         )
     still_open = sum(incident.status == "open" for incident in incidents)
     found = f"{counted(new, 'new or escalated incident')}, and {still_open:,} open in all."
-    if not tally.watched:
-        click.echo(f"Nobody was watched: no enrolled account has new visits. {found}", err=True)
-        return
-    promise = (
-        f"In {counted(tally.days, 'day')} of use, expect up to about "
-        f"{tally.days * watching.daily_rate:,.1f} false ones."
-    )
+    lines = [f"Nobody was watched: no enrolled account has new visits. {found}"]
+    if tally.watched:
+        accounts = counted(len(tally.watched), "account")
+        lines = [f"Watched {counted(tally.watched.total(), 'visit')} of {accounts}. {found}"]
     if 2 * tally.stale_days > tally.days:
-        promise = f"{STALE}."
-    accounts = counted(len(tally.watched), "account")
-    click.echo(
-        f"Watched {counted(tally.watched.total(), 'visit')} of {accounts}. {found} {promise} "
-        "An incident is no proof about a person.",
-        err=True,
-    )
+        lines.append(f"{STALE}.")
+    elif tally.days:
+        lines.append(
+            f"Judged {counted(tally.days, 'account-day')}, in which to expect up to about "
+            f"{tally.days * watching.daily_rate:,.2f} false incidents."
+        )
+    if new or still_open:
+        lines.append(
+            "An incident is no proof about a person. Ask the owner, and then run "
+            "`nearveil gallery close ID --as owner` or `--as intruder`."
+        )
+    click.echo("\n".join(lines), err=True)

@@ -1,4 +1,4 @@
-"""What the commands on a gallery share: opening it with a log, and delivering results."""
+"""The options that the gallery commands share, for opening a gallery and printing results."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -48,19 +48,19 @@ class Case:
                 self.path.unlink()
 
     def read(self, gallery: "Gallery", others: Sequence[Path] = ()) -> "Visits":
-        """The logs, or other people's, in the gallery's zone unless the user named one."""
+        """Read the logs, or else `others`, in the gallery's time zone unless the user named one."""
         logs = self.logs.others(others) if others else self.logs
         return logs.in_zone(gallery.timezone).read(gallery.columns)
 
     @staticmethod
     def columns(gallery: "Gallery") -> list[str]:
-        """What the monitor reads of a log."""
+        """Return the columns that the monitor reads from a log."""
         from nearveil.visits.options import ORIGINS
 
         return [*gallery.columns, *ORIGINS]
 
     def filled(self, gallery: "Gallery") -> Logs | None:
-        """The logs less any empty files, such as a quiet day's. None if that leaves nothing."""
+        """Return the logs without any empty files, or None if all of them are empty."""
         from nearveil.tables.packed import PackedFile
 
         paths = [p for p in self.logs.paths if not p.is_file() or PackedFile(p).head.strip()]
@@ -70,7 +70,7 @@ class Case:
 
 
 def case_options(command: Command) -> Command:
-    """Add LOG... and the log and genre flags. With `gallery_path`'s, they make up `case`."""
+    """Add LOG... and the log and genre options, and pass them with --gallery as `case`."""
 
     @partial(log_options, zone="the gallery's zone")
     @genre_options
@@ -96,7 +96,7 @@ class Output:
     def deliver(
         self, title: str, results: Sequence[Any], show: Callable[[Any], None] | None = None
     ) -> None:
-        """`show` prints the results for a reader, in place of a table of every field."""
+        """Print and save results. By default, they are shown as a table of all their fields."""
         from nearveil.reports.tables import ResultTable
 
         records = [result.as_dict() for result in results]

@@ -1,4 +1,4 @@
-"""A gallery's answers in a terminal. --json and --csv hold every reason."""
+"""Printing a gallery's results in a terminal. Only --json and --csv give every reason."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 
 STALE = (
     f"The gallery is stale: most templates are over {limits.FRESH_DAYS} days older than these "
-    "visits, so no error rate can be stated. Enrol the days in between. `nearveil enroll` learns a "
-    "day only once a week of later use has cleared it, so add --trust to learn at once a recent "
-    "log that you know to be the users' own"
+    "visits, so no error rate can be stated. Give the days in between to `nearveil enroll`. It "
+    "learns a day only after a further week of use, so add --trust if you know that a recent log "
+    "is the users' own"
 )
 
 
@@ -41,7 +41,7 @@ def show_matches(results: Sequence["Identification"], periods: bool = False) -> 
     _show("Matches", header, rows)
     if any(result.match is None for result in results):
         click.echo(
-            "\nNo match: the first candidate is the nearest, but a stranger might be as near.\n"
+            "\nNo match means that a stranger could score as well as the first candidate.\n"
             "A higher --far lowers the score needed, and lets more strangers match."
         )
 
@@ -58,12 +58,14 @@ def show_decisions(results: Sequence["Verification"]) -> None:
         "Rejected below": [r.rejected_below for r in results if r.rejected_below is not None],
     }
     if spans := [f"{name} a score of {_span(found)}." for name, found in lines.items() if found]:
-        click.echo(f"\n{' '.join(spans)}\nThe lines depend on a period's visits and on --far.")
+        click.echo(
+            f"\n{' '.join(spans)}\nThese thresholds depend on the number of visits and on --far."
+        )
 
 
 def show_incidents(incidents: Sequence["Incident"], err: bool = False) -> None:
     for incident in incidents:
-        heading = f"{incident.id}  {incident.user}  {incident.severity}  {incident.status}"
+        heading = f"{incident.id}  {incident.user}  {incident.severity} severity  {incident.status}"
         click.secho(f"\n{printable(heading)}", bold=True, err=err)
         click.echo(f"  from {incident.start} to {incident.end}, raised {incident.time}", err=err)
         for reason in incident.reasons:
@@ -85,7 +87,7 @@ def _show_accounts(results: Sequence["Verification"]) -> None:
 
 
 def _show(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Nothing is folded to the terminal's width, so that a host stays whole for grep."""
+    """Print a table without wrapping its lines, so that grep finds whole hosts."""
     from rich.cells import cell_len, set_cell_size
 
     lines = [[printable(cell) for cell in row] for row in (header, *rows)]

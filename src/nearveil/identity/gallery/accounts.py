@@ -1,4 +1,4 @@
-"""The accounts in a gallery's file: their waiting visits, and where those came from."""
+"""Reading and writing accounts: their waiting visits, client addresses and user agents."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ from nearveil.identity.monitor.evidence import distinct
 from nearveil.visits.options import ORIGINS
 
 Origins = Mapping[str, int]
-"""Such as "client 10.0.0.7" or "agent curl/8", each with the second at which it first came."""
+"""Maps names such as "client 10.0.0.7" or "agent curl/8" to the second of their first use."""
 
 _KNOWN_ORIGINS = 512
 _NEW_ORIGINS = 64
@@ -24,7 +24,7 @@ _ORIGIN_CHARACTERS = 300
 
 
 class Accounts:
-    """Its methods use the store, so call them while `reading` or `writing` it."""
+    """The accounts of a store. Use it while `reading` or `writing` the store."""
 
     def __init__(self, store: Store, salt: bytes) -> None:
         self._store, self._salt = store, salt
@@ -41,7 +41,7 @@ class Accounts:
     def read(
         self, user: str, sittings: Sequence[Sitting]
     ) -> tuple[NDArray[np.void], dict[int, str]]:
-        """These sittings' visits, and the host behind each hash."""
+        """Return these sittings' visits, and the host behind each hash."""
         rows = [self._store.require("sittings", _key(user, s), SittingVisits) for s in sittings]
         hosts: dict[int, str] = {}
         for row in rows:
@@ -65,7 +65,7 @@ class Accounts:
         account.sittings = [sitting for sitting in account.sittings if sitting.first not in gone]
 
     def note_origins(self, account: Account, origins: Origins) -> bool:
-        """Keep the earliest few that the history lacks, and tell whether that changed anything."""
+        """Record the earliest origins that the history lacks. Return whether anything changed."""
         before = account.new_origins
         earlier = [name for name, first in origins.items() if first < before.get(name, first + 1)]
         if not earlier:
@@ -82,7 +82,7 @@ class Accounts:
         return account.new_origins != before
 
     def learn_origins(self, account: Account, names: Sequence[str]) -> bool:
-        """From now on these are the owner's. Tell whether any was not before."""
+        """Record these origins as the owner's. Return whether any of them was new."""
         for name in names:
             account.new_origins.pop(name, None)
         before = account.known_origins
@@ -135,7 +135,7 @@ class Accounts:
 
 
 def origins_of(table: pl.DataFrame, spellings: Spellings) -> Mapping[str, Origins]:
-    """Each user's client addresses and user agents, where the log has them."""
+    """Return each user's client addresses and user agents, where the log has them."""
     found: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for kind in ORIGINS:
         if kind in table and table[kind].null_count() < len(table):

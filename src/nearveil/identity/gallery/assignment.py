@@ -1,4 +1,4 @@
-"""Naming probes that are known to be different people, so that no user is given to two."""
+"""Matching probes to users one to one, for probes that are known to be different people."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ _VISITS_AT_ONCE = 200_000
 
 
 def assign(scorer: ProbeScorer, probes: Bags, users: int, most: int) -> tuple[Scores, Integers]:
-    """Each probe's mean daily score for each user, and the user that it gets, or -1.
+    """Return each probe's mean daily score for each user, and its assigned user or -1.
 
     The assignment has the highest sum of scores. `most` days are scored at a time.
     """

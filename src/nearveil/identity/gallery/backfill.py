@@ -1,7 +1,7 @@
-"""Judging visits that come after later ones have trained the template.
+"""Judging old visits: those dated before the end of their user's enrolled history.
 
-They are weighed as the monitor would, but apart from the waiting days, and raise no incident. One
-that reached from an old log to today would cover all the history in between.
+They are scored as the monitor would score them, but apart from the waiting days. They raise no
+incident, because one that ran from an old log to today would cover all the history between.
 """
 
 from collections import Counter
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.identity.bags import DAY, SITTING_VISITS, Bags
-from nearveil.identity.gallery.judge import Judge, JudgedLog
+from nearveil.identity.gallery.judge import Judge
 from nearveil.identity.monitor.account import QUARANTINE_DAYS_OF_USE, Account, Sitting
 from nearveil.identity.monitor.evidence import distinct
 
@@ -18,12 +18,9 @@ _NAMED = 5
 
 
 def cleared_days(judge: Judge, user: str, visits: NDArray[np.void], level: float) -> list[int]:
-    """The days of these old visits that may train the user's template."""
-    bags = Bags.of_each([visits])
-    each = bags.cut("day")
-    days = (each.last_seconds // DAY).tolist()
-    results = judge.verify(JudgedLog([user], bags, visits["host"].astype(object)), "day", 0.01)
-    decisions = dict(zip(days, (result.decision for result in results), strict=True))
+    """Return the days of these old visits that may train the user's template."""
+    decisions = judge.daily_decisions(user, visits)
+    days, each = [*decisions], Bags.of_each([visits]).cut("day")
     if judge.background:
         judged, doubtful = _weighed(judge, user, visits, level)
     else:
@@ -40,7 +37,10 @@ def cleared_days(judge: Judge, user: str, visits: NDArray[np.void], level: float
 def _weighed(
     judge: Judge, user: str, visits: NDArray[np.void], level: float
 ) -> tuple[set[int], set[int]]:
-    """The days that can be judged, and those of a rise that reaches the level or does not end."""
+    """Return the days that can be judged, and those of them that are in doubt.
+
+    A day is in doubt if it is part of a rise in evidence that reaches the level or does not end.
+    """
     bags = Bags.of_each([distinct(visits)]).sittings()
     if not len(bags := bags.only(bags.sizes >= SITTING_VISITS)):
         return set(), set()
@@ -58,7 +58,7 @@ def refusal_note(refused: Counter[str]) -> str:
     names = ", ".join(user for user, _ in refused.most_common(_NAMED))
     more = f" and {len(refused) - _NAMED:,} more" if len(refused) > _NAMED else ""
     return (
-        f"did not learn or store {refused.total():,} old visits of {names}{more}, which are not "
-        "clearly their user's or belong to an account with an incident; if you know them to be "
-        "the users' own, give the log again with --trust or trust=True"
+        f"did not learn or store {refused.total():,} old visits of {names}{more}, because they do "
+        "not clearly look like the user's or the account has an incident; if you know that they "
+        "are the users' own, give the log again with --trust or trust=True"
     )

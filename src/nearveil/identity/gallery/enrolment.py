@@ -38,7 +38,10 @@ def recent(histories: Iterable[NDArray[np.void]]) -> Bags:
 
 
 def candidates(store: Store) -> Histories:
-    """A sample of the people with enough history. One day's later visits would flatter a model."""
+    """Return a sample of the people who have enough history to be in the background.
+
+    Calibration holds back later visits, so one day of history is not enough.
+    """
     sizes = store.sizes("histories")
     names = [name for name in sizes if sizes[name] > limits.BACKGROUND_VISITS * VISIT.itemsize]
     names.sort(key=lambda name: hashlib.sha256(name.encode()).digest())
@@ -52,7 +55,10 @@ def candidates(store: Store) -> Histories:
 
 
 def is_outgrown(store: Store, background: Background) -> bool:
-    """Thresholds hold for templates like those they were set on, and young ones change fastest."""
+    """Whether the histories have grown so much that the background's thresholds are off.
+
+    Short histories change their templates fastest, so they are allowed less growth.
+    """
     sizes = store.sizes("histories")
     visits = sum(sizes.get(name, 0) for name in background.users) / VISIT.itemsize
     is_young = background.days < _SETTLED_DAYS * len(background.users)
@@ -60,7 +66,10 @@ def is_outgrown(store: Store, background: Background) -> bool:
 
 
 def _is_dated(store: Store, background: Background) -> bool:
-    """Sites come and go, and a host that the background never saw passes for a personal one."""
+    """Whether the background is four weeks behind its users' histories.
+
+    Sites come and go, and a host that the background never saw looks like a personal habit.
+    """
     end = _typical_end(history(store, name) for name in background.users)
     return bool(background.last) and end - background.last >= _BACKGROUND_DAYS * DAY
 
@@ -96,22 +105,22 @@ def with_baseline(store: Store, settings: Settings, background: Background) -> B
 
 @dataclass(frozen=True)
 class Enrolment:
-    """What a change to a gallery did."""
+    """The result of a change to a gallery."""
 
     users: int
-    """Enrolled in all."""
+    """The number of enrolled users."""
     trained: int
     background: int
-    """The users of the background. With none, each user is judged by their own days."""
+    """The number of people in the background. If 0, each user is judged by their own days."""
     notes: tuple[str, ...]
     waiting: int = 0
-    """The visits that are stored, but have not trained a template yet."""
+    """The number of visits that are stored, but have not trained a template yet."""
     incidents: int = 0
-    """Those that are open. Their accounts learn nothing."""
+    """The number of open incidents. Their accounts learn nothing."""
 
 
 def add_bystanders(store: Store, names: Sequence[str], bags: Bags) -> bool:
-    """Add people who only serve as background, and tell whether anything was new."""
+    """Add people who only serve as background. Return whether anything was new."""
     return (
         sum(add_history(store, name, bags[number], False) for number, name in enumerate(names)) > 0
     )
@@ -157,17 +166,20 @@ def retrain(
     if short := _train(store, trainer, waiting, progress, mapper):
         days = "" if background else f" on {limits.OWN_DAYS} days"
         notes.append(
-            f"{short:,} users have too little history to be judged; "
+            f"{short:,} of the users have too little history to be judged; "
             f"each needs {limits.ENROLMENT_VISITS} visits{days}"
         )
     users, size = len(store.sizes("templates")), len(background.users) if background else 0
     if 0 < 2 * size <= min(users, MOST_BACKGROUND_USERS):
-        notes.append(f"the background has only {size} users; --refit or refit=True draws it again")
+        notes.append(f"the background has only {size} users; --refit or refit=True adds more")
     return Enrolment(users, len(changed), size, tuple(notes))
 
 
 def add_history(store: Store, name: str, visits: NDArray[np.void], enrolled: bool) -> bool:
-    """Enrolling keeps what was held as background, but a background log never alters a user."""
+    """Merge visits into a person's history, and return whether it changed.
+
+    Enrolling someone keeps their background visits. A background log never alters an enrolled user.
+    """
     old = store.get("histories", name, History)
     if old and old.enrolled and not enrolled:
         return False
@@ -205,11 +217,11 @@ def _batches(store: Store, names: Sequence[str]) -> Iterator[Histories]:
 
 @dataclass(frozen=True)
 class _Trainer:
-    """From a batch of histories to their templates. It needs no file, so it runs anywhere."""
+    """Trains templates for a batch of histories. It needs no file, so it can run on a cluster."""
 
     model: TemplateModel
     few: Histories | None
-    """The people at hand, when they are too few for a background."""
+    """The histories of the gallery's people, if they are too few for a background."""
 
     def __call__(self, histories: Histories) -> dict[str, Template]:
         rows, templates = self.model.train(recent(histories.values()), list(histories)), {}

@@ -1,8 +1,8 @@
 """Judging in a gallery with too few people for a background.
 
-Nothing in such a gallery says what strangers do, and many of them visit what its user visits. So a
-user's own days can only set the line of rejection. The line of acceptance comes from strangers in
-two public logs. The constants here were set on those, and `benchmarks/identity.py` checks them.
+Such a gallery has no data on strangers, many of whom visit the same hosts as its user. So a user's
+own days set only the threshold for rejection. The threshold for acceptance comes from strangers in
+two public logs. `benchmarks/identity.py` checks the constants on those logs.
 """
 
 import math
@@ -38,7 +38,7 @@ class OwnLines(msgspec.Struct, frozen=True):
     base: float
     slope: float
     least: float
-    """The least score that is accepted at any rate. It is above other members' days."""
+    """The lowest score that is accepted at any rate. It is above other members' days."""
     rejects: list[float]
     """The score below which a probe is rejected, for each class of its size."""
 
@@ -50,11 +50,11 @@ class OwnLines(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Familiarity:
-    """How much of a user's habits a day shows, and how little else."""
+    """Scores a day by how many of a user's habitual hosts it has, and how few others."""
 
     salt: bytes
     others: Mapping[str, NDArray[np.void]]
-    """The histories of the few people at hand. What they do too says little of anyone."""
+    """The histories of the gallery's few people. A host that they share gets less weight."""
 
     def train(self, histories: Bags, names: Sequence[str]) -> SparseRows:
         rows = [self._habits(histories[number], name) for number, name in enumerate(names)]
@@ -111,7 +111,7 @@ def _columns(visits: NDArray[np.void]) -> Integers:
 
 
 def _shares(probes: Bags) -> Scores:
-    """Each visit's share of its probe. A host counts once a day, and the days are averaged."""
+    """Return each visit's share of its probe. A host counts once a day, and days are averaged."""
     days, numbers = probes.cut("day").numbers, probes.numbers
     _, kinds, repeats = np.unique(days * WIDTH + _columns(probes.visits), False, True, True)
     once = 1 / repeats[kinds]
@@ -126,7 +126,10 @@ def _shares(probes: Bags) -> Scores:
 def own_lines(
     model: TemplateModel, history: Bags, name: str, others: Sequence[NDArray[np.void]]
 ) -> OwnLines | None:
-    """Judge each of one user's days by their other days. None if they have too few."""
+    """Set a user's thresholds by scoring each of their days against their other days.
+
+    Return None if they have too few days.
+    """
     days = history.cut("day")
     judged = days.sizes >= limits.PROBE_VISITS
     if judged.sum() < limits.OWN_DAYS:
@@ -137,7 +140,7 @@ def own_lines(
     scorer = model.scorer(model.train(Bags.of_each(rests), names), names)
 
     def scored(bags: Bags) -> tuple[Integers, Scores]:
-        """The sizes and scores of the bags that can be judged. Their owners name the folds."""
+        """Return the sizes and scores of the bags that can be judged. Owners are fold numbers."""
         bags = bags.only(bags.sizes >= limits.PROBE_VISITS)
         return bags.sizes, scorer.explain(bags, bags.owners)[0] if len(bags) else np.empty(0)
 

@@ -1,7 +1,6 @@
 """A gallery: the enrolled users of one log, in one private SQLite file."""
 
 import os
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,17 +8,15 @@ from datetime import date
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
-import numpy as np
-
 from nearveil.core.work import Mapper, Progress, silent
 from nearveil.errors import InputError
 from nearveil.identity.bags import DAY, Per
 from nearveil.identity.gallery import enrolment
-from nearveil.identity.gallery.accounts import Accounts, origins_of
+from nearveil.identity.gallery.accounts import Accounts
 from nearveil.identity.gallery.backfill import refusal_note
 from nearveil.identity.gallery.enrolment import Enrolment
 from nearveil.identity.gallery.judge import JudgedLog, Probe
-from nearveil.identity.gallery.learning import Learning
+from nearveil.identity.gallery.learning import Learning, learn
 from nearveil.identity.gallery.monitor import Tally
 from nearveil.identity.gallery.results import Identification, Member, Timeline, Verification, clock
 from nearveil.identity.gallery.schema import Background, GalleryMethod, Settings, Template
@@ -40,7 +37,7 @@ _EPOCH = date(1970, 1, 1).toordinal()
 class Gallery:
     """Tells whose browsing a log is, and whether it is the account owner's.
 
-    Wherever visits are asked for, give the result of `read_visits` or anything that it reads.
+    Every `visits` argument takes the result of `read_visits`, or anything that it can read.
 
     Args:
         path: The file. It is made if it is missing, unless `create` is false.
@@ -64,14 +61,14 @@ class Gallery:
 
     @property
     def timezone(self) -> str | None:
-        """The zone of the first log that was enrolled. Every later one is read in it."""
+        """The time zone of the first log that was enrolled. Every later log is read in it."""
         with self._state.reading():
             settings = self._store.get("shared", "settings", Settings)
         return settings.timezone if settings else None
 
     @property
     def columns(self) -> list[str]:
-        """What the gallery reads of a log. Titles stay out, so a host has one genre in any log."""
+        """The columns that the gallery reads. It omits titles, so a host's genre never varies."""
         return self._state.columns
 
     @property
@@ -95,7 +92,7 @@ class Gallery:
         rounds: int | None = None,
         miss_rate: float | None = None,
     ) -> Enrolment:
-        """Add users, or add to their histories. Visits that are already held change nothing.
+        """Add users, or add to their histories. Visits that are already stored change nothing.
 
         A new user's visits train their template at once. Later ones are judged and stored, and a
         later call learns them, once they are a week old and the account is under no suspicion.
@@ -103,11 +100,11 @@ class Gallery:
         Args:
             visits: The log. With None, only visits that already wait are learnt.
             method: "templates" by default, or the paper's "mch", "bins" or "nearest".
-            background: A log of other people, to contrast users with. They are not enrolled.
+            background: A log of other people, as examples of strangers. They are not enrolled.
             refit: Renew the background and the thresholds, and retrain everyone.
             trust: The log is known to be its users' own, so learn all of it now, unjudged.
             progress: Called as the steps advance.
-            mapper: What runs the training, such as `nearveil.cluster.tasks.mapping`'s.
+            mapper: A function like `map` that runs the training, for example on a cluster.
             n_hashes: For "mch" and "bins", the hashes in each round.
             width: For "mch" and "bins", the width of a hash's window.
             rounds: For "mch" and "bins", the rounds that vote.
@@ -127,14 +124,15 @@ class Gallery:
                 notes.append(future_note(count - len(log.table)))
             if zone is None and log.table.is_empty():
                 raise InputError(f"{notes[0]}, and none is left; check the clock and the log")
-        if log is None and zone is None:
+            zone = zone or log.timezone
+        if zone is None:
             raise InputError("the gallery is empty; give a log to enrol")
         with self._state.lock:
             self._store.sweep()  # in case a crash cut an erasure short
         with self._state.writing() as store:
-            settings = self._settle(log, method, matcher)
+            settings = self._state.settle(zone, method, matcher)
             joined = Spellings(store).join(store)
-            changed, refused = self._learn(log, trust)
+            changed, refused = learn(self._state, log, trust)
             notes += [refusal_note(refused)] if refused else []
             del log  # training reads the histories back a few at a time
             if background is not None:
@@ -163,7 +161,9 @@ class Gallery:
             not (isinstance(first, date) and isinstance(last, date))
             or first.toordinal() > last.toordinal()
         ):
-            raise InputError(f"{first} to {last} is no range; give two dates, the earlier first")
+            raise InputError(
+                f"{first} to {last} is not a range of days; give two dates, the earlier first"
+            )
         start, end = ((day.toordinal() - _EPOCH) * DAY for day in (first, last))
         with self._erasing(user) as (learning, names):
             for name in names:
@@ -171,7 +171,7 @@ class Gallery:
             return self._retrain(learning, progress)
 
     def incidents(self) -> list[Incident]:
-        """Every incident, closed ones too, in the order in which they were raised."""
+        """Return every incident, closed ones too, in the order in which they were raised."""
         with self._state.reading() as store:
             settings = self._state.settings()
             found = [
@@ -182,7 +182,7 @@ class Gallery:
         return sorted(found, key=lambda incident: (incident.time, incident.user))
 
     def timelines(self) -> list[Timeline]:
-        """For each incident that is not closed, its days beside its owner's usual week."""
+        """Return the hourly visits around each unclosed incident, with its owner's usual week."""
         with self._state.reading() as store:
             settings = self._state.settings()
             accounts = Accounts(store, settings.salt)
@@ -205,10 +205,11 @@ class Gallery:
         verdict: Literal["owner", "intruder"],
         progress: Progress = silent,
     ) -> Incident:
-        """Close an incident. Its `ranges` are learnt as the owner's, or erased as an intruder's.
+        """Close an incident, and learn or erase the visits in its `ranges`.
 
-        Give the incident as it was shown, and it is closed only if it has not grown since. By its
-        id alone, it cannot be closed as the owner's while an escalation is unreported.
+        The verdict "owner" learns them, and "intruder" erases them. If you pass an `Incident`, it
+        is closed only if it has not grown since you got it. If you pass an id, it cannot be closed
+        as the owner's while it has an escalation that no watch has reported.
         """
         if verdict not in ("owner", "intruder"):
             raise InputError(f"the verdict is {verdict!r}; give owner or intruder")
@@ -235,6 +236,7 @@ class Gallery:
         return closed.shown(user, settings.timezone)
 
     def users(self) -> list[Member]:
+        """Return each enrolled user, with the size of their history."""
         with self._state.reading():
             waiting = {name: kept.waiting for name, kept in self._store.items("accounts", Account)}
             return [
@@ -251,7 +253,7 @@ class Gallery:
             ]
 
     def bystanders(self) -> list[str]:
-        """The people who are held only as background. `forget` erases them too."""
+        """Return the people who are stored only as background. `forget` can erase them too."""
         with self._state.reading():
             return sorted(self._store.sizes("histories").keys() - self._store.sizes("templates"))
 
@@ -264,11 +266,11 @@ class Gallery:
         per: Probe = "all",
         one_to_one: bool = False,
     ) -> list[Identification]:
-        """Rank the users for each value of the log's user field.
+        """Rank the enrolled users for each name in the log.
 
-        `far` is the chance that a stranger's probe matches anybody. With `per`, each "day" or
-        "sitting" of a value is a probe of its own. `one_to_one` says that the values are different
-        people, so that each gets a first candidate of their own.
+        `far` is the chance that a stranger matches anybody. With `per`, each "day" or "sitting" of
+        a name is ranked separately. `one_to_one` says that the names are different people, so that
+        each gets a different first candidate.
         """
         _check_rate("far", far)
         if not isinstance(top, int) or top < 1:
@@ -285,9 +287,10 @@ class Gallery:
             return list(judge.identify(probes, top, far, per, one_to_one))
 
     def verify(self, visits: Any, *, per: Per = "day", far: float = 0.01) -> list[Verification]:
-        """Judge each claimed user by "day", by "all" their visits, or by runs of so many.
+        """Judge whether each account's visits are its owner's.
 
-        `far` is the chance that an impostor's period is accepted.
+        `per` is the period to judge: "day", "all", or a number of visits. `far` is the chance that
+        an impostor's period is accepted.
         """
         _check_rate("far", far)
         if per not in ("day", "all") and not (isinstance(per, int) and per >= PROBE_VISITS):
@@ -299,42 +302,16 @@ class Gallery:
     def watch(self, false_alarms: float | None = None) -> Watch:
         """Start watching for takeovers. The evidence is kept in the gallery.
 
-        `false_alarms` is the false incidents to expect in a thousand of owners' visits. By default
-        it is the rate that gives two in a hundred days on which an account is in use.
+        `false_alarms` is the number of false incidents to expect per thousand of the owners'
+        visits. The default gives two for every hundred days on which an account is used.
         """
         if false_alarms is not None and not 0 < false_alarms <= 10:
             raise InputError(f"false_alarms is {false_alarms!r}; give a rate above 0 and up to 10")
         return Watch(self._state, false_alarms)
 
-    def _learn(self, log: Visits | None, trust: bool) -> tuple[list[str], Counter[str]]:
-        """Store a log. Return whose histories grew, and how many old visits were refused."""
-        state, judge = self._state, self._state.judge()
-        learning = Learning(self._store, judge.settings)
-        given = judged = None
-        if log is not None and len(log.table):
-            needs_hosts = bool(judge.ends) and not trust
-            given = state.bagged(log.table, log.timezone, hosts=needs_hosts)
-            origins = origins_of(log.table, judge.spellings)
-            is_judged = np.array([needs_hosts and name in judge.ends for name in given.names])
-            if is_judged.any():
-                judged, given = given.only(is_judged), given.only(~is_judged)
-                monitor = state.monitor(Tally())
-                monitor.add(judged, origins, int(judged.bags.last_seconds.max()))
-                monitor.save()
-        if self._store.sizes("accounts"):
-            monitor = state.monitor(Tally())
-            monitor.catch_up()
-            monitor.save()
-            learning.release(judge, monitor.level)
-        # The monitor has calibrated a gallery of format 1 by now, which makes a new judge.
-        refused = learning.backfill(judged, state.judge(), monitor.level) if judged else Counter()
-        if given:
-            learning.trust(given, origins)
-        return sorted(learning.changed), refused
-
     @contextmanager
     def _erasing(self, user: str) -> Iterator[tuple[Learning, list[str]]]:
-        """A change that erases data of a person, after which the file is rewritten."""
+        """Open a transaction that erases a person's data, and rewrite the file afterwards."""
         with self._state.lock:
             was_cut_short = self._store.sweep()
             with self._state.writing() as store:
@@ -347,7 +324,7 @@ class Gallery:
             self._store.sweep()
 
     def _retrain(self, learning: Learning, progress: Progress) -> Enrolment:
-        """What was erased may also have shaped the background, or the lines of a few others."""
+        """Retrain the changed users, or everyone if erased visits had shaped shared thresholds."""
         background = self._store.get("shared", "background", Background)
         refit = bool(learning.erased & {*background.users} if background else learning.erased)
         changed, settings = sorted(learning.changed), self._state.settings()
@@ -360,42 +337,13 @@ class Gallery:
             incidents += sum(incident.status == "open" for incident in account.incidents)
         return replace(done, waiting=waiting, incidents=incidents)
 
-    def _settle(
-        self, log: Visits | None, method: GalleryMethod | None, matcher: dict[str, int | float]
-    ) -> Settings:
-        """The gallery's settings, which the first enrolment makes and no later one changes."""
-        if method not in (None, *get_args(GalleryMethod)):
-            raise InputError(f"method is {method!r}; choose {', '.join(get_args(GalleryMethod))}")
-        settings = self._store.get("shared", "settings", Settings)
-        if settings is None and log is not None:
-            method = method or "templates"
-            if matcher and method not in ("mch", "bins"):
-                raise InputError(f"{min(matcher)} is a setting of the methods mch and bins only")
-            genres = (
-                ("", 0)
-                if method == "templates"
-                else (self._state.genres.fingerprint, len(self._state.genres.names))
-            )
-            self._store.put(
-                "shared",
-                "settings",
-                Settings(method, os.urandom(16), log.timezone, *genres, matcher),
-            )
-        settings = self._store.require("shared", "settings", Settings)
-        if method not in (None, settings.method) or matcher not in ({}, settings.matcher):
-            raise InputError(
-                f"the gallery was made for the method {settings.method} with other settings; "
-                "leave them out, or enrol into a new gallery"
-            )
-        return settings
-
     def _read(
         self, visits: Any, timezone: str | None, *more: str, may_be_empty: bool = False
     ) -> Visits:
         if not isinstance(visits, Visits):
             visits = read_visits(visits, timezone=timezone, columns=[*self.columns, *more])
         if visits.table.is_empty() and not may_be_empty:
-            raise InputError("there are no visits, and an empty profile is nobody's; give a log")
+            raise InputError("there are no visits to judge or enrol; give a log that has some")
         return visits
 
     def _probes(self, visits: Any, *, hosts: bool = True) -> JudgedLog:

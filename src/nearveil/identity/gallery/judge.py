@@ -4,7 +4,7 @@ import math
 from bisect import bisect, bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import compress
 from typing import Literal
 
@@ -49,7 +49,7 @@ _VISITS_AT_ONCE = 200_000
 _SCORES_AT_ONCE = 1 << 22
 _SITTING_VISITS_AT_ONCE, _SITTINGS_AT_ONCE = 50_000, 1000
 _STALE_FALL = 1.0
-"""How far owners' low scores fall, in deviations, as a stale template grows e times older."""
+"""How many deviations owners' low scores fall when a stale template's age grows e-fold."""
 
 
 @dataclass(frozen=True)
@@ -61,13 +61,17 @@ class JudgedLog:
     hosts: NDArray[np.object_]
     """Each visit's host in the clear, so that a verdict's reasons can name it."""
 
+    @classmethod
+    def of(cls, user: str, visits: NDArray[np.void]) -> "JudgedLog":
+        """Return a log of one user, with the hosts' hashes in place of their names."""
+        return cls([user], Bags.of_each([visits]), visits["host"].astype(object))
+
     def only(self, kept: NDArray[np.bool_]) -> "JudgedLog":
         bags, hosts = self.bags.only(kept), self.hosts[np.repeat(kept, self.bags.sizes)]
-        renumbered = Bags(bags.visits, bags.starts, np.arange(len(bags)))
-        return JudgedLog([*compress(self.names, kept)], renumbered, hosts)
+        return JudgedLog([*compress(self.names, kept)], bags.renumbered(), hosts)
 
     def runs(self, per: Per | Probe, most: int) -> Iterator[tuple[Bags, list[NDArray[np.object_]]]]:
-        """The bags once cut, a few at a time, with the hosts of each."""
+        """Cut the bags, and yield them `most` at a time with the hosts of each."""
         done = 0
         cut = self.bags.at_pauses() if per == "sitting" else self.bags.cut(per)
         for bags in cut.runs(_VISITS_AT_ONCE, most):
@@ -76,23 +80,27 @@ class JudgedLog:
 
 
 class Judge:
-    """One state of a gallery. Its methods read the store, so call them while `reading` it."""
+    """Judges visits by one version of a gallery's models. Use it while `reading` the store."""
 
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self.settings = store, settings
         self.background = store.get("shared", "background", Background)
+        self.baseline = self.background.thresholds.baseline if self.background else None
         self.model = model_of(settings, self.background, {})
         self.spellings = Spellings(store)
-        self._last_read: tuple[str, NDArray[np.void]] | None = None
+        # Bags come user by user, so only the latest user's history is worth keeping.
+        self._history = lru_cache(1)(lambda user: store.require("histories", user, History).visits)
+        history = self._history
+        self._known_hosts = lru_cache(1)(lambda user: {*history(user)["host"].tolist()})
 
     @cached_property
     def ends(self) -> dict[str, int]:
-        """For each user who is ready to be judged, the last second that their template knows."""
+        """The last second of the history of each user who is ready to be judged."""
         return {name: t.last for name, t in self._store.items("templates", Template) if t.ready}
 
     @cached_property
     def famous_hosts(self) -> dict[int, str]:
-        """Well-known hosts by their hashes. A history has no names of its own."""
+        """Well-known hosts by their hashes, for naming the hashed hosts of a history."""
         hosts = [prefix + domain for domain in KnownSites().domains for prefix in ("", "www.")]
         return dict(zip(hashed_hosts(hosts, self.settings.salt).tolist(), hosts, strict=True))
 
@@ -104,16 +112,14 @@ class Judge:
         )
 
     def flood(self, user: str, visits: NDArray[np.void]) -> tuple[int, int] | None:
-        """A host that is new to the user and has more visits than owners make, and how many."""
-        baseline = self.background.thresholds.baseline if self.background else None
-        least = baseline.flood if baseline else LEAST_FLOOD
+        """Return the hash of a new host that these visits flood, and its visits, or None."""
+        least = self.baseline.flood if self.baseline else LEAST_FLOOD
         host = flooded_host(visits, lambda: self._history(user), least)
         return None if host is None else (host, int(np.count_nonzero(visits["host"] == host)))
 
     def evidence(self, users: Sequence[str], sittings: Bags) -> Scores:
-        """How much each sitting speaks for an intruder. Their owners are places in `users`."""
-        baseline = self.background.thresholds.baseline if self.background else None
-        assert baseline
+        """Return each sitting's evidence of an intruder. The owners are indices into `users`."""
+        assert self.baseline
         templates = [self._store.require("templates", user, Template) for user in users]
         scorer = self.model.scorer(rows_of(templates), users)
         days, lasts = np.array([(template.days, template.last) for template in templates]).T
@@ -121,12 +127,17 @@ class Judge:
             suspicion(scorer, run, run.owners, days[run.owners], lasts[run.owners])
             for run in sittings.runs(_SITTING_VISITS_AT_ONCE, _SITTINGS_AT_ONCE)
         ]
-        return baseline.evidence(np.concatenate(found))
+        return self.baseline.evidence(np.concatenate(found))
 
     def likeness(self, visits: NDArray[np.void], false_matches: float) -> str | None:
-        """The enrolled user whom these visits match, if any."""
-        probe = JudgedLog([""], Bags.of_each([visits]), visits["host"].astype(object))
-        return next(self.identify(probe, 1, false_matches)).match
+        """Return the enrolled user whom these visits match, if any."""
+        return next(self.identify(JudgedLog.of("", visits), 1, false_matches)).match
+
+    def daily_decisions(self, user: str, visits: NDArray[np.void]) -> dict[int, Decision]:
+        """Return what `verify` decides by default for each day of one user's visits."""
+        results = self.verify(JudgedLog.of(user, visits), "day", 0.01)
+        days = np.unique(visits["second"] // DAY).tolist()
+        return {day: result.decision for day, result in zip(days, results, strict=True)}
 
     def identify(
         self,
@@ -185,7 +196,7 @@ class Judge:
     def verify(self, probes: JudgedLog, per: Per, far: float) -> Iterator[Verification]:
         templates = self.templates(probes.names)
         suspected = [self._suspected_since(user) for user in probes.names]
-        for bag, hosts, owner, score, weights in self.score_claims(probes, per, templates):
+        for bag, hosts, owner, score, weights in self._score_claims(probes, per, templates):
             user, template = probes.names[owner], templates[owner]
             decision, why, needed, floor = self._decide(
                 user, template, bag, hosts, score, weights, far
@@ -216,10 +227,10 @@ class Judge:
     def templates(self, names: Sequence[str]) -> list[Template | None]:
         return [self._store.get("templates", name, Template) for name in names]
 
-    def score_claims(
+    def _score_claims(
         self, probes: JudgedLog, per: Per, templates: Sequence[Template | None]
     ) -> Iterator[tuple[NDArray[np.void], NDArray[np.object_], int, float, Scores]]:
-        """For each bag: its visits, hosts, owner, score against that owner, and visits' weights."""
+        """Yield each bag's visits, hosts, owner, score for that owner, and visits' weights."""
         scorer = self.model.scorer(rows_of([found or _NOBODY for found in templates]), probes.names)
         for bags, hosts in probes.runs(per, _SCORES_AT_ONCE // max(256, len(templates))):
             scores, weights = scorer.explain(bags, bags.owners)
@@ -228,7 +239,7 @@ class Judge:
 
     @cached_property
     def _everyone(self) -> tuple[list[str], list[Template], ProbeScorer]:
-        """All users, their templates less the weights, and the scorer that holds those."""
+        """All users' names, their templates without the weights, and a scorer that has those."""
         found = dict(self._store.items("templates", Template))
         if not found:
             raise InputError(f"{self._store.path} has no users; enrol a log first")
@@ -236,17 +247,12 @@ class Judge:
         return [*found], [replace(t, features=b"", weights=b"") for t in found.values()], scorer
 
     def _suspected_since(self, user: str) -> float:
-        """The start of the user's open incident, or infinity."""
+        """Return the start of the user's open incident, or infinity if there is none."""
         incidents = (self._store.get("accounts", user, Account) or Account()).incidents
         return min((found.start for found in incidents if found.status == "open"), default=math.inf)
 
-    def _history(self, user: str) -> NDArray[np.void]:
-        if self._last_read is None or self._last_read[0] != user:
-            self._last_read = user, self._store.require("histories", user, History).visits
-        return self._last_read[1]
-
     def _learnt(self, user: str, template: Template, visits: NDArray[np.void]) -> int:
-        """How many of these visits are in the user's history."""
+        """Count the visits that are already in the user's history."""
         first, last = visits["second"][[0, -1]]
         if first > template.last or last < template.first:
             return 0
@@ -265,7 +271,7 @@ class Judge:
         far: float,
         days: int = 1,
     ) -> tuple[Decision, list[str], float | None, float | None]:
-        """The decision, its reasons, and the lines of acceptance and rejection."""
+        """Return the decision, its reasons, and the thresholds for acceptance and rejection."""
         if template is None or not template.ready:
             cause = "too little enrolled history" if template else "not enrolled"
             return "insufficient", [cause], None, None
@@ -285,7 +291,7 @@ class Judge:
         needed, floor = _finite(lines.accept), _finite(lines.reject)
         # Hours and pace alone never vouch for anybody, nor a lone host that others may share.
         vouched = weights[0].max() > 1e-9 and (background or len({*hosts}) >= limits.ACCEPTED_HOSTS)
-        known = self._history(user)["host"]
+        known = self._known_hosts(user)
         if score >= lines.accept and vouched:
             return "accept", reasons(visits, hosts, weights, known, in_favour=True), needed, floor
         decision: Decision = "challenge" if score >= lines.reject else "reject"
@@ -300,8 +306,8 @@ def is_stale(template: Template, second: int) -> bool:
 
 
 def _busy_days(probes: Bags) -> Integers:
-    """How many days of each probe have enough visits to be judged."""
-    days = Bags(probes.visits, probes.starts, np.arange(len(probes))).cut("day")
+    """Count each probe's days that have enough visits to be judged."""
+    days = probes.renumbered().cut("day")
     return np.bincount(days.owners[days.sizes >= limits.PROBE_VISITS], minlength=len(probes))
 
 
@@ -310,7 +316,7 @@ def _with_warning(why: list[str], learnt: int) -> list[str]:
 
 
 def _finite(line: float) -> float | None:
-    """JSON has no word for infinity."""
+    """Return None in place of infinity, which JSON cannot hold."""
     return float(line) if math.isfinite(line) else None
 
 

@@ -1,6 +1,7 @@
-"""What may train a template, and taking back what should not have.
+"""Deciding which visits train a template, and erasing those that should not have.
 
-A new user's visits are taken on trust, since nothing can judge them. Later ones wait in quarantine.
+A new user's visits are trusted, since there is nothing to judge them by. Later visits wait in
+quarantine.
 """
 
 from collections import Counter
@@ -11,16 +12,49 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.errors import InputError
-from nearveil.identity.bags import DAY, Bags, is_among
-from nearveil.identity.gallery.accounts import Accounts, Origins
+from nearveil.identity.bags import DAY, is_among
+from nearveil.identity.gallery.accounts import Accounts, Origins, origins_of
 from nearveil.identity.gallery.backfill import cleared_days
 from nearveil.identity.gallery.enrolment import add_history, history
 from nearveil.identity.gallery.judge import Judge, JudgedLog
+from nearveil.identity.gallery.monitor import Tally
 from nearveil.identity.gallery.schema import Agenda, History, Settings
+from nearveil.identity.gallery.state import State
 from nearveil.identity.gallery.store import Store
 from nearveil.identity.monitor.account import Account, Sitting
 from nearveil.identity.monitor.incidents import StoredIncident
+from nearveil.visits import Visits
 from nearveil.visits.people import person_key
+
+
+def learn(state: State, log: Visits | None, trust: bool) -> tuple[list[str], Counter[str]]:
+    """Store a log, and learn what is safe to learn. Call it while writing.
+
+    Return the users whose histories grew, and how many old visits of each user were refused.
+    """
+    judge = state.judge()
+    learning = Learning(state.store, judge.settings)
+    trusted = judged = None
+    if log is not None and len(log.table):
+        can_judge = bool(judge.ends) and not trust
+        trusted = state.bagged(log.table, log.timezone, hosts=can_judge)
+        origins = origins_of(log.table, judge.spellings)
+        is_judged = np.array([can_judge and name in judge.ends for name in trusted.names])
+        if is_judged.any():
+            judged, trusted = trusted.only(is_judged), trusted.only(~is_judged)
+            monitor = state.monitor(Tally())
+            monitor.add(judged, origins, int(judged.bags.last_seconds.max()))
+            monitor.save()
+    if state.store.sizes("accounts"):
+        monitor = state.monitor(Tally())
+        monitor.catch_up()
+        monitor.save()
+        learning.release(judge, monitor.level)
+    # The monitor has calibrated a gallery of format 1 by now, which makes a new judge.
+    refused = learning.backfill(judged, state.judge(), monitor.level) if judged else Counter()
+    if trusted:
+        learning.trust(trusted, origins)
+    return sorted(learning.changed), refused
 
 
 def _is_pending(sitting: Sitting) -> bool:
@@ -28,7 +62,7 @@ def _is_pending(sitting: Sitting) -> bool:
 
 
 class Learning:
-    """Use it while `writing` the store. Afterwards, retrain the users in `changed`."""
+    """Changes users' histories. Use it while `writing`, and then retrain the users in `changed`."""
 
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._accounts = store, Accounts(store, settings.salt)
@@ -47,7 +81,7 @@ class Learning:
                 self._accounts.put(user, account)
 
     def backfill(self, log: JudgedLog, judge: Judge, level: float) -> Counter[str]:
-        """Learn the visits from before the end of a history that are clearly their user's.
+        """Learn the visits from before the end of a history that clearly look like their user's.
 
         Return how many of each user's were refused, not counting those that wait or were erased.
         """
@@ -70,7 +104,7 @@ class Learning:
         return +refused
 
     def release(self, judge: Judge, level: float) -> None:
-        """Move every visit that has served its quarantine into its user's history."""
+        """Move every visit whose quarantine is over into its user's history."""
         for user in self._store.sizes("accounts"):
             account = self._accounts.get(user)
             sittings = account.out_of_quarantine(level)
@@ -115,7 +149,7 @@ class Learning:
         self._accounts.put(user, account)
 
     def forget(self, user: str) -> None:
-        """Erase a person, and their name wherever else it stands."""
+        """Erase a person, and remove their name from other users' incidents."""
         account = self._accounts.get(user)
         self._accounts.remove(user, account, account.sittings)
         self._store.erase(user)
@@ -140,7 +174,7 @@ class Learning:
         raise InputError(f"the gallery has no incident {wanted[:40]!r}; see `gallery incidents`")
 
     def _covered(self, user: str, account: Account, visits: NDArray[np.void]) -> list[Sitting]:
-        """The waiting sittings that these visits touch, and that the history now holds whole."""
+        """Return the waiting sittings on these visits' days that are wholly in the history."""
         if not (sittings := account.between(*visits["second"][[0, -1]].tolist())):
             return []
         known = history(self._store, user)
@@ -182,15 +216,12 @@ class Learning:
     def _unrejected(
         self, judge: Judge, user: str, account: Account, sittings: list[Sitting]
     ) -> list[Sitting]:
-        """With no background there are no incidents, so `verify` stands in for them.
+        """Return the sittings to learn in a gallery with no background, and so no incidents.
 
-        It rejects only half of an intruder's days, so nothing is learnt while it rejects a third.
+        `verify` must not reject their day. It rejects only half of an intruder's days, so nothing
+        is learnt while it rejects over a third of the recent ones.
         """
-        visits, hosts = self._accounts.read(user, account.sittings)
-        named = np.array([hosts[host] for host in visits["host"].tolist()], object)
-        results = judge.verify(JudgedLog([user], Bags.of_each([visits]), named), "day", 0.01)
-        days = np.unique(visits["second"] // DAY).tolist()
-        decisions = dict(zip(days, (result.decision for result in results), strict=True))
+        decisions = judge.daily_decisions(user, self._accounts.read(user, account.sittings)[0])
         end = judge.ends.get(user, 0) // DAY
         recent = [
             found for day, found in decisions.items() if day > end and found != "insufficient"

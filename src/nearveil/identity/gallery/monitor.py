@@ -1,4 +1,4 @@
-"""Judging new visits within one change to a gallery: store them, weigh them, raise incidents."""
+"""Storing new visits, scoring their sittings and raising incidents, in one transaction."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -31,29 +31,29 @@ _FALSE_LIKENESS = 0.05
 
 @dataclass
 class Tally:
-    """What became of the visits that were given."""
+    """Counts what happened to the visits that a watch was given."""
 
     watched: Counter[str] = field(default_factory=Counter)
-    """Each account's new visits."""
+    """The number of new visits of each account."""
     repeated: int = 0
     """The visits that were waiting already, or lie in a range that was erased."""
     early: int = 0
-    """The visits from no later than the end of their template's history, which are no test."""
+    """The visits from before the end of their user's history, which are not judged."""
     future: int = 0
     """The visits that are dated too far ahead to be real."""
     days: int = 0
-    """The days of accounts that were judged for the first time."""
+    """The number of account-days that were judged for the first time."""
     stale_days: int = 0
 
 
 class Monitor:
-    """Use it while `writing` the store, and call `save` last."""
+    """Judges accounts' new visits. Use it while `writing` the store, and call `save` last."""
 
     def __init__(self, store: Store, judge: Judge, tally: Tally) -> None:
         self._store, self._judge, self._tally = store, judge, tally
         self.accounts = Accounts(store, judge.settings.salt)
         self.agenda = store.get("shared", "agenda", Agenda) or Agenda()
-        self._baseline = judge.background.thresholds.baseline if judge.background else None
+        self._baseline = judge.baseline
         self._changed: dict[str, Account] = {}
 
     @property
@@ -66,7 +66,7 @@ class Monitor:
         return level_for(self.daily_rate)
 
     def add(self, log: JudgedLog, origins: Mapping[str, Origins], now: int) -> None:
-        """Take visits of users who are ready. `now` is the second that the log has reached."""
+        """Store and judge visits of users who are ready. `now` is the log's latest second."""
         ends, hashes, has_news = self._judge.ends, log.bags.visits["host"], False
         for number, user in enumerate(log.names):
             first, end = log.bags.starts[number : number + 2].tolist()
@@ -85,7 +85,7 @@ class Monitor:
         self.advance(now, has_news)
 
     def advance(self, now: int, has_news: bool = False) -> None:
-        """Judge the sittings that the log has left behind."""
+        """Judge the sittings that have ended by the second `now`."""
         for user, last in [*self.agenda.unfinished.items()]:
             if user not in self._changed and _has_ended(last, now, has_news):
                 self._visit(user, self.accounts.get(user), now, has_news)
@@ -100,7 +100,7 @@ class Monitor:
         self._weigh(0, False)
 
     def reconsider(self, user: str) -> None:
-        """Raise what the sittings that are left speak for, once an incident is closed."""
+        """After an incident is closed, raise any that the remaining sittings call for."""
         account = self.accounts.get(user)
         self._raise(user, account)
         self.accounts.put(user, account)
@@ -184,7 +184,7 @@ class Monitor:
     def _updated(
         self, user: str, account: Account, rise: Rise, old: StoredIncident | None
     ) -> StoredIncident | None:
-        """The rise's incident, which is raised, escalated or lengthened as its sittings warrant."""
+        """Raise, escalate or extend the incident of a rise, and return it if there is one."""
         if old is None and rise.raised_by is None:
             return None
         suspect = [
@@ -231,7 +231,7 @@ class Monitor:
     def _from_elsewhere(
         self, account: Account, incident: StoredIncident, suspect: list[Sitting]
     ) -> list[Sitting]:
-        """The suspect sittings up to one by which a new address and a new agent had both come."""
+        """Return the suspect sittings up to the first with both a new address and a new agent."""
         for number, sitting in enumerate(suspect if incident.severity != "high" else []):
             origins = account.unfamiliar_origins(incident.start, sitting.last)
             kinds = {origin.partition(" ")[0] for origin in origins}
@@ -263,7 +263,7 @@ class Monitor:
 
 
 def _spans(sittings: list[Sitting]) -> list[tuple[int, int]]:
-    """The first and last second of each run of sittings with no pause between them."""
+    """Return the first and last second of each run of sittings with no pause between them."""
     spans: list[tuple[int, int]] = []
     for sitting in sittings:
         goes_on = spans and sitting.first - spans[-1][1] < SITTING_GAP
@@ -272,8 +272,9 @@ def _spans(sittings: list[Sitting]) -> list[tuple[int, int]]:
 
 
 def _has_ended(last: int, now: int, has_news: bool) -> bool:
-    """Whether the log has moved on from a sitting.
+    """Whether a sitting that ends at `last` is over, now that the log has reached `now`.
 
-    New visits from well before it show a log that goes account by account, and has left this one.
+    New visits from well before the sitting also end it. They mean that the log is sorted by
+    account, and has moved on to another one.
     """
     return now - last >= SITTING_GAP or (has_news and last - now >= SITTING_GAP)

@@ -1,5 +1,6 @@
-"""What a gallery answers, and the reasons that it gives."""
+"""The results that a gallery returns, and the reasons in them."""
 
+from collections.abc import Container
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any, Literal
@@ -33,19 +34,19 @@ class Candidate:
 class Identification(_Result):
     probe: str
     match: str | None
-    """The best candidate, or None if it may be none of them."""
+    """The best candidate, or None if the probe may be a stranger's."""
     candidates: list[Candidate]
     visits: int
     reasons: list[str]
     """The evidence for and against the best candidate."""
     score: float | None
-    """The score of the claim that the probe is the best candidate's. Their own only rank them."""
+    """The score that is compared with `needed`. The candidates' own scores only rank them."""
     needed: float | None
-    """The least `score` of a match, or None if none would do."""
+    """The lowest `score` that makes a match, or None if no score would."""
     learnt: int
-    """How many of the visits trained the best candidate. With any, the match is no test."""
+    """How many of the visits trained the best candidate's template. If any did, this is no test."""
     stale: bool
-    """Whether that template ends too long before the probe for the stated rate to hold."""
+    """Whether that template is too much older than the probe for the stated rate to hold."""
     period: str
     """The probe's day, or its first and last times."""
 
@@ -59,10 +60,10 @@ class Verification(_Result):
     visits: int
     reasons: list[str]
     needed: float | None
-    """The least score that is accepted, or None if none would do."""
+    """The lowest score that is accepted, or None if no score would be."""
     rejected_below: float | None
     learnt: int
-    """How many of the visits trained the user's template. With any, the decision is no test."""
+    """How many of the visits trained the user's template. If any did, this is no test."""
     stale: bool
     """Whether the template ends too long before the period for the stated rates to hold."""
 
@@ -76,7 +77,7 @@ class Timeline:
     hours: list[list[int]]
     """The visits in each hour of each day."""
     suspect: list[list[bool]]
-    """Whether each of those hours has visits of a sitting that spoke for an intruder."""
+    """Whether each of those hours has visits of a suspect sitting."""
     usual_week: list[list[float]]
     """The owner's visits in each hour of an average week, from Monday."""
 
@@ -102,10 +103,10 @@ def reasons(
     visits: NDArray[np.void],
     hosts: NDArray[np.object_],
     weights: Scores,
-    known: NDArray[np.uint32],
+    known: Container[int],
     in_favour: bool,
 ) -> list[str]:
-    """The hosts and hours of one probe that weighed most, those behind the result first.
+    """Describe the hosts and hours that weighed most, starting with those behind the result.
 
     `known` has the hashes of the user's own hosts. One of them may weigh against the user because
     others visit it more, but that tells an analyst nothing, so it is left out.
@@ -113,7 +114,7 @@ def reasons(
     hashes, firsts, kinds = np.unique(visits["host"], return_index=True, return_inverse=True)
     by_host = np.bincount(kinds, weights[0])
     against = np.flatnonzero(by_host < 0)
-    by_host[against[np.isin(hashes[against], known)]] = 0
+    by_host[[kind for kind in against.tolist() if hashes[kind] in known]] = 0
     by_hour = np.bincount(hours_of(visits), weights[1])
     found = [(by_host[kind], hosts[firsts[kind]]) for kind in _extremes(by_host, _HOSTS_GIVEN)]
     for hour in _extremes(by_hour, _HOURS_GIVEN):

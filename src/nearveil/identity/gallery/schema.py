@@ -18,7 +18,7 @@ GalleryMethod = Literal["templates", "mch", "bins", "nearest"]
 
 
 class Settings(msgspec.Struct, frozen=True):
-    """Fixed by the first enrolment."""
+    """A gallery's settings, which its first enrolment fixes."""
 
     method: GalleryMethod
     salt: bytes
@@ -39,14 +39,14 @@ class Settings(msgspec.Struct, frozen=True):
         return Grid(self.genre_count, partial(matchers[self.method], **self.matcher))
 
     def fit(self, histories: Bags, names: Sequence[str]) -> tuple[TemplateModel, SparseRows]:
-        """A model with these users as its background, and their templates."""
+        """Return a model with these users as its background, and their templates."""
         if self.method == "templates":
             return Contrast.fit(histories, names)
         return self.grid(), self.grid().train(histories, names)
 
 
 class Background(msgspec.Struct, frozen=True):
-    """What was learnt from other people. It is frozen, so enrolling one user changes no other."""
+    """The model of other people. It stays fixed, so enrolling one user affects no other."""
 
     users: list[str]
     visits: int
@@ -55,11 +55,11 @@ class Background(msgspec.Struct, frozen=True):
     thresholds: Thresholds
     contrast: Contrast | None
     last: int = 0
-    """The latest second of a typical one of those histories. Format 1 does not say."""
+    """The median of those histories' last seconds. It is 0 in a gallery of format 1."""
 
 
 class Agenda(msgspec.Struct):
-    """What the monitor has yet to do, so that it need not read every account to find out."""
+    """The monitor's pending work, listed so that it need not read every account."""
 
     unfinished: dict[str, int] = {}
     """The accounts whose latest sitting may still go on, each with its last second."""
@@ -72,7 +72,7 @@ class Agenda(msgspec.Struct):
 class History(msgspec.Struct, frozen=True):
     data: bytes
     enrolled: bool
-    """False for someone who only serves as background."""
+    """It is false for someone who only serves as background."""
 
     @property
     def visits(self) -> NDArray[np.void]:
@@ -81,9 +81,9 @@ class History(msgspec.Struct, frozen=True):
 
 class Template(msgspec.Struct, frozen=True):
     features: bytes
-    """Int32, ascending."""
+    """The feature numbers as int32, in ascending order."""
     weights: bytes
-    """Float32."""
+    """The features' weights as float32."""
     visits: int
     days: int
     first: int

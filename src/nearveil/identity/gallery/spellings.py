@@ -1,4 +1,4 @@
-"""One person's name in several letter cases, which a gallery of format 1 may hold apart."""
+"""Matching names whatever their letter case. A format 1 gallery may hold both ann and Ann."""
 
 from collections import defaultdict
 
@@ -10,7 +10,7 @@ from nearveil.visits.people import person_key
 
 
 class Spellings:
-    """The names that a store holds for each person: enrolled ones first, then the longest."""
+    """The stored spellings of each name: enrolled ones first, then by length of history."""
 
     def __init__(self, store: Store) -> None:
         sizes, enrolled = store.sizes("histories"), store.sizes("templates")
@@ -22,13 +22,13 @@ class Spellings:
         return self._held.get(person_key(name), [])
 
     def renames(self, names: list[str]) -> dict[str, str]:
-        """The gallery's spelling for those names that have another, and one for each newcomer."""
+        """Map each name that needs it to the gallery's spelling, or a new person's first one."""
         firsts: dict[str, str] = {}
         spelled = (firsts.setdefault(person_key(n), (self.of(n) or [n])[0]) for n in names)
         return {name: kept for name, kept in zip(names, spelled, strict=True) if kept != name}
 
     def join(self, store: Store) -> list[str]:
-        """Give each person one history with all their visits, and say whose were joined."""
+        """Join each person's histories into one, and return a note for each that was joined."""
         notes = []
         for kept, *others in self._held.values():
             if not others:

@@ -1,11 +1,13 @@
-"""An open gallery's file, as its threads share it."""
+"""The state of an open gallery, which its threads share: the store, a lock and a cached judge."""
 
+import os
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import polars as pl
@@ -16,7 +18,7 @@ from nearveil.identity.bags import DAY, grouped, hashed
 from nearveil.identity.gallery.enrolment import with_baseline
 from nearveil.identity.gallery.judge import Judge, JudgedLog
 from nearveil.identity.gallery.monitor import Monitor, Tally
-from nearveil.identity.gallery.schema import Settings
+from nearveil.identity.gallery.schema import GalleryMethod, Settings
 from nearveil.identity.gallery.store import Store
 from nearveil.visits.genres import Genres
 from nearveil.visits.zones import wall_clock
@@ -56,8 +58,31 @@ class State:
             raise InputError(f"{self.store.path} is empty; enrol a log first")
         return settings
 
+    def settle(
+        self, zone: str, method: GalleryMethod | None, matcher: dict[str, int | float]
+    ) -> Settings:
+        """Store the settings of a first enrolment, or check a later one against them."""
+        if method not in (None, *get_args(GalleryMethod)):
+            raise InputError(f"method is {method!r}; choose {', '.join(get_args(GalleryMethod))}")
+        settings = self.store.get("shared", "settings", Settings)
+        if settings is None:
+            method = method or "templates"
+            if matcher and method not in ("mch", "bins"):
+                raise InputError(f"{min(matcher)} is a setting of the methods mch and bins only")
+            genres = ("", 0)
+            if method != "templates":
+                genres = self.genres.fingerprint, len(self.genres.names)
+            settings = Settings(method, os.urandom(16), zone, *genres, matcher)
+            self.store.put("shared", "settings", settings)
+        elif method not in (None, settings.method) or matcher not in ({}, settings.matcher):
+            raise InputError(
+                f"the gallery was made for the method {settings.method} with other settings; "
+                "leave them out, or enrol into a new gallery"
+            )
+        return settings
+
     def judge(self) -> Judge:
-        """Call it while reading or writing. It is kept for as long as the models stay the same."""
+        """Return the judge, which is cached until a model changes. Call it in a transaction."""
         version = self.store.version()
         if self._judged is None or self._judged[0] != version:
             self._judged = version, Judge(self.store, self.settings())
@@ -67,7 +92,7 @@ class State:
         self._judged = None
 
     def monitor(self, tally: Tally) -> Monitor:
-        """Call it while writing."""
+        """Return a monitor, after calibrating a gallery of format 1. Call it while writing."""
         background = self.judge().background
         if background and background.thresholds.baseline is None:
             calibrated = with_baseline(self.store, self.settings(), background)
@@ -75,7 +100,7 @@ class State:
         return Monitor(self.store, self.judge(), tally)
 
     def bagged(self, table: pl.DataFrame, zone: str, *, hosts: bool = True) -> JudgedLog:
-        """A table of visits that was read in `zone`, as one bag for each user."""
+        """Turn a table of visits that was read in `zone` into one bag for each user."""
         settings = self.settings()
         if not _keeps_time(table["time"], zone, settings.timezone):
             raise InputError(
@@ -98,7 +123,10 @@ class State:
 
 
 def without_future(table: pl.DataFrame) -> pl.DataFrame:
-    """A history that ended years ahead would leave every real visit too early to judge."""
+    """Drop visits that are dated far in the future.
+
+    One such visit in a history would make every real visit too old to judge.
+    """
     is_possible = table["time"].dt.epoch("s") <= time.time() + limits.FUTURE_DAYS * DAY
     return table if is_possible.all() else table.filter(is_possible)
 
@@ -111,7 +139,7 @@ def future_note(count: int) -> str:
 
 
 def _keeps_time(times: pl.Series, given: str, zone: str) -> bool:
-    """Whether the zone's clocks showed the log's times. One zone may have several names."""
+    """Whether two zones' clocks agree at all these times. One zone may have several names."""
     if given == zone:
         return True
     instants = times.dt.replace_time_zone(given, ambiguous="earliest", non_existent="null")

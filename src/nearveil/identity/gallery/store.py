@@ -51,13 +51,13 @@ class Store:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """See one state of the file throughout."""
+        """Open a transaction that sees one consistent state of the file."""
         with self._transaction("BEGIN"):
             yield
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Change all or nothing, while any other writer waits."""
+        """Open a transaction that changes all or nothing. Any other writer waits for it."""
         with self._transaction("BEGIN IMMEDIATE"):
             self.path.chmod(0o600)
             if self._is_blank():
@@ -71,11 +71,11 @@ class Store:
                 self.put("shared", "roll", roll)
 
     def version(self) -> tuple[int, int]:
-        """Differs after any change by another connection, or by this one to a model."""
+        """Return a value that changes when this connection alters a model, or another writes."""
         return self._pragma("data_version"), self._model_changes
 
     def sizes(self, table: TableName) -> dict[str, int]:
-        """Each name, with the bytes of its value."""
+        """Return each name in a table, with the size of its value in bytes."""
         query = f"SELECT name, length(value) FROM {table} ORDER BY name"
         return dict(self._db.execute(query)) if table in self._tables else {}
 
@@ -107,7 +107,7 @@ class Store:
         self._db.execute(f"DELETE FROM {table} WHERE name = ?", (name,))
 
     def erase(self, name: str) -> None:
-        """Delete a person, whose sittings must be gone already."""
+        """Delete a person's history, template and account. Remove their sittings first."""
         self.delete("histories", name)
         self.delete("templates", name)
         self.delete("accounts", name)
@@ -117,9 +117,9 @@ class Store:
         self.put("shared", "unswept", True)
 
     def sweep(self) -> bool:
-        """After an erasure, rewrite the file, which drops any stale copy that a page had kept.
+        """Rewrite the file if an erasure has been made, so that no page keeps the erased bytes.
 
-        Return whether there was one.
+        Return whether there was such an erasure.
         """
         with self.reading():
             if not self.get("shared", "unswept", bool):
@@ -166,7 +166,7 @@ class Store:
         self._tables = () if self._is_blank() else (*_FIRST_TABLES, *later)
 
     def _check_roll(self) -> None:
-        """A damaged page can hide a row, which no checksum of a value would show."""
+        """Check that no row is missing. A damaged page can hide one, checksum and all."""
         version = self._pragma("data_version")
         if version != self._checked and not self._is_blank():
             if self.get("shared", "roll", int) != self._roll():
@@ -174,7 +174,7 @@ class Store:
             self._checked = version
 
     def _roll(self) -> int:
-        """A checksum of every name but its own. Accounts list their sittings themselves."""
+        """Return a checksum of the rows' names. Sittings are left out, as accounts list them."""
         names = [
             [name for (name,) in self._db.execute(f"SELECT name FROM {table} ORDER BY name")]
             for table in self._tables
@@ -214,15 +214,16 @@ class Store:
 
     def damaged(self, cause: str) -> DamagedGalleryError:
         return DamagedGalleryError(
-            f"{self.path} is damaged or is not a gallery ({cause}); restore it, or enrol anew"
+            f"{self.path} is damaged or is not a gallery ({cause}); restore it from a backup, or "
+            "enrol into a new file"
         )
 
 
 def _prepare(path: Path, create: bool) -> None:
-    """See that there is a file to read, and never open one that exists.
+    """Check that the file is readable, and create it if asked to, without opening an existing one.
 
-    Closing it would cancel every lock that this process holds on it. For the same reason, no
-    other thread may connect to a new file until its maker has closed it.
+    Closing a file cancels every lock that this process holds on it. For the same reason, no other
+    thread may connect to a new file until the thread that created it has closed it.
     """
     with _CREATING, suppress(FileExistsError):
         if create:

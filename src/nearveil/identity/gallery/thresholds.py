@@ -1,4 +1,4 @@
-"""From scores on held-back visits to thresholds that keep a stated error rate."""
+"""Calibration: turning scores on held-back visits into thresholds that keep a stated error rate."""
 
 import math
 from bisect import bisect
@@ -24,17 +24,18 @@ from nearveil.identity.bags import (
     midnight_cut,
 )
 from nearveil.identity.models import ProbeScorer, Scores, SparseRows, TemplateModel
-from nearveil.identity.monitor.evidence import Baseline, busiest_new_host, distinct, suspicion
+from nearveil.identity.monitor.evidence import Baseline, busiest_new_hosts, distinct, suspicion
 from nearveil.identity.templates.contrast import ContrastScorer
 
 FALSE_REJECTS = 0.1
-"""The share of an owner's held-back probes that fall below the line of rejection."""
+"""The share of owners' held-back probes that score below the threshold for rejection."""
 
 _PROBES: tuple[Per, ...] = ("day", 15, 25, 50, 200, "all")
 _DAY_RUNS = 2, 3, 5, 10
 _MOST_RUN_DAYS = 30
 _SIZE_EDGES = 30, 120
 _RATES = np.geomspace(1, 1e-12, 97)
+_FOLDS_TIMES_USERS = 120  # a small background needs more folds, to keep most users in each model
 _LEAST_HELD_BACK = 25
 _LEAST_SCORES = 300
 _ORDINARY_RATE = 0.05
@@ -49,20 +50,23 @@ class Lines(NamedTuple):
 
 
 class Thresholds(msgspec.Struct, frozen=True):
-    """Calibrated with a background. Probes fall into three classes by their number of visits."""
+    """The thresholds of a gallery with a background. Probes have three classes, by size."""
 
     impostors: list[list[float]]
-    """For each class, the score that strangers pass at each of a ladder of rates."""
+    """For each class, the score that strangers exceed at each of the rates in `_RATES`."""
     owners: list[float]
     """For each class, the score that owners fall below at the rate `FALSE_REJECTS`."""
     baseline: Baseline | None = None
     """What the monitor compares sittings with. A gallery of format 1 has none."""
 
     habits: list[list[float]] = []
-    """Like `impostors`, for the habits shown in at least each number of days in `_DAY_RUNS`."""
+    """The same as `impostors`, for probes of at least each number of days in `_DAY_RUNS`."""
 
     def lines(self, visits: int, false_accepts: float, days: int = 1) -> Lines:
-        """Chance lifts a stranger's several days less than one, so they need a lower score."""
+        """Return the thresholds for a probe of this many visits and days.
+
+        A stranger is less likely to score well by chance over several days, so those need less.
+        """
         size = size_class(visits)
         ladders = [self.impostors[size], *self.habits[: bisect(_DAY_RUNS, days)]]
         accept = _at_rate(ladders[-1], false_accepts) + 1e-6  # strangers may tie on it
@@ -72,7 +76,7 @@ class Thresholds(msgspec.Struct, frozen=True):
 
 
 class _Trial(NamedTuple):
-    """The probes of one kind in one fold. Each side is their sizes and their scores."""
+    """The results for one kind of probe in one fold, as pairs of sizes and scores."""
 
     owners: tuple[Integers, Scores]
     strangers: tuple[Integers, Scores]
@@ -81,7 +85,7 @@ class _Trial(NamedTuple):
 class _Fold(NamedTuple):
     trials: list[_Trial]
     days: tuple[Scores, Integers, Integers]
-    """For each of the owners' days: its worst sitting, its visits, and its busiest new host's."""
+    """For each owner's day: its worst sitting, its visits, and its most to one new host."""
     is_standard: bool
     runs: list[Scores]
     """The strangers' scores for runs of each number of days."""
@@ -93,7 +97,7 @@ def calibrate(fit: _Fit, histories: Bags, names: Sequence[str], mapper: Mapper) 
     Each fold of users in turn is kept out of the model and plays the strangers. Impostors whom a
     model has seen as negatives score lower than real strangers do, and would flatter the rate.
     """
-    folds = min(len(names), max(2, math.ceil(120 / len(names))))
+    folds = min(len(names), max(2, math.ceil(_FOLDS_TIMES_USERS / len(names))))
     knowns = [np.arange(len(names)) % folds != fold for fold in range(folds)]
     tried = [*mapper(partial(_try, fit, histories, names), knowns)]
     trials = [trial for fold in tried for trial in fold.trials]
@@ -132,9 +136,10 @@ def _try(fit: _Fit, histories: Bags, names: Sequence[str], known: NDArray[np.boo
 
 
 def _strangers_runs(scorer: ContrastScorer, strangers: Bags, ends: Integers) -> list[Scores]:
-    """A run is tried on the templates that end before it, as a real probe is.
+    """Score runs of strangers' days, for each length in `_DAY_RUNS`.
 
-    People are more alike in the same weeks, when they share news and tasks.
+    A run is scored only by templates that end before it, as a real probe is. People are more alike
+    within the same weeks, when they share news and tasks.
     """
     days = strangers.cut("day")
     days = days.only(days.sizes >= limits.PROBE_VISITS)
@@ -160,9 +165,7 @@ def _owners_days(
     users = sittings.owners
     lengths = np.array([day_count(learnt[user]) for user in range(len(learnt))])
     found = suspicion(scorer, sittings, users, lengths[users], learnt.last_seconds[users])
-    floods = [
-        busiest_new_host(sittings[number], learnt[user])[1] for number, user in enumerate(users)
-    ]
+    floods = busiest_new_hosts(sittings, learnt)
     firsts = np.flatnonzero(
         np.diff(users, prepend=-1) | np.diff(sittings.last_seconds // DAY, prepend=0)
     )
@@ -174,7 +177,7 @@ def _owners_days(
 
 
 def _earlier(histories: Bags) -> NDArray[np.bool_]:
-    """Each history up to a midnight, if one leaves enough visits on each side."""
+    """Mark the visits to train on: those up to a midnight, if one leaves enough on each side."""
     each = np.split(histories.visits["second"] // DAY, histories.starts[1:-1])
     cuts = [
         midnight_cut(days, least=_LEAST_HELD_BACK) or EARLIER_SHARE * len(days) for days in each
@@ -189,7 +192,7 @@ def size_class(visits: Any) -> Any:
 
 
 def by_size(parts: list[tuple[Integers, Scores]], least: int = _LEAST_SCORES) -> list[Scores]:
-    """The scores of each class of size; of all classes together for one that has too few."""
+    """Return the scores of each size class. A class that has too few gets all the scores."""
     sizes, scores = map(np.concatenate, zip(*parts, strict=True))
     classes = size_class(sizes)
     found = [scores[classes == size] for size in range(len(_SIZE_EDGES) + 1)]
@@ -197,7 +200,7 @@ def by_size(parts: list[tuple[Integers, Scores]], least: int = _LEAST_SCORES) ->
 
 
 def _ladder(scores: Scores) -> list[float]:
-    """Quantiles as far as the scores reach, and an exponential tail beyond."""
+    """Return the score at each rate, from quantiles and then from an exponential tail."""
     top = np.sort(scores)[-max(_TAIL, len(scores) // 1000) :]
     last = len(top) / len(scores)
     beyond = top[0] + (top.mean() - top[0]) * np.log(last / _RATES)

@@ -23,7 +23,7 @@ _VISITS_AT_ONCE = 500_000
 
 
 class Watch:
-    """Feeds visits to a gallery's monitor, and counts what became of them."""
+    """Feeds visits to a gallery's monitor, and counts what happened to them."""
 
     NAMES_KEPT = 1000
 
@@ -36,7 +36,7 @@ class Watch:
         self.unwatched: set[str] = set()
         """The first thousand users seen who are not enrolled, or have too little history."""
         self.unfinished = 0
-        """The sittings that may still go on. They are judged once the log has passed them."""
+        """The number of sittings that may still go on. They are judged once the log passes them."""
 
     @property
     def watched(self) -> dict[str, int]:
@@ -69,7 +69,7 @@ class Watch:
         return self._report(deliver)
 
     def _take(self, given: pl.DataFrame, zone: str, reached: pl.Expr) -> None:
-        """`reached` picks the time that the log has come to."""
+        """Store and judge a batch. `reached` selects the time that the log has got to."""
         table = without_future(given)
         self.tally.future += len(given) - len(table)
         if table.is_empty():
@@ -118,7 +118,7 @@ class Watch:
         return incidents
 
     def _mark(self, accounts: Accounts, reported: set[tuple[str, str]], zone: str) -> None:
-        """An incident that escalated while it was being delivered has a new time, and waits."""
+        """Mark incidents as reported. One that escalated meanwhile has a new time, and is left."""
         with self._state.writing() as store:
             agenda = store.require("shared", "agenda", Agenda)
             users, agenda.undelivered = agenda.undelivered, []
@@ -136,7 +136,7 @@ class Watch:
 
 
 def _gathered(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Fewer and larger batches, since each one costs a read and a write of all its accounts."""
+    """Join small batches, since each batch costs a read and a write of all its accounts."""
     parts: list[pl.DataFrame] = []
     for batch in batches:
         parts.append(batch)

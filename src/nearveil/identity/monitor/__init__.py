@@ -1,1 +1,1 @@
-"""Telling that an account was taken over. Nothing here reads a file: a gallery keeps the state."""
+"""The logic that detects takeovers. It reads no file: a gallery stores its state."""

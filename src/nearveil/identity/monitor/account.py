@@ -14,14 +14,14 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from nearveil.identity.bags import DAY, SITTING_GAP, SITTING_VISITS, VISIT
+from nearveil.identity.bags import DAY, SITTING_GAP, SITTING_VISITS
 from nearveil.identity.monitor.evidence import FLOOD_EVIDENCE
 from nearveil.identity.monitor.floods import BURST_VISITS
 from nearveil.identity.monitor.incidents import StoredIncident
 
 QUARANTINE_DAYS = 7
 QUARANTINE_DAYS_OF_USE = 4
-"""Idle days bring no evidence, so a week without these would clear an intruder unseen."""
+"""Idle days bring no evidence, so quarantine also needs this many later days with visits."""
 
 # The sum stops at this many levels, and falls by a limited share of one in a day of an incident.
 # So it takes three days like the owner's, and not one or thirty, for an incident to lapse.
@@ -36,9 +36,9 @@ class Sitting(msgspec.Struct, array_like=True):
     distinct: int
     finished: bool = False
     evidence: float | None = None
-    """None until it is finished, and for good if it is too short to judge."""
+    """The evidence for an intruder. It is None until judged, and always if too short to judge."""
     held: bool = False
-    """Whether it belongs to an incident that lapsed, and so waits for an analyst."""
+    """Whether the sitting belongs to a lapsed incident, and so waits for an analyst."""
 
     @property
     def day(self) -> int:
@@ -50,7 +50,7 @@ class Sitting(msgspec.Struct, array_like=True):
 
     @property
     def is_due(self) -> bool:
-        """Whether it can be judged, and has not been."""
+        """Whether the sitting can be judged, and has not been yet."""
         return self.evidence is None and self.finished and self.is_long_enough
 
     @property
@@ -63,34 +63,30 @@ class SittingVisits(msgspec.Struct, frozen=True, array_like=True):
     hosts: dict[int, str]
     """The host behind each hash, so that an incident can name it."""
 
-    @property
-    def visits(self) -> NDArray[np.void]:
-        return np.frombuffer(self.data, VISIT)
-
 
 @dataclass
 class Rise:
-    """Consecutive days on which the sum is above zero."""
+    """A run of days on which the sum of evidence is above zero."""
 
     start: int
     end: int
-    """The last second of the last sitting that spoke for an intruder."""
+    """The last second of the last sitting with positive evidence."""
     raised_by: Sitting | None = None
-    """The sitting with which the sum reached the level."""
+    """The sitting that took the sum to the level of an incident, if any did."""
     evidence: float = 0.0
     is_over: bool = False
 
 
 class Account(msgspec.Struct):
     sittings: list[Sitting] = []
-    """Those that have not trained the template yet, in time order."""
+    """The sittings that have not trained the template yet, in time order."""
     incidents: list[StoredIncident] = []
     barred: list[tuple[int, int]] = []
-    """The first and last second of each erased range. An old log cannot bring them back."""
+    """The first and last second of each erased range. Visits in these ranges are refused."""
     known_origins: list[int] = []
     """Hashes of the client addresses and user agents in the history, oldest first."""
     new_origins: dict[str, int] = {}
-    """Any others, such as "client 10.0.0.7", each with the second at which it first came."""
+    """The addresses and agents that the history lacks, as {"client 10.0.0.7": first second}."""
 
     @property
     def waiting(self) -> int:
@@ -101,16 +97,16 @@ class Account(msgspec.Struct):
         return any(incident.status == "open" for incident in self.incidents)
 
     def between(self, first: int, last: int) -> list[Sitting]:
-        """The sittings on the days of these two seconds, and on the days between."""
+        """Return the sittings from the day of the second `first` to the day of `last`."""
         return [s for s in self.sittings if first // DAY <= s.day <= last // DAY]
 
     def origins_between(self, first: int, last: int) -> list[str]:
         return [name for name, second in self.new_origins.items() if first <= second <= last]
 
     def unfamiliar_origins(self, first: int, last: int) -> list[str]:
-        """The origins that were new on the days from one second up to another.
+        """Return the addresses and agents that were new from the day of `first` up to `last`.
 
-        If the history has none, those of the first day that showed any stand for the owner's.
+        If the history has none, those of the first day that showed any count as the owner's.
         """
         since = first // DAY * DAY
         if not self.known_origins and self.new_origins:
@@ -119,7 +115,7 @@ class Account(msgspec.Struct):
         return self.origins_between(since, last)
 
     def around(self, floods: list[Sitting]) -> list[Sitting]:
-        """These sittings, and those that hold the head or the tail of one of their floods."""
+        """Return these sittings and their neighbours, which may hold a flood's start or end."""
         return [
             s
             for s in self.sittings
@@ -127,7 +123,7 @@ class Account(msgspec.Struct):
         ]
 
     def has_suspects(self, incident: StoredIncident) -> bool:
-        """Whether the incident waits for an analyst, and so does a sitting that spoke for it."""
+        """Whether the incident is not closed, and a suspect sitting of it is still waiting."""
         return not incident.is_closed and any(
             first <= sitting.first <= last and (sitting.evidence or 0) > 0
             for first, last in incident.ranges
@@ -135,7 +131,7 @@ class Account(msgspec.Struct):
         )
 
     def free_unclaimed(self) -> None:
-        """Let the sittings that no lapsed incident holds any longer serve their quarantine."""
+        """Return to normal quarantine the held sittings that no lapsed incident covers."""
         lapsed = [incident for incident in self.incidents if incident.status == "lapsed"]
         for sitting in self.sittings:
             sitting.held &= any(
@@ -171,7 +167,7 @@ class Account(msgspec.Struct):
             yield rise
 
     def out_of_quarantine(self, level: float) -> list[Sitting]:
-        """The sittings that are old enough to train on, and under no suspicion."""
+        """Return the sittings that are old enough to train on, and under no suspicion."""
         days = sorted({sitting.day for sitting in self.sittings if not sitting.held})
         if len(days) <= QUARANTINE_DAYS_OF_USE or self.is_suspect:
             return []

@@ -1,4 +1,4 @@
-"""How much one sitting speaks for an intruder, and how much evidence makes an incident.
+"""How much evidence of an intruder one sitting gives, and how much raises an incident.
 
 The constants were set on a public proxy log. `benchmarks/takeovers.md` has what they give.
 """
@@ -16,7 +16,7 @@ from nearveil.identity.templates.contrast import ContrastScorer
 USUAL_RATE = 0.02
 """The false incidents to expect by default, for each day on which an account is judged."""
 FLOOD_EVIDENCE = 100.0
-"""A flood is an incident at any level."""
+"""The evidence of a flood, which is enough to raise an incident at any level."""
 
 _USUAL_LEVEL = 2.05
 _LEVEL_POWER = 0.6
@@ -26,19 +26,22 @@ _LEAST_SPREAD, _MOST_SPREAD = 1.0, 3.0
 
 
 class Baseline(msgspec.Struct, frozen=True):
-    """What the worst sitting of an owner's day looks like, on visits that were held back."""
+    """How suspicious an owner's worst sitting of a day usually is, measured on held-back visits."""
 
     allowance: float
     """The 65th percentile. Only a worse day adds to the sum of evidence."""
     spread: float
-    """From the median to the 90th percentile. It is the unit of evidence."""
+    """The distance from the median to the 90th percentile. It is the unit of evidence."""
     visits_a_day: float
     flood: int
-    """How many visits to one new host in a sitting are more than owners ever make."""
+    """The number of visits to one new host that makes a sitting a flood."""
 
     @classmethod
     def of(cls, worst: Scores, visits: Integers, floods: Integers, is_standard: bool) -> Self:
-        """Each array has a value for each day. `is_standard` says that scores count deviations."""
+        """Measure a baseline from arrays with a value for each day of an owner.
+
+        `is_standard` says that the scores are in standard deviations.
+        """
         if not len(worst):
             return cls(0.0, _LEAST_SPREAD, 1.0, LEAST_FLOOD)
         median, allowance, high = np.quantile(worst, [0.5, 0.65, 0.9]).tolist()
@@ -55,21 +58,21 @@ class Baseline(msgspec.Struct, frozen=True):
         return (suspicions - self.allowance) / self.spread
 
     def daily_rate(self, false_alarms: float | None) -> float:
-        """From a rate in a thousand visits to the rate in one day of one account."""
+        """Convert false incidents per thousand visits to false incidents per account-day."""
         return USUAL_RATE if false_alarms is None else false_alarms * self.visits_a_day / 1000
 
 
 def level_for(daily_rate: float) -> float:
-    """The sum of evidence that owners reach at this rate."""
+    """Return the sum of evidence that owners reach at this rate."""
     return _USUAL_LEVEL * (USUAL_RATE / daily_rate) ** _LEVEL_POWER
 
 
 def suspicion(
     scorer: ProbeScorer, sittings: Bags, users: Integers, days: Integers, lasts: Integers
 ) -> Scores:
-    """How unlike its user each sitting is.
+    """Return how unlike its claimed user each sitting is.
 
-    `days` and `lasts` give the length and the last second of the history behind each claim.
+    `days` and `lasts` give the length and the last second of each claimed user's history.
     """
     if not isinstance(scorer, ContrastScorer):
         return -scorer.explain(sittings, users)[0]
@@ -87,17 +90,18 @@ def suspicion(
 
 
 def distinct(visits: NDArray[np.void]) -> NDArray[np.void]:
-    """The first visit to each host in each second.
+    """Keep only the first visit to each host in each second.
 
-    Where a log is cut within a second, nothing tells a repeat from an overlap. These are the same
-    either way, so only they are judged.
+    Where a log is cut within a second, a repeated request cannot be told from an overlap of the
+    pieces. These visits are the same either way, so only they are judged.
     """
     firsts = np.unique(visit_keys(visits), return_index=True)[1]
     return visits if len(firsts) == len(visits) else visits[np.sort(firsts)]
 
 
-def busiest_new_host(visits: NDArray[np.void], history: NDArray[np.void]) -> tuple[int, int]:
-    """The hash of the most visited host that the history lacks, and its visits. Zeros if none."""
-    hosts, counts = np.unique(visits["host"], return_counts=True)
-    counts[np.isin(hosts, history["host"])] = 0
-    return int(hosts[counts.argmax()]) * bool(counts.any()), int(counts.max())
+def busiest_new_hosts(bags: Bags, histories: Bags) -> Integers:
+    """Return each bag's most visits to one host that is not in its owner's history."""
+    keys, counts = np.unique(bags.numbers << 32 | bags.visits["host"], return_counts=True)
+    known = histories.numbers << 32 | histories.visits["host"]
+    counts[np.isin(bags.owners[keys >> 32] << 32 | keys & 0xFFFF_FFFF, known)] = 0
+    return np.maximum.reduceat(counts, np.searchsorted(keys >> 32, np.arange(len(bags))))

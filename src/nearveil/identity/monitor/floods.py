@@ -1,8 +1,9 @@
-"""Floods: more visits to one new host than owners make.
+"""Detecting floods: more visits to one new host than owners make.
 
-Where a log is cut within a second, nothing tells its other half from an overlap. So a gallery keeps
-the greatest count that any piece had for each second and host. That is exact for whole seconds, and
-at least half where a live log cuts each second in two. The seconds themselves survive any cut.
+Where a log is cut within a second, the rest of that second cannot be told from an overlap of the
+pieces. So a gallery keeps the highest count that any piece had for each second and host. That count
+is exact for uncut seconds, and at least half of the truth for a second that is cut in two. The
+number of distinct seconds is the same however the log is cut.
 """
 
 from collections.abc import Callable
@@ -11,17 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearveil.identity.bags import Bags
-from nearveil.identity.monitor.evidence import busiest_new_host, distinct
+from nearveil.identity.monitor.evidence import distinct
 
 BURST_VISITS = 1000
-"""So many in a day are a flood, in however few seconds they came."""
+"""This many visits to a new host in a day are a flood, even within a few seconds."""
 _DENSE_SECONDS, _DENSE_WITHIN = 180, 200
 
 
 def flooded_host(
     visits: NDArray[np.void], history: Callable[[], NDArray[np.void]], seconds: int
 ) -> int | None:
-    """The hash of a flooded host, if any. Visits in so many `seconds` of a sitting are a flood."""
+    """Return the hash of a flooded host, if there is one.
+
+    Visits in `seconds` distinct seconds of a sitting are a flood. `history` is called only if some
+    host is busy enough.
+    """
     if len(visits) < _DENSE_SECONDS:
         return None
     hosts, counts = np.unique(visits["host"], return_counts=True)
@@ -32,10 +37,11 @@ def flooded_host(
     once = distinct(visits)
     days, sittings = Bags.of_each([visits]).cut("day"), Bags.of_each([once]).sittings()
     for parts, enough in (sittings, seconds), (days, max(seconds, BURST_VISITS)):
-        found = (busiest_new_host(parts[number], history()) for number in range(len(parts)))
-        host, most = max(found, key=lambda pair: pair[1])
-        if most >= enough:
-            return host
+        is_new = np.isin(parts.visits["host"], new)
+        keys = parts.numbers[is_new] << 32 | parts.visits["host"][is_new]
+        keys, counts = np.unique(keys, return_counts=True)
+        if counts.max() >= enough:
+            return int(keys[counts.argmax()]) & 0xFFFF_FFFF
     for host in new.tolist():
         times = once["second"][once["host"] == host]
         if np.any(times[_DENSE_SECONDS - 1 :] - times[: 1 - _DENSE_SECONDS] < _DENSE_WITHIN):

@@ -1,4 +1,4 @@
-"""An incident: as a gallery stores it, as a caller sees it, and as a SIEM takes it."""
+"""Incidents in three forms: stored in a gallery, returned to a caller, and sent to a SIEM."""
 
 import hashlib
 import ipaddress
@@ -25,8 +25,8 @@ class Incident:
     id: str
     user: str
     status: Status
-    """An incident lapses when the account looks like its owner's again. An analyst closes it as
-    the "owner"'s or an "intruder"'s."""
+    """An incident lapses when the account looks like its owner's again. It becomes "owner" or
+    "intruder" when an analyst closes it."""
     severity: Severity
     start: str
     """When the first suspect sitting began. Times are ISO 8601, with the zone's offset."""
@@ -44,13 +44,13 @@ class Incident:
     resembles: str | None
     """The enrolled user whom the suspect sittings match, if any."""
     ranges: list[str]
-    """What closing it learns or erases, each as FIRST/LAST: whole days, or the times of floods."""
+    """The ranges that closing it learns or erases, as FIRST/LAST: whole days, or floods' times."""
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
 
     def as_ecs(self) -> dict[str, Any]:
-        """An alert in the Elastic Common Schema. What it has no field for is under `nearveil`."""
+        """Return an alert in the Elastic Common Schema, with two more fields under `nearveil`."""
         alert = {
             "@timestamp": self.time,
             "ecs": {"version": _ECS_VERSION},
@@ -91,16 +91,16 @@ class StoredIncident(msgspec.Struct):
     new_clients: list[str]
     new_agents: list[str]
     resembles: str | None
-    """Kept out of the reasons, so that it can be erased with that person."""
+    """This is stored apart from the reasons, so that `forget` can erase that person's name."""
     status: Status = "open"
     delivered: bool = False
     escalated: bool = False
     floods: list[tuple[int, int]] = []
-    """The day and the host's hash of each flood that the reasons tell of."""
+    """The day and the host's hash of each flood that the reasons mention."""
     spans: list[tuple[int, int]] = []
-    """If a flood raised it, the first and last second of each flood. It covers nothing else."""
+    """If a flood raised the incident, each flood's first and last second. It covers only those."""
     basis: int = 0
-    """The visits behind the reasons, so that they are written again only when there are more."""
+    """How many visits the reasons describe. The reasons are rewritten only if this changes."""
 
     @property
     def ranges(self) -> list[tuple[int, int]]:
@@ -137,12 +137,12 @@ class StoredIncident(msgspec.Struct):
 
 
 def zoned(second: int, zone: str) -> str:
-    """In the hour that autumn repeats, this is the first of the two."""
+    """Format a wall-clock second with its offset. A repeated autumn hour gets the earlier one."""
     return (datetime(1970, 1, 1, tzinfo=ZoneInfo(zone)) + timedelta(seconds=second)).isoformat()
 
 
 def _is_address(client: str) -> bool:
-    """Elasticsearch refuses a whole document whose `ip` field holds a name or a zone."""
+    """Whether this is a plain IP address. Elasticsearch rejects a document with any other `ip`."""
     try:
         ipaddress.ip_address(client)
     except ValueError:

@@ -1,4 +1,4 @@
-"""What an analyst is told of an incident: how its sittings differ from the owner's history."""
+"""The reasons for an incident: how its sittings differ from the owner's history."""
 
 from collections.abc import Mapping, Sequence
 
@@ -29,9 +29,10 @@ def explained(
     names: Mapping[int, str],
     judged: int,
 ) -> StoredIncident:
-    """The incident that these suspect visits raise.
+    """Return the incident that these suspect visits raise.
 
-    `floods` has the visits to each flooded host. `names` has the hosts behind any other hashes.
+    `hosts` names the visits' hashes, and `names` any other hashes that can be named. `floods`
+    counts the visits to each flooded host.
     """
     hashes, counts = np.unique(visits["host"], return_counts=True)
     is_new = ~np.isin(hashes, history["host"])
@@ -48,7 +49,7 @@ def explained(
         f"flood of visits to a new host: {flooded}" if floods else "",
         f"new client address: {', '.join(clients)}" if clients else "",
         f"new user agent: {', '.join(agents)}" if agents else "",
-        f"new hosts, {len(new):,} of {len(hashes):,}, by visits: {named}" if new else "",
+        f"new hosts: {len(new):,} of the {len(hashes):,} visited, such as {named}" if new else "",
         _volume(visits, history),
         _hours(visits, history),
         "" if floods else _habits(visits, history, names),
@@ -95,12 +96,14 @@ def _habits(visits: NDArray[np.void], history: NDArray[np.void], names: Mapping[
     hosts, days = np.unique(once_a_day, return_counts=True)
     habits = hosts[days >= np.sort(days)[-_HABITS:][0]]
     missing = habits[~np.isin(habits, visits["host"])].tolist()
-    if not missing:
-        return ""
     named = sorted(names[host] for host in missing if host in names)[:_NAMED]
-    which = f", such as {', '.join(named)}" if named else ", which the gallery holds only as hashes"
+    # An analyst can do nothing with a few missing hosts whose names the gallery does not hold.
+    if not named and 2 * len(missing) < len(habits):
+        return ""
+    which = f", such as {', '.join(named)}" if named else ""
     return (
-        f"habits: no visit to {len(missing)} of the owner's {len(habits)} most regular hosts{which}"
+        f"missing habits: no visit to {len(missing)} of the owner's {len(habits)} most regular "
+        f"hosts{which}"
     )
 
 

@@ -1,12 +1,14 @@
-"""The default method: a linear template for each user, against a frozen background.
+"""The default method: a linear template for each user, trained against a fixed background.
 
-A score is a dot product, standardised by how the background's own templates score the same probe.
-So it counts deviations above a typical other person, and depends on no other enrolled user.
+The *cohort* is the templates of the background's own users. A score is a dot product, standardised
+by how the cohort scores the same probe. So it counts standard deviations above a typical other
+person, and does not depend on any other enrolled user.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Self
 
 import msgspec
@@ -18,14 +20,19 @@ from scipy import sparse
 from nearveil.errors import InputError
 from nearveil.identity.bags import Bags, Integers, grouped, hashed
 from nearveil.identity.models import Scores, SparseRows
-from nearveil.identity.templates.features import OF_HOSTS, OF_HOURS, WIDTH, BagFeatures
+from nearveil.identity.templates.features import (
+    OF_HOSTS,
+    OF_HOURS,
+    WIDTH,
+    BagFeatures,
+)
 from nearveil.identity.templates.training import Examples, Negatives
 
 MOST_BACKGROUND_USERS = 200
 _NEGATIVES = 10_000
 _VISITS_AT_ONCE = 1_000_000
 _USUAL_SPREAD = 1 / 6
-"""About the deviation of the cohort's scores. It gives scores of several days a familiar scale."""
+"""The usual deviation of the cohort's scores. It puts scores of several days on the usual scale."""
 
 
 class StoredRows(msgspec.Struct, frozen=True):
@@ -48,19 +55,19 @@ class StoredRows(msgspec.Struct, frozen=True):
 def checked_rows(
     values: NDArray[np.float32], features: NDArray[np.int32], starts: Any
 ) -> SparseRows:
-    """The kernels trust their indices, so stored ones are checked."""
+    """Build sparse rows from stored arrays. They are checked, since the kernels trust indices."""
     rows = sparse.csr_array((values, features, starts), (len(starts) - 1, WIDTH))
     rows.check_format()
     return rows
 
 
 class Contrast(msgspec.Struct, frozen=True, dict=True):
-    """A background: other people's features, a sample of their bags, and their templates."""
+    """A fitted background: how common each feature is, a sample of bags, and the cohort."""
 
     users: list[str]
     hours: bool
     commonness: StoredRows
-    """One row: how many of the users show each feature."""
+    """A single row, which counts the users who show each feature."""
     negatives: StoredRows
     costs: list[float]
     owners: list[int]
@@ -103,7 +110,7 @@ class Contrast(msgspec.Struct, frozen=True, dict=True):
         return ContrastScorer(self, templates, self.places(names))
 
     def places(self, names: Sequence[str]) -> Integers:
-        """Each user's number in the background, or -1."""
+        """Return each user's number in the background, or -1 for one who is not in it."""
         return np.array([self._numbers.get(name, -1) for name in names], np.int64)
 
     @cached_property
@@ -111,8 +118,9 @@ class Contrast(msgspec.Struct, frozen=True, dict=True):
         return _rarity(self.commonness.rows(), len(self.users))
 
     @cached_property
-    def postings(self) -> sparse.csc_array:
-        return self.cohort.rows().tocsc()
+    def postings(self) -> SparseRows:
+        """The cohort's weights, shaped (features, users)."""
+        return self.cohort.rows().T.tocsr()
 
     @cached_property
     def mean_weights(self) -> NDArray[np.float32]:
@@ -134,14 +142,21 @@ class ContrastScorer:
     selves: Integers
 
     @cached_property
-    def _postings(self) -> sparse.csc_array:
-        return self.templates.tocsc()
+    def _postings(self) -> SparseRows:
+        """The templates' weights, shaped (features, users)."""
+        is_cohort = (  # as in calibration, which then needs one product and not two
+            len(self.selves) == len(self.background.users)
+            and StoredRows.of(self.templates) == self.background.cohort
+        )
+        return self.background.postings if is_cohort else self.templates.T.tocsr()
 
     def compare(self, probes: Bags) -> tuple[Scores, Scores]:
         vectors = BagFeatures.of(probes, hours=self.background.hours)
         values = vectors.values(self.background.rarity)
-        means, spreads = self._cohort(vectors, values, len(probes))
-        raw = _products(vectors, values, len(probes), self._postings)
+        raw = _products(vectors, values, self.background.postings)
+        means, spreads = self._standards(raw)
+        if self._postings is not self.background.postings:
+            raw = _products(vectors, values, self._postings)
         scores = (raw - means[:, -1:]) / spreads[:, -1:]
         members = np.flatnonzero(self.selves >= 0)
         places = self.selves[members]
@@ -154,19 +169,18 @@ class ContrastScorer:
         These are not standardised by the probe's own spread, which is narrow for a stranger who
         is like nobody, and would lift whoever is nearest to them.
         """
-        days = Bags(probes.visits, probes.starts, np.arange(len(probes))).cut("day")
+        days = probes.renumbered().cut("day")
         vectors = BagFeatures.of(days, hours=self.background.hours).summed(days.owners)
         values = vectors.values(self.background.rarity, all_counted=True)
-        raw = _products(vectors, values, len(probes), self._postings)
+        raw = _products(vectors, values, self._postings)
         return raw.astype(np.float64) / _USUAL_SPREAD
 
     def explain(self, probes: Bags, users: Integers) -> tuple[Scores, Scores]:
         vectors = BagFeatures.of(probes, hours=self.background.hours, trace=True)
-        values, own = (
-            vectors.values(self.background.rarity),
-            (np.arange(len(users)), self.selves[users]),
-        )
-        means, spreads = (part[own] for part in self._cohort(vectors, values, len(probes)))
+        values = vectors.values(self.background.rarity)
+        own = np.arange(len(users)), self.selves[users]
+        raw = _products(vectors, values, self.background.postings)
+        means, spreads = (part[own] for part in self._standards(raw))
         weights = self._weights(vectors, users)
         scores = (np.bincount(vectors.bags, values * weights) - means) / spreads
 
@@ -182,10 +196,10 @@ class ContrastScorer:
         return scores, np.array(by_visit)
 
     def contest(self, probes: Bags, users: Integers) -> tuple[Scores, Scores]:
-        """Each probe's score against one user, and the best of anyone else in the background."""
+        """Return each probe's score for one user, and its best for anyone else in the cohort."""
         vectors = BagFeatures.of(probes, hours=self.background.hours)
         values = vectors.values(self.background.rarity)
-        raw = _products(vectors, values, len(probes), self.background.postings)
+        raw = _products(vectors, values, self.background.postings)
         means, spreads = self._standards(raw)
         own = np.arange(len(users)), self.selves[users]
         claimed = np.bincount(vectors.bags, values * self._weights(vectors, users))
@@ -194,17 +208,23 @@ class ContrastScorer:
         return (claimed - means[own]) / spreads[own], rivals.max(axis=1)
 
     def _weights(self, vectors: BagFeatures, users: Integers) -> NDArray[np.float32]:
-        from nearveil.identity.templates import kernels
-
-        parts = self.templates.indptr, self.templates.indices, self.templates.data
-        return kernels.look_up(users[vectors.bags], vectors.features, parts)
-
-    def _cohort(self, vectors: BagFeatures, values: Any, count: int) -> tuple[Scores, Scores]:
-        return self._standards(_products(vectors, values, count, self.background.postings))
+        """Return each entry's weight in the template of its bag's user, or zero."""
+        weights = np.zeros(len(vectors.features), np.float32)
+        for user, (first, end) in zip(users.tolist(), pairwise(vectors.starts()), strict=True):
+            row = slice(*self.templates.indptr[user : user + 2])
+            if len(known := self.templates.indices[row]):
+                features = vectors.features[first:end]
+                found = np.searchsorted(known[:-1], features)
+                weights[first:end] = self.templates.data[row][found] * (known[found] == features)
+        return weights
 
     @staticmethod
     def _standards(products: NDArray[np.float32]) -> tuple[Scores, Scores]:
-        """The cohort's mean score and deviation, without each member in turn and then whole."""
+        """Return the mean and deviation of the cohort's scores for each probe.
+
+        Column i leaves out member i, so that nobody is compared with their own template. The last
+        column is for the whole cohort.
+        """
         raw = products.astype(np.float64)
         left_out = np.hstack([raw, np.zeros((len(raw), 1))])
         others = np.append(np.full(raw.shape[1], raw.shape[1] - 1), raw.shape[1])
@@ -214,10 +234,11 @@ class ContrastScorer:
 
 
 class Templates:
-    """The method alone, in scikit-learn's manner, with the enrolled users as their background.
+    """The default method with a scikit-learn interface, and with no file or thresholds.
 
-    Tables have the columns `time` and `host`. `fit` also needs `user`, and scoring needs `bag`,
-    which numbers the probes from 0. Without `hours`, no feature uses the times.
+    The fitted users are their own background. Tables have the columns `time` and `host`. `fit` also
+    needs `user`, and scoring needs `bag`, which numbers the probes from 0. If `hours` is false, no
+    feature uses the times.
     """
 
     def __init__(self, hours: bool = True) -> None:
@@ -227,39 +248,41 @@ class Templates:
         names, histories, _ = grouped(hashed(table, b""), table["user"])
         if len(names) < 3:
             raise InputError(
-                f"templates contrast users, and {len(names)} are too few; give 3 or more"
+                f"the table has {len(names)} users, too few to compare; give 3 or more"
             )
         chosen = np.random.default_rng(0).permutation(len(names)) < MOST_BACKGROUND_USERS
         sample = [name for name, is_chosen in zip(names, chosen, strict=True) if is_chosen]
         background, rows = Contrast.fit(histories.only(chosen), sample, self.hours)
         self.classes_ = np.array(names)
-        self._scorer = background.scorer(
-            rows if chosen.all() else background.train(histories, names), names
-        )
+        if not chosen.all():
+            others = background.train(histories.only(~chosen), self.classes_[~chosen].tolist())
+            places = np.argsort(np.argsort(~chosen, kind="stable"))
+            rows = sparse.vstack([rows, others], format="csr")[places]
+        self._scorer = background.scorer(rows, names)
         return self
 
     def decision_function(self, table: pl.DataFrame) -> Scores:
-        """Standardised scores, shaped (bags, users). Higher is closer."""
+        """Return standardised scores, shaped (bags, users). A higher score is a closer match."""
         _, probes, _ = grouped(hashed(table, b""), table["bag"])
         return np.vstack([self._scorer.compare(run)[0] for run in probes.runs(50_000, 4096)])
 
 
 def _rarity(commonness: SparseRows, users: int) -> NDArray[np.float32]:
-    """Inverse document frequency, with users as the documents."""
+    """Return each feature's inverse document frequency, with users as the documents."""
     rarity = np.full(WIDTH, 1 + np.log(1 + users), np.float32)
     rarity[commonness.indices] -= np.log1p(np.minimum(commonness.data, users))
     return rarity
 
 
-def _products(vectors: BagFeatures, values: Any, count: int, postings: Any) -> NDArray[np.float32]:
+def _products(vectors: BagFeatures, values: Any, postings: SparseRows) -> NDArray[np.float32]:
+    """Return each bag's dot product with each template, shaped (bags, users)."""
+    if postings.shape[1] <= MOST_BACKGROUND_USERS:
+        # The kernel is twice as fast, but importing Numba would double the time of a command.
+        return (vectors.rows(values) @ postings).toarray()
+
     from nearveil.identity.templates import kernels
 
-    out = np.zeros((count, postings.shape[0]), np.float32)
-    kernels.score_all(
-        vectors.bags,
-        vectors.features,
-        values,
-        (postings.indptr, postings.indices, postings.data),
-        out,
-    )
+    out = np.zeros((vectors.bags[-1] + 1, postings.shape[1]), np.float32)
+    parts = postings.indptr, postings.indices, postings.data
+    kernels.score_all(vectors.bags, vectors.features, values, parts, out)
     return out

@@ -1,10 +1,11 @@
-"""What a bag of visits shows of a person, as hashed features in blocks of fixed weight."""
+"""Turning bags of visits into hashed features. Each kind of feature is a block of fixed weight."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from nearveil.identity.bags import Bags, Integers, hours_of
 
@@ -19,7 +20,7 @@ _LONGEST_BURST = 30
 class FeatureBlock(NamedTuple):
     weight: float
     of_time: bool = False
-    """Whether it needs the visits' times."""
+    """Whether the block needs the visits' times."""
     of_hosts: bool = True
     counted: bool = False
     """Whether a feature's count matters, and not only its presence."""
@@ -45,7 +46,7 @@ _BLOCK_BITS = 4
 
 
 def _hash(values: Integers) -> Integers:
-    """Rows of values, one for each of the first blocks, to features."""
+    """Hash values to feature numbers. Row i of `values` belongs to block i."""
     mixed = values.view(np.uint64) ^ _SALTS[: len(values)]
     mixed *= np.uint64(0x9E37_79B9_7F4A_7C15)
     mixed >>= np.uint64(64 - FEATURE_BITS)
@@ -56,7 +57,7 @@ CONSTANT = int(_hash(np.zeros((1, 1), np.int64))[0, 0])
 
 
 def visit_features(bags: Bags) -> tuple[Integers, NDArray[np.bool_]]:
-    """Each visit's feature in each block, and whether it has one. Shaped (blocks, visits)."""
+    """Return each visit's features, and whether it has them. Both are shaped (blocks, visits)."""
     seconds, hosts = bags.visits["second"].copy(), bags.visits["host"].astype(np.int64)
     follows = np.ones(len(hosts), bool)
     follows[bags.starts[:-1]] = False
@@ -93,7 +94,7 @@ def visit_features(bags: Bags) -> tuple[Integers, NDArray[np.bool_]]:
 
 @dataclass(frozen=True)
 class BagFeatures:
-    """Sparse rows, one for each bag."""
+    """The features of some bags. The arrays have an entry for each distinct feature of a bag."""
 
     bags: Integers
     blocks: Integers
@@ -120,7 +121,7 @@ class BagFeatures:
         return cls._of_keys(keys, counts, visits)
 
     def summed(self, groups: Integers) -> "BagFeatures":
-        """One row for each group of bags, which counts the bags that show each feature."""
+        """Merge each group of bags into one, and count the bags that show each feature."""
         keys = (groups[self.bags] << _BLOCK_BITS | self.blocks) << FEATURE_BITS | self.features
         return self._of_keys(*np.unique(keys, return_counts=True), np.empty(0, np.int64))
 
@@ -141,5 +142,10 @@ class BagFeatures:
         return (np.sqrt(shares) * _WEIGHTS[self.blocks]).astype(np.float32)
 
     def starts(self) -> Integers:
-        """Where each row starts, and where the last one ends."""
+        """Return where each bag's entries start, followed by where the last bag's end."""
         return np.searchsorted(self.bags, np.arange(self.bags[-1] + 2))
+
+    def rows(self, values: NDArray[np.float32]) -> sparse.csr_array:
+        """Return a matrix shaped (bags, `WIDTH`), given a value for each entry."""
+        starts = self.starts().astype(np.int32)
+        return sparse.csr_array((values, self.features, starts), (len(starts) - 1, WIDTH))

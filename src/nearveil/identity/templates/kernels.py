@@ -56,7 +56,10 @@ def separate(negatives: Any, positives: Any, spreads: Any) -> Any:
 
 @kernel()
 def score_all(bags: Any, features: Any, values: Any, postings: Any, out: Any) -> None:
-    """Add each entry's products with every template, given as CSC, into its bag's row."""
+    """Add each entry's products with every template into its bag's row.
+
+    `postings` is the parts of a CSR matrix with a row for each feature.
+    """
     starts, users, weights = postings
     for entry in range(len(features)):
         row, value = out[bags[entry]], values[entry]
@@ -64,19 +67,3 @@ def score_all(bags: Any, features: Any, values: Any, postings: Any, out: Any) ->
             np.uint64(starts[features[entry]]), np.uint64(starts[features[entry] + 1])
         ):
             row[np.uint32(users[place])] += value * weights[place]
-
-
-@kernel()
-def look_up(rows: Any, features: Any, templates: Any) -> Any:
-    """The entries of a CSR matrix with sorted rows, given its parts."""
-    starts, columns, weights = templates
-    found = np.zeros(len(features), np.float32)
-    for entry in range(len(features)):
-        low, end = starts[rows[entry]], starts[rows[entry] + 1]
-        high = end
-        while low < high:
-            middle = (low + high) // 2
-            low, high = (middle + 1, high) if columns[middle] < features[entry] else (low, middle)
-        if low < end and columns[low] == features[entry]:
-            found[entry] = weights[low]
-    return found

@@ -28,30 +28,25 @@ _WEIGHTS_KEPT = 256, 2048
 
 @dataclass(frozen=True)
 class Examples:
-    """Histories cut into bags at several scales. Each user's rows lie together."""
+    """Histories cut into bags of several sizes to train on. Each user's rows are adjacent."""
 
     rows: SparseRows
     users: Integers
     costs: Scores
-    """Recent bags cost more to get wrong, and every user's costs have the same sum."""
+    """Each bag's weight in training. Recent bags weigh more, and all users have the same total."""
     habits: SparseRows
     """For each user, on how many recent days each feature appeared."""
 
     @classmethod
     def of(cls, histories: Bags, rarity: NDArray[np.float32], hours: bool) -> Self:
-        histories = Bags(histories.visits, histories.starts, np.arange(len(histories)))
+        histories = histories.renumbered()
         cuts = [histories.cut(scale) for scale in _SCALES]
 
         def encode(bags: Bags) -> SparseRows:
             parts = []
             for run in bags.runs(50_000, len(bags)):  # small enough to stay in the cache
                 vectors = BagFeatures.of(run, hours=hours)
-                entries = (
-                    vectors.values(rarity),
-                    vectors.features,
-                    vectors.starts().astype(np.int32),
-                )
-                parts.append(sparse.csr_array(entries, (len(run), WIDTH)))
+                parts.append(vectors.rows(vectors.values(rarity)))
             return sparse.vstack(parts, format="csr")
 
         with ThreadPoolExecutor(CORES) as pool:
@@ -78,18 +73,24 @@ class Examples:
 
 
 class Negatives:
-    """The background's bags, on only the columns that they use."""
+    """The background's bags as negative examples, reduced to the columns that they use."""
 
     def __init__(self, rows: SparseRows, costs: Scores, users: Integers) -> None:
         self._features, columns = np.unique(np.append(rows.indices, CONSTANT), return_inverse=True)
         self._parts = rows.indptr.astype(np.int64), columns[:-1].astype(np.uint32), rows.data.copy()
         self._costs, self._users, self._constant = costs, users, columns[-1]
-        self._mean = (costs @ rows)[self._features] / costs.sum()
+        used = sparse.csr_array(
+            (rows.data, columns[:-1], rows.indptr), (len(costs), len(self._features))
+        )
+        self._mean = costs @ used / costs.sum()
         self._columns = np.full(WIDTH, -1, np.int32)
         self._columns[self._features] = np.arange(len(self._features))
 
     def train(self, examples: Examples, selves: list[int], sizes: Integers) -> SparseRows:
-        """Templates for the examples' users. `selves` is each one's number here, or -1."""
+        """Train a template for each user of the examples.
+
+        `selves` has each user's number in the background, or -1. `sizes` counts their visits.
+        """
         bounds = pairwise(np.searchsorted(examples.users, np.arange(len(selves) + 1)).tolist())
         kept = np.clip(2 * sizes, *_WEIGHTS_KEPT)
         with ThreadPoolExecutor(CORES) as pool:
@@ -102,7 +103,7 @@ class Negatives:
     def _one(
         self, examples: Examples, user: int, rows: tuple[int, int], own: int, kept: int
     ) -> tuple[Integers, NDArray[np.float32]]:
-        """Train one user's template, as its `kept` strongest features and their weights."""
+        """Train one user's template, and return its `kept` strongest features and their weights."""
         from nearveil.identity.templates import kernels
 
         starts = examples.rows.indptr[rows[0] : rows[1] + 1].astype(np.int64)
@@ -116,10 +117,13 @@ class Negatives:
 
         # What a user does on many days may weigh more than what they did once.
         spreads = np.ones(len(vocabulary), np.float32)
-        seen, days = examples.habits.indices[habits], examples.habits.data[habits]
-        found = np.minimum(np.searchsorted(seen, features), len(seen) - 1)
-        habit = np.log1p(days[found] * (seen[found] == features))
-        spreads[columns] = (_SPREAD_WITHOUT_HABIT + _SPREAD_PER_LOG_DAY * habit) ** 2
+        seen = examples.habits.indices[habits]
+        seen_columns = self._columns[seen]
+        is_unseen = seen_columns < 0
+        seen_columns[is_unseen] = len(self._features) + np.searchsorted(unseen, seen[is_unseen])
+        habit = np.log1p(examples.habits.data[habits])
+        spreads[columns] = _SPREAD_WITHOUT_HABIT**2
+        spreads[seen_columns] = (_SPREAD_WITHOUT_HABIT + _SPREAD_PER_LOG_DAY * habit) ** 2
 
         costs = _POSITIVE_WEIGHT * examples.costs[rows[0] : rows[1]]
         positives = starts - starts[0], columns.view(np.uint32), examples.rows.data[entries], costs
