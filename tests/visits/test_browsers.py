@@ -133,7 +133,7 @@ def test_a_running_browser_is_read_whole_and_left_unchanged(tmp_path, scratch):
 
 
 def test_the_copy_is_private_and_goes_when_a_read_is_abandoned(tmp_path, scratch, monkeypatch):
-    monkeypatch.setattr("nearveil.visits.formats.browsers._BATCH_ROWS", 1)
+    monkeypatch.setattr("nearveil.visits.formats.browsers.BATCH_ROWS", 1)
     batches = iter(scan_visits(chrome(tmp_path / "History", [(1, CHROME_NOON, PAGE)] * 20)))
     next(batches)
     assert [folder.stat().st_mode & 0o077 for folder in scratch.iterdir()] == [0]

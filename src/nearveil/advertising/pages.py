@@ -59,7 +59,7 @@ def make_pages(
     if not all(titles):
         raise InputError("the page has no title; give one, since it explains the ads that follow")
     urls = pl.Series([article.url for article in articles], dtype=pl.String)
-    places = addresses.hosts(urls).select("host", path=addresses.path(pl.lit(urls)))
+    places = addresses.hosts(urls).select("host", path=addresses.paths(urls))
     sited = places.with_row_index().filter(pl.col("host") != "")
     by_site = dict(zip(sited["index"], Genres().of(sited), strict=True))
     signs = [

@@ -50,7 +50,9 @@ class Fields:
             values: list[Any] = [row.get(str(path[0])) for row in rows]
             for key in path[1:]:
                 values = [_step(value, key) for value in values]
-            return pl.Series([_text(value) for value in values], dtype=pl.String)
+            if not {*map(type, values)} <= {str, type(None)}:
+                values = [str(value) if type(value) is int else _text(value) for value in values]
+            return pl.Series(values, dtype=pl.String)
 
         return pl.select(pl.coalesce(map(cells, self._to(name))).alias(name) for name in columns)
 

@@ -2,7 +2,6 @@
 
 import polars as pl
 
-from nearveil.tables.packed import LINE_BYTES
 from nearveil.visits.summary import REASONS, Drop
 
 STARTS_WITH_HOST = r"^(?:[a-zA-Z]*:?//|[\w-]+(?:(?:\.[\w-]+)+\.?(?::\d+)?|:\d+)(?:[/?#]|$))"
@@ -12,41 +11,49 @@ COUNTED_LABELS = r"^(?:\(\d+\)[^()\s]+)+\(0\)$"
 """A name as DNS sends it, and as Windows logs it: `(3)www(7)example(0)`."""
 
 _SAMPLE_ROWS = 200
+_END = 2**31 - 1
+"""A position past the end of any address."""
 _PLAIN_HOST = r"^[a-z0-9_-][a-z0-9_.-]*[a-z0-9_-]$"
-_START = r"^(?:(?i:https?:|:)?//)?"
-_AUTHORITY = _START + r"(?:[^/?#:]*(?::[^/?#]*)?@)?(\[[^/\]]*\]|[^/?#:\s]*)(?::\d*)?(?:[/?#]|$)"
+_HOST_FOLLOWS = r"^(?i:https?:|:)?//"
+_AUTHORITY = (
+    rf"^(?:{_HOST_FOLLOWS})?(?:[^/?#:]*(?::[^/?#]*)?@)?"
+    r"(\[[^/\]]*\]|[^/?#:\s]*)(?::\d*)?(?:[/?#]|$)"
+)
 _BARE_IPV6 = r"^(?i:[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*)$"
 _OTHER_SCHEME = r"^(?i:[a-z][a-z0-9+_-]*):(?:\D|$)"
 _WEB_SCHEME = r"^(?i:https?)://"
 
 
 def hosts(addresses: pl.Series) -> pl.DataFrame:
-    """`host`, in lower case and without a port, or else `fault`, the reason that there is none.
+    """Returns each address's `host`, in lower case and without a port.
 
-    An address that is only a path stands in for its host.
+    Where there is no host, the column `fault` gives the reason to drop the record. If an address is
+    only a path, the path is used as its host.
     """
-    host = _usual_host(addresses.gather_every(1 + len(addresses) // _SAMPLE_ROWS))
-    found = addresses.to_frame("address").lazy().select(host=host)
+    found = _plain_hosts(addresses)
+    faults = pl.repeat(None, len(found), dtype=REASONS, eager=True)
     # Capturing with a regular expression is ten times as slow, so it gets only the odd addresses.
-    is_odd = ~pl.col("host").str.contains(_PLAIN_HOST).fill_null(False)
-    quick, marks = found.with_columns(is_odd=is_odd).collect()
-    odd = marks.arg_true()
-    faults = pl.repeat(None, len(quick), dtype=REASONS, eager=True)
-    if len(odd):
+    distinct = found.unique(maintain_order=True)
+    if not distinct.str.contains(_PLAIN_HOST).all(ignore_nulls=False):
+        odd = (~found.str.contains(_PLAIN_HOST).fill_null(False)).arg_true()
         mended = _odd_hosts(addresses.gather(odd))
-        quick, faults = quick.scatter(odd, mended["host"]), faults.scatter(odd, mended["fault"])
-    return pl.DataFrame({"host": quick, "fault": faults})
+        found = found.clone().scatter(odd, mended["host"])
+        faults = faults.scatter(odd, mended["fault"])
+    return pl.DataFrame({"host": found, "fault": faults})
 
 
-def _usual_host(sample: pl.Series) -> pl.Expr:
-    """Each cut copies the column, so only those that the sample needs are made."""
-    host, usual = pl.col("address"), sample.drop_nulls().to_list()
+def _plain_hosts(addresses: pl.Series) -> pl.Series:
+    """Cuts the host out of the usual kinds of address. Other kinds give text that is no host.
+
+    Each cut takes a pass over the column, so it is made only if a sample of the addresses needs it.
+    """
+    sample = addresses.gather_every(1 + len(addresses) // _SAMPLE_ROWS).drop_nulls().to_list()
     for scheme in ("https://", "http://"):
-        if any(address.startswith(scheme) for address in usual):
-            host = host.str.strip_prefix(scheme)
-    if any("/" in address for address in usual):
-        host = host.str.head(host.str.find("/", literal=True).fill_null(LINE_BYTES))
-    return host.str.strip_suffix(":443") if any(":443" in a for a in usual) else host
+        if any(address.startswith(scheme) for address in sample):
+            addresses = addresses.str.strip_prefix(scheme)
+    if any("/" in address for address in sample):
+        addresses = addresses.str.head(addresses.str.find("/", literal=True).fill_null(_END))
+    return addresses.str.strip_suffix(":443") if any(":443" in a for a in sample) else addresses
 
 
 def _odd_hosts(addresses: pl.Series) -> pl.DataFrame:
@@ -71,9 +78,18 @@ def _odd_hosts(addresses: pl.Series) -> pl.DataFrame:
     return frame.select(host, fault=fault.then(Drop.NO_HOST.literal))
 
 
-def path(address: pl.Expr) -> pl.Expr:
-    """A path without its query or a URL's fragment, either of which may hold a secret."""
-    whole = address.str.splitn("?", 2).struct[0]
-    after_host = whole.str.replace(_START + "[^/#]*", "").str.splitn("#", 2).struct[0]
-    is_path = whole.str.contains("^/($|[^/])")
-    return pl.when(is_path).then(whole).otherwise(after_host).str.strip_chars().replace("", None)
+def paths(addresses: pl.Series) -> pl.Series:
+    """Returns each address's path, or null. A query or fragment may hold a secret, and is cut off.
+
+    A bare path comes from a server's log, where # is an ordinary character and so is kept.
+    """
+    has_start = addresses.str.contains(_HOST_FOLLOWS).fill_null(False)
+    rest = addresses
+    if has_start.any():
+        slash = addresses.str.find("/", literal=True).fill_null(0)
+        rest = addresses.str.slice((slash + len("//")) * has_start)
+    start, end = rest.str.find("/", literal=True).fill_null(_END), rest.str.find("[?#]")
+    if end.count() and (is_bare := (start == 0) & ~has_start).any():
+        end = rest.str.find("?", literal=True).zip_with(is_bare, end)
+    length = (end.fill_null(_END).cast(pl.Int64) - start).clip(0)
+    return rest.str.slice(start, length).str.strip_chars().replace("", None)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import reduce
+from typing import Any
 
 import polars as pl
 
@@ -80,31 +82,24 @@ class Batch:
 
 
 def to_visits(task: tuple[pl.LazyFrame, lookups.Relay], context: Context) -> Batch:
+    """Parses and cleans one batch. Several threads run this at once, on different batches."""
     lazy, relay = task
     with closing(relay):
         return _to_visits(_needed(lazy, context.columns).collect().rechunk(), relay, context)
 
 
 def _needed(records: pl.LazyFrame, wanted: Sequence[str]) -> pl.LazyFrame:
-    """Cells that nobody asked for need not be parsed. A path may have to stand in for a host."""
+    """Leaves out the columns that nobody asked for. The path is needed if there is no host."""
     roles = records.collect_schema().names()
     optional = {"agent", "title", "category", *(["path"] if {"url", "host"} & {*roles} else [])}
     return records.select(role for role in roles if role in wanted or role not in optional)
 
 
 def _to_visits(records: pl.DataFrame, relay: lookups.Relay, context: Context) -> Batch:
-    records = records.with_columns(_text(records, role) for role in _TEXT_ROLES if role in records)
+    records, wrapped = redirects.unwrapped(_with_text(records))
     written = join_date_and_time(records)
     times = _times(records, context.dated(written), context)
-    wrapped = pl.Series(dtype=pl.UInt32)
-    if "url" in records:
-        wrapped, targets = redirects.targets(records["url"])
-    if len(wrapped):
-        records = records.with_columns(records["url"].scatter(wrapped, targets))
-        if "path" in records:
-            records = records.with_columns(records["path"].scatter(wrapped, None))
     frame = records.drop("host", strict=False).hstack([*times, *_hosts(records)])
-
     unset = {"user": UNSET if context.is_saved else NOBODY, "category": UNSET}
     frame = frame.with_columns(
         _labels(frame[role], unset=unset[role]) for role in unset if role in frame
@@ -115,31 +110,44 @@ def _to_visits(records: pl.DataFrame, relay: lookups.Relay, context: Context) ->
     if "lookup" in frame:
         repeats = relay.repeats(_keyed(frame, pl.col("lookup")))
         frame = _dropping(frame, repeats, Drop.REPEATED_LOOKUP)
-    others: list[str] = []
-    if context.people.chosen is not None:
-        names = frame["named"].filter(frame["drop"].is_null()).unique()
-        others = [name for name in names if not context.people.is_chosen(name)]
-        is_other = pl.col("drop").is_null() & pl.col("named").is_in(others)
-        frame = frame.with_columns(
-            drop=pl.when(is_other).then(Drop.OTHER_USER.literal).otherwise("drop")
-        )
-    dropped = frame["drop"].drop_nulls()
-    kept = frame.filter(pl.col("drop").is_null()) if len(dropped) else frame
-    counts = Counter(dict(dropped.value_counts().iter_rows()))
+    frame, others = _dropping_other_users(frame, context.people)
+
+    kept, counts = frame, Counter[str]()
+    if frame["drop"].count():
+        kept = frame.filter(pl.col("drop").is_null())
+        counts.update(dict(frame["drop"].drop_nulls().value_counts().iter_rows()))
     visits = _visits(kept, context)
-    wall, utc = pl.col("time").filter(pl.col("utc").is_null()), pl.col("utc")
-    ends = visits.select(a=wall.min(), b=wall.max(), c=utc.min(), d=utc.max()).row(0)
+    zoned, unzoned = visits["utc"], visits["time"].filter(visits["utc"].is_null())
+    ends: list[Any] = [zoned.min(), zoned.max(), unzoned.min(), unzoned.max()]
     return Batch(
-        visits.select(context.columns),
-        _distinct(visits["user"]).to_list(),
-        others,
-        "user" not in records and "client" not in records,
-        [end for end in ends if end],
-        records.height,
-        counts,
-        _facts(kept) + Counter(early=_may_count_from_2001(written, ends[2])),
-        _first_unreadable(frame, written) if counts[Drop.UNREADABLE] else None,
+        visits=visits[list(context.columns)],
+        users=_distinct(visits["user"]).to_list(),
+        others=others,
+        names_nobody="user" not in records and "client" not in records,
+        ends=[end for end in ends if end],
+        records=records.height,
+        dropped=counts,
+        facts=_facts(kept) + Counter(early=_may_count_from_2001(written, ends[0])),
+        first_unreadable=_first_unreadable(frame, written) if counts[Drop.UNREADABLE] else None,
     )
+
+
+def _with_text(records: pl.DataFrame) -> pl.DataFrame:
+    """Casts to text the columns that a typed source, such as Parquet, holds in another type."""
+    schema = records.schema
+    typed = [role for role in _TEXT_ROLES if schema.get(role, pl.String) != pl.String]
+    return records.with_columns(_text(role, schema[role]) for role in typed) if typed else records
+
+
+def _dropping_other_users(frame: pl.DataFrame, people: People) -> tuple[pl.DataFrame, list[str]]:
+    """Applies --user. Also returns the names of the users whose visits were dropped."""
+    if people.chosen is None:
+        return frame, []
+    is_kept = frame["drop"].is_null()
+    names = frame["named"].filter(is_kept).unique()
+    others = [name for name in names if not people.is_chosen(name)]
+    rows = (is_kept & frame["named"].is_in(others)).arg_true()
+    return _dropping(frame, rows, Drop.OTHER_USER), others
 
 
 def _times(records: pl.DataFrame, written: pl.Series, context: Context) -> pl.DataFrame:
@@ -175,8 +183,8 @@ def _dropping(frame: pl.DataFrame, rows: pl.Series, reason: Drop) -> pl.DataFram
     return frame.with_columns(drop=pl.when(is_dropped).then(reason.literal).otherwise("drop"))
 
 
-def _text(records: pl.DataFrame, role: str) -> pl.Expr:
-    cells, dtype = pl.col(role), records.schema[role]
+def _text(role: str, dtype: pl.DataType) -> pl.Expr:
+    cells = pl.col(role)
     if isinstance(dtype, pl.List):
         return cells.cast(pl.List(pl.String)).list.join(";")
     if dtype.is_float():
@@ -245,25 +253,34 @@ def _drop(records: pl.DataFrame) -> pl.Expr:
 
 def _visits(kept: pl.DataFrame, context: Context) -> pl.DataFrame:
     utc = (kept["clock"].cast(pl.Int64) - kept["offset"].cast(pl.Int64) * 10**6).cast(SCHEMA["utc"])
-    absent = pl.lit(None, pl.String)
-    paths = [addresses.path(pl.col(role)) for role in ("path", "url") if role in kept]
-    title = pl.col("title").str.strip_chars().str.normalize().replace("", None)
-    optional = {
-        "host": pl.col("host"),
-        "path": pl.coalesce(*paths, absent),
-        "title": title if "title" in kept else absent,
-        "category": pl.col("category") if "category" in kept else absent,
+    time = wall_clock(utc, context.timezone)
+    columns = {
+        "user": kept["named"],
+        "time": time.fill_null(kept["clock"]) if time.has_nulls() else time,
+        "utc": utc,
     }
-    for role in ORIGINS:
-        if role in context.columns:
-            cells = kept[role].cast(pl.String) if role in kept else None
-            optional[role] = absent if cells is None else pl.lit(_labels(cells, _PORT))
-    return kept.with_columns(
-        user="named",
-        time=wall_clock(utc, context.timezone).fill_null(kept["clock"]),
-        utc=utc,
-        **{name: value for name, value in optional.items() if name in context.columns},
-    ).select(dict.fromkeys(["user", "time", "utc", *context.columns]).keys())
+    rest = {name: _optional(kept, name) for name in context.columns if name not in columns}
+    return pl.DataFrame(columns | rest)
+
+
+def _optional(kept: pl.DataFrame, name: str) -> pl.Series:
+    """Makes one of the text columns of visits. It is null if the source has nothing for it."""
+    if name == "path":
+        paths = [addresses.paths(kept[role]) for role in ("path", "url") if role in kept]
+        if paths:
+            return reduce(pl.Series.fill_null, paths)
+    if name not in kept:
+        return pl.repeat(None, kept.height, dtype=pl.String, eager=True)
+    if name == "title":
+        return _titles(kept[name])
+    return _labels(kept[name].cast(pl.String), _PORT) if name in ORIGINS else kept[name]
+
+
+def _titles(titles: pl.Series) -> pl.Series:
+    titles = titles.str.strip_chars().replace("", None)
+    # Unicode normalisation is slow, and changes nothing in ASCII.
+    rows = (titles.str.len_bytes() != titles.str.len_chars()).arg_true()
+    return titles.scatter(rows, titles.gather(rows).str.normalize()) if len(rows) else titles
 
 
 def _facts(kept: pl.DataFrame) -> Counter[str]:

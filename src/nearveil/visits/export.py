@@ -51,13 +51,19 @@ def _times_as_text(batch: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def _without_formulas(batch: pl.DataFrame) -> pl.DataFrame:
+    """Puts an apostrophe before each cell that a spreadsheet would run as a formula."""
+    # Replacing is several times as slow as searching, and few columns need it.
+    risky = [cells for cells in batch.select(_TEXT) if cells.str.contains(FORMULA_START).any()]
+    return batch.with_columns(cells.str.replace(FORMULA_START, "'$0") for cells in risky)
+
+
 def _write_delimited(batches: Iterable[pl.DataFrame], file: BinaryIO, separator: str) -> None:
     # The byte order mark tells a spreadsheet that this is UTF-8.
     file.write(f"{separator.join(HEADER)}\n".encode("utf-8-sig"))
     file.flush()
     for batch in batches:
-        # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
-        guarded = _times_as_text(batch).with_columns(_TEXT.str.replace(FORMULA_START, "'$0"))
+        guarded = _times_as_text(_without_formulas(batch))
         # Quotes keep a cell whole in a spreadsheet that splits at semicolons too.
         guarded.write_csv(
             file, include_header=False, separator=separator, quote_style="non_numeric"

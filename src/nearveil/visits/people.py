@@ -28,7 +28,9 @@ def person_key(name: str) -> str:
     In a generated id such as aB3x, the case is part of the id, and another case is another person.
     """
     lower = name.lower()
-    is_token = name not in (lower, name.upper(), name.capitalize()) and _TOKEN.fullmatch(name)
+    if name == lower:
+        return name
+    is_token = name not in (name.upper(), name.capitalize()) and _TOKEN.fullmatch(name)
     return name if is_token else lower
 
 
@@ -75,12 +77,13 @@ class People:
     def renames(self, names: Iterable[str]) -> dict[str, str]:
         """The user for each of these names that is not spelled as its user is."""
         names = set(names)
-        for name in sorted(names - self._met.keys(), reverse=True):  # Lower case comes first.
+        # In reverse order, lower case comes first and so becomes the user's spelling.
+        for name in sorted(names.difference(self._met), reverse=True):
             self._meet(name)
         return {name: user for name in names if (user := self._met[name]) != name}
 
     def _meet(self, name: str) -> str:
-        own = self._unaliased(name)
+        own = self._unaliased(name) if self._users else name
         self._met[name] = user = self._spellings.setdefault(person_key(own), own)
         if user != own:
             self.respelled[own] = user

@@ -34,14 +34,20 @@ _LAYERS = 3
 _ARRIVAL_MICROSECONDS = 5_000_000
 
 
-def targets(urls: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """The rows whose URL is a known wrapper, and where each one leads."""
-    rows = urls.str.contains("[=_]http").arg_true()
+def unwrapped(records: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+    """Replaces each wrapped link with its target. Also returns the rows that were changed."""
+    if "url" not in records:
+        return records, pl.Series(dtype=pl.UInt32)
+    urls = records["url"]
+    rows = urls.str.contains_any(["=http", "_http"]).arg_true()
     if len(rows):
-        rows = rows.filter(
-            urls.gather(rows).str.contains(f"{_WRAPPED}|{_DEFENDED_2}|{_DEFENDED_3}")
-        )
-    return rows, pl.Series(map(_unwrapped, urls.gather(rows)), dtype=pl.String)
+        is_wrapped = urls.gather(rows).str.contains(f"{_WRAPPED}|{_DEFENDED_2}|{_DEFENDED_3}")
+        rows = rows.filter(is_wrapped)
+    if len(rows):
+        records = records.with_columns(urls.scatter(rows, [*map(_target, urls.gather(rows))]))
+        if "path" in records:
+            records = records.with_columns(records["path"].scatter(rows, None))
+    return records, rows
 
 
 def arrivals(visits: pl.DataFrame, wrapped: pl.Series) -> pl.Series:
@@ -62,7 +68,7 @@ def arrivals(visits: pl.DataFrame, wrapped: pl.Series) -> pl.Series:
     return met.filter(pl.col("row_right").is_not_null())["row"]
 
 
-def _unwrapped(url: str) -> str:
+def _target(url: str) -> str:
     for _ in range(_LAYERS):
         if found := re.match(_WRAPPED, url):
             url = unquote(found["target"])

@@ -19,7 +19,7 @@ NOBODY = UNSET + [
     for form in ("{}", "({})", "<{}>")
 ]
 """What logs write for a user or a client that they do not know."""
-_NOTHING = frozenset(NOBODY)
+NOTHING = frozenset([None, *NOBODY])
 
 IP_ADDRESS = r"(\d{1,3}\.){3}\d{1,3}([:#]\S*)?$|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*$"
 PRIVATE_ADDRESS = r"(::ffff:)?(10|127|192\.168|172\.(1[6-9]|2\d|3[01]))\.|f[cde]\w\w:"
@@ -51,9 +51,7 @@ class Sample:
         """The cells that are set, in lower case, by their rows."""
         if column not in self._filled:
             texts = ((row, (cell or "").strip()) for row, cell in enumerate(self._rows[column]))
-            self._filled[column] = {
-                row: text.lower() for row, text in texts if text not in _NOTHING
-            }
+            self._filled[column] = {row: text.lower() for row, text in texts if text not in NOTHING}
         return self._filled[column]
 
     def written(self, column: str) -> Sequence[str | None]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from nearveil.core.work import Progress, on_threads, silent
@@ -139,12 +140,13 @@ class VisitStream:
     def collect(self) -> Visits:
         """All the batches as one table."""
         empty = SCHEMA.to_frame().select(self.columns)
-        table = pl.concat([empty, *self])
-        order = [pl.col("time")] if "time" in table else []
-        if "user" in table:  # Numbers sort four times as fast as names.
-            order.insert(0, pl.col("user").cast(pl.Enum(table["user"].unique().sort())))
-        if order:
-            table = table.sort(order, maintain_order=True)
+        table = pl.concat([empty, *self], rechunk=True)  # Rows of one chunk are quick to reorder.
+        keys = [table["time"]] if "time" in table else []
+        if "user" in table:  # Small numbers sort many times as fast as names.
+            names = table["user"].unique(maintain_order=True).sort()
+            keys.append(table["user"].cast(pl.Enum(names)))
+        if keys:
+            table = table[np.lexsort([key.to_physical().to_numpy() for key in keys])]
         return Visits(table, self.summary, self.timezone)
 
     def _stored_zone(self) -> str | None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 import polars as pl
@@ -25,7 +26,7 @@ class Drop(StrEnum):
     REPEATED_LOOKUP = "repeated_lookup"
     OTHER_EVENT = "other_event"
 
-    @property
+    @cached_property
     def literal(self) -> pl.Expr:
         return pl.lit(self.value, REASONS)
 

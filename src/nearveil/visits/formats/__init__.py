@@ -33,6 +33,8 @@ def open_log(file: PackedFile, options: LogOptions) -> Log:
     """Raises ForeignFileError, here or from the batches, for a file that holds no visits."""
     if file.head.startswith(SQLITE_SIGNATURE):
         return browsers.open_browser(file, options)
+    if file.head.startswith(b"PAR1"):
+        return table.open_parquet(file, options)
     if file.is_workbook and file.kind == "text":
         return table.open_delimited(file, options)
     whole, lines = file, _lines(file)
@@ -47,8 +49,6 @@ def open_log(file: PackedFile, options: LogOptions) -> Log:
         if recognises(lines):
             return opens(file, options)
     kind = file.kind
-    if kind == "parquet":
-        return table.open_parquet(whole, options)
     if (
         kind == "text"
         and not (has_header or options.column_names)

@@ -10,12 +10,11 @@ import polars as pl
 
 from nearveil.tables.packed import PackedFile
 from nearveil.visits.formats.database import open_database
-from nearveil.visits.formats.log import Log
+from nearveil.visits.formats.log import BATCH_ROWS, Log
 from nearveil.visits.formats.snapshot import snapshot
 from nearveil.visits.options import LogOptions
 from nearveil.visits.summary import REASONS, Drop
 
-_BATCH_ROWS = 200_000
 _SCHEMA = {"time": pl.Int64, "url": pl.String, "title": pl.String, "drop": pl.String}
 
 _Has = Callable[[str, str], bool]
@@ -43,7 +42,7 @@ def _batches(file: PackedFile, log: Log, options: LogOptions) -> Iterator[pl.Laz
             f"CASE WHEN {url} IS NULL THEN '{Drop.UNREADABLE}' {cases} END "
             f"FROM {tables} ORDER BY v.id"
         )
-        while batch := rows.fetchmany(_BATCH_ROWS):
+        while batch := rows.fetchmany(BATCH_ROWS):
             yield (
                 pl.DataFrame(batch, _SCHEMA, orient="row")
                 .lazy()

@@ -36,7 +36,7 @@ _COLUMNS = ("time", "client", "status", "url", "user")
 
 
 def is_combined(lines: list[str]) -> bool:
-    records = (re.match(_RECORD, line[:20_000]) for line in lines)
+    records = (re.match(_RECORD, line[:20_000]) for line in lines if '] "' in line)
     return any(re.match(_START, record["start"]) for record in records if record)
 
 

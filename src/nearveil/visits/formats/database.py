@@ -12,12 +12,11 @@ from nearveil.tables.json_lines import BROKEN
 from nearveil.tables.packed import ForeignFileError
 from nearveil.visits.column_names import names_visits
 from nearveil.visits.columns import flagged_columns
-from nearveil.visits.formats.log import Log
+from nearveil.visits.formats.log import BATCH_ROWS, Log
 from nearveil.visits.formats.table import Records, open_records
 from nearveil.visits.options import LogOptions
 from nearveil.visits.sample import SAMPLE_ROWS
 
-_BATCH_ROWS = 200_000
 _STEPS_PER_BYTE, _STEPS_PER_CALL = 500, 100_000
 
 
@@ -41,7 +40,7 @@ def open_database(source: str, database: sqlite3.Connection, options: LogOptions
             ) from error
 
     def read(names: Sequence[str]) -> Iterator[pl.LazyFrame]:
-        for batch in rows(names, _BATCH_ROWS):
+        for batch in rows(names, BATCH_ROWS):
             frame = pl.DataFrame(batch, dict.fromkeys(names, pl.String), orient="row")
             yield frame.lazy().with_columns(pl.lit(False).alias(BROKEN))
 

@@ -10,13 +10,12 @@ from nearveil.tables.nested import record_lists
 from nearveil.tables.objects import decode_json
 from nearveil.tables.packed import ForeignFileError, PackedFile
 from nearveil.visits.column_names import TAKEOUT_TIME, names_visits
-from nearveil.visits.formats.log import Log
+from nearveil.visits.formats.log import BATCH_ROWS, Log
 from nearveil.visits.formats.table import Records, open_records
 from nearveil.visits.options import LogOptions
 
 DOCUMENT_BYTES = 500_000_000
 """A document is held whole. A million visits from Takeout are about 350 MB."""
-_BATCH_ROWS = 200_000
 _SAMPLED_ROWS = 1000
 _SEARCHED = 20
 _NAME_KEYS = ("name", "columnname", "text")
@@ -33,8 +32,8 @@ def open_document(file: PackedFile, options: LogOptions) -> Log:
         fields = Fields(_sampled(rows))
 
         def read(columns: Sequence[str]) -> Iterator[pl.LazyFrame]:
-            for start in range(0, len(rows), _BATCH_ROWS):
-                frame = fields.frame(rows[start : start + _BATCH_ROWS], columns)
+            for start in range(0, len(rows), BATCH_ROWS):
+                frame = fields.frame(rows[start : start + BATCH_ROWS], columns)
                 yield frame.lazy().with_columns(pl.lit(False).alias(BROKEN))
 
         records = Records(str(file.path), fields.cells, read, is_history=is_history)

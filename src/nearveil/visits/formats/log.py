@@ -15,6 +15,10 @@ ADMITTED_USER = pl.when(pl.col("status").ne_missing("401")).then("user")
 """A server logs whatever name was typed, even when it refuses the password."""
 PROXYS_FIELDS = {"s-action", "sc-filter-result", "r-host"}
 """A proxy's user has logged in to the proxy, whatever a site then answers."""
+BATCH_ROWS = 200_000
+"""The size of a batch whose records pass through Python objects."""
+CACHED_BYTES = 1 << 20
+"""NumPy searches a block in pieces of this size, which stay in the processor's cache."""
 SAMPLE_BYTES = 1 << 19
 """How much of a file is searched for keys, where each record has only some."""
 

@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from operator import methodcaller
 from pathlib import Path
 
 from nearveil.errors import InputError
@@ -39,7 +40,7 @@ def snapshot(file: PackedFile) -> Iterator[sqlite3.Connection]:
     with _private_copy(file) as copy:
         try:
             with closing(sqlite3.connect(copy, check_same_thread=False)) as database:
-                database.text_factory = lambda text: text.decode(errors="replace")
+                database.text_factory = methodcaller("decode", "utf-8", "replace")
                 yield database
         except (sqlite3.Error, UnicodeDecodeError) as error:  # Its message quotes the damage.
             raise InputError(

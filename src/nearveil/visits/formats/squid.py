@@ -19,6 +19,7 @@ from nearveil.tables.packed import PackedFile
 from nearveil.visits.column_names import TABLE_NAMES
 from nearveil.visits.columns import choose_columns
 from nearveil.visits.formats.log import (
+    CACHED_BYTES,
     LOG_ERRORS,
     NOT_BLANK,
     Log,
@@ -37,8 +38,6 @@ _RECORD = (
     rf"(?P<url>\S+)\s+(?P<user>\S.*?)\s+{_HIERARCHY}"
 )
 _PADDING = 5
-_CACHED_BYTES = 1 << 20
-"""Line ends are sought in pieces that stay in the processor's cache."""
 _HIGHEST_BIT = np.array([byte.bit_length() - 1 for byte in range(256)])
 _CELLS = ("time", "elapsed", "client", "status", "bytes", "method", "url", "user", "hierarchy")
 _COLUMNS = ("time", "client", "status", "url", "user")
@@ -46,7 +45,8 @@ _SCHEMA = pl.Schema(dict.fromkeys(_COLUMNS, pl.String()) | {"time": pl.Datetime(
 
 
 def is_squid(lines: list[str]) -> bool:
-    return any(re.match(_RECORD, " ".join(line[:20_000].split())) for line in lines)
+    timed = filter(re.compile(r"\s*\d+\.\d+\s").match, lines)
+    return any(re.match(_RECORD, " ".join(line[:20_000].split())) for line in timed)
 
 
 def open_squid(file: PackedFile, options: LogOptions) -> Log:
@@ -65,7 +65,7 @@ def open_squid(file: PackedFile, options: LogOptions) -> Log:
 def _records(block: bytes) -> pl.DataFrame:
     """The CSV parser is several times as fast as a regular expression, which gets the odd lines."""
     hierarchy = pl.col("hierarchy").str
-    is_modern = b" HIER_" in block[:_CACHED_BYTES]  # Old releases lack the prefix.
+    is_modern = b" HIER_" in block[:CACHED_BYTES]  # Old releases lack the prefix.
     in_place = hierarchy.starts_with("HIER_") if is_modern else hierarchy.contains(f"^{_HIERARCHY}")
     cells = unquoted_cells(_unpadded(block), " ", _CELLS)
     records = cells.select(*_COLUMNS, usual=in_place).collect()
@@ -89,8 +89,8 @@ def _unpadded(block: bytes) -> bytes:
     copy = io.BytesIO(block)
     codes = np.frombuffer(copy.getbuffer(), np.uint8)
     _pad_with_zeros(codes, np.zeros(1, np.intp))
-    for at in range(0, len(codes), _CACHED_BYTES):
-        _pad_with_zeros(codes, at + 1 + _line_ends(codes[at : at + _CACHED_BYTES]))
+    for at in range(0, len(codes), CACHED_BYTES):
+        _pad_with_zeros(codes, at + 1 + _line_ends(codes[at : at + CACHED_BYTES]))
     del codes  # While a view of it lives, the buffer would be copied again.
     return copy.getvalue()
 

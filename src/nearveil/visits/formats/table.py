@@ -22,7 +22,7 @@ from nearveil.visits.formats.embedded import open_embedded, refuse_other_lines
 from nearveil.visits.formats.headerless import published_names, refuse_a_record
 from nearveil.visits.formats.log import ADMITTED_USER, PROXYS_FIELDS, Log, with_roles
 from nearveil.visits.options import LogOptions
-from nearveil.visits.sample import NOBODY, SAMPLE_ROWS, UNSET, Sample, first_cells
+from nearveil.visits.sample import NOBODY, NOTHING, SAMPLE_ROWS, UNSET, Sample, first_cells
 from nearveil.visits.summary import Drop
 from nearveil.visits.zones import place_zone
 
@@ -72,7 +72,15 @@ def open_delimited(file: PackedFile, options: LogOptions) -> Log:
 
 
 def open_json_lines(file: PackedFile, rows: list[dict[str, Any]], options: LogOptions) -> Log:
-    fields = Fields(rows)
+    first, later = rows[:SAMPLE_ROWS], rows[SAMPLE_ROWS:]
+    # A later record is sampled only if it may show a field that the first ones leave empty.
+    shown = {
+        key
+        for row in first
+        for key, cell in row.items()
+        if not isinstance(cell, (dict, list)) and cell not in NOTHING
+    }
+    fields = Fields([*first, *(row for row in later if not shown.issuperset(row))])
 
     def read(columns: Sequence[str]) -> Iterator[pl.LazyFrame]:
         return json_batches(file, columns, fields=fields)

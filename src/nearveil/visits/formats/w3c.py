@@ -1,9 +1,11 @@
 """The W3C extended log, as IIS, Blue Coat and CloudFront write it."""
 
+import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
 
 from nearveil.errors import InputError
@@ -12,6 +14,7 @@ from nearveil.tables.times import parse_times
 from nearveil.visits.columns import choose_columns
 from nearveil.visits.formats.log import (
     ADMITTED_USER,
+    CACHED_BYTES,
     LOG_ERRORS,
     PROXYS_FIELDS,
     Log,
@@ -63,7 +66,7 @@ def _batches(file: PackedFile, log: Log, options: LogOptions) -> Iterator[pl.Laz
                 header.fields = value.split()
             elif name.lower() == "date":
                 header.latest = value.strip()
-            if records.strip():
+            if records and not records.isspace():
                 yield _records(log, header, records, options)
 
 
@@ -77,11 +80,10 @@ def _records(log: Log, header: _Header, records: bytes, options: LogOptions) -> 
     roles = choose_columns(source, fields, options, _NAMES)
     log.took(roles)
     line, cells = pl.col("line"), pl.col("cells").list
-    tabbed = records.partition(b"\n")[0].count(b"\t") >= len(fields) - 1
-    is_plain = not any(mark in records for mark in (b'"', b"\t", b"  ", b" \n", b"\n "))
+    tabbed = io.BytesIO(records).readline().count(b"\t") >= len(fields) - 1
     split = (
         line.str.split("\t" if tabbed else " ")
-        if tabbed or is_plain
+        if tabbed or _is_plain(records)
         else line.str.extract_all(_CELL)
     )
     places = {name: pl.lit(fields.index(name)) for name in roles.values()}
@@ -104,6 +106,16 @@ def _records(log: Log, header: _Header, records: bytes, options: LogOptions) -> 
     if roles["time"].lower() == "time":
         counted = counted.with_columns(pl.col("time") + "Z")
     return counted
+
+
+def _is_plain(records: bytes) -> bool:
+    """Returns whether single spaces separate the cells, and none is quoted."""
+    if b'"' in records or b"\t" in records:
+        return False
+    codes = np.frombuffer(records, np.uint8)
+    starts = range(0, len(codes), CACHED_BYTES)
+    gaps = (codes[start : start + CACHED_BYTES + 1] <= ord(" ") for start in starts)
+    return not any((is_gap[1:] & is_gap[:-1]).any() for is_gap in gaps)
 
 
 def _with_dates(source: str, header: _Header, records: pl.DataFrame) -> pl.DataFrame:

@@ -140,8 +140,10 @@ class Genres:
         if self.builtin and batch["title"].count():
             titled = pl.DataFrame({"host": hosts - first, "title": batch["title"]})
             titled = titled.filter(pl.col("host") >= 0, pl.col("title") != "")
-            few = pl.col("title").unique(maintain_order=True).head(_TITLES_A_HOST)
-            for host, some in titled.group_by("host").agg(few).iter_rows():
+            pairs = pl.col("title").hash(1) ^ pl.col("host").hash(2)
+            distinct = titled.filter(pairs.is_first_distinct())
+            few = distinct.group_by("host").agg(pl.col("title").head(_TITLES_A_HOST))
+            for host, some in few.iter_rows():
                 titles[host] = some
         return titles
 
