@@ -27,8 +27,8 @@ def cleared_days(judge: Judge, user: str, visits: NDArray[np.void], level: float
         judged = {day for day in days if decisions[day] != "insufficient"}
         doubtful = {day for day in days if decisions[day] == "reject"}
     doubtful |= {day for number, day in enumerate(days) if judge.flood(user, each[number])}
-    # Some of an intruder's days pass by chance. So where few others speak for a day, or many
-    # speak against it, it must be good enough to stand alone.
+    # Some of an intruder's days pass by chance. So if there are few days, or many are in doubt,
+    # each day must be accepted by itself.
     if len(judged) <= QUARANTINE_DAYS_OF_USE or 3 * len(doubtful & judged) > len(judged):
         doubtful |= {day for day in days if decisions[day] != "accept"}
     return [day for day in days if day not in doubtful]

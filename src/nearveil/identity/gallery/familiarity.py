@@ -27,7 +27,7 @@ _MANY_DAYS_BONUS = 0.2  # the most that a score gains from being spread over man
 _PADDING_HOSTS = 10  # added to a day's hosts, so that a day of a few cannot score high
 _DAY_SIZE_POWER = 0.75  # under 1, so that a day of many familiar hosts beats one of a few
 _MARGIN = 1.5
-_LEAST_SCORE = 0.01  # that escapes rejection, however erratic the owner's own days are
+_LEAST_SCORE = 0.01  # a lower score is rejected, however erratic the owner's own days are
 _FOLDS = 5
 _PROBES: tuple[Per, ...] = ("day", 15, 50)
 

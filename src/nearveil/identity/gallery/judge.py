@@ -289,7 +289,7 @@ class Judge:
             age = (visits["second"][0] - template.last) / (limits.FRESH_DAYS * DAY)
             lines = lines._replace(reject=lines.reject - _STALE_FALL * math.log(max(1, age)))
         needed, floor = _finite(lines.accept), _finite(lines.reject)
-        # Hours and pace alone never vouch for anybody, nor a lone host that others may share.
+        # Hours and pace alone are never enough to accept, and nor is one shared host.
         vouched = weights[0].max() > 1e-9 and (background or len({*hosts}) >= limits.ACCEPTED_HOSTS)
         known = self._known_hosts(user)
         if score >= lines.accept and vouched:

@@ -126,7 +126,7 @@ class Learning:
             if not as_owner:
                 self._erase(user, account, first, last)
             elif not incident.is_closed:
-                # Nobody has been told what a sitting holds until it is judged.
+                # The analyst has not seen a later sitting that is not judged yet.
                 seen = [s for s in sittings if s.first <= incident.end or not _is_pending(s)]
                 self._learn(user, account, seen)
         incident.status, incident.delivered = "owner" if as_owner else "intruder", True
@@ -196,7 +196,7 @@ class Learning:
 
     def _erase(self, user: str, account: Account, first: int, last: int) -> None:
         old = self._store.require("histories", user, History)
-        # Barring time that is yet to come would blind the monitor to it.
+        # The barred range ends at the last stored visit, or future visits would be refused too.
         last = min(last, max([int(old.visits["second"][-1]), *(s.last for s in account.sittings)]))
         if first <= last and (first, last) not in account.barred:
             account.barred.append((first, last))

@@ -153,11 +153,11 @@ class Monitor:
         found = self._judge.evidence([*due], Bags(once.visits, once.starts, owners)).tolist()
         for (user, sitting), visits, evidence in zip(claims, every, found, strict=True):
             flood = self._judge.flood(user, visits)
-            # A burst in a few seconds is a flood, or else says nothing.
+            # A burst within a few seconds counts only if it is a flood.
             evidence = evidence if sitting.distinct >= SITTING_VISITS else 0.0
             sitting.evidence = FLOOD_EVIDENCE if flood else evidence
             if flood and sitting.held:
-                # A flood that comes late must not hide among a lapsed incident's days.
+                # A flood that arrives late is reported even on a lapsed incident's day.
                 told = self._changed[user].incidents
                 sitting.held = any((sitting.day, flood[0]) in old.floods for old in told)
 
@@ -197,7 +197,7 @@ class Monitor:
         if old is None:
             assert rise.raised_by
             if rise.raised_by.is_flood:
-                # A flood needs no help from the doubtful days before it, so it leaves them out.
+                # A flood is enough alone, so its incident omits the doubtful days before it.
                 old = self._explain(user, account, rise, flooded, floods)
                 old.start = old.end = flooded[0].first
                 old.spans = _spans(flooded)

@@ -23,8 +23,8 @@ QUARANTINE_DAYS = 7
 QUARANTINE_DAYS_OF_USE = 4
 """Idle days bring no evidence, so quarantine also needs this many later days with visits."""
 
-# The sum stops at this many levels, and falls by a limited share of one in a day of an incident.
-# So it takes three days like the owner's, and not one or thirty, for an incident to lapse.
+# Both are multiples of the level that raises an incident. The sum is capped at the first, and
+# during an incident it falls by at most the second in a day. So a lapse takes about three days.
 _CEILING = 1.5
 _STEEPEST_FALL = 0.5
 

@@ -144,7 +144,7 @@ class ContrastScorer:
     @cached_property
     def _postings(self) -> SparseRows:
         """The templates' weights, shaped (features, users)."""
-        is_cohort = (  # as in calibration, which then needs one product and not two
+        is_cohort = (  # true in calibration, where it saves `compare` a product
             len(self.selves) == len(self.background.users)
             and StoredRows.of(self.templates) == self.background.cohort
         )
