@@ -99,7 +99,7 @@ def test_the_command_writes_a_log_that_reads_back(tmp_path, name):
 def test_the_command_saves_and_evaluates_random_profiles(tmp_path):
     sizes = "--users", 5, "--dimensions", 200
     result = generate("profiles", *sizes, "--evaluate", "--out", tmp_path / "p.npz")
-    assert result.stdout.count(" 100") == 8
+    assert result.stdout.partition("Accuracy")[2].count(" 100") == 8
     with np.load(tmp_path / "p.npz") as saved:
         changed = np.mean(saved["training"] != saved["testing"])
     assert f"noise {100 * changed:.1f}%" in result.stdout
