@@ -218,9 +218,10 @@ def test_an_index_of_format_1_stops_the_same_ads_and_bills_exactly():
     index = Index.open(FROZEN / "campaigns-1.nv")
     assert shown(index) == {"click", "view"}
     assert deals(index, "bid")["view"] == Decimal("2.0417")
-    assert "clients still see cpc, cpm, budget, spent" in " ".join(index.report.notes)
+    assert "records leave out cpc, cpm, budget, spent" in " ".join(index.report.notes)
     for own in index, index.updated(patch=[{"id": "view", "cpm": "2.0418"}]):
-        assert not any(cell in own.manifest_bytes for cell in (b"1.037", b"2.041", b"4321.09"))
+        public = own.manifest_bytes + repr([*own.records()]).encode()
+        assert not any(cell in public for cell in (b"1.037", b"2.041", b"4321.09"))
 
 
 def test_competitors_read_no_amount_unless_it_is_named(index):

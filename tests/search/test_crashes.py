@@ -72,6 +72,7 @@ def test_a_kill_at_every_step_of_the_write(job):
     assert not list(path.parent.glob("*.tmp")), "a later write removes the drafts"
 
 
+@pytest.mark.parametrize("job", ["update"], indirect=True)  # `build` writes in the same way
 def test_a_full_disk(job):
     def small_disk():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

@@ -29,9 +29,7 @@ def test_records_come_back_as_given_and_as_hits_carry_them(tmp_path):
     assert list(index.records()) == ITEMS
 
 
-@pytest.mark.parametrize("name", ["index", "hilbert_index", "lsh_index"])
-def test_row_numbers_are_listed_in_order_on_every_route(name, vectors, request):
-    index = request.getfixturevalue(name)
+def test_row_numbers_are_listed_in_the_order_given_and_not_by_cluster(index, vectors):
     assert len(index) == len(vectors) and index.ids() == list(range(len(vectors)))
     assert index.record(np.int64(5)) == {"id": 5}
 

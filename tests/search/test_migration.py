@@ -22,7 +22,7 @@ ANSWERS = json.loads((FROZEN / "answers-1.json").read_text())
 
 
 def kept(terms):
-    """The manifest no longer has exact bids."""
+    """The terms other than bids, which neither the manifest nor the records may hold."""
     return [terms.get(name) for name in ("advertiser", "start", "end")]
 
 
@@ -30,7 +30,8 @@ def answers_as_released(index, name):
     for search, expected in ANSWERS[name]:
         hits = Client(Broker(index)).search(k=12, words=False, **search)
         assert [[h.id, pytest.approx(h.score), h.record, kept(h.terms)] for h in hits] == [
-            [*rest, kept(terms)] for *rest, terms in expected
+            [key, score, {n: v for n, v in record.items() if n != "cpc"}, kept(terms)]
+            for key, score, record, terms in expected
         ]
 
 
@@ -62,20 +63,19 @@ def test_update_stores_what_a_replica_converts_with_the_released_answers(name, t
     old = FROZEN / f"{name}-1.nv"
     path = Path(shutil.copy(old, tmp_path))
     path.chmod(mode := 0o600 if name == "hilbert" else 0o640)
-    command = [sys.executable, "-m", "nearveil", "update", path]
-    assert (
-        "from format 1"
-        in subprocess.run(command, capture_output=True, check=True, text=True).stderr
-    )
+    assert CliRunner().invoke(main, ["update", str(path)]).exit_code == 0
+    assert "from format 1" in caplog.text
+    caplog.clear()
     stored = Index.open(path)
     assert not caplog.text
     assert path.stat().st_mode & 0o777 == mode
     assert recipe_of(path).items() >= recipe_of(old).items()
     answers_as_released(stored, name)
 
-    replica = Index.open(old)
-    assert (replica.version, replica.report) == (stored.version, stored.report)
-    assert replica._model == stored._model
+    if name in ("tags", "hilbert"):  # another process has other hash seeds and random bytes
+        command = [sys.executable, "-m", "nearveil", "update", shutil.copy(old, tmp_path / "b.nv")]
+        subprocess.run(command, capture_output=True, check=True)
+        assert (tmp_path / "b.nv").read_bytes() == path.read_bytes()
 
 
 def test_update_with_no_changes_needs_an_old_file(tmp_path):

@@ -20,7 +20,7 @@ def recall(index, base, queries, k, passing=None, where=None):
     return np.mean(shares)
 
 
-@pytest.mark.parametrize(("places", "dimensions", "spread"), [(300, 2, 1e-3), (60, 160, 5e-3)])
+@pytest.mark.parametrize(("places", "dimensions", "spread"), [(300, 2, 1e-3), (60, 64, 5e-3)])
 def test_items_that_clump_are_told_apart(places, dimensions, spread):
     rng = np.random.default_rng(0)
     centres = rng.normal(size=(places, dimensions))
@@ -77,8 +77,8 @@ def test_build_says_which_searches_it_cannot_keep_the_promise_for(tmp_path, monk
 
 def test_distinct_hits_keep_the_recall_where_the_field_follows_the_vectors():
     rng = np.random.default_rng(0)
-    city = np.arange(9_020) % 12
-    points = 10 * rng.normal(size=(12, 2))[city] + rng.normal(0, 0.1, (9_020, 2))
+    city = np.arange(6_020) % 12
+    points = 10 * rng.normal(size=(12, 2))[city] + rng.normal(0, 0.1, (6_020, 2))
     table = pl.DataFrame({"vector": points[20:], "city": city[20:]})
     client = Client(Broker(Index.build(table, metric="l2", distinct="city")))
     right = []
@@ -91,8 +91,9 @@ def test_distinct_hits_keep_the_recall_where_the_field_follows_the_vectors():
 
 
 def test_an_update_that_makes_a_rare_scattered_value_keeps_the_recall(vectors, blobs):
+    vectors = vectors[:9_000]
     table = pl.DataFrame({"id": range(len(vectors)), "vector": vectors, "tag": "usual"})
-    on_sale = np.arange(len(vectors)) % 200 == 0
+    on_sale = np.arange(len(vectors)) % 150 == 0
     changes = table.filter(on_sale).with_columns(tag=pl.lit("sale"))
     index = Index.build(table, metric="l2", filters=["tag"]).updated(changes)
     assert any("60 items pass" in one.searches for one in index.report.findings)

@@ -44,7 +44,7 @@ def run(*arguments):
     return result.stdout
 
 
-@pytest.mark.parametrize("form", ["dicts", "json", "jsonl"])
+@pytest.mark.parametrize("form", ["json", "jsonl"])
 def test_records_agree_with_a_dict_through_a_build_and_updates(form, tmp_path):
     rng, truth, path = random.Random(0), {}, tmp_path / "a.nv"
 
@@ -53,24 +53,21 @@ def test_records_agree_with_a_dict_through_a_build_and_updates(form, tmp_path):
         truth.update({row["id"]: row for row in rows})
         text = json.dumps(rows, indent=1) if form == "json" else "\n".join(map(json.dumps, rows))
         (tmp_path / "items").write_text(text)
-        return rows if form == "dicts" else tmp_path / "items"
+        return rows if "e" in names else tmp_path / "items"
 
     Index.build(source([*range(50), "x", 2**63], "abc")).save(path)
-    for names in "ab", "cdA", ["e", ""]:
-        assert written(hits(Index.open(path))) == written(truth.values())
+    for names in "bcdA", ["e", ""]:
+        assert written(Index.open(path).records()) == written(truth.values())
         Index.open(path).updated(source(rng.sample(range(70), 2), names)).save(path)
     assert written(hits(Index.open(path))) == written(truth.values())
     assert Index.open(path).updated([*truth.values()]).report.change.replaced == 0
 
 
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [(False, "no"), (10001, 1.5), (10001, "02134"), ("red", ["red"]), ({"a": 1}, {"b": 2})],
-)
 @pytest.mark.parametrize("make", [pl.DataFrame, pd.DataFrame])
-def test_frames_of_different_types(make, old, new):
-    rows = item("a", x=old), item("b", x=new)
-    assert written(hits(Index.build(make(rows[:1])).updated(make(rows[1:])))) == written(rows)
+def test_frames_of_different_types(make):
+    old = item("a", v=False, w=10001, x=10001, y="red", z={"a": 1})
+    new = item("b", v="no", w=1.5, x="02134", y=["red"], z={"b": 2})
+    assert written(hits(Index.build(make([old])).updated(make([new])))) == written([old, new])
 
 
 @pytest.mark.parametrize("value", ["text", 1])
@@ -85,14 +82,14 @@ def test_a_pandas_column_of_mixed_objects():
 
 
 def test_keys_of_one_item_cost_the_others_nothing():
-    vectors = np.random.default_rng(0).normal(size=(3000, 8)).tolist()
+    vectors = np.random.default_rng(0).normal(size=(600, 8)).tolist()
     rows = [
         {"id": n, "vector": vector, "specs": {f"inner{n}": n}, f"outer{n}": n}
         for n, vector in enumerate(vectors)
     ]
-    index = Index.build(rows, filters=["outer2999"])
-    (hit,) = Client(Broker(index)).search(vectors[0], 1, where="outer2999=2999")
-    assert hit.record == {"specs": {"inner2999": 2999}, "outer2999": 2999}
+    index = Index.build(rows, filters=["outer599"])
+    (hit,) = Client(Broker(index)).search(vectors[0], 1, where="outer599=599")
+    assert hit.record == {"specs": {"inner599": 599}, "outer599": 599}
     assert len(index.manifest.records.fields) < 100
 
 
@@ -135,13 +132,15 @@ def test_filters_and_distinct_on_a_mixed_field():
         index.updated([item(7, x={"a": 1})])
 
 
-@pytest.mark.parametrize("key", ["A1", "A1 ", " A1", "a1", 1, "01", "1.0", "+1"])
-def test_a_change_touches_only_its_own_id(key):
-    keys = {"A1", "A1 ", " A1", "a1", 1, "01", "1.0", "+1"}
-    index = Index.build([item(one) for one in sorted(keys, key=str)])
-    assert ids(index.updated(delete=[str(key)])) == keys - {key}
-    expected = [item(key, x=1), *map(item, keys - {key})]
-    assert written(hits(index.updated([item(key, x=1)]))) == written(expected)
+def test_a_change_touches_only_its_own_id():
+    keys = ["A1", "A1 ", " A1", "a1", 1, "01", "1.0", "+1"]
+    index = Index.build([item(one) for one in keys])
+    for changed, kept in (keys[::4], keys[1:4] + keys[5:]), (keys[1:4] + keys[5:], keys[::4]):
+        assert index.updated(delete=[*map(str, changed)]).ids() == kept
+        after = index.updated([item(key, x=1) for key in changed])
+        assert written(after.records()) == written(
+            [*(item(key, x=1) for key in changed), *map(item, kept)]
+        )
 
 
 def test_ids_that_only_look_like_numbers():
@@ -159,10 +158,11 @@ def test_a_trimmed_id_that_could_mean_another_is_refused(tmp_path):
 def test_an_index_with_typed_columns_is_updated_whole():
     index = Index.open(Path(__file__).parent / "frozen" / "typed-columns-1.nv")
     rows = [
-        item(1, big=2**63, sizes=["S", "M"], specs={"a": 1.5}, sale=False, cpc="1 EUR"),
-        item(2**63, big=1, sizes=None, specs={"a": None}, sale=True, cpc="2 EUR"),
+        item(1, big=2**63, sizes=["S", "M"], specs={"a": 1.5}, sale=False),
+        item(2**63, big=1, sizes=None, specs={"a": None}, sale=True),
     ]
     assert written(hits(index)) == written(rows)
+    assert [deal.bid for deal in index.deals()] == [1, 2]  # kept for billing, though in no record
     changed = index.updated([new := item("x", sizes="M", sale="no")])
     assert written(hits(changed)) == written([*rows, new])
     assert ids(changed, where="sizes=M") == {1, "x"}

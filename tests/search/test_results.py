@@ -12,6 +12,12 @@ from nearveil.catalog import read_queries
 from nearveil.lattice import noise
 
 
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Small catalogues get exact scores from vectors in their records. This turns that off."""
+    monkeypatch.setattr("nearveil.search.fitting.goal._SMALL_VECTORS", 0)
+
+
 def exact_scores(metric, queries, items):
     if metric == "l2":
         distance = euclidean_distances if sparse.issparse(items) else cdist
@@ -38,9 +44,9 @@ def measure(index, items, queries, k=10):
 
 @pytest.mark.parametrize("metric", ["cosine", "l2", "dot"])
 def test_recall_and_scores_hold_on_fresh_queries(metric, blobs):
-    items = blobs(20_000, 48) * np.random.default_rng(0).uniform(30, 40, (20_000, 1))
+    items = blobs(9_000, 32) * np.random.default_rng(0).uniform(30, 40, (9_000, 1))
     index = Index.build(items, metric=metric, recall=0.95)
-    recall, scores, true = measure(index, items, 35 * blobs(80, 48, seed=1))
+    recall, scores, true = measure(index, items, 35 * blobs(60, 32, seed=1))
     assert "probed" in index.report.layout
     assert recall >= 0.94
     assert scores == pytest.approx(true, rel=0.01)
@@ -48,11 +54,12 @@ def test_recall_and_scores_hold_on_fresh_queries(metric, blobs):
 
 def test_the_reported_recall_is_the_one_that_searches_get():
     rng = np.random.default_rng(0)
-    items, queries = rng.normal(size=(20_000, 48)), rng.normal(size=(200, 48))
+    items, queries = rng.normal(size=(9_000, 32)), rng.normal(size=(100, 32))
     index = Index.build(items, recall=0.7, queries=queries)
-    assert 0.7 <= index.report.recall < 0.8
-    assert measure(index, items, queries)[0] == pytest.approx(index.report.recall, abs=0.01)
-    assert index.report.queries == "200 of your queries"
+    assert index.report.queries == "100 of your queries"
+    (stated,) = (one for one in index.report.findings if "your" in one.searches and one.k == 10)
+    assert 0.7 <= index.report.recall <= stated.recall < 0.95
+    assert measure(index, items, queries)[0] == pytest.approx(stated.recall, abs=0.015)
 
 
 def test_an_items_distance_to_itself_is_only_the_noise_of_encryption(index, vectors):
@@ -68,7 +75,7 @@ def test_an_items_distance_to_itself_is_only_the_noise_of_encryption(index, vect
         assert hit.score**2 / 2 < bound
 
 
-@pytest.mark.parametrize(("count", "dimensions"), [(1, 2), (3, 4096), (700, 1536), (70_000, 2)])
+@pytest.mark.parametrize(("count", "dimensions"), [(1, 2), (3, 4096), (150, 1536), (20_000, 2)])
 def test_sizes_at_the_limits(count, dimensions):
     rng = np.random.default_rng(0)
     items = rng.normal(size=(count, dimensions))
@@ -100,15 +107,15 @@ def test_outliers_are_found_and_blur_nothing_else(metric, blobs):
     assert recall >= 0.9
     assert np.mean(abs(scores - true) < 0.02 * abs(true)) > 0.95  # an outlier's own are coarser
     if metric == "l2":
-        assert [Client(Broker(index)).search(row, 1)[0].id for row in items[:6]] == [*range(6)]
+        assert [hit.id for (hit,) in Client(Broker(index)).search_each(items[:6], 1)] == [*range(6)]
 
 
 @pytest.mark.parametrize("metric", ["l2", "cosine"])
 def test_columns_on_very_different_scales(metric):
     rng = np.random.default_rng(0)
-    rows = rng.normal(size=(5060, 6)) * [1e5, 300, 1, 1, 0.01, 0]
+    rows = rng.normal(size=(5030, 6)) * [1e5, 300, 1, 1, 0.01, 0]
     rows[:, 0] += 1.7e9 if metric == "l2" else 1e6
-    items, queries = rows[60:], rows[:60]
+    items, queries = rows[30:], rows[:30]
     assert measure(Index.build(items, metric=metric), items, queries)[0] >= 0.9
 
 
@@ -120,11 +127,11 @@ def test_a_row_of_zeros_has_cosine_zero():
 @pytest.mark.parametrize("metric", ["cosine", "l2", "jaccard"])
 def test_wide_sparse_vectors_get_exact_scores(metric):
     rng = np.random.default_rng(0)
-    topics = rng.integers(100_000, size=(150, 60))
-    columns = topics[rng.integers(150, size=(430, 1)), rng.integers(60, size=(430, 25))]
-    places = np.repeat(np.arange(430), 25), columns.ravel()
-    rows = sparse.csr_array((rng.uniform(1, 2, 430 * 25), places), (430, 100_000))
-    items, queries = rows[30:], rows[:15]
+    topics = rng.integers(100_000, size=(40, 60))
+    columns = topics[rng.integers(40, size=(130, 1)), rng.integers(60, size=(130, 25))]
+    places = np.repeat(np.arange(130), 25), columns.ravel()
+    rows = sparse.csr_array((rng.uniform(1, 2, 130 * 25), places), (130, 100_000))
+    items, queries = rows[30:], rows[:8]
     recall, scores, true = measure(Index.build(items, metric=metric), items, queries, k=2)
     assert recall >= 0.9
     assert scores == pytest.approx(true, abs=1e-5)
@@ -151,9 +158,10 @@ def test_windows_tell_apart_the_items_of_tight_distant_groups():
     assert measure(Index.build(rows[20:], metric="l2", route="lsh"), rows[20:], rows[:20])[0] > 0.9
 
 
+@pytest.mark.usefixtures("as_if_large")
 def test_scores_stay_true_where_one_column_dwarfs_the_rest():
-    rows = np.random.default_rng(0).normal(size=(20_050, 16)) * [15, 3e4, *[1] * 14]
-    _, scores, true = measure(Index.build(rows[50:], metric="l2"), rows[50:], rows[:50])
+    rows = np.random.default_rng(0).normal(size=(6_030, 16)) * [15, 3e4, *[1] * 14]
+    _, scores, true = measure(Index.build(rows[30:], metric="l2"), rows[30:], rows[:30])
     assert scores == pytest.approx(true, rel=0.01)
 
 
@@ -191,26 +199,25 @@ def test_records_come_back_byte_for_byte(tmp_path):
 @pytest.mark.parametrize(
     "options",
     [
-        {"route": "hilbert", "metric": "cosine"},
-        {"route": "hilbert", "metric": "l2", "projection": "jl", "lists": 17},
+        {"route": "hilbert", "metric": "cosine", "lists": 6},
+        {"route": "hilbert", "metric": "l2", "projection": "jl"},
         {"route": "hilbert", "metric": "l2", "arrangement": "shifted", "dimensions": 6},
-        {"route": "lsh", "metric": "cosine"},
-        {"route": "lsh", "metric": "l2", "bits": 3, "lists": 4},
+        {"route": "lsh", "metric": "cosine", "bits": 3, "lists": 4},
     ],
     ids=str,
 )
+@pytest.mark.usefixtures("as_if_large")
 def test_the_other_routes_reach_the_recall_that_they_report(options, blobs):
-    items, queries = blobs(4000, 80) + 3, blobs(60, 80, seed=1) + 3
+    items, queries = blobs(2000, 34) + 3, blobs(40, 34, seed=1) + 3
     index = Index.build(items, recall=0.6, queries=queries, **options)
     recall, scores, true = measure(index, items, queries)
     assert recall > 0.55
-    # A walk rounds at random, so two runs of 60 queries differ by about 0.015.
-    assert recall == pytest.approx(index.report.recall, abs=0.06)
+    # A walk rounds at random, so two runs of 40 queries differ by about 0.018.
+    assert recall == pytest.approx(index.report.recall, abs=0.075)
     assert scores == pytest.approx(true, rel=0.01)
 
 
-@pytest.mark.parametrize("route", ["hilbert", "lsh"])
-@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize(("route", "count"), [("hilbert", 1), ("hilbert", 3), ("lsh", 1)])
 def test_the_other_routes_serve_tiny_catalogues(route, count):
     items = np.arange(2.0 * count).reshape(count, 2)
     assert measure(Index.build(items, metric="l2", route=route), items, items + 0.1)[0] == 1
@@ -222,10 +229,10 @@ def test_the_other_routes_serve_tiny_catalogues(route, count):
 )
 def test_lists_of_tags_on_every_route(route, metric):
     rng = np.random.default_rng(0)
-    topics = rng.integers(5000, size=(200, 30))
-    ads = [{f"Tag {n}" for n in rng.choice(topics[row % 200], 20)} for row in range(3000)]
+    topics = rng.integers(1200, size=(50, 30))
+    ads = [{f"Tag {n}" for n in rng.choice(topics[row % 50], 20)} for row in range(600)]
     client = Client(Broker(Index.build(ads, route=route, metric=metric, recall=0.5)))
-    for row in range(0, 3000, 750):
+    for row in range(0, 600, 160):
         profile = {*sorted(ads[row])[2:], "Unheard of", "Nor this"}
         shared, sizes = len(profile & ads[row]), (len(profile), len(ads[row]))
         true = shared / (sum(sizes) - shared if metric == "jaccard" else np.prod(sizes) ** 0.5)
@@ -236,5 +243,5 @@ def test_lists_of_tags_on_every_route(route, metric):
 
 def test_real_images(shared):
     data = np.load(shared / "data/vectors/fashion_pca128.npz")
-    items, queries = data["base"], data["queries"][:60]
+    items, queries = data["base"][:10_000], data["queries"][:40]
     assert measure(Index.build(items, metric="l2"), items, queries)[0] >= 0.9

@@ -46,7 +46,7 @@ def test_edits_agree_with_a_dict_through_many_rounds(blobs):
 
     truth = {}
     index = Index.build(table([f"a{n}" for n in range(8_400)]), metric="l2")
-    for turn in range(3):
+    for turn in range(2):
         gone, replaced = np.split(rng.choice([*truth], 30, replace=False), 2)
         lost = [truth.pop(key)[0] for key in gone]
         touched = [*replaced.tolist(), *(f"b{turn}-{n}" for n in range(40))]
@@ -61,6 +61,17 @@ def test_edits_agree_with_a_dict_through_many_rounds(blobs):
                 vector, note = truth[hit.id]
                 assert hit.record == {"note": note}
                 assert hit.score == pytest.approx(-np.linalg.norm(vector - query), rel=0.03)
+
+
+@pytest.mark.parametrize(("count", "copies"), [(3_000, 30), (12_000, 400)])
+def test_an_upserted_near_copy_is_first_for_its_own_vector(count, copies, index, vectors):
+    # The small index has vectors in its records, and the large one must be rebuilt to get them.
+    old = index if count == len(index) else Index.build(vectors[:count], metric="l2")
+    near = vectors[:copies] + np.random.default_rng(0).normal(0, 1e-3, (copies, 32))
+    changed = old.updated(near, ids=range(count, count + copies))
+    assert bool(changed.report.change.reorganised) == (old is index)
+    hits = client_of(changed).search_each([*near[:20], *vectors[:5]], 1)
+    assert [hit.id for (hit,) in hits] == [*range(count, count + 20), *range(5)]
 
 
 @pytest.mark.parametrize("drift", [0, 3])

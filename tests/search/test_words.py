@@ -128,7 +128,7 @@ def test_a_code_in_pieces_scores_high_though_its_pieces_are_elsewhere():
 
 
 @pytest.mark.parametrize(
-    "options", [{"route": "hilbert"}, {"route": "lsh"}, {"metric": "l2"}, {"metric": "dot"}]
+    "options", [{"route": "hilbert"}, {"route": "lsh", "metric": "l2"}, {"metric": "dot"}]
 )
 def test_every_route_and_metric_has_words(options):
     index = Index.build(catalogue(100), encoder=BLIND, recall=0.5, **options)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -21,7 +21,8 @@ from nearveil.search.wire.traits import Mask
 QUERIES = 1000
 BEST = 10
 TYPED_WORDS = 3
-_CEILING_QUERIES = 300
+_SCREENED_ITEMS = 16_384  # with fewer items, a first pass in float32 saves nothing
+_SHORTLIST = 128  # items that the float32 pass keeps for each search
 _BLEND = 0.15
 _CONFIDENCE = 1.65  # standard errors, for a one-sided bound of 95%
 
@@ -40,31 +41,52 @@ def lower_bound(recalls: Floats) -> float:
 
 
 class Leaders:
-    """The best items so far of each of some searches, with at most one of each kind."""
+    """Keeps the `depth` best items so far of each search, with at most one of each kind.
+
+    Selecting the best is slow, so an item that beats a search's worst leader waits in a buffer.
+    The search selects again only when its buffer is full.
+    """
 
     def __init__(self, searches: int, depth: int, kinds: Integers | None) -> None:
         self._depth, self._kinds = depth, kinds
-        shape = searches, depth if kinds is None else min(depth, len(np.unique(kinds)))
+        self._room = depth if kinds is None else min(depth, len(np.unique(kinds)))
+        shape = searches, 2 * self._room  # the leaders, with the worst first, and then the buffer
         self._items, self._scores = np.full(shape, -1), np.full(shape, -np.inf)
+        self._waiting = np.zeros(searches, np.int64)
 
-    def offer(self, searches: Integers, items: Integers, scores: Floats) -> None:
-        """Take in the (searches, items) scores."""
-        better = scores.max(axis=1, initial=-np.inf) > self._scores[searches, 0]
-        searches, scores, room = searches[better], scores[better], self._items.shape[1]
+    def offer(self, searches: Integers, items: Integers, scores: NDArray[np.floating]) -> None:
+        """Consider more items. Their scores are shaped (searches, items)."""
+        is_better = scores > self._scores[searches, :1].astype(scores.dtype)
+        rows, columns = np.divmod(np.flatnonzero(is_better), max(len(items), 1))
+        counts, waiting = np.bincount(rows, minlength=len(searches)), self._waiting[searches]
+        fits = waiting + counts <= self._room
+        places = (self._room + waiting - counts.cumsum() + counts)[rows] + np.arange(len(rows))
+        rows, columns, places = (x[fits[rows]] for x in (rows, columns, places))
+        self._items[searches[rows], places] = items[columns]
+        self._scores[searches[rows], places] = scores[rows, columns]
+        self._waiting[searches] += counts
+        if not fits.all():
+            self._select(searches[~fits], items, scores[~fits])
+
+    def _select(self, searches: Integers, items: Integers, scores: NDArray[np.floating]) -> None:
+        """Choose these searches' leaders from their old leaders, their buffers and these items."""
         names = np.hstack([self._items[searches], np.broadcast_to(items, scores.shape)])
-        scores = np.hstack([self._scores[searches], scores])
+        scores, room = np.hstack([self._scores[searches], scores]), self._room
         if self._kinds is not None:
             order = np.lexsort((-scores, kinds := self._kinds[names]))
             names, kinds = np.take_along_axis(names, order, 1), np.take_along_axis(kinds, order, 1)
             scores = np.take_along_axis(scores, order, 1)
             scores[:, 1:][kinds[:, 1:] == kinds[:, :-1]] = -np.inf
-        kept = np.argpartition(scores, -room, axis=1)[:, -room:]  # the worst of them comes first
-        self._items[searches] = np.take_along_axis(names, kept, 1)
-        self._scores[searches] = np.take_along_axis(scores, kept, 1)
+        kept = np.argpartition(scores, -room, axis=1)[:, -room:]
+        self._items[searches, :room] = np.take_along_axis(names, kept, 1)
+        self._scores[searches, :room] = np.take_along_axis(scores, kept, 1)
+        self._scores[searches, room:], self._waiting[searches] = -np.inf, 0
 
     def ranked(self) -> tuple[Integers, Floats]:
-        """The items and their scores, best first. An empty place has -1 and minus infinity."""
-        order, spare = np.argsort(-self._scores, axis=1), self._depth - self._items.shape[1]
+        """Return the items and their scores, best first. An empty place has -1 and -inf."""
+        late = np.flatnonzero(self._waiting)
+        self._select(late, np.empty(0, np.int64), np.empty((len(late), 0)))
+        order, spare = np.argsort(-self._scores[:, : self._room], axis=1), self._depth - self._room
         items, scores = (np.take_along_axis(x, order, 1) for x in (self._items, self._scores))
         scores = np.pad(scores, ((0, 0), (0, spare)), constant_values=-np.inf)
         return np.where(scores > -np.inf, np.pad(items, ((0, 0), (0, spare))), -1), scores
@@ -141,17 +163,16 @@ class Calibration:
         errors = abs(given - scores) / (abs(scores).max(axis=1, keepdims=True) + 1e-200)
         return float(np.quantile(errors, 0.95))
 
-    def ceiling(self, candidates: Iterable[Integers]) -> float:
-        """A quick upper bound on the recall of any ranking of each query's candidates."""
-        shares, items = [], self._items
-        least = self.best_similarities[:, self.k - 1] - 1e-9
-        for row, own in enumerate(islice(candidates, _CEILING_QUERIES)):
-            own = np.setdiff1d(own, self.held_out[row])
-            query = dense(self.queries.vectors[row : row + 1])[0].astype(np.float64)
-            lengths = self._query_squares[row], items.squares[own]
-            exact = items.space.similarities(items.vectors[own] @ query, *lengths)
-            shares.append(min(1, np.count_nonzero(exact >= least[row]) / self.k))
-        return 2 * float(np.mean(shares)) - lower_bound(np.array(shares))
+    def could_reach(self, candidates: Iterable[Integers], target: float) -> bool:
+        """Tell whether exact scores of each search's candidates would reach the target recall."""
+        right = self.is_right(self.best_similarities, self.k)
+        is_candidate, held = np.zeros(len(self._items), np.bool_), np.zeros_like(right)
+        for row, own in enumerate(candidates):
+            is_candidate[own] = True
+            held[row] = is_candidate[self.best[row]]
+            is_candidate[own] = False
+        held[right[:, -1]] = True  # the ties run past the list, so any candidate may be right
+        return lower_bound(self.shares((right & held).sum(axis=1), self.k)) >= target
 
     def judge(self, found: Integers, estimates: Floats) -> Verdict:
         """Judge (queries, k) item numbers, -1 for none, and their estimated similarities."""
@@ -165,19 +186,43 @@ class Calibration:
     def _truth(self) -> tuple[Integers, Floats]:
         if self._answers is not None:
             return self._answers[:, None], self.exact(self._answers[:, None])
-        items, queries, depth = self._items, self.queries.vectors.astype(np.float64), self.depth
+        items = self._items
+        numbers = np.arange(len(items)) if self.passing is None else np.flatnonzero(self.passing)
+        searches = np.arange(len(self.queries))
+        is_plain = not sparse.issparse(items.vectors) and self.kinds is None
+        if not is_plain or len(numbers) < _SCREENED_ITEMS:
+            return self._scan(searches, numbers, self.depth, np.float64)
+
+        # Float32 is twice as quick, so it makes a shortlist that is then scored exactly.
+        with np.errstate(over="ignore", invalid="ignore"):
+            shortlist, rough = self._scan(searches, numbers, _SHORTLIST, np.float32)
+        exact = self.exact(shortlist)
+        order = np.argsort(-exact, axis=1)[:, : self.depth]
+        best, exact = (np.take_along_axis(x, order, 1) for x in (shortlist, exact))
+        # A search is repeated in float64 if rounding could have kept a better item off its list.
+        lengths = self.queries.squares + items.squares.max()
+        rounding = (items.space.dimensions + 8) * 2.0**-24 * lengths
+        is_sure = np.isfinite(rough).all(axis=1) & (rough[:, -1] + rounding < exact[:, -1])
+        if len(unsure := searches[~is_sure]):
+            best[unsure], exact[unsure] = self._scan(unsure, numbers, self.depth, np.float64)
+        return best, exact
+
+    def _scan(
+        self, searches: Integers, numbers: Integers, depth: int, dtype: type[np.floating]
+    ) -> tuple[Integers, Floats]:
+        """Return the best of these items for each of these searches, computed in `dtype`."""
+        items, queries = self._items, self.queries.vectors[searches].astype(dtype)
         if sparse.issparse(items.vectors):
             queries = sparse.csr_array(queries)
-        numbers = np.arange(len(items)) if self.passing is None else np.flatnonzero(self.passing)
-        leaders = Leaders(len(self.queries), depth, self.kinds)
-        for run in chunks(
-            len(numbers), 1 + max(len(self.queries) // 2, items.points.shape[1] // 8)
-        ):
+        held_out, leaders = self.held_out[searches], Leaders(len(searches), depth, self.kinds)
+        query_squares: Any = self._query_squares[searches].astype(dtype)
+        item_squares: Any = items.squares.astype(dtype)
+        for run in chunks(len(numbers), 1 + max(len(searches) // 2, items.points.shape[1] // 8)):
             rows = numbers[run]
-            products = dense(queries @ items.vectors[rows].astype(np.float64).T)
-            scores = items.space.similarities(products, self._query_squares, items.squares[rows])
-            places = rows.searchsorted(self.held_out).clip(max=len(rows) - 1)
-            own = np.flatnonzero(rows[places] == self.held_out)
+            products = dense(queries @ items.vectors[rows].astype(dtype, copy=False).T)
+            scores = items.space.similarities(products, query_squares, item_squares[rows])
+            places = rows.searchsorted(held_out).clip(max=len(rows) - 1)
+            own = np.flatnonzero(rows[places] == held_out)
             scores[own, places[own]] = -np.inf
             leaders.offer(np.arange(len(scores)), rows, scores)
             self._progress("Finding exact answers", run.stop, len(numbers))

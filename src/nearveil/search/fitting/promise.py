@@ -80,6 +80,12 @@ def typed_leeway(items: int) -> float:
     return min(max(items / _EASED_ITEMS, 1), _EASED_MISSES)
 
 
+def own_trial(items: Items, rows: Integers, target: float = _OWN_RECALL) -> Trial:
+    """Return the trial in which each of these items must be the first hit for its own vector."""
+    searches = Calibration(items, items.taken(rows), "", answers=rows)
+    return Trial("an item's own vector", [searches], target, (1,), is_strict=True)
+
+
 def trials_of(
     items: Items,
     expected: Calibration,
@@ -109,9 +115,7 @@ def trials_of(
         Trial("queries like the items", alike, target, is_like_items=True),
     ]
     if items.space.metric != "dot":  # by dot product, an item need not be its own best
-        own = [Calibration(items, items.taken(rows), "", answers=rows)]
-        own_target = eased(max(target, _OWN_RECALL))
-        trials.append(Trial("an item's own vector", own, own_target, (1,), is_strict=True))
+        trials.append(own_trial(items, rows, eased(max(target, _OWN_RECALL))))
 
     kinds = kinds_of(np.arange(len(items)), traits.kinds(True)) if traits.distinct else None
 

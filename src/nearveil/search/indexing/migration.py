@@ -1,6 +1,7 @@
 """An index of format 1 is built afresh from the catalogue that it holds. No matrix is read."""
 
 import hashlib
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace as with_parts
 from typing import Any
@@ -11,12 +12,12 @@ from msgspec.structs import replace
 
 from nearveil.catalog.codes import code_fields
 from nearveil.catalog.fields import Fields
-from nearveil.catalog.publishing import Choice
+from nearveil.catalog.publishing import ORDINARY, Choice, publish
 from nearveil.catalog.records import text_cells
 from nearveil.catalog.terms.campaigns import shared
 from nearveil.catalog.terms.columns import candidates
 from nearveil.catalog.terms.money import MONEY_NAMES, PRICES
-from nearveil.catalog.terms.reading import GROUP_NAMES, read_prices, sells_ads
+from nearveil.catalog.terms.reading import GROUP_NAMES, read_prices, sells_ads, term_cells
 from nearveil.catalog.terms.switches import read_switches
 from nearveil.core.blobs import Blob
 from nearveil.core.work import Work
@@ -36,6 +37,7 @@ _NO_MODEL = (
     "the index was converted without its text model, so recall was measured on items, against a "
     "higher target; typed queries should get about {recall:g}"
 )
+_HIDDEN = "records leave out {names}, so that competitors cannot read what advertisers pay"
 _INTERNAL = "clients still see {names}, which a new build would leave out as internal"
 
 
@@ -46,6 +48,9 @@ def migrate(sections: Sections, model: EncoderLike, work: Work) -> Parts:
         source = _source(sections, report)
     codes = code_fields(source.recipe.fields) if source.recipe.encoder else ()
     report = replace(report, change=None, fields=source.recipe.fields, code_fields=codes)
+    if hidden := source.recipe.published.omit:
+        note = _HIDDEN.format(names=listed(hidden))
+        report = replace(report, left_out=hidden, notes=(*report.notes, note))
     source, notes_on_terms = _with_campaigns(source)
     report = replace(report, notes=(*report.notes, *notes_on_terms))
     usual = Choice(sells_ads=source.recipe.published.sells_ads)
@@ -83,15 +88,28 @@ def _source(sections: Sections, report: Report) -> Source:
         return unpack_rows(forms[name], sections[f"source/{name}"]) if name in forms else None
 
     frame = _typed_columns(sections["source/records"])
-    names = tuple(frame.columns)
-    recipe = replace(recipe, fields=names, published=Choice(whole=names))
-    records = pack(Fields(frame), recipe.fields, recipe.declared)
+    fields = Fields(frame)
+    choice = Choice(omit=_ad_money(fields, recipe.filters), whole=tuple(frame.columns))
+    shown = publish(fields, choice).fields
+    recipe = replace(recipe, fields=tuple(shown.frame.columns), published=choice)
+    records = pack(shown, recipe.fields, recipe.declared, fields)
     records = records if records["id"].dtype == pl.Int64 else records.cast({"id": pl.String})
     texts = _texts(frame, report) if recipe.encoder else None
     source = Source(recipe, records, table("contents"), texts, table("terms"), table("queries"))
     if source.contents.shape[0] != records.height:
         raise ValueError("the contents do not fit the records")
     return source
+
+
+def _ad_money(fields: Fields, filters: Sequence[str]) -> tuple[str, ...]:
+    """Name the bids and budgets that format 1 published, and that competitors must not read."""
+    if not sells_ads(pl.DataFrame(term_cells(fields))):
+        return ()
+    usual, of_ads = (
+        publish(fields, Choice((ORDINARY, *filters), sells_ads=has_ads)).left_out
+        for has_ads in (False, True)
+    )
+    return tuple(name for name in of_ads if name not in usual)
 
 
 def _with_campaigns(source: Source) -> tuple[Source, list[str]]:

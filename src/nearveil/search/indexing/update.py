@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from dataclasses import replace as with_parts
+from functools import cache
 from itertools import zip_longest
 from typing import Any
 
@@ -19,10 +20,13 @@ from nearveil.catalog.terms.campaigns import count_halted
 from nearveil.catalog.upserts import Columns, read_upserts
 from nearveil.core.work import Work
 from nearveil.errors import InputError
+from nearveil.search.fitting.calibration import QUERIES, sample_rows
+from nearveil.search.fitting.finding import Finding
+from nearveil.search.fitting.goal import LARGE_VECTORS
 from nearveil.search.fitting.items import Items, fits
-from nearveil.search.fitting.promise import promised
+from nearveil.search.fitting.promise import own_trial, promised
 from nearveil.search.fitting.records import unpack
-from nearveil.search.fitting.source import Source, Stored, decoding, take
+from nearveil.search.fitting.source import Source, Stored, Wear, decoding, take
 from nearveil.search.indexing.builders import builder_of
 from nearveil.search.indexing.create import (
     Parts,
@@ -49,6 +53,7 @@ from nearveil.search.words.tally import revised_tally
 from nearveil.text import Encoder, EncoderLike
 
 _UNMEASURED = 0.05  # the share of the items that may change before recall is measured again
+_COPY_WEIGHT = 2  # further changes that a near-copy counts as, since it costs so much recall
 _RECALL_NOISE = 0.01  # between two measurements of one layout
 _SCATTER_SLACK = 1.2
 _FEW_CLUSTERS = 3  # any search can probe so many
@@ -156,43 +161,72 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
     regrouping = reviser(route, space, source, successors[stored.slots], wear.overflow)
     if not regrouping.admit(arrivals):
         raise _Worn("too many items fitted no cluster")
-    has_vectors = old.manifest.records.vectors != "none"
+    slots, has_vectors = regrouping.settle(), old.manifest.records.vectors != "none"
+    slotted = Slotted(source, space, slots, has_vectors)
+    old_slots = np.append(_inverse(stored.slots, len(stored.slots)), -1)[edit.same_item[slots]]
+    packed, split = _repacked(slotted, old, old_slots, wear.split_columns, work)
+
+    # Only vectors in the records can tell near-copies apart, and the largest indexes have none.
+    affords_vectors = has_vectors or 4 * count * space.width <= LARGE_VECTORS
+    copies = regrouping.near_copies(arrivals) if affords_vectors else arrivals[:0]
     changes = max(len(arrivals), int((successors < 0).sum()))
-    wear = replace(wear, overflow=regrouping.overflow, unmeasured=wear.unmeasured + changes)
-    # A change to few items can still make a filter that is harder than any that was rehearsed.
+    changes += 0 if has_vectors else _COPY_WEIGHT * len(copies)
+    unmeasured, overflow = wear.unmeasured + changes, regrouping.overflow
+    wear = replace(wear, overflow=overflow, unmeasured=unmeasured, split_columns=split)
     scatters = scatters_of(source, regrouping.homes())
-    pairs = zip_longest(scatters, wear.scatters, fillvalue=0)
-    is_harder = any(now > max(_SCATTER_SLACK * was, _FEW_CLUSTERS) for now, was in pairs)
-    is_due = is_harder or wear.unmeasured > _UNMEASURED * count
+    is_due = _has_harder_filter(scatters, wear) or unmeasured > _UNMEASURED * count
+
+    @cache
+    def rehearsed() -> tuple[Items, Any]:
+        items = Items.place(space, source.contents)
+        return items, regrouping.rehearsal(items, packed.starts if has_vectors else None)
+
+    if has_vectors and len(copies):
+        items, rehearsal = rehearsed()
+        # Each is searched many times over, since one draw of the noise may be lucky.
+        rows = np.resize(copies[sample_rows(len(copies))], QUERIES)
+        regrouping.fetch_enough(rehearsal, own_trial(items, rows))
     if is_due and not can_measure:
         report = replace(report, notes=(*report.notes, _NOT_MEASURED))
     elif is_due:
-        commission = commission_for(source, Items.place(space, source.contents), encoder, work)
-        report = with_findings(report, regrouping.measure(commission, has_vectors))
-        if report.recall < min(source.recipe.goal.recall, wear.recall - _RECALL_NOISE):
-            searches = promised(report.findings).searches
-            raise _Worn(f"recall would have fallen to {report.recall:.3f} for {searches}")
+        items, rehearsal = rehearsed()
+        findings = regrouping.measure(rehearsal, commission_for(source, items, encoder, work))
+        _check_recall(findings, report.findings if affords_vectors else (), source, wear)
+        report = with_findings(report, findings)
         wear = replace(wear, unmeasured=0, scatters=scatters)
-    slots = regrouping.settle()
 
-    slotted = Slotted(source, space, slots, has_vectors)
-    old_slots = np.append(_inverse(stored.slots, len(stored.slots)), -1)[edit.same_item[slots]]
-    if tally := stored.tally:
-        tally = revised_tally(tally, source, edit.same_item, report.codes, work.progress)
     with ThreadPoolExecutor(2) as pool:  # a small change gives each matrix one block
         scan = pool.submit(regrouping.revise, old.matrices, slots, work)
+        if tally := stored.tally:
+            tally = revised_tally(tally, source, edit.same_item, report.codes, work.progress)
         wording = pool.submit(words_of, tally, slots, bool(source.recipe.filters), work)
-        packed, split = _repacked(slotted, old, old_slots, wear.split_columns, work)
-        wear = replace(wear, split_columns=split)
         records, fetch = packed.prepare(work)
     route, matrices, layout = scan.result()
     words, postings = wording.result()
     manifest = manifest_of(source, space, route, records, words, slots)
-    report, sections = (
-        replace(report, items=count, layout=layout, halted=count_halted(source.terms)),
-        Stored(source, slots, wear, tally).sections(),
-    )
+    report = replace(report, items=count, layout=layout, halted=count_halted(source.terms))
+    sections = Stored(source, slots, wear, tally).sections()
     return Parts(manifest, matrices | postings | {FETCH: fetch}, report, b"", sections)
+
+
+def _has_harder_filter(scatters: Sequence[int], wear: Wear) -> bool:
+    """Tell whether a filter's items now lie in more clusters than those of any measured filter."""
+    pairs = zip_longest(scatters, wear.scatters, fillvalue=0)
+    return any(now > max(_SCATTER_SLACK * was, _FEW_CLUSTERS) for now, was in pairs)
+
+
+def _check_recall(
+    findings: Sequence[Finding], before: Sequence[Finding], source: Source, wear: Wear
+) -> None:
+    """Raise `_Worn` if recall is below its target, and lower than a fresh build would make it."""
+    floors = [(promised(findings), min(source.recipe.goal.recall, wear.recall - _RECALL_NOISE))]
+    own = [[one for one in some if one.is_own_vector] for some in (findings, before)]
+    for now, was in zip(*own, strict=False):
+        if was.recall >= (floor := now.target - _RECALL_NOISE):  # so a build can reach it
+            floors.append((now, floor))
+    for finding, floor in floors:
+        if finding.recall < floor:
+            raise _Worn(f"recall would have fallen to {finding.recall:.3f} for {finding.searches}")
 
 
 def _can_measure(source: Source, encoder: Encoder | None) -> bool:

@@ -110,7 +110,9 @@ def _tuned(
         for own in np.split(numbers, np.cumsum([*map(len, clustering)])[:-1])
     ]
     bits: QueryBits = 32 if _columns(quantised) <= _FEW_COLUMNS else 24
-    columns = columns_of(quantised, commission) if with_vectors else None
+    columns = None
+    if with_vectors:
+        columns = columns_of(quantised, commission.column_starts(quantised.slots))
     start = Rehearsal(quantised, Wiring.of(tiers, 1), steering, bits, columns)
     tuned = tuning.tune(tuning.fewest_bands(start, tiers, trials, commission.work.progress), trials)
     commission.work.progress("Measuring recall", 1, 1)

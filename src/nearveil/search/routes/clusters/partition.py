@@ -55,8 +55,8 @@ def homes_of(clusters: list[Integers]) -> Integers:
 
 
 def centres_of(points: Points, clusters: list[Integers]) -> Points:
-    means = [points[own].sum(axis=0, dtype=np.float64) / max(len(own), 1) for own in clusters]
-    return np.array(means, np.float32)
+    sums = [points.take(own, axis=0).sum(axis=0, dtype=np.float64) for own in clusters]
+    return (np.array(sums) / [[max(len(own), 1)] for own in clusters]).astype(np.float32)
 
 
 def neighbours(points: Points, most: int) -> tuple[Integers, Floats]:
@@ -132,7 +132,9 @@ def _refine(points: Points, clusters: list[Integers], size: int) -> list[Integer
     for members, near in zip(clusters, neighbours(centres, _NEIGHBOURS)[0], strict=True):
         # Measured from the cluster's own centre, float32 suffices however small the cluster is.
         others = centres[near] - centres[near[0]]
-        gain = (points[members] - centres[near[0]]) @ others.T
+        offsets = points.take(members, axis=0)
+        offsets -= centres[near[0]]
+        gain = offsets @ others.T
         gain -= (squares(others) / 2).astype(np.float32)
         best = gain.argmax(axis=1)
         wishes.append(near[best])
@@ -161,5 +163,7 @@ def _admit(homes: Integers, wishes: Integers, gains: Points, size: int) -> Integ
 
 def members_by_label(rows: Integers, labels: Integers) -> list[Integers]:
     """The rows under each label that has any."""
-    parts = np.split(rows[np.argsort(labels, kind="stable")], np.cumsum(np.bincount(labels))[:-1])
+    counts = np.bincount(labels)
+    narrow = labels.astype(np.min_scalar_type(len(counts)))  # NumPy radix-sorts up to 16 bits
+    parts = np.split(rows[np.argsort(narrow, kind="stable")], np.cumsum(counts)[:-1])
     return [part for part in parts if len(part)]

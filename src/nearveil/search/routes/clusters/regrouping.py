@@ -5,6 +5,7 @@ probe. Those that find none go to *overflow* clusters at the end, each with a ba
 every search scores.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,10 @@ from nearveil.lattice.product import padded
 from nearveil.search.fitting.finding import Finding
 from nearveil.search.fitting.goal import Commission
 from nearveil.search.fitting.items import Items, chunks
+from nearveil.search.fitting.promise import Trial
 from nearveil.search.fitting.source import Source, take
 from nearveil.search.routes.clusters import partition, tuning
-from nearveil.search.routes.clusters.codebook import BIAS_COLUMNS, Codebook
+from nearveil.search.routes.clusters.codebook import BIAS_COLUMNS, Codebook, precise
 from nearveil.search.routes.clusters.find import RANK, Clusters
 from nearveil.search.routes.clusters.graph import GROUND
 from nearveil.search.routes.clusters.quantise import Quantised
@@ -33,7 +35,9 @@ from nearveil.search.wire.space import Floats, Space, squares
 _CHOICES = 4
 _REACH = 1.5  # times a cluster's radius; an item from farther away would coarsen its neighbours
 _OVERFLOW_SHARE = 0.1  # of the rows that a search scores
-_OVERFLOW_ROWS = 256  # are never too many
+_OVERFLOW_ROWS = 256  # an overflow of this size is allowed in any index
+_NEAR_COPY = 0.06  # times a cluster's radius; noise may swap the scores of items this close
+_SAME_POINT = 1e-6  # times the radius; items this close tie, so either is a right answer
 
 
 class Regrouping:
@@ -43,10 +47,8 @@ class Regrouping:
         self, route: Clusters, space: Space, source: Source, survivors: Integers, overflow: int
     ) -> None:
         self._route, self._space, self._source, self.overflow = route, space, source, overflow
-        self._codebook, self._wiring = (
-            route.codebook(space),
-            Wiring(route.heights, route.graph.ends),
-        )
+        self._codebook = route.codebook(space)
+        self._wiring = Wiring(route.heights, route.graph.ends)
         runs = np.split(survivors, np.cumsum(route.cluster_sizes())[:-1])
         self._clusters = [run[run >= 0] for run in runs]
         self._changed = {number for number, run in enumerate(runs) if (run < 0).any()}
@@ -80,14 +82,6 @@ class Regrouping:
     def homes(self) -> Integers:
         return partition.homes_of(self._clusters)
 
-    def measure(self, commission: Commission, with_vectors: bool) -> list[Finding]:
-        """Rehearse the promise on the layout as it now is."""
-        route, quantised = self._route, Quantised.of(commission.items, self._clusters)
-        columns = columns_of(quantised, commission) if with_vectors else None
-        bits = route.product.query_bits
-        rehearsal = Rehearsal(quantised, self._wiring, route.steering, bits, columns)
-        return [*tuning.measure(rehearsal, route.efforts, commission.trials(quantised.homes))]
-
     def settle(self) -> Integers:
         """Quantise the changed clusters again, and return the item in each slot."""
         changed = sorted(self._changed)
@@ -103,6 +97,39 @@ class Regrouping:
             sources[changed] = self._route.count + np.arange(len(changed))
             self._codebook = Codebook.joined([self._codebook, fresh.codebook]).of(sources)
         return np.concatenate(self._clusters)
+
+    def near_copies(self, arrivals: Integers) -> Integers:
+        """Return the settled arrivals that lie so near another item that noise may swap them."""
+        metric, is_near = self._space.metric, np.zeros(len(arrivals), np.bool_)
+        if metric == "dot" or not len(arrivals):  # by dot product, an item need not be its own best
+            return arrivals[is_near]
+        wishes, points = self._wishes(arrivals)[0], precise(metric, self._items(arrivals).points)
+        for number in np.unique(wishes).tolist():
+            if len(members := self._clusters[number]):
+                asking, centre = (wishes == number).any(axis=1), self._codebook.centres[number]
+                own = points[asking] - centre
+                others = precise(metric, self._items(members).points) - centre
+                apart = squares(own)[:, None] + squares(others) - 2 * own @ others.T
+                apart = np.sqrt(np.maximum(apart, 0)) / self._codebook.radii[number]
+                is_near[asking] |= ((apart > _SAME_POINT) & (apart < _NEAR_COPY)).any(axis=1)
+        return arrivals[is_near]
+
+    def rehearsal(self, items: Items, starts: Sequence[int] | None) -> Rehearsal:
+        """Simulate the settled layout. `starts` are the records' columns, if those hold vectors."""
+        route, quantised = self._route, Quantised.of(items, self._clusters)
+        columns = None if starts is None else columns_of(quantised, starts)
+        return Rehearsal(quantised, self._wiring, route.steering, route.product.query_bits, columns)
+
+    def fetch_enough(self, rehearsal: Rehearsal, own: Trial) -> None:
+        """Make searches fetch enough columns that these items' own vectors find them first."""
+        first, *rest = self._route.efforts
+        fetches = tuning.fewest_fetches(rehearsal, own, first.k, first.vectors)
+        first = replace(first, spare_fetches=max(first.spare_fetches, fetches - first.k))
+        self._route = replace(self._route, efforts=(first, *rest))
+
+    def measure(self, rehearsal: Rehearsal, commission: Commission) -> list[Finding]:
+        """Measure the recall of every kind of search on the settled layout."""
+        return [*tuning.measure(rehearsal, self._route.efforts, commission.trials(self.homes()))]
 
     def revise(
         self, matrices: dict[str, Matrix], slots: Integers, work: Work
@@ -187,9 +214,9 @@ def fields_of(
     }
 
 
-def columns_of(quantised: Quantised, commission: Commission) -> Integers:
-    """The column of records that would hold each item with its vector."""
-    starts, columns = commission.column_starts(quantised.slots), np.empty_like(quantised.slots)
+def columns_of(quantised: Quantised, starts: Sequence[int]) -> Integers:
+    """Return the column of records that holds each item, given each column's first slot."""
+    columns = np.empty_like(quantised.slots)
     columns[quantised.slots] = np.searchsorted(starts, np.arange(len(columns)), "right") - 1
     return columns
 

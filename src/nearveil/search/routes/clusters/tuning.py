@@ -107,7 +107,7 @@ def tune(rehearsal: Rehearsal, trials: Sequence[Trial]) -> Tuned:
         for test in _could_keep, _keeps:
             for trial in own:
                 vectors = _least(lambda n: test(rehearsal, trial, k, n), vectors, most)  # noqa: B023
-        fetches = max(_fewest_fetches(rehearsal, trial, k, vectors) for trial in own)
+        fetches = max(fewest_fetches(rehearsal, trial, k, vectors) for trial in own)
         efforts.append(Effort(k, vectors, fetches - k))
     return Tuned(rehearsal, tuple(efforts), [*measure(rehearsal, efforts, trials)])
 
@@ -156,7 +156,8 @@ def _keeps(rehearsal: Rehearsal, trial: Trial, k: int, vectors: int) -> bool:
     return lower_bound(_recalls(rehearsal, trial, k, vectors, k)) >= trial.target
 
 
-def _fewest_fetches(rehearsal: Rehearsal, trial: Trial, k: int, vectors: int) -> int:
+def fewest_fetches(rehearsal: Rehearsal, trial: Trial, k: int, vectors: int) -> int:
+    """Return how many columns of records a search for k hits must fetch to pass the trial."""
     if rehearsal.columns is None:
         return k
 

@@ -24,8 +24,6 @@ from nearveil.search.routes.windows.layout import (
     around,
     build_windows,
     check_metric,
-    choose_placement,
-    judged,
     usual_size,
 )
 from nearveil.search.wire.arrays import Integers
@@ -85,27 +83,23 @@ def build(commission: Commission) -> Routed:
         return _Walked(np.stack(lines, axis=1), shuffle, places.T + nodes * np.arange(lists))
 
     def placement_for(size: int) -> Placement:
-        index, ranks = (
-            walked(nodes_for(size)),
-            learned_index.node_ranks(nodes_for(size), len(items)),
-        )
+        index = walked(nodes_for(size))
+        ranks = learned_index.node_ranks(nodes_for(size), len(items))
         pairs = zip(orders, ranks[index.shuffle.argsort(axis=1)], strict=True)
         return Placement(np.concatenate([around(*pair, size) for pair in pairs]), index.asked)
 
     least = max(usual_size(items), math.ceil(2 * len(items) / _MOST_NODES))
-    placement, verdict = choose_placement(
-        items, calibration, goal.recall, least, placement_for, work.progress
-    )
-    windows, matrix = build_windows(items, placement, work)
-    nodes = nodes_for(windows.size)
+    built = build_windows(commission, least, placement_for)
+    windows, nodes = built.windows, nodes_for(built.windows.size)
     middles = (2 * walked(nodes).shuffle + 1) << INTERCEPT_POINT - 1
     tables = (table.astype("<i4").tobytes() for table in (walked(nodes).lines, middles))
     return Routed(
         Hilbert(curves, nodes, learned_index.LAYERS, work.draw("walk seed", SEED_BYTES), windows),
-        {WINDOWS: matrix},
+        {WINDOWS: built.matrix},
         np.arange(len(items)),
         f"{lists} Hilbert lists in {curves.dimensions} dimensions, windows of {windows.size}",
-        *judged(commission, verdict),
+        built.findings,
+        built.score_error,
         msgspec.msgpack.encode(Model(work.draw("walk key", 32), *tables)),
     )
 
@@ -137,8 +131,8 @@ def fit_curves(items: Items, goal: Goal) -> tuple[Projected | MinHashed, int]:
     if shifted:
         rotations[:] = np.eye(size)
     quantiles = np.moveaxis(np.quantile(sample @ basis @ rotations, QUANTILES, axis=1), 0, -1)
-    first, second, third = (part.astype("<f4").tobytes() for part in (basis, rotations, quantiles))
-    return Projected(size, basis=first, rotations=second, quantiles=third, shifted=shifted), lists
+    stored = [part.astype("<f4").tobytes() for part in (basis, rotations, quantiles)]
+    return Projected(size, stored[0], stored[1], stored[2], shifted), lists
 
 
 def keys_of(curves: Projected | MinHashed, lists: int, items: Items) -> Integers:

@@ -12,8 +12,6 @@ from nearveil.search.routes.windows.layout import (
     around,
     build_windows,
     check_metric,
-    choose_placement,
-    judged,
     usual_size,
 )
 from nearveil.search.wire.arrays import Integers
@@ -33,7 +31,7 @@ def check(goal: Goal) -> None:
 
 def build(commission: Commission) -> Routed:
     items, calibration = commission.items, commission.calibration
-    goal, work = commission.goal, commission.work
+    goal = commission.goal
     count, bits = goal.lists or _TABLES, goal.bits or _BITS
     mean = items.inlier_mean()
     tables = Tables(mean, _SEED, count)
@@ -49,15 +47,12 @@ def build(commission: Commission) -> Routed:
         members = [around(order, _pieces(table, bits, size)[1], size) for order, table in pairs]
         return Placement(np.concatenate(members), columns_of(query_keys, first_keys(size)))
 
-    placement, verdict = choose_placement(
-        items, calibration, goal.recall, usual_size(items), placement_for, work.progress
-    )
-    windows, matrix = build_windows(items, placement, work)
+    built = build_windows(commission, usual_size(items), placement_for)
+    windows = built.windows
     route = Lsh(mean.tobytes(), _SEED, first_keys(windows.size).astype("<i8").tobytes(), windows)
     layout = f"{count} tables of {bits} bits, buckets of {windows.size}"
-    return Routed(
-        route, {WINDOWS: matrix}, np.arange(len(items)), layout, *judged(commission, verdict)
-    )
+    matrices, slots = {WINDOWS: built.matrix}, np.arange(len(items))
+    return Routed(route, matrices, slots, layout, built.findings, built.score_error)
 
 
 def _pieces(keys: Integers, bits: int, size: int) -> tuple[Integers, Floats]:

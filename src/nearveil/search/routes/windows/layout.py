@@ -1,6 +1,6 @@
 """Choosing the size of windows by measuring, and packing them into a matrix."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from nearveil import limits
 from nearveil.core.rows import dense
-from nearveil.core.work import Progress, Work
+from nearveil.core.work import Progress, on_threads
 from nearveil.errors import InputError
 from nearveil.lattice.blocks import FOLD_COLUMNS
 from nearveil.lattice.matrix import Matrix
@@ -18,7 +18,6 @@ from nearveil.search.fitting.goal import Commission, Goal, needs_vectors
 from nearveil.search.fitting.items import Items, chunks
 from nearveil.search.routes.windows.find import Windows, score, window_layout
 from nearveil.search.wire.arrays import Integers
-from nearveil.search.wire.space import squares
 
 _USUAL_SIZE = 128
 _USUAL_BYTES = 40_000
@@ -35,19 +34,23 @@ class Placement:
     """The windows that each calibration query reads, shaped (queries, lists)."""
 
 
+@dataclass(frozen=True)
+class Built:
+    """The finished windows, and the recall that was measured on them."""
+
+    windows: Windows
+    matrix: Matrix
+    findings: list[Finding]
+    score_error: float | None
+    """The error of 95% of scores, or None if the records must carry vectors for exact scores."""
+
+
 def check_metric(goal: Goal) -> None:
     if goal.metric == "dot":
         raise InputError(
             f"the {goal.route} route finds near items, and the largest dot products need not "
             "be near; use the clusters route, or cosine"
         )
-
-
-def judged(commission: Commission, verdict: Verdict) -> tuple[list[Finding], float | None]:
-    """The findings and the score error of a route of windows, which promises one kind of search."""
-    calibration, error = commission.calibration, verdict.score_error
-    finding = Finding(calibration.description, BEST, verdict.recall, commission.goal.recall)
-    return [finding], None if needs_vectors(commission.items, error) else error
 
 
 def usual_size(items: Items) -> int:
@@ -63,50 +66,57 @@ def around(order: Integers, middles: NDArray[np.floating], size: int) -> Integer
     return order[starts[:, None] + np.arange(size)]
 
 
-def choose_placement(
-    items: Items,
-    calibration: Calibration,
-    target: float,
-    least: int,
-    placement_for: Callable[[int], Placement],
-    progress: Progress,
-) -> tuple[Placement, Verdict]:
-    """The smallest windows that reach the target, or the largest that fit."""
-    best, verdict = None, None
-    for size in sorted({min(int(least * growth), len(items)) for growth in _GROWTH}):
-        progress("Measuring recall", size, least * int(_GROWTH[-1]))
-        placement = placement_for(size)
-        needed = _layout(items, placement.members).itemsize * (
-            len(placement.members) + FOLD_COLUMNS
-        )
-        if needed > limits.WINDOW_BYTES or size * placement.asked.shape[1] > limits.WINDOW_ITEMS:
-            break
-        best, verdict = placement, None
-        if calibration.ceiling(placement.members[columns] for columns in placement.asked) >= target:
-            verdict = _rehearse(items, calibration, placement)
-            if verdict.lower_bound >= target:
+def build_windows(
+    commission: Commission, least: int, placement_for: Callable[[int], Placement]
+) -> Built:
+    """Build the smallest windows that reach the target recall, or else the largest that fit.
+
+    `placement_for` lays out windows of a given size. Sizes start at `least` items.
+    """
+    items, calibration, work = commission.items, commission.calibration, commission.work
+    target = commission.goal.recall
+    for placement, is_last in _placements(items, least, placement_for, work.progress):
+        candidates = (placement.members[columns] for columns in placement.asked)
+        if is_last or calibration.could_reach(candidates, target):
+            packed = _pack(items, placement.members)
+            verdict = _rehearse(items, calibration, packed, placement.asked)
+            if is_last or verdict.lower_bound >= target:
                 break
-    if best is None:
-        raise InputError(
-            f"{len(items):,} items are too many for this route, whose windows may take "
-            f"{limits.WINDOW_BYTES / 1e9:.1f} GB and give a search {limits.WINDOW_ITEMS:,} items; "
-            "use fewer lists, or the clusters route (--route or route=)"
-        )
-    verdict = verdict or _rehearse(items, calibration, best)
-    progress("Measuring recall", 1, 1)
-    return best, verdict
+            del packed  # so that two sets of windows are never in memory at once
+    work.progress("Measuring recall", 1, 1)
 
-
-def build_windows(items: Items, placement: Placement, work: Work) -> tuple[Windows, Matrix]:
-    layout = _layout(items, placement.members)
-    columns = (
-        _pack(items, placement.members, layout).view(np.int8).reshape(len(placement.members), -1)
+    lists, columns = placement.asked.shape[1], packed.view(np.int8).reshape(len(packed), -1)
+    matrix = Matrix.of_bytes(columns, lists, work.called("Preparing windows"))
+    entries = packed["dimensions"].shape[1] if items.space.is_sparse else 0
+    return Built(
+        Windows(lists, placement.members.shape[1], entries, matrix.product),
+        matrix,
+        [Finding(calibration.description, BEST, verdict.recall, target)],
+        None if needs_vectors(items, verdict.score_error) else verdict.score_error,
     )
-    matrix = Matrix.of_bytes(columns, placement.asked.shape[1], work.called("Preparing windows"))
-    entries = layout["dimensions"].shape[0] if items.space.is_sparse else 0
-    return Windows(
-        placement.asked.shape[1], placement.members.shape[1], entries, matrix.product
-    ), matrix
+
+
+def _placements(
+    items: Items, least: int, placement_for: Callable[[int], Placement], progress: Progress
+) -> Iterator[tuple[Placement, bool]]:
+    """Yield ever larger windows within the limits, each with whether it is the largest."""
+    sizes, last = sorted({min(int(least * growth), len(items)) for growth in _GROWTH}), None
+    for done, size in enumerate(sizes):
+        progress("Measuring recall", done, len(sizes))
+        placement = placement_for(size)
+        columns, lists = len(placement.members) + FOLD_COLUMNS, placement.asked.shape[1]
+        needed = _layout(items, placement.members).itemsize * columns
+        if needed > limits.WINDOW_BYTES or size * lists > limits.WINDOW_ITEMS:
+            if last is None:
+                raise InputError(
+                    f"{len(items):,} items are too many for this route: its windows may take "
+                    f"{limits.WINDOW_BYTES / 1e9:.1f} GB, and a search may read "
+                    f"{limits.WINDOW_ITEMS:,} items; use fewer lists, or the clusters route "
+                    "(--route or route=)"
+                )
+            yield last, True
+            return
+        yield (last := placement), size == sizes[-1]
 
 
 def _layout(items: Items, members: Integers) -> WindowForm:
@@ -114,14 +124,15 @@ def _layout(items: Items, members: Integers) -> WindowForm:
     return window_layout(items.space, members.shape[1], int(entries))
 
 
-def _rehearse(items: Items, calibration: Calibration, placement: Placement) -> Verdict:
-    """Search in the clear, through the same bytes and the client's own scores."""
-    layout, shape = _layout(items, placement.members), (len(placement.asked), calibration.k)
+def _rehearse(
+    items: Items, calibration: Calibration, windows: NDArray[np.void], asked: Integers
+) -> Verdict:
+    """Run the calibration searches without encryption, with the client's own scoring code."""
+    shape = len(asked), calibration.k
     found, estimates = np.full(shape, -1), np.zeros(shape)
-    for row, columns in enumerate(placement.asked):
+    for row, columns in enumerate(asked):
         query = dense(calibration.queries.vectors[row : row + 1])[0].astype(np.float64)
-        windows = _pack(items, placement.members[columns], layout)
-        slots, similarities = score(items.space, windows, query)
+        slots, similarities = score(items.space, windows[columns], query)
         best = np.argsort(-similarities)[: (calibration.k + 1) * len(columns)]
         firsts = best[np.sort(np.unique(slots[best], return_index=True)[1])]
         kept = firsts[slots[firsts] != calibration.held_out[row]][: calibration.k]
@@ -129,24 +140,26 @@ def _rehearse(items: Items, calibration: Calibration, placement: Placement) -> V
     return calibration.judge(found, estimates)
 
 
-def _pack(items: Items, members: Integers, layout: WindowForm) -> NDArray[np.void]:
-    windows = np.zeros(len(members), layout)
+def _pack(items: Items, members: Integers) -> NDArray[np.void]:
+    windows = np.zeros(len(members), _layout(items, members))
     windows["slots"] = members
     fill = _fill_sparse if items.space.is_sparse else _fill_dense
-    for run in chunks(len(members), layout.itemsize):
-        fill(items, members[run], windows[run])
+    runs = chunks(len(members), windows.itemsize)
+    list(on_threads(lambda run: fill(items, members[run], windows[run]), runs))
     return windows
 
 
 def _fill_dense(items: Items, members: Integers, windows: NDArray[np.void]) -> None:
-    points = items.points[members]
-    middling = squares(points).argsort(axis=1)[:, members.shape[1] // 2]  # so never an outlier
+    # The anchor is the member of median length, so it is never an outlier.
+    middling = items.squares[members].argsort(axis=1)[:, members.shape[1] // 2]
+    points = items.points.take(members, axis=0)
     windows["anchor"] = points[np.arange(len(points)), middling]
     points -= windows["anchor"][:, None]
-    windows["steps"] = np.maximum(
-        abs(points).max(axis=2) / np.iinfo(windows["codes"].dtype).max, 1e-37
-    )
-    windows["codes"] = np.rint(points / windows["steps"][..., None])
+    # Sizes compare like their bits, and NumPy finds the largest integer sooner than a float.
+    largest = abs(points).view(np.int32).max(axis=2).view(np.float32)
+    windows["steps"] = np.maximum(largest / np.iinfo(windows["codes"].dtype).max, 1e-37)
+    points /= windows["steps"][..., None]
+    windows["codes"] = np.rint(points, out=points)
 
 
 def _fill_sparse(items: Items, members: Integers, windows: NDArray[np.void]) -> None:
