@@ -1,4 +1,4 @@
-"""Locality-sensitive hashes, random projections and Hilbert keys, in scikit-learn's manner.
+"""Locality-sensitive hashes, random projections and Hilbert keys, with scikit-learn's interface.
 
     signatures = MinHash(128, random_state=7).fit_transform(profiles)
 

@@ -17,7 +17,7 @@ _QUANTILES = {"quantile": 1_025, "range": 2}
 
 @dataclass(eq=False)
 class HilbertCurve(Transformer):
-    """Keys as `hilbert_keys` gives them, on a grid of 2**bits cells along each feature.
+    """Maps rows of real numbers to Hilbert keys, on a grid of 2**bits cells along each feature.
 
     `scaling="quantile"` puts equal shares of the fitted rows in a feature's cells, and `"range"`
     gives the cells equal widths. A value outside the fitted range counts as the nearest end.
@@ -31,7 +31,7 @@ class HilbertCurve(Transformer):
     scaling: Literal["quantile", "range"] = "quantile"
 
     def cells(self, X: Any) -> NDArray[np.uint32]:
-        """Each row's place on the grid, shaped (rows, features)."""
+        """Return each row's coordinates on the grid, shaped (rows, features)."""
         return self._cells(self._fitting_rows(X))
 
     def _fit(self, rows: InputRows) -> None:

@@ -20,7 +20,7 @@ _BIT_VALUES = np.array([128, 64, 32, 16, 8, 4, 2, 1], np.uint8)
 
 
 def hilbert_keys(cells: Any, bits: int) -> NDArray[np.uint64]:
-    """The keys of integer cells shaped (rows, dimensions), with values from 0 to 2**bits - 1.
+    """Return the keys of integer cells shaped (rows, dimensions), whose values are below 2**bits.
 
     The result is shaped (rows, words) and right-aligned, so a key of up to 64 bits is `[:, 0]`.
     """
@@ -38,13 +38,13 @@ def hilbert_keys(cells: Any, bits: int) -> NDArray[np.uint64]:
 
 
 def sortable_keys(keys: ArrayLike) -> NDArray[np.bytes_]:
-    """Each key as one opaque value, for NumPy's `argsort`, `searchsorted` and `unique`."""
+    """Return each key as one opaque value, for NumPy's `argsort`, `searchsorted` and `unique`."""
     words = _big_endian(keys)
     return words.view(f"S{8 * words.shape[1]}")[:, 0]
 
 
 def key_integers(keys: ArrayLike) -> list[int]:
-    """Each key as a Python integer."""
+    """Return each key as a Python integer."""
     return [int.from_bytes(key.tobytes(), "big") for key in _big_endian(keys)]
 
 
@@ -72,7 +72,7 @@ def _checked_cells(cells: Any, bits: int) -> NDArray[Any]:
 
 
 def _key_digits(axes: NDArray[Any], bits: int) -> NDArray[Any]:
-    """From coordinates shaped (dimensions, rows) to the keys' bits, dealt out in the same shape."""
+    """Turn coordinates shaped (dimensions, rows) into the keys' bits, still split by dimension."""
     if axes[0].nbytes > _SHORT_AXIS_BYTES:
         _untangle(list(axes), bits, ones=1)
         return axes
@@ -86,7 +86,7 @@ def _key_digits(axes: NDArray[Any], bits: int) -> NDArray[Any]:
 
 
 def _untangle(axes: list[Any], bits: int, ones: int) -> None:
-    """Skilling's transform, in place and without branches. `ones` marks each row's lowest bit."""
+    """Apply Skilling's transform in place, without branches. `ones` marks each row's lowest bit."""
     for level in range(bits - 1, 0, -1):
         lower = (1 << level) - 1
         all_lower = ones * lower
@@ -109,7 +109,7 @@ def _untangle(axes: list[Any], bits: int, ones: int) -> None:
 
 
 def _interleave(digits: NDArray[Any], bits: int, words: int) -> NDArray[Any]:
-    """Every dimension's highest bit, then every dimension's next, packed into words."""
+    """Pack every dimension's highest bit into words, then every dimension's next, and so on."""
     dimensions, count = digits.shape
     planes = np.zeros((64 * words, count), np.uint8)
     levels = np.arange(bits - 1, -1, -1, dtype=digits.dtype)[:, None, None]

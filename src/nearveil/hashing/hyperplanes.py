@@ -12,12 +12,12 @@ from nearveil.hashing.seeds import SeedLike, random_stream, random_vectors
 from nearveil.hashing.transformer import Transformer
 
 _ROUNDING = 1e-6
-"""How far past 1 a cosine that was computed in float32 may lie."""
+"""A cosine that was computed in float32 may exceed 1 by this much."""
 
 
 @dataclass(eq=False)
 class HyperplaneHash(Transformer):
-    """A bucket number of `n_bits` bits for each table, as uint64 shaped (rows, n_tables).
+    """Maps each row to an `n_bits` bucket number in each table, as uint64 (rows, n_tables).
 
     A bit is 1 where x.normal > 0, and a table's first hyperplane gives its highest bit. The
     hyperplanes pass through the origin, so centre data that lies to one side of it.
@@ -48,7 +48,7 @@ class HyperplaneHash(Transformer):
 def hyperplane_collision_probability(
     cosine: ArrayLike, *, n_bits: int = 1, n_tables: int = 1
 ) -> NDArray[np.float64]:
-    """The chance that two vectors with this cosine share a bucket in at least one table."""
+    """Return the chance that two vectors with this cosine share a bucket in at least one table."""
     cosines = np.asarray(cosine, np.float64)
     if not (np.abs(cosines) <= 1 + _ROUNDING).all():
         raise InputError("a cosine is NaN or outside -1 to 1; divide by both vectors' lengths")

@@ -21,9 +21,9 @@ _CACHED_VALUES = 1 << 16
 
 @dataclass(eq=False)
 class MinHash(Transformer):
-    """The signature of each row's set of nonzero columns, as uint32 shaped (rows, n_hashes).
+    """Maps each row's set of nonzero columns to a signature, as uint32 shaped (rows, n_hashes).
 
-    Two signatures agree at each place with the sets' Jaccard index as the chance. Values are
+    The chance that two signatures agree at a position is the sets' Jaccard index. Values are
     scrambled, so any few of their bits make a shorter hash, and their order means nothing. The
     empty set gives zeros, and no other set has a zero anywhere.
 
@@ -48,7 +48,7 @@ class MinHash(Transformer):
 
 
 def _members(rows: InputRows) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Every row's nonzero columns end to end, and the place where each row starts."""
+    """Return all rows' nonzero columns in one array, and the offset at which each row starts."""
     if isinstance(rows, np.ndarray):
         places = np.flatnonzero(rows != 0).astype(np.int64, copy=False)
         row_starts = np.arange(len(rows) + 1, dtype=np.int64) * rows.shape[1]
@@ -63,7 +63,7 @@ def _members(rows: InputRows) -> tuple[NDArray[Any], NDArray[Any]]:
 def _batches(
     columns: NDArray[Any], starts: NDArray[Any], hashes: int
 ) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-    """Rows of like size, and their columns shaped (members, rows). Empty rows are left out."""
+    """Yield nonempty rows of similar size, with their columns shaped (members, rows)."""
     sizes = np.diff(starts)
     order = np.argsort(sizes)
     ascending = sizes[order].astype(np.int64)
@@ -80,7 +80,7 @@ def _batches(
 
 
 def _signatures(members: NDArray[Any], multipliers: NDArray[np.uint32]) -> NDArray[np.uint32]:
-    """NumPy is quick when its inner loop is long, so the longer of rows and hashes goes last."""
+    """Hash a batch of sets. The longer of rows and hashes goes last, where NumPy is fastest."""
     scrambled = _scramble(members.astype(np.uint32) + np.uint32(1))
     size, count = members.shape
     is_huge_set = size * len(multipliers) > 4 * _CACHED_VALUES
@@ -96,7 +96,7 @@ def _signatures(members: NDArray[Any], multipliers: NDArray[np.uint32]) -> NDArr
 
 
 def _scramble(words: NDArray[np.uint32]) -> NDArray[np.uint32]:
-    """MurmurHash3's finaliser, in place: one to one, and only 0 gives 0."""
+    """Apply MurmurHash3's finaliser in place. It is one to one, and only 0 maps to 0."""
     for shift, factor in ((16, 0x85EB_CA6B), (13, 0xC2B2_AE35)):
         words ^= words >> np.uint32(shift)
         words *= np.uint32(factor)

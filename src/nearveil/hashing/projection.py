@@ -19,13 +19,13 @@ _CACHED_ENTRIES = 1 << 17
 
 @dataclass(eq=False)
 class JohnsonLindenstrauss(Transformer):
-    """A random projection, giving a dense array shaped (rows, n_components).
+    """Projects rows at random to a dense array shaped (rows, n_components).
 
     With `n_components="auto"`, the size is `johnson_lindenstrauss_size` of the fitted rows and
     `eps`. It computes in float32 if it was fitted on float32, and otherwise in float64.
 
     Entries are Gaussian unless `nonzeros` is set. Then each feature goes, with a random sign, to
-    one component in each of so many bands (Kane and Nelson, 2014). That is faster on sparse input
+    one component in each of that many bands (Kane and Nelson, 2014). That is faster on sparse input
     and as accurate on average, but large errors are commoner when a few features dominate a row.
 
     `fit` reads only the shape and type of X. It sets `n_components_`, and `components_`, shaped
@@ -103,7 +103,7 @@ class _Spread:
 
 
 def johnson_lindenstrauss_size(n_samples: int, *, eps: float = 0.1) -> int:
-    """4 ln(n) / (eps^2 / 2 - eps^3 / 3), rounded up (Dasgupta and Gupta, 2003).
+    """Return 4 ln(n) / (eps^2 / 2 - eps^3 / 3), rounded up (Dasgupta and Gupta, 2003).
 
     At this size, the chance that a given pair's squared distance changes by more than a share
     `eps` is at most 2 / n^2.

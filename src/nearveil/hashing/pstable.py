@@ -22,9 +22,9 @@ _NORMS = (1, 2)
 
 @dataclass(eq=False)
 class PStableHash(Transformer):
-    """floor((x.v + b) / width) for each random vector v, as int64 shaped (rows, n_hashes).
+    """Computes floor((x.v + b) / width) for each random vector v, as int64 (rows, n_hashes).
 
-    `p` is 2 for Euclidean distance (Gaussian v) or 1 for Manhattan distance (Cauchy v). Given
+    `p` is 2 for Euclidean distance (Gaussian v) or 1 for Manhattan distance (Cauchy v). Your own
     `vectors`, shaped (hashes, features), replace the random ones and set the number of hashes. A
     given `offset` is one b for all hashes, or one for each. `dtype=np.float32` halves the memory
     and the time, but rounding then moves more of the points that lie at a window's edge.
@@ -90,7 +90,10 @@ class PStableHash(Transformer):
 def pstable_collision_probability(
     distance: ArrayLike, *, width: float, p: int = 2
 ) -> NDArray[np.float64]:
-    """The chance that two points this far apart share one hash. k hashes agree with its power k."""
+    """Return the chance that two points this far apart share one hash.
+
+    For k hashes, raise it to the power k.
+    """
     check_choice("p", p, _NORMS)
     distances = np.asarray(distance, np.float64)
     if not (distances >= 0).all():

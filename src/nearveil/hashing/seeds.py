@@ -13,7 +13,7 @@ SeedLike: TypeAlias = "int | np.random.RandomState | None"
 
 
 def random_stream(seed: SeedLike) -> np.random.RandomState:
-    """NumPy freezes the stream of `RandomState` across releases, unlike that of `Generator`."""
+    """Return a `RandomState`. Unlike a `Generator`, it draws alike in every NumPy release."""
     if isinstance(seed, np.random.RandomState):
         return seed
     if seed is None:

@@ -1,4 +1,4 @@
-"""What scikit-learn expects of a transformer, without depending on it."""
+"""A base class with scikit-learn's transformer interface, which does not import scikit-learn."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
@@ -13,7 +13,7 @@ from nearveil.errors import InputError
 
 @dataclass(eq=False)
 class Transformer(ABC):
-    """A subclass's fields are its parameters. They are stored as given, and checked by `fit`."""
+    """A transformer whose dataclass fields are its parameters. `fit` checks them."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check the parameters and prepare for rows like those of X. `y` is ignored."""
@@ -28,7 +28,7 @@ class Transformer(ABC):
         return self
 
     def transform(self, X: Any) -> NDArray[Any]:
-        """One row of output for each row of an array, a sparse matrix or a data frame."""
+        """Return one row of output for each row of an array, a sparse matrix or a data frame."""
         return self._transform(self._fitting_rows(X))
 
     def fit_transform(self, X: Any, y: Any = None) -> NDArray[Any]:

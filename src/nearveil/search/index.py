@@ -1,4 +1,4 @@
-"""An index: a manifest for clients, the broker's matrices, its source and its report."""
+"""The `Index` class, which builds, opens, updates and saves an index."""
 
 import logging
 import os
@@ -33,10 +33,13 @@ _log = logging.getLogger(__name__)
 
 
 class Index:
-    """A catalogue, prepared for private search. It never changes. See `build` and `open`."""
+    """A catalogue that is prepared for private search. Get one from `build` or `open`.
+
+    An index never changes, so `updated` returns a new one.
+    """
 
     is_converted = False
-    """Whether it was opened from a file of an older format."""
+    """This is true if the index was opened from a file of an older format."""
     _encoder: EncoderLike = None
 
     def __init__(
@@ -85,7 +88,7 @@ class Index:
         progress: Progress = silent,
         mapper: Mapper = on_threads,
     ) -> Self:
-        """Build an index, choosing the cheapest layout that reaches `recall` among the best ten.
+        """Build the cheapest index on which searches reach the given recall.
 
         Args:
             source: A file, a folder of documents or of shards, an array or sparse matrix shaped
@@ -93,23 +96,23 @@ class Index:
                 of `Path`s or of LangChain's `Document`s.
             metric: "cosine", "l2", "dot" or "jaccard".
             route: How a search finds its candidates: "clusters", "hilbert" or "lsh".
-            recall: The share of the true best ten that a search should return.
+            recall: The share of its true best hits that a search should return, on average.
             queries: Real queries to measure recall on, as a file, vectors or texts.
-            ids: The ids of an array's rows; the row numbers by default.
-            id_column: The column of ids, if it should not be found by name.
-            text_columns: The columns to encode, if they should not be found by name.
+            ids: The ids of an array's rows. They are the row numbers by default.
+            id_column: The column of ids. By default it is guessed from the column names.
+            text_columns: The columns of text to search. By default they are guessed too.
             vector_column: The column of vectors, if there are several.
             tags_column: The column of tags to search by.
             encoding: The codec of text files that are not UTF-8, such as "cp1252".
             column_names: The columns of a delimited file that has no header.
             sheet: The sheet to read, if the source is a workbook.
             filters: The fields that a search's `where` may name.
-            distinct: A field of which searches return each value once, such as a product's id.
+            distinct: A field such as a product's id. A search returns one hit for each value.
             fields: The only fields that clients may see, besides the id, the filters and the dates
-                of ads. "*" stands for all but the plainly internal ones, and is the default.
+                of ads. The default, "*", means all but internal fields such as costs.
             omit: Fields that clients may not see. A nested field has a dotted name.
             pictures: Whether to fetch or read the pictures that the items name, and shrink each
-                into its record. By default a note says that this can be done.
+                into its record. By default none is fetched, and the report mentions them.
             pictures_from: Further places that pictures may come from: "private" addresses,
                 "any-folder", or the environment's "proxy". It implies `pictures`.
             encoder: A text model's name or folder, an `Encoder`, or a named function from texts
@@ -119,8 +122,8 @@ class Index:
             dimensions: For "hilbert", the dimensions of each curve.
             arrangement: For "hilbert", how the lists differ: "rotated" or "shifted".
             bits: For "lsh", the hyperplanes of each table.
-            progress: Called as the steps advance.
-            mapper: Runs the preparation of blocks, like `map`; on this machine's cores by default.
+            progress: Called with a step's name, the work done so far and the step's total.
+            mapper: A function like `map` that runs the heavy tasks. The default uses threads.
         """
         # Imported here so that a broker starts without the table and text libraries.
         from nearveil.catalog.content import Wishes
@@ -179,21 +182,21 @@ class Index:
 
         Args:
             upsert: Whole items with their ids, in any form that `build` takes.
-            delete: The ids to remove. One that the index lacks is noted, and is no error.
+            delete: The ids to remove. An unknown id gets a note in the report, not an error.
             sync: The whole catalogue, in place of `upsert`. The items that it lacks are deleted.
             patch: Ids and the fields to change, applied last. A blank or null changes nothing,
-                and an id that the index lacks is noted.
+                and an unknown id gets a note in the report.
             max_deleted: The largest share of the items that `sync` may delete. By default it is a
                 tenth. At 1, even a feed that seems cut short is taken.
             ids: The ids of the rows of `upsert` or `sync`, or else of `patch`.
             encoding: The codec of text files that are not UTF-8.
             column_names: The columns of a delimited file that has no header.
             sheet: The sheet to read, if the source is a workbook.
-            pictures: As for `build`. By default the index's last choice holds, with its places.
+            pictures: As for `build`. By default the last build's or update's choice is kept.
             pictures_from: As for `build`.
             encoder: The index's text model, for new text. By default it is a built-in one, or the
                 one that `build`, `open` or `updated` was last given.
-            progress: Called as the steps advance.
+            progress: As for `build`.
         """
         from nearveil.catalog.sources import TextForm
         from nearveil.search.indexing.create import Parts
@@ -246,7 +249,7 @@ class Index:
             return cls(manifest, matrices, report, model, source)._remembering(encoder)
 
     def save(self, path: str | os.PathLike[str], *, progress: Progress = silent) -> None:
-        """Write one file. An index already there stays whole until the new one replaces it."""
+        """Write the index to one file. An existing index is replaced atomically."""
         progress("Writing the index", 0, 1)
         sections = {
             "manifest": Blob.of(self.manifest_bytes),
@@ -261,7 +264,7 @@ class Index:
         progress("Writing the index", 1, 1)
 
     def bytes_per_search(self, k: int = 10) -> int:
-        """What any search for k hits sends and receives, without envelopes and HTTP headers."""
+        """Return the bytes that a search for k hits sends and receives, without HTTP overhead."""
         return sum(sent + received for sent, received in self.manifest.round_trips(k))
 
     @property
@@ -282,11 +285,11 @@ class Index:
         )
 
     def ids(self) -> list[str | int]:
-        """The items' ids, in the order in which they were given."""
+        """Return the items' ids, in the order in which they were given."""
         return self._listing.ids()
 
     def record(self, id: str | int) -> dict[str, Any]:
-        """One item's id and other fields, as clients see them. Its vector is not among them."""
+        """Return one item's id and fields as clients see them, without its vector."""
         return self._listing.record(id)
 
     def records(self) -> Iterator[dict[str, Any]]:
@@ -294,7 +297,7 @@ class Index:
         return self._listing.records()
 
     def deals(self) -> list["Deal"]:
-        """What each item pays as an ad, exactly, in the order of `ids`. No client can read this."""
+        """Return each ad's exact bid and budgets, in the order of `ids`. Clients never see them."""
         return self._listing.deals()
 
     def _remembering(self, encoder: EncoderLike) -> Self:

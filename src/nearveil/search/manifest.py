@@ -1,4 +1,4 @@
-"""The manifest: all that a client needs to know of an index. It is public, and not trusted."""
+"""The manifest, which is all that a client knows of an index. It is public and not trusted."""
 
 import hashlib
 from typing import Annotated
@@ -17,7 +17,7 @@ from nearveil.search.wire.traits import Traits
 from nearveil.search.words.postings import Words
 
 AnyRoute = Clusters | Hilbert | Lsh
-"""Every route. To add one, make its folder in `routes/` and name it here."""
+"""The union of all routes. To add one, make its folder in `routes/` and name it here."""
 
 
 class Manifest(Versioned, frozen=True):
@@ -26,23 +26,23 @@ class Manifest(Versioned, frozen=True):
     records: Records
     traits: Traits
     interests: Annotated[int, msgspec.Meta(ge=1, le=limits.INTERESTS)] = limits.USUAL_INTERESTS
-    """The queries in every request for ads, dummies included."""
+    """The number of queries in every request for ads, dummies included."""
     words: Words | None = None
-    """The postings, if the items are text."""
+    """The description of the words' postings, or None if the items are not text."""
 
     def products(self) -> dict[str, tuple[Product, int]]:
-        """The product of each step, and the most vectors in one request."""
+        """Return each step's matrix product, and the most vectors that one request may hold."""
         words = {WORDS: (self.words.product, self.words.lists)} if self.words else {}
         return self.route.products() | words | {FETCH: (self.records.product, limits.FETCHES)}
 
     def fetches(self, k: int) -> int:
-        """The columns of records that a search for k hits reads."""
+        """Return how many columns of records a search for k hits reads."""
         # Where columns hold vectors, each fetch is of another column.
         most = limits.FETCHES if self.records.vectors == "none" else len(self.records.first_slots)
         return min(self.route.fetches(k), most)
 
     def round_trips(self, k: int, *, for_ads: bool = False) -> list[tuple[int, int]]:
-        """The bytes sent and received in each round trip of any search, envelopes aside."""
+        """Return the bytes sent and received in each round trip, without message envelopes."""
         fetch, count = self.records.product, self.fetches(k)
         last = fetch.request_size(count), fetch.reply_size(count)
         (sent, received), *rest = self.route.round_trips(k, self.interests if for_ads else 1)
@@ -51,5 +51,5 @@ class Manifest(Versioned, frozen=True):
 
 
 def version_of(manifest: bytes) -> str:
-    """The name of one build. It is a digest, so a client can check its cached copy."""
+    """Return the version of a build. It is a digest, so a client can check a cached manifest."""
     return hashlib.sha256(manifest).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""The index file: a preamble, a MessagePack header, then checksummed sections.
+"""Reads and writes the index file: a preamble, a MessagePack header, then checksummed sections.
 
 Sections are read on demand and checked each time, so a file that changes after it was opened is
 refused and never served.
@@ -33,14 +33,14 @@ _Header = dict[str, tuple[Annotated[int, msgspec.Meta(ge=0)], bytes]]  # lengths
 
 
 class Contents(dict[str, Blob]):
-    """The sections of a file, and the format that they are in."""
+    """The sections of a file by name, with the number of the file's format."""
 
     def __init__(self, format: int) -> None:
         self.format = format
 
 
 def check_destination(path: Path) -> None:
-    """Refuse a place where no index can go, or where it would replace something else."""
+    """Refuse a path that cannot be written, or that holds a file which is not an index."""
     check_output(path)
     if path.is_file():
         with path.open("rb") as file:
@@ -52,16 +52,17 @@ def check_destination(path: Path) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Take turns with other writers of an index. Hold this from reading to saving an update."""
+    """Lock an index against other writers. Hold the lock from opening an index to saving it."""
     path = path.resolve()
     with FileLock(lock_beside(path), is_singleton=True) if path.is_file() else nullcontext():
         yield
 
 
 def write(path: Path, sections: Sections, *, private: bool) -> None:
-    """Write a whole index. A private one is readable by its owner alone, from its first byte.
+    """Write an index file atomically.
 
-    If it replaces an index that was private too, it keeps whatever access was given to that one.
+    A private file is readable by its owner alone, from its first byte. If it replaces an index that
+    was private too, it keeps that file's permissions.
     """
     check_destination(path)
     header = msgspec.msgpack.encode({name: (b.size, b.digest) for name, b in sections.items()})
@@ -77,13 +78,13 @@ def write(path: Path, sections: Sections, *, private: bool) -> None:
 
 
 def source_in(sections: Sections) -> Sections:
-    """Of a file's sections, those that hold the catalogue."""
+    """Return the sections that hold the catalogue, without their prefix."""
     own = (name for name in sections if name.startswith(SOURCE))
     return {name.removeprefix(SOURCE): sections[name] for name in own}
 
 
 def is_private(sizes: Mapping[str, int]) -> bool:
-    """Whether sections of these sizes hold a secret model, or the queries of real users."""
+    """Tell from the sections' sizes whether a file holds a secret model or real users' queries."""
     return bool(sizes.get("model") or sizes.get("source/queries"))
 
 
@@ -96,7 +97,7 @@ def _is_private_file(path: Path) -> bool:
 
 
 def read(path: Path, *, check_all: bool = True) -> Contents:
-    """Open the sections, having checked every byte of the file, or else only its length."""
+    """Open a file's sections. Without `check_all`, only the file's length is checked at first."""
     file = _File(path)
     header, start = _read_header(file, path)
     sections = Contents(_PREAMBLE.unpack(file.start)[1])
@@ -111,7 +112,7 @@ def read(path: Path, *, check_all: bool = True) -> Contents:
 
 
 def _read_header(file: "_File", path: Path) -> tuple[_Header, int]:
-    """The header, and where the sections start."""
+    """Return the header and the offset at which the sections start."""
     preamble = file.start
     if len(preamble) < _PREAMBLE.size or not preamble.startswith(_MAGIC):
         raise DamagedIndexError(f"{path} is not an index; make one with `nearveil build`")
@@ -132,7 +133,7 @@ def _read_header(file: "_File", path: Path) -> tuple[_Header, int]:
 
 @contextmanager
 def fitting_together(path: Path) -> Iterator[None]:
-    """Report any failure to make an index of whole sections as damage."""
+    """Report the file as damaged if its sections pass their checksums but disagree."""
     try:
         yield
     except DamagedIndexError:
@@ -146,7 +147,7 @@ def damaged(path: Path | str, cause: str) -> DamagedIndexError:
 
 
 class _File:
-    """Stays open while any of its sections is in use, even if another file takes its name."""
+    """An open index file. It stays open while any section is in use, even if it is replaced."""
 
     def __init__(self, path: Path) -> None:
         try:
@@ -169,7 +170,7 @@ class _File:
         self._scan(start, length, digest, aligned(_CHECK_BYTES))
 
     def _scan(self, start: int, length: int, digest: bytes, buffer: Bytes) -> None:
-        """Read through a buffer, which is used again and again if it is short."""
+        """Read a section and verify its checksum. A buffer shorter than the section is reused."""
         if start + length > self.size:
             raise damaged(self._path, "it is cut short")
         checksum = xxh3_128()

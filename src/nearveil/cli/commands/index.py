@@ -1,4 +1,4 @@
-"""`nearveil build`, `nearveil update` and `nearveil info`"""
+"""The commands `nearveil build`, `nearveil update` and `nearveil info`."""
 
 import json
 import stat
@@ -20,7 +20,7 @@ _column_names_option = click.option(
     "--column-names",
     metavar="A,B,...",
     callback=lambda _, __, names: names.split(",") if names else (),
-    help="The columns of a table with no header.",
+    help="The column names, for a table that has no header row.",
 )
 _sheet_option = click.option("--sheet", metavar="NAME", help="The sheet of a workbook to read.")
 _pictures_option = click.option(
@@ -44,7 +44,7 @@ _pictures_from_option = click.option(
     "--metric",
     type=click.Choice(["cosine", "l2", "dot", "jaccard"], case_sensitive=False),
     default="cosine",
-    help="What nearest means.",
+    help="How the similarity of a query and an item is measured.",
 )
 @click.option(
     "--route",
@@ -52,15 +52,23 @@ _pictures_from_option = click.option(
     default="clusters",
     help="How a search finds its candidates.",
 )
-@click.option("--recall", default=0.9, help="The share of the true best ten to return.")
-@click.option("--queries", type=click.Path(path_type=Path), help="Real queries to measure it on.")
-@click.option("--id", "id_column", metavar="COLUMN", help="The column of ids.")
+@click.option(
+    "--recall", default=0.9, help="The share of its true best hits that a search should find."
+)
+@click.option(
+    "--queries",
+    type=click.Path(path_type=Path),
+    help="A file of real queries to measure recall on.",
+)
+@click.option(
+    "--id", "id_column", metavar="COLUMN", help="The column of ids. By default it is guessed."
+)
 @click.option(
     "--text",
     "text_columns",
     metavar="COLUMN",
     multiple=True,
-    help="A column to encode. Repeatable.",
+    help="A column of text to search. Repeatable. By default they are guessed.",
 )
 @click.option("--vector", "vector_column", metavar="COLUMN", help="The column of vectors.")
 @click.option("--tags", "tags_column", metavar="COLUMN", help="The column of tags.")
@@ -68,9 +76,15 @@ _pictures_from_option = click.option(
 @_column_names_option
 @_sheet_option
 @click.option(
-    "--filter", "filters", metavar="FIELD", multiple=True, help="A field for --where. Repeatable."
+    "--filter",
+    "filters",
+    metavar="FIELD",
+    multiple=True,
+    help="A field that searches may filter by with --where. Repeatable.",
 )
-@click.option("--distinct", metavar="FIELD", help="Searches return each of its values once.")
+@click.option(
+    "--distinct", metavar="FIELD", help="Return only the best hit for each value of this field."
+)
 @click.option(
     "--fields",
     metavar="FIELD,...",
@@ -88,21 +102,30 @@ _pictures_from_option = click.option(
 @_pictures_option
 @_pictures_from_option
 @encoder_options
-@click.option("--lists", "--tables", type=int, help="hilbert, lsh: lists or tables.  [default: 10]")
+@click.option(
+    "--lists",
+    "--tables",
+    type=int,
+    help="For hilbert and lsh, the number of sorted lists or hash tables.  [default: 10]",
+)
 @click.option(
     "--projection",
     type=click.Choice(["pca", "jl", "minhash"], case_sensitive=False),
-    help="hilbert: how vectors are shortened.  [default: pca; minhash for jaccard]",
+    help="For hilbert, how to reduce the dimensions.  [default: pca; minhash for jaccard]",
 )
 @click.option(
-    "--dimensions", type=int, help="hilbert: of each curve.  [default: 16; 2 for minhash]"
+    "--dimensions",
+    type=int,
+    help="For hilbert, the dimensions of each curve.  [default: 16; 2 for minhash]",
 )
 @click.option(
     "--arrangement",
     type=click.Choice(["rotated", "shifted"], case_sensitive=False),
-    help="hilbert: how the lists differ.  [default: rotated]",
+    help="For hilbert, how each list's curve differs from the others.  [default: rotated]",
 )
-@click.option("--bits", type=int, help="lsh: hyperplanes a table.  [default: 10]")
+@click.option(
+    "--bits", type=int, help="For lsh, the number of hyperplanes in each table.  [default: 10]"
+)
 @ray_option
 @json_option("Print the report as one line of JSON.")
 def build(
@@ -112,7 +135,7 @@ def build(
 
     SOURCE is a folder of Markdown, text and HTML, or a file:
     CSV, TSV, .xlsx, JSON, Parquet, a Google Merchant feed, .npy, .npz or .fvecs.
-    Several files, or a folder of them, are the parts of one catalogue.
+    Several files, or a folder of tables, are joined into one catalogue.
     """
     from nearveil.cli.show.index import as_fields, show_overview
     from nearveil.cli.show.terminal import showing_progress
@@ -152,7 +175,7 @@ def _is_public(path: Path) -> bool:
 def _file_option(
     flag: str, metavar: str, text: str
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Click would silently drop all but the last of several files."""
+    """Make an option that takes one file. Click would silently keep only the last of several."""
 
     def only(_: click.Context, __: click.Parameter, paths: tuple[Path, ...]) -> Path | None:
         if len(paths) > 1:
@@ -178,16 +201,16 @@ class _Update(click.Command):
     cls=_Update, epilog="Example: nearveil update products.nv --sync feed.xml --patch prices.tsv"
 )
 @click.argument("path", metavar="INDEX", type=click.Path(path_type=Path))
-@_file_option("--sync", "FEED", "The whole catalogue. Items that it lacks are removed.")
+@_file_option("--sync", "FEED", "The whole catalogue. Items that are not in it are removed.")
 @_file_option("--upsert", "SOURCE", "Items to add or replace, with ids.")
-@_file_option("--patch", "SOURCE", "Ids and the fields to change. It is applied last.")
+@_file_option("--patch", "SOURCE", "A table of ids and the fields to change. It is applied last.")
 @click.option("--delete", metavar="ID...", multiple=True, help="The ids of items to remove.")
 @click.option(
     "--max-deleted",
     metavar="SHARE",
     type=float,
     help="The largest share of the items that --sync may remove; a tenth by default. "
-    "At 1, even a feed that seems cut short is taken.",
+    "Give 1 to accept even a feed that looks truncated.",
 )
 @encoding_option
 @_column_names_option
@@ -208,9 +231,9 @@ def update(
     as_json: bool,
     **changes: Any,
 ) -> None:
-    """Add, change and remove items by id. A broker that serves the index follows by itself.
+    """Add, change and remove items by id. A running broker loads the new index by itself.
 
-    An index of an older format is written in the current one, even with no changes.
+    An index of an older format is saved in the current format, even if you give no changes.
     """
     from nearveil.cli.show.index import as_fields, show_change
     from nearveil.cli.show.terminal import showing_progress
@@ -251,7 +274,7 @@ def update(
 def info(where: str, as_json: bool) -> None:
     """Say what an index holds, and what a search of it costs.
 
-    A broker is asked only for its manifest. A file also has the report of its build.
+    For a broker's URL, only the public manifest is read. A file also gives its build's report.
     """
     from nearveil.cli.show.index import as_fields, show_overview
 

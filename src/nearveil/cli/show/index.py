@@ -1,4 +1,4 @@
-"""What `build`, `update` and `info` say of an index."""
+"""Prints what `build`, `update` and `info` report about an index."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ _OWN_NAMES_SHOWN = 256
 
 
 def as_fields(overview: Overview, path: Path | None) -> dict[str, Any]:
-    """The facts as --json gives them."""
+    """Return the facts about an index as --json prints them."""
     manifest = overview.manifest
     return {
         "version": overview.version,

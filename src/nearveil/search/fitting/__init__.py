@@ -1,1 +1,1 @@
-"""What every route is built from: the items, their source, the goal, and the measure of recall."""
+"""The inputs that every route is built from, and the code that measures recall."""

@@ -1,4 +1,4 @@
-"""Searches like the ones that users make, and their exact answers."""
+"""Makes sample searches and finds their exact answers, so that a build can measure recall."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -32,11 +32,11 @@ class Verdict:
     recall: float
     lower_bound: float
     score_error: float
-    """As a share of a query's largest score; 95% of scores are nearer than this to the truth."""
+    """The error that 95% of scores are within, as a share of the query's largest score."""
 
 
 def lower_bound(recalls: Floats) -> float:
-    """What the mean recall of all such searches is above, with 95% confidence."""
+    """Return a lower bound, with 95% confidence, on the mean recall that this sample is from."""
     return float(recalls.mean() - _CONFIDENCE * recalls.std() / np.sqrt(len(recalls)))
 
 
@@ -93,15 +93,17 @@ class Leaders:
 
 
 class Calibration:
-    """Judges searches against exact search. An item that ties with the k-th best is right too.
+    """A set of sample searches, which judges results by comparing them with exact search.
 
-    Methods that take a row for each search may be given only the first searches' rows.
+    An item that ties with the k-th best counts as right.
+
+    A method that takes one row for each search also accepts rows for only the first searches.
 
     Args:
-        held_out: For each query, an item that no search may return.
+        held_out: For each query, an item that its search may not return, or -1.
         passing: The items that these searches' filter lets through.
-        kinds: For each item, a number of which a search returns only the best item.
-        answers: Each query's best item, if that is known and is all that counts.
+        kinds: A group number for each item. A search returns only the best item of a group.
+        answers: Each query's best item, if it is known. Only the first hit is then judged.
     """
 
     def __init__(
@@ -120,13 +122,13 @@ class Calibration:
         self.kinds = kinds
         self.k = min(BEST, len(items))
         self.depth = limits.HITS if answers is None else 1
-        """The most hits that are judged."""
+        """The largest number of hits that can be judged."""
         self._items, self._answers, self._progress = items, answers, progress
         self._query_squares = queries.squares[:, None]
 
     @property
     def best(self) -> Integers:
-        """For each search, the truly best items in order, and -1 where there are no more."""
+        """The true best items of each search in order, padded with -1."""
         return self._truth[0]
 
     @property
@@ -134,7 +136,7 @@ class Calibration:
         return self._truth[1]
 
     def exact(self, found: Integers) -> Floats:
-        """The true similarities of (searches, hits) items. An empty place has minus infinity."""
+        """Return the true similarities of items shaped (searches, hits), with -inf for -1."""
         items, count = self._items, len(found)
         queries = self.queries.vectors[:count]
         products = np.stack([row_products(items.vectors[rank], queries) for rank in found.T])
@@ -144,18 +146,18 @@ class Calibration:
         return np.where(found >= 0, exact, -np.inf)
 
     def is_right(self, exact: Floats, k: int) -> NDArray[np.bool_]:
-        """Whether items of these true similarities are among their searches' best k."""
+        """Tell which of these true similarities are among their search's best k."""
         kth = self.best_similarities[: len(exact), k - 1 : k]
         rounding = 1e-14 * (abs(kth) + self._query_squares[: len(exact)])
         return (exact >= kth - rounding) & (exact > -np.inf)
 
     def shares(self, right: Integers, k: int) -> Floats:
-        """Each search's recall, from its number of right hits. Fewer than k items may pass."""
+        """Return each search's recall from its count of right hits, even if under k items pass."""
         possible = (self.best[: len(right), :k] >= 0).sum(axis=1)
         return np.where(right >= possible, 1, right / np.maximum(possible, 1))
 
     def score_error(self, exact: Floats, estimates: Floats) -> float:
-        """What 95% of scores are within, as a share of each search's largest."""
+        """Return the error that 95% of scores are within, as a share of a search's best score."""
         is_hit = exact > -np.inf
         scores, given = (
             self._items.space.scores(np.where(is_hit, x, 0)) for x in (exact, estimates)
@@ -230,12 +232,12 @@ class Calibration:
 
 
 def sample_rows(count: int) -> Integers:
-    """The queries to keep of a file that may hold very many."""
+    """Choose the rows of a repeatable sample of at most `QUERIES` queries."""
     return np.sort(np.random.default_rng(0).permutation(count)[:QUERIES])
 
 
 def typed_queries(texts: pl.Series) -> list[str]:
-    """The first one to three words of random items, as a shopper starts to type a name."""
+    """Return the first one to three words of random items, as a shopper might type them."""
     rng = np.random.default_rng(0)
     rows, lengths = (
         rng.integers(len(texts), size=QUERIES),
@@ -245,7 +247,7 @@ def typed_queries(texts: pl.Series) -> list[str]:
 
 
 def blended_queries(items: Items, progress: Progress) -> Calibration:
-    """Calibrate on items mixed with a little of another, as a profile is never one item alone."""
+    """Make searches from items mixed with a little of another, as users' interests are mixed."""
     rng, space = np.random.default_rng(0), items.space
     sources, others = rng.integers(len(items), size=(2, min(QUERIES, 4 * len(items))))
     main, extra = items.vectors[sources], items.vectors[others]

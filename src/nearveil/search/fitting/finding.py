@@ -1,10 +1,10 @@
-"""What a rehearsal found. It stands apart so that a broker reads reports without SciPy."""
+"""One measurement of recall. It has its own module so that a broker need not import SciPy."""
 
 import msgspec
 
 
 class Finding(msgspec.Struct, frozen=True):
-    """The recall that one kind of search got in rehearsal."""
+    """The recall that one kind of search reached when the build simulated it."""
 
     searches: str
     k: int
@@ -12,9 +12,9 @@ class Finding(msgspec.Struct, frozen=True):
     target: float
     is_own_vector: bool = False
     is_eased: bool = False
-    """Whether the target is below the index's, because words serve these searches too."""
+    """This is true if the target is lower than usual, because exact words help these searches."""
 
     @property
     def is_promised(self) -> bool:
-        """Whether the index's stated recall is for these searches."""
+        """This is true if the index's stated recall covers these searches."""
         return not (self.is_own_vector or self.is_eased)

@@ -1,4 +1,4 @@
-"""What a build is asked for, what a route's builder is given, and what it hands back."""
+"""The interface between a build and the builder of a route."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,8 +16,8 @@ from nearveil.search.wire.arrays import Integers
 from nearveil.search.wire.route import Route
 from nearveil.search.wire.space import Metric
 
-_SMALL_VECTORS = 1 << 20  # bytes that add little to a fetch
-LARGE_VECTORS = 1 << 26  # bytes that are worth it where scores would otherwise be rough
+_SMALL_VECTORS = 1 << 20  # bytes; so few add little to a fetch, so records always carry them
+LARGE_VECTORS = 1 << 26  # bytes; records carry up to this many if scores would be too rough
 _SCORE_ERROR = 0.01
 
 
@@ -35,23 +35,28 @@ class Goal:
 
 @dataclass(frozen=True)
 class Commission:
-    """All that a route is built from."""
+    """Everything that a route's builder is given."""
 
     items: Items
     goal: Goal
     calibration: Calibration
-    """The searches that the index expects."""
+    """The sample of the searches that the index is expected to serve."""
     trials: Callable[[Integers], Sequence[Trial]]
-    """Makes every trial of the promise of recall, given the cluster of each item."""
+    """A function that makes all the recall trials, given the cluster of each item."""
     column_starts: Callable[[Integers], Sequence[int]]
-    """Given the item in each slot, the first slot of each column of records with their vectors."""
+    """A function from the item in each slot to the first slot of each column of records.
+
+    It assumes that the records carry their vectors.
+    """
     work: Work
     is_eased: bool = False
-    """Whether some trials have a lower target, because words serve those searches too."""
+    """This is true if some trials have a lower target, because exact words help those searches."""
 
 
 @dataclass(frozen=True)
 class Routed:
+    """Everything that a route's builder returns."""
+
     route: Route
     matrices: dict[str, Matrix]
     slots: Integers
@@ -59,18 +64,18 @@ class Routed:
     layout: str
     findings: list[Finding]
     score_error: float | None
-    """What 95% of scores are within, or None if records are to carry vectors for exact ones."""
+    """The error of 95% of scores, or None if the records must carry vectors for exact scores."""
     model: bytes = b""
-    """What only the broker may know."""
+    """The route's secret model, which only the broker may know."""
     homes: Integers | None = None
     """The cluster of each item, if the route's recall depends on where a filter's items lie."""
 
 
 class Builder(Protocol):
-    """The module `layout` of a route's folder."""
+    """The interface of the `layout` module in each route's folder."""
 
     SETTINGS: tuple[str, ...]
-    """The fields of a goal that the route takes, beside the metric and the recall."""
+    """The fields of `Goal` that the route uses, besides the metric and the recall."""
     Reviser: Any
     """A class like `clusters.regrouping.Regrouping`, or None if every update builds afresh."""
 
@@ -81,7 +86,7 @@ class Builder(Protocol):
 
 
 def needs_vectors(items: Items, score_error: float) -> bool:
-    """Whether records should carry their vectors, from which the client computes exact scores."""
+    """Tell whether records should carry their vectors, so that a client computes exact scores."""
     is_worth_it = score_error > _SCORE_ERROR and affords_vectors(items)
     return items.space.is_sparse or is_worth_it or _vector_bytes(items) <= _SMALL_VECTORS
 

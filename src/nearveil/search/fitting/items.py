@@ -1,4 +1,4 @@
-"""A catalogue's vectors, fitted into a space."""
+"""A catalogue's vectors, normalised and placed in a `Space`."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from nearveil.errors import InputError
 from nearveil.search.wire.space import Floats, Metric, Space, fold_tags, squares
 
 Vectors = Any
-"""Rows of a NumPy array or of a SciPy CSR array."""
+"""A NumPy array or a SciPy CSR array, with one row for each item."""
 
 _UNFOLDED_DIMENSIONS = 1_536
 _POINT_CELLS = 1 << 27  # sparse items are folded until all their points are no larger
@@ -31,12 +31,12 @@ _CHUNK_CELLS = 1 << 18
 class Items:
     space: Space
     vectors: Vectors
-    """Normalised, and sparse if the user's were."""
+    """The normalised vectors. They are sparse if the user's vectors were."""
     points: NDArray[np.float32]
 
     @classmethod
     def fit(cls, vectors: Vectors, metric: Metric, **labels: Any) -> Self:
-        """Labels are the space's encoder, tags or names."""
+        """Fit a space to these vectors. `labels` sets the space's encoder, tags or names."""
         return cls.place(replace(_fit_space(vectors, metric), **labels), vectors)
 
     @classmethod
@@ -84,7 +84,7 @@ class Items:
         return type(self)(self.space, self.vectors[rows], self.points[rows])
 
     def joined(self, others: Self) -> Self:
-        """These rows and then the others, in the form of the others."""
+        """Return these items followed by the others. The result is sparse if the others are."""
         if sparse.issparse(others.vectors):
             vectors = sparse.vstack([sparse.csr_array(self.vectors), others.vectors], format="csr")
         else:
@@ -95,18 +95,18 @@ class Items:
         return len(self.points)
 
     def set_sizes(self) -> NDArray[np.int64]:
-        """The nonzero values of each sparse vector."""
+        """Return the number of nonzero values in each sparse vector."""
         return np.diff(self.vectors.indptr).astype(np.int64)
 
     def inlier_mean(self) -> NDArray[np.float32]:
-        """The mean of a sample of the points, less its farthest hundredth."""
+        """Return the mean of a sample of the points, without the farthest 1%."""
         sample = self.points[:: -(-len(self) // 4096)]
         distances = squares(sample - np.median(sample, axis=0))
         return sample[distances <= np.quantile(distances, 0.99)].mean(axis=0).astype("<f4")
 
 
 def fits(space: Space, contents: Any) -> bool:
-    """Whether a space that was fitted to other items serves these as well."""
+    """Tell whether new vectors or tags can be placed in a space that was fitted to other items."""
     if isinstance(contents, pl.Series):
         return set(space.tags).issuperset(contents.explode().drop_nulls())
     if space.sketch and not space.columns[contents.indices].all():
@@ -125,12 +125,12 @@ def tag_vectors(space: Space, sets: Sequence[Collection[str]]) -> Vectors:
 
 
 def chunks(rows: int, columns: int) -> list[slice]:
-    """Runs of rows that are small enough to stay in the cache."""
+    """Split rows into slices that are small enough to stay in the processor's cache."""
     return list(blocks(rows, columns, _CHUNK_CELLS))
 
 
 def row_products(left: Vectors, right: Vectors) -> Floats:
-    """The dot products of paired rows, in float64."""
+    """Return the dot products of paired rows, in float64."""
     if sparse.issparse(left):
         return np.asarray(left.astype(np.float64).multiply(right).sum(axis=1)).ravel()
     return np.asarray(np.einsum("ij,ij->i", left, dense(right), dtype=np.float64))
@@ -175,7 +175,10 @@ def _check_spread(vectors: Vectors, largest: float) -> None:
 
 
 def _sketch(uses: NDArray[np.intp], width: int) -> NDArray[np.int16]:
-    """Give the commonest dimensions columns of their own. The rest share, under random signs."""
+    """Map sparse dimensions to columns.
+
+    Common ones get their own, and the rest share columns under random signs.
+    """
     ranked = np.argsort(-uses, kind="stable")[: np.count_nonzero(uses)]
     own = width if len(ranked) <= width else width // 2
     ranks = np.arange(len(ranked))

@@ -1,4 +1,4 @@
-"""The promise of recall, and the trials that it is put to.
+"""The trials that check an index's stated recall.
 
 An index promises its recall for every k, under any filter, and for queries like its items as well
 as the expected ones. An item's own vector should find it first.
@@ -23,7 +23,7 @@ from nearveil.search.wire.traits import Mask, Trait, Traits, kinds_of
 
 USUAL_K = 10
 KS = 1, 3, USUAL_K, 30, limits.HITS
-"""The numbers of hits that are rehearsed. Any other is served like the next larger."""
+"""The values of k that a build simulates. Any other k is served like the next larger one."""
 
 _OWN_RECALL = 0.99
 _ITEM_QUERIES = 600
@@ -40,13 +40,13 @@ class _Filter(NamedTuple):
     fields: str
     passing: Mask
     scatter: int
-    """How many clusters its items lie in."""
+    """The number of clusters that hold items which pass the filter."""
     luck: float
 
 
 @dataclass(frozen=True)
 class Trial:
-    """Searches of one kind, whose mean recall should reach the target."""
+    """A sample of one kind of search, whose mean recall should reach the target."""
 
     description: str
     parts: list[Calibration]
@@ -54,9 +54,9 @@ class Trial:
     ks: tuple[int, ...] = KS
     is_like_items: bool = False
     is_strict: bool = False
-    """Whether every search should succeed, as far as that costs little."""
+    """If this is true, the build aims for every search to succeed, as long as that is cheap."""
     is_eased: bool = False
-    """Whether the target is below the index's, because words serve these searches too."""
+    """This is true if the target is lower than usual, because exact words help these searches."""
 
     @property
     def has_rules(self) -> bool:
@@ -67,12 +67,12 @@ class Trial:
 
 
 def promised(findings: Sequence[Finding]) -> Finding:
-    """The hardest of the searches that the stated recall is for."""
+    """Return the finding with the lowest recall, among those that the stated recall covers."""
     return min((one for one in findings if one.is_promised), key=lambda one: one.recall)
 
 
 def typed_leeway(items: int) -> float:
-    """How many times the usual misses a text index allows to searches that its words serve too.
+    """Return the factor by which a text index may exceed the usual misses on short queries.
 
     The vector of a word or two lies near no cluster, and noise hides an item among its near-copies.
     In a large catalogue, postings find both far more cheaply than further probes would.
@@ -95,7 +95,7 @@ def trials_of(
     progress: Progress,
     leeway: float = 1.0,
 ) -> list[Trial]:
-    """Every trial of the promise. `traits` and `homes`, the clusters, are in the items' order.
+    """Return all the trials. `traits` and `homes` (each item's cluster) are in the items' order.
 
     The expected queries and an item's own vector may miss `leeway` times as much as usual.
     """
@@ -120,7 +120,7 @@ def trials_of(
     kinds = kinds_of(np.arange(len(items)), traits.kinds(True)) if traits.distinct else None
 
     def ruled(count: int, passing: Mask | None) -> Calibration:
-        """Searches with the index's own rule of distinct hits, of each kind that is promised."""
+        """Make searches of every promised kind, with a filter and the index's `distinct` rule."""
         some = rng.permutation(len(expected.queries))[: 0 if is_eased else count // 2]
         like = rng.permutation(rows)[: count if is_eased else count // 2]
         queries = expected.queries.taken(some).joined(items.taken(like))
@@ -140,7 +140,7 @@ def trials_of(
 
 
 def scatters(traits: Traits, homes: Integers) -> list[int]:
-    """For each order of size, the most clusters that the items with one declared value lie in."""
+    """For each size class of filter, return the most clusters that one value's items lie in."""
     most = [0] * (_size_class(traits.count) + 1)
     for trait in (trait for trait in traits.fields.values() if trait.values):
         for size, codes in _by_size(trait, homes).items():
@@ -151,7 +151,7 @@ def scatters(traits: Traits, homes: Integers) -> list[int]:
 def _hardest_filters(
     traits: Traits, homes: Integers, rng: np.random.Generator
 ) -> Iterator[list[_Filter]]:
-    """For each order of size, the filter whose items are the most scattered, and a few others."""
+    """For each size class, yield the filter whose items are most scattered, then a few others."""
     found: dict[int, list[_Filter]] = defaultdict(list)
     for fields, passing in _filters(traits, homes, rng):
         if 0 < (count := int(passing.sum())) < traits.count:
@@ -166,7 +166,7 @@ def _hardest_filters(
 def _filters(
     traits: Traits, homes: Integers, rng: np.random.Generator
 ) -> Iterator[tuple[str, Mask]]:
-    """Filters of every size on each field, and some that combine the fields."""
+    """Yield filters of every size on each field, and some that combine fields."""
     fields = {name: trait for name, trait in traits.fields.items() if trait.values}
     for name, trait in fields.items():
         yield from ((name, mask) for mask in _filters_of(trait, homes, rng))
@@ -181,7 +181,7 @@ def _filters(
 
 
 def _by_size(trait: Trait, homes: Integers) -> dict[int, list[tuple[int, int]]]:
-    """For each order of size, the codes and how many clusters each lies in, the most first."""
+    """Group a field's codes by size class, each with its number of clusters, the highest first."""
     counts, clusters = np.bincount(trait.codes), homes.max() + 1
     scatter = np.bincount(np.unique(trait.codes.astype(np.int64) * clusters + homes) // clusters)
     by_size = defaultdict(list)
@@ -206,7 +206,10 @@ def _filters_of(trait: Trait, homes: Integers, rng: np.random.Generator) -> Iter
 
 
 def _ranges_of(trait: Trait) -> Iterator[Mask]:
-    """The lowest and the highest values, for each order of size. Such items are often alike."""
+    """Yield ranges of the lowest and highest values in each size class.
+
+    Such items are often alike.
+    """
     if not trait.scale:
         return
     unit_codes, numbers = trait.scale.unpacked
@@ -224,7 +227,7 @@ def _ranges_of(trait: Trait) -> Iterator[Mask]:
 
 
 def _having(trait: Trait, code: int) -> Mask:
-    """The items that pass a filter for the first value that this code stands for."""
+    """Return the items that pass a filter on the first value of this code."""
     if code >= len(trait.values):
         return np.equal(trait.codes, code)
     value = trait.values[code][0] if trait.values[code] else ""

@@ -1,4 +1,4 @@
-"""Each item's record as a value of its own, so that no item can alter another.
+"""Stores each item's record as a separate value, so that one item's types cannot alter another's.
 
 A source keeps a frame with these columns:
 
@@ -30,7 +30,9 @@ _encode = msgspec.msgpack.encode
 def pack(
     fields: Fields, names: Sequence[str], declared: Iterable[str], unsifted: Fields | None = None
 ) -> pl.DataFrame:
-    """The frame of these items. A record lists its values in the order of `names`.
+    """Return the records frame of these items.
+
+    A record lists its values in the order of `names`.
 
     Declared fields and terms come from `unsifted` if it is given, since they may be unpublished.
     """
@@ -48,13 +50,13 @@ def unpack(record: bytes, names: Sequence[str]) -> dict[str, Any]:
 
 
 def repack(record: dict[str, Any], names: Sequence[str]) -> bytes:
-    """The reverse of `unpack`."""
+    """Encode a record that `unpack` returned."""
     values = tuple(record.get(name, ABSENT) for name in names)
     return _record(values, names, {n: value for n, value in record.items() if n not in names})
 
 
 def json_lines(records: Iterable[bytes], names: Sequence[str]) -> list[bytes]:
-    """Records as they travel: an array of the first values in order, or else an object."""
+    """Encode records for clients, each as a JSON array, or as an object if a value is absent."""
     decode, encode = msgspec.msgpack.Decoder().decode, msgspec.json.Encoder().encode
 
     def line(record: bytes) -> bytes:
@@ -66,7 +68,7 @@ def json_lines(records: Iterable[bytes], names: Sequence[str]) -> list[bytes]:
 
 
 def term_columns(records: pl.DataFrame) -> pl.DataFrame:
-    """The fields that may be terms of ads, under their own names."""
+    """Return the columns that may be terms of ads, without their prefix."""
     columns = (column for column in records if column.name.startswith(TERM))
     return pl.DataFrame([column.alias(column.name.removeprefix(TERM)) for column in columns])
 
@@ -98,7 +100,7 @@ def _record(values: tuple[Any, ...], names: Sequence[str], others: dict[str, Any
 
 
 def _unlisted(fields: Fields, listed: set[str]) -> dict[int, dict[str, Any]]:
-    """For each row that has any, the fields that have no place in the list of names."""
+    """Return the fields that are not in `listed`, by row, for each row that has any."""
     rows: dict[int, dict[str, Any]] = defaultdict(dict)
     for name in sorted({*fields.names} - listed):
         cells = fields.given.get(name)

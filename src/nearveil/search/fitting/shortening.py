@@ -19,7 +19,7 @@ _OPEN_MARKUP = re.compile(r"</?[a-zA-Z][^<>]*$|&#?\w*$")
 
 
 def shortened(records: pl.DataFrame, names: Sequence[str]) -> tuple[pl.DataFrame, list[str]]:
-    """The records with each one within the limit, and a note if any was cut."""
+    """Return the records with each one within the size limit, and a note if any was cut."""
     rows = (records["record"].bin.size() > limits.RECORD_BYTES).arg_true()
     if rows.is_empty():
         return records, []
@@ -38,7 +38,7 @@ def shortened(records: pl.DataFrame, names: Sequence[str]) -> tuple[pl.DataFrame
 
 
 def _fitted(record: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
-    """The record with its texts cut to the greatest length at which it fits."""
+    """Return the record with its texts cut to the greatest length at which it fits."""
 
     def cut_to(length: int) -> dict[str, Any]:
         return {**_cut(record, length), "id": record["id"]}

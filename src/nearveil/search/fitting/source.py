@@ -1,4 +1,4 @@
-"""What an index was built from, kept in its file so that it can be updated and reorganised."""
+"""The catalogue that an index was built from. The index file keeps it for updates and rebuilds."""
 
 import io
 from collections.abc import Iterator
@@ -21,17 +21,19 @@ Rows = Any
 """A NumPy array, a SciPy CSR array, or a Polars frame or series."""
 
 Form = tuple[Literal["dense", "sparse", "frame", "series"], str, int]
-"""The kind of some rows and, if they are dense, their number type and width."""
+"""How a table is stored: its kind and, for a dense array, its dtype and width."""
 _TABLES = "records", "contents", "texts", "terms", "queries", "slots"
 _TALLY = "words/keys", "words/uses", "words/items"
 
 
 class Recipe(msgspec.Struct, frozen=True):
+    """The options of a build, which every update follows too."""
+
     goal: Goal
     filters: tuple[str, ...]
     distinct: str | None
     encoder: str
-    """Its fingerprint."""
+    """The fingerprint of the text encoder, or an empty string if the items are not text."""
     names: tuple[str, ...]
     """The names of the dimensions, if they have any."""
     fields: tuple[str, ...] = ()
@@ -40,41 +42,44 @@ class Recipe(msgspec.Struct, frozen=True):
 
     @property
     def declared(self) -> list[str]:
-        """The fields that searches filter or choose by."""
+        """The fields that searches can filter by, and the `distinct` field."""
         return [*dict.fromkeys(filter(None, (*self.filters, self.distinct)))]
 
 
 class Wear(msgspec.Struct, frozen=True):
-    """How far updates have taken an index from its last clustering."""
+    """How much updates have changed an index since it was last clustered."""
 
     items: int
     recall: float
-    """Both as they were then."""
+    """The recall at the last clustering. `items` is the number of items at that time."""
     unmeasured: int = 0
-    """The items changed since recall was last measured."""
+    """The number of items that have changed since recall was last measured."""
     scatters: list[int] = []
-    """For each order of size, the most clusters that one value of a filter lay in at that time."""
+    """The result of `promise.scatters` when recall was last measured."""
     overflow: int = 0
-    """The groups at the end which hold items that fitted no cluster."""
+    """The number of clusters at the end that hold new items which fitted nowhere else."""
     split_columns: int = 0
-    """The columns of records that updates have added since all the records were last packed."""
+    """The number of columns of records that updates have added since the last full packing."""
 
 
 @dataclass(frozen=True)
 class Source:
-    """All but the recipe and the queries have a row for each item."""
+    """A catalogue. Every table but the queries has one row for each item."""
 
     recipe: Recipe
     records: pl.DataFrame
-    """With the columns that `packed` describes."""
+    """The ids and records, in the columns that the module `records` describes."""
     contents: Rows
-    """Vectors as they were given or encoded, or a series of lists of tags."""
+    """The vectors as they were given or encoded, or a series of lists of tags."""
     texts: pl.DataFrame | None
-    """The searched cells, whole even where a record's are not. `whole_texts` joins them."""
+    """The searched columns, in full even if a record's are shortened. `whole_texts` joins them."""
     terms: pl.DataFrame | None
-    """The terms of each ad, as they were read. Other rows could make its dates read otherwise."""
+    """The parsed terms of each ad.
+
+    They are stored because new rows could change how dates parse.
+    """
     queries: Rows | None
-    """The user's, of the same kind as the contents."""
+    """The user's sample queries, in the same form as the contents."""
 
 
 class Tally(NamedTuple):
@@ -83,12 +88,12 @@ class Tally(NamedTuple):
     keys: Rows
     """The key of each word, in rising order."""
     counts: Rows
-    """Sparse, with a row for each item and a column for each word."""
+    """A sparse matrix of word counts, with a row for each item and a column for each word."""
     lengths: Rows
-    """How many words each item has."""
+    """The number of words in each item."""
 
     def tables(self) -> tuple[Rows, Rows, Rows]:
-        """As tables, since those are stored compressed."""
+        """Return the tally as Polars tables, since those are stored compressed."""
         counts = self.counts
         uses = pl.DataFrame({"word": counts.indices, "count": counts.data})
         return (
@@ -135,7 +140,7 @@ class Stored:
 
 
 def read_head(sections: Sections) -> tuple[Recipe, Wear, dict[str, Form]]:
-    """All that a stored source holds besides its tables, and the form of each of those."""
+    """Return the recipe, the wear and the form of each table, without reading the tables."""
     head = sections["recipe"].read().data
     return msgspec.json.decode(head, type=tuple[Recipe, Wear, dict[str, Form]])
 
@@ -160,7 +165,7 @@ def take(rows: Rows, numbers: Any) -> Rows:
 
 
 def stacked(old: Rows, new: Rows) -> Rows:
-    """Both sets of rows, in the old ones' form. Numbers widen only if they must."""
+    """Stack new rows under old ones, in the old ones' form. The dtype widens only if it must."""
     if isinstance(old, pl.Series):
         return pl.concat([old, new])
     is_sparse = sparse.issparse(old)

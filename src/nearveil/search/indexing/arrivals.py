@@ -1,4 +1,4 @@
-"""The whole items that an upsert or a patch makes, each as a source of its own.
+"""Turns an upsert or a patch into a `Source` of whole new items.
 
 Their texts are not encoded here, since most of them will turn out not to have changed.
 """
@@ -35,7 +35,7 @@ _LISTED_FIELDS = 256  # past this, a record carries the names of its new fields 
 @dataclass(frozen=True)
 class Arrivals:
     source: Source
-    """Its contents are None if the index is of text."""
+    """The new items. Their contents are None if the index is of text."""
     published: Published
     notes: Sequence[str]
 
@@ -74,7 +74,7 @@ def upserted(old: Source, space: Space, upserts: Catalog) -> Arrivals:
 
 
 def patched(old: Source, space: Space, patch: Catalog, rows: Integers, at: Integers) -> Arrivals:
-    """The items `at` of the old source, each changed by its one of the patch's `rows`."""
+    """Apply the patch's `rows` to the old source's items `at`, pair by pair."""
     recipe, before = old.recipe, old.records[at]
     records = [unpack(record, recipe.fields) for record in before["record"]]
     example = dict(records[0])
@@ -103,7 +103,10 @@ def patched(old: Source, space: Space, patch: Catalog, rows: Integers, at: Integ
 
 
 def _packed(old: Source, fields: Fields, common: Sequence[str]) -> Arrivals:
-    """Only the recipe and records are the new items'. Common fields join the recipe's list."""
+    """Pack new records, and add their `common` fields to the recipe.
+
+    Other tables stay as in `old`.
+    """
     choice = with_terms(old.recipe.published, fields)
     published, names = publish(fields, choice), old.recipe.fields
     unlisted = [n for n in common if n not in names and n in published.fields.names]
@@ -163,7 +166,7 @@ def _patched_contents(
 
 
 def _overlaid(old: pl.DataFrame, new: pl.DataFrame | None, rows: Any) -> pl.DataFrame:
-    """Each filled cell of the new frame's rows replaces the old one. An empty text clears it."""
+    """Overlay the non-null cells of `new[rows]` on `old`. An empty text clears the old cell."""
     for cells in () if new is None else new[rows]:
         merged = cells.fill_null(old[cells.name]) if cells.name in old else cells
         old = old.with_columns(merged.replace("", None))
@@ -176,7 +179,7 @@ def _copies(fields: Fields) -> pl.DataFrame | None:
 
 
 def _patched_terms(old: Source, given: Fields, rows: Integers, at: Integers) -> pl.DataFrame:
-    """Only the terms that a patch gives are read, since a few rows may read unlike them all."""
+    """Parse only the terms that a patch gives, since a few rows may parse unlike a whole column."""
     before = pl.DataFrame(height=len(at)) if old.terms is None else old.terms[at]
     cells = pl.DataFrame([one[rows] for one in term_cells(given)])
     cells, earlier = overriding(term_columns(old.records[at]), cells), term_columns(old.records)

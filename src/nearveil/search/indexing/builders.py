@@ -1,4 +1,4 @@
-"""Finding each route's builder, and checking a user's goal against it."""
+"""Finds each route's builder, and checks the user's options against it."""
 
 from importlib import import_module
 from numbers import Real
@@ -37,6 +37,6 @@ def checked_goal(metric: Metric, route: str, recall: float, settings: dict[str, 
         else:
             given[name] = whole_number(name, value, high=_LARGEST[name])
     if not (isinstance(recall, Real) and 0 < recall <= 1):
-        raise InputError(f"recall is {recall!r}; choose a share up to 1, like 0.9")
+        raise InputError(f"recall is {recall!r}; give a number above 0 and up to 1, such as 0.9")
     builder.check(goal := Goal(metric, route, float(recall), **given))
     return goal

@@ -1,4 +1,4 @@
-"""A build from top to bottom: fit a space, calibrate, choose a layout, prepare the matrices."""
+"""The steps of a build: fit a space, sample searches, choose a layout and prepare the matrices."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ from nearveil.text import Encoder
 
 @dataclass(frozen=True)
 class Parts:
-    """All that an index is made of."""
+    """The arguments of the constructor of `Index`."""
 
     manifest: Manifest
     matrices: dict[str, Matrix]
@@ -51,7 +51,10 @@ class Parts:
 
 
 def assemble(source: Source, report: Report, encoder: Encoder | None, work: Work) -> Parts:
-    """Build from nothing but the source. The report says how that was read, and is completed."""
+    """Build an index from a source.
+
+    `report` says how the source was read, and is completed here.
+    """
     recipe, goal = source.recipe, source.recipe.goal
     if recipe.encoder and source.contents.nbytes > LARGE_VECTORS:
         # Records will not carry so many vectors, and the scan keeps only 8 bits of each value.
@@ -95,7 +98,7 @@ def assemble(source: Source, report: Report, encoder: Encoder | None, work: Work
 def words_of(
     tally: Tally | None, slots: Integers, is_filtered: bool, work: Work
 ) -> tuple[Words | None, dict[str, Matrix]]:
-    """What a manifest says of the postings, and their matrix, if the items are text."""
+    """Return the manifest's description of the postings and their matrix, if the items are text."""
     if tally is None:
         return None, {}
     words, matrix = build_words(tally, slots, is_filtered, work)
@@ -121,7 +124,7 @@ def manifest_of(
 
 
 def scatters_of(source: Source, homes: Integers | None) -> list[int]:
-    """How scattered the hardest filters of each size are, given the cluster of each item."""
+    """Return how scattered the hardest filter of each size is, given the cluster of each item."""
     if homes is None or not source.recipe.filters:
         return []
     return scatters(build_traits(source, np.arange(len(homes))), homes)

@@ -1,4 +1,4 @@
-"""From the columns of a catalogue to the traits in its manifest."""
+"""Turns a catalogue's filter fields and ad terms into the traits of its manifest."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -23,7 +23,7 @@ from nearveil.tables import Table
 
 
 def field_names(fields: Fields, names: Sequence[str]) -> tuple[str, ...]:
-    """The columns that the user means, as the records spell them."""
+    """Return the columns that the user named, spelled as the records spell them."""
     table = Table(pl.DataFrame(schema=fields.names), "the catalogue")
 
     def spelled(name: str) -> str:
@@ -47,7 +47,7 @@ def check_flat(records: pl.DataFrame, declared: Sequence[str]) -> None:
 def range_notes(
     records: pl.DataFrame, filters: Sequence[str], before: pl.DataFrame | None = None
 ) -> list[str]:
-    """Where ranges cannot cover a field, or only a part of it, unless that was so `before`."""
+    """Return notes on the values that ranges cannot read, except those already in `before`."""
     notes = []
     for name in filters:
         flaw, unread = _range_flaws(records, name)
@@ -68,7 +68,7 @@ def range_notes(
 
 
 def _range_flaws(records: pl.DataFrame, name: str) -> tuple[str | None, list[Any]]:
-    """A note on the field as a whole, if it needs one, and the values that pass no range."""
+    """Return a note on the field as a whole, if it needs one, and the values that pass no range."""
     try:
         measures = measure(_decoded(records[FILTER + name].unique(maintain_order=True)))
     except InputError as doubt:
@@ -81,7 +81,7 @@ def _range_flaws(records: pl.DataFrame, name: str) -> tuple[str | None, list[Any
 
 
 def build_traits(source: Source, slots: Integers) -> Traits:
-    """The traits of the item in each slot."""
+    """Return the traits of the item in each slot."""
     records, recipe, distinct = source.records, source.recipe, source.recipe.distinct
     fields = {name: _filter_trait(records[FILTER + name][slots]) for name in recipe.filters}
     if distinct and distinct not in fields:
@@ -120,21 +120,21 @@ def _filter_trait(column: pl.Series) -> Trait:
 
 
 def _coded(cells: Sequence[tuple[str, ...]]) -> tuple[list[tuple[str, ...]], Integers]:
-    """Codes count up as values first appear, which keeps those of one cluster close together."""
+    """Number the distinct cells in order of appearance, which keeps a cluster's codes close."""
     known: dict[tuple[str, ...], int] = {(): 0}
     codes = [known.setdefault(cell, len(known)) for cell in cells]
     return [*known], np.array(codes, np.int64)
 
 
 def _spread(column: pl.Series, cells: pl.Series, codes: Integers) -> Integers:
-    """Each row's code, from those of the distinct cells."""
+    """Return each row's code, given the code of each distinct cell."""
     frame, coded = column.to_frame("cell"), pl.DataFrame({"cell": cells, "code": codes})
     joined = frame.join(coded, on="cell", how="left", nulls_equal=True, maintain_order="left")
     return joined["code"].to_numpy()
 
 
 def _decoded(cells: pl.Series) -> list[Any]:
-    """Each cell's value. A text such as "[40, 41]" is the list that it spells."""
+    """Decode each cell from JSON. A text such as "[40, 41]" is read as a list."""
     return [*map(_decode, cells.to_list())]
 
 

@@ -1,4 +1,4 @@
-"""Refuse a feed that looks cut short, or whose missing items look like some other mistake."""
+"""Refuses a feed to sync if it looks truncated, or would delete items by mistake."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ def check_feed(
         feed: The new catalogue.
         given: Its ids, as text.
         homes: The row of each of those among the old items, or -1.
-        share: The most of the old items that may leave, if the user chose. At 1, anything goes.
+        share: The share of the items that the user allows to be deleted. 1 turns off all checks.
     """
     if share is not None and not 0 <= share <= 1:
         raise InputError(
@@ -68,14 +68,14 @@ def check_feed(
 
 
 def _unlikely_tail(flags: NDArray[np.bool_]) -> int:
-    """How many flags are set in a row at the end, or zero if chance would explain so many."""
+    """Count the set flags at the end of the array, or return 0 if chance would explain them."""
     tail = int(flags[::-1].argmin())
     rate = (int(flags.sum()) - tail + 1) / (len(flags) - tail + 1)
     return tail if rate**tail < _UNLIKELY else 0
 
 
 def _check_last_cell(old: Source, feed: Catalog, home: int, leaving: pl.Series) -> None:
-    """Many whole files have no last line end, so the cell must also be the start of what it was."""
+    """Refuse a feed with no final line end if its last cell is a prefix of the old value."""
     if not feed.unended:
         return
     name, cell = feed.unended
@@ -98,6 +98,6 @@ def _check_last_cell(old: Source, feed: Catalog, home: int, leaving: pl.Series) 
 
 
 def _numbers(ids: pl.Series) -> pl.DataFrame:
-    """The ids that a spreadsheet would read as whole numbers, such as "007" and "7.0"."""
+    """Return the ids that a spreadsheet would read as whole numbers, such as "007" and "7.0"."""
     numbers = ids.str.extract(r"^0*(\d+)(?:[.,]0+)?$")
     return pl.DataFrame({"id": ids, "number": numbers}).drop_nulls()

@@ -1,4 +1,4 @@
-"""Upserts, patches and deletions, applied to a source by id."""
+"""Applies upserts, patches and deletions to a source, by id."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -29,31 +29,31 @@ from nearveil.text import Encoder
 
 @dataclass(frozen=True)
 class Changes:
-    """They are applied in this order."""
+    """The changes that an update asks for, in the order in which they are applied."""
 
     delete: Iterable[str | int]
     upserts: Catalog | None
     patch: Catalog | None
     is_sync: bool
-    """Whether the upserts are the whole feed."""
+    """This is true if the upserts are the whole catalogue, so that other items are deleted."""
     max_deleted: float | None
-    """The share of the items that such a feed may lack, if the user chose one."""
+    """The share of the items that a sync may delete, if the user chose one."""
 
 
 @dataclass(frozen=True)
 class Edit:
     source: Source
-    """As it is afterwards."""
+    """The source after the changes."""
     same_vector: Integers
-    """For each item, its number before if its vector and text are the same, and otherwise -1."""
+    """Each item's old row if its vector and text are unchanged, and otherwise -1."""
     same_item: Integers
-    """Likewise, if its record and its terms have not changed either."""
+    """Each item's old row if its record and terms are unchanged too, and otherwise -1."""
     added: int
     replaced: int
     deleted: int
     notes: tuple[str, ...]
     published: tuple[Published, ...]
-    """What was published of the upserts and of the patch."""
+    """The fields of the upserts and of the patch that clients will see."""
 
 
 def apply_edit(
@@ -143,7 +143,10 @@ def _encoded(
     progress: Progress,
     notes: list[str],
 ) -> tuple[Rows, Integers]:
-    """The old texts' vectors, then those of texts that no item had, and each new text's row."""
+    """Encode the texts that no old item had, and append their vectors to the old ones.
+
+    Returns all the vectors, and the row of each new text among them.
+    """
     rows = origins.copy()
     moved = np.flatnonzero((origins < 0) | (old[origins.clip(0)] != new).to_numpy())
     rows[moved] = _numbers(old, new[moved])
@@ -158,7 +161,7 @@ def _encoded(
 
 
 def _joined(old: Source, new: Source) -> Source:
-    """The old items, then the new ones. A text index's contents stay those of the old alone."""
+    """Append the new items to the old. For text, the contents stay those of the old items alone."""
     parts = (old.terms, old.records.height), (new.terms, new.records.height)
     filled = [t if t is not None and t.width else pl.DataFrame(height=rows) for t, rows in parts]
     terms = pl.concat(filled, how="diagonal")
@@ -183,7 +186,10 @@ def _absent(keys: pl.Series, verb: str) -> list[str]:
 
 
 def _ids_of(catalog: Catalog, ids: pl.Series) -> pl.Series:
-    """The ids as text. A file whose cells are trimmed cannot say whether it means "A1" or "A1 "."""
+    """Return the ids as text.
+
+    An id from a trimmed cell is refused if it could mean "A1" or "A1 ".
+    """
     given = catalog.fields.frame["id"].cast(pl.String)
     if catalog.fields.from_text and ids.dtype == pl.String:
         bare = ids.str.strip_chars()
@@ -196,7 +202,7 @@ def _ids_of(catalog: Catalog, ids: pl.Series) -> pl.Series:
 
 
 def _numbers(keys: pl.Series, wanted: pl.Series) -> Integers:
-    """The row of each wanted key, given as text, or -1."""
+    """Return the row of each wanted key, or -1. The wanted keys are given as text."""
     if wanted.is_empty():
         return np.empty(0, np.int64)
     rows = keys.is_in(wanted.cast(keys.dtype, strict=False).implode()).arg_true()

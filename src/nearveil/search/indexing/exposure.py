@@ -1,4 +1,4 @@
-"""What an index shows its clients: check the user's choice, apply it, and say what it did."""
+"""Checks and applies the user's choice of the fields that clients see, and reports the result."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ _NAMES_SHOWN = 20
 
 @dataclass(frozen=True)
 class Wanted:
-    """The fields that a build was given, as the user spelled them."""
+    """The field names in a build's options, as the user spelled them."""
 
     fields: Sequence[str] | None
     omit: Sequence[str]
@@ -42,14 +42,14 @@ def choice_of(wanted: Wanted) -> Choice:
 
 
 def with_pictures(wanted: Wanted, catalog: Catalog) -> Wanted:
-    """To ask for pictures is to publish them, even where the fields are listed."""
+    """Add the picture field to an explicit list of fields, since the user asked for pictures."""
     if wanted.fields is None or PICTURE not in map(key_of, catalog.fields.names):
         return wanted
     return dataclasses.replace(wanted, fields=[*wanted.fields, PICTURE])
 
 
 def chosen(catalog: Catalog, wanted: Wanted) -> tuple[Choice, Published, list[str]]:
-    """The choice that the index will remember, what it leaves of the catalogue, and notes."""
+    """Return the choice that the index stores, the fields that it publishes, and notes."""
     choice, omitted = choice_of(wanted), {*map(key_of, wanted.omit)}
     for name in choice.fields:
         if name != ORDINARY and not choice.shows(name):
@@ -90,7 +90,7 @@ def with_terms(choice: Choice, fields: Fields) -> Choice:
 def records_of(
     fields: Fields, published: Published, recipe: Recipe
 ) -> tuple[pl.DataFrame, list[str]]:
-    """The frame that a source keeps of these items, and notes on what their records lack."""
+    """Return the records frame of these items, and notes on what was left out of them."""
     records = pack(published.fields, recipe.fields, recipe.declared, fields)
     check_flat(records, recipe.declared)
     records, notes = shortened(records, recipe.fields)
@@ -103,7 +103,7 @@ def records_of(
 
 
 def with_fields(report: Report, published: Sequence[Published], is_whole: bool) -> Report:
-    """The report after an update, which may have replaced every item. New fields get a note."""
+    """Update the report's lists of fields. `is_whole` means that every item was replaced."""
     shown = [name for one in published for name in one.fields.names]
     hidden = [name for one in published for name in one.left_out]
     new = [name for name in dict.fromkeys(shown) if name not in report.fields]
@@ -123,7 +123,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 def _check_known(names: Sequence[str], catalog: Catalog) -> None:
-    """A misspelt name must not leave a secret in, or a wanted field out."""
+    """Refuse unknown field names, since a typo could publish a secret or drop a wanted field."""
     fields = catalog.fields
     known = {ORDINARY, *map(key_of, fields.names)}
     if any(key_of(name) not in known for name in names):

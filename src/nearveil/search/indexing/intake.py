@@ -1,4 +1,4 @@
-"""From a catalogue as it was read to a source: text is encoded, and queries are sampled."""
+"""Turns a `Catalog` into a `Source`, by encoding its text and sampling the user's queries."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -32,7 +32,7 @@ def encoder_for(is_text: bool, model: EncoderLike) -> Encoder | None:
 
 
 def encoder_of(fingerprint: str, name: str | None, model: EncoderLike) -> Encoder | None:
-    """An index's text model, if the caller names it or it is built in. No other is looked for."""
+    """Load an index's text model if the caller names it or it is built in, or else return None."""
     if model is None:
         built_in = load_encoder(name) if name in RECIPES else None
         return built_in if built_in and built_in.fingerprint == fingerprint else None
@@ -63,7 +63,7 @@ def source_of(
     progress: Progress,
     encoding: str | None = None,
 ) -> tuple[Source, Report]:
-    """The source, and a report of how it was read."""
+    """Return the source, and a report of how the catalogue was read."""
     if encoder and goal.metric == "jaccard":
         raise InputError(
             "jaccard compares sets, and this catalogue is text; "
@@ -103,7 +103,7 @@ def source_of(
 
 
 def given_contents(catalog: Catalog) -> Rows:
-    """The vectors or tags of a catalogue's items, or None if they are text."""
+    """Return the vectors or tags of a catalogue's items, or None if they are text."""
     return catalog.vectors if catalog.tags is None else _tag_lists(catalog.tags)
 
 

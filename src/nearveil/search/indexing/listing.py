@@ -1,4 +1,4 @@
-"""An index's ids and records, read from the catalogue that it keeps. No vector is loaded."""
+"""Reads an index's ids and records from its stored catalogue, without loading any vector."""
 
 from collections.abc import Iterator
 from decimal import Decimal
@@ -60,7 +60,7 @@ class Listing:
 
     @cached_property
     def _rows(self) -> dict[str, int]:
-        """Two ids are the same if they are written the same."""
+        """The row of each id. Ids are compared as text, so 7 and "7" are the same."""
         return {key: row for row, key in enumerate(self._ids.cast(pl.String))}
 
 

@@ -1,4 +1,4 @@
-"""An index of format 1 is built afresh from the catalogue that it holds. No matrix is read."""
+"""Converts an index of format 1, by building a new one from the catalogue that it holds."""
 
 import hashlib
 from collections.abc import Sequence
@@ -42,7 +42,10 @@ _INTERNAL = "clients still see {names}, which a new build would leave out as int
 
 
 def migrate(sections: Sections, model: EncoderLike, work: Work) -> Parts:
-    """Build the same catalogue to the same goal. Everyone who converts a file draws alike."""
+    """Rebuild with the old options.
+
+    The seeds come from the file, so all replicas get one result.
+    """
     with decoding():
         report = msgspec.json.decode(sections["report"].read().data, type=Report)
         source = _source(sections, report)
@@ -57,7 +60,7 @@ def migrate(sections: Sections, model: EncoderLike, work: Work) -> Parts:
     if internal := [name for name in report.fields if not usual.shows(name)]:
         report = replace(report, notes=(*report.notes, _INTERNAL.format(names=listed(internal))))
     goal = source.recipe.goal
-    # The model is the secret of a `hilbert` index, so what is drawn for its successor is secret.
+    # The seed includes the secret model of a `hilbert` index, so the new model is secret too.
     secret = hashlib.sha256(sections["manifest"].read().data)
     secret.update(sections["model"].read().data)
     work = with_parts(work, origin=secret.digest())
@@ -113,7 +116,10 @@ def _ad_money(fields: Fields, filters: Sequence[str]) -> tuple[str, ...]:
 
 
 def _with_campaigns(source: Source) -> tuple[Source, list[str]]:
-    """Format 1 read no status or budget, and rounded its bids. No flaw may stop it from opening."""
+    """Read the statuses, budgets and exact bids, which format 1 did not parse.
+
+    A bad value gives a note and no error, since an old index must always open.
+    """
     cells, notes = term_columns(source.records), []
     old = {} if source.terms is None else source.terms.to_dict()
     terms = {role: one for role, one in old.items() if role != "bid"}
@@ -134,7 +140,7 @@ def _with_campaigns(source: Source) -> tuple[Source, list[str]]:
 
 
 def _bids_alone(cells: pl.DataFrame, old: dict[str, pl.Series]) -> dict[str, pl.Series]:
-    """The bids of the one column that format 1 took, which it found to be sound."""
+    """Return the bids from the one column that format 1 used, and so had already checked."""
     names = [name for role in PRICES for name in MONEY_NAMES[role]]
     for column in candidates(cells, names) if "bid" in old else ():
         with suppress(InputError):
@@ -144,7 +150,7 @@ def _bids_alone(cells: pl.DataFrame, old: dict[str, pl.Series]) -> dict[str, pl.
 
 
 def _texts(records: pl.DataFrame, report: Report) -> pl.DataFrame:
-    """Format 1 kept the searched cells only in its records, where some have other names."""
+    """Recover the searched columns from the records, where format 1 renamed some of them."""
     table, texts = Table(records, "the index"), {}
     for name in report.text_columns:
         kept = f"source_{name}" if name in ("id", "score") else name
@@ -157,7 +163,7 @@ def _texts(records: pl.DataFrame, report: Report) -> pl.DataFrame:
 
 
 def _typed_columns(blob: Blob) -> Rows:
-    """Format 1 stored a typed column for each field of the records."""
+    """Read the records of format 1, which stored a typed column for each field."""
     try:
         return unpack_rows(("frame", "", 0), blob)
     except NotImplementedError:  # PyArrow has no integers of 128 bits

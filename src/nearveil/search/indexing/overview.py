@@ -1,4 +1,4 @@
-"""What can be said of an index without its matrices: its manifest, and perhaps its report."""
+"""Describes an index from its manifest and its report, without loading its matrices."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,11 +17,14 @@ class Overview:
     manifest: Manifest
     manifest_bytes: bytes
     report: Report | None = None
-    """A broker keeps this to itself."""
+    """The report of the build.
+
+    It is None for a remote index, since a broker does not publish it.
+    """
 
     @classmethod
     def of_file(cls, path: Path) -> Self | None:
-        """Read two sections of a file. One of an older format has none until it is converted."""
+        """Read only a file's manifest and report. Return None if the file is of an older format."""
         sections = storage.read(path, check_all=False)
         if sections.format < storage.FORMAT:
             return None
@@ -70,6 +73,6 @@ class Overview:
         return sum(map(sum, self.manifest.round_trips(k)))
 
     def ads_bytes(self, k: int) -> int | None:
-        """What a request for k ads sends and receives, if the index can answer one."""
+        """Return the traffic of a request for k ads, or None if the items are not text."""
         trips = self.manifest.round_trips(k, for_ads=True)
         return sum(map(sum, trips)) if self.kind == "text" else None

@@ -1,4 +1,4 @@
-"""Packing records into the columns of the fetch matrix."""
+"""Packs records into the columns of the fetch matrix."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -21,7 +21,7 @@ from nearveil.search.wire.space import Space
 
 _STEP = "Packing records"
 _USUAL_HITS = 10
-# Against a column's: a row is half the bytes on the wire, but is also a row of the fold.
+# The cost of a row relative to a column: it has half the traffic, but adds a row to the fold.
 _ROW_COST = 0.9
 
 
@@ -34,16 +34,16 @@ class _Column:
 
     @property
     def height(self) -> int:
-        """The rows that it needs, so that no client has to inflate it too far."""
+        """The rows that the column needs. It is padded so that it never inflates past the limit."""
         return max(len(self.content), -(-self.plain_bytes // MOST_INFLATION))
 
 
 @dataclass(frozen=True)
 class _Run:
-    """Consecutive slots, as the parts of a column in their order. The last holds the records."""
+    """The bytes of consecutive slots, split into the parts of a column. The records are last."""
 
     parts: list[list[bytes]]
-    """Each has an entry for every slot."""
+    """Each part has one entry for every slot."""
 
     def __len__(self) -> int:
         return len(self.parts[0])
@@ -173,7 +173,7 @@ def _fitted(start: int, run: _Run, height: int) -> list[tuple[int, _Column]]:
 
 
 def _cut(weights: NDArray[np.float64]) -> list[int]:
-    """The bounds of runs of slots that fill columns of the cheapest height."""
+    """Split slots of these sizes into columns of the cheapest height, and return the boundaries."""
     ends = np.concatenate([[0], np.cumsum(weights)])
     height = max(np.sqrt(ends[-1] / _ROW_COST), weights.max(), 256)
     bounds = [0]

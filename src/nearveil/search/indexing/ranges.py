@@ -1,4 +1,4 @@
-"""From the distinct cells of a filter's field to its scale, by which clients apply ranges."""
+"""Reads a filter field's values as numbers, prices or dates, for range filters."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,10 +25,10 @@ class Measures:
     numbers: NDArray[np.float64]
     """Each cell's least and greatest number, shaped (2, cells)."""
     unread: list[Any]
-    """The values that are neither blank nor like the rest."""
+    """The values that are not blank and could not be read like the rest."""
 
     def are_bare(self, cells: Sequence[Any]) -> Mask:
-        """Which cells need no text in the manifest, since a client reads them as their numbers.
+        """Tell which cells need no text in the manifest, because their number identifies them.
 
         A field of a few plain numbers keeps its texts, which cost little and may be lists.
         """
@@ -43,7 +43,7 @@ class Measures:
         return np.fromiter(map(is_bare, *columns), np.bool_, len(cells))
 
     def scale(self, codes: Integers, is_bare: Mask) -> tuple[Scale, Integers]:
-        """The scale, and each cell's code. Bare cells get new ones, which rise with the numbers."""
+        """Return the scale and each cell's code. Bare cells get new codes in numeric order."""
         bare = pl.DataFrame({"number": self.numbers[0, is_bare], "unit": self.unit_codes[is_bare]})
         ranks = bare.select(pl.struct("number", "unit").rank("dense")).to_series().to_numpy()
         codes = codes.copy()
@@ -54,7 +54,10 @@ class Measures:
 
 
 def measure(cells: Sequence[Any]) -> Measures | None:
-    """None for a field of words. One that can be read in two ways raises an InputError."""
+    """Read the cells as quantities, or return None if they are words.
+
+    Raises InputError if the field is ambiguous, as a column of values like "1,299" is.
+    """
     owners, values = [], []
     for row, cell in enumerate(cells):
         for value in cell if isinstance(cell, list) else (cell,):

@@ -1,4 +1,4 @@
-"""What a build used, chose and measured. It stays with the broker."""
+"""The report of what a build used, chose and measured. Clients never see it."""
 
 import msgspec
 
@@ -12,7 +12,7 @@ class Change(msgspec.Struct, frozen=True):
     replaced: int
     deleted: int
     reorganised: str | None = None
-    """Why the index was built afresh, if it was."""
+    """The reason why the update rebuilt the whole index, or None if it did not."""
 
 
 class Report(msgspec.Struct, frozen=True):
@@ -26,26 +26,26 @@ class Report(msgspec.Struct, frozen=True):
     layout: str = ""
     target_recall: float = 0.0
     recall: float = 0.0
-    """The share of their true best hits that the hardest kind of search returned in rehearsal."""
+    """The lowest recall that was measured for any promised kind of search."""
     findings: tuple[Finding, ...] = ()
-    """The recall of each kind of search that was rehearsed, for each k."""
+    """The measured recall of each kind of search, for each k."""
     queries: str = ""
-    """The queries that the index expects."""
+    """A description of the queries that recall was measured on."""
     score_error: float = 0.0
-    """As a share of a query's largest score, what 95% of scores are within. Zero if exact."""
+    """The error of 95% of scores, as a share of a query's largest score. It is 0 if exact."""
     change: Change | None = None
     fields: tuple[str, ...] = ()
     """The fields that clients can see, even those that few items have."""
     left_out: tuple[str, ...] = ()
-    """The fields that were given and are in no record. A nested one has a dotted name."""
+    """The fields that the catalogue had and the records omit. A nested one has a dotted name."""
     code_fields: tuple[str, ...] = ()
     """The published fields whose codes, such as GTINs, a search by text finds."""
     pictures: tuple[str, ...] | None = None
-    """If updates are to fetch pictures, the further places that those may come from."""
+    """The extra places that pictures may come from, or None if updates fetch no pictures."""
     halted: dict[str, int] = {}
-    """For each reason, how many items may not run as ads. A search still finds them."""
+    """The number of items that may not run as ads, by reason. A search still finds them."""
 
     @property
     def codes(self) -> tuple[str, ...]:
-        """Those fields, and the id unless it is a row number."""
+        """The fields that are searched as whole codes. They include an id that is no row number."""
         return ("id", *self.code_fields) if self.id_column else self.code_fields

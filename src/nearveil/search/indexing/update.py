@@ -1,4 +1,4 @@
-"""An update from top to bottom: edit the source, then revise what changed or else build afresh."""
+"""The steps of an update: edit the source, then revise the changed parts or else rebuild."""
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -60,12 +60,13 @@ _FEW_CLUSTERS = 3  # any search can probe so many
 _LEAST_FILL = 0.5
 _SPLIT_SHARE = 0.03  # of the columns of records
 _NOT_MEASURED = (
-    "recall is due to be measured again, which the next change with --encoder or encoder= will do"
+    "recall should be measured again, which needs the encoder; "
+    "give --encoder or encoder= with the next change"
 )
 
 
 class _Worn(Exception):
-    """The layout should be made afresh, for the reason given."""
+    """Raised when the index must be rebuilt. The message gives the reason."""
 
 
 @dataclass(frozen=True)
@@ -230,14 +231,14 @@ def _check_recall(
 
 
 def _can_measure(source: Source, encoder: Encoder | None) -> bool:
-    """Recall on text is measured with typed queries, unless the build was given queries."""
+    """Tell whether recall can be measured. Text needs the encoder, or the user's own queries."""
     return encoder is not None or source.texts is None or source.queries is not None
 
 
 def _repacked(
     slotted: Slotted, old: Parts, old_slots: Any, split: int, work: Work
 ) -> tuple[Packed, int]:
-    """The columns of records, and how many updates have added by splitting those that overflowed.
+    """Return the columns of records, and how many of them updates have added by splitting.
 
     Every search pays for each column, so after a few splits all the records are packed afresh.
     """
@@ -260,7 +261,7 @@ def _stored(parts: Parts) -> Stored:
 
 
 def _inverse(numbers: Any, count: int) -> Any:
-    """Where each of `count` numbers stands in an array, or -1. The array's -1s are skipped."""
+    """Return the position of each number below `count` in the array, or -1 if it is absent."""
     places = np.full(count + 1, -1)
     places[numbers] = np.arange(len(numbers))
     return places[:-1]

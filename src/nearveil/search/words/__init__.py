@@ -1,1 +1,1 @@
-"""Exact words beside the vectors of a text index: BM25 postings that a client reads privately."""
+"""Exact-word search for text indexes, from BM25 postings that a client reads privately."""

@@ -1,4 +1,4 @@
-"""One score from an item's similarity and its words.
+"""Combines an item's vector similarity and its matching words into one score.
 
 Words close a part of the gap between the similarity and the highest that there could be. So for
 cosines, a score is the cosine where no word matches, never below it, and never above one.
@@ -20,7 +20,7 @@ _FOUND = 10  # a route finds about so many best items, so one that it missed is 
 
 @dataclass(frozen=True)
 class Fusion:
-    """What the words of one query say of every slot."""
+    """The share of one query's best BM25 score that each slot has."""
 
     matches: Matches
     shares: Floats
@@ -36,13 +36,13 @@ class Fusion:
         return cls(matches, shares, float(space.similarities(length, length, length)))
 
     def raised(self, candidates: Candidates) -> Candidates:
-        """The same candidates, with their words counted."""
+        """Return the same candidates, with their similarities raised by their words."""
         slots, similarities = candidates.slots, candidates.similarities
         kept = np.exp(-_PULL * np.minimum(at_slots(self.shares, slots), 1 + EXACT_SHARE))
         return Candidates(slots, similarities * kept + self.highest * (1 - kept))
 
     def joined(self, found: Candidates) -> Candidates:
-        """A route's candidates and then those that only words found, with their words counted."""
+        """Add the items that only words found to a route's candidates, and raise all by words."""
         scored = slice(found.slots.shape[1] - found.unscored)
         slots, similarities = found.slots[0, scored], found.similarities[0, scored]
         is_scored, shares = np.isfinite(similarities), at_slots(self.shares, slots)
@@ -58,7 +58,7 @@ class Fusion:
 
 
 def _estimates(similarities: Floats, shares: Floats, new_shares: Floats) -> Floats:
-    """The likely similarities of items that the route did not score.
+    """Estimate the similarities of items that the route did not score.
 
     They lie on the line that best predicts similarity from share among the items that have both.
     Strong matches count most, since only their like can become hits.

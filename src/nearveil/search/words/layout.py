@@ -1,4 +1,4 @@
-"""Laying the words' postings out in the columns of a matrix.
+"""Lays out the words' postings in the columns of a matrix.
 
 Rare words fall into the first columns by their hash, and leave room there. Common words then go
 to the emptiest columns, longest first. A list that is too long keeps its heaviest postings.
@@ -48,7 +48,7 @@ _SCATTER = np.uint32(2_654_435_761)  # Knuth's multiplier
 def build_words(
     tally: Tally, slots: Integers, is_filtered: bool, work: Work
 ) -> tuple[Words, Matrix]:
-    """The postings of the item in each slot."""
+    """Return the manifest's description of the postings, and their matrix."""
     items, width, lists = len(slots), cell_bytes(len(slots)), _weighted(tally, slots)
     holders = np.diff(lists.indptr).astype(np.int64)
     rows, longest = _rows(holders, width), width * (1 + int(holders.max(initial=0)))
@@ -80,7 +80,7 @@ def build_words(
 
 
 def _weighted(tally: Tally, slots: Integers) -> sparse.csc_array:
-    """For each word, its slots and their BM25 weights without the word's rarity."""
+    """Return each word's slots and their BM25 weights, without the factor for the word's rarity."""
     counts, lengths = tally.counts[slots], tally.lengths[slots] / max(tally.lengths.mean(), 1)
     damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * lengths.clip(max=_LONGEST))
     weights = counts.data / (counts.data + damping.astype("f4").repeat(np.diff(counts.indptr)))
@@ -89,7 +89,7 @@ def _weighted(tally: Tally, slots: Integers) -> sparse.csc_array:
 
 
 def _rows(holders: Integers, width: int) -> int:
-    """The height in bytes at which reading a column costs least. Higher ones hold more postings."""
+    """Return the column height, in bytes, at which reading a column costs least."""
     rows = _LEAST_ROWS
     for _ in range(3):
         total = width * (1 + np.minimum(holders, rows // width)).sum()
@@ -100,7 +100,7 @@ def _rows(holders: Integers, width: int) -> int:
 
 
 def _spread(sizes: Integers, loads: NDArray[np.number], most: float) -> Integers:
-    """The column of each list. One that would fill any column past `most` cells gets a new one."""
+    """Put each list in the emptiest column, or in a new one if that would exceed `most` cells."""
     emptiest = sorted((load, column) for column, load in enumerate(loads.tolist()))
     columns = np.empty(len(sizes), np.int64)
     for number in np.argsort(-sizes, kind="stable").tolist():
@@ -120,7 +120,7 @@ def _cells(
     shape: tuple[int, int],
     width: int,
 ) -> NDArray[np.int64]:
-    """The matrix as whole cells. In each column the longest list is last, so it takes any cut."""
+    """Return the matrix's cells. A column's longest list is last, so only that list is cut."""
     order = np.lexsort((sizes, columns))
     before = np.cumsum(sizes[order]) - sizes[order]
     tops = np.empty_like(before)

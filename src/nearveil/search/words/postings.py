@@ -4,8 +4,8 @@ A word is known by its *key*, a hash. The manifest lists the common words with t
 every other key names a column by itself, so a client needs no vocabulary.
 
 A column is a run of cells of one width. A cell whose top bit is set starts a word's list, and holds
-the low bits of its key. Any other cell is a posting: a weight above a slot. So any bytes read as
-some column, and a cheating broker gains no reaction by damaging one.
+the low bits of its key. Any other cell is a posting: a weight above a slot. So any bytes are
+a valid column, and a cheating broker cannot provoke a reaction by damaging one.
 """
 
 import os
@@ -26,7 +26,7 @@ from nearveil.search.wire.space import Floats
 
 KEY_BITS = 55
 NAME_BITS = 23
-"""The low bits of a key, which start its list. The 32 bits above them find its column."""
+"""The number of low bits of a key that head its list. The 32 bits above choose its column."""
 WEIGHT_BITS = 4
 FULL_WEIGHT = (1 << WEIGHT_BITS) - 1
 RARITY_STEP = 1 / 8
@@ -36,7 +36,7 @@ _QUERY_KEYS = 64
 _QUERY_GUESSES = 16
 _WHOLE, _CODE, _WORD, _GUESS, _NOTHING = range(5)
 EXACT_SHARE = 0.35
-"""What an item gains by having the whole query. It halves the gap to a perfect score."""
+"""The bonus of an item that has the whole query as one word. It halves the gap to a score of 1."""
 _WHOLE_WEIGHT = 3  # an item that has the whole query as one code need not have its parts
 
 
@@ -68,7 +68,7 @@ NO_WORDS = QueryWords.of([], [], [], [])
 
 
 class Matches(NamedTuple):
-    """An entry for each cell that was read. One that is no posting of the query has no share."""
+    """A slot and a share for each cell that was read. Cells of other words have a share of 0."""
 
     slots: Integers
     shares: Floats
@@ -78,11 +78,11 @@ class Matches(NamedTuple):
 
 
 Matcher = Callable[[], Matches]
-"""Reads the columns that have come, in a time that a broker may influence."""
+"""A function that decodes the fetched columns. A broker may be able to influence its time."""
 
 
 def rarity_of(holders: Any, items: int) -> Floats:
-    """BM25's inverse document frequency of words that so many items hold."""
+    """Return BM25's inverse document frequency, given how many items hold each word."""
     return np.log((items + 1) / (np.minimum(holders, items) + 0.5))
 
 
@@ -91,7 +91,7 @@ def cell_bytes(items: int) -> int:
 
 
 def locate(keys: Integers, common: NDArray[np.void], rare_columns: int) -> tuple[Integers, Floats]:
-    """Each key's column, and its rarity if it is common, or else zero."""
+    """Return each key's column, and its rarity if it is a common word or else zero."""
     hashes = (keys >> NAME_BITS).astype(np.uint32)
     entries = common[np.minimum(common["hash"].searchsorted(hashes), len(common) - 1)]
     is_common = entries["hash"] == hashes
@@ -100,14 +100,14 @@ def locate(keys: Integers, common: NDArray[np.void], rare_columns: int) -> tuple
 
 
 class Words(msgspec.Struct, frozen=True, dict=True):
-    """What a manifest says of the postings."""
+    """The manifest's description of the postings."""
 
     lists: Annotated[int, msgspec.Meta(ge=1, le=limits.WORD_LISTS)]
-    """How many columns every search reads."""
+    """The number of columns that every search reads."""
     common: bytes
-    """By rising hash, an entry of the type `COMMON` for each common word."""
+    """An entry of the dtype `COMMON` for each common word, sorted by hash."""
     rare_columns: Annotated[int, msgspec.Meta(ge=1)]
-    """How many of the first columns the other words are spread over."""
+    """The number of leading columns that all other words are hashed into."""
     product: Product
 
     def __post_init__(self) -> None:
@@ -135,7 +135,7 @@ class PostingReader:
     def ask(self, channel: Channel, query: QueryWords) -> Callable[[], Matcher]:
         """Ask for the rarest words in the channel's next request.
 
-        After that round trip, the result decrypts their columns, which takes an even time.
+        Call the result after that round trip. It decrypts the columns in constant time.
         """
         columns, rarities = locate(query.keys, self._words.table, self._words.rare_columns)
         worth = rarities + (rarities == 0) * 1e3 - (query.kinds == _NOTHING) * 2e3
@@ -145,7 +145,7 @@ class PostingReader:
         return lambda: partial(self._matches, asked, rarities[best], contents())
 
     def hardest(self) -> Matcher:
-        """The reading of columns that are as slow as any. Their slots lie far apart."""
+        """Return a matcher of random columns, which are the slowest, to set the client's pace."""
         lists, rows = self._words.lists, self._words.product.rows
         noise = np.frombuffer(os.urandom(lists * rows), np.uint8).reshape(lists, rows)
         asked = QueryWords(*np.ones((2, lists), np.int64))

@@ -1,4 +1,4 @@
-"""How often each item of a source has each word. An update counts only the items that changed."""
+"""Counts the words of each item. An update counts only the items that changed."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -48,7 +48,7 @@ def tally_of(source: Source, rows: Integers, codes: Sequence[str], progress: Pro
 def revised_tally(
     old: Tally, source: Source, same_item: Integers, codes: Sequence[str], progress: Progress
 ) -> Tally:
-    """`same_item` gives each item's number in the old tally, or -1 if it is new or different."""
+    """Update a tally. `same_item` gives each item's old row, or -1 if it is new or changed."""
     is_new = same_item < 0
     kept = Tally(old.keys, old.counts[same_item[~is_new]], old.lengths[same_item[~is_new]])
     new = tally_of(source, np.flatnonzero(is_new), codes, progress)
@@ -64,14 +64,14 @@ def revised_tally(
 
 
 def _narrowed(counts: sparse.csr_array, columns: Integers, width: int) -> sparse.csr_array:
-    """The same counts in other columns, with indices of 32 bits if they fit."""
+    """Move the counts to other columns, with 32-bit indices if they fit."""
     index = sparse.get_index_dtype(maxval=max(counts.nnz, width))
     parts = counts.data, columns.astype(index), counts.indptr.astype(index)
     return sparse.csr_array(parts, (counts.shape[0], width))
 
 
 def _identifiers(source: Source, rows: Integers, codes: Sequence[str]) -> Iterator[list[str]]:
-    """They are read from the records, so a field that is not published cannot be searched."""
+    """Yield each item's codes. They come from the records, so hidden fields cannot be searched."""
     fields, records = source.recipe.fields, source.records[rows]
     names = [name for name in codes if name != "id"]
     by_id = "id" in codes or records["id"].dtype != pl.Int64

@@ -1,4 +1,4 @@
-"""From a text to the keys of its words. The build and the client both use this module.
+"""Turns a text into the keys of its words. The build and the client both use this module.
 
 A text is cut into *runs* of letters and digits, and each is stemmed. Neighbouring runs are also
 *joined* where they may be one code, so "PC-87 SC" and "pc87sc" have a key in common. A script that
@@ -33,7 +33,10 @@ _FILLERS = frozenset(
     "a an and are as at be but by do does for from how i if in into is it me my of on or that "  # noqa: SIM905
     "the their there these they this to was what when where which who why will with".split()
 )
-"""A query asks for these only if it has nothing else. A small catalogue may make one seem rare."""
+"""Stop words, which a query uses only if it has no others.
+
+In a small catalogue they can look rare.
+"""
 
 _LEADING = 20  # so many first words count twice, since they hold the title
 _CODE_RUNS = 5  # as many as an ISBN has
@@ -43,7 +46,7 @@ _SHORT_ID = 5  # a number of no more digits is as likely a size or a year
 
 
 def item_words(text: str) -> tuple[list[str], list[str]]:
-    """A text's words, repeats included, and what else counts: other spellings, and its start."""
+    """Return a text's words, and its extra terms: joined spellings, and its first words again."""
     spaced, unspaced = _scripts(text)
     runs = _runs(spaced)
     pairs = [pair for run in unspaced for pair in _pairs(run)]
@@ -53,7 +56,7 @@ def item_words(text: str) -> tuple[list[str], list[str]]:
 
 
 def identifier_words(identifier: str) -> list[str]:
-    """The spelling by which an id, a GTIN or a part number is found, if it has any."""
+    """Return the spelling by which an id, a GTIN or a part number is found, if it has one."""
     whole = "".join(_runs(_folded(identifier)))
     if whole.isdigit() and len(whole) <= _SHORT_ID:
         return [f"#{whole}"]  # only a query that is nothing else asks for this
@@ -61,7 +64,10 @@ def identifier_words(identifier: str) -> list[str]:
 
 
 def query_words(text: str) -> QueryWords:
-    """The keys that a query may ask for. Among equally rare ones, the first are preferred."""
+    """Return the keys that a query may ask for.
+
+    Among equally rare ones, the first are preferred.
+    """
     spaced, unspaced = _scripts(text)
     runs, compounds = _runs(spaced), _compounds(spaced)
     words = [run for run in runs if run not in _FILLERS]
@@ -79,14 +85,14 @@ def query_words(text: str) -> QueryWords:
 
 
 def keys_of(words: Iterable[str]) -> NDArray[np.int64]:
-    """The hash of each word's stem."""
+    """Return the hash of each word's stem."""
     stems = Stemmer("english", 0).stemWords([*map(_unpadded, words)])
     digests = b"".join(hashlib.blake2s(stem.encode(), digest_size=8).digest() for stem in stems)
     return (np.frombuffer(digests, "<u8") >> (64 - KEY_BITS)).astype(np.int64)
 
 
 def _unpadded(word: str) -> str:
-    """A GTIN is the same number in 12, 13 and 14 digits."""
+    """Strip leading zeros from long numbers, so that a GTIN matches in 12, 13 or 14 digits."""
     return word.lstrip("0") if len(word) >= _LONG_NUMBER and word.isdigit() else word
 
 
@@ -98,7 +104,7 @@ def _folded(text: str) -> str:
 
 
 def _scripts(text: str) -> tuple[str, list[str]]:
-    """The folded text without its runs of unspaced scripts, and those runs."""
+    """Fold a text's case and accents, and split off its runs of scripts that have no spaces."""
     text = _folded(text)
     parts = [text] if text.isascii() else _UNSPACED_RUN.split(text)
     return " ".join(parts[::2]), parts[1::2]
@@ -113,13 +119,13 @@ def _pairs(run: str) -> list[str]:
 
 
 def _compounds(text: str) -> list[str]:
-    """Each word that has punctuation inside it, without that."""
+    """Return each word that has punctuation inside it, with the punctuation removed."""
     pieces = " ".join([piece for piece in text.split() if not piece.isalnum()])
     return ["".join(_runs(compound)) for compound in _COMPOUND.findall(pieces)]
 
 
 def _codes(text: str, runs: Sequence[str]) -> Iterator[str]:
-    """Every few neighbouring runs that hold a digit and no long word, joined."""
+    """Yield the joins of neighbouring runs that include a digit and no long word."""
     if not _DIGIT.search(text):
         return
     reached = 0

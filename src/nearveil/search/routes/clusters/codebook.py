@@ -1,4 +1,4 @@
-"""How a query meets a cluster: how promising the cluster is, and the weights for its columns.
+"""Ranks clusters for a query, and turns the query into weights for a cluster's columns.
 
 An item is a row in its cluster's columns: its residual from the centre in int8, then a bias in two
 bytes. For an item x,
@@ -32,64 +32,67 @@ _Weight = Annotated[float, msgspec.Meta(ge=-8, le=8)]
 
 
 def similarity(metric: Metric, points: Floats, others: Floats) -> Floats:
-    """The dot product of paired rows, or for l2 minus half their squared distance."""
+    """Return the dot product of paired rows, or for l2 minus half their squared distance."""
     if metric == "l2":
         return -squares(points - others) / 2
     return np.asarray(np.einsum("...i,...i", points, others))
 
 
 def jaccard(cosines: Floats, points: Floats, query_sizes: Any, item_sizes: Any) -> Floats:
-    """Jaccard indices, from the cosines between the points of sets and from the sets' sizes."""
+    """Compute Jaccard indices from the sets' sizes and the cosines between their points."""
     shared = cosines * np.sqrt(squares(points) * query_sizes * item_sizes)
     return shared / np.maximum(query_sizes + item_sizes - shared, 1)
 
 
 def precise(metric: Metric, points: NDArray[np.floating]) -> Floats:
-    """Points in float64, back on the sphere if they belong there: float32 blurs small angles."""
+    """Convert points to float64, and renormalise unit vectors, since float32 blurs small angles."""
     wide = points.astype(np.float64)
     return wide if metric in ("l2", "dot") else unit_rows(wide)
 
 
 class Steering(msgspec.Struct, frozen=True, array_like=True):
-    """What counts towards a cluster's promise, beside its centre. The build measures both."""
+    """Two weights that adjust how clusters are ranked for a query. The build tunes both."""
 
     optimism: _Weight = 0.0
-    """The share that counts of the most by which an item could beat its centre."""
+    """The weight of the largest amount by which an item could beat its cluster's centre."""
     crowding: _Weight = 0.0
     """The weight of the logarithm of the share of a cluster's items that pass a filter."""
 
 
 @dataclass(frozen=True)
 class Aim:
-    """How to ask some clusters, and how to read their answers. Each array has a row per cluster."""
+    """The query's weights for some clusters, and how to decode the answers.
+
+    Each array has one row for each cluster.
+    """
 
     weights: Floats
-    """In turns."""
+    """The weights, in turns (fractions of the modulus)."""
     spans: Floats
-    """The difference in similarity that one turn stands for."""
+    """The difference in similarity that one whole turn represents."""
     middle_turns: Floats
     middle_similarities: Floats
 
     def read(self, turns: Floats) -> Floats:
-        """The similarities that answers stand for. Both have a row for each cluster."""
+        """Decode answers into similarities. Both have one row for each cluster."""
         offsets = centred(turns - self.middle_turns[:, None])
         return self.middle_similarities[:, None] + offsets * self.spans[:, None]
 
     @property
     def least_similarities(self) -> Floats:
-        """For each cluster, a similarity that all its items reach."""
+        """A lower bound on the similarity of the items of each cluster."""
         return self.middle_similarities - self.spans * (_SPAN_USED / 2)
 
 
 @dataclass(frozen=True)
 class Codebook:
-    """What turns a query into weights for a cluster's columns. Each array has a row per cluster."""
+    """The centre and the scales of each cluster. Each array has one row for each cluster."""
 
     metric: Metric
     centres: NDArray[np.float32]
     stretches: NDArray[np.uint8]
     steps: Floats
-    """Times its column's stretch, the unit of a residual."""
+    """The unit of a residual is this step times the stretch of its column."""
     radii: Floats
     """The length of the longest residual."""
     bias_steps: Floats
@@ -114,7 +117,7 @@ class Codebook:
         return squares(self._anchors)
 
     def promise(self, points: Floats, steering: Steering, passing: Floats) -> Floats:
-        """How well each cluster suits each point, given the share of its items that may be hits.
+        """Score each cluster for each point, given the share of its items that pass the filter.
 
         Higher is better, and a cluster with no such item has minus infinity.
         """
@@ -127,7 +130,7 @@ class Codebook:
         return promise + weight * reach + barring(passing > 0)
 
     def aim(self, points: Floats, clusters: Integers) -> Aim:
-        """Weigh the columns of each cluster for the point that is paired with it."""
+        """Compute the weights of each cluster's columns, for the point that is paired with it."""
         points, anchors = precise(self.metric, points), self._anchors[clusters]
         offsets = points - (0 * anchors if self.metric == "dot" else anchors)
         steps = self.steps[clusters, None] * self.stretches[clusters]

@@ -1,4 +1,4 @@
-"""The client's half of the default route: one scan probes the clusters that suit the query.
+"""The client's half of the default route, in which one scan scores the most promising clusters.
 
 Every cluster owns a run of columns. The client writes its query into those of the clusters that it
 probes, and zeros everywhere else. `codebook` says what it writes, and `graph` which clusters one
@@ -34,21 +34,21 @@ _Height = Annotated[int, msgspec.Meta(gt=0, multiple_of=TILE_ROWS)]
 
 
 class Effort(msgspec.Struct, frozen=True, array_like=True):
-    """What the build found that a search for k hits needs, whatever its query and its filter."""
+    """The vectors and fetches that a search for k hits uses, whatever its query and filter."""
 
     k: Annotated[int, msgspec.Meta(ge=1, le=limits.HITS)]
     vectors: _Vectors
     spare_fetches: Annotated[int, msgspec.Meta(ge=0, le=limits.FETCHES)]
-    """The columns of records to read beyond k, to tell close items apart by their vectors."""
+    """The number of columns of records to read beyond k, so that vectors can rank close items."""
 
 
 class Clusters(Route, frozen=True, tag="clusters"):
     heights: Annotated[tuple[_Height, ...], msgspec.Meta(min_length=1)]
-    """The rows of each band."""
+    """The number of rows in each band."""
     ends: bytes
     """Uint16, (2, clusters): the two vertices of each cluster, the higher first."""
     sizes: bytes
-    """Uint32: the items of each cluster. Slots are numbered cluster after cluster."""
+    """Uint32: the number of items in each cluster. Slots are numbered cluster after cluster."""
     centres: bytes
     """Float32, (clusters, width)."""
     stretches: bytes
@@ -59,7 +59,10 @@ class Clusters(Route, frozen=True, tag="clusters"):
     """For jaccard, uint32, (2, runs): the first slot of each run of items, and their size."""
     steering: Steering
     efforts: Annotated[tuple[Effort, ...], msgspec.Meta(min_length=1, max_length=limits.HITS)]
-    """By rising k. A search takes the first that is for as many hits, or else the last."""
+    """The efforts by rising k.
+
+    A search takes the first whose k is large enough, or else the last.
+    """
     ad_vectors: _Vectors
     """The fewest vectors in a request for ads, whose interests share them."""
     product: Product
@@ -76,7 +79,7 @@ class Clusters(Route, frozen=True, tag="clusters"):
         return [(self.product.request_size(vectors), self.product.reply_size(vectors))]
 
     def vectors(self, k: int, queries: int) -> int:
-        """How many encrypted vectors a search sends."""
+        """Return how many encrypted vectors a search sends."""
         return max(self._effort(k).vectors, self.ad_vectors if queries > 1 else 1)
 
     def fetches(self, k: int) -> int:
@@ -119,12 +122,12 @@ class Clusters(Route, frozen=True, tag="clusters"):
 
 
 def column_order(ends: Integers) -> Integers:
-    """The clusters in the order of their columns. Those with the same ends lie side by side."""
+    """Return the clusters in the order of their columns. Those with the same ends are adjacent."""
     return np.lexsort(ends[::-1]).astype(np.int64)
 
 
 class ClusterFinder:
-    """Scores candidates in one round trip. A layout that does not add up is a ValueError."""
+    """Scores candidates in one round trip. An inconsistent layout raises ValueError."""
 
     hardest = None
 
@@ -181,7 +184,7 @@ class ClusterFinder:
         return score
 
     def _passing(self, asking: Asking) -> tuple[Floats, Integers]:
-        """The share of each cluster's items that are allowed, and the first k such slots."""
+        """Return the allowed share of each cluster's items, and the first k allowed slots."""
         counts, reserve = self._sizes, np.empty(0, np.int64)
         if asking.allowed is not None:
             so_far = np.zeros(len(asking.allowed) + 1, np.int32)
@@ -194,7 +197,11 @@ class ClusterFinder:
         return counts / np.maximum(self._sizes, 1), reserve
 
     def _read(self, probes: Probes, aim: Aim, turns: Floats, queries: int) -> Candidates:
-        """Every row is read, even past its cluster's end, since the broker chooses the sizes."""
+        """Decode one vector's answer.
+
+        Padding rows are decoded too, so that the time does not depend on which clusters were
+        probed.
+        """
         trees, rows = probes.trees, np.arange(self._rows.shape[1])
         own_turns = trees.sums_below(turns.take(self._rows)[None])[0] * trees.signs.T
         similarities = aim.read(own_turns) + barring(rows < self._sizes[trees.clusters.T])
@@ -204,7 +211,7 @@ class ClusterFinder:
         return Candidates(slots.ravel(), similarities.reshape(queries, -1))
 
     def _unscored(self, slots: Integers, points: Floats) -> Candidates:
-        """Allowed items at the least similarity that they could have.
+        """Return these allowed items at the least similarity that they could have.
 
         They fill the places that are left, should the probes reach too few allowed items.
         """
@@ -214,7 +221,7 @@ class ClusterFinder:
 
 
 def _set_sizes(runs: bytes, items: int) -> NDArray[np.uint16]:
-    """The size of the set in each slot."""
+    """Return the size of the set in each slot."""
     firsts, sizes = read_array(runs, "<u4", 2, max(1, len(runs) // 8)).astype(np.int64)
     lengths = np.diff(firsts, append=items)
     if firsts[0] or lengths.min() < 1 or items > _MOST_CELLS:

@@ -1,4 +1,4 @@
-"""Which clusters one vector can probe together, and how their answers come apart.
+"""Chooses the clusters that one encrypted vector probes, and separates their scores.
 
 A *band* is a run of rows of the broker's answer. Each cluster's scores are added to one band and
 subtracted from another. So bands are the vertices of a graph, and clusters are its edges. One more
@@ -19,13 +19,16 @@ from nearveil.search.wire.arrays import Integers, ordered
 from nearveil.search.wire.space import Floats
 
 GROUND = 0
-"""The bands are the vertices from 1."""
+"""The number of the ground vertex. The bands are numbered from 1."""
 _CLAIMS_A_BAND = 3  # enough clusters to span the bands with
 
 
 @dataclass(frozen=True)
 class Trees:
-    """One tree for each search. Each array is (searches, bands), in the order that it grew."""
+    """One spanning tree for each search.
+
+    Each array is shaped (searches, bands), in the order in which edges were added.
+    """
 
     clusters: Integers
     children: Integers
@@ -33,7 +36,10 @@ class Trees:
     parents: Integers
 
     def sums_below(self, values: NDArray[Any]) -> NDArray[Any]:
-        """For each cluster, the sum of (searches, vertices, ...) values over what it cuts off."""
+        """For each edge, sum the values of the vertices that it separates from the ground.
+
+        The values are shaped (searches, vertices, ...).
+        """
         totals, every = values.copy(), np.arange(len(values))
         for children, parents in zip(self.children.T[::-1], self.parents.T[::-1], strict=True):
             totals[every, parents] += totals[every, children]
@@ -41,23 +47,30 @@ class Trees:
 
     @property
     def signs(self) -> Integers:
-        """Whether each cluster is added to the side that it cuts off, or subtracted from it."""
+        """1 where a cluster is added to the subtree below it, and -1 where it is subtracted."""
         return np.sign(self.children - self.parents)
 
 
 @dataclass(frozen=True)
 class Probes:
-    """What one vector of each search asks. The arrays are shaped like the trees'."""
+    """The clusters that one vector of each search probes. The arrays are shaped like the trees'."""
 
     trees: Trees
     owners: Integers
     """The query for which each cluster is probed."""
     useful: NDArray[np.bool_]
-    """False where a cluster only completes the tree: it has no allowed item, or was asked."""
+    """This is false where a cluster only completes the tree.
+
+    Such a cluster has no allowed item, or an earlier vector probed it.
+    """
 
 
 class Graph:
-    """`ends` is (2, clusters): the vertex that each is added to, and the lower one it leaves."""
+    """The graph of bands and clusters.
+
+    `ends` is shaped (2, clusters). A cluster's scores are added to its first vertex, and subtracted
+    from its second, which has the lower number.
+    """
 
     def __init__(self, ends: Integers, bands: int) -> None:
         self.ends, self.bands = ends, bands
@@ -69,7 +82,7 @@ class Graph:
         return {*children.tolist()} == {*range(1, self.bands + 1)}
 
     def grow(self, weights: Floats) -> Trees:
-        """For each row of the clusters' weights, the heaviest spanning tree, by Prim's method."""
+        """Find the heaviest spanning tree for each row of cluster weights, by Prim's method."""
         keys, every = ordered(weights) | np.uint64(1), np.arange(len(weights))
         crossing = np.tile(self._touches[GROUND], (len(weights), 1))
         inside = np.tile(np.arange(self.bands + 1) == GROUND, (len(weights), 1))
@@ -101,7 +114,10 @@ class Graph:
             left[asked] = -np.inf
 
     def _shared(self, promise: Floats, wanted: int) -> tuple[Floats, Integers]:
-        """Weights and owners, when the queries take turns to claim their best free cluster."""
+        """Let the queries take turns to claim their best free cluster.
+
+        Returns each cluster's weight and the query that claimed it.
+        """
         free, every = promise.copy(), np.arange(len(promise))
         weights = np.full(promise[:, 0].shape, -np.inf)
         owners = np.zeros(weights.shape, np.int64)

@@ -1,4 +1,4 @@
-"""Choosing and building the layout of the `clusters` route.
+"""Chooses and builds the layout of the `clusters` route.
 
 Smaller clusters cost upload, since every cluster has columns in the query. More bands cost the
 broker's time, since every candidate is a row of the fold. The size follows from a cost model, and
@@ -48,11 +48,11 @@ _Clustering = list[list[Integers]]
 
 
 def check(goal: Goal) -> None:
-    """This route suits every goal."""
+    """Accept any goal, since this route supports every metric."""
 
 
 def build(commission: Commission) -> Routed:
-    """Build the cheapest layout that keeps the promise, or else the best that was found."""
+    """Build the cheapest layout that reaches the target recall, or else the best that was found."""
     items = commission.items
     cells = len(items) * (items.space.width + BIAS_COLUMNS)
     columns_per_row = _EASED_COLUMNS_PER_ROW if commission.is_eased else _COLUMNS_PER_ROW
@@ -120,7 +120,7 @@ def _tuned(
 
 
 def _narrowed(wide: Tuned, commission: Commission, trials: Sequence[Trial]) -> Tuned:
-    """With 22-bit queries, if their noise still keeps the promise and blurs scores little more."""
+    """Switch to 22-bit queries, if their extra noise keeps the recall and barely blurs scores."""
     if wide.rehearsal.bits != 24:
         return wide
     rehearsal = replace(wide.rehearsal, bits=22)

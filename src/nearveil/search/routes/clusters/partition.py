@@ -1,4 +1,4 @@
-"""Cutting points into clusters of bounded size."""
+"""Splits points into clusters of bounded size."""
 
 from collections.abc import Callable
 
@@ -36,7 +36,10 @@ def tiers(points: Points) -> list[Integers]:
 def cluster(
     points: Points, rows: Integers, size: int, report: Callable[[int], None]
 ) -> list[Integers]:
-    """K-means in which no cluster has more than `size` of these rows. Each cluster is sorted."""
+    """Run k-means on these rows, with at most `size` in a cluster.
+
+    Each cluster's rows are sorted.
+    """
     count = 1 if len(rows) <= size else int(np.ceil(len(rows) * _SLACK / size))
     clusters = _bisect(points, rows, count, np.random.default_rng(0))
     for done in range(ROUNDS if count > 1 else 0):
@@ -47,7 +50,7 @@ def cluster(
 
 
 def homes_of(clusters: list[Integers]) -> Integers:
-    """The cluster of each item."""
+    """Return the cluster of each item."""
     sizes = [len(members) for members in clusters]
     homes = np.empty(sum(sizes), np.int64)
     homes[np.concatenate(clusters)] = np.repeat(np.arange(len(sizes)), sizes)
@@ -60,7 +63,7 @@ def centres_of(points: Points, clusters: list[Integers]) -> Points:
 
 
 def neighbours(points: Points, most: int) -> tuple[Integers, Floats]:
-    """Each centre's nearest centres and their squared distances, itself first."""
+    """Return each point's nearest points, itself first, and their squared distances."""
     centres = points.astype(np.float64)
     lengths, count = squares(centres), min(most, len(centres))
     nearest, distances = np.empty((len(centres), count), np.int64), np.empty((len(centres), count))
@@ -74,7 +77,7 @@ def neighbours(points: Points, most: int) -> tuple[Integers, Floats]:
 
 
 def shells(points: Points, rows: Integers, size: int) -> list[Integers]:
-    """Split off the longest points, then the next. By dot product, they suit the most queries."""
+    """Group rows by length, longest first. Long vectors have the largest dot product most often."""
     lengths = np.concatenate(
         [squares(points[rows[run]]) for run in chunks(len(rows), points.shape[1])]
     )
@@ -105,7 +108,7 @@ def neighbours_together(points: Points, members: Integers) -> Integers:
 
 
 def _bisect(points: Points, rows: Integers, count: int, rng: np.random.Generator) -> list[Integers]:
-    """Cut again and again across the line between two means. Any data gives equal sizes."""
+    """Split rows into `count` equal parts, by cutting across the line between two means."""
     if count == 1:
         return [rows]
     sample = points[rng.choice(rows, min(len(rows), _SAMPLE), replace=False)]
@@ -126,7 +129,7 @@ def _bisect(points: Points, rows: Integers, count: int, rng: np.random.Generator
 
 
 def _refine(points: Points, clusters: list[Integers], size: int) -> list[Integers]:
-    """One round of Lloyd's algorithm among neighbouring clusters, within the size limit."""
+    """Run one round of Lloyd's algorithm among neighbouring clusters, within the size limit."""
     centres = centres_of(points, clusters)
     wishes, gains = [], []
     for members, near in zip(clusters, neighbours(centres, _NEIGHBOURS)[0], strict=True):
@@ -145,7 +148,7 @@ def _refine(points: Points, clusters: list[Integers], size: int) -> list[Integer
 
 
 def _admit(homes: Integers, wishes: Integers, gains: Points, size: int) -> Integers:
-    """Grant every wish, then send home those who gain least until no cluster is too large."""
+    """Move each point to its preferred cluster, then undo the least useful moves until all fit."""
     movers = np.flatnonzero(wishes != homes)
     movers = movers[np.lexsort((gains[movers], wishes[movers]))]
     labels, count = wishes.copy(), homes[-1] + 1
@@ -162,7 +165,7 @@ def _admit(homes: Integers, wishes: Integers, gains: Points, size: int) -> Integ
 
 
 def members_by_label(rows: Integers, labels: Integers) -> list[Integers]:
-    """The rows under each label that has any."""
+    """Group rows by label, in the order of the labels. Labels with no rows are left out."""
     counts = np.bincount(labels)
     narrow = labels.astype(np.min_scalar_type(len(counts)))  # NumPy radix-sorts up to 16 bits
     parts = np.split(rows[np.argsort(narrow, kind="stable")], np.cumsum(counts)[:-1])

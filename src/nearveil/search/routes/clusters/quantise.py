@@ -1,4 +1,4 @@
-"""Clustered points as int8 rows."""
+"""Rounds clustered points to the int8 rows that the broker scans."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""Changing the members of a built `clusters` layout, without clustering again.
+"""Changes the members of a built `clusters` layout, without clustering again.
 
 An arrival joins the nearest cluster that has a spare row and that a query at its own place would
 probe. Those that find none go to *overflow* clusters at the end, each with a band of its own, which
@@ -41,7 +41,10 @@ _SAME_POINT = 1e-6  # times the radius; items this close tie, so either is a rig
 
 
 class Regrouping:
-    """`survivors` gives the item in each old slot by its new number, or -1 if it has left."""
+    """A layout that is being updated. Call `admit`, then `settle`, and `revise` last.
+
+    `survivors` gives the new row of the item in each old slot, or -1 if the item has left.
+    """
 
     def __init__(
         self, route: Clusters, space: Space, source: Source, survivors: Integers, overflow: int
@@ -55,7 +58,7 @@ class Regrouping:
         self._rows: dict[int, NDArray[np.int8]] = {}
 
     def admit(self, arrivals: Integers) -> bool:
-        """Give every arrival a place. False if the overflow has become too large."""
+        """Put every new item in a cluster. Return False if the overflow has become too large."""
         homeless = self._seat(arrivals) if len(arrivals) else arrivals
         if not len(homeless):
             return True
@@ -134,11 +137,14 @@ class Regrouping:
     def revise(
         self, matrices: dict[str, Matrix], slots: Integers, work: Work
     ) -> tuple[Clusters, dict[str, Matrix], str]:
-        """Prepare the blocks that settling changed. Also return the layout in words."""
+        """Prepare the changed blocks. Return the route, its matrices and a description."""
         matrix, run = matrices[RANK], self._space.width + BIAS_COLUMNS
 
         def panel(number: int, strand: Strand) -> Panel | Kept:
-            """Strands keep their numbers and their clusters, but for those of the overflow."""
+            """Rebuild a strand's panel if it changed.
+
+            Only overflow strands change their clusters.
+            """
             changed = self._rows.keys() & strand.clusters
             if not changed:
                 return Kept(number, *strand.place)
@@ -180,7 +186,7 @@ class Regrouping:
         return arrivals[~seated]
 
     def _wishes(self, arrivals: Integers) -> tuple[Integers, Floats]:
-        """For each arrival, the nearest few of the clusters that it probes, and their distances."""
+        """Return the few nearest clusters that each arrival would probe, and their distances."""
         wishes, distances, codebook = [], [], self._codebook
         everything = np.ones(len(self._clusters))
         for run in chunks(len(arrivals), len(self._wiring.heights) * self._space.width):
@@ -197,7 +203,7 @@ class Regrouping:
 def fields_of(
     sizes: Integers, codebook: Codebook, wiring: Wiring, set_sizes: Integers | None
 ) -> dict[str, Any]:
-    """The fields of `Clusters` that say where the items lie."""
+    """Return the fields of `Clusters` that say where the items lie."""
     scales = np.array([codebook.steps, codebook.radii, codebook.bias_steps], "<f8")
     runs = b""
     if set_sizes is not None:

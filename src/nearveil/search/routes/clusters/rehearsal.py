@@ -1,6 +1,6 @@
-"""What searches of a layout would return.
+"""Simulates searches of a layout, to measure their recall without encrypting anything.
 
-They run in the clear, with the client's own probes and weights, and with the noise of encryption
+The simulation uses the client's own probes and weights. The noise that encryption would add is
 drawn at random.
 """
 
@@ -33,17 +33,20 @@ class _Ranked:
     """The best candidates of some searches, by their noisy scores, with a row for each search."""
 
     items: Integers
-    """An empty place has -1."""
+    """The candidates, best first and padded with -1."""
     estimates: Floats
     exact: Floats
-    """The true similarities of the first few."""
+    """The true similarities of the first `Calibration.depth` candidates."""
     turns_of_items: Integers
     turns_of_best: Integers
-    """The fetch that brings each of those first few, and each of the truly best items."""
+    """The number of the fetch that brings each true best item.
+
+    `turns_of_items` is the same for the candidates in `exact`.
+    """
 
 
 def promise_for(quantised: Quantised, steering: Steering, searches: Calibration) -> Floats:
-    """How well each cluster suits each of these searches."""
+    """Score each cluster for each of these searches."""
     passing = passing_counts(quantised, searches) / np.maximum(quantised.sizes, 1)
     return quantised.codebook.promise(searches.queries.points.astype(np.float64), steering, passing)
 
@@ -66,7 +69,7 @@ class Rehearsal:
     _ranked: dict[tuple[Calibration, int], _Ranked] = field(default_factory=dict, init=False)
 
     def reached(self, searches: Calibration, vectors: int) -> NDArray[np.bool_]:
-        """Which clusters each search probes."""
+        """Tell which clusters each search probes."""
         clusters = np.hstack([own.trees.clusters for own in self._probes(searches, vectors)])
         reached = np.zeros((len(clusters), len(self.quantised.sizes)), np.bool_)
         np.put_along_axis(reached, clusters, True, axis=1)
@@ -75,7 +78,7 @@ class Rehearsal:
     def reached_together(
         self, searches: Calibration, queries: int, vectors: int
     ) -> NDArray[np.bool_]:
-        """Which clusters each search probes, when several share one request for ads."""
+        """Tell which clusters each search probes, when several share one request for ads."""
         promise = promise_for(self.quantised, self.steering, searches)
         promise = promise[: len(promise) - len(promise) % queries].reshape(
             -1, queries, promise.shape[1]
@@ -86,7 +89,7 @@ class Rehearsal:
         return reached.reshape(-1, promise.shape[2])
 
     def is_full(self, searches: Calibration, k: int, vectors: int) -> bool:
-        """Whether every search scores k items that could be hits together, or else all."""
+        """Tell whether every search scores enough allowed items to fill its k places."""
         reached, homes = self.reached(searches, vectors), self.quantised.homes
         if searches.kinds is None:
             counts = passing_counts(self.quantised, searches)
@@ -97,12 +100,12 @@ class Rehearsal:
         kinds = np.unique(searches.kinds[items], return_inverse=True)[1]
         shape = reached.shape[1], kinds.max() + 1
         holds = sparse.csr_array((np.ones(len(items)), (homes[items], kinds)), shape)
-        # A cluster with k kinds fills a search by itself, which spares counting most.
+        # A cluster with k kinds fills a search by itself, so most searches need no count.
         unsure = reached[~reached[:, np.diff(holds.indptr) >= k].any(axis=1)]
         return bool((np.diff((sparse.csr_array(unsure) @ holds).indptr) >= min(k, shape[1])).all())
 
     def recalls(self, searches: Calibration, k: int, vectors: int, fetches: int) -> Floats:
-        """For each search, the share of the true best k that it returns."""
+        """Return the share of its true best k that each search finds."""
         ranked = self._rank(searches, vectors)
         right = searches.is_right(ranked.exact, k)
         if self.columns is None:
@@ -139,7 +142,7 @@ class Rehearsal:
     def _scores(
         self, searches: Calibration, probes: list[Probes]
     ) -> Iterator[tuple[Integers, Integers, Floats]]:
-        """For each cluster: the searches that probe it, its items that pass, and their scores."""
+        """Yield each cluster's searches, its allowed items, and their noisy scores."""
         quantised, rng = self.quantised, np.random.default_rng(0)
         useful = np.hstack([own.useful for own in probes])
         clusters = np.hstack([own.trees.clusters for own in probes])[useful]
@@ -161,7 +164,7 @@ class Rehearsal:
             yield asking, members, scores
 
     def _deviations(self, probes: Probes) -> NDArray[np.float32]:
-        """The noise on each probed cluster: that of the bands and clusters which it cuts off."""
+        """Return each probed cluster's noise, which comes from all the bands in its subtree."""
         ends, bands = self.wiring.ends, len(self.wiring.heights)
         feeding = np.bincount(ends.ravel(), np.tile(self.quantised.row_squares, 2), bands + 1)
         each = np.column_stack([np.ones(bands + 1), feeding])
@@ -172,7 +175,7 @@ class Rehearsal:
         return np.sqrt(cut_off * own + crossing * (both - own) / 1e8).astype(np.float32)
 
     def _turns(self, ranked: Integers, items: Integers) -> Integers:
-        """For each of these items, how many other columns a search fetches before the item's."""
+        """Return how many other columns a search fetches before the column of each item."""
         turns = np.full(items.shape, limits.FETCHES)
         if self.columns is None:
             return turns

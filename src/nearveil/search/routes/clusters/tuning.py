@@ -1,4 +1,4 @@
-"""Finding the least that keeps the promise of recall: bands, then vectors and fetches for each k.
+"""Finds the fewest bands, and the fewest vectors and fetches for each k, that reach the recall.
 
 A band costs the broker memory and time, and the client little. A vector costs a whole upload. So
 the usual searches get enough bands for one vector, and only larger ones send more.
@@ -42,12 +42,12 @@ class Tuned:
 
     @property
     def shortfall(self) -> float:
-        """By how much the worst finding misses its target."""
+        """The amount by which the worst finding misses its target, or 0."""
         return max(0.0, *(one.target - one.recall for one in self.findings))
 
 
 def steer(quantised: Quantised, trials: Sequence[Trial]) -> Steering:
-    """The steering under which a few freely chosen clusters hold the most of the best items."""
+    """Choose the steering whose top-ranked clusters hold the most of the true best items."""
     probes = max(1, len(quantised.sizes) // 16)
 
     def held(steering: Steering, parts: list[Calibration]) -> float:
@@ -68,7 +68,7 @@ def steer(quantised: Quantised, trials: Sequence[Trial]) -> Steering:
 def fewest_bands(
     start: Rehearsal, tiers: Sequence[Tier], trials: Sequence[Trial], progress: Progress
 ) -> Rehearsal:
-    """The rehearsal with the fewest bands on which one vector serves the usual searches."""
+    """Return the rehearsal with the fewest bands on which one vector serves k up to 10."""
     clusters, height = tiers[0].rivals.shape[0], tiers[0].height
     most = max(1, min(clusters, MOST_CANDIDATES // height))
 
@@ -96,7 +96,7 @@ def fewest_bands(
 
 
 def tune(rehearsal: Rehearsal, trials: Sequence[Trial]) -> Tuned:
-    """Give each k the fewest vectors and fetches that keep the promise, or that still help."""
+    """Give each k the fewest vectors and fetches that reach the target, or that still help."""
     wiring, efforts, vectors = rehearsal.wiring, [], 1
     bands, clusters = len(wiring.heights), len(rehearsal.quantised.sizes)
     room = limits.CANDIDATES // (bands * max(wiring.heights))
@@ -115,7 +115,7 @@ def tune(rehearsal: Rehearsal, trials: Sequence[Trial]) -> Tuned:
 def measure(
     rehearsal: Rehearsal, efforts: Sequence[Effort], trials: Sequence[Trial]
 ) -> Iterator[Finding]:
-    """What each trial's searches get, with these efforts."""
+    """Yield the recall of each trial for each k, with these efforts."""
     for effort in efforts:
         for trial in (trial for trial in trials if effort.k in trial.ks):
             fetches = effort.k + effort.spare_fetches
@@ -124,7 +124,7 @@ def measure(
 
 
 def fewest_ad_vectors(rehearsal: Rehearsal, searches: Calibration, interests: int) -> int:
-    """The fewest vectors that several interests can share, and still find their best ads."""
+    """Return the fewest vectors that several interests can share and still find their best ads."""
 
     count = len(searches.queries) // interests
     if not count:
@@ -142,14 +142,14 @@ def fewest_ad_vectors(rehearsal: Rehearsal, searches: Calibration, interests: in
 
 
 def _could_keep(rehearsal: Rehearsal, trial: Trial, k: int, vectors: int) -> bool:
-    """Whether the probes would do if scores had no noise, and every tie were found."""
+    """Tell whether the trial would pass if scores had no noise and every tie were found."""
     recalls = _probing_recalls(rehearsal, trial, k, vectors, forgive_ties=True)
     is_full = all(rehearsal.is_full(searches, k, vectors) for searches in trial.parts)
     return is_full and lower_bound(recalls) >= trial.target
 
 
 def _keeps(rehearsal: Rehearsal, trial: Trial, k: int, vectors: int) -> bool:
-    """Whether the trial reaches its target, or else more probes could no longer help it."""
+    """Tell whether the trial reaches its target, or more probes could no longer help it."""
     loss = 1 - _probing_recalls(rehearsal, trial, k, vectors).mean()
     if loss <= _NOTHING_LEFT * (1 - trial.target):
         return True
@@ -190,7 +190,7 @@ def _reach(
     k: int,
     forgive_ties: bool = False,
 ) -> Floats:
-    """For each search, the share of the true best k that lie in the clusters that it reached."""
+    """Return the share of each search's true best k that lies in the clusters that it probed."""
     best, exact = searches.best[: len(reached)], searches.best_similarities[: len(reached)]
     right, is_held = (
         searches.is_right(exact, k),
@@ -202,7 +202,7 @@ def _reach(
 
 
 def _least(suffices: Callable[[int], bool], low: int, most: int) -> int:
-    """The least number from `low` that suffices, or else `most`. It tries near numbers first."""
+    """Return about the least sufficient number from `low` up, or `most` if none suffices."""
     high, step = low, 1 + low // 16
     while high < most and not suffices(high):
         low, high, step = high + 1, min(high + step, most), 2 * step

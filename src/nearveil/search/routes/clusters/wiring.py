@@ -1,4 +1,4 @@
-"""Joining clusters to bands, so that the clusters which one query wants seldom close a cycle."""
+"""Assigns clusters to bands, so that the clusters which one query wants seldom form a cycle."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -27,15 +27,15 @@ _SAME_ENDS = 4  # two rivals with both ends in common exclude each other; with o
 
 @dataclass(frozen=True)
 class Tier:
-    """Clusters that share bands, all of one height."""
+    """A group of clusters that share bands, all of one height."""
 
     rivals: sparse.csr_array
-    """How much each pair of its clusters is wanted by the same queries."""
+    """For each pair of clusters, a measure of how often the same query wants both."""
     height: int
 
     @classmethod
     def of(cls, codebook: Codebook, steering: Steering, points: Points, largest: int) -> Self:
-        """Judge rivals by a sample of the items' points, as if those were queries."""
+        """Estimate the rivals by using a sample of the items as queries."""
         count = len(codebook.centres)
         sample = points[:: -(-len(points) // min(_SAMPLES_A_CLUSTER * count, _MOST_SAMPLES))]
         promises = (
@@ -50,7 +50,7 @@ class Tier:
         return cls(rivals - sparse.diags_array(rivals.diagonal()), padded(int(largest), 0)[0])
 
     def ends(self, bands: int) -> Integers:
-        """Each cluster in turn takes the two vertices that its rivals crowd least."""
+        """Give each cluster in turn the two vertices that its rivals use least."""
         rivals, count = self.rivals, self.rivals.shape[0]
         order = np.argsort(-rivals.sum(axis=1), kind="stable")
         ends = np.full((2, count), bands + 1)  # a vertex past the last holds those not yet joined
@@ -79,10 +79,10 @@ class Strand:
     clusters: list[int]
     height: int
     place: tuple[int, int, int]
-    """Its first column, and the first rows to which it is added and from which it is subtracted."""
+    """The panel's first column, and the first rows that it is added to and subtracted from."""
 
     def entries(self, rows: Sequence[NDArray[np.int8]]) -> NDArray[np.int8]:
-        """The panel's entries, from the rows of each of its clusters."""
+        """Return the panel's entries, given the rows of each of its clusters."""
         return np.hstack([np.pad(own, ((0, self.height - len(own)), (0, 0))) for own in rows])
 
 
@@ -101,7 +101,7 @@ class Wiring:
         return wiring
 
     def extended(self, heights: tuple[int, ...], ends: Integers) -> Self:
-        """With more bands and clusters, whose ends count those bands from 1."""
+        """Add more bands and clusters. The new clusters' `ends` number the new bands from 1."""
         moved = ends + (ends != GROUND) * len(self.heights)
         return type(self)(self.heights + heights, np.hstack([self.ends, moved]))
 
@@ -114,7 +114,7 @@ class Wiring:
         return sum(self.heights)
 
     def strands(self, run: int) -> Iterator[Strand]:
-        """In the order of their columns, of which each cluster has `run`."""
+        """Yield the strands in the order of their columns. Each cluster has `run` columns."""
         tops, column = [-1, 0, *np.cumsum(self.heights).tolist()], 0
         pairs = [(high, low) for high, low in self.ends.T.tolist()]
         for (high, low), members in groupby(column_order(self.ends).tolist(), pairs.__getitem__):

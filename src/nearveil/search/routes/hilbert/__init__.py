@@ -1,1 +1,1 @@
-"""The route that walks a secret model of Hilbert curves."""
+"""The route that sorts items along Hilbert curves, and locates a query with a secret model."""

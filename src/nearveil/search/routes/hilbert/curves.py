@@ -1,4 +1,7 @@
-"""The public half of the `hilbert` route: from a vector to its key in each list."""
+"""Computes a vector's key in each list of the `hilbert` route.
+
+The client and the build share it.
+"""
 
 from typing import Annotated, Any
 
@@ -18,7 +21,7 @@ HashSeed = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
 
 
 def keys_in_cube(places: Floats) -> Integers:
-    """The top 32 bits of the Hilbert keys of (..., dimensions) places in the unit cube."""
+    """Return the top 32 bits of the Hilbert keys of points in the unit cube."""
     dimensions = places.shape[-1]
     bits = -(-KEY_BITS // dimensions)
     cells = np.clip(np.nan_to_num(places) * 2.0**bits, 0, 2.0**bits - 1).astype(np.uint32)
@@ -29,7 +32,7 @@ def keys_in_cube(places: Floats) -> Integers:
 
 
 class Projected(msgspec.Struct, frozen=True, tag="projected", tag_field="name"):
-    """Project, rotate for each list, and stretch each axis until the items spread evenly."""
+    """Curves that project a vector, rotate it for each list, and spread each axis evenly."""
 
     dimensions: Dimensions
     basis: bytes
@@ -39,10 +42,10 @@ class Projected(msgspec.Struct, frozen=True, tag="projected", tag_field="name"):
     quantiles: bytes
     """Float32, (lists, dimensions, 33)."""
     shifted: bool
-    """Whether list j is moved by j / lists along the cube's diagonal."""
+    """If this is true, list j is moved by j / lists along the cube's diagonal."""
 
     def keys(self, space: Space, lists: int, vectors: Any, points: Floats) -> Integers:
-        """The keys of normalised vectors and their points, shaped (vectors, lists)."""
+        """Return the keys of normalised vectors, shaped (vectors, lists)."""
         size = self.dimensions
         projected = points @ read_array(self.basis, "<f4", space.width, size)
         places = projected @ read_array(self.rotations, "<f4", lists, size, size)
@@ -56,13 +59,13 @@ class Projected(msgspec.Struct, frozen=True, tag="projected", tag_field="name"):
 
 
 class MinHashed(msgspec.Struct, frozen=True, tag="minhash", tag_field="name"):
-    """Each list has min-hashes of its own as its axes, so sets that share them share a key."""
+    """Curves whose axes are min-hashes, so that similar sets often have the same key in a list."""
 
     dimensions: Dimensions
     seed: HashSeed
 
     def keys(self, space: Space, lists: int, vectors: Any, points: Floats) -> Integers:
-        """The keys of normalised vectors and their points, shaped (vectors, lists)."""
+        """Return the keys of normalised vectors, shaped (vectors, lists)."""
         if space.sketch:  # a dimension that no item uses could only lead away from them
             vectors = vectors * (space.columns != 0)
         hashes = MinHash(lists * self.dimensions, random_state=self.seed).fit_transform(vectors)

@@ -2,7 +2,7 @@
 
 Each list sorts the items along a Hilbert curve. Layers of lines, which only the broker knows,
 predict where a key falls. The client walks them under encryption, all lists in the same messages,
-and always holds its node plus a turn that only the broker knows. The last layer is a secret
+and always holds its node plus an offset that only the broker knows. The last layer is a secret
 shuffle that names the column of the node's window. `docs/hilbert.md` explains each step.
 
 A position among the nodes is held as a fraction of q, so that it wraps as the nodes do.
@@ -31,25 +31,25 @@ from nearveil.search.wire.steps import Steps
 WALK = "walk"
 SLOPE_POINT = 28
 INTERCEPT_POINT = 6
-"""The fraction bits of a line's two numbers, whose unit is one node."""
+"""The number of fraction bits in a line's intercept, as `SLOPE_POINT` is in its slope."""
 
 
 def cell_bits(nodes: int) -> int:
-    """The bits of a position below its node's number."""
+    """Return how many low bits of a position lie below its node's number."""
     return MODULUS_BITS - (nodes.bit_length() - 1)
 
 
 def first_node(keys: Integers, nodes: int) -> Integers:
-    """The root splits the keys evenly, so the client evaluates it alone."""
+    """Return each key's first node. The root splits keys evenly, so the client needs no help."""
     return keys * nodes >> KEY_BITS
 
 
 class Hilbert(Route, frozen=True, tag="hilbert"):
     curves: Projected | MinHashed
     nodes: Annotated[int, msgspec.Meta(ge=16, le=N // 2)]
-    """In each layer of each list, a power of two. Every node of the last has a window."""
+    """The number of nodes in each layer, a power of two. Each node of the last has a window."""
     layers: Annotated[int, msgspec.Meta(ge=1, le=8)]
-    """How many layers of lines come before the shuffle."""
+    """The number of layers of lines that come before the shuffle."""
     seed: Seed
     windows: Windows
 
@@ -98,7 +98,7 @@ class HilbertFinder:
         return windows.scorer(self._space, queries, contents)
 
     def walk(self, channel: Channel, keys: Integers) -> Steps[Integers]:
-        """From a key in each list to the place of its window in that list's shuffle."""
+        """Walk from a key in each list to the place of its window in that list's shuffle."""
         nodes, layers = self._route.nodes, self._route.layers
         cell, lists = cell_bits(nodes), np.arange(self._lists)
         masked, token = first_node(keys, nodes), b""

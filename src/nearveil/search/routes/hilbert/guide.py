@@ -1,6 +1,6 @@
 """The broker's half of the `hilbert` walk. Its model and key never leave the index file.
 
-A reply is a line's prediction plus a mask R, uniform modulo q. The whole part of R turns the
+A reply is a line's prediction plus a mask R, uniform modulo q. The whole part of R offsets the
 client's next node, and its fraction rounds the prediction at random. R is derived from the broker's
 key and a token that the client hands back, so any replica can answer the next round.
 """
@@ -27,7 +27,7 @@ class Model(msgspec.Struct, frozen=True):
     lines: bytes
     """Int32, (layers, lists, 2, nodes): intercepts, then slopes."""
     shuffle: bytes
-    """Int32, (lists, nodes): as an intercept, the middle of the place of each node's window."""
+    """Int32, (lists, nodes): the place of each node's window plus a half, coded as an intercept."""
 
     def __repr__(self) -> str:
         return "Model(...)"
@@ -61,7 +61,7 @@ class Guide:
         return self._lookup.answer(request, tables, masks), token
 
     def masks(self, token: bytes) -> Integers:
-        """Each list's R, in the reply that carried this token."""
+        """Return each list's mask R for the reply that carried this token."""
         stream = hashlib.shake_256(self._key + b"masks" + token).digest(8 * self._lists)
         return np.frombuffer(stream, "<i8") & (1 << MODULUS_BITS) - 1
 

@@ -1,4 +1,4 @@
-"""Building the `hilbert` route: curves, sorted lists, a learned index and a secret shuffle."""
+"""Builds the `hilbert` route: curves, sorted lists, a learned index and a secret shuffle."""
 
 import math
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ _SAMPLE = 10_000
 
 @dataclass(frozen=True)
 class _Walked:
-    """A learned index of some width, and where it leads the calibration queries."""
+    """A learned index with some number of nodes, and the windows that sample queries reach."""
 
     lines: Integers
     """The intercepts and slopes, shaped (layers, lists, 2, nodes)."""
@@ -67,7 +67,7 @@ def build(commission: Commission) -> Routed:
     orders = [np.lexsort((rng.random(len(items)), row)) for row in keys]  # ties differ by list
 
     def nodes_for(size: int) -> int:
-        """Enough that neighbouring windows overlap by half, so a prediction may be a node off."""
+        """Choose enough nodes that windows overlap by half, so a prediction may be one off."""
         return int(np.clip(2 ** math.ceil(math.log2(2 * len(items) / size)), 16, _MOST_NODES))
 
     @cache
@@ -105,7 +105,7 @@ def build(commission: Commission) -> Routed:
 
 
 def fit_curves(items: Items, goal: Goal) -> tuple[Projected | MinHashed, int]:
-    """The curves that the goal asks for, and how many lists there are."""
+    """Return the curves that the goal asks for, and the number of lists."""
     projection = goal.projection or ("minhash" if goal.metric == "jaccard" else "pca")
     if projection == "minhash":
         return MinHashed(goal.dimensions or _MIN_HASHES, 0), goal.lists or _LISTS
@@ -136,7 +136,7 @@ def fit_curves(items: Items, goal: Goal) -> tuple[Projected | MinHashed, int]:
 
 
 def keys_of(curves: Projected | MinHashed, lists: int, items: Items) -> Integers:
-    """The key of each item in each list, shaped (lists, items)."""
+    """Return the key of each item in each list, shaped (lists, items)."""
     parts = [
         curves.keys(items.space, lists, items.vectors[run], items.points[run].astype(np.float64))
         for run in chunks(len(items), max(64, items.space.width // 16))
@@ -145,7 +145,7 @@ def keys_of(curves: Projected | MinHashed, lists: int, items: Items) -> Integers
 
 
 def _principal_axes(sample: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """By subspace iteration, which never forms the covariance of wide points."""
+    """Find the top principal axes by subspace iteration, which needs no covariance matrix."""
     # Each point counts at most as much as a fairly far one, so that outliers do not take the axes.
     centred = sample - np.median(sample, axis=0)
     lengths = np.linalg.norm(centred, axis=1, keepdims=True)

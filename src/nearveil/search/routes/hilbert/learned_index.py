@@ -1,4 +1,4 @@
-"""Fitting the layers of lines that predict where a key falls in a sorted list."""
+"""Fits the layers of lines that predict where a key falls in a sorted list."""
 
 import numpy as np
 
@@ -13,13 +13,16 @@ _SAMPLES = 256  # for each node
 
 
 def node_ranks(nodes: int, count: int) -> Floats:
-    """The rank that each node stands for. The outer nodes are spare, or the ends would wrap."""
+    """Return the rank at each node. The outer nodes are a margin, so that the ends do not wrap."""
     margin = max(1, nodes // 128)
     return (np.arange(nodes) - margin) * count / (nodes - 1 - 2 * margin)
 
 
 def step(table: Integers, node: Integers, keys: Integers, fractions: Integers) -> Integers:
-    """One layer in the clear. The fraction of the reply's mask decides the carry."""
+    """Evaluate one layer without encryption.
+
+    `fractions` are the masks' parts that decide rounding.
+    """
     nodes = table.shape[1]
     cell, (intercepts, slopes) = cell_bits(nodes), table[:, node]
     positions = (intercepts << cell - INTERCEPT_POINT) + (slopes * keys << cell - SLOPE_POINT)
@@ -27,7 +30,7 @@ def step(table: Integers, node: Integers, keys: Integers, fractions: Integers) -
 
 
 def walk(layers: Integers, keys: Integers, rng: np.random.Generator) -> Integers:
-    """The last node that each key reaches, under random carries."""
+    """Return the last node that each key reaches, with random rounding as in a real search."""
     node = first_node(keys, layers.shape[-1])
     for table in layers:
         node = _step_at_random(table, node, keys, rng)
@@ -35,7 +38,10 @@ def walk(layers: Integers, keys: Integers, rng: np.random.Generator) -> Integers
 
 
 def fit(sorted_keys: Integers, nodes: int, rng: np.random.Generator) -> Integers:
-    """Fit each line by least squares to the keys that reach it. Shaped (layers, 2, nodes)."""
+    """Fit each line by least squares to the keys that reach it.
+
+    The result is shaped (layers, 2, nodes).
+    """
     # Keys that no item has are rare among queries, but each must lead somewhere sensible too.
     unused = np.linspace(0, 2**KEY_BITS - 1, 4 * nodes).astype(np.int64)
     picked = np.linspace(0, len(sorted_keys) - 1, _SAMPLES * nodes).round().astype(np.int64)

@@ -1,4 +1,4 @@
-"""Building the `lsh` route."""
+"""Builds the `lsh` route."""
 
 import numpy as np
 
@@ -56,7 +56,10 @@ def build(commission: Commission) -> Routed:
 
 
 def _pieces(keys: Integers, bits: int, size: int) -> tuple[Integers, Floats]:
-    """Cut a table's buckets into pieces of up to `size`: their first keys and middle ranks."""
+    """Cut a table's buckets into pieces of up to `size` items.
+
+    Returns each piece's first key and middle rank.
+    """
     spare = KEY_BITS - bits
     buckets, starts = np.unique(keys >> spare, return_index=True)
     lengths = np.diff(starts, append=len(keys))

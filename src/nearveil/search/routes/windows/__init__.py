@@ -1,1 +1,1 @@
-"""The windows of items in which the `hilbert` and `lsh` routes end."""
+"""Windows: the runs of items that the `hilbert` and `lsh` routes retrieve and rank."""

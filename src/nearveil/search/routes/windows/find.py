@@ -1,6 +1,6 @@
-"""The end of the `hilbert` and `lsh` routes: retrieve one window of items a list, and rank them.
+"""The last step of the `hilbert` and `lsh` routes: retrieve a window of each list, and rank them.
 
-A window is a column of bytes with a fixed layout, and any bytes read as some window. That matters:
+A window is a column of bytes with a fixed layout, and any bytes are a valid window. That matters:
 a client that stopped at a damaged one would show a cheating broker which it had asked for.
 """
 
@@ -23,13 +23,16 @@ from nearveil.search.wire.space import Floats, Space, squares
 from nearveil.search.wire.steps import Steps
 
 WINDOWS = "windows"
-_NARROW = 32  # so few columns can afford 16 bits, and have near neighbours that need them
+_NARROW = 32  # up to this many dimensions, 16-bit codes are cheap and close items need them
 
 Lists = Annotated[int, msgspec.Meta(ge=1, le=limits.LISTS)]
 
 
 def window_layout(space: Space, size: int, entries: int) -> np.dtype[np.void]:
-    """Dense items are rounded residuals from an anchor. Sparse ones are exact, end to end."""
+    """Return a window's dtype.
+
+    Dense items are rounded offsets from an anchor item, and sparse items are stored exactly.
+    """
     fields: list[tuple[str, str, Any]] = [("slots", "<u4", (size,))]
     if not space.is_sparse:
         fields += [("steps", "<f4", (size,)), ("anchor", "<f4", (space.width,))]
@@ -44,7 +47,7 @@ def window_layout(space: Space, size: int, entries: int) -> np.dtype[np.void]:
 
 
 def score(space: Space, windows: NDArray[np.void], query: Floats) -> tuple[Integers, Floats]:
-    """The slots in these windows, repeats included, and their similarities."""
+    """Return the slots in these windows, repeats included, and their similarities."""
     measure = _measure_sparse if space.is_sparse else _measure_dense
     products, item_squares = measure(space, windows, query)
     similarities = space.similarities(products, squares(query), item_squares)
@@ -53,11 +56,11 @@ def score(space: Space, windows: NDArray[np.void], query: Floats) -> tuple[Integ
 
 class Windows(msgspec.Struct, frozen=True, dict=True):
     lists: Lists
-    """How many windows a search reads."""
+    """The number of windows that a search reads."""
     size: Annotated[int, msgspec.Meta(ge=1)]
-    """The items in a window."""
+    """The number of items in a window."""
     entries: Annotated[int, msgspec.Meta(ge=0, le=limits.MESSAGE_BYTES)]
-    """The room for nonzero values in a window of sparse items."""
+    """The most nonzero values that a window of sparse items can hold."""
     product: Product
 
     def __post_init__(self) -> None:
@@ -98,7 +101,7 @@ class Windows(msgspec.Struct, frozen=True, dict=True):
         return score_all
 
     def hardest(self, space: Space, items: int, queries: Floats) -> Scorer:
-        """The scoring of windows that are as slow as any. Their slots and values lie far apart."""
+        """Return a scorer of random windows, which are the slowest, to set the client's pace."""
         layout = window_layout(space, self.size, self.entries)
         noise = np.frombuffer(bytearray(os.urandom(self.lists * layout.itemsize)), np.uint8)
         windows = noise.view(layout)
@@ -110,7 +113,7 @@ class Windows(msgspec.Struct, frozen=True, dict=True):
 
 
 def _finite(values: NDArray[np.float32]) -> Floats:
-    """Whatever is not finite becomes zero, with no branch on it."""
+    """Replace NaN and infinity with zero, in a time that does not depend on the values."""
     return (values.view(np.uint32) * np.isfinite(values)).view(np.float32).astype(np.float64)
 
 

@@ -1,4 +1,4 @@
-"""Choosing the size of windows by measuring, and packing them into a matrix."""
+"""Chooses the size of windows by measuring recall, and packs the windows into a matrix."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -54,14 +54,17 @@ def check_metric(goal: Goal) -> None:
 
 
 def usual_size(items: Items) -> int:
-    """Items to a window: fewer where each is long, since a window's bytes are rows of the fold."""
+    """Return the starting size of a window.
+
+    It is smaller for long items, since each byte of a window adds a row to the fold.
+    """
     entries = _USUAL_SIZE * items.vectors.nnz // len(items) if items.space.is_sparse else 0
     share = _USUAL_BYTES / window_layout(items.space, _USUAL_SIZE, entries).itemsize
     return int(np.clip(share * _USUAL_SIZE, 16, _USUAL_SIZE))
 
 
 def around(order: Integers, middles: NDArray[np.floating], size: int) -> Integers:
-    """The runs of a sorted list that are centred on these ranks, as far as its ends allow."""
+    """Return the runs of a sorted list that are centred on these ranks, or moved to fit."""
     starts = np.rint(middles - size / 2).clip(0, len(order) - size).astype(np.int64)
     return order[starts[:, None] + np.arange(size)]
 
