@@ -200,7 +200,7 @@ class Calibration:
             shortlist, rough = self._scan(searches, numbers, _SHORTLIST, np.float32)
         exact = self.exact(shortlist)
         order = np.argsort(-exact, axis=1)[:, : self.depth]
-        best, exact = (np.take_along_axis(x, order, 1) for x in (shortlist, exact))
+        best, exact = np.take_along_axis(shortlist, order, 1), np.take_along_axis(exact, order, 1)
         # A search is repeated in float64 if rounding could have kept a better item off its list.
         lengths = self.queries.squares + items.squares.max()
         rounding = (items.space.dimensions + 8) * 2.0**-24 * lengths
