@@ -102,5 +102,5 @@ def test_the_command_saves_and_evaluates_random_profiles(tmp_path):
     assert result.stdout.partition("Accuracy")[2].count(" 100") == 8
     with np.load(tmp_path / "p.npz") as saved:
         changed = np.mean(saved["training"] != saved["testing"])
-    assert f"noise {100 * changed:.1f}%" in result.stdout
+    assert f"{100 * changed:.1f}% have changed" in result.stdout
     assert generate("profiles").exit_code == 2
