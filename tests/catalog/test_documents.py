@@ -192,5 +192,5 @@ def test_an_encoding_reaches_a_folder(tmp_path):
     assert read_catalog(tmp_path, encoding="cp1252").texts == ["Piñata and café"]
     with pytest.raises(InputError, match="--encoding"):
         read_catalog(tmp_path)
-    with pytest.raises(InputError, match="no encoding of text"):
+    with pytest.raises(InputError, match="not a text encoding"):
         read_catalog(tmp_path, encoding="base64")

@@ -1,4 +1,4 @@
-"""Users' files and arrays to one table of items, or to queries."""
+"""Read users' files and arrays as a catalogue of items, or as queries."""
 
 from nearveil.catalog.reading import Catalog, read_catalog, read_queries
 

@@ -1,4 +1,4 @@
-"""The fields that hold an item's codes, such as its GTIN, by which a text search finds it."""
+"""Find the fields that hold an item's codes, such as its GTIN, so that a search can match them."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ _CODE = re.compile(
 
 
 def code_fields(names: Iterable[str]) -> tuple[str, ...]:
-    """Those of these fields that hold codes. A nested one has a dotted name."""
+    """Returns the names of the fields that hold codes. A nested field has a dotted name."""
     return tuple(
         name
         for name in names
@@ -26,6 +26,7 @@ def code_fields(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def codes_in(record: dict[str, Any], names: Iterable[str]) -> Iterator[str]:
+    """Yields, as text, each code that a record holds in the named fields."""
     for name in names:
         cell = value_inside(record, name) if "." in name else record.get(name)
         for value in cell if isinstance(cell, list) else [cell]:

@@ -17,7 +17,7 @@ _FEWEST_LABELLED_DIMENSIONS = 3
 
 
 def find_id(table: Table) -> str | None:
-    """A column with a usual name for ids, or else a likely one, such as `id2`, with no repeats."""
+    """Returns the column with a usual name for ids, or else a likely one with no repeats."""
     inner = [name for name in table.frame.columns if name in table.inner]
     if named := table.find(ID_NAMES):
         parts = [name for name in inner if name.startswith(f"{named}.")]  # MongoDB's _id.$oid
@@ -30,13 +30,14 @@ def find_id(table: Table) -> str | None:
 
 
 def tells_apart(column: pl.Series) -> bool:
+    """Whether every row has a value in this column, and no two rows have the same one."""
     return (
         not column.dtype.is_nested() and not column.has_nulls() and column.n_unique() == len(column)
     )
 
 
 def find_tags(table: Table, id_column: str | None) -> list[str]:
-    """The column with a usual name for tags, or else every column that holds lists of words."""
+    """Returns the column with a usual name for tags, or else all that hold lists of words."""
     filled = [
         column for column in table.frame if may_be_guessed(column, id_column) and column.count()
     ]
@@ -51,7 +52,7 @@ def find_tags(table: Table, id_column: str | None) -> list[str]:
 
 
 def only_label_numbers(table: Table, texts: Sequence[str], id_column: str | None) -> bool:
-    """Whether these columns only sort rows of numbers into a few classes, as a species does."""
+    """Whether these text columns are only class labels, such as a species, for rows of numbers."""
     if table.find(KNOWN_TEXT_NAMES) or 2 * table.frame.select(texts).n_unique() > len(table.frame):
         return False
     return len(_dimension_names(table, id_column)) >= _FEWEST_LABELLED_DIMENSIONS
@@ -70,7 +71,7 @@ def _dimension_names(table: Table, id_column: str | None) -> list[str]:
 
 
 def find_dimensions(table: Table, id_column: str | None) -> Sequence[str]:
-    """The columns of numbers that make up each vector, in a table with neither text nor lists."""
+    """Returns the numeric columns that make up each vector, in a table with no text or lists."""
     names = _dimension_names(table, id_column)
     if len(names) < 2:
         raise InputError(
@@ -83,7 +84,7 @@ def find_dimensions(table: Table, id_column: str | None) -> Sequence[str]:
 
 
 def row_numbers(table: Table) -> list[str]:
-    """The first column, if it is the unnamed count of rows that pandas writes."""
+    """Returns the first column's name in a list, if it is the unnamed index that pandas writes."""
     first = table.frame.to_series(0)
     if first.name != "column_1":
         return []
@@ -92,7 +93,7 @@ def row_numbers(table: Table) -> list[str]:
 
 
 def _check_header(table: Table, names: list[str]) -> None:
-    """Refuse a file of bare numbers with no header, which would lose its first vector."""
+    """Refuses a file of numbers with no header, whose first vector would be taken for names."""
     if names[0] == "column_1":
         raise InputError(
             f"{table.name} has a first column with no name, which may be an index or a dimension; "

@@ -24,16 +24,16 @@ from nearveil.tables import Table, name_key
 
 @dataclass(frozen=True)
 class Wishes:
-    """What the caller asked for. At most one kind of column is named."""
+    """The columns that the caller asked to search. At most one kind of column is named."""
 
     text_columns: Sequence[str] = ()
     vector_column: str | None = None
     tags_column: str | None = None
     prefer_tags: bool = False
     preferred_names: Sequence[str] = ()
-    """Columns to take before any other text."""
+    """The names of columns to search in preference to any other text."""
     is_published: Callable[[str], bool] = bool
-    """Whether clients will see a column. One that they will not is searched only if it is named."""
+    """Tells whether clients will see a column. A hidden column is searched only if it is named."""
 
     @property
     def named(self) -> list[str]:
@@ -42,7 +42,7 @@ class Wishes:
 
 @dataclass(frozen=True)
 class Content:
-    """One of vectors, texts and tags, and the columns that therefore stay out of the records."""
+    """What is searched, which is one of vectors, texts and tags, and where it came from."""
 
     vectors: "VectorArray | None" = None
     texts: list[str] | None = None
@@ -53,10 +53,12 @@ class Content:
     tags_column: str | None = None
     dimension_names: Sequence[str] = ()
     left_out: Sequence[str] = ()
+    """The columns that stay out of the records, because they hold the vectors."""
     notes: Sequence[str] = ()
 
 
 def choose_content(table: Table, id_column: str | None, wishes: Wishes) -> Content:
+    """Returns the content to search: the columns that were named, or else the likeliest ones."""
     if wishes.text_columns:
         named = list(dict.fromkeys(table.require(name) for name in wishes.text_columns))
         return _without_vectors(table, _texts(table, named), id_column)
@@ -86,7 +88,7 @@ def choose_content(table: Table, id_column: str | None, wishes: Wishes) -> Conte
 
 
 def _named_vectors(table: Table, name: str) -> Content:
-    """A name such as emb_* stands for a run of numbered columns."""
+    """Reads the named column of vectors. A name such as emb_* means emb_0, emb_1 and so on."""
     if name.endswith("*") and name not in table.frame:
         runs = {name_key(f"v{stem}"): run for stem, run in numbered_columns(table, 2).items()}
         if run := runs.get(name_key(f"v{name}")):
@@ -138,7 +140,7 @@ def _tags(table: Table, name: str) -> Content:
 
 
 def _without_vectors(table: Table, content: Content, id_column: str | None) -> Content:
-    """Vectors that are not searched would only swell every record."""
+    """Leaves a column of vectors that is not searched out of the records, which it would bloat."""
     unused = table.find(VECTOR_NAMES)
     if unused is None or unused in (id_column, content.tags_column, *content.text_columns):
         return content

@@ -1,16 +1,16 @@
-"""What each ad pays, exactly. Only the index's owner and the ledger ever see this."""
+"""The exact price and budgets of an ad. Only the index's owner and the ledger see them."""
 
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
 USUAL_CLICK_RATE = Decimal("0.005")
-"""The clicks that an impression is taken to bring, so that bids for the two can be compared."""
+"""The assumed clicks per impression, which is used to compare CPC bids with CPM bids."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Deal:
-    """One ad's price and its campaign's budgets. Ads with one code have the same budgets."""
+    """One ad's bid and its campaign's budgets. Ads with the same `campaign_code` share budgets."""
 
     id: str | int
     title: str
@@ -18,16 +18,16 @@ class Deal:
     campaign: str | None
     """The campaign's name, as the catalogue spells it."""
     campaign_code: str | None
-    """The campaign's name in the manifest. An ad or ad set with a budget has its own code."""
+    """The campaign's code in the manifest. An ad or ad set with its own budget has its own code."""
     bid_type: Literal["cpc", "cpm"]
     bid: Decimal | None
-    """The price of one click, or of a thousand impressions. An ad with none is not billed."""
+    """The price of one click, or of a thousand impressions. An ad with no bid is not billed."""
     currency: str | None
     budget: Decimal | None
     daily_budget: Decimal | None
     spent: Decimal | None = None
-    """How much of the budget the catalogue says is gone."""
+    """How much of the total budget is already spent, according to the catalogue."""
     spent_today: Decimal | None = None
-    """Likewise, of the daily budget."""
+    """How much of the daily budget is already spent, according to the catalogue."""
     halted: bool = False
-    """Whether it may not run. No honest device reports such an ad, so it is never billed."""
+    """Whether the ad may not run. No honest device reports such an ad, so it is never billed."""

@@ -11,33 +11,35 @@ import polars as pl
 from nearveil.tables.cells import Cells
 
 ABSENT = b""
-"""Stands for a field that an item does not have. No real value is bytes."""
+"""Marks a field that an item does not have. It is bytes, which no real value is."""
 
 _ROWS_AT_ONCE = 10_000
 
 
 @dataclass(frozen=True)
 class Fields:
+    """The fields of every item, in a typed frame and, where that is not exact, as JSON."""
+
     frame: pl.DataFrame
-    """The column "id", then a column of plain JSON values for each field that is not rare."""
+    """The column "id", then a column for each field, except those that very few items have."""
     given: Mapping[str, Cells] = field(default_factory=dict)
-    """The true values of the fields that the frame lacks, or holds only approximately."""
+    """The exact values of the fields that the frame lacks, or holds only approximately."""
     from_text: bool = False
-    """Whether they come from a file that has no types and whose cells are trimmed."""
+    """Whether the fields come from a file such as CSV, in which every cell is trimmed text."""
 
     @property
     def names(self) -> list[str]:
         return [*dict.fromkeys([*self.frame.columns, *self.given])]
 
     def values(self, name: str) -> Iterator[Any]:
-        """Each item's value of a field, or `ABSENT`."""
+        """Yields each item's value of a field, or `ABSENT` if the item lacks it."""
         if name in self.given:
             return iter(self.given[name].spread(self.frame.height, ABSENT))
         column, starts = self.frame[name], range(0, self.frame.height, _ROWS_AT_ONCE)
         return chain.from_iterable(column.slice(at, _ROWS_AT_ONCE).to_list() for at in starts)
 
     def column(self, name: str) -> pl.Series:
-        """A field in one type, which may be only approximate."""
+        """Returns a field as a column of one type. Values of mixed types are only approximated."""
         if name in self.frame:
             return self.frame[name]
         return self.given[name].column(self.frame.height).alias(name)
@@ -48,7 +50,10 @@ class Fields:
         return replace(self, frame=frame, given=given)
 
     def exact_frame(self) -> pl.DataFrame:
-        """A field that no one type holds becomes a column of objects. An absent value is null."""
+        """Returns all the fields.
+
+        One with mixed types holds objects, and an absent value is null.
+        """
         columns = {name: self.column(name) for name in self.names}
         for name, cells in self.given.items():
             values = cells.spread(self.frame.height, None)

@@ -1,4 +1,4 @@
-"""Text files that start with data: rows of bare numbers, and tables that lack their header."""
+"""Recognise text files that have no header: rows of numbers, or tables that start with data."""
 
 import csv
 import re
@@ -25,7 +25,11 @@ _DATA = re.compile(r"\w+://\S+|\d{4}-\d\d-\d\d\S*|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[
 
 
 def read_bare_rows(file: PackedFile, first_lines: Sequence[str]) -> Table | None:
-    """A vector a line, as NumPy's savetxt writes it, or after a word, as GloVe's and word2vec's."""
+    """Reads a file with one vector a line, or returns None if the file is anything else.
+
+    The numbers may stand alone, as `numpy.savetxt` writes them, or follow a word, as in GloVe's and
+    word2vec's files.
+    """
     sample = [line.strip() for line in first_lines[:20] if line.strip()]
     counts = _COUNTS.fullmatch(sample[0]) if sample[1:] else None
     skipped = int(bool(counts) or (bool(sample[1:]) and sample[0].startswith("# ")))
@@ -81,7 +85,7 @@ def _ascend(numbers: Sequence[float]) -> bool:
 
 
 def names_around_vector(first_lines: Sequence[str]) -> list[str]:
-    """Names for the columns, if the first row holds a vector, as in PostgreSQL's COPY."""
+    """Makes up column names if the first row holds a vector, as in PostgreSQL's COPY output."""
     for separator in SEPARATORS:
         with suppress(csv.Error):
             cells = next(filter(any, csv.reader(first_lines[:400], delimiter=separator)), [])
@@ -101,7 +105,7 @@ def _is_vector(cell: str) -> bool:
 
 
 def refuse_data_as_header(table: Table) -> None:
-    """A first row that was taken for names would be an item lost."""
+    """Raises an InputError if the header looks like an item, which would otherwise be lost."""
     if len(header := table.frame.columns) < 2:
         return
     numbers = [float(cell) for cell in header if _NUMBER.fullmatch(cell)]

@@ -57,7 +57,7 @@ _AD_MONEY_KEYS = {key_of(name) for names in MONEY_NAMES.values() for name in nam
 
 
 def is_ad_money(name: str) -> bool:
-    """Whether a name tells what an advertiser bids or spends, if the catalogue sells ads."""
+    """Whether a field with this name would reveal what an advertiser bids or spends."""
     return bool(_AD_MONEY.search(_words(name))) or key_of(name) in _AD_MONEY_KEYS
 
 

@@ -1,4 +1,4 @@
-"""The words of a cell, without the HTML and the escapes in which exports wrap them."""
+"""Remove HTML, shortcodes and escaped line breaks from the text that is searched."""
 
 import html
 import re
@@ -37,7 +37,7 @@ _UNTIDY = r"[\\<&\[{]|[\s\x1c-\x1f&&[^ ]]|  |^ | $"
 
 
 def plain_words(cells: pl.Series) -> pl.Series:
-    """Each cell's words with one space between them, or null if it has none."""
+    """Returns each cell's words with one space between them, or null if it has none."""
     if len(rows := cells.str.contains(_UNTIDY).arg_true()):
         cells = cells.clone().scatter(rows, _tidied(cells.gather(rows)))
     return cells.replace("", None)
@@ -56,7 +56,7 @@ def _tidied(cells: pl.Series) -> pl.Series:
 
 
 def _without_shortcodes(text: str) -> str:
-    """Prose has brackets too, as in [sic], but it does not close them or give them settings."""
+    """Removes shortcodes. Brackets with no closing tag or settings, as in [sic], are prose."""
     closed = {name for name in re.findall(_CLOSING, text) if f"[{name}" in text}
     return _ANY_SHORTCODE.sub(
         lambda code: " " if not code[1] or code[1] in closed or "_" in code[1] else code[0], text
@@ -64,7 +64,7 @@ def _without_shortcodes(text: str) -> str:
 
 
 def _all_without_markup(cells: pl.Series) -> pl.Series:
-    """The parser takes several times longer, so a cell of only the plainest tags is spared it."""
+    """Removes HTML. A cell with only common tags skips the parser, which is much slower."""
     bare = cells.str.replace_all(_USUAL_TAG, " ")
     entities = _known_entities(bare)
     others = bare.str.replace_many(dict.fromkeys(entities, "")).str.contains(r"<|&[#\w]")

@@ -1,4 +1,4 @@
-"""Google Merchant feeds: RSS, Atom and delimited, brought to one spelling."""
+"""Read Google Merchant feeds (RSS, Atom or delimited), and spell their fields in one way."""
 
 import re
 from collections import defaultdict
@@ -21,12 +21,12 @@ from nearveil.tables.nested import with_inner_columns
 _GOOGLE = "://base.google.com/ns/1.0}"
 _ATOM_NAMES = {"summary": "description", "content": "description"}
 _GENERATED = {"structured_title": "title", "structured_description": "description"}
-"""Google has text that a model wrote sent in these, instead of the usual field."""
+"""Google asks for AI-generated text to be sent in these fields, instead of the usual ones."""
 _MARKUP_FIELDS = ("title", "description", "summary", "content")
 
 
 def read_feed(file: PackedFile, encoding: str | None = None) -> Table:
-    """One row for each RSS item or Atom entry. A field that repeats becomes a list."""
+    """Reads a row from each RSS item or Atom entry. A field that repeats becomes a list."""
     path, items = file.path, []
     try:
         with file.open() as content:
@@ -58,7 +58,7 @@ def read_feed(file: PackedFile, encoding: str | None = None) -> Table:
 
 
 def _fields(item: Element) -> dict[str, list[Any]]:
-    """Where a field comes both plain and with Google's prefix, Google's wins."""
+    """Returns an item's values by field. Google's g:link wins over a plain link, and so on."""
     plain: dict[str, list[Any]] = defaultdict(list)
     google: dict[str, list[Any]] = defaultdict(list)
     generated = {}
@@ -95,9 +95,9 @@ def _local_name(tag: str) -> str:
 
 
 def tidy_feed(table: Table, beside: Sequence[str] = ()) -> Table:
-    """Spell a feed's `Image Link` and `in stock` as Google does. Other tables pass unchanged.
+    """Respells `Image Link` as `image_link` and `in stock` as `in_stock`, if the table is a feed.
 
-    A supplemental feed is told by the columns of the feed `beside` it.
+    A supplemental feed has too few columns to be recognised, so `beside` lists the main feed's.
     """
     table = _with_generated_text(table)
     names = {name: _attribute_name(name) for name in (*table.frame.columns, *table.given)}
@@ -121,7 +121,10 @@ def tidy_feed(table: Table, beside: Sequence[str] = ()) -> Table:
 
 
 def _with_generated_text(table: Table) -> Table:
-    """A delimited feed writes a structured title as trained_algorithmic_media:"The title"."""
+    """Fills blank titles and descriptions from `structured_title` and `structured_description`.
+
+    A delimited feed writes such a cell as trained_algorithmic_media:"The title".
+    """
     for column in table.frame.columns:
         usual = column[:1] in "sSg" and _GENERATED.get(_attribute_name(column).partition("(")[0])
         if not usual:

@@ -31,7 +31,7 @@ SUMMARY_NAMES = (
 COLOUR_NAMES, SIZE_NAMES = ("color", "colour"), ("size",)
 GTIN_NAMES = ("gtin", "gtin13", "ean", "upc", "barcode", "variant_barcode", "variant_barcodes")
 SHOP_NAMES = ("price", "regular_price", "link", "availability", "sku", *GTIN_NAMES)
-"""One of these tells a shop's table, in which a size is not that of a file."""
+"""A table with one of these columns is a shop's, so its `size` is worth searching."""
 
 KNOWN_TEXT_NAMES = (*TITLE_NAMES, *BRAND_NAMES, *MODEL_NAMES, *BODY_NAMES, *SUMMARY_NAMES)
 KNOWN_NAMES = (*ID_NAMES, *VECTOR_NAMES, *TAG_NAMES, *KNOWN_TEXT_NAMES)

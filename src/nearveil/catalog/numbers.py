@@ -1,4 +1,4 @@
-"""Numbers that a table holds as text, with a decimal point or a decimal comma."""
+"""Parse numbers that a table holds as text, with a decimal point or a decimal comma."""
 
 import polars as pl
 
@@ -10,7 +10,10 @@ _DECIMAL_MARKS = {".": ",", ",": "."}
 
 
 def parse_numbers(table: Table, text: pl.DataFrame) -> pl.DataFrame:
-    """These columns of the table as floats. All their cells together show the decimal mark."""
+    """Returns text columns as floats.
+
+    The decimal mark is inferred from all their cells together.
+    """
     plain = text.cast(pl.Float64, strict=False)
     if plain.null_count().equals(text.null_count()):
         return plain
@@ -31,7 +34,7 @@ def parse_numbers(table: Table, text: pl.DataFrame) -> pl.DataFrame:
 
 
 def readings_of(text: pl.DataFrame) -> list[pl.DataFrame]:
-    """The cells read with a decimal point, and with a decimal comma. What does not fit is null."""
+    """Parses the cells twice, with a decimal point and a decimal comma. A failure gives null."""
     return [text.select(_reading(*marks)) for marks in _DECIMAL_MARKS.items()]
 
 

@@ -25,11 +25,16 @@ def read_patch(
     fields: Sequence[str],
     form: TextForm,
 ) -> Catalog:
-    """Unlike a whole catalogue, it may have nothing to search by. `fields` are the index's."""
+    """Reads a patch, which need not have any text, tags or vectors to search.
+
+    `earlier` and `fields` are the columns and the field names of the index that it will change.
+    """
     table = open_source(source, [*earlier.named, *fields], form, prefer_tags=bool(earlier.tags))
     if not isinstance(table, Table):
         if ids is None:
-            raise InputError("the patch holds bare vectors; say whose they are with ids=")
+            raise InputError(
+                "the patch holds bare vectors; list the items that they belong to in ids="
+            )
         return read_catalog(table, ids=ids)
     table, vector = tidy_feed(table, beside=("id", *fields)), _found(table, earlier.vector)
     if table.find(earlier.dimensions):

@@ -8,7 +8,7 @@ import polars as pl
 
 from nearveil.catalog import names
 from nearveil.catalog.internal import is_internal
-from nearveil.catalog.pairs import written_names
+from nearveil.catalog.pairs import JSON_OBJECTS, written_names
 from nearveil.tables import Table, name_key
 
 ID_LIKE = re.compile(r"(?i:^id(\d*$|[\W_])|[\W_]id$)|^id[A-Z]|[a-z]I[dD]$")
@@ -19,7 +19,6 @@ _PHRASE = r"\p{L}\S*\s+\S*\p{L}"
 _SENTENCE = r"\p{L}{2}\S*\s+\S+\s+\S*\p{L}{2}|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{6}"
 _NO_PROSE = r"^[\[{]|\s>\s"  # JSON, or a path of categories
 _LOCATOR = r"^(?:\w+://\S+|\S*/\S*/\S*\d\S*|\S*/\S*\d\S*/\S*|[\da-fA-F-]{24,})$"  # or a UUID
-_OBJECTS = r'^[\[\s]*\{\s*"'  # some of whose fields may not be published
 _ABOUT_OTHER_THINGS = re.compile(
     "categor|tag|label|type|address|author|note|comment|review|shipping|seo|meta|alt|url|path"
 )
@@ -41,7 +40,10 @@ _OF_A_SHOP = {"colour", "size", "gtin"}
 
 
 def usual_texts(table: Table) -> dict[str, str]:
-    """The column of each kind of text, in order. There are none without a title or description."""
+    """Returns the column for each kind of text, such as "title", in the order of joining.
+
+    The result is empty if the table has neither a title nor a description.
+    """
     found: dict[str, tuple[tuple[int, ...], str]] = {}
     for name in table.frame.columns:
         path = name.split(".") if name in table.inner else [name]
@@ -67,14 +69,14 @@ def usual_texts(table: Table) -> dict[str, str]:
 
 
 def _names_resources(column: pl.Series) -> bool:
-    """In many APIs, a record's name is its address, such as accounts/1/products/7."""
+    """Whether a column holds paths such as accounts/1/products/7, which many APIs call `name`."""
     return column.dtype == pl.String and _mostly(
         column.alias("cells").head(100).drop_nulls(), _LOCATOR
     )
 
 
 def _telling_key(path: Sequence[str]) -> str:
-    """The part that says what a nested field is, as in payload.title, title.en and brand.name."""
+    """Returns the meaningful part of a path: "title" for payload.title, "brand" for brand.name."""
     *outer, own = map(name_key, path)
     if own in _RANKS and own not in ("name", "text", "content"):
         return own
@@ -84,9 +86,10 @@ def _telling_key(path: Sequence[str]) -> str:
 def find_texts(
     table: Table, id_column: str | None, is_published: Callable[[str], bool]
 ) -> tuple[list[str], list[str]]:
-    """The columns to search, and notes. Clients learn the words, so they are published ones.
+    """Returns the columns to search, and notes for the user.
 
-    If no published column will do, the result is those that would have, for the build to refuse.
+    Clients can learn the searched words, so only published columns are chosen. If none of those
+    will do, the hidden columns are returned so that the build can refuse them by name.
     """
     hidden = [name for name in table.frame.columns if name != id_column and not is_published(name)]
     texts, notes = _texts(table, id_column)
@@ -123,13 +126,13 @@ def _texts(table: Table, id_column: str | None) -> tuple[list[str], list[str]]:
 
 
 def _guessed(table: Table, id_column: str | None) -> tuple[list[str], list[str]]:
-    """The columns that read as phrases, or else the wordiest one."""
+    """Returns the columns that hold phrases, or else the one with the most text, and notes."""
     worded = {
         column.name: sample
         for column in table.frame
         if may_be_guessed(column, id_column)
         and (sample := worded_sample(column)) is not None
-        and not _mostly(sample, _OBJECTS)
+        and not _mostly(sample, JSON_OBJECTS.pattern)  # Some of their fields may be hidden.
         and not _lists_internal(sample)
     }
     phrases = [name for name, sample in worded.items() if _mostly(sample, _PHRASE)]
@@ -142,12 +145,13 @@ def _guessed(table: Table, id_column: str | None) -> tuple[list[str], list[str]]
 
 
 def has_phrases(table: Table) -> bool:
+    """Whether most cells of some column hold several words."""
     samples = (worded_sample(column) for column in table.frame if may_be_guessed(column, None))
     return any(sample is not None and _mostly(sample, _PHRASE) for sample in samples)
 
 
 def _is_prose(column: pl.Series, longer_than: float) -> bool:
-    """Whether it holds sentences that differ from item to item."""
+    """Whether a column holds sentences that differ from item to item."""
     if not is_text(column) or _length(column) <= longer_than:
         return False
     if (sample := worded_sample(column)) is None or 2 * sample.n_unique() <= len(sample):
@@ -158,7 +162,7 @@ def _is_prose(column: pl.Series, longer_than: float) -> bool:
 
 
 def _length(column: pl.Series) -> float:
-    """The mean over the first rows, in which a blank counts too."""
+    """Returns the mean length of a column's first cells. A blank counts as zero."""
     if column.dtype != pl.String:
         return 0
     head = column.alias("cells").head(_SAMPLE_ROWS)
@@ -166,7 +170,7 @@ def _length(column: pl.Series) -> float:
 
 
 def may_be_guessed(column: pl.Series, id_column: str | None) -> bool:
-    """Clients can learn the words that are searched, so an internal column must be named."""
+    """Whether a column may be searched without being named. Ids and internal columns may not."""
     return column.name != id_column and not _is_internal(column.name)
 
 
@@ -185,7 +189,7 @@ def is_text(column: pl.Series) -> bool:
 
 
 def worded_sample(column: pl.Series) -> pl.Series | None:
-    """Some of the column's values, unless they are numbers, links or ids."""
+    """Returns a column's first values, or None if they are numbers, links or ids."""
     if column.dtype.is_nested() or not is_text(column) or ID_LIKE.search(column.name):
         return None
     sample = column.alias("cells").drop_nulls().head(_SAMPLE_ROWS).cast(pl.String)

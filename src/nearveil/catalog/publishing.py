@@ -1,6 +1,5 @@
 """Choose the fields that clients see. A nested field has a dotted name, such as variants.cost."""
 
-import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,25 +13,29 @@ import polars as pl
 
 from nearveil.catalog.fields import ABSENT, Fields
 from nearveil.catalog.internal import is_ad_money, is_internal
-from nearveil.catalog.pairs import joined_pairs, labels_of, written_names, written_pairs
+from nearveil.catalog.pairs import (
+    JSON_OBJECTS,
+    joined_pairs,
+    labels_of,
+    written_names,
+    written_pairs,
+)
 from nearveil.tables import name_key
 from nearveil.tables.cells import Cells, parse_json
 
 ORDINARY = "*"
-"""Among the chosen fields, this stands for all that are not internal."""
-
-_JSON_TEXT = re.compile(r'^[\[\s]*\{\s*"')
+"""In a list of fields to publish, this means every field that is not internal."""
 
 Path = tuple[str, ...]
 
 
 class Choice(msgspec.Struct, frozen=True):
-    """What the build was told to publish. Every update obeys it too."""
+    """The fields that a build was asked to publish. Every update follows the same choice."""
 
     fields: tuple[str, ...] = (ORDINARY,)
     omit: tuple[str, ...] = ()
     whole: tuple[str, ...] = ()
-    """Fields that are published with all that they nest, since format 1 did so."""
+    """Fields that are published with everything inside them, as in an index of format 1."""
     sells_ads: bool = False
     """Whether bids, budgets and the like are internal too."""
 
@@ -42,19 +45,21 @@ class Choice(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Published:
+    """The fields that clients will see, and an account of what was removed."""
+
     fields: Fields
     internal: tuple[str, ...]
     """The names that were left out only because they look internal."""
     left_out: tuple[str, ...]
-    """Those, and the names that the choice leaves out."""
+    """All the names that were left out, whether as internal or by the user's choice."""
     met: frozenset[str]
-    """The key of every name that was met, nested or not."""
+    """The `key_of` of every field name in the catalogue, nested or not."""
     values: tuple[str, ...]
-    """The names of the published fields that hold no others, nested or not."""
+    """The names of the published fields that hold plain values, nested or not."""
 
 
 def publish(fields: Fields, choice: Choice) -> Published:
-    """The fields without what clients must not see. The id always stays."""
+    """Removes the fields that clients must not see. The id always stays."""
     sieve, height = _Sieve(choice), fields.frame.height
     frame, given = fields.frame.to_dict(), dict(fields.given)
     for name in fields.names[1:]:
@@ -82,7 +87,7 @@ def publish(fields: Fields, choice: Choice) -> Published:
 
 
 def key_of(name: str) -> str:
-    """What all the spellings of a dotted name have in common."""
+    """Returns a key that is the same for every spelling of a dotted name."""
     return _keys(_path(name))[-1]
 
 
@@ -94,7 +99,7 @@ class _Verdict(Enum):
 
 
 class _Sieve:
-    """Applies a choice, and remembers what it met and removed."""
+    """Applies a `Choice`, and records which fields it saw and which it removed."""
 
     def __init__(self, choice: Choice) -> None:
         self._takes_ordinary, self._sells_ads = ORDINARY in choice.fields, choice.sells_ads
@@ -109,6 +114,7 @@ class _Sieve:
         self.values: dict[Path, None] = {}
 
     def admits(self, path: Path, is_nested: bool) -> bool:
+        """Whether the field at this path stays in the record. It also records the answer."""
         verdict = self.verdict(path)
         if verdict is _Verdict.SHOWN or (verdict is _Verdict.PARTLY and is_nested):
             if not is_nested:
@@ -119,7 +125,7 @@ class _Sieve:
         return False
 
     def divides(self, fields: Fields, name: str) -> bool:
-        """Whether a field's texts list pairs, of which some must be taken out or picked out."""
+        """Whether a field has cells such as `color=Red,cost=9`, only part of which may be shown."""
         cells = fields.given.get(name)
         if cells and b"=" not in cells.lines and b":" not in cells.lines:
             return False
@@ -128,8 +134,8 @@ class _Sieve:
         return any(self.verdict((*path, inner)) is not self.verdict(path) for inner in names)
 
     def sifted(self, value: Any, path: Path) -> Any:
-        """The value without its hidden parts, or `ABSENT`."""
-        if isinstance(value, str) and _JSON_TEXT.match(value):  # as a CSV cell holds an object
+        """Returns the value without its hidden parts, or `ABSENT` if nothing is left."""
+        if isinstance(value, str) and JSON_OBJECTS.match(value):  # as a CSV cell holds an object
             with suppress(ValueError, RecursionError):
                 removals, inner = self.removals, self.sifted(parse_json(value), path)
                 return msgspec.json.encode(inner).decode() if self.removals > removals else value
@@ -196,5 +202,5 @@ def _has_objects(fields: Fields, name: str) -> bool:
         return b"{" in cells.lines
     column = _members(fields.frame[name])
     if column.dtype == pl.String:
-        return column.str.contains(_JSON_TEXT.pattern).any()
+        return column.str.contains(JSON_OBJECTS.pattern).any()
     return isinstance(column.dtype, pl.Struct)

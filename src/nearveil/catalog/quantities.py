@@ -20,10 +20,10 @@ _POINT_OR_THOUSANDS = r"^[1-9]\d{0,2}\.\d{3}$"
 
 
 def read_quantities(values: Sequence[Any], date_unit: str) -> pl.DataFrame | None:
-    """The `number` and `unit` of each distinct value, or None unless half of them have those.
+    """Returns the `number` and `unit` of each value, or None if fewer than half can be read.
 
     A unit is "", a currency, or `date_unit` for seconds since 1970. Both columns are null for a
-    value that cannot be read. If the values can be read in two ways, this raises an InputError.
+    value that cannot be read. Values that can be read in two ways raise an InputError.
     """
     for read in _amounts, lambda some: _dates(some, date_unit):
         found = read(values)
@@ -74,7 +74,7 @@ def _money(cells: pl.Series) -> pl.DataFrame:
 
 
 def _numbers(money: pl.DataFrame) -> pl.Series:
-    """Each currency's amounts together show their decimal mark."""
+    """Parses amounts. The decimal mark is inferred separately for each currency."""
     numbers = pl.repeat(None, money.height, dtype=pl.Float64, eager=True)
     for (currency,), own in money.with_row_index().drop_nulls("amount").group_by("currency"):
         amounts = own["amount"]

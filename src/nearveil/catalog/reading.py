@@ -26,29 +26,29 @@ from nearveil.tables import Table, table_of_dicts
 
 @dataclass(frozen=True, eq=False)
 class Catalog:
-    """Items to search. Exactly one of `vectors`, `texts` and `tags` is set, one entry a record."""
+    """The items to search. Exactly one of `vectors`, `texts` and `tags` is set."""
 
     fields: Fields
-    """What a search returns: "id", then the other fields, all of them plain JSON values."""
+    """What a search returns for each item: "id", then the other fields, as plain JSON values."""
     vectors: "VectorArray | None" = None
-    """Finite and shaped (items, dimensions). It may share memory with the source."""
+    """The vectors, finite and shaped (items, dimensions). They may share the source's memory."""
     texts: list[str] | None = field(default=None, repr=False)
     tags: list[frozenset[str]] | None = field(default=None, repr=False)
-    """Trimmed, and otherwise as typed. An item may have none."""
+    """Each item's tags, trimmed but otherwise as typed. An item may have none."""
     id_column: str | None = None
     text_columns: tuple[str, ...] = ()
     vector_column: str | None = None
     tags_column: str | None = None
     dimension_names: tuple[str, ...] = ()
-    """Set if the vectors came from a column for each dimension."""
+    """The columns that the vectors came from, if the source has a column for each dimension."""
     notes: tuple[str, ...] = ()
-    """What the user should be told."""
+    """Messages for the user about guesses that were made and about suspicious items."""
     text_cells: pl.DataFrame | None = field(default=None, repr=False)
-    """What each text is joined from: a column for each of `text_columns`."""
+    """The cells that each text was joined from, with a column for each of `text_columns`."""
     documents: tuple[str, ...] = ()
-    """The sources of which the items are all the passages, if they were cut from files."""
+    """The paths of the documents that were cut into these items, if the source was documents."""
     unended: tuple[str, str] | None = None
-    """The last cell's column and text, if nothing in the file shows that the cell is whole."""
+    """The last cell's column and text, if the file has no final line end and may be cut short."""
 
     @cached_property
     def records(self) -> pl.DataFrame:
@@ -69,13 +69,14 @@ def read_catalog(
     column_names: Sequence[str] = (),
     sheet: str | None = None,
 ) -> Catalog:
-    """Read a file, an array, a sparse matrix, a data frame, or a list of dicts, texts or tags.
+    """Reads a file, an array, a sparse matrix, a data frame, or a list of dicts, texts or tags.
 
-    Columns that are not named are found. Without `ids` or an id column, ids count from 0.
-    With `prefer_tags`, a column of tags wins over vectors and text that were not named.
-    A folder or a list of `Path`s may hold the catalogue in parts. `encoding` names the codec of
-    text that is not UTF-8, and `column_names` the columns of a table that has no header.
-    `sheet` names the sheet of a workbook.
+    A folder or a list of `Path`s may hold the catalogue in parts. Columns that you do not name are
+    guessed. Without `ids` or an id column, ids count from 0. With `prefer_tags`, a column of tags
+    is searched in preference to vectors and text.
+
+    `encoding` names the codec of text that is not UTF-8. `column_names` names the columns of a
+    table that has no header. `sheet` names the sheet of a workbook.
     """
     text_columns = [text_columns] if isinstance(text_columns, str) else list(text_columns)
     wishes = Wishes(text_columns, vector_column, tags_column, prefer_tags)
@@ -89,6 +90,7 @@ def read_items(
     wishes: Wishes,
     form: TextForm,
 ) -> Catalog:
+    """Does the work of `read_catalog`, with its options grouped into objects."""
     if ids is not None and id_column:
         raise InputError("both ids and an id column were given; give one of them")
     kinds = {
@@ -122,7 +124,10 @@ def read_items(
 def read_queries(
     source: object, prefer_tags: bool = False, *, encoding: str | None = None
 ) -> "VectorArray | list[str] | list[frozenset[str]] | list[dict[str, float]]":
-    """Read query vectors shaped (queries, dimensions), texts, sets of tags, or named values."""
+    """Reads queries as vectors shaped (queries, dimensions), texts, sets of tags, or dicts.
+
+    Each query is a dict of values by column name if the source has a column for each dimension.
+    """
     table = open_source(source, (), TextForm(encoding), queries=True, prefer_tags=prefer_tags)
     if not isinstance(table, Table):
         return table
@@ -184,6 +189,10 @@ def _from_table(
 
 
 def given_ids(ids: Iterable[Any] | None, count: int) -> Fields:
+    """Checks the ids that a caller listed for `count` items.
+
+    If there are none, it counts from 0.
+    """
     if ids is None:
         return Fields(pl.int_range(count, dtype=pl.Int64, eager=True).to_frame("id"))
     if isinstance(ids, str) or not isinstance(ids, Iterable):

@@ -1,4 +1,4 @@
-"""A table whose rows were joined or picked from others, and that still points into their files."""
+"""Tables whose rows were joined or picked, and whose errors still name the original lines."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Rearranged(Table):
 
 
 def picked(table: Table, rows: Sequence[int]) -> Table:
-    """The table with only these rows, which are in order."""
+    """Returns the table with only these rows, whose numbers must ascend."""
     numbers, given = {row: number for number, row in enumerate(rows)} if table.given else {}, {}
     for name, cells in table.given.items():
         pairs = zip(cells.rows, cells.values(), strict=True)

@@ -1,4 +1,4 @@
-"""Several files, or a folder of them, as one catalogue."""
+"""Read several files, or a folder of them, as one catalogue."""
 
 import os
 import re
@@ -28,7 +28,7 @@ _ABOUT = re.compile("readme|licen[cs]e", re.IGNORECASE)
 
 
 def shards_in(folder: Path) -> list[Path]:
-    """The folder's files of data in their order, or none if it is a folder of documents."""
+    """Returns a folder's data files in order, or an empty list if it is a folder of documents."""
     files = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if name[0] not in "._" and name != "node_modules"]
@@ -60,6 +60,7 @@ def _in_numeric_order(file: Path) -> list[str | int]:
 def join_shards(
     files: Sequence[Path], parts: Sequence["Table | VectorArray"]
 ) -> "Table | VectorArray":
+    """Joins the tables or matrices that were read from `files`. They must all be alike."""
     if len(parts) == 1:
         return parts[0]
     for file, part in zip(files, parts, strict=True):

@@ -1,4 +1,4 @@
-"""Open whatever the user gave as either a table or a bare matrix."""
+"""Open whatever the user gave as either a table or a matrix of vectors."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -41,7 +41,7 @@ _ARRAY_READERS: dict[str, Callable[[PackedFile, bool], Any]] = {
 
 @dataclass(frozen=True)
 class TextForm:
-    """What a file does not say of itself."""
+    """The options for reading a file that cannot be told from its content."""
 
     encoding: str | None = None
     column_names: Sequence[str] = ()
@@ -57,10 +57,11 @@ def open_source(
     prefer_tags: bool = False,
     vector_names: Sequence[str] = (),
 ) -> "Table | VectorArray":
-    """Open a table or an array. A 1-D array is one query, and a .txt file has a query a line.
+    """Opens a source as a table or as a matrix of vectors.
 
-    Bare strings make a column named "text", or "tags" if tags are preferred. A column of
-    number lists with one of the `vector_names` is certain to be taken as the vectors.
+    Among `queries`, a 1-D array is one query and a .txt file has one query a line. A list of
+    strings becomes a column named "text", or "tags" if `prefer_tags` is set. If a Parquet column
+    has one of the `vector_names`, its dimensions are checked before the file is loaded.
     """
     opener = _Opener(named_columns, form, queries, prefer_tags, vector_names)
     if isinstance(source, Table):
@@ -106,7 +107,7 @@ class _Opener:
             return self._text(file, is_alone)
         if self.form.column_names:
             raise InputError(
-                f"{path} is {file.kind} data, which has no header to lack; "
+                f"{path} is {file.kind} data, and only a delimited file can be given column names; "
                 "leave out --column-names or column_names="
             )
         if file.kind in _ARRAY_READERS:
@@ -182,7 +183,7 @@ def _table_of_texts(texts: Sequence[object], column: str) -> Table:
 
 
 def _has_columns(file: PackedFile, expected: Sequence[str]) -> bool:
-    """Merchant feeds and spreadsheets' exports are also named .txt."""
+    """Whether a .txt file is a table, as Merchant feeds and spreadsheets' exports often are."""
     dialect = DelimitedFile(file, expected).dialect
     return dialect.recognised or dialect.separator == "\t"
 

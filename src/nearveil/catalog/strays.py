@@ -1,4 +1,4 @@
-"""Rows that are no items: further rows of a header, and records that are parts of another."""
+"""Handle rows that are not items: extra header rows, and records that belong to another."""
 
 import re
 from dataclasses import replace
@@ -29,7 +29,7 @@ _TYPED_ID = re.compile(r"(\w+://.+/)[^/]+")
 
 
 def without_further_headers(table: Table) -> Table:
-    """A template names its columns twice, for people and for programs, in rows of their own."""
+    """Drops extra header rows, as in templates that name columns for people and for programs."""
     kinds = {name: _KINDS[key] for name in table.frame.columns if (key := name_key(name)) in _KINDS}
     while table.lines is not None and table.frame.height > 1:
         cells = {name: name_key(table.frame[name][0] or "") for name in kinds}
@@ -41,9 +41,10 @@ def without_further_headers(table: Table) -> Table:
 
 
 def with_parts_joined(table: Table) -> Table:
-    """A stream of JSON may give each variant or picture a line that points to its product.
+    """Moves each JSON record that is a variant or a picture into its product's `parts`.
 
-    A reply or a subcategory points to a parent too, but is a record of the same kind, and stays.
+    Such a record names its product in `parent_id`. A reply or a subcategory has a parent too, but
+    it is a record of the same kind, so it stays an item.
     """
     pointer, key = table.find(["parent_id"]), table.find(["id"])
     if not pointer or not key or pointer not in table.given or table.frame[key].dtype.is_nested():
@@ -73,7 +74,7 @@ def _has_title(table: Table) -> list[bool]:
 
 
 def _type_of(key: str | None) -> str | None:
-    """A global id, such as gid://shop/Variant/7, says what kind of record it names."""
+    """Returns the part of a global id, such as gid://shop/Variant/7, that names its type."""
     return match[1] if (match := _TYPED_ID.fullmatch(key or "")) else None
 
 

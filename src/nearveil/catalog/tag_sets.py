@@ -15,7 +15,7 @@ _COLLECTIONS = (list, tuple, Set, np.ndarray)
 
 
 def column_tags(table: Table, name: str) -> list[frozenset[str]]:
-    """Each row's tags, trimmed. A missing cell has none."""
+    """Returns each row's tags, trimmed. A missing cell has no tags."""
     column = table.frame[name]
     where = f"{table.name}, column {name!r}"
     return [
@@ -37,7 +37,7 @@ def holds_tag_lists(rows: Sequence[Any]) -> bool:
 
 
 def lists_members(rows: Sequence[Any]) -> bool:
-    """Whether lists of whole numbers name sets' members. A set's vector repeats its zeros."""
+    """Whether lists of whole numbers are sets of ids. A vector would repeat values, such as 0."""
     sample = rows[:1000]
     if not all(_is_collection(row) and all(isinstance(v, Integral) for v in row) for row in sample):
         return False

@@ -24,6 +24,7 @@ _PRINTED = re.compile(rb"\[\[\s*-?\d[-+\d.e]*\s+[-\d.]")
 
 
 def read_json_items(file: PackedFile, expected: Collection[str]) -> Table | NDArray[Any]:
+    """Reads any JSON file as a table of items, or as a matrix if it holds only lists of numbers."""
     head, name = file.head.removeprefix(codecs.BOM_UTF8).lstrip(), str(file.path)
     if _PRINTED.match(head):
         return _printed_matrix(file.text(), name)
@@ -44,7 +45,7 @@ def read_json_items(file: PackedFile, expected: Collection[str]) -> Table | NDAr
 
 
 def _printed_matrix(text: str, name: str) -> Table:
-    """NumPy prints a matrix much as JSON would, but with no commas."""
+    """Reads a matrix as NumPy prints it, which is like JSON without commas."""
     if "..." in text:
         raise InputError(
             f"{name} is a matrix that was printed with ... in place of most of its numbers; "
@@ -56,7 +57,7 @@ def _printed_matrix(text: str, name: str) -> Table:
 
 
 def _is_page(line: dict[str, Any]) -> bool:
-    """Whether a line of JSON Lines is a whole answer of an API, and not one item."""
+    """Whether a line of JSON Lines is a page of an API's results, rather than one item."""
     has_items = not _ITEM_LISTS.isdisjoint(record_lists(line))
     if not has_items or not _KNOWN.isdisjoint(map(name_key, line)):
         return False
@@ -102,7 +103,7 @@ def _has_id(record: dict[str, Any]) -> bool:
 
 
 def _columns(document: dict[str, Any]) -> dict[str, list[Any]]:
-    """A list for each field, as Chroma gives them, or pandas' objects of values by row."""
+    """Returns a list for each field, if the document is stored by column as Chroma's are."""
     lists = {key: value for key, value in flattened(document, 1).items() if isinstance(value, list)}
     names, rows = lists.get("columns", []), lists.get("data")
     if rows and all(isinstance(row, list) and len(row) == len(names) for row in rows):

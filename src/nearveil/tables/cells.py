@@ -28,8 +28,10 @@ _NO_BRACKET = bytes(set(range(256)) - set(b"[]{}"))
 
 @dataclass(frozen=True)
 class Cells:
+    """The exact values of one column, stored as JSON, and the rows that have them."""
+
     lines: bytes
-    """JSON, one value a line."""
+    """The values as JSON, one on each line."""
     rows: Sequence[int]
     """The row of each value, in order."""
 
@@ -38,7 +40,7 @@ class Cells:
         return cls(_JSON.encode_lines(values), range(len(values)) if rows is None else rows)
 
     def values(self) -> list[Any]:
-        """The values as Python objects. One that nests past the limit becomes its JSON text."""
+        """Returns the values as Python objects. One that nests too deeply becomes its JSON text."""
         with suppress(msgspec.MsgspecError, RecursionError):
             values = _ANY.decode_lines(self.lines)
             if {list, dict}.isdisjoint(map(type, values)) or self._is_shallow():
@@ -49,7 +51,7 @@ class Cells:
         ]
 
     def spread(self, height: int, absent: object) -> list[Any]:
-        """A value for every row of the table."""
+        """Returns a value for every row of the table, with `absent` where a row has none."""
         if len(self.rows) == height:
             return self.values()
         spread = [absent] * height
@@ -58,7 +60,10 @@ class Cells:
         return spread
 
     def column(self, height: int) -> pl.Series:
-        """The nearest typed column. Mixed kinds become text, and objects a struct of their text."""
+        """Returns the closest typed column.
+
+        Mixed types become text, and objects a struct of JSON.
+        """
         column = self._typed()
         if len(self.rows) == height:
             return column
@@ -92,7 +97,7 @@ class Cells:
 
 
 def parse_json(text: str | bytes, decoder: Any = msgspec.json) -> Any:
-    """Raises ValueError or RecursionError."""
+    """Parses JSON, including NaN and lone surrogates. Raises ValueError or RecursionError."""
     try:
         return decoder.decode(text)
     except msgspec.MsgspecError:

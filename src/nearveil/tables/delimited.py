@@ -1,7 +1,7 @@
-"""Stream CSV, TSV and their kin, as people and spreadsheets save them, in frames of text.
+"""Stream CSV, TSV and similar files, as people and spreadsheets save them, in frames of text.
 
-Polars parses each block whose rows are all regular. It leaves a bare quote, as in `22" TV`,
-undefined and fails on a whole block for one bad row, so the standard library parses any other.
+Polars parses each block whose rows are all regular. The `csv` module parses any other block,
+because Polars mishandles a bare quote, as in `22" TV`, and fails a whole block for one bad row.
 """
 
 import csv
@@ -27,13 +27,16 @@ from nearveil.tables.table import column, free_name
 
 MOST_COLUMNS = 2_048
 LINE = "\0line"
-"""The column of the lines on which the rows start, counted from 1."""
+"""The name of the column that gives the line on which each row starts, counted from 1."""
 CELLS = "\0cells"
-"""The column that tells stray rows: it is above the header's width, or 1 for a lone cell."""
+"""The name of the column that counts a row's cells, by which too long and lone rows are found."""
 
 
 class DelimitedFile:
-    """Empty rows and repeats of the header are left out. `column_names` stand in for a header."""
+    """A delimited file, without its empty rows and any repeats of its header.
+
+    If the file has no header, `column_names` names its columns.
+    """
 
     def __init__(
         self, file: PackedFile, expected: Collection[str], column_names: Sequence[str] = ()
@@ -57,11 +60,11 @@ class DelimitedFile:
             names[free_name(name.replace("\0", "") or f"column_{number}", names)] = None
         self.columns = list(names)
         self.is_unended = False
-        """Once the batches are read, whether the last cell has no line end or quote after it."""
+        """Whether the file ends without a line end or a quote. `batches` sets it."""
         self._named = max((n for n, name in enumerate(self.dialect.header, 1) if name), default=0)
 
     def first_cells(self, count: int) -> dict[str, list[str | None]]:
-        """Each column's first cells."""
+        """Returns the first cells of each column."""
         lines = self._first_lines[self.dialect.skipped_lines :]
         header, rows = list(self.dialect.header), []
         with suppress(csv.Error):  # The full read reports it.
@@ -75,7 +78,7 @@ class DelimitedFile:
         }
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.LazyFrame]:
-        """These columns as trimmed text, or null if empty, with `LINE` and `CELLS`."""
+        """Yields these columns as trimmed text, or null if empty, along with `LINE` and `CELLS`."""
         if not self.columns:
             return
         header = dict(zip(self.columns, self.dialect.header, strict=True))
@@ -118,6 +121,7 @@ class DelimitedFile:
             yield carried
 
     def _parse_regular(self, block: bytes) -> pl.DataFrame | None:
+        """Parses a block with Polars, or returns None if any of its rows is irregular."""
         separator, width = self.dialect.separator, len(self.columns)
         unended = block[block.rfind(b"\n") + 1 :].decode()
         if unended and (unended.count(separator) < width - 1 or b"\n" in block):
@@ -219,7 +223,7 @@ def _with_line_numbers(
 
 
 def _has_lone_cells(frame: pl.DataFrame) -> bool:
-    """Polars does not tell a line with no separator, such as a footnote, from empty cells."""
+    """Whether a row has only its first cell. Polars cannot tell if that line had separators."""
     first, *others = frame.get_columns()
     if not others or not all(cells.has_nulls() for cells in others):
         return False

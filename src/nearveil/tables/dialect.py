@@ -20,29 +20,35 @@ ONE_COLUMN = "\x1f"
 
 @dataclass(frozen=True)
 class Dialect:
+    """How a delimited file is written."""
+
     separator: str
     skipped_lines: int
-    """The lines above the header."""
+    """The number of lines above the header."""
     recognised: bool
     """Whether the header holds a name that the caller expected."""
     header: Sequence[str] = ()
     ragged: bool = False
-    """Whether rows leave off their empty last cells, so that a short last row is not cut short."""
+    """Whether rows omit their empty last cells. If so, a short last row is not an error."""
 
     def reader(self, lines: Iterable[str], *, strict: bool = True) -> "Reader":
-        """Parses rows, and if strict raises csv.Error at a quote that is not paired."""
+        """Returns a `csv` reader.
+
+        If `strict`, it raises csv.Error at a quote that is not paired.
+        """
         return _reader(lines, self.separator, strict=strict)
 
     @property
     def quotes_optional(self) -> bool:
-        """Tab-separated files need no quoting, so a title there may simply begin with a quote."""
+        """Whether a cell may begin with a literal quote, as in tab-separated files."""
         return self.separator in ("\t", ONE_COLUMN)
 
     def swallows(self, lines: Sequence[str], cells: Sequence[str]) -> bool:
-        """Whether a tab-separated row was read with a quote that is only a character in a cell.
+        """Whether a literal quote in a tab-separated row was mistaken for the start of a quoted
+        cell.
 
-        Such a quote runs on to any later one and takes in the tabs between. A cell that was
-        quoted on purpose seldom holds a tab, and never leaves each of its lines a whole row.
+        Such a quote runs on to the next one and takes in the tabs between. A cell that was quoted
+        on purpose seldom holds a tab, and its lines never each look like a whole row.
         """
         if self.separator != "\t":
             return False
@@ -58,7 +64,7 @@ class Dialect:
 def find_dialect(
     lines: Sequence[str], expected: Collection[str], separators: str = ONE_COLUMN + SEPARATORS
 ) -> Dialect:
-    """Prefer the reading whose header has the most expected names, then the most regular one."""
+    """Picks the separator whose header has the most expected names, then the most regular rows."""
     keys = {name_key(name) for name in expected}
     readings = [_read_with(separator, lines, keys) for separator in separators]
     return max(readings, key=lambda reading: reading[0])[1]
@@ -67,7 +73,7 @@ def find_dialect(
 def named_dialect(
     lines: Sequence[str], names: Sequence[str], separators: str = ONE_COLUMN + SEPARATORS
 ) -> Dialect:
-    """The dialect of a file with no header. Columns past the names given are left unnamed."""
+    """Finds the dialect of a file with no header. Columns past the given names stay unnamed."""
     readings = []
     for separator in separators:
         widths = Counter(map(len, _filled_rows(separator, lines).values())) or Counter([0])
@@ -110,7 +116,7 @@ def _read_with(
 
 
 def _filled_rows(separator: str, lines: Sequence[str]) -> dict[int, list[str]]:
-    """Rows that hold anything, by the number of lines above them."""
+    """Returns the rows that are not blank, by the number of lines above each."""
     reader = _reader(lines, separator, strict=False)
     rows, start = {}, 0
     try:

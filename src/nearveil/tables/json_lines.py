@@ -1,7 +1,7 @@
 """Stream JSON Lines as frames of text, with fields inside objects under dotted names.
 
-Polars fails on a whole block for one bad line, so such a block is parsed line by line. A line that
-is no object is marked in the column `BROKEN`, for the caller to count.
+Polars fails a whole block for one bad line, so such a block is parsed line by line. A line that is
+not an object is marked in the column `BROKEN`, for the caller to count.
 """
 
 import json
@@ -22,7 +22,7 @@ _Path = tuple[str | None, ...]
 
 
 class Fields:
-    """The fields that some first records have, and the way to each. A list gives its first item."""
+    """The fields of some sample records, and the path to each. Only a list's first item is read."""
 
     def __init__(self, rows: Sequence[dict[str, Any]] = ()) -> None:
         self._paths: dict[str, dict[_Path, None]] = {}
@@ -44,7 +44,7 @@ class Fields:
             self._paths[name] = self._paths[name] or {path: None}
 
     def frame(self, rows: Sequence[dict[str, Any]], columns: Sequence[str]) -> pl.DataFrame:
-        """These fields as text, so that no value fails for being of another kind."""
+        """Returns these fields of the rows as text, so that values of any type are accepted."""
 
         def cells(path: _Path) -> pl.Series:
             values: list[Any] = [row.get(str(path[0])) for row in rows]
@@ -57,7 +57,7 @@ class Fields:
         return pl.select(pl.coalesce(map(cells, self._to(name))).alias(name) for name in columns)
 
     def parse(self, block: bytes, columns: Sequence[str]) -> pl.DataFrame:
-        """Raises a PolarsError unless every line has the shape of the first records."""
+        """Parses a block. Raises a PolarsError unless every line is shaped like the sample."""
         shape = _dtype([path for name in columns for path in self._to(name)])
         frame = pl.read_ndjson(block, schema=pl.Struct.to_schema(shape))
         return frame.select(pl.coalesce(map(_at, self._to(name))).alias(name) for name in columns)
@@ -69,7 +69,7 @@ class Fields:
 def json_batches(
     file: PackedFile, columns: Sequence[str], errors: str = "strict", fields: Fields | None = None
 ) -> Iterator[pl.LazyFrame]:
-    """The values of these fields as text, from a file with one object a line."""
+    """Yields these fields as text, a block at a time, from a file with one object a line."""
     fields = fields or Fields()
     for block in file.blocks(errors):
         try:
@@ -85,7 +85,7 @@ def json_batches(
 
 
 def json_object(line: str) -> dict[str, Any] | None:
-    """The line's object, or None unless the line is one whole object."""
+    """Returns the line's object, or None if the line is not one whole object."""
     text = line.strip().removesuffix(",")
     try:
         return parse_json(text) if text.startswith("{") else None

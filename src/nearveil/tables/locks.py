@@ -1,8 +1,8 @@
-"""Reading a file without cancelling this process's SQLite locks on it.
+"""Read a file without cancelling this process's SQLite locks on it.
 
 POSIX drops all of a process's locks on a file when the process closes any descriptor of it
-(https://sqlite.org/howtocorrupt.html). A folder of logs may hold an open gallery, and a program
-may have a history open. So, as SQLite does with its own descriptors, we put off closing ours.
+(https://sqlite.org/howtocorrupt.html). A folder of logs may hold an open gallery, and a program may
+have a browser history open. So, like SQLite, we delay closing our descriptors of a database.
 """
 
 import os
@@ -20,7 +20,7 @@ _guard = threading.Lock()
 
 
 def _forget_spares() -> None:
-    """A child inherits no locks, and shares its parent's position in each file."""
+    """Closes the spares in a forked child, which has no locks but shares each file's position."""
     global _guard
     _guard = threading.Lock()
     while _spares:
@@ -33,7 +33,7 @@ if os.name == "posix":
 
 @contextmanager
 def open_keeping_locks(path: Path) -> Iterator[BufferedReader]:
-    """Open a file of any kind for reading."""
+    """Opens any file for reading. If it is a database that is in use, closing is delayed."""
     if os.name != "posix" or not path.is_file():
         with path.open("rb") as file:
             yield file

@@ -1,4 +1,4 @@
-"""Objects inside records, whose fields go by dotted names such as `url.domain`."""
+"""Read the fields of objects inside records, under dotted names such as `url.domain`."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
@@ -13,7 +13,7 @@ _ID_KEYS = {"id", "sku", "title", "name"}
 
 
 def flattened(record: Mapping[str, Any], levels: int = NESTING) -> dict[str, Any]:
-    """Every value that is no object, by its dotted name. Lists stay whole."""
+    """Returns each value that is not an object, by its dotted name. Lists stay whole."""
     flat: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, dict) and levels:
@@ -25,7 +25,7 @@ def flattened(record: Mapping[str, Any], levels: int = NESTING) -> dict[str, Any
 
 
 def record_lists(document: Any, levels: int = 3) -> dict[str, list[Any]]:
-    """The lists of objects that a document holds, by their dotted names."""
+    """Returns the lists of objects that a document holds, by their dotted names."""
     return {
         name: value
         for name, value in flattened(document, levels).items()
@@ -34,9 +34,9 @@ def record_lists(document: Any, levels: int = 3) -> dict[str, list[Any]]:
 
 
 def wrapped_records(document: dict[str, Any]) -> list[Any] | None:
-    """The records of an answer such as `{"products": [...]}`, unless it is itself one record.
+    """Returns the records in a wrapper such as `{"products": [...]}`, or None for other documents.
 
-    A product that lists its variants is told from a wrapper by having an id or a title.
+    A document with an id or a title is one record, even if it holds a list of variants.
     """
     if not _ID_KEYS.isdisjoint(map(name_key, document)):
         return None
@@ -82,7 +82,10 @@ def with_inner_columns(table: Table, names: Collection[str] | None = None) -> Ta
 
 
 def struct_fields(column: pl.Series, levels: int = NESTING) -> Iterator[tuple[str, pl.Series]]:
-    """The fields of a typed column of objects. Any other column is its own only field."""
+    """Yields the name and values of each field of a struct column.
+
+    Other columns yield themselves.
+    """
     if not isinstance(column.dtype, pl.Struct) or not levels:
         yield column.name, column
         return

@@ -1,4 +1,4 @@
-"""Tables made of Python objects: JSON Lines, lists of dicts and pandas frames."""
+"""Make tables from Python objects: parsed JSON, lists of dicts and pandas frames."""
 
 import codecs
 import json
@@ -21,7 +21,7 @@ from nearveil.tables.regular_json import ByKey, read_regular_lines
 from nearveil.tables.table import Table, free_name, name_key
 
 _ROW = msgspec.json.Decoder(dict[str, msgspec.Raw])
-"""Leaves values as JSON for Polars, which spares a Python float for each number of a vector."""
+"""Leaves values as JSON for Polars, so that no Python float is made for a vector's numbers."""
 _USUAL_KEYS = 64
 _RARE_SHARE = 0.01
 
@@ -69,7 +69,7 @@ def is_document(file: PackedFile) -> bool:
 
 
 def decode_json(path: Path, text: str, line: int = 1, decoder: Any = msgspec.json) -> Any:
-    """`line` is where the text starts in its file."""
+    """Parses JSON, or raises an InputError. `line` is where the text starts in its file."""
     try:
         return parse_json(text.rstrip(), decoder)
     except (ValueError, RecursionError) as error:
@@ -93,10 +93,11 @@ def decode_json(path: Path, text: str, line: int = 1, decoder: Any = msgspec.jso
 def table_of_dicts(
     rows: Sequence[Mapping[Any, Any]], name: str, expected: Collection[str] = ()
 ) -> Table:
-    """A column for each key. Among very many keys, the rare ones stay out of the frame.
+    """Returns a table with a column for each key.
 
-    Items that each have a key of their own would otherwise take memory by the square of their
-    number. The `expected` names always get their columns.
+    If there are very many keys, the rare ones are kept only in `Table.given`. Otherwise items that
+    each have a key of their own would take quadratic memory. The `expected` names always get
+    columns.
     """
     return _table_of_keys(_by_key(rows), len(rows), name, expected)
 

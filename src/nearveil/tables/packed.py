@@ -41,7 +41,7 @@ else:
 EXPANSION = 250
 """How many times its own size a file may unpack to. Real logs reach 5 to 50."""
 FREE_EXPANSION_BYTES = 15 << 20
-"""What any file may unpack to. It is under a block, so a bomb is refused before it is parsed."""
+"""The size that any file may unpack to. It is less than a block, so no bomb is ever parsed."""
 BLOCK_BYTES = 16 << 20
 
 _UNPACKERS: dict[bytes, Callable[[BufferedReader], Any]] = {
@@ -52,11 +52,11 @@ _UNPACKERS: dict[bytes, Callable[[BufferedReader], Any]] = {
 
 
 class ForeignFileError(InputError):
-    """A file holds nothing of the kind that was asked for."""
+    """A file is not of the kind that the caller asked for, or it is empty."""
 
 
 def content_kind(path: Path, head: bytes) -> Kind:
-    """Raises ForeignFileError for a file that is empty or of no format that we read."""
+    """Detects a file's format. Raises ForeignFileError if it is empty or of an unknown format."""
     text = head.removeprefix(codecs.BOM_UTF8).lstrip()
     if not text and len(head) < HEAD_BYTES:
         raise ForeignFileError(f"{path} is empty; give a file with at least one row")
@@ -116,10 +116,10 @@ def check_encoding(name: str) -> None:
 
 
 class PackedFile:
-    """A file that may be compressed, and that knows how far it has been read.
+    """A file that may be compressed. `position` says how many of its bytes have been read.
 
-    Its text is UTF-8 unless `encoding` names another codec. A workbook's text is CSV,
-    from the `sheet` that is named, or else one whose header has `expected` names.
+    Its text is UTF-8 unless `encoding` names another codec. A workbook is read as CSV, from the
+    named `sheet` or else from one whose header has `expected` names.
     """
 
     def __init__(
@@ -162,7 +162,7 @@ class PackedFile:
 
     @contextmanager
     def open(self) -> Iterator[BufferedReader]:
-        """The unpacked bytes."""
+        """Opens the file's unpacked bytes."""
         with reading(self.path, self._encoding or "UTF-8"), open_keeping_locks(self.path) as file:
             if self.is_workbook:
                 yield BufferedReader(BytesIO(self._sheet))
@@ -173,7 +173,7 @@ class PackedFile:
                     yield BufferedReader(_Unpacking(self.path, file, unpacker))
 
     def chunks(self, size: int | None = None) -> Iterator[bytes]:
-        """The text as UTF-8, unchecked and cut anywhere."""
+        """Yields the text as unchecked UTF-8, in chunks that may end in the middle of a line."""
         with self.open() as content:
             chunks = iter(lambda: content.read(_to_line_end(content, size or BLOCK_BYTES)), b"")
             if self._encoding:
@@ -183,9 +183,9 @@ class PackedFile:
                 yield chunk
 
     def blocks(self, errors: str = "strict", size: int | None = None) -> Iterator[bytes]:
-        """UTF-8 in which every line ending reads as \\n. No line spans two blocks.
+        """Yields valid UTF-8 in blocks of whole lines, with every line ending as \\n.
 
-        They stay bytes for Polars: decoding and encoding them costs more than parsing them.
+        The blocks stay bytes for Polars, because decoding them costs more than parsing them.
         """
         unended = b""
         for chunk in self.chunks(size):
@@ -198,14 +198,14 @@ class PackedFile:
             yield self._tidy(unended, errors)
 
     def long_blocks(self, errors: str) -> Iterator[bytes]:
-        """Blocks for a log that yields little of each line, where a block's fixed cost tells.
+        """Yields larger blocks, for logs in which the fixed cost of each block matters.
 
-        They stay under 32 MB, above which the C library maps fresh memory for each.
+        They stay under 32 MB, above which the C library maps fresh memory for each one.
         """
         return self.blocks(errors, BLOCK_BYTES if self.compressed else BLOCK_BYTES * 15 // 8)
 
     def text(self, most_bytes: float = math.inf) -> str:
-        """The whole text, however long its lines."""
+        """Returns the whole text, however long its lines are."""
         content = bytearray()
         for chunk in self.chunks():
             content += chunk
@@ -218,15 +218,16 @@ class PackedFile:
             return content.decode("utf-8-sig")
 
     def lines(self) -> dict[int, str]:
-        """The whole text's lines that are not blank, trimmed, by their numbers from 1."""
+        """Returns the lines that are not blank, trimmed, by their line numbers from 1."""
         lines = b"".join(self.blocks()).decode().split("\n")
         return {number: text for number, line in enumerate(lines, 1) if (text := line.strip())}
 
     def first_lines(self, errors: str = "strict", size: int = HEAD_BYTES) -> list[str]:
-        """Enough lines to tell a format by."""
+        """Returns enough of the first lines to detect a format."""
         return lines_of(b"".join(islice(self.blocks(errors, size), 2)))
 
     def cut_short(self, place: str = "") -> InputError:
+        """Returns the error for a file whose last row is incomplete."""
         return InputError(
             f"{self.path}{place} is truncated: its last row is cut short; copy it again, or else "
             "complete that row or remove it"
@@ -263,12 +264,12 @@ def _is_plain_utf8(block: bytes) -> bool:
 
 
 def lines_of(block: bytes) -> list[str]:
-    """The lines of a block, with their endings."""
+    """Returns the lines of a block, with their endings."""
     return [line.decode() for line in block.splitlines(keepends=True)]
 
 
 def _to_line_end(content: BufferedReader, size: int) -> int:
-    """A chunk that ends with a line needs no cutting and joining, which copy all of it."""
+    """Extends a read's size to the end of a line, so that the chunk need not be cut and copied."""
     if not content.seekable():
         return size
     start = content.tell()
@@ -279,7 +280,7 @@ def _to_line_end(content: BufferedReader, size: int) -> int:
 
 
 class _Unpacking(RawIOBase):
-    """Unpacked bytes, whose position is that in the packed file."""
+    """Decompresses a file and stops a decompression bomb. `tell` counts compressed bytes."""
 
     def __init__(self, path: Path, packed: BufferedReader, unpacker: Any) -> None:
         self._path, self._packed, self._unpacker = path, packed, unpacker

@@ -38,16 +38,10 @@ class ParquetFile:
             if done != self._rows:
                 raise ValueError(f"it has {done:,} of its {self._rows:,} rows")
 
-    def first_cells(self, name: str) -> pl.Series:
-        """The first row's cell, unless it is null. Only one page of the column is read."""
+    def head(self, rows: int, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """Returns the first rows, of these columns or of all. Only their pages are read."""
         with self._open(buffer_size=_PAGE_BYTES, pre_buffer=False) as parquet:
-            batch = next(parquet.iter_batches(1, columns=[name]), None)
-            return (self._empty if batch is None else _frame(batch))[name].drop_nulls()
-
-    def head(self, rows: int) -> pl.DataFrame:
-        """The first rows. Only their pages are read."""
-        with self._open(buffer_size=_PAGE_BYTES, pre_buffer=False) as parquet:
-            batch = next(parquet.iter_batches(rows), None)
+            batch = next(parquet.iter_batches(rows, columns=columns), None)
             return self._empty if batch is None else _frame(batch)
 
     def read(self) -> pl.DataFrame:
@@ -71,7 +65,7 @@ class ParquetFile:
 
 
 def _frame(arrow: Any) -> pl.DataFrame:
-    """Polars trusts that offsets fit and that all text, the file's metadata too, is UTF-8."""
+    """Validates Arrow data and converts it. Polars itself checks neither offsets nor UTF-8."""
     import pyarrow
 
     arrow.validate(full=True)

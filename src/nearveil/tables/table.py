@@ -22,26 +22,29 @@ _TICKS_A_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6}
 
 @dataclass(frozen=True)
 class Table:
+    """A frame of the user's data, with what is needed to report on it."""
+
     frame: pl.DataFrame
     name: str
+    """What messages call the source, such as its path."""
     lines: Sequence[int] | None = None
     """For a text file, the line on which each row starts, counted from 1."""
     notes: tuple[str, ...] = ()
     given: Mapping[str, "Cells"] = field(default_factory=dict)
-    """The true values of the columns that the frame lacks, or holds only approximately."""
+    """The exact values of the columns that the frame lacks, or holds only approximately."""
     from_text: bool = False
-    """Whether it comes from a file that has no types and whose cells are trimmed."""
+    """Whether the table comes from a file such as CSV, in which every cell is trimmed text."""
     inner: frozenset[str] = frozenset()
-    """The columns that only repeat a field inside another column's objects."""
+    """The columns that are copies of fields inside another column's objects."""
     unended: tuple[str, str] | None = None
-    """The last cell's column and text, if nothing in the file shows that the cell is whole."""
+    """The last cell's column and text, if the file has no final line end and may be cut short."""
 
     def place(self, row: int) -> str:
-        """Where the user will find a row."""
+        """Returns a row's position for a message, such as "line 7" or "row 5"."""
         return f"row {row}" if self.lines is None else f"line {self.lines[row]}"
 
     def find(self, names: Iterable[str]) -> str | None:
-        """The column that answers to the earliest of these names, however it is spelled."""
+        """Returns the column that matches the earliest of these names, in any spelling, or None."""
         columns = {name_key(column): column for column in reversed(self.frame.columns)}
         for name in names:
             if name in self.frame.columns:
@@ -51,25 +54,25 @@ class Table:
         return None
 
     def require(self, name: str) -> str:
-        """The column that the user named."""
+        """Returns the column that matches a name. Raises an InputError that lists the choices."""
         column = self.find([name])
         if column is None:
             raise InputError(f"{self.name} has no column {name!r}; choose from {self.listing()}")
         return column
 
     def listing(self) -> str:
-        """The columns, for a message."""
+        """Returns the first column names as text for a message."""
         shown = ", ".join(repr(column[:40]) for column in self.frame.columns[:20])
         return shown + (", ..." if self.frame.width > 20 else "")
 
 
 def name_key(name: str) -> str:
-    """What "Product ID", "product_id" and "productId" have in common."""
+    """Returns a key that is the same for "Product ID", "product_id" and "productId"."""
     return _PUNCTUATION.sub("", name).casefold() or name
 
 
 def free_name(name: str, taken: Container[str]) -> str:
-    """The name itself or, if it is taken, the name with the first free number."""
+    """Returns the name or, if it is taken, the first free one of name_2, name_3 and so on."""
     candidate, number = name, 1
     while candidate in taken:
         number += 1
@@ -78,7 +81,7 @@ def free_name(name: str, taken: Container[str]) -> str:
 
 
 def by_distinct(values: pl.Series, read: Callable[[pl.Series], pl.DataFrame]) -> pl.DataFrame:
-    """What `read` gives for each value, though it sees each distinct one only once."""
+    """Returns `read(values)`, but passes each distinct value to `read` only once."""
     distinct = values.unique()
     known = read(distinct).with_columns(distinct.alias("\0key"))
     found = values.to_frame("\0key").join(known, "\0key", "left", maintain_order="left")
@@ -86,7 +89,7 @@ def by_distinct(values: pl.Series, read: Callable[[pl.Series], pl.DataFrame]) ->
 
 
 def in_calendar(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """Null for a date outside the years 1 to 9999, such as "infinity", on which Polars panics."""
+    """Makes a date outside the years 1 to 9999 null, because Polars panics on "infinity"."""
     ticks = (
         1
         if dtype == pl.Date
@@ -98,5 +101,5 @@ def in_calendar(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 
 
 def column(name: str) -> pl.Expr:
-    """A user's column. `pl.col` would read "*" or "^a$" as a pattern."""
+    """Selects a column by its exact name. `pl.col` would read "*" or "^a$" as a pattern."""
     return pl.col(f"^{pl.escape_regex(name)}$" if name.startswith(("*", "^")) else name)

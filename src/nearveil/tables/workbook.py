@@ -1,4 +1,4 @@
-"""An Excel workbook as the CSV that it would save, so that one reader serves both."""
+"""Convert a sheet of an Excel workbook to CSV, so that one reader serves both formats."""
 
 import csv
 import io
@@ -36,10 +36,10 @@ def is_workbook(path: Path) -> bool:
 def workbook_text(
     path: Path, most_bytes: int, wanted: str | None = None, expected: Collection[str] = ()
 ) -> tuple[bytes, tuple[str, ...]]:
-    """One sheet as CSV, and a note if others were passed over.
+    """Returns one sheet as CSV, and a note if other sheets were skipped.
 
-    Unless one is `wanted`, it is the longest visible sheet whose header has `expected` names.
-    A cell of text stays as typed, so 007 keeps its zeros. A formula gives its saved result.
+    Unless a sheet is `wanted`, it takes the longest visible one whose header has `expected` names.
+    Text stays as typed, so 007 keeps its zeros. A formula gives its saved result.
     """
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
@@ -80,9 +80,10 @@ def workbook_text(
 
 
 def _loaded_bytes(archive: zipfile.ZipFile) -> int:
-    """About how large the sheets are as text, before the library takes the memory for them.
+    """Estimates the sheets' size as text, before the library allocates memory for them.
 
-    It fills the rectangle up to a sheet's last cell, and copies a shared text into each cell.
+    The library fills the rectangle up to a sheet's last cell, and copies shared text into each
+    cell.
     """
 
     def matches(part: str, pattern: str) -> Iterator[pl.Series]:
@@ -107,13 +108,16 @@ def _column_number(letters: str) -> int:
 
 
 def _familiarity(sheet: "CalamineSheet", keys: set[str]) -> int:
-    """How many expected names a row above the data has. Two are enough to make a header."""
+    """Counts the expected names in the sheet's likeliest header row, up to two."""
     rows = [*islice(sheet.iter_rows(), _HEADER_ROWS + 1)][:-1] if keys else []
     return min(2, max((len(keys & {name_key(str(c)) for c in row}) for row in rows), default=0))
 
 
 def _rows(sheet: "CalamineSheet") -> Iterator[list[object]]:
-    """Every number is stored as a float, and 12 must not become 12.0."""
+    """Yields a sheet's rows.
+
+    Excel stores every number as a float, so 12.0 is turned back into 12.
+    """
     for row in sheet.iter_rows():
         yield [
             int(cell)

@@ -1,4 +1,4 @@
-"""Text to vectors. No model or heavy library is loaded until an encoder is asked for."""
+"""Turn text into vectors. No model or heavy library is loaded until an encoder is asked for."""
 
 import os
 
@@ -25,7 +25,7 @@ def load_encoder(
         model: The model, or None for the default.
         query_prompt: What to put before each query, such as E5's "query: ". By default it is what
             the model's folder declares, and "" means none.
-        passage_prompt: Likewise, before each item or page, such as E5's "passage: ".
+        passage_prompt: What to put before each item or page, such as E5's "passage: ".
     """
     return prompted(_load(model), query_prompt, passage_prompt)
 

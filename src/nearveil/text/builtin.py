@@ -28,7 +28,7 @@ from nearveil.text.words import has_digit, number_words, spelling_vectors, sum_r
 
 @dataclass(frozen=True)
 class EncoderRecipe:
-    """Everything besides the model's files that shapes a vector."""
+    """The settings that, along with the model's files, determine a text's vector."""
 
     # WordLlama is trained so that the first 64 or 128 of its 256 dimensions stand alone.
     meaning_dimensions: int
@@ -95,7 +95,10 @@ class BuiltinEncoder(Encoder):
         return np.hstack([meaning, spelling])
 
     def _spelling_weight(self, word: str) -> float:
-        """Stands in for rarity: long words, numbers and above all codes single out an item."""
+        """Estimates how rare a word is.
+
+        Long words, numbers and above all codes identify an item.
+        """
         recipe = self._recipe
         if word.isdigit():
             weight = recipe.number_weight
@@ -112,14 +115,14 @@ def _renumbered(rows: Sequence[Sequence[int]]) -> tuple[NDArray[np.intp], NDArra
 
 
 def builtin_name(fingerprint: str) -> str | None:
-    """The name of the built-in encoder with this fingerprint, if there is one."""
+    """Returns the name of the built-in encoder with this fingerprint, or None."""
     files = wordllama_files()
     names = (n for n, one in RECIPES.items() if fingerprint_of(files, asdict(one)) == fingerprint)
     return next(names, None)
 
 
 def wordllama_files() -> tuple[Path, Path]:
-    """The weights and the tokenizer inside the installed wordllama package."""
+    """Returns the paths of the weights and the tokenizer in the installed wordllama package."""
     spec = find_spec("wordllama")
     if spec and spec.origin:
         folder = Path(spec.origin).parent

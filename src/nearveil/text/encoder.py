@@ -20,6 +20,8 @@ Embeddings = NDArray[np.float32]
 
 
 class Batch(NamedTuple):
+    """The vectors of one batch of texts."""
+
     vectors: Embeddings
     cut_short: int = 0
     """How many of the texts were too long to be read to their ends."""
@@ -35,40 +37,41 @@ class Encoder(ABC):
     @property
     @abstractmethod
     def fingerprint(self) -> str:
-        """Hex digits that stand for all that shapes a vector. `same_encoder` compares two."""
+        """Hex digits that identify the model and its settings. Compare two with `same_encoder`."""
 
     @abstractmethod
     def _embed(self, texts: list[str]) -> Batch:
-        """Vectors of any length for texts that are not blank."""
+        """Returns a vector, not yet scaled to length one, for each text. No text is blank."""
 
     def _embed_after(self, prompt: str, texts: list[str]) -> Batch:
         return self._embed([prompt + text for text in texts])
 
     @property
     def _variants(self) -> "tuple[Encoder, ...]":
-        """Itself and then, if its prompts are only the model's own, the model without them."""
+        """This encoder and then, if it uses a model's declared prompts, the bare model."""
         return (self,)
 
     def suited_to(self, fingerprint: str) -> "Encoder":
-        """Itself or, for an index built without the model's own prompts, the bare model."""
+        """Returns this encoder, or its bare model if the index was built without its prompts."""
         first, *others = self._variants
         return next((one for one in others if same_encoder(one.fingerprint, fingerprint)), first)
 
     def query_vectors(self, text: str) -> "dict[Encoder, Embeddings]":
-        """A query's vector by each encoder that `suited_to` may return.
+        """Returns a query's vector from each encoder that `suited_to` might choose.
 
-        A client must encode before it asks which the index needs, or the broker could time that.
+        A client must encode before it learns which one the index needs. Otherwise the broker could
+        time the encoding, and learn something about the query.
         """
         return {one: one.encode_queries([text])[0] for one in self._variants}
 
     def encode_queries(self, texts: Sequence[str]) -> Embeddings:
-        """Like `encode`, but with the model's prompt for queries, if it has one."""
+        """Works like `encode`, but adds the model's prompt for queries, if it has one."""
         return self.encode(texts)
 
     def encode(
         self, texts: Sequence[str], progress: Progress = silent, *, notes: list[str] | None = None
     ) -> Embeddings:
-        """Unit rows shaped (texts, dimensions). A text with nothing to encode gives zeros.
+        """Returns unit vectors shaped (texts, dimensions). A text with no words gives zeros.
 
         If some texts are too long for the model, a sentence that counts them is added to `notes`.
         """
@@ -99,7 +102,7 @@ EncoderLike: TypeAlias = Encoder | Embed | str | os.PathLike[str] | None
 
 
 def fingerprint_of(files: Iterable[Path], settings: Mapping[str, object]) -> str:
-    """Digest contents and settings but no paths, so that a copy elsewhere agrees."""
+    """Hashes the files' contents and the settings. Paths are left out, so that a copy matches."""
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
     for path in files:
         with path.open("rb") as file:

@@ -110,7 +110,7 @@ def _name_of(function: Embed) -> str:
     name: str = getattr(function, "__name__", type(function).__name__)
     if name == "<lambda>":
         raise InputError(
-            "a lambda has no name by which an index can tell its users which model it needs; "
+            "a lambda has no name, and an index records its encoder's name for its users; "
             "define the encoder with def, or give encoder=FunctionEncoder(function, name=...)"
         )
     return name

@@ -37,7 +37,7 @@ _MAX_TOKENS = 512
 
 @dataclass(frozen=True)
 class ModelFolder:
-    """A model's files and the settings that shape its vectors."""
+    """A model's files, and the settings that determine its vectors."""
 
     graph: Path
     external_weights: tuple[Path, ...]
@@ -48,7 +48,7 @@ class ModelFolder:
     query_prompt: str
     passage_prompt: str
     pools_prompt: bool
-    """Whether a prompt's tokens count in a mean or a maximum."""
+    """Whether the prompt's tokens are included in mean or max pooling."""
 
 
 def find_model(model: str | os.PathLike[str]) -> ModelFolder:
@@ -98,7 +98,7 @@ def _download(name: str) -> Path:
 
 
 def _cached(name: str, files: list[str]) -> tuple[Path | None, bool]:
-    """A model's folder in the hub's cache, named by its commit, and whether to take it as whole."""
+    """Returns a model's folder in the Hugging Face cache, or None, and whether it is complete."""
     from huggingface_hub import errors, get_cached_repo_tree, snapshot_download
 
     try:
@@ -150,7 +150,7 @@ def _read_folder(folder: Path, name: str) -> ModelFolder:
 
 
 def _prompt(settings: Any, *names: str) -> str:
-    """The first prompt with one of these names, or else the model's default one."""
+    """Returns the first prompt that has one of these names, or else the model's default prompt."""
     prompts = settings.get("prompts") or {}
     named = [prompts[name] for name in names if name in prompts]
     found = next(filter(None, named or [prompts.get(settings.get("default_prompt_name"))]), "")

@@ -9,9 +9,9 @@ from nearveil.text.encoder import Batch, Embeddings, Encoder
 
 
 class PromptedEncoder(Encoder):
-    """Its fingerprint covers both prompts, so no index can be searched with other ones.
+    """Adds prompts to a model. Its fingerprint covers them, so a client must use the same ones.
 
-    `is_declared` says that the prompts are the model's own, and that the user gave none.
+    `is_declared` means that the prompts are the model's own, and that the user gave none.
     """
 
     def __init__(self, model: Encoder, query: str, passage: str, is_declared: bool = False) -> None:
@@ -35,7 +35,10 @@ class PromptedEncoder(Encoder):
 
 
 def prompted(encoder: Encoder, query: str | None, passage: str | None) -> Encoder:
-    """The encoder with these prompts in place of its own. None leaves one as it is."""
+    """Returns the encoder with these prompts in place of its own.
+
+    None keeps that prompt as it is.
+    """
     if query is None and passage is None:
         return encoder
     if not isinstance(query, str | None) or not isinstance(passage, str | None):

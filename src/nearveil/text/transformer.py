@@ -62,7 +62,7 @@ class TransformerEncoder(Encoder):
 
     @cached_property
     def _longer_tokenizer(self) -> Any:
-        """It tells a text that was cut from one that just fits."""
+        """A tokenizer that allows one more token, which shows whether a text was cut."""
         return _tokenizer(self._model, self._model.max_tokens + 1)
 
     def _embed(self, texts: list[str]) -> Batch:

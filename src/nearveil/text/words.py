@@ -115,7 +115,7 @@ def _grams(
 
 
 def numbered(rows: Sequence[Sequence[str]]) -> tuple[list[str], NDArray[np.int64]]:
-    """The distinct strings, and for each string of each row in turn, its place among them."""
+    """Returns the distinct strings, and the place among them of each string of each row in turn."""
     numbers: dict[str, int] = defaultdict(count().__next__)
     uses = np.fromiter(map(numbers.__getitem__, chain.from_iterable(rows)), np.int64)
     return list(numbers), uses
@@ -127,9 +127,9 @@ def sum_runs(
     lengths: Sequence[int],
     weights: NDArray[Any] | None = None,
 ) -> Embeddings:
-    """Sum the rows of `table` that each consecutive run of `uses` names. An empty run gives zeros.
+    """Splits `uses` into runs of these lengths, and sums the rows of `table` that each run names.
 
-    `weights` holds a factor for each place in a run.
+    An empty run gives zeros. `weights` holds a factor for each position in a run.
     """
     sums = np.zeros((len(lengths), table.shape[1]), np.float32)
     for rows, places in _runs_by_length(np.asarray(lengths, np.int64), table.shape[1]):

@@ -1,1 +1,1 @@
-"""Markdown, text and HTML files, and LangChain's documents, as a table of passages."""
+"""Read Markdown, text and HTML files, and LangChain's documents, as a table of passages."""

@@ -26,7 +26,7 @@ def cut(paragraphs: Sequence[str]) -> Iterator[str]:
 
 
 def _ends_a_passage(paragraph: str) -> bool:
-    """A long one does. In a list of short ones, a hash picks one for about each passage's worth."""
+    """Whether to cut after a paragraph: always if it is long, and by its hash if it is short."""
     if paragraph.endswith(":"):
         return False
     chance = zlib.crc32(paragraph.encode()) % PASSAGE_CHARACTERS

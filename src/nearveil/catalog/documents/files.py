@@ -11,7 +11,7 @@ import polars as pl
 from nearveil import limits
 from nearveil.catalog.documents.passages import Passages, passage_ids
 from nearveil.errors import InputError
-from nearveil.tables.packed import reading
+from nearveil.tables.packed import check_encoding, reading
 
 _MARKDOWN, _HTML = (".md", ".markdown", ".mdx"), (".html", ".htm", ".xhtml")
 MARKUP_SUFFIXES = *_MARKDOWN, *_HTML
@@ -24,11 +24,16 @@ _WRAPPED_WIDTHS = range(50, 121)
 
 
 class _Unreadable(InputError):
-    """Its message says what the file is, so that it can stand in a list of those left out."""
+    """A file cannot be a document. The message is a phrase such as "binary", for use in a note."""
 
 
 def read_documents(path: Path, encoding: str | None = None) -> Passages:
-    """The passages of one file, or of a folder. There, a file that is unfit is noted and left."""
+    """Reads the passages of a file or a folder.
+
+    Unreadable files in a folder are noted and skipped.
+    """
+    if encoding is not None:
+        check_encoding(encoding)
     left_out: dict[str, list[str]] = defaultdict(list)
     is_folder, sources, rows = path.is_dir(), [], []
     root = path if is_folder else path.parent
@@ -64,7 +69,7 @@ def read_documents(path: Path, encoding: str | None = None) -> Passages:
 
 
 def is_wrapped_prose(start: bytes) -> bool:
-    """Whether a .txt file's lines are paragraphs broken to a width, and not a text each."""
+    """Whether a .txt file holds paragraphs that were wrapped to a width, not one text a line."""
     lines = map(str.strip, start.decode(errors="replace").splitlines())
     paragraphs = [one.strip().split("\n") for one in "\n".join(lines).split("\n\n") if one.strip()]
     breaks = [pair for paragraph in paragraphs for pair in pairwise(paragraph)]
@@ -80,7 +85,7 @@ def is_wrapped_prose(start: bytes) -> bool:
 
 
 def _files(root: Path, left_out: dict[str, list[str]]) -> Iterator[Path]:
-    """No link is followed. One that stays in the folder would only repeat a document."""
+    """Yields a folder's documents. Links are skipped, as they repeat a file or leave the folder."""
     waiting, inside = [root], root.resolve()
     while waiting:
         with reading(folder := waiting.pop()):
@@ -101,7 +106,7 @@ def _files(root: Path, left_out: dict[str, list[str]]) -> Iterator[Path]:
 
 
 def _passages(file: Path, encoding: str | None) -> Iterator[tuple[str, str]]:
-    """Each passage's heading and text."""
+    """Yields the heading and the text of each passage of a file."""
     # Only documents need these libraries, so other catalogues do not wait for them.
     from nearveil.catalog.documents import markup
     from nearveil.catalog.documents.cutting import cut
@@ -120,10 +125,6 @@ def _passages(file: Path, encoding: str | None) -> Iterator[tuple[str, str]]:
             text = content.decode(encoding or ("utf-16" if is_utf16 else "utf-8-sig"))
         except UnicodeError:
             raise _Unreadable(f"not {encoding or 'UTF-8'} (see --encoding or encoding=)") from None
-        except LookupError:
-            raise InputError(
-                f"{encoding!r:.40} is no encoding of text; name one such as cp1252"
-            ) from None
         text = text.removeprefix("\ufeff").replace("\r\n", "\n")
         sections = (markup.markdown_sections if suffix in _MARKDOWN else markup.text_sections)(text)
     for section in sections:

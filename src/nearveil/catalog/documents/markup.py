@@ -1,4 +1,4 @@
-"""From a document's markup to its sections: the paragraphs of plain text under each heading."""
+"""Split a document into sections, each with its headings and its paragraphs of plain text."""
 
 import re
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ _FURNITURE_NAMES = {"nav", "navbar", "navigation", "breadcrumb", "breadcrumbs", 
 @dataclass(frozen=True)
 class Section:
     headings: tuple[str, ...]
-    """Its own heading, after those that it lies under."""
+    """The headings that the section lies under, outermost first and its own last."""
     paragraphs: list[str] = field(default_factory=list)
 
 
@@ -41,7 +41,7 @@ def text_sections(text: str) -> list[Section]:
 
 
 def markdown_sections(text: str) -> list[Section]:
-    """Markdown may hold HTML, so it is read as the page that it would make."""
+    """Returns the sections of Markdown. It is rendered first, because it may contain HTML."""
     title = None
     if front := _FRONT_MATTER.match(text):
         text, title = text[front.end() :], _TITLE.search(front[2])
@@ -56,7 +56,7 @@ def html_sections(html: bytes) -> list[Section]:
 
 
 def _sections(root: LexborNode | None, title: str) -> list[Section]:
-    """The title stands in for a first-level heading until one comes."""
+    """Returns a page's sections. The title serves as the top heading until the first h1."""
     headings = {1: title} if title else {}
     sections = [Section((*headings.values(),))]
     for level, text in _blocks(root) if root else ():
@@ -69,7 +69,10 @@ def _sections(root: LexborNode | None, title: str) -> list[Section]:
 
 
 def _blocks(root: LexborNode) -> Iterator[tuple[int, str]]:
-    """Each run of text, with its level as a heading or else 0. Code keeps its lines."""
+    """Yields each block of text with its heading level, or 0 for a paragraph.
+
+    Code keeps its lines.
+    """
     pieces: list[str] = []
     level = preformatted = 0
     for tag, step, text in _events(root):
@@ -86,9 +89,10 @@ def _blocks(root: LexborNode) -> Iterator[tuple[int, str]]:
 
 
 def _events(root: LexborNode) -> Iterator[tuple[str, int, str]]:
-    """Each text, and each tag with 1 as it opens and -1 as it closes. A blank marks the end.
+    """Walks a page without recursion, since a page may nest deeper than Python's stack.
 
-    There is no recursion, since a page may nest deeper than Python's stack.
+    It yields (tag, 1, "") as a tag opens, (tag, -1, "") as it closes and ("", 0, text) for text.
+    The last event is ("", 0, "").
     """
     waiting: list[LexborNode | str] = [*reversed([*root.iter(include_text=True)])]
     in_content = int(root.tag != "body")
@@ -109,6 +113,7 @@ def _events(root: LexborNode) -> Iterator[tuple[str, int, str]]:
 
 
 def _is_furniture(node: LexborNode, in_content: bool) -> bool:
+    """Whether an element is hidden, or is part of the site around the content, such as a menu."""
     given = node.attributes
     # Inside the content, an id is usually a heading's own words, as in "Navigation".
     names = f"{given.get('class') or ''} {'' if in_content else given.get('id') or ''}"

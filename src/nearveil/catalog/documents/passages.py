@@ -20,11 +20,11 @@ _SOURCE_OF_ID = rf"(?s)^(.*)#[0-9a-f]{{{_ID_DIGITS}}}(?:-\d+)?$"
 class Passages(Table):
     searched: tuple[str, ...] = ("heading", "text")
     documents: tuple[str, ...] = ()
-    """The sources of which these are all the passages."""
+    """The paths of the documents that were read. The table holds all their passages."""
 
 
 def passage_ids(passages: Iterable[tuple[str, str]]) -> Iterator[str]:
-    """An id such as "guide/setup.md#3fa85f64c2d1" for each source and text. Repeats are counted."""
+    """Yields an id such as "setup.md#3fa85f64c2d1" for each source and text. A repeat gets "-2"."""
     seen: Counter[str] = Counter()
     for source, text in passages:
         digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:_ID_DIGITS]
@@ -33,7 +33,10 @@ def passage_ids(passages: Iterable[tuple[str, str]]) -> Iterator[str]:
 
 
 def rows_of_documents(ids: pl.Series, documents: Sequence[str]) -> pl.Series:
-    """The rows that hold passages of these documents, which were named from the same folder."""
+    """Returns the rows of `ids` that are passages of these documents.
+
+    It raises an InputError if a document seems to be named from another folder than in the build.
+    """
     sources = ids.cast(pl.String).str.extract(_SOURCE_OF_ID)
     given = {*documents}
     for other in sorted({*sources.drop_nulls().unique()} - given):
@@ -47,7 +50,7 @@ def rows_of_documents(ids: pl.Series, documents: Sequence[str]) -> pl.Series:
 
 
 def with_passages(keys: pl.Series, ids: pl.Series) -> pl.Series:
-    """The keys, with the ids of a document's passages in place of its source."""
+    """Replaces each key that is a document's path by the ids of that document's passages."""
     ids = ids.cast(pl.String)
     if (others := keys.filter(~keys.is_in(ids.implode()))).is_empty():
         return keys
@@ -62,7 +65,7 @@ def is_langchain_document(item: object) -> bool:
 
 
 def table_of_documents(documents: Sequence[Any]) -> Passages:
-    """Each of LangChain's `Document`s is one item, whose metadata are its fields."""
+    """Makes an item of each LangChain `Document`, with its metadata as fields."""
     for row, one in enumerate(documents):
         if not is_langchain_document(one):
             raise InputError(f"the list, row {row}: {one!r:.40} is not a Document like the first")

@@ -1,5 +1,5 @@
-"""Put each item's picture inside its record, since a device that fetched it would give the ad away.
+"""Put each item's picture inside its record, since fetching it later would reveal the ad shown.
 
-`attaching` is the way in. A feed is a stranger's, so `download` and `local` guard what is read, and
-`shrinking` what is decoded.
+Start reading at `attaching`. A feed is not trusted, so `download` and `local` limit what is read,
+and `shrinking` limits what is decoded.
 """

@@ -31,15 +31,15 @@ class Pictures:
     """How one build or update treats pictures."""
 
     places: Places | None
-    """The further places that they may come from, or None if they are not wanted."""
+    """The restricted places that pictures may come from, or None if pictures are off."""
     is_declined: bool
-    """Whether the user said so, and needs no note."""
+    """Whether the user turned pictures off, so that no note should suggest them."""
     progress: Progress
     earlier: Callable[[list[str]], Mapping[str, Record]] = lambda ids: {}
-    """The records that the index already has for these ids."""
+    """Returns the records that the index already has for some ids."""
 
     def attached(self, catalog: Catalog, source: object, *, is_patch: bool = False) -> Catalog:
-        """The catalogue with a field of small data: URIs. `source` is what it was read from."""
+        """Adds a `picture` field of small data: URIs. `source` is where the catalogue came from."""
         fields = catalog.fields
         columns = picture_columns(fields.names, catalog.id_column)
         if self.places is None:
@@ -68,7 +68,7 @@ class Pictures:
 
 
 def _folder_of(source: object) -> Path | None:
-    """The folder of a feed's file, or the one that all its parts share."""
+    """Returns the folder of a feed's file, or the one folder that holds all its parts, or None."""
     parts: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
     if not isinstance(source, str) and not all(isinstance(one, os.PathLike) for one in parts):
         return None
@@ -77,14 +77,14 @@ def _folder_of(source: object) -> Path | None:
 
 
 def _kept(record: Record, address: str | None) -> str | None:
-    """An earlier record's picture, unless the record shows that it came from another address."""
+    """Returns an earlier record's picture, unless that came from another address."""
     named = [first_address(record[name]) for name in picture_columns(record, None)]
     others = [one for one in named if one and not is_inline(one)]
     return next(filter(is_inline, named), None) if address in others or not others else None
 
 
 def _with_pictures(fields: Fields, columns: Sequence[str], pictures: list[str | None]) -> Fields:
-    """A picture that the feed held whole is dropped, since it would swell or burst the record."""
+    """Sets the `picture` field, and drops the feed's own data: URIs, which may be too large."""
     own = next((name for name in columns if name_key(name) == PICTURE), PICTURE)
     frame, given = fields.frame.to_dict(), dict(fields.given)
     for name in columns:
@@ -101,6 +101,7 @@ def _with_pictures(fields: Fields, columns: Sequence[str], pictures: list[str | 
 
 
 def _offer(fields: Fields, columns: Sequence[str]) -> str | None:
+    """Returns a note that suggests --pictures, if the feed links to pictures."""
     for name in columns:
         for _, cell in zip(range(_ROWS_SAMPLED), fields.values(name), strict=False):
             if (address := first_address(cell)) and not is_inline(address):

@@ -1,4 +1,4 @@
-"""Shrunken pictures of earlier runs. A cache that cannot be used only costs time."""
+"""Cache shrunken pictures between runs. If the cache cannot be used, they are fetched again."""
 
 import hashlib
 import sqlite3
@@ -23,7 +23,7 @@ class Copy(NamedTuple):
 
 
 class Cache:
-    """What was fetched from a place that needs the user's leave serves no run that lacks it."""
+    """Keeps pictures by address and allowed places, so a stricter run never sees a private one."""
 
     def __init__(self, places: Places) -> None:
         self._places = places
@@ -47,7 +47,7 @@ class Cache:
             database.execute("DELETE FROM copies WHERE used < ?", [now - _KEPT_SECONDS])
 
     def _key(self, address: str) -> bytes:
-        """A hash, since an address may hold a token."""
+        """Returns a hash, because an address may contain an access token."""
         return hashlib.sha256(ascii((RECIPE, self._places, address)).encode()).digest()
 
 

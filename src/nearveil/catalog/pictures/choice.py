@@ -1,4 +1,4 @@
-"""What the user allows of a feed's pictures, and how one picture fails."""
+"""The places that the user lets pictures come from, and the errors of a single picture."""
 
 from collections.abc import Iterable
 
@@ -12,17 +12,17 @@ Places = tuple[str, ...]
 
 
 class PictureError(Exception):
-    """Why one picture is missing. It quotes nothing of the feed, so like failures read alike."""
+    """One picture failed. The message never quotes the feed, so equal failures can be counted."""
 
 
 class PassingError(PictureError):
-    """The host failed in a way that may pass, so an earlier copy of the picture still serves."""
+    """The failure may be temporary, so an earlier copy of the picture can still be used."""
 
 
 def chosen_places(
     pictures: bool | None, named: Iterable[str], before: Places | None = None
 ) -> Places | None:
-    """The places allowed, or None if pictures are not wanted. An index keeps its earlier choice."""
+    """Returns the allowed places, or None if pictures are off. `before` is the index's choice."""
     places = tuple(sorted({named} if isinstance(named, str) else set(named)))
     if unknown := [place for place in places if place not in PLACES]:
         raise InputError(
@@ -36,6 +36,7 @@ def chosen_places(
 
 
 def needing(place: str) -> str:
+    """Returns the end of a message, which says how to allow a place."""
     return f"which needs --pictures-from {place} or pictures_from="
 
 

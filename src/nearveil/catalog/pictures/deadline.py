@@ -19,7 +19,7 @@ _current: ContextVar[tuple[float, ExitStack]] = ContextVar("deadline")
 
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
-    """Raise TimeoutError if the block outlasts the limit, whatever a shut socket made it do."""
+    """Raises TimeoutError if the block outlasts the limit, in place of any error that it caused."""
     with ExitStack() as timers:
         _current.set((time.monotonic() + seconds, timers))
         try:
@@ -43,7 +43,7 @@ class _Plain(HTTPConnection):
 
 
 class _Secure(_Plain, HTTPSConnection):
-    """Its handshake needs no timer, since Python applies the timeout to the whole of that."""
+    """An HTTPS connection. Python's own timeout already covers the whole of its handshake."""
 
 
 CONNECTIONS = {"http": _Plain, "https": _Secure}

@@ -57,12 +57,12 @@ _GLOBAL_UNICAST, _NAT64 = ip_network("2000::/3"), ip_network("64:ff9b::/96")
 
 class Download(NamedTuple):
     content: bytes | None
-    """None if the picture has not changed."""
+    """The file's bytes, or None if the picture has not changed."""
     headers: Mapping[str, str]
 
 
 def is_public(address: str) -> bool:
-    """Whether an IP address is on the open internet, as is any IPv4 address that it stands for."""
+    """Whether an IP address is on the open internet. An IPv4 address inside IPv6 is checked too."""
     ip = ip_address(address)
     if not isinstance(ip, IPv6Address):
         # Older Pythons take most of this block for global.
@@ -73,7 +73,7 @@ def is_public(address: str) -> bool:
 
 
 class Downloader:
-    """The downloads of one run, from any number of threads."""
+    """Makes the downloads of one build or update. Any number of threads may share it."""
 
     def __init__(self, places: Places, seconds: float) -> None:
         self._places, self._end = places, time.monotonic() + seconds
@@ -86,10 +86,10 @@ class Downloader:
             manager.clear()
 
     def get(self, address: str, conditions: Mapping[str, str]) -> Download:
-        """`conditions` are the headers by which a host can say that nothing has changed."""
+        """Downloads a picture. `conditions` are request headers such as If-None-Match."""
         for_one = min(limits.PICTURE_SECONDS, self._end - time.monotonic())
         if for_one <= 0:
-            raise PassingError("not tried, since the run's time was up")
+            raise PassingError("not tried, since the time for downloads ran out")
         with self._explained(_parsed(address).host), time_limit(for_one):
             for _ in range(1 + _REDIRECTS):
                 reply = self._request(_parsed(address), {**_HEADERS, **conditions})
@@ -104,7 +104,7 @@ class Downloader:
 
     @contextmanager
     def _explained(self, host: str | None) -> Iterator[None]:
-        """Name a failure of the network, and spare a build the wait for a host that is down."""
+        """Turns network failures into `PassingError`s, and skips a host that keeps failing."""
         if self._failures[host] >= _FAILURES_IN_A_ROW:
             raise PassingError("not tried, since its host kept failing")
         failures = 0
@@ -116,7 +116,7 @@ class Downloader:
                 raise PassingError(f"slower than {limits.PICTURE_SECONDS} seconds") from None
             if isinstance(getattr(error, "reason", error), SSLError):
                 raise PassingError("a certificate or TLS connection that failed") from None
-            raise PassingError("no proper answer from its host") from None
+            raise PassingError("no valid answer from its host") from None
         finally:
             self._failures[host] = failures
 
@@ -141,7 +141,10 @@ class Downloader:
         raise ConnectionError
 
     def _proxy_for(self, scheme: str, host: str) -> str | None:
-        """A proxy resolves names itself, so with one nothing here can check the address."""
+        """Returns the proxy to use, if any.
+
+        The user must allow it, since it bypasses our checks.
+        """
         proxy = self._proxies.get(scheme) or self._proxies.get("all")
         if not proxy or host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(host):
             return None
@@ -201,7 +204,7 @@ def _content(reply: urllib3.BaseHTTPResponse, is_conditional: bool) -> bytes | N
     if reply.status != HTTPStatus.OK:
         raise PassingError(f"HTTP status {reply.status}")
     if reply.headers.get("Content-Type", "").startswith("text/html"):
-        raise PassingError("a web page, and no picture")
+        raise PassingError("a web page instead of a picture")
     content = bytearray()
     for chunk in reply.stream(1 << 16):  # urllib3 inflates no more than it is asked for
         content += chunk

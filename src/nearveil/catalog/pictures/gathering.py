@@ -1,4 +1,4 @@
-"""Get the pictures at many addresses at once, doing no work twice."""
+"""Fetch and shrink many pictures in parallel, and reuse the cached ones that have not changed."""
 
 import hashlib
 import re
@@ -24,7 +24,10 @@ _URL = re.compile(r"(?i)(?!file:)(?:[a-z][a-z\d+.-]*:)?//")
 def gather(
     addresses: Collection[str], folder: Path | None, places: Places, progress: Progress
 ) -> tuple[dict[str, str], dict[str, PictureError]]:
-    """The picture and the failure at each address. One whose host is down may have both."""
+    """Returns the pictures and the failures by address.
+
+    A cached one whose host is down is in both.
+    """
     cache, failures = Cache(places), dict[str, PictureError]()
     copies = cache.load(addresses)
     downloader = Downloader(places, limits.PICTURE_RUN_SECONDS + len(addresses))

@@ -1,4 +1,4 @@
-"""From a stranger's picture file to a small data: URI that holds nothing but its pixels."""
+"""Turn an untrusted picture file into a small data: URI that holds nothing but its pixels."""
 
 import base64
 import io
@@ -12,7 +12,7 @@ from nearveil.catalog.pictures.choice import PictureError
 SIDE = 192
 """The longest side in pixels, which is sharp on a phone at the size that the slot shows."""
 RECIPE = f"webp {SIDE} {limits.PICTURE_BYTES}"
-"""Changes whenever the result would, so that a cache holds no picture of another recipe."""
+"""Part of each cache key. It must change whenever `shrink` would give a different result."""
 
 # Browsers read these too, so their decoders are well tried. Some of Pillow's others run programs.
 _FORMATS = "JPEG", "PNG", "GIF", "WEBP", "AVIF"
@@ -35,7 +35,7 @@ def shrink(content: bytes) -> str:
 
 
 def _decoded(content: bytes) -> Image.Image:
-    """The first frame, upright, on white, and no larger than `SIDE`."""
+    """Returns the first frame, turned upright, laid on white, and no larger than `SIDE`."""
     too_large = PictureError(f"over {limits.PICTURE_PIXELS // 10**6} million pixels")
     try:
         picture: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)

@@ -1,4 +1,4 @@
-"""When an ad starts and ends."""
+"""Read the dates on which an ad starts and ends."""
 
 import re
 from collections.abc import Callable
@@ -38,7 +38,7 @@ def _times(cells: pl.Series, date_order: Callable[[], DateOrder]) -> pl.DataFram
 
 
 def read_dates(columns: dict[str, pl.Series]) -> dict[str, pl.Series]:
-    """Seconds since 1970, as text. Either column may show where the day stands in both."""
+    """Returns the dates as seconds since 1970, in text. Both columns share one day-month order."""
 
     @cache
     def date_order() -> DateOrder:
@@ -50,7 +50,7 @@ def read_dates(columns: dict[str, pl.Series]) -> dict[str, pl.Series]:
 
 
 def _seconds(cells: pl.Series, date_order: Callable[[], DateOrder], is_end: bool) -> pl.Series:
-    """A time with no zone is in UTC, and an end with no time of day includes its day."""
+    """Parses one column. A time with no zone is UTC, and an end with no time includes its day."""
     clock, offset = _times(cells, date_order)
     refuse_any(
         cells,
@@ -67,7 +67,7 @@ def _seconds(cells: pl.Series, date_order: Callable[[], DateOrder], is_end: bool
 
 
 def _refuse_short_years(old_ends: pl.Series) -> None:
-    """An end of 31/12/99 reads as 1999 but may mean 2099, and the ad would then never run."""
+    """Refuses an end such as 31/12/99, which reads as 1999 but may mean 2099."""
     if len(old_ends):
         refuse_any(
             old_ends,

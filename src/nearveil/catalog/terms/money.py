@@ -1,4 +1,4 @@
-"""An ad's bid and its budgets. Amounts are kept as decimal text, so that billing is exact."""
+"""Read an ad's bid and budgets. Amounts are kept as decimal text, so that billing is exact."""
 
 import re
 from decimal import Decimal
@@ -69,7 +69,7 @@ _LARGEST = 1e15  # up to here, a float keeps every digit that was written
 
 
 def split_money(cells: pl.Series) -> pl.DataFrame:
-    """Each cell's `amount` as text, and its `currency`. Either is null where there is none."""
+    """Splits each cell into an `amount` as text and a `currency`. A missing part is null."""
     currency = pl.coalesce("before", "after").str.to_uppercase().replace(SYMBOLS)
 
     def split(own: pl.Series) -> pl.DataFrame:
@@ -83,6 +83,7 @@ def are_amounts(cells: pl.Series) -> bool:
 
 
 def mixed_currencies(currencies: pl.Series) -> str | None:
+    """Returns a phrase for a message if there are several currencies, or else None."""
     distinct = currencies.drop_nulls().unique().sort()
     return (
         f"mixes currencies, such as {distinct[0]} and {distinct[1]}" if distinct[1:].len() else None
@@ -90,7 +91,7 @@ def mixed_currencies(currencies: pl.Series) -> str | None:
 
 
 def currencies_of(cells: pl.Series) -> pl.Series:
-    """The currency that each filled cell names, or else the one that the column's name does."""
+    """Returns the currency that each filled cell names, or else the one in the column's name."""
     unit = SYMBOLS.get(unit := unit_of(cells.name), unit)
     named = pl.lit(unit if re.fullmatch("[A-Z]{3}", unit) else None, pl.String)
     own = pl.when(pl.col("amount").is_not_null()).then(pl.coalesce("currency", named))
@@ -98,13 +99,16 @@ def currencies_of(cells: pl.Series) -> pl.Series:
 
 
 def zero_bids(cells: pl.Series) -> pl.Series:
-    """Of a column whose amounts cannot be compared, only the zeros, which need no currency."""
+    """Keeps only the zeros of a column of bids that is otherwise unusable.
+
+    They need no currency.
+    """
     is_zero = split_money(cells)["amount"].str.contains("^[0.,]+$")
     return pl.select(pl.when(is_zero).then(pl.lit("0")).alias(cells.name)).to_series()
 
 
 def read_money(sources: dict[str, pl.Series], records: pl.DataFrame) -> dict[str, pl.Series]:
-    """The amount for each of these terms, with "bid_type" and "currency" where they are known."""
+    """Returns the amounts of these terms, with "bid_type" and "currency" where they are known."""
     terms = _amounts(sources) if sources else {}
     if sources:
         terms["currency"] = pl.select(pl.coalesce(map(currencies_of, sources.values()))).to_series()
@@ -119,17 +123,17 @@ def read_money(sources: dict[str, pl.Series], records: pl.DataFrame) -> dict[str
 
 
 def amount(role: str) -> pl.Expr:
-    """A term as a number, for comparisons only."""
+    """Returns a term as a float. Use it for comparisons only, never for billing."""
     return pl.col(role).cast(pl.Float64)
 
 
 def with_blanks(terms: pl.DataFrame, roles: tuple[str, ...]) -> pl.DataFrame:
-    """The frame with a blank column for each of these terms that it lacks."""
+    """Adds a blank column for each of these terms that the frame lacks."""
     return terms.with_columns(pl.lit(None, pl.String).alias(r) for r in roles if r not in terms)
 
 
 def _amounts(sources: dict[str, pl.Series]) -> dict[str, pl.Series]:
-    """All the columns are read together, so that a bid of 0,40 explains a budget of 1.000."""
+    """Parses all the columns together, so a bid of 0,40 shows how to read a budget of 1.000."""
     text = pl.DataFrame({one.name: split_money(one)["amount"] for one in sources.values()})
     for role, cells in sources.items():
         noun = "a bid" if role in PRICES else "an amount of money"
@@ -146,7 +150,7 @@ def _amounts(sources: dict[str, pl.Series]) -> dict[str, pl.Series]:
 
 
 def _bid_types(terms: dict[str, pl.Series], records: pl.DataFrame) -> pl.Series:
-    """The type that a row states, or else that of its filled column. A bare bid shows none."""
+    """Returns each row's stated type of bid, or else "cpc" or "cpm" by which column is filled."""
     stated = []
     for cells in candidates(records, _BID_TYPES):
         stated.append(meanings_of(cells, _BILLING))
@@ -170,7 +174,7 @@ def _bid_types(terms: dict[str, pl.Series], records: pl.DataFrame) -> pl.Series:
 def _budgets(
     terms: dict[str, pl.Series], names: list[str], records: pl.DataFrame
 ) -> dict[str, pl.Series]:
-    """The total and the daily budgets, where an export keeps them in ways of its own."""
+    """Sorts budgets into total and daily ones by a "budget type" column, and drops Meta's zeros."""
     roles = (*CAMPAIGN_BUDGETS, *AD_SET_BUDGETS)
     frame = with_blanks(pl.DataFrame(terms), roles).select(roles)
     for (total, daily), types in _BUDGET_TYPES.items():

@@ -16,7 +16,7 @@ from nearveil.catalog.terms.columns import (
 )
 
 SWITCH = "switch:"
-"""The start of these terms' names. Each holds "on", or the reason why the ad is off."""
+"""The prefix of these terms' names. Each term holds "on", or the reason why the ad is off."""
 CAMPAIGN_STATUS = SWITCH + "campaignstatus"
 STOCK, QUANTITY, OVERSOLD = SWITCH + "stock", "quantity", "oversold"
 
@@ -82,10 +82,10 @@ def check_statuses(cells: pl.Series) -> None:
 
 
 def read_switches(records: pl.DataFrame, earlier: pl.DataFrame) -> dict[str, pl.Series]:
-    """Each switch's state, under its term's name. The series keeps its column's name.
+    """Returns the state of each switch by its term's name. Each series keeps its column's name.
 
-    A status that is unknown stops its ad, unless the column holds something else, as it does for
-    tickets or films. `earlier` has the index's own columns, which help to tell.
+    An unknown status stops its ad, unless most of the column is not ad statuses, as for tickets or
+    films. That is judged from the index's own columns, in `earlier`, if it has them.
     """
     terms, before = {}, {key_of(cells.name): cells for cells in statuses(earlier)}
     for cells in statuses(records):
@@ -109,7 +109,7 @@ def _states(cells: pl.Series, words: dict[str, str], unknown: str) -> pl.Series:
 
 
 def _oversold(records: pl.DataFrame) -> dict[str, pl.Series]:
-    """Shopify sells what it has none of, if the shop says so or does not count that item."""
+    """Marks the items that Shopify sells at zero stock, by policy or because stock is untracked."""
     policy = next(candidates(records, _POLICIES), None)
     if policy is None:
         return {}

@@ -1,1 +1,1 @@
-"""A catalogue's vectors, from files of arrays or from a table's columns."""
+"""Read a catalogue's vectors from files of arrays, or from a table's columns."""

@@ -28,7 +28,7 @@ _CODE = r"^[\w+/\\][\w+/=\\\r\n]{10,}$"
 
 
 def column_vectors(table: Table, name: str) -> VectorArray:
-    """The vectors in a column of lists, of their text or of their bytes."""
+    """Reads the vectors in a column, whose cells may be lists, text or bytes."""
     column, where = table.frame[name], f"{table.name}, column {name!r}"
     if column.has_nulls():
         row = column.is_null().arg_true()[0]
@@ -58,14 +58,14 @@ def column_vectors(table: Table, name: str) -> VectorArray:
 
 
 def is_packed(column: pl.Series) -> bool:
-    """Whether the first cell is bytes, or a code that may stand for them."""
+    """Whether the first cell is bytes, or text that may encode bytes, such as base64."""
     if column.dtype != pl.String:
         return column.dtype == pl.Binary
     return column.head(1).str.contains(f"{_CODE}|{PRINTED_BYTES}").all() and not _are_bits(column)
 
 
 def _are_bits(column: pl.Series) -> bool:
-    """PostgreSQL writes a binary embedding as 0110..."""
+    """Whether the cells are binary embeddings as PostgreSQL writes them, such as 01101001."""
     tests = (cells.str.contains("^[01]{8,}$").all() for cells in (column.head(1), column))
     return column.dtype == pl.String and all(tests)
 
@@ -90,7 +90,7 @@ def _lists_of_numbers(table: Table, column: pl.Series, where: str) -> pl.Series:
 
 
 def spread_vectors(table: Table, names: Sequence[str]) -> VectorArray:
-    """The vectors of a table that has one column for each dimension."""
+    """Reads the vectors of a table that has one column for each dimension."""
     numbers = table.frame.select(names)
     if (text := numbers.select(pl.selectors.string())).width:
         numbers = numbers.with_columns(parse_numbers(table, text))

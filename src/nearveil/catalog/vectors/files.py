@@ -90,7 +90,7 @@ def _header(archive: zipfile.ZipFile, name: str) -> _Form:
 
 
 def _read_arrays(file: PackedFile, forms: dict[str, _Form], queries: bool) -> Table:
-    """The matrix holds the vectors, and each array with a value for every row is a field."""
+    """Reads an .npz as a table. The matrix is the vectors, and each other array is a field."""
     path = file.path
     for name in (name for name, (_, dtype) in forms.items() if dtype.hasobject):
         raise InputError(
@@ -175,30 +175,30 @@ def _reading_npz(path: Path) -> Iterator[None]:
 
 
 def check_parquet_vectors(file: PackedFile, names: Sequence[str]) -> None:
-    """Judge the column of vectors that has one of these names by its first row alone."""
+    """Checks the dimensions of a Parquet column of vectors from its first row alone."""
     parquet = ParquetFile(file)
     name = Table(pl.DataFrame(schema=parquet.schema), str(file.path)).find(names)
     dtype = parquet.schema[name] if name else None
     if name and isinstance(dtype, pl.List | pl.Array) and dtype.inner.is_numeric():
-        for vector in parquet.first_cells(name):
+        for vector in parquet.head(1, [name])[name].drop_nulls():
             where = f"{file.path}, column {name!r}"
             check_form(np.dtype(float), (1, len(vector) or 1), where, is_dense=True)
 
 
 def _as_rows(shape: tuple[int, ...], queries: bool) -> tuple[int, ...]:
-    """The shape as rows of vectors. Among queries, an array of one dimension is one vector."""
+    """Returns a shape as (rows, dimensions). Among queries, a 1-D array is one vector."""
     return (1, *shape) if queries and len(shape) == 1 else shape
 
 
 def _unpacked(file: PackedFile) -> Path:
-    """NumPy reads these formats by path."""
+    """Returns the path for NumPy to open. A compressed file is refused."""
     if file.compressed:
         raise InputError(f"{file.path} is a compressed array; unpack it first")
     return file.path
 
 
 def stack_rows(rows: Sequence[Any], name: str) -> NDArray[Any]:
-    """A nested list as an array."""
+    """Returns a nested list as an array. An error names the first row of another length."""
     try:
         return np.asarray(rows)
     except ValueError as error:

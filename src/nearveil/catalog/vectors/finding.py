@@ -28,14 +28,14 @@ _CODE = r"""^b['"]|^[A-Za-z\d_+/=\\\r\n-]+$|^\D{0,24}\d+(?:[^\d\p{L}]{1,8}(?:e-?
 _BASE64 = r"^(?:[A-Za-z\d+/]{4}){5,}[A-Za-z\d+/]{2}[A-Za-z\d+/=]{2}$"
 _FRACTIONS = r"(?:\b\d\.\d{4,}(?:e-?\d+)?[\s,;|]+(?:['\"]?\d+['\"]?: ?)?-?){16}"
 _DRAWING = r"^(?:<|[Mm] ?-?\d|(?:SRID=\d+;)?(?:MULTI)?(?:POINT|LINESTRING|POLYGON))"
-"""SVG and well-known text, whose many fractions are coordinates."""
+"""The start of SVG or of well-known text (WKT), whose many fractions are coordinates."""
 _PROSE_OR_LINK = re.compile(r"""[^\[{('"]{0,200}?(?:[^\W\d_]{4} |://)""")
 _SAMPLE_ROWS = 20
 _LONG_CELL = 64
 
 
 def find_vector(table: Table, has_text: bool) -> str | None:
-    """The column of vectors. If it turns out to be unreadable, that is an error and no field."""
+    """Returns the column of vectors, if there is one. It is not checked that every cell parses."""
     named = table.find(VECTOR_NAMES)
     if named and isinstance(table.frame[named].dtype, pl.List | pl.Array):
         return named
@@ -53,7 +53,10 @@ def find_vector(table: Table, has_text: bool) -> str | None:
 
 
 def is_embedding(column: pl.Series, has_text: bool = True) -> bool:
-    """The less that its name says, and the more text there is, the plainer its cells must be."""
+    """Whether a column's first cells look like embeddings.
+
+    The test is stricter if the column's name does not suggest vectors, or if the table `has_text`.
+    """
     if not isinstance(column.dtype, pl.List | pl.Array | pl.String | pl.Binary | pl.Struct):
         return False
     if not len(cells := _first_cells(column)):
@@ -86,12 +89,12 @@ def is_embedding(column: pl.Series, has_text: bool = True) -> bool:
 
 
 def _first_cells(column: pl.Series) -> pl.Series:
-    """They lose their name, since Polars would read one such as "^a$" as a pattern."""
+    """Returns the first filled cells, renamed since Polars reads a name like "^a$" as a pattern."""
     return column.alias("cells").drop_nulls().head(_SAMPLE_ROWS)
 
 
 def _is_wrapped_list(cells: pl.Series) -> bool:
-    """Such as [[0.5, 2]] and ["0.5", "2"]."""
+    """Whether the first cell is a vector in the form [[0.5, 2]] or ["0.5", "2"]."""
     first = cells.head(1).explode()
     if isinstance(first.dtype, pl.List | pl.Array):
         return first.dtype.inner.is_numeric()
@@ -99,7 +102,7 @@ def _is_wrapped_list(cells: pl.Series) -> bool:
 
 
 def _is_opaque(cells: pl.Series) -> bool:
-    """Whether most cells are numbers or long codes, and not a model's name or a picture's link."""
+    """Whether most cells are numbers or long codes, rather than a model's name or a link."""
     is_code = (cells.str.len_bytes() >= _LONG_CELL) & cells.str.contains(_CODE)
     if cells.str.len_bytes().n_unique() == 1:  # A short code is told by its steady length.
         is_code |= cells.str.contains(_BASE64) & cells.str.contains("[a-z][A-Z]|=$")
@@ -112,7 +115,7 @@ def _is_opaque(cells: pl.Series) -> bool:
 
 
 def _holds_numbers(cells: pl.Series) -> bool:
-    """An embedding has numbers below 1, as a history of prices or a list of sizes has not."""
+    """Whether the first cell is a long list with some numbers below 1, unlike prices or sizes."""
     first = numbers_in(cells.head(1))[0]
     if len(first) < SHORTEST_UNNAMED or first.has_nulls():
         return False
@@ -128,7 +131,10 @@ def _holds_floats(cells: pl.Series) -> bool:
 
 
 def refuse_buried(table: Table) -> None:
-    """Stop before text is searched in place of embeddings in a form that is not read."""
+    """Raises an InputError if a column seems to hold embeddings in a form that cannot be read.
+
+    Otherwise the text would be searched, and the user's embeddings silently ignored.
+    """
     for column in table.frame:
         cells = _first_cells(column)
         if cells.dtype.is_nested():
@@ -147,7 +153,7 @@ def refuse_buried(table: Table) -> None:
 
 
 def numbered_columns(table: Table, fewest: int = SHORTEST_UNNAMED) -> dict[str, list[str]]:
-    """Runs of columns of numbers such as emb_0, emb_1 and so on, in order, by their stem."""
+    """Returns each run of numeric columns such as emb_0, emb_1 and so on, by its stem."""
     runs: dict[str, dict[int, str]] = defaultdict(dict)
     for name in table.frame.columns:
         if match := _NUMBERED.fullmatch(name):
@@ -162,9 +168,10 @@ def numbered_columns(table: Table, fewest: int = SHORTEST_UNNAMED) -> dict[str, 
 
 
 def find_numbered(table: Table, has_text: bool) -> tuple[list[str], list[str]]:
-    """The run of columns that is an embedding, and a note for each other that might be one.
+    """Returns the numbered columns that form an embedding, and notes on other runs that might.
 
-    Without text, all the columns of numbers make up the vector, unless a run is named as one.
+    In a table without text, only a run with a name such as emb_0 is returned. If there is none, the
+    caller takes all the numeric columns.
     """
     runs = numbered_columns(table)
     found = [stem for stem in runs if _says_vector(stem)]
@@ -190,7 +197,7 @@ def _says_vector(stem: str) -> bool:
 
 
 def _sample(table: Table, names: list[str]) -> pl.Series:
-    """Some of the columns' numbers, or none if most of their cells hold anything else."""
+    """Returns some of the columns' numbers, or an empty series if most cells are not numbers."""
     head = [table.frame[name].head(_SAMPLE_ROWS) for name in names[:64]]
     if not all(one.dtype.is_numeric() or one.dtype == pl.String for one in head):
         return pl.Series(dtype=pl.Float64)

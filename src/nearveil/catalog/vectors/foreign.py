@@ -1,9 +1,10 @@
-"""Name the binary formats of vectors that are not read, with the Python that converts each."""
+"""Refuse the binary vector formats that nearveil does not read, and say how to convert each."""
 
 import codecs
 
 from nearveil.errors import InputError
 from nearveil.tables import PackedFile
+from nearveil.tables.packed import SQLITE_SIGNATURE
 
 _ROWS = (
     "a = np.fromfile(FILE, '{type}'); "
@@ -58,7 +59,7 @@ _BY_SIGNATURE = {
     b"ARROW1\0": ("an Arrow or Feather file", _ARROW.format("read_ipc")),
     b"\xff\xff\xff\xff": ("an Arrow stream", _ARROW.format("read_ipc_stream")),
     b"Obj\x01": ("an Avro file", _ARROW.format("read_avro")),
-    b"SQLite format 3\0": (
+    SQLITE_SIGNATURE: (
         "a SQLite database",
         "import polars as pl, sqlite3; pl.read_database('SELECT * FROM items', "
         "sqlite3.connect(FILE)).write_parquet('items.parquet')",

@@ -1,4 +1,4 @@
-"""Vectors that a cell holds as the bytes of their floats: raw, listed, or written as text."""
+"""Read vectors that a cell holds as the bytes of their floats: raw, listed, or encoded as text."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from nearveil.errors import InputError
 
 _HEX = r"^(?:\\{1,2}x|0x)?((?:[0-9a-fA-F]{4})+)$"
 PRINTED_BYTES = r"""^b['"](?:[ -\[\]-~]|\\[\\'"nrt]|\\x[0-9a-f]{2})*['"]$"""
-"""As Python prints them."""
+"""Matches bytes as Python prints them."""
 _FEWEST_LISTED_BYTES = 64
 _FLOATS = "<f4", "<f8", "<f2"
 _SAMPLE_BYTES = 1 << 16
@@ -20,7 +20,7 @@ _MAGNITUDES = 1e-6, 1e4
 
 
 def as_bytes(cells: pl.Series) -> pl.Series:
-    """The bytes that each cell stands for, or null."""
+    """Decodes each cell from hexadecimal, base64 or a Python literal. A failure gives null."""
     if cells.dtype == pl.Binary:
         return cells
     if cells.head(1).str.contains(PRINTED_BYTES).all():
@@ -36,9 +36,9 @@ def as_bytes(cells: pl.Series) -> pl.Series:
 
 
 def float_type(cells: pl.Series) -> np.dtype[Any] | None:
-    """The type under which these bytes are numbers of one scale, as an embedding's are.
+    """Returns the float type in which these bytes are numbers of similar size, or None.
 
-    Under any other, mantissas land in exponents, and the magnitudes scatter widely.
+    Read in the wrong width, mantissas land in exponents and the magnitudes scatter widely.
     """
     sample = cells.head(200).to_list()
     if not all(sample):
@@ -56,7 +56,7 @@ def float_type(cells: pl.Series) -> np.dtype[Any] | None:
 
 
 def floats_of_listed_bytes(rows: NDArray[Any]) -> NDArray[Any]:
-    """JSON has no bytes, so it lists them as numbers. Other numbers stay as they are."""
+    """Decodes rows of integers that are really the bytes of floats. Other rows pass unchanged."""
     head = rows[:20]
     if rows.dtype.kind not in "iu" or rows.shape[1] < _FEWEST_LISTED_BYTES:
         return rows
@@ -76,7 +76,7 @@ def _of_one_scale(numbers: NDArray[Any]) -> bool:
 
 
 def packed_vectors(cells: pl.Series, where: str, place: RowNamer) -> NDArray[Any]:
-    """`cells` come from `as_bytes`."""
+    """Returns the vectors in cells of bytes, as `as_bytes` gives them."""
     sizes = cells.bin.size().fill_null(0).to_numpy()
     for row in map(int, np.flatnonzero(sizes != sizes[0])[:1]):
         raise InputError(

@@ -1,7 +1,8 @@
-"""Vectors that are written out in a cell, as databases, Python and NumPy print them."""
+"""Read vectors that are written out in a cell, as databases, Python and NumPy print them."""
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -17,12 +18,14 @@ if TYPE_CHECKING:
 
 NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 SHORTEST_UNNAMED = 16
-"""Beside a title, a shorter list of numbers, such as shoe sizes, is just a field."""
+"""In a table with text, a list of fewer numbers, such as shoe sizes, is an ordinary field."""
 SPARSE = r"^\{([^{}]*)\}/(\d{1,9})$"
-"""pgvector's sparsevec, as in {1:0.5,3:2}/16. It counts from 1."""
+"""Matches pgvector's sparsevec, such as {1:0.5,3:2}/16. Its positions count from 1."""
 TRIPLE = r"^\((\d{1,9}),\s*\[([\d\s,]*)\],\s*\[([-+\d\s.,eE]*)\]\)$"
-"""A length, positions from 0 and their values, as Spark prints them: (16,[0,2],[0.5,2.0])."""
+"""Matches Spark's length, positions from 0 and values, such as (16,[0,2],[0.5,2.0])."""
 
+_SPARSE_EXAMPLE = "{1:0.5,3:2}/16, whose positions run from 1 to the number after the slash"
+_TRIPLE_EXAMPLE = "(16,[0,2],[0.5,2]), with a value for each position below its length"
 _TYPED_NUMBER = rf"""\{{\s*["'][^"']+["']\s*:\s*["']?{NUMBER}["']?\s*\}}"""
 _TYPED_NUMBERS = re.compile(rf"\[\s*{_TYPED_NUMBER}(?:\s*,\s*{_TYPED_NUMBER})+\s*\]")
 _ELIDED = r"[^\[\]]{0,200}\d\.?,?\s+\.\.\.,?\s+[-+]?\d"
@@ -35,7 +38,7 @@ _CELLS_AT_ONCE = 2_000
 
 
 def numbers_in(cells: pl.Series) -> pl.Series:
-    """Each cell as a list of floats, in which whatever is no number is null."""
+    """Parses each cell as a list of floats. A member that is not a number becomes null."""
     if cells.str.contains("(", literal=True).any():
         cells = cells.str.replace_all(_PYTHON, "")
     cells = cells.str.strip_chars(_EDGES).str.replace_many([", ", '"', "'"], [",", "", ""])
@@ -48,7 +51,7 @@ def numbers_in(cells: pl.Series) -> pl.Series:
 
 
 def untyped(cells: pl.Series) -> pl.Series | None:
-    """Lists in which each number states its type, as in [{"N": "0.5"}, ...], as plain text."""
+    """Rewrites lists such as [{"N": "0.5"}, ...] as "[0.5,...]". Returns None for other cells."""
     if isinstance(cells.dtype, pl.Struct) and len(cells.dtype.fields) == 1:  # the JSON of a cell
         cells = cells.struct.unnest().to_series()
     if cells.dtype != pl.String or not _TYPED_NUMBERS.fullmatch(cells[0] or ""):
@@ -57,7 +60,7 @@ def untyped(cells: pl.Series) -> pl.Series | None:
 
 
 def written_lists(cells: pl.Series, where: str, place: RowNamer) -> pl.Series:
-    """The cells as lists of floats. One that is anything else is an error."""
+    """Parses each cell as a list of floats. Raises an InputError for any other cell."""
     starts = range(0, len(cells), _CELLS_AT_ONCE)
     lists = pl.concat([numbers_in(cells.slice(at, _CELLS_AT_ONCE)) for at in starts])
     for row in (lists.list.drop_nulls().list.len() < lists.list.len()).arg_true().head(1):
@@ -76,13 +79,13 @@ def not_numbers(where: str, place: str, cell: object) -> InputError:
 
 
 def is_abridged(cell: str) -> bool:
-    """Whether it starts as NumPy or pandas print a long array. Prose may hold one further on."""
+    """Whether a cell starts like an array that NumPy or pandas shortened with "..."."""
     start = r"\s*(?:[\w.]+\()?\[+"
     return bool(re.match(rf"{start}(?:{_ELIDED}|{_CUT})", cell[:400]))
 
 
 def is_measured(numbers: Sequence[float]) -> bool:
-    """Whether they look like an embedding, and not like ids, or sizes or years in their order."""
+    """Whether numbers look like an embedding, rather than ids or sorted sizes or years."""
     is_ordered = all(a < b for a, b in pairwise(numbers))
     return not is_ordered and any(number % 1 for number in numbers)
 
@@ -90,10 +93,11 @@ def is_measured(numbers: Sequence[float]) -> bool:
 def sparse_vectors(cells: pl.Series, where: str, place: RowNamer) -> "csr_array":
     from scipy.sparse import csr_array
 
+    refuse = partial(_refuse_sparse, cells, where, place, _SPARSE_EXAMPLE)
     entries, widths = cells.str.extract_groups(SPARSE).struct.unnest()
     entry = rf"\s*\d{{1,9}}\s*:\s*{NUMBER}\s*"
     fits = entries.str.contains(rf"^(?:{entry}(?:,{entry})*)?$").fill_null(False)
-    _refuse_sparse(fits.not_().arg_true().to_numpy(), cells, where, place)
+    refuse(fits.not_().arg_true().to_numpy())
     check_lengths(lengths := widths.cast(pl.Int64).to_numpy(), where, place)
     shape = len(cells), int(lengths[0])
     check_form(np.dtype(float), shape, where, is_dense=False)
@@ -101,20 +105,14 @@ def sparse_vectors(cells: pl.Series, where: str, place: RowNamer) -> "csr_array"
     flat = pairs.explode().drop_nulls().cast(pl.Float64).to_numpy()
     rows = np.repeat(np.arange(len(cells)), pairs.list.len().to_numpy() // 2)
     indices = flat[::2].astype(np.int64) - 1
-    _refuse_sparse(rows[(indices < 0) | (indices >= shape[1])], cells, where, place)
+    refuse(rows[(indices < 0) | (indices >= shape[1])])
     return csr_array((flat[1::2], (rows, indices)), shape)
 
 
 def triple_vectors(cells: pl.Series, where: str, place: RowNamer) -> "csr_array":
     from scipy.sparse import csr_array
 
-    def refuse(rows: NDArray[Any]) -> None:
-        for row in map(int, rows[:1]):
-            raise InputError(
-                f"{where}, {place(row)}: {cells[row][:60]!r} is not a sparse vector such as "
-                "(16,[0,2],[0.5,2]), with a value for each position below its length"
-            )
-
+    refuse = partial(_refuse_sparse, cells, where, place, _TRIPLE_EXAMPLE)
     widths, *texts = cells.str.extract_groups(TRIPLE).struct.unnest()
     places, values = (one.str.extract_all(r"[^\s,]+") for one in texts)
     values = values.cast(pl.List(pl.Float64), strict=False).list.drop_nulls()
@@ -129,9 +127,10 @@ def triple_vectors(cells: pl.Series, where: str, place: RowNamer) -> "csr_array"
     return csr_array((flat, (rows, indices.astype(np.int64))), shape)
 
 
-def _refuse_sparse(rows: NDArray[Any], cells: pl.Series, where: str, place: RowNamer) -> None:
+def _refuse_sparse(
+    cells: pl.Series, where: str, place: RowNamer, example: str, rows: NDArray[Any]
+) -> None:
     for row in map(int, rows[:1]):
         raise InputError(
-            f"{where}, {place(row)}: {cells[row][:60]!r} is not a sparse vector such as "
-            "{1:0.5,3:2}/16, whose positions run from 1 to the number after the slash"
+            f"{where}, {place(row)}: {cells[row][:60]!r} is not a sparse vector such as {example}"
         )

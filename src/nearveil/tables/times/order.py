@@ -1,4 +1,4 @@
-"""Whether a file's dates, such as 01/02/2024, have the day or the month first."""
+"""Decide whether a file's dates, such as 01/02/2024, have the day or the month first."""
 
 import re
 from collections.abc import Iterable
@@ -12,15 +12,15 @@ _WHOLE_DATE = re.sub(r"\?<\w+>", "?:", NUMERIC_DATE)  # Groups are slow, and eve
 
 
 class AmbiguousDatesError(InputError):
-    """Every record may be sound, and only the user can say how to read them."""
+    """The dates are valid in either order, so only the user can say how to read them."""
 
 
 def find_date_order(
     name: str, batches: Iterable[pl.Series], fix: str, stated: DateOrder | None = None
 ) -> DateOrder:
-    """Check every date of a source. A number above 12 shows where the day stands.
+    """Returns the order of all a source's dates. A number above 12 shows which part is the day.
 
-    `name` is what errors call the source, and `fix` is how its user can settle the order.
+    Errors call the source `name`, and end with the advice in `fix`. `stated` is the user's choice.
     """
     a, b = (pl.col(part).cast(pl.Int32, strict=False) for part in "ab")
     tests = {

@@ -1,4 +1,4 @@
-"""Dates and times in words and figures, in any order that people and programs write them."""
+"""Parse dates and times in words and figures, in any order that people and programs write them."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -17,7 +17,7 @@ NUMERIC_DATE = (
     rf"^\W*(?i:{_LEADING_TIME},? (?:on |- )?)?(?i:{_WEEKDAY}\W+)?"
     r"(?<a>\d\d?)(?<mark> ?[-/.,]| ) ?(?<b>\d\d?)[-/., ]{1,3}'?(?:\d{4}|\d\d)(?:\D|$)"
 )
-"""A date that does not say whether its day or its month is first."""
+"""Matches a date such as 01/02/2024, which does not say whether its day or month is first."""
 
 _TIME_OF_DAY = (
     r"(?:,? |t|:|_|,? at | @ )(?<hour>\d\d?)(?:[:.h]?(?<minute>\d\d)(?:[:.]?(?<second>\d\d)"
@@ -56,7 +56,10 @@ _FIRST_SHORT_YEAR = 1970
 
 
 def parse_spellings(text: pl.Series, date_order: Callable[[], DateOrder]) -> pl.DataFrame:
-    """Read each cell's `clock` and `offset`. A zone's abbreviation is ambiguous, so unreadable."""
+    """Returns each cell's `clock` and `offset`.
+
+    A zone such as CST is ambiguous, so it gives null.
+    """
     parts = written_parts(text)
     is_open = pl.col("a").str.contains(r"^\d\d?$") & pl.col("b").str.contains(r"^\d")
     day_first = parts.select(is_open.any()).item() and date_order() == "dmy"
