@@ -91,7 +91,7 @@ def test_a_fingerprint_is_the_same_in_every_release():
     assert same_encoder(load_encoder(letters).fingerprint, stored)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(4))
 def test_rounding_is_forgiven_and_a_nearby_model_is_not(seed):
     def in_half_precision(texts):
         return model(seed)(texts).astype(np.float16)

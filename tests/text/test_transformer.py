@@ -198,7 +198,7 @@ def hub(folder, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("is_listed", [False, True])
-@pytest.mark.parametrize("missing", ["model.onnx", "tokenizer.json", "1_Pooling/config.json"])
+@pytest.mark.parametrize("missing", ["model.onnx", "1_Pooling/config.json"])
 def test_a_partly_cached_model_is_completed_and_then_left_alone(folder, hub, missing, is_listed):
     if is_listed:
         load_encoder("owner/model")

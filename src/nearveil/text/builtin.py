@@ -11,10 +11,11 @@ an install without keeping a copy in this repository.
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cache
 from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,13 +59,13 @@ class BuiltinEncoder(Encoder):
         self.name = name
         self._recipe = recipe or RECIPES[name]
         self.dimensions = self._recipe.meaning_dimensions + self._recipe.spelling_dimensions
-        self._files = weights, tokenizer = wordllama_files()
-        self._tokens = load_file(weights)["embedding.weight"][:, : self._recipe.meaning_dimensions]
-        self._tokenizer = Tokenizer.from_file(str(tokenizer)).compile()
+        self._files = wordllama_files()
+        tokens, self._tokenizer = _load_model(*self._files)
+        self._tokens = tokens[:, : self._recipe.meaning_dimensions]
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
-        return fingerprint_of(self._files, asdict(self._recipe))
+        return _fingerprint(self._files, self._recipe)
 
     def _embed(self, texts: list[str]) -> Batch:
         recipe = self._recipe
@@ -107,6 +108,17 @@ class BuiltinEncoder(Encoder):
         return float(weight * min(len(word) / recipe.full_weight_characters, 1) ** 0.5)
 
 
+@cache
+def _load_model(weights: Path, tokenizer: Path) -> tuple[NDArray[np.float16], Any]:
+    """Returns the token vectors and the tokenizer, which all of a process's encoders share."""
+    return load_file(weights)["embedding.weight"], Tokenizer.from_file(str(tokenizer)).compile()
+
+
+@cache
+def _fingerprint(files: tuple[Path, Path], recipe: EncoderRecipe) -> str:
+    return fingerprint_of(files, asdict(recipe))
+
+
 def _renumbered(rows: Sequence[Sequence[int]]) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
     """Returns the numbers that the rows use, and the place among those of each use in turn."""
     uses = np.fromiter(chain.from_iterable(rows), np.int64)
@@ -117,7 +129,7 @@ def _renumbered(rows: Sequence[Sequence[int]]) -> tuple[NDArray[np.intp], NDArra
 def builtin_name(fingerprint: str) -> str | None:
     """Returns the name of the built-in encoder with this fingerprint, or None."""
     files = wordllama_files()
-    names = (n for n, one in RECIPES.items() if fingerprint_of(files, asdict(one)) == fingerprint)
+    names = (name for name, one in RECIPES.items() if _fingerprint(files, one) == fingerprint)
     return next(names, None)
 
 

@@ -15,6 +15,7 @@ from functools import cache
 from http import HTTPStatus
 from http.client import HTTPException
 from ipaddress import IPv6Address, ip_address, ip_network
+from threading import Lock
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 from urllib.request import getproxies, proxy_bypass
@@ -79,7 +80,9 @@ class Downloader:
         self._places, self._end = places, time.monotonic() + seconds
         self._proxies, self._failures = getproxies(), Counter[str | None]()
         self._managers: dict[str | None, urllib3.PoolManager] = {}
-        self._addresses_of, self._tls = cache(_addresses_of), ssl.create_default_context()
+        self._addresses_of = cache(_addresses_of)
+        # Loading the certificates is slow, and a feed of local files needs none.
+        self._tls_context, self._tls_lock = cache(ssl.create_default_context), Lock()
 
     def close(self) -> None:
         for manager in self._managers.values():
@@ -130,7 +133,10 @@ class Downloader:
         addresses = self._addresses_of(host)
         if PRIVATE not in self._places and not all(map(is_public, addresses)):
             raise PictureError(f"at a private address, {needing(PRIVATE)}")
-        tls: dict[str, Any] = {"server_hostname": host, "ssl_context": self._tls}
+        tls: dict[str, Any] = {}
+        if scheme == "https":
+            with self._tls_lock:
+                tls = {"server_hostname": host, "ssl_context": self._tls_context()}
         for address in addresses:
             pool = self._manager(None).connection_from_host(address, port, scheme, tls)
             try:
