@@ -133,6 +133,17 @@ def test_what_was_printed_for_a_screen(tmp_path):
         read_catalog(path)
 
 
+def test_an_update_reads_the_sheet_that_the_build_was_given(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+        for name, skus in {"Current": "A", "Retired": "BC"}.items():
+            book.add_worksheet(name).write_column(0, 0, ["sku", *skus])
+            book.get_worksheet_by_name(name).write_column(0, 1, ["title", *["Boots"] * len(skus)])
+    Index.build(path, sheet="Current").save(tmp_path / "a.nv")
+    index = Index.open(tmp_path / "a.nv")
+    assert index.updated(path).ids() == ["A"]
+    assert len(index.updated(path, sheet="Retired")) == 3
+
+
 def test_the_sheet_of_items_is_found_or_named(tmp_path):
     sheets = {"Items": [["sku", "title"], ["A", "Boots"]], "Values": [["Shade"], ["Red"], ["Tan"]]}
     with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:

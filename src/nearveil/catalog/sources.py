@@ -46,6 +46,8 @@ class TextForm:
     encoding: str | None = None
     column_names: Sequence[str] = ()
     sheet: str | None = None
+    usual_sheet: str | None = None
+    """The sheet that the index was built from. An update reads it from any workbook that has it."""
 
 
 def open_source(
@@ -101,7 +103,8 @@ class _Opener:
         return join_shards(files, [self._file(path, len(files) == 1) for path in files])
 
     def _file(self, path: Path, is_alone: bool) -> "Table | VectorArray":
-        file = PackedFile(path, self.form.encoding, self.form.sheet, self.expected)
+        form = self.form
+        file = PackedFile(path, form.encoding, form.sheet, self.expected, form.usual_sheet)
         refuse_foreign(file)
         if file.kind == "text":
             return self._text(file, is_alone)

@@ -157,7 +157,7 @@ class Index:
         catalog = Pictures(places, pictures is False, progress).attached(catalog, source)
         wanted = wanted if places is None else with_pictures(wanted, catalog)
         items, report = source_of(catalog, goal, wanted, queries, model, progress, encoding)
-        report = msgspec.structs.replace(report, pictures=places)
+        report = msgspec.structs.replace(report, pictures=places, sheet=sheet)
         index = cls(**vars(assemble(items, report, model, Work(progress, mapper))))
         return index._remembering(None if encoder is None else model)
 
@@ -203,7 +203,7 @@ class Index:
         from nearveil.search.indexing.update import Request, update
 
         old = Parts(self.manifest, {**self.matrices}, self.report, self._model, self._source)
-        form = TextForm(encoding, column_names, sheet)
+        form = TextForm(encoding, column_names, sheet, self.report.sheet)
         request = Request(
             upsert, delete, sync, patch, max_deleted, ids, form, pictures, pictures_from
         )

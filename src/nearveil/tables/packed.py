@@ -119,7 +119,7 @@ class PackedFile:
     """A file that may be compressed. `position` says how many of its bytes have been read.
 
     Its text is UTF-8 unless `encoding` names another codec. A workbook is read as CSV, from the
-    named `sheet` or else from one whose header has `expected` names.
+    sheet that `workbook_text` chooses by `sheet`, `usual_sheet` and `expected`.
     """
 
     def __init__(
@@ -128,6 +128,7 @@ class PackedFile:
         encoding: str | None = None,
         sheet: str | None = None,
         expected: Collection[str] = (),
+        usual_sheet: str | None = None,
     ) -> None:
         if encoding is not None:
             check_encoding(encoding)
@@ -142,7 +143,7 @@ class PackedFile:
         self.notes: tuple[str, ...] = ()
         if self.is_workbook:
             most_bytes = max(FREE_EXPANSION_BYTES, EXPANSION * self.size)
-            self._sheet, self.notes = workbook_text(path, most_bytes, sheet, expected)
+            self._sheet, self.notes = workbook_text(path, most_bytes, sheet, expected, usual_sheet)
         elif sheet:
             raise InputError(f"{path} is not a workbook; leave out --sheet or sheet=")
         self._encoding: str | None = None

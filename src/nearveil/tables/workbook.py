@@ -34,12 +34,13 @@ def is_workbook(path: Path) -> bool:
 
 
 def workbook_text(
-    path: Path, most_bytes: int, wanted: str | None = None, expected: Collection[str] = ()
+    path: Path, most_bytes: int, wanted: str | None, expected: Collection[str], usual: str | None
 ) -> tuple[bytes, tuple[str, ...]]:
     """Returns one sheet as CSV, and a note if other sheets were skipped.
 
-    Unless a sheet is `wanted`, it takes the longest visible one whose header has `expected` names.
-    Text stays as typed, so 007 keeps its zeros. A formula gives its saved result.
+    It takes the `wanted` sheet, or else the `usual` one if the workbook has it, or else the longest
+    visible one whose header has `expected` names. Text stays as typed, so 007 keeps its zeros.
+    A formula gives its saved result.
     """
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
@@ -53,6 +54,7 @@ def workbook_text(
             raise bomb
     text = io.StringIO()
     with _reading(path), path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+        wanted = wanted or (usual if usual in book.sheet_names else None)
         names = [
             sheet.name
             for sheet in book.sheets_metadata

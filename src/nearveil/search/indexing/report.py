@@ -42,6 +42,8 @@ class Report(msgspec.Struct, frozen=True):
     """The published fields whose codes, such as GTINs, a search by text finds."""
     pictures: tuple[str, ...] | None = None
     """The extra places that pictures may come from, or None if updates fetch no pictures."""
+    sheet: str | None = None
+    """The sheet of a workbook that the build was asked to read. Updates read it too."""
     halted: dict[str, int] = {}
     """The number of items that may not run as ads, by reason. A search still finds them."""
 
