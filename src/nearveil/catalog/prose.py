@@ -21,6 +21,7 @@ _NO_PROSE = r"^[\[{]|\s>\s"  # JSON, or a path of categories
 _LOCATOR = r"^(?:\w+://\S+|\S*/\S*/\S*\d\S*|\S*/\S*\d\S*/\S*|[\da-fA-F-]{24,})$"  # or a UUID
 _ABOUT_OTHER_THINGS = re.compile(
     "categor|tag|label|type|address|author|note|comment|review|shipping|seo|meta|alt|url|path"
+    "|visibility"
 )
 # Early words count most, so the columns are joined in this order.
 _KINDS = {
