@@ -75,6 +75,7 @@ def test_chrome_gives_a_reason_for_every_drop(tmp_path):
     summary = read_visits(path).summary
     reasons = ["imported", "not_web", "redirect", "subframe", "synced", "unreadable"]
     assert (summary.visits, summary.dropped) == (2, dict.fromkeys(reasons, 1))
+    assert any("(2); to keep them, give --include-synced" in note for note in summary.notes)
     assert read_visits(path, include_synced=True).summary.visits == 4
 
 
@@ -146,7 +147,9 @@ def test_damaged_and_foreign_databases_are_refused(tmp_path, scratch):
     (tmp_path / "cut").write_bytes(whole[: len(whole) // 2])
     with pytest.raises(InputError, match="cut is a truncated or damaged history"):
         read_visits(tmp_path / "cut")
-    with pytest.raises(InputError, match="Cookies is a SQLite database but no browser's history"):
+    with pytest.raises(
+        InputError, match="Cookies is a SQLite database but not a browser's history"
+    ):
         read_visits(database(tmp_path / "Cookies", "CREATE TABLE cookies (name)"))
     assert not list(scratch.iterdir())
 

@@ -48,7 +48,7 @@ def test_json_is_one_line_on_standard_output(log):
     assert "1 unreadable" in run(log).stdout
 
 
-@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "json", "parquet"])
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet"])
 def test_saved_visits_are_private_and_read_back_the_same(log, suffix):
     out = log.with_name(f"out.{suffix}")
     assert run(log, "--timezone", "America/New_York", "--out", out).exit_code == 0

@@ -37,7 +37,7 @@ def run(tmp_path):
         ("splunk_export_host_is_proxy.csv", NAMES, IN_UTC, "url from 'url'"),
         ("splunk_export_host_is_proxy.csv --url-column url", NAMES, IN_UTC, "time from '_time'"),
         ("takeout_my_activity.json", None, IN_UTC, "url from 'titleUrl'"),
-        ("takeout_my_activity.json --url-column titleUrl", None, IN_UTC, "no user column"),
+        ("takeout_my_activity.json --url-column titleUrl", None, IN_UTC, "no column of users"),
         ("cloudflare_gateway_http_account_and_email.jsonl", EMAILS, IN_UTC, "user from 'Email'"),
         ("user_name_in_two_cases.csv", NAMES, AS_WRITTEN, "'Ann' is 'ann'"),
         ("safari_sql_dump_2001_epoch.csv", None, IN_UTC, "seconds from 2001"),

@@ -154,7 +154,7 @@ def test_the_longest_domain_wins_and_an_address_has_no_parents():
 
 
 def test_a_ut1_folder_gives_topics_and_not_threats(tmp_path):
-    with pytest.raises(InputError, match="no list of a topic"):
+    with pytest.raises(InputError, match="no list of domains by topic"):
         Genres(tables=tmp_path)
     lists = {
         "adult": "a.example\r\n\r\n# note\r\nB.example\r\n",

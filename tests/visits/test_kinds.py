@@ -60,7 +60,9 @@ def check(visits):
     by_name = [(user, time, host) for user, _, time, host in VISITS]
     by_address = [(ip, time, host) for _, ip, time, host in VISITS]
     table = visits.table.sort("time").with_columns(pl.col("user").str.strip_suffix("@corp.example"))
-    is_addressed = any("stands for a user" in note for note in visits.summary.notes)
+    is_addressed = any(
+        "each client address is treated as a user" in note for note in visits.summary.notes
+    )
     assert table.select("user", "time", "host").rows() == (by_address if is_addressed else by_name)
 
 
@@ -412,7 +414,7 @@ def test_w3c_credits_no_refused_login(read, proxy, first):
         ("[" * 5000 + "]" * 5000, "nests too deeply"),
         ("[[1700000000, 2], [1700000001, 3]]", "no list of objects"),
         ('{"settings": {"theme": "dark", "size": 2}}', "no column of times"),
-        ("[2024-01-15 09:00:01] started\n[2024-01-15 09:00:02] stopped\n", "no history or log"),
+        ("[2024-01-15 09:00:01] started\n[2024-01-15 09:00:02] stopped\n", "not a history or log"),
     ],
     ids=lambda value: value[:20],
 )

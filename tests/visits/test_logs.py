@@ -208,9 +208,9 @@ def test_a_bomb_is_refused(read, pack, monkeypatch):
         (b"", "is empty"),
         (gzip.compress(b""), "is empty"),
         (b"\x89PNG\r\n\x1a\n\0\0", "neither Unicode text nor"),
-        (b"<html><body></body></html>", "is xml data"),
+        (b"<html><body></body></html>", "is XML or a web page"),
         (b"PK\x03\x04", "unpack it"),
-        (b"Dear diary\nit rained\n", "no history or log"),
+        (b"Dear diary\nit rained\n", "not a history or log"),
         (b'{"Browser History": [{"url": "https://a.ex', "truncated or damaged JSON"),
         (b"[" * 100_000, "damaged JSON"),
         (b"PAR1 cut", "truncated or damaged Parquet"),
@@ -232,15 +232,17 @@ def test_a_folder_is_read_once_and_says_what_it_passed_over(tmp_path):
     (tmp_path / "conn.log").write_text(zeek("ts id.orig_h proto", "1714996800.0 ::1 tcp"))
     (tmp_path / "software.log").write_text(zeek("ts host name", "1714996800.0 10.0.0.1 curl"))
     (tmp_path / "README").write_text("Logs of the proxy\n")
+    (tmp_path / "state.json").write_text('{\n"a": "2024-05-06 12:00",\n"b": "2024-05-07 12:00"\n}')
     summary = read_visits([tmp_path, tmp_path / "access.log"], timezone="UTC").summary
     assert summary.visits == 2
-    assert [note.split()[1] for note in summary.notes] == [
+    assert [note.split()[1].rstrip(":") for note in summary.notes] == [
         str(tmp_path / "README"),
         str(tmp_path / "conn.log"),
         str(tmp_path / "software.log"),
+        str(tmp_path / "state.json"),
     ]
     assert "Logs of the proxy" not in summary.notes[0]
-    with pytest.raises(InputError, match="README is no history"):
+    with pytest.raises(InputError, match="README is not a history"):
         read_visits([tmp_path, tmp_path / "README"])
 
 

@@ -76,13 +76,14 @@ def test_profiles_keep_their_zone_and_a_habit_keeps_its_hour(log, read):
     assert profiles.week("u2").counts[0, 9, profiles.genres.names.index("news")] == 2
 
 
-def test_half_a_million_users_stay_sparse():
-    users = pl.int_range(500_000, eager=True).cast(pl.String).to_frame("user")
+def test_cells_past_32_bits_are_counted_and_stay_sparse():
+    genres = Genres(extra=[f"genre {number}" for number in range(974)])
+    users = pl.int_range(13_000, eager=True).cast(pl.String).to_frame("user")
     visits = users.with_columns(time=datetime(2024, 1, 7, 23), host=pl.lit("cnn.com"))
-    profiles = build_profiles(visits)
-    assert profiles.counts.shape == (500_000, 4_368)
-    assert profiles.counts.nnz == 500_000
-    assert profiles.week("499999").hours[6, 23] == 1
+    profiles = build_profiles(visits, genres)
+    assert profiles.counts.shape == (13_000, 168_000)
+    assert profiles.counts.nnz == 13_000
+    assert profiles.week("12999").hours[6, 23] == 1
 
 
 def test_no_visits_give_no_profiles_and_other_input_is_refused(log):
@@ -99,7 +100,7 @@ def test_json_has_a_line_for_each_user(log):
     assert (first["user"], first["genres"]) == ("u1", {"sports": 1})
     assert (second["genres"], second["hours"][0][9]) == ({"news": 2, "navy": 1}, 2)
     assert (second["bits"], second["ones"][-1]) == (168 * 27, (6 * 24 + 19) * 27 + 26)
-    assert "no visit fell to the rules army=work" in result.stderr
+    assert "these rules decided no visit: army=work" in result.stderr
 
 
 def test_categories_are_used_and_accounted_for(log):
@@ -127,7 +128,7 @@ def test_the_terminal_shows_everyone_or_one_user(log):
         (["--out", "week.txt"], ".png, .svg or .pdf"),
         (["--out", "absent/week.png"], "absent does not exist"),
         (["--genre-rule", "navy"], "PATTERN=GENRE"),
-        (["--genre-rule", "a.example/?q=navy=navy"], "keep no query"),
+        (["--genre-rule", "a.example/?q=navy=navy"], "has no query"),
         (["--genre-table", "absent.csv"], "cannot read absent.csv"),
     ],
 )

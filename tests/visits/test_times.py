@@ -50,10 +50,8 @@ def read(*times, **options):
     ],
 )
 def test_every_spelling_gives_the_same_wall_clock(written):
-    assert read(written).table["time"].to_list() == [WALL]
-    if isinstance(written, str):
-        mixed = read("2024-03-14T21:05:09", written, "1710464709")
-        assert mixed.table["time"].to_list() == [WALL] * 3
+    others = ["2024-03-14T21:05:09", "1710464709"] if isinstance(written, str) else []
+    assert read(written, *others).table["time"].to_list() == [WALL] * (1 + len(others))
 
 
 def test_twelve_oclock():

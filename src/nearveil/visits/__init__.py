@@ -1,4 +1,4 @@
-"""Browser histories, proxy logs and tables, read into one table of visits.
+"""Reads browser histories, proxy logs and tables into one table of visits.
 
 visits = read_visits("access.log", timezone="Europe/Paris")
 for batch in scan_visits("logs/", columns=["user", "time", "host"]): ...

@@ -1,4 +1,4 @@
-"""Hosts and paths from URLs, `host:port` pairs and bare paths."""
+"""Takes hosts and paths from addresses, which are URLs, `host:port` pairs or bare paths."""
 
 import polars as pl
 
@@ -6,9 +6,9 @@ from nearveil.visits.summary import REASONS, Drop
 
 STARTS_WITH_HOST = r"^(?:[a-zA-Z]*:?//|[\w-]+(?:(?:\.[\w-]+)+\.?(?::\d+)?|:\d+)(?:[/?#]|$))"
 NAMES_A_FILE = r"^[^/?#]*\.(?i:[sx]?html?|php|aspx?|jsp|cgi|js|css|gif|jpe?g|png|pdf|txt)(?:[?#]|$)"
-"""A page such as `index.html`, which looks like a host."""
+"""Matches a page such as `index.html`, which would otherwise look like a host."""
 COUNTED_LABELS = r"^(?:\(\d+\)[^()\s]+)+\(0\)$"
-"""A name as DNS sends it, and as Windows logs it: `(3)www(7)example(0)`."""
+"""Matches a name in the form that Windows' DNS server logs: `(3)www(7)example(0)`."""
 
 _SAMPLE_ROWS = 200
 _END = 2**31 - 1

@@ -1,4 +1,4 @@
-"""Turn a batch of records, of any format, into visits and counted drops."""
+"""Turns a batch of records of any format into visits, and counts the records that it drops."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ import polars as pl
 
 from nearveil.tables.times import DateOrder, is_number, join_date_and_time, parse_times
 from nearveil.visits import addresses, lookups, redirects
-from nearveil.visits.options import ORIGINS, SCHEMA, VISIT_YEARS
+from nearveil.visits.options import APPLE_EPOCH, ORIGINS, SCHEMA, VISIT_YEARS
 from nearveil.visits.people import People
 from nearveil.visits.sample import NOBODY, UNSET
 from nearveil.visits.summary import REASONS, Drop
@@ -33,46 +33,47 @@ _TEXT_ROLES = (
     "event",
 )
 _SECOND_ACCOUNTS = ["fileinfo", "alert", "anomaly"]
-"""Suricata's events that tell again of a request which has its own."""
+"""Suricata's event types that describe a request which also has its own record."""
 _DECIMALS = r"^(\d+)\.0$"
-"""pandas writes 17 as 17.0 in a column that has a gap."""
+"""pandas writes the id 17 as 17.0 in a column that has an empty cell."""
 _PORT = _DECIMALS + r"|^((?:\d{1,3}\.){3}\d{1,3})[:#]\d.*"
 _MAYBE_UNTIDY = r"[^!-~]|[:#]|^\d+\.0$"
 _DAY, _QUARTER_HOUR = 86_400 * 10**6, 900 * 10**6
-_APPLE_EPOCH = datetime(2001, 1, 1)
 
 
 @dataclass(frozen=True)
 class Context:
-    """What a source's records do not say themselves."""
+    """The facts about a source that are needed to clean its records."""
 
     owner: str
-    """The user, if no column names one."""
+    """The user to give the visits to, if no column names one."""
     people: People
     timezone: str
     dated: Callable[[pl.Series], pl.Series]
-    """Gives a year to times that have none."""
+    """A function that adds the year to times that have none."""
     date_order: Callable[[], DateOrder]
     columns: Sequence[str]
     is_saved: bool = False
-    """Whether nearveil wrote the source, so that even `unknown` is somebody's name."""
+    """Whether nearveil wrote the source. If so, even `unknown` is a real user's name."""
 
 
 @dataclass(frozen=True)
 class Batch:
+    """The visits of one batch, with the counts that the summary needs."""
+
     visits: pl.DataFrame
     users: list[str]
     others: list[str]
-    """The users who were not chosen."""
+    """The users whose visits were dropped because of --user."""
     names_nobody: bool
     ends: list[datetime]
-    """The earliest and latest instants, and the same of the times with no zone."""
+    """The earliest and latest of the times that have a zone, and of those that have none."""
     records: int
     dropped: Counter[str]
     facts: Counter[str]
-    """How many visits rest on each assumption."""
+    """The number of visits that each note applies to. `SourceTally.notes` reads them."""
     first_unreadable: tuple[int, str] | None
-    """The record's place in the batch, and the cause."""
+    """The position in the batch of the first unreadable record, and the cause."""
 
     def renamed(self, users: dict[str, str]) -> "Batch":
         if not users:
@@ -154,7 +155,7 @@ def _times(records: pl.DataFrame, written: pl.Series, context: Context) -> pl.Da
     times = parse_times(written, context.date_order, VISIT_YEARS)
     ticks = pl.col("clock").to_physical()
     if (least := times["clock"].to_physical().min()) is not None and least < _DAY:  # type: ignore[operator]
-        # A time of zero stands for none, in whatever zone it was printed.
+        # A Unix time of zero means that the time is unknown, in whatever zone it was printed.
         is_zero = (ticks < _DAY) & (ticks % _QUARTER_HOUR == 0)
         times = times.with_columns(pl.when(~is_zero).then("clock"))
     if "zone" in records and times["offset"].has_nulls():
@@ -165,13 +166,13 @@ def _times(records: pl.DataFrame, written: pl.Series, context: Context) -> pl.Da
 
 
 def _may_count_from_2001(written: pl.Series, earliest: datetime | None) -> bool:
-    if earliest is None or earliest.replace(tzinfo=None) >= _APPLE_EPOCH:
+    if earliest is None or earliest.timestamp() >= APPLE_EPOCH:
         return False
     return written.dtype.is_numeric() or (written.dtype == pl.String and is_number(written).any())
 
 
 def _keyed(frame: pl.DataFrame, *tests: pl.Expr) -> pl.DataFrame:
-    """The visits so far, as their row, their instant, and a hash of their user and host."""
+    """Returns the row, the UTC time and a hash of the user and host for each undropped record."""
     at = pl.col("clock").to_physical() - pl.col("offset").fill_null(0).cast(pl.Int64) * 10**6
     key = pl.col("named").hash(1) ^ pl.col("host").hash(2)  # Hashing a struct would copy both.
     visits = frame.lazy().with_row_index("row").filter(pl.col("drop").is_null(), *tests)
@@ -193,7 +194,7 @@ def _text(role: str, dtype: pl.DataType) -> pl.Expr:
 
 
 def _names(records: pl.DataFrame, owner: str) -> pl.Series | pl.Expr:
-    """The user, or else the client's address, or else the owner of the whole source."""
+    """Returns each record's user, or else its client's address, or else the source's owner."""
     if "user" not in records:
         return _labels(records["client"], _PORT) if "client" in records else pl.lit(owner)
     if "client" in records and records["user"].has_nulls():
@@ -202,7 +203,7 @@ def _names(records: pl.DataFrame, owner: str) -> pl.Series | pl.Expr:
 
 
 def _labels(labels: pl.Series, needless: str = _DECIMALS, unset: list[str] = NOBODY) -> pl.Series:
-    """One spelling for each name, and null for none. There are few, so each is tidied once."""
+    """Tidies names, and turns placeholders into null. Each distinct name is tidied only once."""
     distinct = _distinct(labels).drop_nulls()
     if not (distinct.str.contains(_MAYBE_UNTIDY) | distinct.is_in(unset)).any():
         return labels
@@ -215,12 +216,12 @@ def _labels(labels: pl.Series, needless: str = _DECIMALS, unset: list[str] = NOB
 
 
 def _distinct(labels: pl.Series) -> pl.Series:
-    """Kept in order, since Polars otherwise allots a table as if every label were different."""
+    """Returns the distinct labels. Unless asked for order, Polars allocates room for every row."""
     return labels.unique(maintain_order=True)
 
 
 def _hosts(records: pl.DataFrame) -> pl.DataFrame:
-    """A URL outranks a host column, which may hold only the domain, unless it is a bare path."""
+    """Takes each host from the URL if it has one, since a host column may hold only the domain."""
     url, host = pl.col("url"), pl.col("host")
     if "url" in records and "host" in records:
         is_whole = url.str.contains(addresses.STARTS_WITH_HOST)
@@ -233,6 +234,7 @@ def _hosts(records: pl.DataFrame) -> pl.DataFrame:
 
 
 def _drop(records: pl.DataFrame) -> pl.Expr:
+    """Returns the first reason that applies to drop each record, or null to keep it."""
     reasons = [pl.col("drop"), pl.when(pl.col("clock").is_null()).then(Drop.UNREADABLE.literal)]
     if "status" in records:
         # Squid writes its own code first, as in TCP_DENIED/407.
@@ -284,6 +286,7 @@ def _titles(titles: pl.Series) -> pl.Series:
 
 
 def _facts(kept: pl.DataFrame) -> Counter[str]:
+    """Counts the visits that each of the summary's notes applies to."""
     clock, offset = pl.col("clock"), pl.col("offset")
     tests = {
         "zoned": offset.is_not_null(),

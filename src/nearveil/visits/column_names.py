@@ -1,4 +1,7 @@
-"""The names that logs give their columns. Letter case and punctuation make no difference."""
+"""Lists the names that logs give their columns. Letter case and punctuation are ignored.
+
+A role is what a column is used for, such as the user, the time or the URL.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -16,7 +19,7 @@ _NAMES = {
     "panelist panelist_id employee employee_id student student_id src_user source_user "
     "src_user_name source_user_name suser usr usr_name remote_user auth_user user_profile "
     "user_email email email_address user_principal_name upn sam_account_name logon_name",
-    # These may stand for a whole company, or for one connection.
+    # These may identify a whole company or a single connection, and not a person.
     "account": "uid account account_name account_id visitor visitor_id member member_id customer "
     "customer_id subject subject_id anon_id identity",
     "client": "client client_ip client_address client_id c-ip internal_ip source_internal_ip "
@@ -54,7 +57,7 @@ _RANKS = {
     for rank, name in enumerate(names)
 }
 _MOST_PARTS = 4
-"""No name above has more words, so only that many parts of a dotted name can spell one."""
+"""No name above has more words than this, so earlier parts of a dotted name cannot match."""
 _BYSTANDERS = "host|agent|observer|server|log|file|process|device|geo|os|alert|refer+er|user_?agent"
 _FAR_END = "dest|destination|dst|target|response|answers?"
 _NEAR_END = "source|src|client|user"
@@ -63,11 +66,11 @@ _OTHERS_FIELDS = {
     **dict.fromkeys(("url", "link", "host", "query", "path", "title"), _NEAR_END),
     "category": "event",
 }
-"""For each role, the objects whose field of that name is about something else."""
+"""For each role, the objects whose fields must not fill it: `dest.user` is not the visitor."""
 
 
 def named_columns(columns: Sequence[str]) -> dict[str, list[str]]:
-    """The columns whose names suit each role, best first. `event.url` counts as `url`."""
+    """Returns the columns whose names suit each role, best first. `event.url` counts as `url`."""
     found = []
     for column in columns:
         parts = column.split(".")
@@ -85,6 +88,6 @@ def named_columns(columns: Sequence[str]) -> dict[str, list[str]]:
 
 
 def names_visits(columns: Sequence[str]) -> bool:
-    """Whether the names alone promise a time and an address."""
+    """Returns whether the names alone show a column of times and one of URLs or hosts."""
     named = named_columns(columns)
     return bool((named["time"] or named["date"]) and (named["url"] or named["host"]))

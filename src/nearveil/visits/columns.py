@@ -1,4 +1,4 @@
-"""Which column holds the user, the time, the address and the rest, going by flags and names."""
+"""Finds columns by the user's flags and by fixed names, and refuses a table that lacks one."""
 
 from collections.abc import Collection, Sequence
 
@@ -14,14 +14,14 @@ _FLAGGED = ("user", "time", "date", "url", "host", "title", "category")
 
 
 def expected_names(options: LogOptions) -> list[str]:
-    """The names that mark a table's header."""
+    """Returns the column names by which a table's header line can be recognised."""
     return [*_flags(options).values(), *(name for names in TABLE_NAMES.values() for name in names)]
 
 
 def choose_columns(
     source: str, columns: Sequence[str], options: LogOptions, names: Names
 ) -> dict[str, str]:
-    """The column for each role, in a format whose names are fixed. A flag outranks a name."""
+    """Returns the column for each role in a format with fixed names. A flag overrides a name."""
     table = _heading(source, columns)
     found = {role: column for role in names if (column := table.find(names[role]))}
     flagged = flagged_columns(source, columns, options)
@@ -36,7 +36,7 @@ def choose_columns(
 
 
 def flagged_columns(source: str, columns: Sequence[str], options: LogOptions) -> dict[str, str]:
-    """The columns that the user named."""
+    """Returns the column that the user named for each role, as the table spells it."""
     flags = _flags(options)
     try:
         return {role: _heading(source, columns).require(name) for role, name in flags.items()}
@@ -45,6 +45,7 @@ def flagged_columns(source: str, columns: Sequence[str], options: LogOptions) ->
 
 
 def require_roles(source: str, columns: Sequence[str], roles: Collection[str]) -> None:
+    """Raises ForeignFileError unless the roles include a time and a URL, host or path."""
     missing = {
         f"times ({flag_for('time')})": "time" not in roles,
         f"URLs or hosts ({flag_for('url')}, {flag_for('host')})": (
@@ -55,7 +56,7 @@ def require_roles(source: str, columns: Sequence[str], roles: Collection[str]) -
         raise unknown_format(source)
     if any(missing.values()):
         wanted = " or of ".join(what for what, absent in missing.items() if absent)
-        verdict = "is no history or log that nearveil knows, and " if not roles else ""
+        verdict = "is not a history or log that nearveil recognises, and " if not roles else ""
         raise ForeignFileError(
             f"{source} {verdict}has no column of {wanted}; "
             f"name one of {_heading(source, columns).listing()}"
@@ -64,12 +65,13 @@ def require_roles(source: str, columns: Sequence[str], roles: Collection[str]) -
 
 def unknown_format(source: str) -> ForeignFileError:
     return ForeignFileError(
-        f"{source} is no history or log that nearveil knows; give a browser's history, "
+        f"{source} is not a history or log that nearveil recognises; give a browser's history, "
         "a proxy's or server's log, or a table of times and URLs"
     )
 
 
 def flag_for(role: str) -> str:
+    """Returns the flag and the Python keyword that name a role's column, for use in a message."""
     return f"--{role}-column or {role}_column="
 
 

@@ -1,4 +1,4 @@
-"""Save visits as a table that reads back the same, time zone included."""
+"""Saves visits as a table that reads back as the same visits, in the same time zone."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -20,7 +20,10 @@ _TIME = "%Y-%m-%dT%H:%M:%S%.f"
 
 
 def write_visits(batches: Iterable[pl.DataFrame], timezone: str, path: Path) -> None:
-    """Replace `path` with a file that only its owner can read, in the format that its name says."""
+    """Saves batches of visits as CSV, TSV, JSON Lines or Parquet, according to the path's ending.
+
+    Only its owner can read the file. It replaces an existing file only once it is complete.
+    """
     check_output(path, _SUFFIXES)
     suffix = path.suffix.lower()
     saved = (_saved(batch, timezone) for batch in batches)
@@ -35,7 +38,7 @@ def write_visits(batches: Iterable[pl.DataFrame], timezone: str, path: Path) -> 
 
 
 def as_records(saved: pl.LazyFrame, *, escaped: bool) -> pl.LazyFrame:
-    """Undo the saving. A visit's instant, where known, is exact in any zone."""
+    """Turns a saved table back into records. It prefers the UTC time, which suits any zone."""
     records = saved.with_columns(time=pl.coalesce(pl.col("utc", "time").cast(pl.String)))
     return records.with_columns(_TEXT.str.strip_prefix("'")) if escaped else records
 

@@ -37,9 +37,10 @@ _TIME = re.compile(rb"\d{4}|\d[:/]\d")
 
 
 def pieces(paths: Sequence[Path], pipe: BinaryIO) -> Generator[Path | None, None, None]:
-    """Yield a file for each piece, which lasts until the next, and None for a second of silence.
+    """Yields a temporary file for each piece of new lines, and None after a second with none.
 
-    Files are followed from their start, and for ever. "-" is the pipe, and ends when it is closed.
+    Each file is deleted when the next is asked for. Files are followed from their start and without
+    end. The path "-" means `pipe`, which is read until it is closed.
     """
     with TemporaryDirectory(prefix="nearveil-") as name, ExitStack() as stack:
         if STANDARD_INPUT in paths:
@@ -94,18 +95,18 @@ class _Lines:
         return piece
 
     def _note_directives(self, lines: bytes) -> None:
-        """Zeek and W3C logs may state their fields anew at any line."""
+        """Remembers lines such as #fields, which Zeek and W3C logs may restate at any point."""
         for found in _DIRECTIVE.finditer(lines):
             if found[1] in self._directives or len(self._directives) < 30:
                 self._directives[found[1]] = found[0]
 
 
 class _Tail:
-    """Whatever file has one name, through renaming and truncation."""
+    """Follows the file at one path, even when that file is rotated or truncated."""
 
     _place: int
     _mark: bytes
-    """The last few bytes that were read."""
+    """The last few bytes that were read. If they change, the file has been truncated."""
     _lines: _Lines
 
     def __init__(self, path: Path) -> None:
@@ -121,7 +122,7 @@ class _Tail:
         self._file.close()
 
     def read(self) -> bytes:
-        """The next whole lines under their header, or nothing if there are none yet."""
+        """Returns the next whole lines under their header, or b"" if there are none yet."""
         # A log that was emptied may already have grown past our place, so its size cannot tell.
         self._file.seek(self._place - len(self._mark))
         if self._file.read(len(self._mark)) != self._mark:
@@ -144,7 +145,7 @@ class _Tail:
         self._place, self._mark, self._lines = self._file.seek(0), b"", _Lines()
 
     def _has_successor(self) -> bool:
-        """A server may write on in the renamed file, until the new one has begun."""
+        """Returns whether a new file at the path has data. Until then, the old one may grow."""
         try:
             named = self.path.stat()
         except FileNotFoundError:

@@ -1,6 +1,7 @@
-"""DNS lookups as visits: only those of a site's address count, and a burst of them counts once.
+"""Decides which DNS lookups count as visits.
 
-A browser asks for a name's A, AAAA and HTTPS records together, and asks again if one is slow.
+Only lookups of a site's address count, and a burst of them counts once. A browser asks for a name's
+A, AAAA and HTTPS records together, and asks again if an answer is slow.
 """
 
 from collections.abc import Iterable, Iterator
@@ -15,9 +16,9 @@ from numpy.typing import NDArray
 _BURST_MICROSECONDS = 2_000_000
 _REMEMBERED_LOOKUPS = 100_000
 _REMEMBERED_MICROSECONDS = 10_000_000
-"""How far back lookups are remembered. A resolver's log is a little out of order."""
+"""How long a lookup is remembered. It exceeds a burst, since logs are a little out of order."""
 _NO_SITE = r"^[^.]*$|(?:^|\.)_|\.(?:arpa|local|localdomain)$"
-"""NetBIOS names, services, reverse lookups and multicast DNS."""
+"""Matches NetBIOS names, services, reverse lookups and multicast DNS."""
 _ADDRESS_TYPE = r"(?i)\b(?:a|aaaa|cname|svcb|https|any|(?:type)?(?:1|5|28|64|65|255))\b|^[-*]?$"
 _NONE = pl.DataFrame(schema={"key": pl.UInt64, "at": pl.Int64})
 
@@ -25,7 +26,7 @@ Item = TypeVar("Item")
 
 
 def is_no_site(records: pl.DataFrame) -> pl.Expr:
-    """Whether a record is a lookup that no browser makes on its way to a page."""
+    """Marks the lookups that a browser would not make in order to load a page."""
     odd = pl.col("host").str.contains(_NO_SITE)
     if "query_type" in records:
         types = records["query_type"].unique()
@@ -42,7 +43,7 @@ class Relay:
     own: "Future[pl.DataFrame]"
 
     def repeats(self, lookups: pl.DataFrame) -> pl.Series:
-        """The `row` of each lookup that repeats another. They have a `key` and a time, `at`."""
+        """Returns the `row` of each lookup that repeats another's `key` close to its time, `at`."""
         at, row = pl.col("at"), pl.col("row")
         both = pl.concat([self.earlier.result(), lookups], how="diagonal")
         is_recent = (at - at.last()).abs() <= _REMEMBERED_MICROSECONDS
@@ -61,7 +62,7 @@ class Relay:
 
 
 def _by_key_and_time(lookups: pl.DataFrame) -> NDArray[np.intp]:
-    """The order of a stable sort by `key` and then `at`, four times as fast as Polars finds it."""
+    """Returns the order of a stable sort by `key` and `at`. This is faster than Polars' sort."""
     order = lookups["at"].to_numpy().argsort(kind="stable")
     keys = lookups["key"].to_numpy()[order]
     # Plain numbers sort fastest, so each key carries its place in its low bits.
@@ -72,6 +73,7 @@ def _by_key_and_time(lookups: pl.DataFrame) -> NDArray[np.intp]:
 
 
 def with_relays(batches: Iterable[Item]) -> Iterator[tuple[Item, Relay]]:
+    """Pairs each batch with a relay that links it to the batch before."""
     earlier: Future[pl.DataFrame] = Future()
     earlier.set_result(_NONE)
     for batch in batches:

@@ -1,4 +1,4 @@
-"""What a caller may say about the logs, and the columns that come back."""
+"""Defines the options for reading logs, and the columns of a table of visits."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,12 +23,14 @@ SCHEMA = pl.Schema(
     }
 )
 COLUMNS = ("user", "time", "host", "path", "title", "category")
-"""The default columns. `time` is the wall clock; `utc` is null where the source gave no zone."""
+"""The default columns. `time` is the local time where the person was, with no zone attached."""
 ORIGINS = ("client", "agent")
-"""The client's address and its user agent, which are read only when they are asked for."""
+"""The columns for the client's address and user agent. They are read only on request."""
 
+APPLE_EPOCH = 978_307_200
+"""The Unix time at the start of 2001, from which Safari counts its seconds."""
 VISIT_YEARS = range(1970, 2200)
-"""A time outside these years is a placeholder or a mistake, and so unreadable."""
+"""A time outside these years is a placeholder or a mistake, and is dropped as unreadable."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,8 +1,8 @@
-"""Count once the visits that several sources hold, such as a log and its backup.
+"""Drops visits that an earlier source already held, as when a log is read with its backup.
 
-A visit is known by a hash of its user, time, host and path. One that an earlier source holds may
-still be new: a page is loaded twice in a second, and the log is rotated in between, or two servers
-share the load. So visits are dropped only where they form a stretch that repeats nearly whole.
+A visit is identified by a hash of its user, time, host and path. One match does not prove a
+duplicate: a page may be loaded twice in a second while the log is rotated, or through two servers.
+So matches are dropped only where nearly all the visits in a stretch of time match.
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 IDENTITY = ("user", "time", "host", "path")
 
 _REPEATED_SHARE = 0.9
-"""The share of a stretch's visits that must recur for the stretch to count as a repeat.
+"""The share of a stretch's visits that must match for the stretch to count as a duplicate.
 
 It is under 1 because people delete pages from a history between two exports.
 """
@@ -26,7 +26,7 @@ class _Seen:
     first: int
     last: int
     keys: NDArray[np.uint64]
-    """Sorted."""
+    """The hashes of the batch's visits, in sorted order."""
 
     def may_share_with(self, other: "_Seen") -> bool:
         in_time = self.first <= other.last and other.first <= self.last
@@ -34,7 +34,7 @@ class _Seen:
 
 
 class Overlap:
-    """Remembers 8 bytes for each visit."""
+    """Remembers the visits of earlier sources, in 8 bytes for each."""
 
     def __init__(self) -> None:
         self._earlier: list[_Seen] = []
@@ -45,13 +45,13 @@ class Overlap:
         self._current = []
 
     def keep_last(self, visits: int) -> None:
-        """Forget the batches that came before the last so many visits."""
+        """Forgets the oldest batches, keeping enough of them to hold this many visits."""
         sizes = [len(seen.keys) for seen in (*self._earlier, *self._current)]
         while sum(sizes[1:]) >= visits:
             del (self._earlier or self._current)[0], sizes[0]
 
     def without_repeats(self, visits: pl.DataFrame) -> pl.DataFrame:
-        """`visits` is the next batch of the current source, with the columns of `IDENTITY`."""
+        """Returns the current source's next batch, less duplicates. It needs `IDENTITY`."""
         if visits.is_empty():
             return visits
         keys = visits.select(IDENTITY).hash_rows().to_numpy()
@@ -67,7 +67,7 @@ class Overlap:
 
 
 def _repeats(keys: NDArray[np.uint64], earlier: list[NDArray[np.uint64]]) -> NDArray[np.bool_]:
-    """A key that came twice before and comes three times now is new once."""
+    """Marks the keys seen earlier. If a key came twice before and thrice now, two are marked."""
     order = np.argsort(keys, kind="stable")
     ordered = keys[order]
     before = sum(
@@ -79,7 +79,7 @@ def _repeats(keys: NDArray[np.uint64], earlier: list[NDArray[np.uint64]]) -> NDA
 
 
 def _is_stretch(visits: pl.DataFrame, repeats: NDArray[np.bool_]) -> bool:
-    """Whether these are nearly all that their users did from the first of them to the last."""
+    """Returns whether the repeats are nearly all their users' visits in the time they span."""
     found = visits.filter(repeats)
     times = found["time"]
     if times.n_unique() < 2:  # A log may have been cut in two at that moment.

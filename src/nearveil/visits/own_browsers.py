@@ -1,4 +1,4 @@
-"""Where this account's browsers keep their histories, on Linux, macOS and Windows."""
+"""Finds the histories of the current user's browsers on Linux, macOS and Windows."""
 
 import os
 import sys
@@ -25,7 +25,7 @@ _NOBODYS_PROFILES = ("System Profile", "Guest Profile")
 
 
 def own_histories() -> list[Path]:
-    """Every profile's history, whether or not this process may read it."""
+    """Returns the path of every browser profile's history, even if it cannot be opened."""
     home = expanded("~")
     if not home.is_absolute():
         raise InputError(

@@ -1,4 +1,4 @@
-"""One person is one user, in whatever letter case or under whichever alias a log names them."""
+"""Gives each person one user name, whichever letter case or alias a log uses for them."""
 
 import os
 import re
@@ -11,21 +11,25 @@ from nearveil.errors import InputError
 from nearveil.tables import read_table
 
 Aliases: TypeAlias = Mapping[str, str] | str | os.PathLike[str] | None
-"""Other names, each with the user it stands for, or a table with the columns `alias` and `user`."""
+"""A mapping from alias to user, or the path of a table with the columns `alias` and `user`."""
 
 _ANY = "*"
 _TOKEN = re.compile(r"(?=.*\d[a-zA-Z])[\w+/=-]+", re.ASCII)
 
 
 def tidy_name(name: str) -> str:
-    """macOS spells accents apart in a file's name, and Linux allows names that are not UTF-8."""
+    """Returns a name in Unicode's composed form, with any invalid bytes escaped.
+
+    macOS stores the accents of a file's name separately, and Linux allows names that are not UTF-8.
+    """
     return unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode().strip())
 
 
 def person_key(name: str) -> str:
-    """What the spellings of one name share. Case folding would also join Weiß to Weiss.
+    """Returns a key that is equal for two spellings of one user's name.
 
-    In a generated id such as aB3x, the case is part of the id, and another case is another person.
+    The key is the name in lower case, since case folding would also join Weiß to Weiss. A generated
+    id such as aB3x keeps its case, because aB3x and Ab3x are different people.
     """
     lower = name.lower()
     if name == lower:
@@ -49,7 +53,7 @@ def alias_pairs(aliases: Aliases) -> list[tuple[str, str]]:
 
 
 class People:
-    """Gives each person one spelling: the user's own, or else the first that is met."""
+    """Gives each person one spelling: that of an alias or of --user, or else the first seen."""
 
     def __init__(self, aliases: Iterable[tuple[str, str]] = (), chosen: str | None = None) -> None:
         self._users: dict[str, str] = {}
@@ -61,12 +65,12 @@ class People:
         self._spellings = {person_key(user): user for user in self._users.values()}
         self._met: dict[str, str] = {}
         self.respelled: dict[str, str] = {}
-        """The names that were met in a second letter case, with the spelling that stands."""
+        """Maps each name seen in a second letter case to the spelling that is used."""
         self.chosen = chosen and self._meet(tidy_name(chosen))
-        """The only user to keep."""
+        """The only user to keep, or None to keep all."""
 
     def keep_first(self, names: int) -> None:
-        """Forget all but the first so many names that were met. Aliases stay."""
+        """Forgets all but this many of the first names seen. Aliases are kept."""
         for held in self._met, self._spellings, self.respelled:
             while len(held) > names + len(self._users):
                 held.popitem()
@@ -75,7 +79,7 @@ class People:
         return self.chosen is None or person_key(self._unaliased(name)) == person_key(self.chosen)
 
     def renames(self, names: Iterable[str]) -> dict[str, str]:
-        """The user for each of these names that is not spelled as its user is."""
+        """Maps each of these names that needs to change to its user's spelling."""
         names = set(names)
         # In reverse order, lower case comes first and so becomes the user's spelling.
         for name in sorted(names.difference(self._met), reverse=True):
@@ -90,7 +94,7 @@ class People:
         return user
 
     def _unaliased(self, name: str) -> str:
-        """A pattern applies once, and then the plain aliases are followed to their end."""
+        """Applies the first matching pattern, if any, and then follows plain aliases to the end."""
         key = person_key(name)
         if key not in self._users:
             for start, end, user in self._patterns:
@@ -116,4 +120,4 @@ class People:
         while step != key and (onward := person_key(self._users.get(step, step))) != step:
             step = onward
         if step == key != person_key(user):
-            raise InputError(f"{pair} leads back to itself; point every alias at the one user")
+            raise InputError(f"{pair} leads back to itself; point each alias straight at its user")

@@ -1,4 +1,4 @@
-"""Each user's week as the vector of the behavioural LSH paper: weekday by hour by genre.
+"""Counts each user's visits by weekday, hour and genre, as the behavioural LSH paper does.
 
 A visit falls in one cell, numbered (weekday * 24 + hour) * genres + genre, with Monday as day 0.
 """
@@ -28,10 +28,12 @@ _WAITING_VISITS = 8_000_000
 
 @dataclass(frozen=True, eq=False)
 class Week:
+    """The visits of one user, or of several together, by weekday, hour and genre."""
+
     owner: str
-    """A user, or the number of users that are counted together."""
+    """The user's name, or text such as "3 users" if several are counted together."""
     counts: NDArray[np.int64]
-    """Visits shaped (7, 24, genres)."""
+    """The number of visits, shaped (7, 24, genres)."""
     names: tuple[str, ...]
     timezone: str | None
 
@@ -41,12 +43,12 @@ class Week:
 
     @cached_property
     def hours(self) -> NDArray[np.int64]:
-        """Visits shaped (7, 24)."""
+        """The number of visits in each hour of the week, shaped (7, 24)."""
         return self.counts.sum(axis=2)
 
     @cached_property
     def genres(self) -> dict[str, int]:
-        """The visits to each genre that had any, most first."""
+        """The number of visits to each genre that had any, largest first."""
         totals = self.counts.sum(axis=(0, 1))
         order = np.argsort(-totals, kind="stable")
         return {self.names[genre]: int(totals[genre]) for genre in order if totals[genre]}
@@ -65,10 +67,12 @@ class Week:
 
 @dataclass(frozen=True, eq=False)
 class Profiles:
+    """Every user's week, as one row of a sparse matrix."""
+
     users: tuple[str, ...]
     """The user of each row, in sorted order."""
     counts: sparse.csr_array
-    """Visits, as uint32 shaped (users, 168 * genres)."""
+    """The number of visits in each cell, as uint32 shaped (users, 168 * genres)."""
     timezone: str | None
     genres: Genres
 
@@ -85,12 +89,13 @@ class Profiles:
         return np.add.reduceat(self.counts.data, self.counts.indptr[:-1]).astype(np.int64)
 
     def row(self, user: str) -> int:
+        """Returns the number of a user's row. Raises InputError if there is no such user."""
         if person_key(user) not in self._rows:
             raise unknown_user(user, self.users)
         return self._rows[person_key(user)]
 
     def week(self, user: str | None = None) -> Week:
-        """The visits of one user, or of all of them together."""
+        """Returns the week of one user or, by default, of all users together."""
         counts, width = self.counts, self.counts.shape[1]
         if user is None:
             totals = (np.ones(len(self.users), np.uint32) @ counts).astype(np.int64)
@@ -107,12 +112,12 @@ class Profiles:
 
 
 def cell_numbers(visits: pl.DataFrame, genres: Genres) -> NDArray[np.int32]:
-    """Each visit's place in a profile vector."""
+    """Returns the number of each visit's cell in a profile vector."""
     return hours_of_week(visits["time"]) * np.int32(len(genres.names)) + genres.numbers(visits)
 
 
 def hours_of_week(times: pl.Series) -> NDArray[np.int32]:
-    """Hours since Monday's midnight on the wall clock, from 0 to 167."""
+    """Returns the hour of the week of each local time, from 0 (Monday at 00:00) to 167."""
     if times.dtype != pl.Datetime or times.has_nulls():
         raise InputError("every visit needs a date and time; read the log with read_visits")
     minutes = times.dt.epoch("ms").to_numpy() // 60_000
@@ -126,9 +131,10 @@ def hours_of_week(times: pl.Series) -> NDArray[np.int32]:
 
 
 def build_profiles(visits: Any, genres: Genres | None = None) -> Profiles:
-    """Count the visits of `read_visits`, `scan_visits` or a frame with their columns.
+    """Counts each user's visits by weekday, hour and genre.
 
-    Memory grows with the distinct hosts and the filled cells, and not with the visits.
+    `visits` is the result of `read_visits` or `scan_visits`, or a Polars frame with their columns.
+    Memory grows with the number of distinct hosts and filled cells, and not with the visits.
     """
     genres = genres or Genres()
     width = HOURS_A_WEEK * len(genres.names)
@@ -168,7 +174,7 @@ def _zone(visits: Any) -> str | None:
 def _added(
     counts: sparse.csr_array, waiting: list[NDArray[np.int64]], users: int
 ) -> sparse.csr_array:
-    """`waiting` holds user * width + cell for each visit."""
+    """Returns `counts` plus the waiting visits, each of which is given as user * width + cell."""
     width = counts.shape[1]
     # Narrow keys sort twice as fast, and SciPy then keeps narrow indices.
     dtype = np.int32 if users * width < 2**31 else np.int64

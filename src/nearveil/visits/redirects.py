@@ -1,4 +1,4 @@
-"""Links that pass through a search engine, a social site or a mail filter on their way."""
+"""Finds the targets of links that a search engine, a social site or a mail filter has wrapped."""
 
 import re
 from base64 import urlsafe_b64decode
@@ -51,9 +51,9 @@ def unwrapped(records: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
 
 
 def arrivals(visits: pl.DataFrame, wrapped: pl.Series) -> pl.Series:
-    """The wrapped rows whose target was logged as well, a moment later.
+    """Returns the wrapped rows whose target was also logged, a moment later.
 
-    `visits` have a `row`, a time `at`, and a `key` for their user and host.
+    `visits` has the columns `row`, `at` (the time) and `key` (a hash of the user and host).
     """
     is_wrapped = pl.col("row").is_in(wrapped.implode())
     ordered = visits.sort("at")
@@ -80,7 +80,10 @@ def _target(url: str) -> str:
 
 
 def _unstarred(address: str, packed: str) -> str:
-    """Proofpoint moves marks such as # to the end, in base64, and leaves `*`, or `**A` for two."""
+    """Restores the punctuation, such as #, that Proofpoint moves to the end of a URL in base64.
+
+    Proofpoint leaves `*` in place of one character, `**A` for two, `**B` for three and so on.
+    """
     whole = packed[:-1] if len(packed) % 4 == 1 else packed
     marks = iter(urlsafe_b64decode(whole + "==").decode(errors="replace"))
 

@@ -1,4 +1,4 @@
-"""What a table's columns hold, as its first records show."""
+"""Tells what kind of values a table's columns hold, from its first records."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,7 +18,7 @@ NOBODY = UNSET + [
     for spell in (str.lower, str.upper, str.title, str.capitalize)
     for form in ("{}", "({})", "<{}>")
 ]
-"""What logs write for a user or a client that they do not know."""
+"""The placeholders that logs write for an unknown user or client."""
 NOTHING = frozenset([None, *NOBODY])
 
 IP_ADDRESS = r"(\d{1,3}\.){3}\d{1,3}([:#]\S*)?$|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*$"
@@ -33,12 +33,16 @@ DATE_AND_TIME = (
 COUNTED_TIME = r"1\d{9}(\d{3}|\d{6,7}|\d{9})?(\.\d+)?$"
 
 _JUDGED = 40
-"""The cells of a column by which its kind is told."""
+"""The number of cells that are examined to tell what a column holds."""
 _HOST = re.compile(r"(?:(?:https?:)?//)?(?:[^/?#@]*@)?([^/?#:\s]*)", re.IGNORECASE)
 
 
 class Sample:
-    """`rows` has each column's first cells as text. `whole` reads a column from start to end."""
+    """The first rows of a table.
+
+    `rows` has each column's first cells as text. `whole` is a function that reads a column from
+    start to end, for the few questions that the first rows cannot settle.
+    """
 
     def __init__(
         self, rows: Mapping[str, Sequence[str | None]], whole: Callable[[str], Iterable[pl.Series]]
@@ -48,44 +52,45 @@ class Sample:
         self._filled: dict[str, dict[int, str]] = {}
 
     def cells(self, column: str) -> dict[int, str]:
-        """The cells that are set, in lower case, by their rows."""
+        """Returns the column's cells that have a value, in lower case, keyed by row number."""
         if column not in self._filled:
             texts = ((row, (cell or "").strip()) for row, cell in enumerate(self._rows[column]))
             self._filled[column] = {row: text.lower() for row, text in texts if text not in NOTHING}
         return self._filled[column]
 
     def written(self, column: str) -> Sequence[str | None]:
+        """Returns the column's first cells exactly as the table has them."""
         return self._rows[column]
 
     def holds(self, column: str, pattern: str, share: float = 0.5) -> bool:
-        """Whether the column has cells, and at least this share of them start with the pattern."""
+        """Returns whether the column has values, and at least `share` of them match the pattern."""
         cells = self._first(column)
         return bool(cells) and sum(bool(re.match(pattern, c)) for c in cells) >= share * len(cells)
 
     def holds_real_hosts(self, column: str) -> bool:
-        """Unlike `ann.lee` or `notes.txt`, they end in a public suffix."""
+        """Returns whether the values end in a public suffix, unlike `ann.lee` or `notes.txt`."""
         if not self.holds(column, HOST_NAME):
             return False
         cells = self._first(column)
         return 2 * sum(_has_public_suffix(_host(cell)) for cell in cells) >= len(cells)
 
     def has_hosts(self, column: str) -> bool:
-        """Whether any of a column's URLs is more than a path."""
+        """Returns whether any of a column's URLs includes a host."""
         return any(map(_names_a_host, self.cells(column).values()))
 
     def pairs(self, first: str, second: str) -> list[tuple[str, str]]:
-        """The two cells of each row that has both."""
+        """Returns the two values of each row that has a value in both columns."""
         others = self.cells(second)
         return [(cell, others[row]) for row, cell in self.cells(first).items() if row in others]
 
     def differ_in_hosts(self, first: str, second: str) -> bool:
-        """Whether most rows that have a host in both columns have two unrelated ones."""
+        """Returns whether the two columns name unrelated hosts in most rows that have both."""
         both = (pair for pair in self.pairs(first, second) if "/" not in (pair[0][0], pair[1][0]))
         hosts = [("." + _host(a), "." + _host(b)) for a, b in islice(both, _JUDGED)]
         return 2 * sum(not (a.endswith(b) or b.endswith(a)) for a, b in hosts) > len(hosts)
 
     def differ_in_people(self, first: str, second: str) -> bool:
-        """Whether two columns group the rows differently, as a login and its email do not."""
+        """Returns whether two columns group the rows differently. A login and its email do not."""
         pairs = set(self.pairs(first, second))
         return any(len(set(names)) < len(pairs) for names in zip(*pairs, strict=True))
 
@@ -94,7 +99,7 @@ class Sample:
         return len({*self.cells(column).values()})
 
     def distinct(self, column: str) -> int:
-        """How many values the whole column has: 0, 1, or 2 for more."""
+        """Returns 0, 1 or 2 as the whole column has no value, one value or several."""
         values = set(self.cells(column).values())
         if len(values) < 2:
             for batch in self._whole(column):
@@ -109,7 +114,7 @@ class Sample:
 
 
 def first_cells(frame: pl.DataFrame) -> dict[str, list[str | None]]:
-    """A typed frame's first rows as text. Any time stands for one of its type."""
+    """Returns a typed frame's first rows as text. Each date or time becomes a fixed example."""
     stand_ins = {pl.Datetime: "2000-01-01 00:00", pl.Date: "2000-01-01", pl.Time: "00:00"}
     rows: dict[str, list[str | None]] = {}
     for column in frame.head(SAMPLE_ROWS):

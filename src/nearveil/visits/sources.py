@@ -1,4 +1,4 @@
-"""From paths, folders and data frames to open logs, and the person that each one stands for."""
+"""Opens paths, folders and data frames as logs, and names the owner of each."""
 
 import os
 import re
@@ -30,7 +30,7 @@ _ENDINGS = (
     r"(\.(csv|tsv|tab|txt|log|json|jsonl|ndjson|parquet|xlsx|sqlite3?|db|history|places|"
     r"gz|zstd?))+$"
 )
-# Names that browsers give to everyone's files and folders, and so tell nobody apart.
+# Names that browsers give to everyone's files and folders, and so do not identify the owner.
 _STOCK_NAME = (
     r"(browser)?history|verlauf|places|default|profile \d+|profiles|user data|takeout|safari|"
     r"(google.)?chrome|google|chromium|(microsoft.)?edge|microsoft|brave.*|firefox|mozilla|"
@@ -43,16 +43,16 @@ _PROFILE_MARKS = {"History": "Preferences", "places.sqlite": "prefs.js"}
 class LogSource:
     log: Log
     owner: str
-    """The user, if the log names none."""
+    """The user to give the visits to, if the log names none."""
     file: PackedFile | None = None
     found: bool = False
-    """Whether we came upon it ourselves, so that it is no error if it is not a log."""
+    """Whether it was found by searching. If such a file is not a log, it is skipped."""
     is_own: bool = False
     """Whether it is the history of one of this account's browsers."""
 
 
 def open_sources(given: object, options: LogOptions) -> tuple[list[LogSource], list[str]]:
-    """The sources, and why each other file in a folder was passed over."""
+    """Returns the opened sources, and a reason for each file that was skipped."""
     items = list(given) if _is_many(given) else [given]  # type: ignore[call-overload]
     paths = [expanded(item) for item in items if isinstance(item, str | os.PathLike)]
     frames = [_lazy(item) for item in items if not isinstance(item, str | os.PathLike)]
@@ -61,7 +61,8 @@ def open_sources(given: object, options: LogOptions) -> tuple[list[LogSource], l
         raise InputError(f"found no browser history under {expanded('~')}; give the history's path")
     if not (paths or frames or own):
         raise InputError(
-            "there is nothing to read; give a history, a log, --my-browsers or my_browsers=True"
+            "there is nothing to read; give the path of a history or a log, or read your own "
+            "browsers with --my-browsers or my_browsers=True"
         )
 
     files: dict[Path, tuple[Path, bool]] = {}
@@ -148,7 +149,7 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def _name_owners(sources: list[LogSource]) -> None:
-    """Name each after its file. Namesakes in different folders get their folders' names too."""
+    """Names each owner after the file. Files of the same name also get their folders' names."""
     namesakes: dict[str, list[tuple[LogSource, Path]]] = defaultdict(list)
     for source in sources:
         path = Path(os.path.abspath(source.log.name))  # noqa: PTH100 (a link keeps its own name)

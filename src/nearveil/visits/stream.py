@@ -1,4 +1,4 @@
-"""Read visits, whole or a batch at a time."""
+"""Reads visits, either into one table or a batch at a time."""
 
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -20,13 +20,14 @@ from nearveil.visits.options import COLUMNS, SCHEMA, LogOptions
 from nearveil.visits.overlap import IDENTITY, Overlap
 from nearveil.visits.people import Aliases, People, alias_pairs, unknown_user
 from nearveil.visits.sources import LogSource, open_sources
-from nearveil.visits.summary import Summary
+from nearveil.visits.summary import Drop, Summary
 from nearveil.visits.tally import SourceTally, Tally
 from nearveil.visits.years import Years
 from nearveil.visits.zones import machine_zone, zone_name
 
 _THREADS = 2
 _NAMES_KEPT = 100_000
+_FROM_ELSEWHERE = (Drop.SYNCED, Drop.IMPORTED)
 _STEP = "Reading visits"
 _ORDER_FIX = (
     "give --date-order dmy if the day is first, or --date-order mdy if the month is "
@@ -36,14 +37,16 @@ _ORDER_FIX = (
 
 @dataclass(frozen=True)
 class Visits:
+    """The result of `read_visits`: a table, a summary of the read, and the times' zone."""
+
     table: pl.DataFrame
-    """Sorted by user and then by time; ties keep the order of the source."""
+    """The visits, sorted by user and then by time. Ties keep the order of the source."""
     summary: Summary
     timezone: str
 
 
 class VisitStream:
-    """Batches of visits in the order of the sources. Each iteration reads them afresh."""
+    """Yields batches of visits in the order of the sources. Each iteration reads them again."""
 
     def __init__(
         self,
@@ -57,7 +60,7 @@ class VisitStream:
             raise InputError(f"visits have no column {min(unknown)!r}; choose from {list(SCHEMA)}")
         self.columns = tuple(dict.fromkeys(columns or COLUMNS))
         self.summary = Summary()
-        """Complete once the last batch has been taken."""
+        """The summary of the read. It is complete once the last batch has been taken."""
         self._progress, self._options = progress, options
         self._people = People(alias_pairs(options.aliases), options.user)
         self.user = self._people.chosen
@@ -76,15 +79,17 @@ class VisitStream:
         return self.batches()
 
     def batches(self, memory: int | None = None) -> Iterator[pl.DataFrame]:
-        """With a `memory` of so many visits, a log of any length is read in bounded space.
+        """Yields the visits as Polars frames.
 
-        The caller must then join spellings and drop repeats itself: sources are compared over only
-        that many visits, and only about the first 100,000 names are remembered and counted.
+        Give `memory`, a number of visits, to read a log of any length in bounded space. Duplicates
+        are then found only within that many visits, and only about the first 100,000 user names are
+        counted and matched across letter case. The caller must handle the rest.
         """
         tally = yield from self._read(self._sources, memory)
         if self.user is None:
             return
-        # Only a new name is given out, or choosing u1 from a folder would give them u2.csv too.
+        # Files without users are renamed only if nobody has the name. Otherwise, choosing u1 from
+        # a folder would give them u2.csv too.
         if not self.summary.visits and tally.has_nameless:
             owned = [replace(source, owner=self.user) for source in self._sources]
             tally = yield from self._read(owned, memory)
@@ -129,6 +134,11 @@ class VisitStream:
             raise InputError(f"found no history or log to read: {skipped[0]}")
         if total:
             self._progress(_STEP, total, total)
+        if elsewhere := sum(self.summary.dropped.get(why, 0) for why in _FROM_ELSEWHERE):
+            self.summary.notes.append(
+                "left out the visits that were synced from other devices or imported "
+                f"({elsewhere:,}); to keep them, give --include-synced or include_synced=True"
+            )
         if self._zone_is_assumed and tally.zoned_visits:
             self.summary.notes.append(
                 f"hours are in this machine's time zone, {self.timezone}; "
@@ -138,7 +148,7 @@ class VisitStream:
         return tally
 
     def collect(self) -> Visits:
-        """All the batches as one table."""
+        """Reads all the batches into one sorted table."""
         empty = SCHEMA.to_frame().select(self.columns)
         table = pl.concat([empty, *self], rechunk=True)  # Rows of one chunk are quick to reorder.
         keys = [table["time"]] if "time" in table else []
@@ -157,7 +167,7 @@ class VisitStream:
         return next(iter(zones), None)
 
     def _batches(self, source: LogSource, columns: Sequence[str]) -> Iterator[Batch]:
-        """Threads turn records into visits while this one reads on. Polars releases the GIL."""
+        """Yields one source's batches. Worker threads clean them while this thread reads ahead."""
         log, lock = source.log, Lock()
 
         def written() -> Iterator[pl.Series]:
@@ -216,7 +226,7 @@ def scan_visits(
     sheet: str | None = None,
     year: int | None = None,
 ) -> VisitStream:
-    """Stream, a batch at a time, the visits that `read_visits` would return for these arguments."""
+    """Streams visits a batch at a time, unsorted. The arguments are those of `read_visits`."""
     return _stream(**locals())
 
 
@@ -246,28 +256,29 @@ def read_visits(
     """Read browser histories, proxy logs and tables into one table of visits.
 
     Args:
-        sources: One or many paths, folders or data frames.
-        timezone: Where the people were. It defaults to the zone that a source states, or else
-            this machine's.
-        progress: Called as the reading advances.
+        sources: A path, a folder or a data frame, or a list of them.
+        timezone: The IANA time zone where the people were. The default is the zone that a source
+            states, or else this machine's.
+        progress: A function that is called as the reading advances.
         columns: The columns to return.
-        user: Keep only this user. If nobody has the name, it goes to the sources that name nobody.
-        user_column: A table's column of users, if it should not be found by name.
-        time_column: The same for its times.
-        date_column: The same for its days, where they stand apart from the time of day.
-        url_column: The same for its URLs.
-        host_column: The same for its hosts.
-        title_column: The same for its pages' titles.
-        category_column: The same for its categories.
-        date_order: "dmy" or "mdy": whether 01/02/2024 has the day or the month first.
+        user: Keep only this user's visits. If no user has this name, the sources that name no
+            users, such as browser histories, are given to it.
+        user_column: The name of a table's column of users. By default, it is found automatically.
+        time_column: The name of the column of times.
+        date_column: The name of the column of dates, if they are apart from the times of day.
+        url_column: The name of the column of URLs.
+        host_column: The name of the column of hosts.
+        title_column: The name of the column of page titles.
+        category_column: The name of the column of the log's own categories.
+        date_order: "dmy" if 01/02/2024 has the day first, or "mdy" if it has the month first.
         include_synced: Keep visits that were made on another device or imported from a browser.
-        my_browsers: Also read the histories of this account's own browsers.
-        aliases: Other names, each with the user it stands for, as a dict or the path of a table
-            with the columns `alias` and `user`. `{"*@corp.example": "*"}` drops that ending.
-        encoding: The codec of text files that are not UTF-8, such as "cp1252".
+        my_browsers: Also read the histories of the browsers on this computer.
+        aliases: A dict from alias to user, or the path of a table with the columns `alias` and
+            `user`. For example, `{"*@corp.example": "*"}` removes that ending from every name.
+        encoding: The encoding of text files that are not UTF-8, such as "cp1252".
         column_names: The names of the first columns of a table that has no header.
         sheet: The sheet to read in each Excel workbook.
-        year: The year of the first record, where times have none, as in syslog.
+        year: The year of the first record, for logs such as syslog whose times have no year.
     """
     return _stream(**locals()).collect()
 

@@ -1,4 +1,4 @@
-"""The account of a read: every record is a visit or a drop with a reason."""
+"""Defines the summary of a read, in which every record is either a visit or a counted drop."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -10,6 +10,8 @@ import polars as pl
 
 
 class Drop(StrEnum):
+    """The reasons why a record is not a visit. docs/visits.md explains each one."""
+
     UNREADABLE = "unreadable"
     NOT_WEB = "not_web"
     NO_HOST = "no_host"
@@ -36,21 +38,23 @@ REASONS = pl.Enum([reason.value for reason in Drop])
 
 @dataclass
 class Summary:
+    """What a read found. `records` equals `visits` plus all the counts in `dropped`."""
+
     records: int = 0
     visits: int = 0
     users: int = 0
     first: datetime | None = None
-    """The earliest visit, in the time zone in force."""
+    """The time of the earliest visit, in the zone that the visits were read in."""
     last: datetime | None = None
     dropped: dict[str, int] = field(default_factory=dict)
-    """Records by the reason that they are not visits."""
+    """The number of records that were dropped for each reason."""
     notes: list[str] = field(default_factory=list)
-    """What the reader assumed, for the user to check."""
+    """Sentences that say what the reader assumed, for the user to check."""
     columns: dict[str, dict[str, list[str]]] = field(default_factory=dict)
-    """For each source that names its columns, those taken as the user, the time and so on."""
+    """For each source with named columns, the columns used as the user, the time and so on."""
 
     def as_dict(self) -> dict[str, Any]:
-        """The counts, ready for JSON."""
+        """Returns the counts in a form that can be written as JSON."""
         return {
             "records": self.records,
             "visits": self.visits,
@@ -61,6 +65,6 @@ class Summary:
         }
 
     def drops(self) -> str:
-        """The drops in words, commonest first."""
+        """Returns the drops as text, commonest first, such as "12 redirect, 1 not web"."""
         counts = sorted(self.dropped.items(), key=lambda drop: -drop[1])
         return ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts)

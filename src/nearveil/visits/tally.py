@@ -1,4 +1,4 @@
-"""Keep the summary while batches pass, and put what was assumed into words."""
+"""Builds the summary as batches are read, with a note for each assumption that was made."""
 
 from collections import Counter, defaultdict
 from datetime import datetime
@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 from nearveil.errors import InputError
 from nearveil.visits.cleaning import Batch
+from nearveil.visits.columns import flag_for
 from nearveil.visits.sources import LogSource
 from nearveil.visits.summary import Drop, Summary
 
@@ -15,7 +16,7 @@ _LISTED = 5
 
 
 class SourceTally:
-    """The counts of one source."""
+    """Counts the records, visits and drops of one source."""
 
     def __init__(self, source: LogSource) -> None:
         self.source = source
@@ -40,44 +41,56 @@ class SourceTally:
         if self.records and self.dropped[Drop.UNREADABLE] == self.records:
             raise InputError(
                 f"cannot read {self._unreadable} of {self.source.log.name}, nor any other; "
-                "check that it is whole and has times like 2024-12-31 23:59 "
-                "(see --time-column or time_column=)"
+                "check that the file is complete and has times such as 2024-12-31 23:59, "
+                f"or name the column of times with {flag_for('time')}"
             )
 
     def notes(self) -> list[str]:
-        facts, visits = self.facts, self.visits
-        addressed = facts["addressed"]
-        owned = facts["owned"] and not self.source.log.is_history
-        hostless = 0 < self.records == self.dropped[Drop.NO_HOST]
-        owner, misaligned = self.source.owner, facts["misaligned"]
+        facts, visits, records = self.facts, self.visits, self.records
         more = self.dropped[Drop.UNREADABLE] - 1
-        others = f", nor {more:,} more" if more else ""
-        ragged = f"{misaligned:,} records have more or fewer cells than the header names"
-        tests = {
-            "no user names, so each client address stands for a user": 0 < addressed == visits,
-            "where a record has no user name, its client address stands in": 0 < addressed < visits,
-            "no hosts, so each path stands in for one": facts["pathed"],
-            "found no user column (--user-column or user_column=), "
-            f"so every visit is by {owner!r}": owned,
-            "no time of day, so every visit is at midnight": visits and not facts["timed"],
-            "its zone field is no offset or IANA name, so those times stay as written": facts[
-                "unzoned"
-            ],
-            "its times fall before 2001, which is unlikely unless the log is old; if they count "
-            "seconds from 2001, as Safari's do, name their column visit_time": facts["early"],
-            f"{ragged}; they were read from the left": misaligned,
-            f"cannot read {self._unreadable}{others}": self._unreadable,
-            "no records": not self.records,
-            "no visits, because no record names a host": hostless,
-            "no visits, because no record names a web site": (
-                0 < self.records == self.dropped[Drop.NOT_WEB]
+        notes = [
+            (
+                0 < facts["addressed"] == visits,
+                "it has no user names, so each client address is treated as a user",
             ),
-        }
-        return [*self.source.log.notes, *(note for note, holds in tests.items() if holds)]
+            (
+                0 < facts["addressed"] < visits,
+                "where a record has no user name, its client address is treated as the user",
+            ),
+            (facts["pathed"], "where a record has no host, its path is used as the host"),
+            (
+                facts["owned"] and not self.source.log.is_history,
+                f"it has no column of users, so every visit is by {self.source.owner!r}; "
+                f"if it does have one, name it with {flag_for('user')}",
+            ),
+            (visits and not facts["timed"], "it has no time of day, so every visit is at midnight"),
+            (
+                facts["unzoned"],
+                "where its zone field is neither an offset nor an IANA name, times stay as written",
+            ),
+            (
+                facts["early"],
+                "its times fall before 2001, which is unlikely unless the log is old; if they "
+                "count seconds from 2001, as Safari's do, rename their column to visit_time",
+            ),
+            (
+                facts["misaligned"],
+                f"{facts['misaligned']:,} records have more or fewer cells than the header; "
+                "their cells were matched to its names from the left",
+            ),
+            (
+                self._unreadable,
+                f"cannot read {self._unreadable}" + (f", nor {more:,} more" if more else ""),
+            ),
+            (not records, "it has no records"),
+            (0 < records == self.dropped[Drop.NO_HOST], "none of its records has a host"),
+            (0 < records == self.dropped[Drop.NOT_WEB], "none of its records is of a web site"),
+        ]
+        return [*self.source.log.notes, *(note for applies, note in notes if applies)]
 
 
 class Tally:
-    """Fills in a summary."""
+    """Adds up the counts of all the sources in a `Summary`."""
 
     def __init__(self, timezone: str, most_users: int | None = None) -> None:
         self.summary, self._most_users = Summary(), most_users
@@ -87,7 +100,7 @@ class Tally:
         self._own: list[str] = []
         self.zoned_visits = 0
         self.others: list[str] = []
-        """The first few, in sorted order, of the users who were not chosen."""
+        """A few of the users whom --user left out, to list in an error."""
         self.has_nameless = False
 
     def add(self, batch: Batch, duplicates: int) -> None:
@@ -122,7 +135,7 @@ class Tally:
             self._sources_by_note[note].append(tally.source.log.name)
 
     def close(self, skipped: list[str], respelled: dict[str, str]) -> None:
-        """Write the notes. A folder of a thousand files gets a few lines, not a thousand."""
+        """Writes the notes. Files that have the same note share one line."""
         notes = [
             f"{names[0]}{f' and {len(names) - 1:,} more' if names[1:] else ''}: {note}"
             for note, names in self._sources_by_note.items()

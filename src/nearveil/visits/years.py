@@ -1,4 +1,4 @@
-"""Syslog's times, such as `Jan 15 09:00:01`, which leave out the year."""
+"""Adds the year to syslog's times, such as `Jan 15 09:00:01`."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -7,12 +7,15 @@ import polars as pl
 
 from nearveil.errors import InputError
 
-_MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()  # noqa: SIM905
-_YEARLESS = rf"^(?P<month>{'|'.join(_MONTHS)}) +(?P<day>\d\d?) (?P<clock>\d\d:\d\d:\d\d[.\d]*)$"
+MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()  # noqa: SIM905
+_YEARLESS = rf"^(?P<month>{'|'.join(MONTHS)}) +(?P<day>\d\d?) (?P<clock>\d\d:\d\d:\d\d[.\d]*)$"
 
 
 class Years:
-    """Counts on from the year of a source's first record. `written` reads all its times."""
+    """Works out each time's year from `first`, the year of the source's first record.
+
+    `written` is a function that reads all the source's times.
+    """
 
     def __init__(
         self, source: str, first: int | None, written: Callable[[], Iterator[pl.Series]]
@@ -20,12 +23,13 @@ class Years:
         self._source, self._first, self._written = source, first, written
 
     def dated(self, times: pl.Series) -> pl.Series:
+        """Returns the times with their years added. Other times are left as they are."""
         if times.dtype != pl.String or not times.head(100).str.contains(_YEARLESS).any():
             return times
         if self._first is None:
             raise InputError(
-                f"the times in {self._source} have no year, and so no weekday; "
-                "give that of its first record with --year or year="
+                f"the times in {self._source} have no year, so their weekdays are unknown; "
+                "give the year of the first record with --year or year="
             )
         parts = times.str.extract_groups(_YEARLESS).struct.unnest()
         before, *later = self._months
@@ -40,13 +44,13 @@ class Years:
 
     @cached_property
     def _seen(self) -> set[str]:
-        """Every month in the source. It costs a pass, which only a doubtful month calls for."""
+        """Every month in the source. This takes a pass, so only an ambiguous month uses it."""
         return {one for times in self._written() for one in times.str.extract(_YEARLESS).unique()}
 
     @cached_property
     def _months(self) -> dict[str, str]:
-        """The year and number of each month. A line from the month before is only out of order."""
+        """Maps "Jan" to "2024-01" and so on. The month before the first is for late lines."""
         found = (times.str.extract(_YEARLESS).drop_nulls() for times in self._written())
-        start = _MONTHS.index(next(months[0] for months in found if len(months)))
+        start = MONTHS.index(next(months[0] for months in found if len(months)))
         counts = (12 * (self._first or 0) + start + step for step in range(-1, 11))
-        return {_MONTHS[count % 12]: f"{count // 12}-{count % 12 + 1:02}" for count in counts}
+        return {MONTHS[count % 12]: f"{count // 12}-{count % 12 + 1:02}" for count in counts}

@@ -17,12 +17,17 @@ from nearveil.reports.pictures import PICTURE_SUFFIXES
     epilog="Example: nearveil visits access.log --timezone Europe/Paris --out visits.csv"
 )
 @click.option(
-    "--out", type=click.Path(path_type=Path), help="Save as .csv, .tsv, .jsonl or .parquet."
+    "--out",
+    type=click.Path(path_type=Path),
+    help="Save the visits as .csv, .tsv, .jsonl or .parquet.",
 )
 @json_option("Print the summary as one line of JSON.")
 @log_options
 def visits(logs: Logs, out: Path | None, as_json: bool) -> None:
-    """Read browser histories, logs and tables, and count what is kept and dropped."""
+    """Read browser histories, logs and tables, and count what is kept and dropped.
+
+    Each LOG is a file or a folder. Its format is recognised from its content.
+    """
     from nearveil.cli.show.terminal import show_facts, showing_progress
     from nearveil.visits.export import SAVED_COLUMNS, write_visits
 
@@ -48,16 +53,19 @@ def visits(logs: Logs, out: Path | None, as_json: bool) -> None:
 
 @click.command(epilog="Example: nearveil profile --my-browsers --out week.png")
 @click.option(
-    "--out", type=click.Path(path_type=Path), help="Draw it as .html, .png, .svg or .pdf."
+    "--out", type=click.Path(path_type=Path), help="Save the week as .html, .png, .svg or .pdf."
 )
-@click.option("--top", type=click.IntRange(1, 100), default=8, help="Genres and users to list.")
+@click.option(
+    "--top", type=click.IntRange(1, 100), default=8, help="How many genres and users to list."
+)
 @json_option("Print a line of JSON for each user.")
 @log_options
 @genre_options
 def profile(logs: Logs, genre_flags: GenreFlags, out: Path | None, top: int, as_json: bool) -> None:
     """Show a person's week as a heat map, with their top genres. No URL leaves the machine.
 
-    A log of many people shows them together and lists the busiest. Choose one with --user.
+    A genre is a kind of site, such as news or travel. If the log has several users, they are shown
+    together and the busiest are listed. Choose one with --user.
     """
     from nearveil.visits.profiles import build_profiles
 
@@ -68,7 +76,8 @@ def profile(logs: Logs, genre_flags: GenreFlags, out: Path | None, top: int, as_
         profiles = build_profiles(stream, genres)
     show_genre_notes(genres)
     week = profiles.week()
-    dates = f"{stream.summary.first:%Y-%m-%d} to {stream.summary.last:%Y-%m-%d}"
+    ends = stream.summary.first, stream.summary.last
+    dates = " to ".join(dict.fromkeys(f"{end:%Y-%m-%d}" for end in ends))
     if as_json:
         for name in profiles.users:
             click.echo(json.dumps(profiles.week(name).as_dict()))

@@ -25,7 +25,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "genre_rule": {
         "multiple": True,
         "metavar": "PATTERN=GENRE",
-        "help": "A rule on host and path, such as '*navy*=navy' or example.com/jobs=work.",
+        "help": "Give a genre to a host or path, as in '*navy*=navy' or example.com/jobs=work.",
     },
     "genre_rules": {
         "multiple": True,
@@ -35,13 +35,17 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "genre_table": {
         "multiple": True,
         "type": click.Path(path_type=Path),
-        "help": "A table of domain and genre, or an unpacked UT1 folder.",
+        "help": "A table with the columns domain and genre, or an unpacked folder of UT1 lists.",
     },
     "use_categories": {"is_flag": True, "help": "Take genres from the log's category column."},
-    "add_genre": {"multiple": True, "metavar": "NAME", "help": "Keep this category as a genre."},
+    "add_genre": {
+        "multiple": True,
+        "metavar": "NAME",
+        "help": "Keep this category of the log as a genre of its own.",
+    },
     "no_builtin_genres": {
         "is_flag": True,
-        "help": "Call a host 'other' unless your rules, tables or categories cover it.",
+        "help": "Use only your rules, tables and categories. Everything else is 'other'.",
     },
 }
 
@@ -56,7 +60,7 @@ class GenreFlags:
     no_builtin_genres: bool
 
     def load(self, category_column: str | None = None) -> "Genres":
-        """Make the genres. Naming a category column, or a category to keep, turns their use on."""
+        """Makes the genres. --category-column and --add-genre each imply --use-categories."""
         from nearveil.visits.genres import Genres
 
         return Genres(
@@ -80,20 +84,21 @@ def genre_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def show_genre_notes(genres: "Genres") -> None:
-    """Say on standard error what became of rules and categories, once the visits are read."""
+    """Prints notes on unused rules and on categories. Call it after reading the visits."""
     if unused := genres.unused_rules:
         show_note(
-            f"no visit fell to the rules {_some(unused)}; a host must match whole, except at a *"
+            f"these rules decided no visit: {_some(unused)}; a pattern must match a whole domain, "
+            "so use * for the rest of a name, as in *navy*"
         )
     if genres.use_categories and not genres.categories:
         show_note("the log has no categories; if it has a column of them, give --category-column")
     taken = genres.categories.items()
     if renamed := [f"{old} as {new}" for old, new in taken if new and new != old.strip().lower()]:
-        show_note(f"took the categories {_some(renamed)}; --add-genre keeps one as it is")
+        show_note(f"read the categories {_some(renamed)}; to keep one as a genre, give --add-genre")
     if unmatched := [label for label, genre in taken if genre is None]:
         show_note(
-            f"no genre matches the categories {_some(unmatched)}, so hosts decided there; "
-            "--add-genre keeps one as it is"
+            f"no genre matches the categories {_some(unmatched)}, so their visits got the genre "
+            "of their host; to keep one as a genre, give --add-genre"
         )
 
 

@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     from nearveil.visits import Summary, Visits, VisitStream
 
 _COLUMNS = {
-    "user": "The column that names the user.",
+    "user": "The column of user names.",
     "time": "The column of times.",
-    "date": "The column of dates, if apart from the times.",
+    "date": "The column of dates, if the times have none.",
     "url": "The column of URLs.",
     "host": "The column of hosts.",
     "title": "The column of page titles.",
@@ -46,11 +46,18 @@ _SHOWN_ROLES = (
 )
 _SHOWN_CHOICES = 10
 _FLAGS: dict[str, dict[str, Any]] = {
-    "my_browsers": {"is_flag": True, "help": "Read your own browsers' histories."},
-    "include_synced": {"is_flag": True, "help": "Keep visits from other devices and imports."},
+    "my_browsers": {
+        "is_flag": True,
+        "help": "Read the histories of the browsers on this computer.",
+    },
+    "include_synced": {
+        "is_flag": True,
+        "help": "Keep visits that were synced from other devices or imported.",
+    },
     "user": {
         "metavar": "NAME",
-        "help": "Keep only this user. A name that nobody has goes to the files that name nobody.",
+        "help": "Keep only this user's visits. If no user has this name, the files that name no "
+        "users, such as browser histories, are given to it.",
     },
     "date_order": {
         "type": click.Choice(["dmy", "mdy"], case_sensitive=False),
@@ -60,17 +67,23 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "column_names": {
         "metavar": "A,B,...",
         "callback": lambda _, __, names: [n.strip() for n in names.split(",")] if names else (),
-        "help": "The first columns of a table with no header. Leave a name empty to skip one.",
+        "help": "Column names for a table with no header. An empty name skips a column.",
     },
     "sheet": {"metavar": "NAME", "help": "The sheet to read in an Excel workbook."},
-    "encoding": {"metavar": "NAME", "help": "The codec of text that is not UTF-8, as in cp1252."},
-    "year": {"type": int, "help": "The first record's year, where times have none."},
+    "encoding": {
+        "metavar": "NAME",
+        "help": "The encoding of text that is not UTF-8, such as cp1252.",
+    },
+    "year": {"type": int, "help": "The year of the first record, if the times have no year."},
     "alias": {
         "metavar": "OTHER=USER",
         "multiple": True,
         "help": "Another name for a user, as in 'CORP\\ann=ann' or '*@corp.example=*'.",
     },
-    "aliases": {"metavar": "FILE", "help": "A table with the columns alias and user."},
+    "aliases": {
+        "metavar": "FILE",
+        "help": "A table of other names, with the columns alias and user.",
+    },
 }
 
 
@@ -83,16 +96,16 @@ class Logs:
     options: dict[str, Any]
 
     def in_zone(self, stored: str | None) -> "Logs":
-        """Use a stored zone, such as a gallery's, unless the user gave one."""
+        """Returns these logs with a stored zone, such as a gallery's, unless the user gave one."""
         return replace(self, timezone=self.timezone or stored)
 
     def others(self, paths: Sequence[Path]) -> "Logs":
-        """Other people's logs, such as a background, read with the same flags."""
+        """Returns other people's logs, such as a background, to be read with the same flags."""
         options = self.options | {"my_browsers": False, "user": None}
         return replace(self, paths=paths, options=options)
 
     def scan(self, progress: "Progress", columns: Sequence[str] | None = None) -> "VisitStream":
-        """A bare stream. Pass its summary to `report` afterwards."""
+        """Opens a stream that prints nothing. Pass its summary to `report` afterwards."""
         from nearveil.visits import COLUMNS, scan_visits
 
         return scan_visits(
@@ -107,7 +120,7 @@ class Logs:
     def streaming(
         self, columns: Sequence[str] | None = None, *, may_be_empty: bool = False
     ) -> Iterator["VisitStream"]:
-        """A stream to use up inside the block. Shows progress, and then reports."""
+        """Gives a stream to read inside the block. Shows progress, and then prints the notes."""
         from nearveil.cli.show.terminal import showing_progress
 
         with showing_progress() as progress:
@@ -116,7 +129,7 @@ class Logs:
         self.report(stream.summary, may_be_empty)
 
     def read(self, columns: Sequence[str] | None = None) -> "Visits":
-        """All the visits. Shows progress, and then reports."""
+        """Reads all the visits. Shows progress, and then prints the notes."""
         with self.streaming(columns) as stream:
             return stream.collect()
 
@@ -133,7 +146,7 @@ class Logs:
 
 
 def show_notes(summary: "Summary") -> None:
-    """Print the columns that the reader took, and what it assumed, to standard error."""
+    """Prints the columns that were used, and the reader's notes, to standard error."""
     sources: dict[str, list[str]] = {}
     for source, roles in summary.columns.items():
         taken = (
@@ -146,7 +159,9 @@ def show_notes(summary: "Summary") -> None:
         more = f" and {len(others):,} more" if others else ""
         click.echo(printable(f"Columns of {first}{more}: {choice}"), err=True)
     if len(sources) > _SHOWN_CHOICES:
-        click.echo(f"Other files have {len(sources) - _SHOWN_CHOICES:,} more layouts", err=True)
+        click.echo(
+            f"Other files use {len(sources) - _SHOWN_CHOICES:,} more sets of columns", err=True
+        )
     for note in summary.notes:
         show_note(note)
 
@@ -172,11 +187,11 @@ def _aliases(given: Sequence[str], table: str | None) -> dict[str, str]:
 
     pairs = alias_pairs(table)
     for pair in given:
-        other, sign, user = pair.rpartition("=")  # A directory's names hold this sign too.
+        other, sign, user = pair.rpartition("=")  # An LDAP name has this sign too.
         if not sign:
             raise click.BadParameter(f"write {pair!r} as OTHER=USER", param_hint="--alias")
         pairs.append((other, user))
-    People(pairs)  # It refuses an alias with two users, of which a dict would keep one.
+    People(pairs)  # This refuses an alias with two users. A dict would silently keep one.
     return dict(pairs)
 
 
@@ -198,7 +213,7 @@ def log_options(
             options["aliases"] = _aliases(pairs, options["aliases"])
         command(logs=Logs(logs, timezone, options), **parameters)
 
-    where = f"Where the people were, such as Europe/Paris.  [default: {zone}]"
+    where = f"The time zone where the people were, such as Europe/Paris.  [default: {zone}]"
     decorated = with_flags(with_logs, {"timezone": {"metavar": "ZONE", "help": where}, **_FLAGS})
     paths = click.argument("logs", metavar="LOG...", nargs=-1, type=click.Path(path_type=Path))
     return paths(decorated) if argument else decorated

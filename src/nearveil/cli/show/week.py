@@ -1,4 +1,4 @@
-"""A week of browsing in a terminal. Shades carry the counts, so it reads without colour."""
+"""Prints a week of browsing in a terminal. It uses shades, so it can be read without colour."""
 
 import numpy as np
 from rich.console import Console
@@ -18,12 +18,9 @@ def show_week(week: Week, dates: str, top: int) -> None:
     """Print the heat map and the top genres."""
     console = Console(highlight=False)
     shades = _ASCII if console.options.ascii_only else _BLOCKS
-    console.print(
-        Text.assemble(
-            (printable(week.owner), "bold"),
-            f": {week.visits:,} visits, {dates}, hours in {week.timezone}\n",
-        )
-    )
+    visits = f"{week.visits:,} visit{'s' * (week.visits != 1)}"
+    facts = f": {visits}, {dates}, hours in {week.timezone}\n"
+    console.print(Text.assemble((printable(week.owner), "bold"), facts))
     for line in _heat_map(week, shades, 3 if console.width >= 76 else 2):
         console.print(line, no_wrap=True)
     table = _table("genre", "")
@@ -46,7 +43,7 @@ def show_busiest(profiles: Profiles, top: int) -> None:
 
 
 def _heat_map(week: Week, shades: str, cell_width: int) -> list[Text]:
-    # Each shade's greatest count. Squares, since one busy hour would wash out the rest.
+    # The bounds of the shades grow as squares, or one busy hour would make all others pale.
     steps = np.linspace(0, 1, len(shades)) ** 2
     bounds = (steps * week.hours.max()).astype(np.int64)
     cells = [Text(shades[0].ljust(cell_width), "dim")]

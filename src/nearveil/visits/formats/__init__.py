@@ -1,4 +1,4 @@
-"""The formats of histories and logs, each told from its content."""
+"""Recognises the format of a history or log from its content, and opens it."""
 
 import re
 
@@ -18,7 +18,7 @@ from nearveil.visits.formats import (
     w3c,
     zeek,
 )
-from nearveil.visits.formats.log import LOG_ERRORS, SAMPLE_BYTES, Log
+from nearveil.visits.formats.log import LOG_ERRORS, SAMPLE_BYTES, Log, head_lines
 from nearveil.visits.options import LogOptions
 
 _TEXT_LOGS = (
@@ -30,20 +30,23 @@ _TEXT_LOGS = (
 
 
 def open_log(file: PackedFile, options: LogOptions) -> Log:
-    """Raises ForeignFileError, here or from the batches, for a file that holds no visits."""
+    """Opens a file as a log.
+
+    If the file is not a log, ForeignFileError is raised, either here or when its batches are read.
+    """
     if file.head.startswith(SQLITE_SIGNATURE):
         return browsers.open_browser(file, options)
     if file.head.startswith(b"PAR1"):
         return table.open_parquet(file, options)
     if file.is_workbook and file.kind == "text":
         return table.open_delimited(file, options)
-    whole, lines = file, _lines(file)
+    whole, lines = file, head_lines(file)
     if resolvers.is_resolver(lines):
         return resolvers.open_resolver(file, options)
     # A table's cells may look like syslog's times, or hold pairs.
     has_header = names_visits(re.split("[\t,;|]", "".join(lines[:1])[:20_000]))
     if syslog.has_prefixes(lines[:1] if has_header else lines):
-        lines = _lines(file := syslog.Messages(file))
+        lines = head_lines(file := syslog.Messages(file))
     # Logs come first, because a stray NUL in one would make it look binary.
     for recognises, opens in _TEXT_LOGS:
         if recognises(lines):
@@ -59,7 +62,7 @@ def open_log(file: PackedFile, options: LogOptions) -> Log:
         return table.open_delimited(file, options)
     if kind == "xml":
         raise ForeignFileError(
-            f"{file.path} is xml data or a web page; export the history again as JSON or CSV "
+            f"{file.path} is XML or a web page; export the history again as JSON or CSV "
             '(Google Takeout offers JSON under "Multiple formats")'
         )
     if kind != "json":
@@ -72,12 +75,8 @@ def open_log(file: PackedFile, options: LogOptions) -> Log:
     return table.open_json_lines(file, rows, options)
 
 
-def _lines(file: PackedFile) -> list[str]:
-    return file.head.decode("utf-8-sig", LOG_ERRORS).splitlines()
-
-
 def _is_json_lines(file: PackedFile, lines: list[str]) -> bool:
-    """Otherwise it is one document: an array, or an object that holds one or spans lines."""
+    """Returns whether a JSON file has one record a line, and is not a single document."""
     filled = [line.strip() for line in lines if line.strip()]
     if not filled or re.search(r"^\[|[\[{]$", filled[0]):
         return False

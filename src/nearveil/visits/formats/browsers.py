@@ -1,6 +1,6 @@
-"""The history databases of Chrome and its relatives, Firefox and Safari.
+"""Reads the history databases of Chrome and its relatives, Firefox and Safari.
 
-Each query gives every visit, with the reason if it is not a page that the person saw here.
+Each query returns every record, with a reason to drop those that are not pages seen on this device.
 """
 
 import sqlite3
@@ -12,15 +12,15 @@ from nearveil.tables.packed import PackedFile
 from nearveil.visits.formats.database import open_database
 from nearveil.visits.formats.log import BATCH_ROWS, Log
 from nearveil.visits.formats.snapshot import snapshot
-from nearveil.visits.options import LogOptions
+from nearveil.visits.options import APPLE_EPOCH, LogOptions
 from nearveil.visits.summary import REASONS, Drop
 
 _SCHEMA = {"time": pl.Int64, "url": pl.String, "title": pl.String, "drop": pl.String}
 
 _Has = Callable[[str, str], bool]
-"""Whether a table exists and has a column. Both come and go between a browser's releases."""
+"""A test of whether a table exists and has a column. Browsers change both between releases."""
 _Query = tuple[str, str, str, str, list[tuple[Drop, str]]]
-"""Microseconds from 1970, the URL, the title, the tables, and the test for each drop."""
+"""The SQL for the time (in microseconds from 1970), URL, title, tables and reasons to drop."""
 
 
 def open_browser(file: PackedFile, options: LogOptions) -> Log:
@@ -104,6 +104,6 @@ def _firefox(has: _Has) -> _Query:
 def _safari(has: _Has) -> _Query:
     drops = [(Drop.SYNCED, "v.origin != 0")] if has("history_visits", "origin") else []
     drops.append((Drop.REDIRECT, "v.redirect_destination IS NOT NULL"))
-    time = "CAST(round(NULLIF(v.visit_time, 0) * 1000000) AS INTEGER) + 978307200000000"
+    time = f"CAST(round(NULLIF(v.visit_time, 0) * 1000000) AS INTEGER) + {APPLE_EPOCH * 10**6}"
     tables = "history_visits v LEFT JOIN history_items i ON i.id = v.history_item"
     return time, "i.url", "v.title", tables, drops

@@ -1,4 +1,4 @@
-"""The common and combined logs of Apache and nginx, with or without a virtual host in front."""
+"""Reads Apache's and nginx's common and combined logs, with or without a virtual host in front."""
 
 import re
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from nearveil.visits.formats.log import (
 )
 from nearveil.visits.options import LogOptions
 
-# A pattern that never has to guess is five times as fast, so the start is taken apart on its own.
+# A pattern without ambiguity is five times as fast, so the line's start is parsed separately.
 _RECORD = (
     r'^(?P<start>[^\[]+)\[(?P<time>[0-9][0-9]?/[^\]]+)\] "(?P<request>(?:[^"\\]|\\.)*)" '
     r"(?P<status>[0-9]+|-)"

@@ -1,4 +1,4 @@
-"""The table of visits in any SQLite database that is no browser's, such as Pi-hole's."""
+"""Reads visits from a SQLite database that is not a browser's, such as Pi-hole's."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -54,7 +54,7 @@ def open_database(source: str, database: sqlite3.Connection, options: LogOptions
 def _table_of_visits(
     source: str, database: sqlite3.Connection, options: LogOptions
 ) -> tuple[str, list[str]]:
-    """A view outranks the tables, since it spells out what they store as numbers."""
+    """Finds the table and its columns. Views come first, since they turn ids into names."""
     listed = "SELECT name FROM sqlite_master WHERE type = ? AND sql NOT LIKE 'CREATE VIRTUAL%'"
     for kind in ("view", "table"):
         tables = {
@@ -70,8 +70,8 @@ def _table_of_visits(
         if found:
             return found[0], tables[found[0]]
     raise ForeignFileError(
-        f"{source} is a SQLite database but no browser's history, and has no table of times and "
-        "URLs or hosts; give Chrome's History, Firefox's places.sqlite or Safari's History.db"
+        f"{source} is a SQLite database but not a browser's history, and has no table of times "
+        "and URLs or hosts; give Chrome's History, Firefox's places.sqlite or Safari's History.db"
     )
 
 
@@ -87,7 +87,7 @@ def _quoted(name: str) -> str:
 
 
 def _limit_work(database: sqlite3.Connection) -> None:
-    """A view that joins a small table to itself a few times would run for days."""
+    """Interrupts a query that runs far too long for the database's size, as a self-join can."""
     pages, size = (
         database.execute(f"PRAGMA page_{one}").fetchone()[0] for one in ("count", "size")
     )
@@ -96,5 +96,5 @@ def _limit_work(database: sqlite3.Connection) -> None:
 
 
 def _without_recursion(action: int, *_: str | None) -> int:
-    """A view that calls itself need never end."""
+    """Forbids recursive queries, since a recursive view may never end."""
     return sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_RECURSIVE else sqlite3.SQLITE_OK

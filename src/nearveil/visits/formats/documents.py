@@ -1,10 +1,11 @@
-"""One JSON document: the history that Google Takeout or Safari exports, or any list of visits."""
+"""Reads one JSON document: an export from Google Takeout or Safari, or any list of visits."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import polars as pl
 
+from nearveil.errors import InputError
 from nearveil.tables.json_lines import BROKEN, Fields
 from nearveil.tables.nested import record_lists
 from nearveil.tables.objects import decode_json
@@ -15,7 +16,7 @@ from nearveil.visits.formats.table import Records, open_records
 from nearveil.visits.options import LogOptions
 
 DOCUMENT_BYTES = 500_000_000
-"""A document is held whole. A million visits from Takeout are about 350 MB."""
+"""The size limit of a document, which is held in memory. Takeout uses about 350 bytes a visit."""
 _SAMPLED_ROWS = 1000
 _SEARCHED = 20
 _NAME_KEYS = ("name", "columnname", "text")
@@ -37,14 +38,21 @@ def open_document(file: PackedFile, options: LogOptions) -> Log:
                 yield frame.lazy().with_columns(pl.lit(False).alias(BROKEN))
 
         records = Records(str(file.path), fields.cells, read, is_history=is_history)
-        yield from log.adopt(open_records(records, options))
+        try:
+            inner = open_records(records, options)
+        except InputError as error:
+            if len(rows) > 1:
+                raise
+            # A lone object is more likely a file of settings, which must not stop a folder's read.
+            raise ForeignFileError(str(error)) from None
+        yield from log.adopt(inner)
 
     log = Log(str(file.path), batches, is_history=is_history)
     return log
 
 
 def _sampled(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The first rows, and the first to have each further key."""
+    """Returns the first rows, and each later row that is the first to have some key."""
     sample = rows[:_SAMPLED_ROWS]
     keys = set().union(*sample)
     for row in rows[_SAMPLED_ROWS:]:
@@ -55,7 +63,7 @@ def _sampled(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _rows(file: PackedFile) -> list[dict[str, Any]]:
-    """The list of visits. Takeout translates its names, so the list is known by what it holds."""
+    """Finds the list of visits by its content, since Takeout translates the list's name."""
     document = decode_json(file.path, file.text(DOCUMENT_BYTES))
     if document == [] or (isinstance(document, dict) and document.get("Browser History") == []):
         return []
@@ -79,7 +87,7 @@ def _rows(file: PackedFile) -> list[dict[str, Any]]:
 
 
 def _tables(value: Any, levels: int = 3) -> Iterator[list[dict[str, Any]]]:
-    """Tables that name their `columns` once, beside rows that are lists, as databases answer."""
+    """Finds tables in the form that databases return: a list of `columns`, and rows as lists."""
     if isinstance(value, dict):
         parts = {key.lower(): part for key, part in value.items()}
         columns = parts.get("columns")

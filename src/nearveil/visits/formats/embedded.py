@@ -1,4 +1,4 @@
-"""A log whose lines lie in one column of a table, as Splunk and Docker keep them."""
+"""Reads a log whose lines are in one column of a table, as Splunk and Docker export them."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -24,7 +24,10 @@ _JUDGED = 40
 def open_embedded(
     name: str, sample: Sample, cells: Callable[[str], Iterator[pl.LazyFrame]], options: LogOptions
 ) -> Log | None:
-    """The log inside a table that has no sites of its own. Its `host` is the one that logged."""
+    """Opens the log inside a table, or returns None if there is none or the table has sites.
+
+    A column named `host` does not count as sites, since it names the machine that wrote the log.
+    """
     named = named_columns(sample.columns)
     sites = (name for role in ("url", "link", "host", "query") for name in named[role])
     if options.url_column or options.host_column:
@@ -43,7 +46,7 @@ def open_embedded(
 
 
 def refuse_other_lines(name: str, sample: Sample) -> None:
-    """Name the true cause where a table's sites lie inside lines of another format."""
+    """Raises ForeignFileError if a column holds log lines in a format that is not read there."""
     for holder in filter(_is_message, sample.columns):
         if sample.holds(holder, _LINE_WITH_A_SITE):
             raise ForeignFileError(
@@ -57,7 +60,7 @@ def _is_message(name: str) -> bool:
 
 
 class _Column(PackedFile):
-    """A column as a file with a line for each record. An empty cell is an unreadable line."""
+    """Presents a column as a file with one line for each cell. An empty cell is unreadable."""
 
     def __init__(
         self, name: str, holder: str, cells: Callable[[str], Iterator[pl.LazyFrame]]

@@ -1,4 +1,4 @@
-"""Tables that start with a record: their names come from the user, or from a published layout."""
+"""Names the columns of known tables that have no header, and refuses unknown ones."""
 
 import re
 from collections.abc import Sequence
@@ -28,12 +28,13 @@ _KINDS = {
 
 
 def published_names(head: bytes) -> list[str]:
+    """Returns the column names if the file has a known layout, or else an empty list."""
     first = head[:4000].decode("utf-8-sig", "replace")
     return next((n.split(",") for start, n in _LAYOUTS.items() if re.match(start, first)), [])
 
 
 def refuse_a_record(source: str, header: Sequence[str]) -> None:
-    """Refuse a header that holds a time and an address, and suggest names for what it holds."""
+    """Raises ForeignFileError if a header is really a record, and suggests column names."""
     names: list[str] = []
     for cell in header:
         kind = next((k for k in _KINDS if re.match(_KINDS[k], cell[:300].lower())), "")
@@ -42,5 +43,5 @@ def refuse_a_record(source: str, header: Sequence[str]) -> None:
         raise ForeignFileError(
             f"{source} has no header; put column names on the first line, or give them with "
             f"--column-names or column_names=. They look like '{','.join(names).rstrip(',')}'; "
-            "write 'user' in the place of the user's"
+            "put 'user' in the position of the column of users"
         )

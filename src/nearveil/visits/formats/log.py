@@ -1,10 +1,11 @@
-"""What every format hands on: batches of records, with a column for each role."""
+"""Defines `Log`, which the reader of every format returns, and helpers that the readers share."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
 
+from nearveil.tables.packed import PackedFile
 from nearveil.tables.table import column
 from nearveil.visits.summary import Drop
 
@@ -12,43 +13,46 @@ NOT_BLANK = r"[^\s\x00]"
 LOG_ERRORS = "backslashreplace"
 """Servers log whatever bytes their clients send, so a log need not be UTF-8."""
 ADMITTED_USER = pl.when(pl.col("status").ne_missing("401")).then("user")
-"""A server logs whatever name was typed, even when it refuses the password."""
+"""The user, or null after a refused login. A server logs whatever name was typed."""
 PROXYS_FIELDS = {"s-action", "sc-filter-result", "r-host"}
-"""A proxy's user has logged in to the proxy, whatever a site then answers."""
+"""Fields that only proxies write. There a 401 comes from the site, and the user is genuine."""
 BATCH_ROWS = 200_000
 """The size of a batch whose records pass through Python objects."""
 CACHED_BYTES = 1 << 20
 """NumPy searches a block in pieces of this size, which stay in the processor's cache."""
 SAMPLE_BYTES = 1 << 19
-"""How much of a file is searched for keys, where each record has only some."""
+"""The amount of a file that is searched for keys, in formats whose records vary in their keys."""
 
 
 @dataclass
 class Log:
-    """A batch has `time`, one of `url`, `host` and `path`, and any role in `column_names.py`.
+    """An opened source, which yields batches of records with a column for each role.
 
-    In `drop`, a format gives its own reason that a record is no visit. In `misaligned`, it marks
-    records that it read although they disagree with their header, and in `lookup` DNS lookups.
+    A batch has `time` and one of `url`, `host` and `path`. It may have any other role in
+    `column_names.py`, and three more columns. `drop` gives a reason why a record is not a visit.
+    `misaligned` marks a record that has more or fewer cells than the header. `lookup` marks a DNS
+    lookup.
     """
 
     name: str
     batches: Callable[[], Iterator[pl.LazyFrame]]
     timezone: str | None = None
-    """The zone that the source itself states for the person."""
+    """The person's time zone, if the source states it."""
     is_history: bool = False
     """Whether this is one person's browser history."""
     notes: list[str] = field(default_factory=list)
     columns: dict[str, list[str]] = field(default_factory=dict)
-    """The columns taken for each role. Some formats know them, and their notes, only once read."""
+    """The columns used for each role. Some formats fill this and `notes` in only while reading."""
     is_saved: bool = False
     """Whether `write_visits` wrote it."""
 
     def adopt(self, inner: "Log") -> Iterator[pl.LazyFrame]:
-        """The batches of a log that was found inside this one."""
+        """Returns the batches of a log found inside this one, and takes over its notes."""
         self.notes, self.columns = inner.notes, inner.columns
         return inner.batches()
 
     def took(self, roles: Mapping[str, str]) -> None:
+        """Records which column was used for each role."""
         for role, name in roles.items():
             if name not in self.columns.setdefault(role, []):
                 self.columns[role].append(name)
@@ -61,27 +65,35 @@ def with_roles(
     otherwise: pl.Expr | None = None,
     **more: pl.Expr,
 ) -> pl.LazyFrame:
-    """Name each column for its role, and mark the broken records. `otherwise` drops others."""
+    """Renames columns to their roles, and adds `drop`.
+
+    Records that are `broken` are dropped as unreadable. `otherwise` gives a reason for the rest.
+    """
     cells = {role: column(name) for role, name in roles.items()}
     return frame.select(
         **cells, **more, drop=pl.when(broken).then(Drop.UNREADABLE.literal).otherwise(otherwise)
     )
 
 
+def head_lines(file: PackedFile) -> list[str]:
+    """Returns the lines at the start of a file, by which its format is recognised."""
+    return file.head.decode("utf-8-sig", LOG_ERRORS).splitlines()
+
+
 def log_lines(block: bytes) -> pl.LazyFrame:
-    """The lines that are not blank, in a column `line`."""
+    """Returns the lines that are not blank, in a column named `line`."""
     return pl.scan_lines(block).filter(pl.col("line").str.contains(NOT_BLANK))
 
 
 def decoded(users: pl.Series, escape: str, decode: Callable[[str], str]) -> pl.Series:
-    """Decode the few names in which the pattern `escape` occurs."""
+    """Applies `decode` to the few user names that contain the pattern `escape`."""
     names = users.unique()
     escaped = names.filter(names.str.contains(escape))
     return users.replace({name: decode(name) for name in escaped}) if len(escaped) else users
 
 
 def unquoted_cells(block: bytes, separator: str, names: Sequence[str]) -> pl.LazyFrame:
-    """A row of text for every line. Missing cells are null, and further ones are left out."""
+    """Splits each line into text cells. Missing cells are null, and extra ones are ignored."""
     return pl.scan_csv(
         block,
         has_header=False,
@@ -95,7 +107,7 @@ def unquoted_cells(block: bytes, separator: str, names: Sequence[str]) -> pl.Laz
 
 
 def sections(block: bytes) -> Iterator[tuple[str, bytes]]:
-    """Each line that starts with #, with the records under it. Those above the first get ""."""
+    """Yields each line that starts with #, and the records under it. The first is always ""."""
     # One byte is found far sooner than two, so the first and the last # bound the search.
     first = block.find(b"#")
     last = block.rfind(b"#") if first >= 0 else -1

@@ -1,4 +1,4 @@
-"""The query logs of DNS resolvers: dnsmasq, as in Pi-hole, Unbound and BIND."""
+"""Reads the query logs of DNS resolvers: dnsmasq (which Pi-hole uses), Unbound and BIND."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ import polars as pl
 
 from nearveil.tables.packed import PackedFile
 from nearveil.visits.formats import syslog
-from nearveil.visits.formats.log import LOG_ERRORS, Log, log_lines
+from nearveil.visits.formats.log import LOG_ERRORS, Log, head_lines, log_lines
 from nearveil.visits.options import LogOptions
 from nearveil.visits.summary import Drop
 
@@ -24,8 +24,8 @@ def is_resolver(lines: list[str]) -> bool:
 
 
 def open_resolver(file: PackedFile, options: LogOptions) -> Log:
-    """`file` keeps its syslog prefixes, which may hold the only time."""
-    pattern = _pattern(file.head.decode("utf-8-sig", LOG_ERRORS).splitlines()) or _QUERIES[0]
+    """Opens a resolver's log. `file` must keep its syslog prefixes, for the times in them."""
+    pattern = _pattern(head_lines(file)) or _QUERIES[0]
     line = pl.col("line")
     own_times = (line.str.extract(_OWN_TIME, group) for group in (1, 2))
     time = pl.coalesce(syslog.stamp(line), *own_times)
@@ -42,7 +42,10 @@ def open_resolver(file: PackedFile, options: LogOptions) -> Log:
 
 
 def _pattern(lines: list[str]) -> str | None:
-    """A line must start as a resolver's does, or a table that quotes such lines would pass."""
+    """Returns the pattern that matches the log's queries, or None if it is not a resolver's log.
+
+    The start of the lines is checked too, or else a table that quotes such lines would pass.
+    """
     if not lines or not (syslog.has_prefixes(lines) or re.match(_OWN_TIME, lines[0])):
         return None
     found = (p for p in _QUERIES for line in lines if re.search(p, line[:400]))

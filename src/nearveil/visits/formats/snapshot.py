@@ -1,7 +1,7 @@
-"""Private copies, so that a running browser's history is read whole and never changed.
+"""Copies a SQLite database, so that a running browser's history is read whole and not changed.
 
-A browser locks its database and keeps its latest visits in a write-ahead log beside it. Opening
-the original fails on the lock or misses that log; a copy of both files opens normally.
+A browser locks its database, and keeps its latest visits in a write-ahead log beside it. Opening
+the original fails on the lock or misses that log. A copy of both files opens normally.
 """
 
 import shutil
@@ -22,7 +22,7 @@ _ATTEMPTS = 8
 
 @contextmanager
 def _private_copy(file: PackedFile) -> Iterator[Path]:
-    """The unpacked file and its companions, in a folder that only this account can enter."""
+    """Copies the database and its journals into a folder that only this user can enter."""
     with tempfile.TemporaryDirectory(prefix="nearveil-") as folder:
         copy = Path(folder) / "copy"
         for attempt in range(_ATTEMPTS):
@@ -36,7 +36,7 @@ def _private_copy(file: PackedFile) -> Iterator[Path]:
 
 @contextmanager
 def snapshot(file: PackedFile) -> Iterator[sqlite3.Connection]:
-    """A connection to a private copy of a SQLite database."""
+    """Connects to a private copy of a SQLite database, and deletes the copy afterwards."""
     with _private_copy(file) as copy:
         try:
             with closing(sqlite3.connect(copy, check_same_thread=False)) as database:
@@ -49,7 +49,10 @@ def snapshot(file: PackedFile) -> Iterator[sqlite3.Connection]:
 
 
 def _copied_whole(file: PackedFile, copy: Path) -> bool:
-    """A write-ahead log that merely grew is sound: SQLite stops at its last whole commit."""
+    """Copies the files, and returns whether the copy is consistent.
+
+    The write-ahead log may grow meanwhile, because SQLite stops reading at its last whole commit.
+    """
     original = file.path.resolve()
     before = _state(original)
     with file.open() as content, copy.open("wb") as target:
@@ -63,7 +66,7 @@ def _copied_whole(file: PackedFile, copy: Path) -> bool:
 
 
 def _state(database: Path) -> tuple[int, int, bytes]:
-    """Changes when the main file is written, or its write-ahead log starts afresh."""
+    """Returns a value that changes when the database is written or its write-ahead log restarts."""
     status, log, salts = database.stat(), Path(f"{database}-wal"), b""
     with reading(log), suppress(FileNotFoundError), log.open("rb") as file:
         salts = file.read(32)

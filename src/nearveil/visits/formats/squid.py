@@ -1,8 +1,8 @@
-"""Squid's native access log.
+"""Reads Squid's native access log, whose lines have these fields:
 
     time elapsed client code/status bytes method URL user hierarchy/peer type
 
-Only `elapsed` is padded. The time is when the line was written, so a tunnel's is its end.
+Only `elapsed` is padded. Squid logs a request when it ends, so a tunnel has its closing time.
 """
 
 import io
@@ -63,7 +63,7 @@ def open_squid(file: PackedFile, options: LogOptions) -> Log:
 
 
 def _records(block: bytes) -> pl.DataFrame:
-    """The CSV parser is several times as fast as a regular expression, which gets the odd lines."""
+    """Parses a block with the fast CSV parser, and then its odd lines with a regular expression."""
     hierarchy = pl.col("hierarchy").str
     is_modern = b" HIER_" in block[:CACHED_BYTES]  # Old releases lack the prefix.
     in_place = hierarchy.starts_with("HIER_") if is_modern else hierarchy.contains(f"^{_HIERARCHY}")
@@ -96,7 +96,10 @@ def _unpadded(block: bytes) -> bytes:
 
 
 def _line_ends(codes: NDArray[np.uint8]) -> NDArray[np.intp]:
-    """The last newline in each eight bytes, which no record fits in. Bits are quicker to search."""
+    """Finds the newlines as packed bits, which is quicker than searching bytes.
+
+    Only the last newline in each eight bytes is found. That is enough, since no record is so short.
+    """
     bits = np.packbits(codes == ord("\n"), bitorder="little")
     eights = np.flatnonzero(bits != 0)
     return eights * 8 + _HIGHEST_BIT.take(bits.take(eights))

@@ -1,4 +1,4 @@
-"""What syslog puts before a line, in the forms of RFC 3164, RFC 5424, rsyslog and journald."""
+"""Removes syslog's prefix from lines, in the forms of RFC 3164, RFC 5424, rsyslog and journald."""
 
 import re
 from collections.abc import Iterator
@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import polars as pl
 
 from nearveil.tables.packed import PackedFile
+from nearveil.visits.years import MONTHS
 
 _PRIORITY = r"(?:[0-9]+ )?<[0-9]{1,3}>"
-_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+_MONTH = f"(?:{'|'.join(MONTHS)})"
 _CLOCK = r"[0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?"
 _BSD = rf"{_MONTH} {{1,2}}[0-9]{{1,2}} (?:[0-9]{{4}} {_CLOCK}|{_CLOCK}(?: [0-9]{{4}})?)"
 _ISO = rf"[0-9]{{4}}[-:][0-9]{{2}}[-:][0-9]{{2}}[-T]{_CLOCK}(?:Z|[-+][0-9]{{2}}:?[0-9]{{2}})?"
@@ -35,12 +36,12 @@ def message(line: pl.Expr) -> pl.Expr:
 
 
 def stamp(line: pl.Expr) -> pl.Expr:
-    """The time in a line's prefix."""
+    """Extracts the time from each line's prefix."""
     return line.str.extract(rf"^(?:{_PRIORITY}(?:1 )?)?({_STAMP}|{_UNIX})")
 
 
 class Messages(PackedFile):
-    """A file of syslog's lines, as the program that logged them wrote them."""
+    """A view of a syslog file in which the lines have no prefixes."""
 
     def __init__(self, file: PackedFile) -> None:
         self._file, self.path, self.size = file, file.path, file.size

@@ -1,4 +1,4 @@
-"""Any table of visits: CSV, TSV, a workbook, JSON Lines, Parquet or a data frame."""
+"""Reads a table of visits: CSV, TSV, a workbook, JSON Lines, Parquet or a data frame."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,31 +21,32 @@ from nearveil.visits.columns import expected_names, flag_for, flagged_columns, u
 from nearveil.visits.formats.embedded import open_embedded, refuse_other_lines
 from nearveil.visits.formats.headerless import published_names, refuse_a_record
 from nearveil.visits.formats.log import ADMITTED_USER, PROXYS_FIELDS, Log, with_roles
-from nearveil.visits.options import LogOptions
+from nearveil.visits.options import APPLE_EPOCH, LogOptions
 from nearveil.visits.sample import NOBODY, NOTHING, SAMPLE_ROWS, UNSET, Sample, first_cells
 from nearveil.visits.summary import Drop
 from nearveil.visits.zones import place_zone
 
-APPLE_EPOCH = 978_307_200
 _APPLE_TIME = r"visit_time|Z[A-Z]+"
-"""Safari's own name for its times, and the names that Core Data makes."""
+"""Matches the name of Safari's time column, and the column names that Core Data makes."""
 _RESOLVERS_COLUMNS = {"forward", "upstream", "replytype", "rcode"}
 _TYPED_LOGIN = r"(csusername|remoteuser|authuser)$"
-"""Web servers' names for the login that a request claims."""
+"""Matches web servers' names for the column of logins, which they fill even for a refusal."""
 _ONWARD = "destination_url"
 """The field of Safari's export that says where a redirect led."""
 
 
 @dataclass(frozen=True)
 class Records:
+    """A table in any format, before its columns have been chosen."""
+
     name: str
     first: Mapping[str, Sequence[str | None]]
-    """Every column, with its first cells as text."""
+    """The first cells of every column, as text."""
     read: Callable[[Sequence[str]], Iterator[pl.LazyFrame]]
-    """Reads the given columns, and `BROKEN`."""
+    """A function that reads the given columns in batches, and adds the column `BROKEN`."""
     schema: pl.Schema | None = None
     escaped: bool = False
-    """Whether nearveil guards cells against spreadsheets in this format."""
+    """Whether `write_visits` puts an apostrophe before formulas in this format."""
     is_history: bool = False
 
 
@@ -65,7 +66,7 @@ def open_delimited(file: PackedFile, options: LogOptions) -> Log:
     log = open_records(Records(str(file.path), first, read, escaped=True), options)
     log.notes += file.notes
     if names and not options.column_names:
-        log.notes.append("no header, so its columns are read as Cisco Umbrella lays them out")
+        log.notes.append("it has no header, and its columns were read in Cisco Umbrella's order")
     if table.dialect.skipped_lines:
         log.notes.append(f"took line {table.dialect.skipped_lines + 1} as the column names")
     return log
@@ -121,6 +122,8 @@ def _open_typed(
 
 
 def open_records(records: Records, options: LogOptions) -> Log:
+    """Chooses a table's columns, and returns the table as a log."""
+
     def whole(name: str) -> Iterator[pl.Series]:
         return (batch.collect()[name] for batch in records.read([name]))
 
@@ -151,7 +154,10 @@ def open_records(records: Records, options: LogOptions) -> Log:
         cells["time"] = pl.when(seconds != 0).then(seconds + APPLE_EPOCH)
         notes.append(f"read {time!r} as seconds from 2001, as Safari and Apple's apps count them")
     if counts and _keeps_only_last_visits(sample, counts[0], roles):
-        notes.append(f"it holds only the last visit to each page, though {counts[0]!r} counts more")
+        notes.append(
+            f"it holds only the last visit to each page, although its column {counts[0]!r} shows "
+            "that there were more; the browser's own history file has them all"
+        )
     if records.is_history and _ONWARD in sample.columns:
         wanted.append(_ONWARD)
         redirect = pl.when(pl.col(_ONWARD).is_not_null()).then(Drop.REDIRECT.literal)
@@ -167,7 +173,7 @@ def open_records(records: Records, options: LogOptions) -> Log:
 
 
 def _open_saved(records: Records, sample: Sample, options: LogOptions) -> Log:
-    """What `write_visits` wrote, in which a host may be anything."""
+    """Opens a table that `write_visits` wrote. Its columns are known, so nothing is guessed."""
     own = {role: role for role in export.SAVED_COLUMNS if role != "utc"}
     roles = own | flagged_columns(records.name, sample.columns, options)
 
@@ -195,7 +201,7 @@ def _first_set(columns: Sequence[str], unset: list[str]) -> pl.Expr:
 
 
 def _stated_zone(records: Records, sample: Sample, roles: dict[str, list[str]]) -> str | None:
-    """Where the table says that its people were. Logs are kept in UTC wherever they are."""
+    """Returns the zone that the table states. UTC is ignored, since logs everywhere use it."""
     zone = getattr(records.schema and records.schema[roles["time"][0]], "time_zone", None)
     for name in roles.get("zone", []) if zone is None else []:
         if len(zones := {*sample.cells(name).values()}) == 1:
@@ -204,7 +210,7 @@ def _stated_zone(records: Records, sample: Sample, roles: dict[str, list[str]]) 
 
 
 def _lookup(sample: Sample, roles: dict[str, list[str]]) -> pl.Expr | None:
-    """Whether each record is a DNS lookup, or None if none is."""
+    """Returns an expression that marks the DNS lookups, or None if the table has none."""
     hosts = roles.get("host", [])
     if queries := named_columns(hosts)["query"]:
         return pl.any_horizontal(column(name).is_not_null() for name in queries)

@@ -1,4 +1,4 @@
-"""The W3C extended log, as IIS, Blue Coat and CloudFront write it."""
+"""Reads the W3C extended log format, as IIS, Blue Coat and CloudFront write it."""
 
 import io
 import re
@@ -54,7 +54,7 @@ def open_w3c(file: PackedFile, options: LogOptions) -> Log:
 class _Header:
     fields: list[str] = field(default_factory=list)
     latest: str | None = None
-    """The date and time of #Date, then of the last record that took its day from it."""
+    """The time in #Date, or that of the last record whose date was worked out from it."""
 
 
 def _batches(file: PackedFile, log: Log, options: LogOptions) -> Iterator[pl.LazyFrame]:
@@ -119,7 +119,7 @@ def _is_plain(records: bytes) -> bool:
 
 
 def _with_dates(source: str, header: _Header, records: pl.DataFrame) -> pl.DataFrame:
-    """Count days on from #Date. A clock that falls by over half a day has passed midnight."""
+    """Adds a date, counted from #Date. A time that falls by over 12 hours starts a new day."""
     stated = pl.Series([header.latest], dtype=pl.String)
     # The standard's own spelling is 12-Jan-1996.
     start = parse_times(stated, lambda: "dmy", VISIT_YEARS)["clock"][0]

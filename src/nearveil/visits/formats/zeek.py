@@ -1,4 +1,4 @@
-"""Zeek's http, ssl and dns logs, as TSV or JSON.
+"""Reads Zeek's http, ssl and dns logs, as TSV or JSON.
 
 The user is the client's address: `username` is set only by HTTP basic authentication.
 """

@@ -1,4 +1,4 @@
-"""What kind of site each visit was to, decided offline."""
+"""Gives each visit a genre, such as news or travel, without using the network."""
 
 from nearveil.core.genre_kinds import NO_INTEREST, SENSITIVE
 from nearveil.visits.genres.genre_set import Genres

@@ -1,4 +1,4 @@
-"""Large tables of domain and genre: your own, or Université Toulouse Capitole's UT1 lists."""
+"""Looks up genres in the user's domain tables, or in Université Toulouse Capitole's UT1 lists."""
 
 import hashlib
 import os
@@ -12,13 +12,13 @@ from nearveil.errors import InputError
 from nearveil.tables import PackedFile, read_table
 from nearveil.visits.genres.hosts import NOT_A_NAME
 from nearveil.visits.genres.names import WORDS_FILE, genre_name, listed
-from nearveil.visits.genres.rules import GENRE_COLUMNS, HOST_COLUMNS, column, tidy_hosts
+from nearveil.visits.genres.rules import GENRE_COLUMNS, HOST_COLUMNS, text_column, tidy_hosts
 
 DomainSource = str | os.PathLike[str] | pl.DataFrame
 
 
 class Domains:
-    """A domain covers its subdomains. The longest match wins, and then the earliest row."""
+    """Maps domains and their subdomains to genres. The longest match wins, then the first row."""
 
     def __init__(self, sources: Iterable[DomainSource]) -> None:
         frames = [pl.DataFrame(schema={"domain": pl.String, "genre": pl.String})]
@@ -37,7 +37,7 @@ class Domains:
         return hashlib.sha256(self._table.write_csv().encode()).hexdigest()
 
     def of(self, hosts: pl.Series) -> pl.Series:
-        """Each host's genre, or null."""
+        """Returns each host's genre, or null if no table covers the host."""
         genres = pl.repeat(None, len(hosts), dtype=pl.String, eager=True)
         if self._table.is_empty():
             return genres
@@ -54,12 +54,15 @@ class Domains:
 
 def _read_table(source: DomainSource) -> pl.DataFrame:
     table = read_table(source, HOST_COLUMNS + GENRE_COLUMNS)
-    domains, genres = tidy_hosts(column(table, HOST_COLUMNS)), column(table, GENRE_COLUMNS)
+    domains = tidy_hosts(text_column(table, HOST_COLUMNS))
+    genres = text_column(table, GENRE_COLUMNS)
     filled = (domains != "") | (genres != "")
     faults = {
         "has no domain; fill it in, or remove the row": filled & (domains == ""),
         "has no genre; fill it in, or remove the row": filled & (genres == ""),
-        "is not one domain; give patterns and paths as rules": domains.str.contains(r"[\s*/,;]"),
+        "is not a single domain; use a rule for a pattern or a path": domains.str.contains(
+            r"[\s*/,;]"
+        ),
     }
     for fault, rows in faults.items():
         if rows.any():
@@ -69,7 +72,7 @@ def _read_table(source: DomainSource) -> pl.DataFrame:
 
 
 def _read_ut1(folder: Path) -> pl.DataFrame:
-    """Lists that name a threat or a policy, and no topic, are left out."""
+    """Reads a UT1 folder, leaving out the lists that name a threat or a policy and not a topic."""
     genres = listed(WORDS_FILE, "ut1")
     files = [path for depth in ("", "*/", "*/*/") for path in folder.glob(f"{depth}domains")]
     # The archive has several names for one list, as links.
@@ -86,7 +89,7 @@ def _read_ut1(folder: Path) -> pl.DataFrame:
             frames.append(domains.with_columns(genre=pl.lit(genres.get(label, label))))
     if not frames:
         raise InputError(
-            f"{folder} holds no list of a topic, such as games/domains; "
+            f"{folder} has no list of domains by topic, such as games/domains; "
             "give the unpacked UT1 folder, or a table with the columns domain and genre"
         )
     return pl.concat(frames)

@@ -1,4 +1,4 @@
-"""A set of genres, and the order in which its sources of evidence are asked."""
+"""Defines `Genres`, which combines rules, categories, tables and guesses into one answer."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple
@@ -41,8 +41,8 @@ class Genres:
     3. `tables`: files or frames of domain and genre, or unpacked UT1 folders.
     4. Unless `builtin` is off: the list of well-known sites, then the text encoder.
 
-    A genre that a rule or a table names joins `names`, as do those in `extra`. Each host is
-    classified once, with the titles of the first batch that brings it, and then remembered.
+    `names` holds the built-in genres, and then those that rules, tables and `extra` add. Each host
+    is classified once, using the titles in the first batch that has it, and then remembered.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class Genres:
                 f"{MOST_GENRES:,}; check that their genre column holds genres, or merge some"
             )
         self.categories: dict[str, str | None] = {}
-        """The genre that each of the log's categories was taken for, or None."""
+        """Maps each of the log's categories to its genre, or to None if none matched."""
         self._rule_uses = np.zeros(len(self._rules), np.int64)
         self._dtype = pl.Enum(self.names)
         self._hosts = Numbering()
@@ -76,7 +76,7 @@ class Genres:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hex digest of everything but the log itself that decides a visit's genre."""
+        """A hex digest of the settings and data that decide genres. Stored models record it."""
         settings = {
             "names": self.names,
             "rules": [astuple(rule) for rule in self._rules],
@@ -90,7 +90,7 @@ class Genres:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The columns of a visit that matter to its genre. A reader may skip the others."""
+        """The columns of a visit that can affect its genre. A reader may skip the others."""
         needed = {
             "host": True,
             "path": self.builtin or any(rule.path for rule in self._rules),
@@ -101,15 +101,15 @@ class Genres:
 
     @property
     def unused_rules(self) -> list[str]:
-        """The rules that have decided no visit so far."""
+        """The rules that have not yet decided the genre of any visit."""
         return [str(self._rules[number]) for number in np.flatnonzero(self._rule_uses == 0)]
 
     def of(self, batch: pl.DataFrame) -> pl.Series:
-        """Each visit's genre, as an Enum of `names`. Only the `host` column is required."""
+        """Returns each visit's genre, as an Enum of `names`. Only the `host` column is required."""
         return pl.Series("genre", self.names, self._dtype).gather(self.numbers(batch))
 
     def numbers(self, batch: pl.DataFrame) -> NDArray[np.int16]:
-        """Each visit's genre, as its place in `names`."""
+        """Returns each visit's genre as its position in `names`."""
         if "host" not in batch.columns:
             raise InputError("the visits have no host column; read them with read_visits")
         absent = {"path", "title", "category"}.difference(batch.columns)
@@ -130,11 +130,11 @@ class Genres:
         return genres
 
     def of_texts(self, texts: Sequence[str]) -> list[str]:
-        """The built-in genre of each text, such as one page's title, whatever its host."""
+        """Returns the built-in genre of each text, such as a page's title."""
         return guesser().of_texts(texts)
 
     def _titles(self, batch: pl.DataFrame, hosts: NDArray[np.int32], new: int) -> list[list[str]]:
-        """The first few distinct titles of each new host."""
+        """Returns the first few distinct titles of each new host."""
         first = len(self._hosts) - new
         titles: list[list[str]] = [[] for _ in range(new)]
         if self.builtin and batch["title"].count():
@@ -173,7 +173,7 @@ class Genres:
     def _apply_rules(
         self, batch: pl.DataFrame, first: NDArray[np.int32], genres: NDArray[np.int16]
     ) -> None:
-        """`first` is each visit's earliest rule so far, counting only those with no path."""
+        """Overwrites `genres` by the rules. `first` has each visit's first rule without a path."""
         for number, rule in enumerate(self._rules):
             if rule.path:
                 first[rule.covers(batch).to_numpy() & (first > number)] = number
@@ -186,7 +186,7 @@ class Genres:
 
 
 def _match_categories(labels: Sequence[str], names: Sequence[str]) -> list[str | None]:
-    """A category is the genre of its own name, or else the built-in one nearest in meaning."""
+    """Matches each category to the genre of the same name, or else the nearest in meaning."""
     return [
         genre_name(label) if genre_name(label) in names else None if guess == OTHER else guess
         for label, guess in zip(labels, guesser().of_labels(labels), strict=True)

@@ -1,8 +1,9 @@
 """Guess a genre from words, with the text encoder.
 
-words.toml describes each genre by words and phrases. A text scores by how near it lies to a genre's
-centre and to the genre's nearest entry, and below a threshold it is "other". A host's name is
-mostly words run together, which the encoder cuts badly, so described words inside it add a bonus.
+words.toml lists words and phrases for each genre. A text's score is the mean of its similarity to
+the genre's centre and to the genre's nearest entry. Below a threshold, the text is "other".
+A host's name is mostly words run together, which the encoder splits badly, so each listed word
+inside the name adds a bonus.
 The settings for names were chosen on the tuning fifth of the tables in benchmarks/genres.md.
 """
 
@@ -54,11 +55,11 @@ class Guesser:
         return self._choose(self._scores(texts) / _TEXT_THRESHOLD)
 
     def of_labels(self, labels: Sequence[str]) -> list[str]:
-        """Names of categories, which should say nearly what a genre's words say."""
+        """Returns the genre of each category's name. It needs a closer match than a text does."""
         return self._choose(self._scores(labels) / _LABEL_THRESHOLD)
 
     def of_hosts(self, hosts: Sequence[HostParts], titles: Sequence[Sequence[str]]) -> list[str]:
-        """`titles` holds a few for each host, or none."""
+        """Returns the genre of each host, from its name and from the few `titles` it may have."""
         names = [_name_words(host) for host in hosts]
         scores = (self._scores(names) + self._bonuses(names)) / _NAME_THRESHOLD
         titled = [row for row, some in enumerate(titles) if some]
@@ -71,7 +72,7 @@ class Guesser:
         return self._choose(scores)
 
     def _scores(self, texts: Sequence[str]) -> GenreScores:
-        """How well each text suits each genre, shaped (texts, genres)."""
+        """Returns how well each text suits each genre, shaped (texts, genres)."""
         distinct, places = numbered([texts])
         vectors = self._encode(distinct)
         scores = vectors @ self._centres.T
@@ -100,7 +101,7 @@ class Guesser:
         return bonuses * np.float32(_BONUS_A_LETTER)
 
     def _choose(self, scores: GenreScores) -> list[str]:
-        """`scores` are in units of the threshold."""
+        """Returns each row's best genre, or "other" if none reaches the threshold, which is 1."""
         genres = np.array(self._genres)[scores.argmax(axis=1)]
         return np.where(scores.max(axis=1) >= 1, genres, OTHER).tolist()
 
@@ -113,7 +114,7 @@ def _name_words(host: HostParts) -> str:
 
 @cache
 def encoder() -> Encoder:
-    """Meaning alone, since spelling would liken "bank" to "blank"."""
+    """Returns the encoder that ignores spelling, which would liken "bank" to "blank"."""
     return load_encoder("wordllama")
 
 

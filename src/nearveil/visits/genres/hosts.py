@@ -1,4 +1,4 @@
-"""The parts of a host's name, by the Public Suffix List with its private suffixes."""
+"""Splits a host's name into parts, using the Public Suffix List with its private suffixes."""
 
 import re
 from contextlib import suppress
@@ -28,7 +28,7 @@ def is_name(host: str) -> bool:
 
 
 def split_host(host: str) -> HostParts:
-    """An address, a path or a single label is all name."""
+    """Splits a host. An IP address, a path or a single word is returned whole, as the name."""
     suffix = _suffixes().publicsuffix(host) if is_name(host) else None
     if suffix == host:  # gov.uk and github.io are public suffixes, and also sites.
         suffix = host.partition(".")[2]
@@ -39,20 +39,23 @@ def split_host(host: str) -> HostParts:
 
 
 def site_of(host: str) -> str:
-    """The domain that one owner holds. a.github.io is a site, and an address stays whole."""
+    """Returns the domain that one owner holds, such as example.co.uk or a.github.io.
+
+    An IP address is returned unchanged.
+    """
     _, name, suffix = split_host(host)
     return f"{name}.{suffix}" if suffix else name
 
 
 def in_ascii(host: str) -> str:
-    """A name as browsers send it. One that IDNA cannot express stays as it is."""
+    """Returns a name in punycode, as browsers send it, or unchanged if IDNA cannot encode it."""
     with suppress(UnicodeError):
         return host.encode("idna").decode()
     return host
 
 
 def in_own_script(label: str) -> str:
-    """The letters behind a label such as xn--bcher-kva."""
+    """Decodes a punycode label, so that xn--bcher-kva becomes bücher."""
     if label.startswith("xn--"):
         with suppress(UnicodeError):
             return label.encode().decode("idna")

@@ -1,4 +1,4 @@
-"""Genres that follow from a host's name alone: well-known sites and naming conventions."""
+"""Finds the genres that follow from a host's name: well-known sites and naming conventions."""
 
 from nearveil.core.genre_kinds import SENSITIVE
 from nearveil.visits.genres.hosts import HostParts
@@ -11,7 +11,7 @@ LOGIN_PATH = (
 
 
 class KnownSites:
-    """The model-labelled list in sites.toml."""
+    """Looks hosts up in sites.toml, a model-labelled list of sites."""
 
     def __init__(self) -> None:
         self._sites = {
@@ -28,7 +28,7 @@ class KnownSites:
         return list(self._sites)
 
     def genre(self, host: HostParts) -> str | None:
-        """The most specific evidence wins: mail.example.edu is mail, not education."""
+        """Returns the genre, or None. The most specific part wins, so mail.example.edu is mail."""
         genre, unlisted = self._longest_entry(host)
         genre = genre or self._suffix_genre(host.suffix)
         if genre in SENSITIVE:  # Even the login page of such a site gives its topic away.
@@ -42,19 +42,20 @@ class KnownSites:
         return genre
 
     def tenant(self, host: HostParts) -> HostParts:
-        """The host under the name that counts, which for recipes.tumblr.com is "recipes"."""
+        """Treats a blog on a platform as its own site, so recipes.tumblr.com is named "recipes"."""
         own, site = [label for label in host.subdomains if label != "www"], ".".join(host[1:])
         return HostParts((), own[0], site) if len(own) == 1 and self._platform(site) else host
 
     def last_resort(self, host: HostParts) -> str:
+        """Returns the genre of the host's platform, for a blog whose own name says nothing."""
         return self._platform(host.suffix) or OTHER
 
     def lists(self, host: HostParts) -> bool:
-        """Whether the host, or a domain above it, is on the list."""
+        """Returns whether the host, or a domain above it, is on the list."""
         return self._longest_entry(self.tenant(host))[0] is not None
 
     def _longest_entry(self, host: HostParts) -> tuple[str | None, tuple[str, ...]]:
-        """The entry's genre, and the subdomains that it leaves out."""
+        """Returns the genre of the longest entry that matches, and the unmatched subdomains."""
         national = host.suffix == "com" or _is_national(host.suffix)
         for start in range(len(host.subdomains) + 1):
             stem = ".".join((*host.subdomains[start:], host.name))
@@ -73,6 +74,6 @@ class KnownSites:
 
 
 def _is_national(suffix: str) -> bool:
-    """Whether a suffix is a country's, as co.uk is, and not open to all, as github.io is."""
+    """Returns whether a suffix is a country's, such as co.uk, and not one like github.io."""
     *second_level, country = suffix.split(".")
     return len(country) == 2 and second_level in ([], ["co"], ["com"])

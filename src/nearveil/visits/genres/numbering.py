@@ -23,11 +23,11 @@ class Numbering:
 
     @property
     def values(self) -> pl.Series:
-        """The strings so far, in the order of their numbers."""
+        """The strings seen so far, in the order of their numbers."""
         return self._seen.cast(pl.String)
 
     def of(self, values: pl.Series) -> tuple[NDArray[np.int32], pl.Series]:
-        """Each value's number, and the values not seen before, in the order of their numbers."""
+        """Returns each value's number, and the new values in the order of their numbers."""
         coded = values.cast(pl.String).fill_null("").cast(pl.Categorical)
         codes = coded.to_physical().to_numpy()
         if (missing := int(codes.max(initial=0)) + 1 - len(self._by_code)) > 0:

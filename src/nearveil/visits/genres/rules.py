@@ -1,4 +1,4 @@
-"""A user's own rules on host and path."""
+"""Reads and applies the user's own rules, which give a genre to a pattern of host and path."""
 
 import os
 import re
@@ -22,8 +22,8 @@ _PATH_COLUMNS = ("path", "urlpath", "pathprefix")
 RuleSource = str | os.PathLike[str] | Mapping[str, str] | pl.DataFrame
 
 
-def column(table: Table, names: Sequence[str]) -> pl.Series:
-    """The column with one of these names, as trimmed text in which a blank cell is ""."""
+def text_column(table: Table, names: Sequence[str]) -> pl.Series:
+    """Returns the column that has one of these names, as trimmed text. A blank cell is ""."""
     name = table.find([*names, *(f"{name}s" for name in names)])
     if name is None:
         raise InputError(
@@ -36,7 +36,7 @@ def column(table: Table, names: Sequence[str]) -> pl.Series:
 
 
 def tidy_hosts(hosts: pl.Series) -> pl.Series:
-    """Hosts as visits have them. A leading "*." goes, since a domain covers its subdomains."""
+    """Spells hosts as visits do. A leading "*." is removed, since a domain covers subdomains."""
     bare = hosts.str.to_lowercase().str.replace(SCHEME, "").str.strip_prefix("*.")
     bare = bare.str.strip_chars_end("/").str.strip_chars(".")
     ported = bare.filter(bare.str.contains(r"^\[|^[^:]*:\d+$"))
@@ -51,7 +51,7 @@ def _without_port(host: str) -> str:
 
 @dataclass(frozen=True)
 class Rule:
-    """`host` covers its subdomains and `path` whatever lies under it. In both, * is any text."""
+    """A rule matches a host, its subdomains, and pages under `path`. A * matches any text."""
 
     host: str
     path: str
@@ -80,7 +80,7 @@ class Rule:
 
 
 def read_rules(sources: Iterable[RuleSource]) -> list[Rule]:
-    """Rules in order of precedence, from tables and from mappings of pattern to genre."""
+    """Reads rules from tables and from mappings of pattern to genre. Earlier rules win."""
     rules = []
     for source in sources:
         if isinstance(source, Mapping):
@@ -93,9 +93,11 @@ def read_rules(sources: Iterable[RuleSource]) -> list[Rule]:
 def _table_rules(table: Table) -> list[Rule]:
     blank = pl.repeat("", table.frame.height, eager=True)
     has_paths = table.find(_PATH_COLUMNS) is not None
-    paths = column(table, _PATH_COLUMNS) if has_paths else blank
-    hosts = blank if has_paths and not table.find(HOST_COLUMNS) else column(table, HOST_COLUMNS)
-    rows = zip(hosts, paths, column(table, GENRE_COLUMNS), strict=True)
+    paths = text_column(table, _PATH_COLUMNS) if has_paths else blank
+    hosts = (
+        blank if has_paths and not table.find(HOST_COLUMNS) else text_column(table, HOST_COLUMNS)
+    )
+    rows = zip(hosts, paths, text_column(table, GENRE_COLUMNS), strict=True)
     return [
         _rule(
             f"{host.rstrip('/')}/{path.lstrip('/')}" if path else host,
@@ -114,10 +116,11 @@ def _rule(pattern: str, genre: str, place: str) -> Rule:
         raise InputError(f"{place} has no {lacking}; fill it in, or remove the rule")
     if re.search(r"[\s,;|\\^$()]", host):
         raise InputError(
-            f"{place}: {host!r} is not a host; give one a rule, with * for any text, as in *navy*"
+            f"{place}: {host!r} is not a host; give one host in each rule, "
+            "with * for any text, as in *navy*"
         )
     if re.search(r"[?#]", pattern):
-        raise InputError(f"{place}: visits keep no query or fragment; end the rule before ? or #")
+        raise InputError(f"{place}: a visit's path has no query; end the rule before ? or #")
     host = tidy_hosts(pl.Series([host]))[0].removeprefix("www.") or "*"
     path = path.removesuffix("/*").strip("/")
     return Rule(host, "" if path in ("", "*") else f"/{path}", genre_name(genre))
