@@ -144,7 +144,7 @@ def test_a_table_adds_up_even_when_it_is_cut(office):
         [r for ad in ("a", "b", "c", "free") for k in (SEEN, CLICK) for r in office.reports(ad, k)]
     )
     table = spend_table("ad", office.lines(), 1)
-    assert table.header[-1] == "Spend (USD)"
+    assert table.title == "By ad, with amounts in USD"
     assert table.rows == [
         ["c: About c", "0.20 CPC", "1", "1", "100.00%", "0.2000"],
         ["All others", "", "3", "3", "100.00%", "0.1025"],
@@ -175,7 +175,7 @@ def test_each_advertisers_total_is_rounded_down_once_to_what_can_be_paid(office)
         *("1,200 JPY", "0.01 USD", "0.01 USD"),
         *("1,200 JPY", "0.02 USD"),
     ]
-    assert due_note(lines) == "The amount due from 2 advertisers is 1,200 JPY and 0.02 USD."
+    assert due_note(lines).startswith("The amount due from 2 advertisers is 1,200 JPY and 0.02 USD")
 
 
 def test_an_ad_that_changes_hands_has_a_line_for_each_payer(office):

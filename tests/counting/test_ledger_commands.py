@@ -109,7 +109,7 @@ def test_from_reports_to_an_invoice_in_every_form(relay, ads):
     shown = ledger("report", "--by", "campaign", "--csv", "a.csv", "--report", "a.html")
     assert "Total 5 1 20.00% 0.37251" in " ".join(shown.split())
     assert "news.example 6 1 0 0 0" in " ".join(shown.split())
-    assert "The amount due from Acme is 0.37 USD." in shown
+    assert "The amount due from Acme is 0.37 USD, rounded down." in shown
     assert lines("report", "--by", "advertiser")[0]["due"] == Decimal("0.37")
     bids = [(line["bid_type"], line["bid"]) for line in lines("report")]
     assert bids == [("cpc", Decimal("0.37")), ("cpm", Decimal("2.51"))]

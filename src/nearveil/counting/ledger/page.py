@@ -15,6 +15,8 @@ from nearveil.reports.charts import Point, bars, columns
 from nearveil.reports.page import HtmlPage
 
 _MOST_BARS = 8
+_OVERVIEW_ROWS = 30
+"""The rows in each table of a page about all advertisers. A page for one of them has more."""
 _MOST_DAYS = 100
 """A period longer than this is plotted by month."""
 _SECTIONS = {
@@ -91,17 +93,19 @@ def _add_figures(page: HtmlPage, statement: Statement, days: Sequence[Line]) -> 
     if _day_of(days[0]) < _day_of(days[-1]):
         page.section("Over time")
         page.charts(_time_plots(days))
+    page.section("What the terms mean")
+    page.terms(_TERMS.items())
+    most = tables.MOST_ROWS if statement.selection.is_for_advertiser else _OVERVIEW_ROWS
     for by, (heading, explanation) in _SECTIONS.items():
         lines = statement.lines(by)
         is_only_one = by == "advertiser" and statement.selection.is_for_advertiser
         if not is_only_one and any(line.names[by] is not None for line in lines):
-            page.section(heading, explanation)
+            cut = f" The table lists the first {most} rows of {len(lines):,}, and adds up the rest."
+            page.section(heading, explanation + cut * (len(lines) > most))
             _add_bars(page, lines)
-            page.table(tables.spend_table(by, lines))
+            page.table(tables.spend_table(by, lines, most))
     page.section("Days", "Days on which nothing was counted are left out.")
     page.table(tables.spend_table("day", days))
-    page.section("What the terms mean")
-    page.terms(_TERMS.items())
 
 
 def _add_outcomes(page: HtmlPage, statement: Statement) -> None:
@@ -122,7 +126,8 @@ def _add_bars(page: HtmlPage, lines: Sequence[Line]) -> None:
     for name, line in zip(tables.names_of(lines), lines, strict=True):
         if line.spend:
             figure = amount(line.spend, line.currency, digits)
-            spenders[line.currency].append(Point(name, float(line.spend), figure))
+            label = f"{name}, at {bid}" if (bid := tables.bid_of(line)) else name
+            spenders[line.currency].append(Point(label, float(line.spend), figure))
     for points in spenders.values():
         if len(points) > 1:
             caption = "Spend" if len(points) <= _MOST_BARS else f"The {_MOST_BARS} highest spends"

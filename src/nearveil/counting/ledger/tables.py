@@ -13,7 +13,7 @@ from nearveil.counting.ledger.statement import Line, Selection, sums
 from nearveil.reports.pictures import label
 from nearveil.reports.tables import ResultTable
 
-_MOST_ROWS = 200
+MOST_ROWS = 200
 _LONGEST_TITLE = 40
 _ALWAYS_SHOWN = Outcome.COUNTED, Outcome.BLANK, Outcome.REPEATED, Outcome.FORGED, Outcome.UNKNOWN
 
@@ -60,7 +60,7 @@ def click_rate(line: Line) -> str:
     return "-" if line.click_rate is None else f"{line.click_rate:.2%}"
 
 
-def spend_table(by: str, lines: Sequence[Line], most: int = _MOST_ROWS) -> ResultTable:
+def spend_table(by: str, lines: Sequence[Line], most: int = MOST_ROWS) -> ResultTable:
     """Return a table of the lines and their total.
 
     Lines after the first `most` share one row, so the rows add up. Days all keep their own rows.
@@ -71,9 +71,11 @@ def spend_table(by: str, lines: Sequence[Line], most: int = _MOST_ROWS) -> Resul
     shown = [line for _, line in named]
     exact = ["spend", "unbilled"] if any(line.unbilled for line in lines) else ["spend"]
     digits = max((places(getattr(line, name)) for line in shown for name in exact), default=2)
-    # A single currency is named once, in the header.
+    # A single currency is named once, in the title.
     currencies = {line.currency for line in lines}
-    unit = f" ({only})" if len(currencies) == 1 and (only := currencies.pop()) else ""
+    unit = (
+        f", with amounts in {only}" if len(currencies) == 1 and (only := currencies.pop()) else ""
+    )
     columns = {by.capitalize(): [name for name, _ in named]}
     if by == "ad":
         columns["Bid"] = [bid_of(line) for line in shown]
@@ -81,13 +83,13 @@ def spend_table(by: str, lines: Sequence[Line], most: int = _MOST_ROWS) -> Resul
     columns["Clicks"] = [f"{line.clicks:,}" for line in shown]
     columns["Click rate"] = [click_rate(line) for line in shown]
     for name in exact:
-        columns[name.capitalize() + unit] = [
+        columns[name.capitalize()] = [
             amount(getattr(line, name), None if unit else line.currency, digits) for line in shown
         ]
     if by == "advertiser":
-        columns["Due" + unit] = [amount_due(line, with_currency=not unit) for line in shown]
+        columns["Due"] = [amount_due(line, with_currency=not unit) for line in shown]
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
-    return ResultTable(f"By {by}", list(columns), rows)
+    return ResultTable(f"By {by}{unit}", list(columns), rows)
 
 
 def due_note(advertisers: Sequence[Line]) -> str:
@@ -98,7 +100,10 @@ def due_note(advertisers: Sequence[Line]) -> str:
     names = {line.names["advertiser"] for line in owing}
     who = f"{len(names):,} advertisers" if len(names) > 1 else names.pop()
     total = " and ".join(map(amount_due, sums(owing)))
-    return f"The amount due{f' from {who}' if who else ''} is {total}."
+    how = ""
+    if any(line.due != line.spend for line in advertisers):
+        how = ", with each total rounded down" if len(advertisers) > 1 else ", rounded down"
+    return f"The amount due{f' from {who}' if who else ''} is {total}{how}."
 
 
 def filter_note(selection: Selection) -> str | None:
