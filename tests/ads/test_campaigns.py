@@ -75,7 +75,7 @@ def test_the_commands_say_what_may_not_run_and_a_patch_of_one_column_starts_it(t
 
     built = says("build", feed, "--out", out)
     assert "4 of 6 may not run: 1 paused or not published, 1 out of stock, 1 with a bid" in built
-    assert "Left out cpc, cpm, budget, spent" in built
+    assert "Left out campaign, cpc, cpm, budget, spent" in built
     assert "5 of 6 may not run: 2 paused" in says("update", out, "--patch", patch)
     assert shown(Index.open(out)) == {"paused"}
 
@@ -222,6 +222,16 @@ def test_an_index_of_format_1_stops_the_same_ads_and_bills_exactly():
     for own in index, index.updated(patch=[{"id": "view", "cpm": "2.0418"}]):
         public = own.manifest_bytes + repr([*own.records()]).encode()
         assert not any(cell in public for cell in (b"1.037", b"2.041", b"4321.09"))
+
+
+@pytest.mark.parametrize("column", ["title", "Headline 1"])
+def test_a_campaigns_name_is_not_searched_even_if_it_reads_like_a_description(column):
+    ads = [
+        {"id": n, column: title, "campaign": f"Undercut the rivals who sell {title}", "cpc": 1}
+        for n, title in enumerate(["hiking boots", "bread flour"])
+    ]
+    index = Index.build(ads)
+    assert (index.report.text_columns, index.report.left_out) == ((column,), ("campaign", "cpc"))
 
 
 def test_competitors_read_no_amount_unless_it_is_named(index):

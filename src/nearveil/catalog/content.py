@@ -6,10 +6,13 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from nearveil.catalog import columns
+from nearveil.catalog.internal import is_ad_secret
 from nearveil.catalog.names import TAG_NAMES, VECTOR_NAMES
 from nearveil.catalog.prose import find_texts, usual_texts
 from nearveil.catalog.records import text_cells, whole_texts
 from nearveil.catalog.tag_sets import column_tags, lists_members
+from nearveil.catalog.terms.columns import as_text
+from nearveil.catalog.terms.reading import sells_ads
 from nearveil.catalog.vectors.checks import VectorArray
 from nearveil.catalog.vectors.columns import column_vectors, is_packed, spread_vectors
 from nearveil.catalog.vectors.finding import (
@@ -72,7 +75,10 @@ def choose_content(table: Table, id_column: str | None, wishes: Wishes) -> Conte
         if is_set and lists_members(table.frame[vector].head(1000).to_list()):
             return _tags(table, vector)
         return _vectors(table, vector)
-    texts, notes = find_texts(table, id_column, wishes.is_published)
+    hidden = _ad_secrets(table)
+    texts, notes = find_texts(
+        table, id_column, lambda name: wishes.is_published(name) and name not in hidden
+    )
     is_worded = bool(texts) and not columns.only_label_numbers(table, texts, id_column)
     numbered, passed_over = find_numbered(table, is_worded)
     if numbered:
@@ -147,3 +153,10 @@ def _without_vectors(table: Table, content: Content, id_column: str | None) -> C
     searched = "the text is" if content.tags is None else "the tags are"
     note = f"column {unused!r} is left out, since {searched} searched instead"
     return replace(content, left_out=[unused], notes=[note])
+
+
+def _ad_secrets(table: Table) -> set[str]:
+    """Return the columns that are internal because the table sells ads, such as its campaigns."""
+    columns = [own for own in table.frame if is_ad_secret(own.name) and not own.dtype.is_nested()]
+    cells = pl.DataFrame([*map(as_text, columns)])
+    return set(cells.columns) if sells_ads(cells) else set()

@@ -53,12 +53,21 @@ _AD_MONEY = re.compile(
     r"\b(max ?|daily ?|total ?|lifetime ?)?(bids?|[ev]?cp[acmv]|budgets?|spen[dt])\b"
     r"|\b(bidding|roas|amount ?spent|bid ?amount|cost ?per ?(click|mille|thousand|result))\b"
 )
+_AD_GROUP = re.compile(r"(campaign|ad ?set|ad ?group)( ?(name|id))?")
 _AD_MONEY_KEYS = {key_of(name) for names in MONEY_NAMES.values() for name in names}
 
 
 def is_ad_money(name: str) -> bool:
     """Whether a field with this name would reveal what an advertiser bids or spends."""
     return bool(_AD_MONEY.search(_words(name))) or key_of(name) in _AD_MONEY_KEYS
+
+
+def is_ad_secret(name: str) -> bool:
+    """Whether a name is internal in a catalogue that sells ads.
+
+    A campaign's name is, since it often gives away a strategy, as in "Undercut Bolt, Q3".
+    """
+    return is_ad_money(name) or bool(_AD_GROUP.fullmatch(_words(name)))
 
 
 def is_internal(path: Sequence[str]) -> bool:

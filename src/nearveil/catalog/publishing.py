@@ -12,7 +12,7 @@ import msgspec
 import polars as pl
 
 from nearveil.catalog.fields import ABSENT, Fields
-from nearveil.catalog.internal import is_ad_money, is_internal
+from nearveil.catalog.internal import is_ad_secret, is_internal
 from nearveil.catalog.pairs import (
     JSON_OBJECTS,
     joined_pairs,
@@ -173,7 +173,7 @@ class _Sieve:
         named = max((depth for depth, key in enumerate(keys, 1) if key in self._named), default=0)
         is_wanted = named or self._takes_ordinary
         is_hidden = (
-            is_internal(path[: at + 1]) or (self._sells_ads and is_ad_money(path[at]))
+            is_internal(path[: at + 1]) or (self._sells_ads and is_ad_secret(path[at]))
             for at in range(named, len(path))
         )
         if is_wanted and not any(is_hidden):

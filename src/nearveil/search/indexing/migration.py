@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from nearveil.catalog.codes import code_fields
 from nearveil.catalog.fields import Fields
+from nearveil.catalog.internal import is_ad_money
 from nearveil.catalog.publishing import ORDINARY, Choice, publish
 from nearveil.catalog.records import text_cells
 from nearveil.catalog.terms.campaigns import shared
@@ -112,7 +113,7 @@ def _ad_money(fields: Fields, filters: Sequence[str]) -> tuple[str, ...]:
         publish(fields, Choice((ORDINARY, *filters), sells_ads=has_ads)).left_out
         for has_ads in (False, True)
     )
-    return tuple(name for name in of_ads if name not in usual)
+    return tuple(name for name in of_ads if name not in usual and is_ad_money(name))
 
 
 def _with_campaigns(source: Source) -> tuple[Source, list[str]]:
