@@ -27,7 +27,7 @@ class Match:
     traffic: Traffic
     seconds: float
     seen: list[tuple[str, bytes]]
-    """The step and the body of each request, as the broker received them."""
+    """The step and the ciphertext of each request, as the broker received them."""
 
 
 def match_sample_ads(profile: str) -> Match:

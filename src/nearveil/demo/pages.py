@@ -20,8 +20,9 @@ _FRONT = """
 <p>Each page that you read joins a profile in this browser. The browser searches a broker's ads
 with that profile under encryption, so the broker learns neither your interests nor the ads that it
 has sent you.</p>
-<p>Ads that you see or click are still billed. Sealed reports of them wait at this site's relay,
-and reach a ledger in shuffled batches. The panel at the foot of the page shows what each party
+<p>Ads that you see or click are still billed. Encrypted reports of them wait at this site's relay,
+which sends them in shuffled batches to the ad network's ledger.
+The panel at the foot of the page shows what each party
 knows.</p>
 <p>Ask any ad why it was chosen, remove an interest, or erase the profile. Then try the article on
 migraine: health is a sensitive genre, so it adds no interest.</p>

@@ -45,11 +45,12 @@ class Watcher:
         return await self._app(scope, receiving, sending)
 
     def ciphertexts(self) -> list[tuple[str, bytes]]:
-        """Return the step and the body of each query that the broker received, oldest first."""
+        """Return the step and ciphertext of each query that the broker received, oldest first."""
         found = []
         for request in list(self.requests):
             if request.target == QUERY_PATH:
                 with suppress(MessageError):
                     message = messages.decode(bytes(request.body), messages.Request)
-                    found.append((message.step, bytes(message.body)))
+                    ciphertext = bytes(message.body) + bytes(message.words or b"")
+                    found.append((message.step, ciphertext))
         return found

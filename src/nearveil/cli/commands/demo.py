@@ -83,11 +83,13 @@ def _tour(text: str | None) -> None:
     )
     click.secho("\nWhat the broker saw", bold=True)
     show_facts((step, f"{size(len(body)):>6}  {body[:24].hex()}...") for step, body in match.seen)
-    click.echo("Any profile gives these same sizes, and fresh random-looking bytes every time.")
+    click.echo("The first request scores the ads, and the second fetches the best ones.")
+    click.echo("Every profile gives these same sizes, and new random-looking bytes each time.")
 
     click.secho(f"\nIdentity: three weeks of {ENROLLED} generated users are enrolled", bold=True)
     for found in tour.probes:
         click.echo(f"The {found.probe} matches {found.match or 'none of them'}.")
     click.secho(f"\nA stranger takes over the account {tour.owner} on 25 January", bold=True)
+    click.echo("Each day's browsing is judged, and the site that weighed most is shown.")
     for day in tour.days:
         click.echo(f"{day.period}  {day.decision:<12}  {day.reasons[0]}")
