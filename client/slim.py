@@ -5,9 +5,11 @@ module may be the first to need such a library, so the check is made once, in th
 """
 
 import sys
+from contextlib import suppress
 from types import FrameType
 
-from nearveil.errors import MissingPackageError
+import nearveil
+from nearveil.errors import InputError, MissingPackageError
 
 _USERS_OF_THE_EXTRA = (
     "nearveil.text.",
@@ -17,7 +19,7 @@ _USERS_OF_THE_EXTRA = (
 
 
 class _LastResort:
-    """Is asked only for modules that nothing else found, and ignores other packages' imports."""
+    """The last finder on the import path. It reacts only to imports that nearveil's code makes."""
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> None:
@@ -44,4 +46,15 @@ def _module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
+def _usable_names() -> list[str]:
+    """Leaves the full package's names out of `dir(nearveil)`, since `help` loads all of those."""
+    names = []
+    for name in _all_names():
+        with suppress(InputError):
+            getattr(nearveil, name)
+            names.append(name)
+    return names
+
+
 sys.meta_path.append(_LastResort)
+_all_names, nearveil.__dir__ = nearveil.__dir__, _usable_names

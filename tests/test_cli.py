@@ -45,6 +45,11 @@ def test_search_prints_whole_records_as_json(shop):
     assert (hits[0]["id"], hits[0]["title"]) == ("007", "Waterproof hiking boots")
 
 
+def test_an_empty_query_prints_only_its_error(shop):
+    result = run("search", shop[0], "")
+    assert (result.exit_code, result.stdout) == (2, "")
+
+
 def test_a_records_text_cannot_steer_the_terminal(shop):
     output = run("search", shop[0], "--text", "camera").stdout
     assert r"\x1b[2J[bold]" in output

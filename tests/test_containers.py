@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 import nearveil
-from nearveil import Broker, Client
+from nearveil import Broker, Client, Index
 from nearveil.cli import main
 from nearveil.web import server
 from nearveil.web.app import create_app
@@ -83,12 +83,13 @@ def test_what_needs_a_home_is_refused_in_a_line(shop, homeless, command, cause):
 
 
 def test_letters_that_the_terminal_lacks_are_escaped(shop):
-    def search(*options):
-        command = [sys.executable, "-m", "nearveil", "search", shop, "--text", "boots", *options]
-        return subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "latin-1"})
-
-    assert rb"Caf%b boots \u767b\u5c71\u9774" % b"\xe9" in search()
-    assert json.loads(search("--json"))["hits"][0]["title"] == TITLE
+    with server.serving(create_app(Broker(Index.open(shop)))) as url:
+        command = [sys.executable, "-m", "nearveil", "search", url, "boots"]
+        table = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "latin-1"})
+    assert rb"Caf%b boots \u767b\u5c71\u9774" % b"\xe9" in table
+    printed = run("search", shop, "boots", "--json").stdout
+    assert printed.isascii()
+    assert json.loads(printed)["hits"][0]["title"] == TITLE
 
 
 @pytest.mark.parametrize("cache", ["none", "unwritable", "shared"])

@@ -1,4 +1,4 @@
-"""The errors that nearveil raises. The type tells whose mistake it was."""
+"""The errors that nearveil raises. An error's type shows whose mistake it was."""
 
 
 class NearveilError(Exception):
@@ -10,15 +10,15 @@ class InputError(NearveilError, ValueError):
 
 
 class DamagedIndexError(InputError):
-    """A file is not a whole index of a format that this release reads."""
+    """An index file is cut short, altered, or of a format that this release cannot read."""
 
 
 class DamagedGalleryError(InputError):
-    """A file is not a whole gallery of a format that this release reads."""
+    """A gallery file is cut short, altered, or of a format that this release cannot read."""
 
 
 class WrongSpaceError(InputError):
-    """A query is of another kind or dimension than the index's items."""
+    """A query or filter does not suit the index, as when a text is given for vectors."""
 
 
 class EncoderMismatchError(WrongSpaceError):
@@ -42,11 +42,15 @@ class MessageError(NearveilError):
 
 
 class StaleManifestError(MessageError):
-    """A request was made for another index than the one that the broker serves."""
+    """A request was made for a version of the index that the broker does not serve."""
 
 
 class DamagedRecordError(MessageError):
-    """A fetched record cannot be read. A broker that sees you react learns what you fetched."""
+    """A fetched record cannot be read.
+
+    Do not retry or report because of it. A broker could damage a record on purpose, and your
+    reaction would show that you had fetched that record.
+    """
 
 
 class BrokerError(NearveilError):
@@ -54,4 +58,4 @@ class BrokerError(NearveilError):
 
 
 class UnavailableError(BrokerError):
-    """The broker cannot answer just now, and will again shortly."""
+    """The broker is busy or briefly out of service. Try again later."""

@@ -1,15 +1,15 @@
-"""The stated limits. Builds, clients and brokers all refuse what lies past them."""
+"""The stated limits. Builds, clients and brokers all refuse input that exceeds them."""
 
 DENSE_DIMENSIONS = 4_096
 SPARSE_DIMENSIONS = 100_000
 NONZEROS = 4_096
 """The most values that are not zero in one sparse item."""
 POINT_WIDTH = 16_384
-"""The columns into which wide sparse vectors are folded."""
+"""The most columns in which sparse vectors are ranked. Further dimensions share columns."""
 MAGNITUDE = 1e100
 """The largest magnitude of one value in a vector."""
 SPREAD = 1e15
-"""How far the largest value may exceed a usual row's largest, under l2 and dot."""
+"""Under l2 and dot, how many times a value may exceed the largest value of a typical row."""
 CURVE_DIMENSIONS = 64
 LISTS = CURVE_DIMENSIONS + 1
 RANK_VECTORS = 16
@@ -22,16 +22,18 @@ WINDOW_BYTES = 2_500_000_000
 """The largest size of the matrix of windows on the `hilbert` and `lsh` routes."""
 WORD_LISTS = 16
 POSTING_BYTES = 1 << 20
-"""The most lists of postings that one search may read, and their bytes in all."""
+"""The most lists of postings that one search may read, and the most bytes in them together."""
 HITS = 100
 USUAL_INTERESTS = 3
 INTERESTS = 8
 """The most interests that one request for ads may carry."""
 TRAITS = 32
 TRAIT_CELLS = 1 << 26
-"""The fields that a client can filter or choose by, and those times the items."""
+"""The most fields that a client can filter or choose by, and the most fields times items."""
 TRAIT_NUMBERS = 1 << 24
-"""The distinct numbers, prices and dates in all those fields."""
+"""The most distinct numbers, prices and dates in all those fields together."""
+FILTER_VALUES = 4_096
+"""The most values in one filter. A client pads the time to apply any filter to that of so many."""
 CURRENCIES = 255
 """The most currencies in a field that has ranges."""
 RECORD_BYTES = 16_384
@@ -40,9 +42,9 @@ LINE_BYTES = 8 * RECORD_BYTES
 PICTURE_FILE_BYTES = 20 << 20
 PICTURE_PIXELS = 64_000_000
 PICTURE_SECONDS = 20
-"""The most that one of a feed's pictures may hold, and the longest that fetching it may take."""
+"""The most bytes and pixels in one of a feed's pictures, and the timeout for fetching it."""
 PICTURE_RUN_SECONDS = 120
-"""How long a build or an update may fetch pictures, with a second more for each."""
+"""How long a build or an update may spend fetching pictures, plus a second for each picture."""
 PICTURE_BYTES = 5_000
 """The size to which a picture is shrunk."""
 DOCUMENT_BYTES = 16 << 20
@@ -50,7 +52,7 @@ DOCUMENT_BYTES = 16 << 20
 FETCHES = 128
 """The most columns of records that one search fetches."""
 PROBE_VISITS = 10
-"""The fewest visits that are judged."""
+"""The fewest visits on which a person is identified or verified."""
 ENROLMENT_VISITS = 40
 OWN_DAYS = 5
 """The fewest days of `PROBE_VISITS` visits that a user needs in a gallery with no background."""
@@ -60,13 +62,13 @@ FUTURE_DAYS = 7
 FRESH_DAYS = 30
 """How long after a template's last visit the stated error rates hold."""
 ASSIGNED_PAIRS = 25_000_000
-"""The most probes times users that `identify` assigns one to one."""
+"""The most pairs of a probe and a user that `identify` compares to match them one to one."""
 BACKGROUND_USERS = 8
 BACKGROUND_VISITS = 100
 BACKGROUND_DAYS = 2
-"""The fewest users that make a background, and the least history of each."""
+"""The fewest users that make a background, and the fewest visits and days that each needs."""
 ACCEPTED_HOSTS = 3
-"""The fewest distinct hosts that can be accepted with no background."""
+"""The fewest distinct hosts that browsing needs to be accepted, if there is no background."""
 MANIFEST_BYTES = 64 << 20
 MESSAGE_BYTES = 64 << 20
 REQUEST_REPORTS = 128
@@ -75,10 +77,10 @@ NOTICE_BYTES = 4 << 20
 BATCH_REPORTS = 10_000
 """The most reports in one batch from a relay to the ledger."""
 LEDGER_DAYS = 30
-"""How long a ledger takes batches for a past day, bills a replaced version and knows a nonce."""
+"""How long a ledger accepts late batches, bills a replaced index, and remembers a nonce."""
 BATCH_DAYS = 366
-"""How long a ledger knows a batch's id. It bills no batch that is older."""
+"""How long a ledger remembers a batch's id. It bills no batch that is older."""
 USUAL_BATCH = 500
 USUAL_STORE_MEGABYTES = 2_000
 USUAL_VERSIONS_PER_HOUR = 12
-"""A relay's settings, unless its publisher chooses others."""
+"""A relay's default settings."""

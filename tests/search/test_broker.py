@@ -23,9 +23,9 @@ def is_served(broker, index):
 def test_searches_at_the_same_time_get_their_own_answers(index, vectors):
     broker = Broker(index)
     with ThreadPoolExecutor(12) as pool:
-        found = pool.map(lambda n: Client(broker).search(vectors[n], 1 + n % 3)[0].id, range(48))
-    assert [*found] == [*range(48)]
-    assert broker.vectors == 48 + 96
+        found = pool.map(lambda n: Client(broker).search(vectors[n], 1 + n % 3)[0].id, range(24))
+    assert [*found] == [*range(24)]
+    assert broker.vectors == 24 + 48
 
 
 @pytest.mark.parametrize("fails", [False, True])

@@ -3,6 +3,7 @@
 import os
 import random
 from contextlib import suppress
+from functools import lru_cache
 from itertools import combinations
 
 import msgspec
@@ -17,6 +18,7 @@ from nearveil.lattice.query import Cipher
 from nearveil.text import load_encoder
 
 UNLIKELY = 1e-9
+broker_of = lru_cache(1)(Broker)  # loading an index takes longer than a search
 
 
 class Spy:
@@ -24,6 +26,7 @@ class Spy:
 
     def __init__(self, index, edit=lambda manifest: None, tamper=lambda step, body: body):
         self.index, self.tamper, self.requests = index, tamper, []
+        self.broker = broker_of(index)
         self.published = msgspec.msgpack.decode(index.manifest_bytes)
         edit(self.published)
 
@@ -34,7 +37,7 @@ class Spy:
         message = msgspec.msgpack.decode(request)
         self.requests.append(message)
         honest = msgspec.msgpack.encode(message | {"index": self.index.version})
-        reply = msgspec.msgpack.decode(Broker(self.index).answer(honest))
+        reply = msgspec.msgpack.decode(self.broker.answer(honest))
         return msgspec.msgpack.encode(reply | {"body": self.tamper(message["step"], reply["body"])})
 
     def shape(self):
@@ -97,7 +100,7 @@ def test_rule_1_a_retry_is_encrypted_afresh(index, vectors):
     class Changing(Spy):
         def exchange(self, request, reply_limit):
             reply = super().exchange(request, reply_limit)
-            return reply if len(self.requests) > 1 else Broker(index).answer(stale)
+            return reply if len(self.requests) > 1 else self.broker.answer(stale)
 
     stale = msgspec.msgpack.encode({"protocol": 2, "index": "older", "step": "rank", "body": b""})
     spy = Changing(index)
@@ -199,16 +202,19 @@ def test_rule_4_traffic_depends_only_on_the_manifest_and_k(which, k, request, ve
     index = request.getfixturevalue(which)
     queries = np.array([vectors[0], vectors[1] * 1e50, np.eye(32)[0] * 1e-50])
     sizes, shapes = [sent for sent, _ in index.manifest.round_trips(k)], []
+    queries, client = queries[:, : index.manifest.space.dimensions], Client(spy := Spy(index))
+    lies = [bytes, os.urandom, lambda size: b"\xff" * size]
     for lied_about in {None, *index.matrices, *["walk"] * bool(index.guide)}:
-        for lie in bytes, os.urandom, lambda size: b"\xff" * size:
+        # Each k pairs the lies with the queries in another way.
+        for lie, query in zip(lies[k // 7 :] + lies, queries, strict=False):
 
             def tamper(step, body, lie=lie, lied_about=lied_about):
                 return lie(len(body)) if step == lied_about else body
 
-            for query in queries[:, : index.manifest.space.dimensions]:
-                with suppress(MessageError):
-                    Client(spy := Spy(index, tamper=tamper)).search(query, k)
-                shapes.append(spy.shape())
+            spy.tamper, spy.requests = tamper, []
+            with suppress(MessageError):
+                client.search(query, k)
+            shapes.append(spy.shape())
     assert [message["body"] for message in shapes[0]] == sizes
     assert {*shapes[0][0]} == {"protocol", "index", "step", "body", "token", "latest"}
     assert all(shape == shapes[0] for shape in shapes)

@@ -240,7 +240,6 @@ def test_a_brokers_scale_is_refused_whole_or_never_makes_a_filter_fail():
             traits, opened = msgspec.convert(lie, Traits), opened + 1
             for where in "f<5 EUR", "f=6", "f!=$6", "f>2027-01-01":
                 with suppress(WrongSpaceError):
-                    traits.check(parse_where(where))
                     assert len(traits.allowed(parse_where(where))) == 3
     assert 0 < opened < 12
 

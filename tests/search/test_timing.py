@@ -12,11 +12,15 @@ import msgspec
 import numpy as np
 import pytest
 
-from nearveil import Broker, Client, DamagedRecordError, Index, InputError
+from nearveil import Broker, Client, DamagedRecordError, Index, InputError, limits
 from nearveil.errors import StaleManifestError
+from nearveil.search.routes.windows import find as windows
 from nearveil.search.searcher.choice import Plan, choose
 from nearveil.search.wire import columns, pace
 from nearveil.search.wire.arrays import Candidates
+from nearveil.search.wire.fetch import RecordReader
+from nearveil.search.wire.spelling import Member
+from nearveil.search.wire.traits import longest_filter_seconds
 from nearveil.text import load_encoder
 
 
@@ -52,8 +56,6 @@ def shop():
 @pytest.fixture
 def events(monkeypatch):
     """What happens, in order. Reading a fetched column counts as an event."""
-    from nearveil.search.wire.fetch import RecordReader
-
     events, read = [], RecordReader.open
     monkeypatch.setattr(RecordReader, "open", lambda *all: events.append("read") or read(*all))
     return events
@@ -105,42 +107,67 @@ def test_a_batch_yields_for_every_query_and_only_after_its_last_request(index, v
     assert (honest, cheated) == ([[[0], [1], [2]], "whole"], [[[0], [], [2]], "raised"])
 
 
-@pytest.mark.parametrize("which", ["index", "lsh_index"])
-def test_a_search_takes_as_long_whatever_its_uneven_work_took(which, request, vectors, monkeypatch):
-    now = [0.0]
+class Clock:
+    """A clock that moves only in waits and in the functions that `charge` has made slow."""
 
-    def takes(seconds, function):
+    def __init__(self, monkeypatch):
+        self.now, self.effort, self.monkeypatch = 0.0, 1.0, monkeypatch
+        monkeypatch.setattr(pace, "perf_counter", lambda: self.advance(1e-9))
+        monkeypatch.setattr("time.sleep", self.advance)
+
+    def advance(self, seconds):
+        self.now += seconds
+        return self.now
+
+    def charge(self, owner, name):
+        function = getattr(owner, name)
+
         def slow(*arguments):
-            now[0] += seconds[0]
+            self.advance(self.effort)
             return function(*arguments)
 
-        return slow
+        self.monkeypatch.setattr(owner, name, slow)
 
-    def tick():
-        now[0] += 1e-9
-        return now[0]
+    def append(self, event):
+        """A `Wire` that writes its events here leaves the time of each."""
+        self.times.append(self.now)
 
-    from nearveil.search.routes.windows import find as windows
+    def gaps(self, search):
+        self.times = []
+        search()
+        return np.diff([*self.times, self.now])
 
-    effort = [1.0]  # as the client rehearses the hardest case
-    monkeypatch.setattr(columns, "inflate", takes(effort, columns.inflate))
-    monkeypatch.setattr(columns, "parse_record", takes(effort, columns.parse_record))
-    monkeypatch.setattr(windows, "score", takes(effort, windows.score))
-    monkeypatch.setattr(pace, "perf_counter", tick)
-    monkeypatch.setattr("time.sleep", lambda seconds: now.__setitem__(0, now[0] + seconds))
 
-    class Clocked(Wire):
-        def exchange(self, *arguments):
-            times.append(now[0])
-            return super().exchange(*arguments)
-
-    client, times, gaps = Client(Clocked(request.getfixturevalue(which), [])), [], []
-    client.search(vectors[0], 3)
-    for effort[0] in 0.0, 0.3, 1.0:
-        times.clear()
-        client.search(vectors[0], 3)
-        gaps.append(np.diff([*times, now[0]]))
+@pytest.mark.parametrize("which", ["index", "lsh_index"])
+def test_a_search_takes_as_long_whatever_its_uneven_work_took(which, request, vectors, monkeypatch):
+    index, clock, gaps = request.getfixturevalue(which), Clock(monkeypatch), []
+    for owner, name in (columns, "inflate"), (columns, "parse_record"), (windows, "score"):
+        clock.charge(owner, name)
+    client = Client(Wire(index, clock))
+    clock.gaps(lambda: client.search(vectors[0], 3))  # the client rehearses the hardest case
+    for clock.effort in 0.0, 0.3, 1.0:
+        gaps.append(clock.gaps(lambda: client.search(vectors[0], 3)))
     assert np.ptp(gaps, axis=0).max() < 1e-6
+
+
+@pytest.mark.filterwarnings("ignore:No item has")
+def test_the_first_request_follows_a_manifest_as_late_whatever_the_filter(monkeypatch, request):
+    items = [{"id": n, "vector": [1.0, n], "size": f"s{n}"} for n in range(4)]
+    index, clock = Index.build(items, filters=["size"]), Clock(monkeypatch)
+    clock.charge(Member, "values")
+    longest_filter_seconds.cache_clear()
+    request.addfinalizer(longest_filter_seconds.cache_clear)
+
+    def gaps(count):
+        where = {"size": {"$nin": [f"s{n}" for n in range(1, count)]}}
+        client = Client(Wire(index, clock, stale={1}))
+        return clock.gaps(lambda: client.search([1, 0], 1, where=where))[:4]
+
+    gaps(0)
+    assert np.ptp([gaps(0), gaps(9), gaps(limits.FILTER_VALUES + 1)], axis=0).max() < 1e-4
+    with pytest.raises(InputError, match="over 4,096 values"):
+        gaps(limits.FILTER_VALUES + 2)
+    assert clock.times == []
 
 
 def test_choosing_never_branches_on_the_scores(monkeypatch):

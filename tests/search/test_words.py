@@ -304,3 +304,13 @@ def test_postings_that_do_not_add_up_are_refused_before_any_request(shop, change
 def test_texts_with_no_words_still_build():
     index = Index.build([f"{'!' * n}?" for n in range(1, 4)], encoder=BLIND)
     assert Client(Broker(index), encoder=BLIND).search("!!?")[0].id == 1
+
+
+def test_a_typo_of_a_common_word_counts_unless_an_item_has_it_as_typed():
+    texts = [f"kettle model{n}" for n in range(20)] + [f"toaster unit{n}" for n in range(20)]
+    client = Client(Broker(Index.build([*texts, "settle", "kittle"], encoder=BLIND)), encoder=BLIND)
+    for typo in "ketle", "kettel", "kettole", "kertle":
+        assert {hit.id for hit in client.search(typo, 5)} <= {*range(20)}
+    for query, only in ("kittle", 41), ("settle", 40):
+        assert [hit.id for hit in client.search(query, 5, min_score=0.55)] == [only]
+    assert client.search("gettle", min_score=0.55) == []  # the first letter must be right

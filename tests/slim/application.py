@@ -6,6 +6,7 @@ It is given "base", "text" or "relay", an index file, and the URLs of three brok
 import asyncio
 import importlib
 import pkgutil
+import pydoc
 import subprocess
 import sys
 import time
@@ -38,6 +39,7 @@ def finds(url, query, wanted):
 
 
 assert nearveil.__file__.startswith(sys.prefix)
+assert "class AsyncClient" in pydoc.plain(pydoc.render_doc(nearveil))
 finds(numbers, [0, 1], "tall")
 finds(numbers, {"height": 0, "width": 1}, "wide")
 finds(tags, ["tent", "stove"], "camping")

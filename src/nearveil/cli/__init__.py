@@ -70,18 +70,18 @@ class _Commands(click.Group):
 )
 @click.version_option(__version__, prog_name="nearveil")
 def main() -> None:
-    """Match behavioural profiles: search a catalogue privately, or tell whose browsing a log is."""
+    """Search a catalogue privately, show private ads, and tell whose browsing a log holds."""
 
 
 def run() -> None:
-    """The entry point. It tunes what a library must leave alone: the whole process."""
+    """Runs the command line, after tuning process-wide settings that a library must not touch."""
     # Importing NumPy and Polars sets off full collections, and so does exiting: 0.3 s in all.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     # By default, idle BLAS threads spin for 20 ms on cores that other work needs.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
     # Once a block this large is freed, glibc keeps smaller ones instead of mapping them anew.
-    # That spares a broker 900 page faults a search.
+    # That saves a broker 900 page faults in each search.
     bytes(8 << 20)
     # A letter that the terminal's encoding lacks is shown as an escape, as on standard error.
     if isinstance(sys.stdout, io.TextIOWrapper):

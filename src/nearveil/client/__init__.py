@@ -1,1 +1,1 @@
-"""The clients that users hold. They encode queries, and take the steps of a search over HTTP."""
+"""`Client` and `AsyncClient`, which encode queries and carry a search's messages over HTTP."""

@@ -1,4 +1,4 @@
-"""Takes the steps of searches on an event loop, which itself only waits."""
+"""Runs searches from an event loop. All computing is done on threads, so the loop only waits."""
 
 import asyncio
 import time
@@ -28,7 +28,7 @@ class AsyncTransport(Protocol):
 
 
 class AsyncSearcher(Dialogue):
-    """A dialogue that many tasks hold at once, over one manifest."""
+    """A `Dialogue` that many tasks can use at once. They share one manifest."""
 
     def __init__(self, transport: AsyncTransport) -> None:
         super().__init__()
@@ -38,7 +38,7 @@ class AsyncSearcher(Dialogue):
         self._state: _LoopState | None = None
 
     async def prepare(self, work: Callable[[], Result]) -> Result:
-        """Do work whose time follows a query, on a thread that no search in flight waits for."""
+        """Runs work whose time depends on a query, on a thread that running searches do not use."""
         state = self._current()
         return await state.loop.run_in_executor(state.preparing, work)
 
@@ -51,7 +51,7 @@ class AsyncSearcher(Dialogue):
                 raise
 
     def open(self, fresh: bool) -> Steps[Session]:
-        """Taking this step opens the session, once for all the searches that ask meanwhile."""
+        """Returns the session. `_take` opens it once for all the searches that are waiting."""
         yield GetManifest(fresh)
         assert self.session
         return self.session
@@ -92,10 +92,10 @@ class AsyncSearcher(Dialogue):
 
 
 def _advance(steps: Steps[Any], resume: Callable[[], Step]) -> Step | StopIteration:
-    """Compute as far as the next step that needs the broker, or to the end.
+    """Runs a search up to its next step that needs the broker, or to its end.
 
-    A wait holds the thread. If it let another search in, that one's next request would show the
-    broker when the uneven work had really ended.
+    A `Wait` keeps the thread. If another search ran during it, that search's next request would
+    show the broker when the padded work had really ended.
     """
     try:
         step = resume()
@@ -108,7 +108,7 @@ def _advance(steps: Steps[Any], resume: Callable[[], Step]) -> Step | StopIterat
 
 
 class _LoopState:
-    """What cannot pass to another event loop, or to a forked process, which has its own loop."""
+    """The locks and threads that belong to one event loop. A new loop or a fork gets its own."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop, self.places = loop, asyncio.Semaphore(AT_ONCE)
@@ -120,7 +120,7 @@ class _LoopState:
 
 
 class _SharedTask:
-    """Work that is done once for all who join it meanwhile, and cancelled if they all leave."""
+    """A task that all its waiters share. It is cancelled when the last of them is cancelled."""
 
     def __init__(self) -> None:
         self._task: asyncio.Task[Any] | None = None

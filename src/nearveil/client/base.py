@@ -17,6 +17,8 @@ _Searcher = TypeVar("_Searcher", bound=Dialogue)
 
 
 class BaseClient(ABC, Generic[_Searcher]):
+    """Connects to a broker and prepares queries. `Client` describes the arguments."""
+
     def __init__(
         self,
         broker: str | os.PathLike[str] | Transport,
@@ -51,11 +53,11 @@ class BaseClient(ABC, Generic[_Searcher]):
 
     @abstractmethod
     def _over_http(self, url: str, **options: Any) -> _Searcher:
-        """A searcher of the broker at this URL."""
+        """Returns a searcher for the broker at this URL."""
 
     @abstractmethod
     def _over(self, get_transport: Callable[[], Transport]) -> _Searcher:
-        """A searcher through a blocking transport, which may take long to get."""
+        """Returns a searcher that uses a blocking transport. `get_transport` may be slow."""
 
     def _query(self, given: Any, rules: Rules) -> SearchInput:
         return SearchInput(given, rules, lambda: self._encoder)

@@ -1,4 +1,4 @@
-"""The client that users hold: each search blocks until its hits are in."""
+"""The ordinary client, whose searches block until their hits arrive."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
@@ -6,7 +6,7 @@ from typing import Any, Self
 from nearveil.client.base import BaseClient
 from nearveil.client.query import Rules, each_of, hits_of
 from nearveil.search.searcher.dialogue import Searcher
-from nearveil.search.searcher.session import Hit
+from nearveil.search.searcher.session import Hit, Outcome
 from nearveil.search.wire.conditions import Where, parse_where
 from nearveil.search.wire.steps import Transport
 
@@ -35,7 +35,7 @@ class Client(BaseClient[Searcher]):
         self.close()
 
     def close(self) -> None:
-        """Close any connection that is open. A later search opens a new one."""
+        """Closes any connection that is open. A later search opens a new one."""
         if hasattr(self._searcher.transport, "close"):
             self._searcher.transport.close()
 
@@ -49,20 +49,21 @@ class Client(BaseClient[Searcher]):
         min_score: float | None = None,
         words: bool = True,
     ) -> list[Hit]:
-        """Return the k items nearest a text, a list of tags or one vector, best first.
+        """Returns the k items nearest a text, a list of tags or one vector, best first.
 
         Args:
             query: What to search for.
             k: How many hits to return. There are fewer if fewer items pass the filter.
             where: Rules such as "size=M", "size!=M" and "price<50", a list of those, or a dict.
-            distinct: The field of which each value may be hit once. True takes the one that the
-                index was built with, if any, and False allows repeats.
-            min_score: Leave out hits that score less. The broker cannot tell.
-            words: Whether a text's exact words count beside its vector. The broker cannot tell.
+            distinct: A field, to return only the best hit for each of its values. True uses the
+                field that the index was built with as distinct, if any. False allows repeats.
+            min_score: Hits that score less than this are left out.
+            words: Whether a text's exact words count as well as its meaning.
+
+        The broker learns k, and none of the other arguments.
         """
-        (hits,) = self.search_each(
-            [query], k, where=where, distinct=distinct, min_score=min_score, words=words
-        )
+        rules = Rules(k, parse_where(where), distinct, words, min_score)
+        (hits,) = hits_of(self._outcomes([query], rules), rules)
         return hits
 
     def search_each(
@@ -75,16 +76,21 @@ class Client(BaseClient[Searcher]):
         min_score: float | None = None,
         words: bool = True,
     ) -> Iterator[list[Hit]]:
-        """Search for every query, and then yield each one's hits. Prefer this to a loop.
+        """Searches for all the queries, and then yields the hits of each, in order.
 
-        In a loop, the broker can time whatever happens between two searches, such as encoding the
-        next text or handling the last hits. Here all of that comes before the first request or
-        after the last. A damaged record is left out of its hits, and an empty query has none.
-        Either is raised after the last yield.
+        Prefer this to calling `search` in a loop. There, the broker can time whatever happens
+        between two searches, such as encoding the next text. Here all such work comes before the
+        first request or after the last.
+
+        A damaged record is left out of its query's hits, and an empty query gets no hits. The error
+        for either is raised after the last yield.
         """
         rules = Rules(k, parse_where(where), distinct, words, min_score)
-        wishes = [self._query(query, rules) for query in each_of(queries)]
-        yield from hits_of(self._searcher.run(self._searcher.search(wishes, k)), rules)
+        yield from hits_of(self._outcomes(each_of(queries), rules), rules)
+
+    def _outcomes(self, queries: Iterable[Any], rules: Rules) -> list[Outcome]:
+        wishes = [self._query(query, rules) for query in queries]
+        return self._searcher.run(self._searcher.search(wishes, rules.k))
 
     def _over_http(self, url: str, **options: Any) -> Searcher:
         from nearveil.client.http.transport import HttpTransport

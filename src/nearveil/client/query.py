@@ -1,7 +1,7 @@
-"""From what a user searches for to a wish, and from the outcomes back to hits.
+"""Turns a user's query into a plan for a search, and a search's outcome into hits.
 
-Whatever takes longer for some queries than for others, such as encoding a text, is done as the
-query is made. That is before the first request, so the broker cannot time it.
+Any work that takes longer for some queries than for others, such as encoding a text, is done when
+the `SearchInput` is created. That is before the first request, so the broker cannot time it.
 """
 
 import math
@@ -33,7 +33,7 @@ from nearveil.text import Encoder
 
 @dataclass(frozen=True)
 class Rules:
-    """What the queries of one call have in common."""
+    """The options that all the queries of one call share."""
 
     k: int
     conditions: Sequence[Rule]
@@ -50,7 +50,7 @@ class Rules:
             )
 
     def plan(self, manifest: Manifest) -> Plan:
-        """A plan with no vector yet. It is made once, so a long filter slows no later search."""
+        """Returns a plan with the filter applied and no vector. It is made once a manifest."""
         if id(manifest) not in self._plans:
             plan = Plan([], [0] * self.k, distinct=self.distinct)
             self._plans[id(manifest)] = manifest, plan.filtered(manifest.traits, self.conditions)
@@ -58,7 +58,7 @@ class Rules:
 
 
 class SearchInput:
-    """A text, a set of tags or a vector, in each form that some index might want."""
+    """One query, converted in advance to every form that an index might need."""
 
     def __init__(self, given: Any, rules: Rules, get_encoder: Callable[[], Encoder]) -> None:
         given = list(given) if isinstance(given, Iterator) else given
@@ -101,7 +101,9 @@ class SearchInput:
             )
         if space.tags or (self._values is None and not self._encoder):
             if self._tags is None:
-                raise WrongSpaceError("this index was built from tags; give words or whole numbers")
+                raise WrongSpaceError(
+                    "this index was built from tags; give a list of texts or whole numbers"
+                )
             return space.vector_of(self._tags[: limits.NONZEROS])
         if isinstance(self._encoder, InputError):
             raise self._encoder
@@ -113,7 +115,7 @@ class SearchInput:
 
 
 def check_text_space(space: Space, encoder: Encoder) -> None:
-    """Refuse an index that this encoder did not build."""
+    """Raises an error unless this encoder built the index."""
     if not space.encoder:
         raise WrongSpaceError(
             "this index was built from vectors, so it cannot be searched by text; "
@@ -129,10 +131,10 @@ def check_text_space(space: Space, encoder: Encoder) -> None:
 
 
 def hits_of(outcomes: Sequence[Outcome], rules: Rules) -> Iterator[list[Hit]]:
-    """Each search's hits, best first. An error that concerns one query alone is raised at the end.
+    """Yields each search's hits, best first. An error in a single query is raised at the end.
 
-    Stopping at a damaged record would shorten the caller's work, and so mark the query that had
-    fetched it. A query that cannot be answered should not cost the others their hits.
+    Stopping at a damaged record would shorten the caller's work, and so show the broker which query
+    had fetched it. Also, one bad query should not cost the others their hits.
     """
     errors, least = [], -math.inf if rules.min_score is None else rules.min_score
     for number, outcome in enumerate(outcomes):
@@ -158,20 +160,20 @@ def each_of(queries: Iterable[Any]) -> Iterable[Any]:
 
 
 def warn_of_unmatched(outcome: Outcome, conditions: Sequence[Rule]) -> None:
-    """Warn of each filter value that no item has. The requests are over, so this changes none."""
+    """Warns of each filter value that no item has. Call it only after the last request."""
     for remark in outcome.manifest.traits.unmatched(conditions) if outcome.manifest else ():
         warnings.warn(remark, UnmatchedFilterWarning, stacklevel=4)
 
 
 def _names_tags(tags: Any) -> bool:
-    """Whether what can be read as tags cannot be a vector too, as a list of whole numbers can."""
+    """Returns whether these can only be tags. A list of whole numbers could be a vector too."""
     if isinstance(tags, Integral | Set):
         return True
     return not len(tags) or any(isinstance(tag, str) for tag in tags)
 
 
 def _as_tags(query: Any) -> list[str] | None:
-    """The query as tags, if it can be read so."""
+    """Returns the query as a list of tags, or None if it cannot be read as one."""
     if hasattr(query, "toarray") or getattr(query, "dtype", None) in (np.float32, np.float64):
         return None
     tags = split_tags(query.strip()) if isinstance(query, str) else query
@@ -181,7 +183,7 @@ def _as_tags(query: Any) -> list[str] | None:
 
 
 def _as_vector(query: Any) -> Any:
-    """A checked vector. A sparse one stays sparse, since a batch holds many."""
+    """Returns the query as one vector. A sparse one stays sparse, to keep large batches small."""
     try:
         vector = query if hasattr(query, "toarray") else np.array(query)
     except ValueError:

@@ -1,4 +1,4 @@
-"""A blocking transport, such as a broker in this process, for use on an event loop."""
+"""Lets an event loop use a blocking transport, such as a broker in this process."""
 
 import asyncio
 import os
@@ -12,7 +12,7 @@ from nearveil.search.wire.steps import Transport
 
 
 class ThreadedTransport:
-    """Each request waits on a thread of its own, so that a broker can answer them in one pass."""
+    """Runs each request on its own thread, so that a broker can answer several in one pass."""
 
     def __init__(self, get_transport: Callable[[], Transport]) -> None:
         self._get_transport, self._getting = get_transport, threading.Lock()

@@ -1,6 +1,7 @@
-"""Requests that wait at the same time share one pass over memory.
+"""Batches requests, so that those which wait at the same time share one pass over memory.
 
-The first to find no pass running leads the next, on its own thread. A lone request never waits.
+The request at the head of the queue is the *leader*: its thread runs the pass for the whole batch.
+A lone request never waits.
 Under load, a leader waits briefly for as many requests as the last pass saw, since a pass for
 several costs little more than a pass for one.
 """
@@ -28,11 +29,11 @@ class _Request:
     keys: Keys
     outcome: Words | BaseException | None = None
     called: threading.Event = field(default_factory=threading.Event)
-    """Set once it has an outcome, or when it is to lead."""
+    """Set when the request has its outcome, or becomes the leader."""
 
 
 class Batcher:
-    """A `Multiply` for many threads. `count` is told the number of vectors in each pass."""
+    """A `Multiply` that threads can share. It calls `count` with each pass's number of vectors."""
 
     def __init__(self, multiply: Multiply, count: Callable[[int], None]) -> None:
         self._multiply, self._count = multiply, count

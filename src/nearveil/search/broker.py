@@ -1,4 +1,4 @@
-"""The broker: bytes in, bytes out. It keeps nothing of any client."""
+"""The broker, which turns a request's bytes into a reply's. It keeps no state for any client."""
 
 import threading
 from dataclasses import dataclass, field
@@ -18,20 +18,22 @@ from nearveil.search.wire import messages
 GRACE_SECONDS = 60.0
 """How long a version is still served once another has replaced it."""
 OLD_VERSIONS = 8
-"""The most that are served meanwhile, so that memory does not grow with the rate of updates."""
+"""The most replaced versions that are still served. It bounds memory when updates are frequent."""
 
 
 class Host(Protocol):
+    """Stores and multiplies a broker's matrices, in this process or on other machines."""
+
     @property
     def ready(self) -> bool:
         """False while a multiplication would raise UnavailableError."""
 
     def hold(self, matrix: Matrix) -> Multiply:
-        """Load a matrix, and keep it for as long as the result is referenced."""
+        """Loads a matrix, and returns its multiplier. The matrix is freed along with that."""
 
 
 class PrivateMemory:
-    """This process's memory, which no later change to the index's file can reach.
+    """The default `Host`. It copies matrices into memory, safe from later changes to the file.
 
     Versions of an index share the pieces that they have in common.
     """
@@ -93,10 +95,12 @@ class _Version:
 
 
 class Broker:
-    """Answers encrypted requests on an index. Threads that call it together share its passes.
+    """Answers encrypted requests on an index. Any number of threads may call it.
+
+    Requests that arrive together share one pass over the index's memory.
 
     Args:
-        index: What to serve, until `switch` names another.
+        index: The index to serve, until `switch` replaces it.
         host: Where its matrices are kept and multiplied; this process by default.
     """
 
@@ -109,7 +113,7 @@ class Broker:
 
     @property
     def request_limit(self) -> int:
-        """No valid request is longer."""
+        """The length in bytes of the longest valid request."""
         return max(version.request_limit for version in self._versions.values())
 
     @property
@@ -118,16 +122,16 @@ class Broker:
 
     @property
     def passes(self) -> int:
-        """The passes over a matrix so far."""
+        """The number of passes that have been made over a matrix."""
         return self._tally.passes
 
     @property
     def vectors(self) -> int:
-        """The encrypted vectors that those passes answered."""
+        """The number of encrypted vectors that have been answered."""
         return self._tally.vectors
 
     def answer(self, request: bytes) -> bytes:
-        """Return the reply to a request, or raise MessageError."""
+        """Returns the reply to a request, or raises MessageError."""
         message = messages.decode(request, messages.Request)
         version = self._versions.get(message.index)
         if version is None or (message.latest and message.index != self.index.version):
@@ -139,7 +143,7 @@ class Broker:
         return messages.encode(messages.Reply(message.name, memoryview(body), token, words))
 
     def switch(self, index: Index) -> None:
-        """Serve this index from now on. Searches under way have a minute to finish."""
+        """Serves this index from now on. Searches under way have a minute to finish."""
         version = _Version(index, self._host, self._tally)
         version.warm_up()
         with self._switching:
@@ -156,11 +160,11 @@ class Broker:
                 self._retire(next(iter(self._timers)))
 
     def warm_up(self) -> None:
-        """Compile or load the kernel, so that the first search is quick."""
+        """Compiles or loads the kernel, so that the first search is quick."""
         self._versions[self.index.version].warm_up()
 
     def manifest(self, fresh: bool = True) -> bytes:
-        """The manifest. With `exchange`, it makes a broker a transport for a local client."""
+        """Returns the manifest. This and `exchange` make a broker a local client's transport."""
         return self.index.manifest_bytes
 
     def exchange(self, request: bytes, reply_limit: int) -> bytes:

@@ -1,6 +1,7 @@
-"""`nearveil search`"""
+"""The `nearveil search` command."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,18 +16,32 @@ if TYPE_CHECKING:
 
 @click.command(epilog='Example: nearveil search http://127.0.0.1:8400 --text "hiking boots"')
 @click.argument("broker", metavar="URL|INDEX")
-@click.option("--text", help="Words to search for.")
-@click.option("--tags", multiple=True, metavar="TAG,...", help="Tags to search for.")
-@click.option("--vectors", type=click.Path(path_type=Path), help="A file of queries, one a row.")
+@click.argument("words", metavar="[TEXT]", required=False)
+@click.option("--text", help="The text to search for. It may also follow the URL or index.")
+@click.option(
+    "--tags", multiple=True, metavar="TAG,...", help="The tags to search for, in an index of tags."
+)
+@click.option(
+    "--vectors", type=click.Path(path_type=Path), help="A file with a query vector on each row."
+)
 @encoding_option
-@click.option("-k", type=click.IntRange(1, limits.HITS), default=3, help="Hits for each query.")
+@click.option(
+    "-k",
+    type=click.IntRange(1, limits.HITS),
+    default=3,
+    metavar="N",
+    help="How many hits to return.",
+)
 @rule_options
-@click.option("--min-score", type=float, metavar="S", help="Leave out hits that score less.")
-@click.option("--no-words", is_flag=True, help="Rank a text by its vector alone.")
+@click.option("--min-score", type=float, metavar="S", help="Leave out hits that score less than S.")
+@click.option(
+    "--no-words", is_flag=True, help="Rank by the text's meaning alone, and ignore its exact words."
+)
 @encoder_options
-@json_option("Print whole records, a line per query.")
+@json_option("Print each query's hits, with all their fields, as a line of JSON.")
 def search(
     broker: str,
+    words: str | None,
     text: str | None,
     tags: tuple[str, ...],
     vectors: Path | None,
@@ -42,9 +57,12 @@ def search(
     """Find the nearest items, without the broker learning the query or the result."""
     import nearveil
 
-    if (text is not None) + bool(tags) + (vectors is not None) != 1:
-        raise click.UsageError("give one of --text, --tags and --vectors")
-    queries: Any = [text]
+    texts = [given for given in (words, text) if given is not None]
+    if len(texts) + bool(tags) + (vectors is not None) != 1:
+        raise click.UsageError(
+            "give one of --text, --tags and --vectors, and put quotes round a text of several words"
+        )
+    queries: Any = texts
     if tags:
         from nearveil.core.tag_lists import split_tags
 
@@ -54,8 +72,16 @@ def search(
 
         queries = read_queries(vectors, encoding=encoding)
     client = nearveil.Client(broker, encoder=encoder)
-    results = client.search_each(
-        queries, k, where=where, distinct=distinct, min_score=min_score, words=not no_words
+    rules: Any = {
+        "where": where,
+        "distinct": distinct,
+        "min_score": min_score,
+        "words": not no_words,
+    }
+    results: Iterable[list[nearveil.Hit]] = (
+        client.search_each(queries, k, **rules)
+        if vectors
+        else [client.search(queries[0], k, **rules)]
     )
     for number, hits in enumerate(results):
         if as_json:

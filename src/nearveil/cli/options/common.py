@@ -20,23 +20,35 @@ ray_option = click.option(
 """The command receives `ray: str | None`."""
 
 encoding_option = click.option(
-    "--encoding", metavar="NAME", help="The codec of text that is not UTF-8, as in cp1252."
+    "--encoding", metavar="NAME", help="The files' encoding, such as cp1252, if it is not UTF-8."
 )
 
 
 def json_option(
     prints: str = "Print the result as a line of JSON.",
 ) -> Callable[[Command], Command]:
-    """Add --json, with this help. The command receives `as_json: bool`."""
+    """Adds --json, with this help. The command receives `as_json: bool`."""
     return click.option("--json", "as_json", is_flag=True, help=prints)
 
 
 def encoder_options(command: Command) -> Command:
-    """Add --encoder and its prompts. The command receives `encoder`, as `encoder=` takes it."""
+    """Adds --encoder and its prompts. The command receives one `encoder` argument."""
 
-    @click.option("--encoder", metavar="MODEL", help="The text model, if not the default.")
-    @click.option("--query-prompt", metavar="TEXT", help="Goes before queries, as E5's 'query: '.")
-    @click.option("--passage-prompt", metavar="TEXT", help="Goes before items and pages.")
+    @click.option(
+        "--encoder",
+        metavar="MODEL",
+        help="The name or folder of a text model to use in place of the default.",
+    )
+    @click.option(
+        "--query-prompt",
+        metavar="TEXT",
+        help="Text to put before each query, such as 'query: ' for E5 models.",
+    )
+    @click.option(
+        "--passage-prompt",
+        metavar="TEXT",
+        help="Text to put before each item or page that is encoded.",
+    )
     @wraps(command)
     def with_encoder(
         encoder: Any, query_prompt: str | None, passage_prompt: str | None, **parameters: Any
@@ -53,16 +65,23 @@ def encoder_options(command: Command) -> Command:
 
 
 def rule_options(command: Command) -> Command:
-    """Add --where, --distinct and --no-distinct. The command receives `where` and `distinct`."""
+    """Adds --where, --distinct and --no-distinct. The command receives `where` and `distinct`."""
 
     @click.option(
         "--where",
         multiple=True,
         metavar="FIELD=VALUE",
-        help="Require a value. Also FIELD!=VALUE, and ranges such as 'price<50'. Repeatable.",
+        help="Keep only the items that match, as in brand=Acme, brand!=Acme or 'price<50'. "
+        "Repeat it for several rules.",
     )
-    @click.option("--distinct", metavar="FIELD", help="One hit for each value of this field.")
-    @click.option("--no-distinct", is_flag=True, help="Ignore the index's own --distinct.")
+    @click.option(
+        "--distinct", metavar="FIELD", help="Return only the best hit for each value of this field."
+    )
+    @click.option(
+        "--no-distinct",
+        is_flag=True,
+        help="Allow repeats of the field that the index was built with as --distinct.",
+    )
     @wraps(command)
     def with_rules(distinct: str | None, no_distinct: bool, **parameters: Any) -> None:
         if distinct and no_distinct:

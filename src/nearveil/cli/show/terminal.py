@@ -1,17 +1,19 @@
-"""Progress on standard error, tables on standard output."""
+"""Shows progress on standard error, and tables on standard output."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from rich import progress as bars
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from nearveil.cli.show.text import printable
 from nearveil.core.work import Progress
-from nearveil.search.searcher.session import Hit
+
+if TYPE_CHECKING:
+    from nearveil.search.searcher.session import Hit
 
 _FIELDS_SHOWN = 3
 _CELL_CHARACTERS = 120
@@ -22,13 +24,16 @@ _ROLES = [
         "title|^(product.?)?name$|headline",
         "(?<!sale.)price$",
         "^description|^text$|summary",
+        "^heading$",
     )
 ]
 
 
 @contextmanager
 def showing_progress() -> Iterator[Progress]:
-    """A bar for each step on a terminal; elsewhere, a line as each step starts."""
+    """Shows a bar for each step on a terminal. Elsewhere, it prints a line as each step starts."""
+    from rich import progress as bars  # slow to import, and a search shows no progress
+
     console = Console(stderr=True)
     columns = bars.TextColumn("{task.description}"), bars.BarColumn(), bars.TimeElapsedColumn()
     steps: dict[str, bars.TaskID] = {}
@@ -45,27 +50,32 @@ def showing_progress() -> Iterator[Progress]:
 
 
 def show_facts(facts: Iterable[tuple[str, object]]) -> None:
-    """Print a name and a value on each line."""
+    """Prints a name and a value on each line."""
     console = Console(soft_wrap=True)
     for name, value in facts:
         console.print(Text.assemble((f"{name:<12}", "bold"), printable(value)))
 
 
-def show_hits(hits: Sequence[Hit], title: str | None = None) -> None:
-    """Print hits with a few of their fields: names and prices first, and no links."""
+def show_hits(hits: Sequence["Hit"], title: str | None = None) -> None:
+    """Prints hits with up to three fields. Names and prices come first, and links are left out."""
     if not hits:
         Console().print(f"{title}: no hits" if title else "No hits", highlight=False)
         return
-    names = dict.fromkeys(name for hit in hits for name in hit.record)
+    names = dict.fromkeys(
+        name for hit in hits for name, value in hit.record.items() if value not in (None, "")
+    )
     readable = [n for n in names if not any(_LINK.match(str(h.record.get(n))) for h in hits)]
+    if all(str(hit.id).startswith(f"{hit.record.get('source')}#") for hit in hits):
+        readable = [name for name in readable if name != "source"]  # a passage's id shows it
     fields = sorted(readable, key=_interest)[:_FIELDS_SHOWN]
     table = Table(title=title, title_justify="left", box=None, pad_edge=False)
     table.add_column("score", justify="right", no_wrap=True)
     for name in ["id", *fields]:
         table.add_column(_cell(name), overflow="fold")
+    best = max(abs(hit.score) for hit in hits)
     for hit in hits:
         table.add_row(
-            f"{hit.score:#.4g}".rstrip("."),
+            f"{hit.score:.4f}" if 0.01 <= best <= 1 else f"{hit.score:#.4g}".rstrip("."),
             _cell(hit.id),
             *(_cell(hit.record.get(f)) for f in fields),
         )

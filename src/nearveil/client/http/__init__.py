@@ -1,1 +1,1 @@
-"""A client's HTTP: the logic is free of I/O, and two transports drive it."""
+"""The client's HTTP. Its logic does no I/O, so the blocking and asyncio transports share it."""

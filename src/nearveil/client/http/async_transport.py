@@ -1,4 +1,4 @@
-"""A client's way to a broker over HTTP, on an asyncio event loop."""
+"""The transport that reaches a broker over HTTP from an asyncio event loop."""
 
 import asyncio
 import os
@@ -12,7 +12,7 @@ _READ_BYTES = 1 << 14  # few enough that even a reply in one-byte chunks is soon
 
 
 class AsyncHttpTransport:
-    """`HttpTransport` with coroutines for methods. Tasks may share it, and so may successive loops.
+    """An `HttpTransport` whose methods are coroutines. Tasks and successive loops may share it.
 
     A cancelled request closes its connection. Certificates are read at the first request.
     """

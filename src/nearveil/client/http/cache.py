@@ -1,4 +1,4 @@
-"""Manifests kept on disk, one for each broker, named by version."""
+"""The disk cache of manifests. It keeps one for each broker, in a file named by its version."""
 
 import hashlib
 from contextlib import suppress

@@ -1,6 +1,6 @@
-"""What a client says to a broker over HTTP, and what it makes of the answers.
+"""Builds a client's HTTP requests, retries them, and turns bad statuses into errors.
 
-Nothing here waits. The blocking transport and the asyncio one take the steps that it yields.
+Nothing here does I/O. It yields the steps in `waits.py`, and a transport carries them out.
 """
 
 import os
@@ -45,8 +45,9 @@ class TokenRefusedError(BrokerError):
 
 
 class Calls:
-    """Keeps its connections open, sends no cookie, follows no redirect and inflates nothing.
+    """Makes the requests to one server, and keeps its connections open.
 
+    It sends no cookies, follows no redirects and decompresses nothing.
     It repeats a request only when the broker asks it to wait, or once if the connection closes.
     Neither depends on the query, and the same ciphertext sent twice reveals nothing more.
     """
@@ -61,7 +62,9 @@ class Calls:
         party: Party = BROKER,
     ) -> None:
         if not 0 < timeout <= _LONGEST_TIMEOUT:
-            raise InputError(f"the timeout is {timeout}; give seconds, above 0 and up to a day")
+            raise InputError(
+                f"the timeout is {timeout}; give a number of seconds, above 0 and up to a day"
+            )
         self._url = broker = server_url(url, party)
         self._party = party
         self._timeout, self._prefix = timeout, broker.path
@@ -103,7 +106,7 @@ class Calls:
         _close_all(self._idle)
 
     def call(self, path: str, body: bytes | None, limit: int) -> IoSteps[bytes]:
-        """Post the body, or with none get the path, and result in up to `limit` bytes of reply."""
+        """POSTs the body, or GETs the path if it is None. Returns up to `limit` bytes of reply."""
         length = None if body is None else len(body)
         request = _request(self._prefix + path, tuple(self._headers.items()), length)
         deadline = monotonic() + self._timeout
@@ -168,7 +171,7 @@ def _request(target: str, headers: tuple[tuple[str, str], ...], length: int | No
 
 
 def _pause(reply: Response) -> float | None:
-    """The wait that a busy broker asks for, spread so that its clients do not return together."""
+    """Returns the wait that a busy broker asks for, plus jitter to spread its clients out."""
     seconds = reply.headers.get(b"retry-after", b"")
     if reply.status in BUSY and re.fullmatch(rb"\d{1,6}", seconds):
         return int(seconds) + random.SystemRandom().uniform(0.05, 0.3)
@@ -199,12 +202,12 @@ def server_url(text: str, party: Party) -> Url:
 
 
 def is_private(url: Url) -> bool:
-    """Whether no network can read or change what passes to and from this server."""
+    """Returns whether traffic to this server is safe from the network: https, or loopback."""
     return url.scheme == "https" or bool(re.fullmatch(LOOPBACK, url.host))
 
 
 def _take_newest(idle: deque[Link]) -> Link | None:
-    """Drops the links of a parent process, whose replies would go to whichever read first."""
+    """Pops the newest idle connection. Any that a fork inherited are dropped as unsafe to share."""
     with suppress(IndexError):  # checking first would race with other threads
         while (link := idle.pop()).stream.inherited:
             link.stream.close()

@@ -23,7 +23,7 @@ _loading = threading.Lock()
 
 
 class Dialer:
-    """A client may connect for every search, so certificates and addresses are found only once.
+    """Opens connections. It caches certificates and addresses, since every search may need one.
 
     No TLS session is resumed, since its ticket would tell the broker which searches go together.
     """
@@ -38,7 +38,7 @@ class Dialer:
         self._lookup_due = 0.0
 
     def load_certificates(self) -> None:
-        """Blocks on the disk. The first connection has it done, unless it was called before."""
+        """Reads the certificates from disk. If nobody calls this, the first connection does."""
         if self._needs_tls:
             self._tls = _context(self._ca_file)
 
@@ -60,7 +60,7 @@ class Dialer:
         return Link(stream)
 
     def proxy_refusal(self, status: int) -> BrokerError:
-        """Quotes nothing that the proxy wrote, since its error page may repeat the credentials."""
+        """Returns an error that does not quote the proxy's page, which may hold credentials."""
         fix = "check the broker's URL, and that the proxy allows it"
         if status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
             fix = "give the right user and password in its URL, as in http://user:password@host"
@@ -86,7 +86,7 @@ class Dialer:
         return secured
 
     def _connect(self, deadline: float) -> IoSteps[Stream]:
-        """The peer's addresses share the time that is left. The last to answer is tried first."""
+        """Tries each of the peer's addresses in the time left, first the one that last worked."""
         if monotonic() >= self._lookup_due:
             peer = self._peer
             look_up = partial(socket.getaddrinfo, peer.name, peer.port, 0, socket.SOCK_STREAM)

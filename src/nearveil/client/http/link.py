@@ -27,10 +27,12 @@ class Response:
     status: int
     headers: dict[bytes, bytes]
     content: bytes
-    """One byte past the limit shows that there was more. Of a refusal, only the start is kept."""
+    """The body, cut one byte past the limit to show excess. An error's body is cut much shorter."""
 
 
 class Link:
+    """One HTTP/1.1 connection."""
+
     def __init__(self, stream: Stream) -> None:
         self.stream, self.reusable = stream, False
         self._http = h11.Connection(h11.CLIENT, max_incomplete_event_size=_HEADER_BYTES)
@@ -38,7 +40,10 @@ class Link:
     def call(
         self, request: h11.Request, body: bytes, limit: int, deadline: float
     ) -> IoSteps[Response]:
-        """Raises OSError or h11.RemoteProtocolError. Closes, unless the link is `reusable`."""
+        """Sends a request and returns its response, or raises OSError or h11.RemoteProtocolError.
+
+        The connection is then closed, unless `reusable` is true.
+        """
         self.reusable = False
         try:
             head = yield from self._ask(request, body, deadline)
@@ -54,7 +59,7 @@ class Link:
                 self.stream.close()
 
     def tunnel(self, target: str, headers: dict[str, str], deadline: float) -> IoSteps[int]:
-        """Asks a proxy to join the stream to a host and port, and returns the proxy's status."""
+        """Asks a proxy to CONNECT to a host and port, and returns the proxy's status."""
         fields = [("Host", target), *headers.items()]
         request = h11.Request(method="CONNECT", target=target, headers=fields)
         return (yield from self._ask(request, b"", deadline)).status_code

@@ -1,4 +1,4 @@
-"""Which proxy, if any, stands between this client and a broker."""
+"""Finds the proxy, if any, through which a client must reach a broker."""
 
 import re
 from base64 import b64encode
@@ -11,9 +11,9 @@ from nearveil.search.wire.urls import Url, parse_url
 
 
 def proxy_for(broker: Url) -> Url | None:
-    """The proxy that the environment names, or on macOS and Windows the system's settings.
+    """Returns the proxy that the environment names, or the system's own on macOS and Windows.
 
-    A proxy that cannot be used is an error, since going round it would show the user's address.
+    A proxy that cannot be used is an error, since bypassing it would reveal the user's address.
     """
     if re.fullmatch(LOOPBACK, broker.host):  # a token may go there in the clear
         return None

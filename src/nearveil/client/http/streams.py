@@ -1,4 +1,4 @@
-"""Bytes to and from a peer, in the clear or through TLS."""
+"""Sends and receives bytes on a socket, with or without TLS."""
 
 import os
 import socket
@@ -26,7 +26,7 @@ class Stream:
         return (yield Receive(self._socket, seconds_until(deadline)))
 
     def close(self) -> None:
-        """The owner ends the connection, even if a fork holds it too. A fork only lets go of it."""
+        """Closes the socket. Only the process that opened it also shuts the connection down."""
         if not self.inherited:
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
@@ -34,7 +34,7 @@ class Stream:
 
 
 class TlsStream(Stream):
-    """TLS in memory, so that it runs over any stream, even that of a proxy with its own TLS."""
+    """Adds TLS to any stream, even one that already has TLS to a proxy."""
 
     def __init__(self, inner: Stream, context: ssl.SSLContext, name: str) -> None:
         super().__init__(inner._socket)
@@ -42,7 +42,7 @@ class TlsStream(Stream):
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=name)
 
     def shake_hands(self, deadline: float) -> IoSteps[None]:
-        """The handshake's last message is left to go out with the first request."""
+        """Does the TLS handshake. Its last message is held back, to go with the first request."""
         while True:
             with suppress(ssl.SSLWantReadError):
                 return self._tls.do_handshake()

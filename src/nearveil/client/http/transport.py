@@ -1,4 +1,4 @@
-"""A client's way to a broker over HTTP, on blocking sockets."""
+"""The transport that reaches a broker over HTTP with blocking sockets."""
 
 import os
 from contextlib import closing
@@ -13,7 +13,7 @@ _READ_BYTES = 1 << 16
 
 
 class HttpTransport:
-    """Threads may share it, and a forked process makes connections of its own.
+    """Carries a client's requests. Threads may share it, and a fork opens its own connections.
 
     It goes through the proxy that HTTPS_PROXY, HTTP_PROXY or ALL_PROXY names, unless the broker is
     on loopback or in NO_PROXY.
@@ -46,7 +46,7 @@ class HttpTransport:
         return _run(self._calls.exchange(request, reply_limit))
 
     def call(self, path: str, body: bytes | None, reply_limit: int) -> bytes:
-        """Posts the body, or with none gets the path, and returns the reply."""
+        """POSTs the body, or GETs the path if the body is None, and returns the reply."""
         return _run(self._calls.call(path, body, reply_limit))
 
     def hang_up(self) -> None:

@@ -1,8 +1,8 @@
-"""Every way in which a client's HTTP code can wait.
+"""The I/O steps that the client's HTTP code yields.
 
 That code is made of generators that never wait themselves. They yield one of these steps, and a
-transport takes it, by blocking or on an event loop. The transport sends back the step's result, or
-throws in its OSError. To give up, it closes the generator, which then closes its socket.
+transport carries it out, by blocking or on an event loop. The transport sends the result into the
+generator, or throws in the OSError. To cancel, it closes the generator, which closes its socket.
 """
 
 from collections.abc import Callable, Generator
@@ -30,7 +30,7 @@ class Send:
 
 @dataclass(slots=True)
 class Receive:
-    """Results in some bytes, or in none once the peer has closed."""
+    """Receives some bytes. The result is empty once the peer has closed the connection."""
 
     socket: socket
     seconds: float
@@ -43,7 +43,7 @@ class Pause:
 
 @dataclass(slots=True)
 class Blocking:
-    """Results in what a function returns that may block, on the disk or the resolver."""
+    """Calls a function that may block on the disk or on DNS. The result is its return value."""
 
     function: Callable[[], Any]
     seconds: float | None = None

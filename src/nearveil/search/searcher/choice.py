@@ -1,7 +1,7 @@
-"""From the candidates' scores to the slots to fetch.
+"""Chooses which slots to fetch, given the candidates' scores.
 
-The broker sees how long this takes, so it does the same work whatever the scores and the rules
-are. Nothing here may branch on them: that rules out `np.where` and assignment through a mask.
+The broker sees how long this takes, so the work is the same whatever the scores and the rules
+are. Nothing here may branch on them. That rules out `np.where` and assignment through a mask.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,45 +14,48 @@ from numpy.typing import NDArray
 from nearveil.errors import InputError, WrongSpaceError
 from nearveil.search.wire.arrays import Candidates, Integers, ordered
 from nearveil.search.wire.conditions import Rule
+from nearveil.search.wire.pace import Pace
 from nearveil.search.wire.space import Floats
-from nearveil.search.wire.traits import Mask, Traits, at_slots, kinds_of
+from nearveil.search.wire.traits import Mask, Traits, at_slots, kinds_of, longest_filter_seconds
 from nearveil.search.words.postings import NO_WORDS, QueryWords
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What a search is for. None of it shows in the traffic."""
+    """The vectors, filter and options of one search. None of them affects the traffic."""
 
     vectors: Sequence[Floats]
     turns: Sequence[int]
-    """For each of the k places, the vector whose best item fills it."""
+    """For each of the k results, the number of the vector whose best item it should be."""
     allowed: Mask | None = None
     """For each slot, whether it may be a hit."""
     boosts: Floats | None = None
-    """For each slot, a positive factor on its score, for ranking alone."""
+    """For each slot, a positive factor on its score. It changes the order, and not the scores."""
     distinct: str | bool = True
-    """The field of which each value may be hit once: a name, the index's own, or none."""
+    """The field whose values may not repeat: a name, True for the index's own, or False."""
     words: QueryWords = NO_WORDS
-    """The words that count beside the first vector, in a search of a text index."""
+    """The exact words of a text query. They raise the first vector's scores."""
     error: InputError | None = None
     """Why the search cannot be answered. It is raised only after the usual traffic."""
+    pace: Pace | None = None
+    """The wait that hides how long the filter took to apply, if the index has filters."""
 
     def filtered(self, traits: Traits, conditions: Sequence[Rule]) -> Self:
-        """The plan that also requires these conditions."""
+        """Returns a copy of the plan that also requires these conditions."""
+        error, pace = self.error, Pace(longest_filter_seconds()) if traits.fields else None
         try:
-            traits.check(conditions)
+            allowed = traits.allowed(conditions, pace)
         except WrongSpaceError as refusal:  # silence would show who filters by a withdrawn field
-            return replace(self.filtered(traits, ()), error=refusal)
+            allowed, error = traits.allowed((), pace), refusal
         if not traits.fields:
-            return self
-        allowed = traits.allowed(conditions)
+            return replace(self, error=error)
         if self.allowed is not None:
             allowed &= self.allowed
-        return replace(self, allowed=allowed)
+        return replace(self, allowed=allowed, error=error, pace=pace)
 
 
 class Picks(NamedTuple):
-    """One entry for each turn. A place that nothing could fill still names some slot."""
+    """The item chosen for each turn. Where `filled` is false, the slot is only a dummy."""
 
     vectors: Integers
     slots: Integers
@@ -61,7 +64,7 @@ class Picks(NamedTuple):
 
 
 def reserve(plan: Plan, codes: NDArray[np.int32], k: int) -> Integers:
-    """The k allowed slots, each of another kind, that would be worth most if all scored alike."""
+    """Returns the k allowed slots with the highest boosts, with no repeat of a distinct value."""
     if plan.allowed is None or plan.boosts is None:
         return np.empty(0, np.int64)
     keys, slots = ordered(plan.boosts) * plan.allowed, np.empty(k, np.int64)
@@ -73,7 +76,7 @@ def reserve(plan: Plan, codes: NDArray[np.int32], k: int) -> Integers:
 
 
 def with_reserve(found: Candidates, slots: Integers) -> Candidates:
-    """Add these slots at the least cosine, to fill the places should a route reach too few ads."""
+    """Adds these slots with a cosine of -1, so that they are chosen if too few ads are found."""
     shape = len(found.slots), len(slots)
     return Candidates(
         np.hstack([found.slots, np.broadcast_to(slots, shape)]),
@@ -88,9 +91,10 @@ def choose(
     turns: Sequence[int],
     brought_with: Callable[[int], tuple[int, int]] | None = None,
 ) -> Picks:
-    """Fill each place in turn. A vector that has run out yields to the best of any other.
+    """Picks the best remaining candidate of each turn's vector, or of any if that one has none.
 
-    `brought_with` gives the run of slots that a pick's fetch brings too, which then need no pick.
+    `brought_with` returns the range of slots that are fetched along with a slot. They are not
+    picked again.
     """
     slots, similarities = candidates.slots, candidates.similarities
     boosts = at_slots(np.ones(1) if plan.boosts is None else plan.boosts, slots)

@@ -1,4 +1,4 @@
-"""All that a client says to one broker, as steps. It follows the broker to new versions."""
+"""Runs a client's searches of one broker, and fetches the new manifest when the index changes."""
 
 from collections.abc import Sequence
 from numbers import Integral
@@ -20,16 +20,19 @@ from nearveil.search.wire.steps import GetManifest, HangUp, Result, Steps, Trans
 
 
 class Wish(Protocol):
-    """What one search is for. Whatever takes long for some queries was done in making it."""
+    """A prepared query. Any work whose time depends on the query has been done already."""
 
     def plan(self, manifest: Manifest) -> Plan:
-        """Fit the wish to an index, in an even time, since this may run between two requests.
+        """Returns the plan for searching this index.
 
+        It may run between two requests, so its time must not depend on the query.
         It raises WrongSpaceError only if no query of this kind could suit the index.
         """
 
 
 class Dialogue:
+    """A client's side of the protocol. Its methods are generators of steps, and do no I/O."""
+
     def __init__(self) -> None:
         self.traffic = Traffic()
         self.session: Session | None = None
@@ -37,9 +40,9 @@ class Dialogue:
     def search(
         self, wishes: Sequence[Wish], k: int, *, for_ads: bool = False
     ) -> Steps[list[Outcome]]:
-        """Search for each wish in turn. The list ends early if the broker or the index fails one.
+        """Searches for each wish in turn. If a search fails, its outcome is the last in the list.
 
-        A request for ads has room for the manifest's number of interests, and any other for one.
+        A request for ads sends as many vectors as the manifest has interests. Others send one.
         """
         if not isinstance(k, Integral) or not 1 <= k <= limits.HITS:
             raise InputError(f"k is {k!r}; choose a whole number from 1 to {limits.HITS}")
@@ -56,7 +59,7 @@ class Dialogue:
         return outcomes
 
     def open(self, fresh: bool) -> Steps[Session]:
-        """Read the broker's manifest, or unless it must be fresh a stored copy that is usable."""
+        """Starts a session on the broker's manifest. Unless `fresh`, a cached copy will do."""
         try:
             session = self.session = Session((yield from self._manifest(fresh)))
         except MessageError:
@@ -66,23 +69,28 @@ class Dialogue:
         return session
 
     def _manifest(self, fresh: bool) -> Steps[bytes]:
+        """Returns the manifest's bytes. A subclass may check them before they are used."""
         return (yield GetManifest(fresh))
 
     def _ask(self, wish: Wish, k: int, for_ads: bool) -> Steps[tuple[Session, Fetched]]:
-        def attempt(session: Session, latest: bool) -> Steps[tuple[Session, Fetched]]:
-            channel, manifest = Channel(session.version, self.traffic, latest), session.manifest
-            return session, (yield from session.ask(channel, wish.plan(manifest), k, for_ads))
+        def attempt(known: Session | None, fresh: bool) -> Steps[tuple[Session, Fetched]]:
+            session = known or (yield from self.open(fresh))
+            plan = wish.plan(session.manifest)
+            if plan.pace and not known:  # the broker can time us from when it sent the manifest
+                yield from plan.pace.wait_out()
+            channel = Channel(session.version, self.traffic, latest=not fresh)
+            return session, (yield from session.ask(channel, plan, k, for_ads))
 
         try:
-            return (yield from attempt(self.session or (yield from self.open(False)), latest=True))
+            return (yield from attempt(self.session, fresh=False))
         except (StaleManifestError, WrongSpaceError):
             # Neither depends on the query's content. A stored manifest may cause either.
             # Replicas switch at different moments, so now any version that is served will do.
-            return (yield from attempt((yield from self.open(fresh=True)), latest=False))
+            return (yield from attempt(None, fresh=True))
 
 
 class Searcher(Dialogue):
-    """A dialogue whose steps are taken by blocking on a transport."""
+    """A `Dialogue` that carries out its steps on a blocking transport."""
 
     def __init__(self, transport: Transport) -> None:
         super().__init__()

@@ -1,6 +1,6 @@
 """One private search of one version of an index: find the best slots, fetch them, read them.
 
-The number, sizes and timing of its messages follow from the manifest and k alone. Nothing here may
+The number, sizes and timing of its messages depend only on the manifest and k. Nothing here may
 retry, stop early, hurry or send anything because of the query or of what was decrypted.
 """
 
@@ -33,7 +33,7 @@ from nearveil.search.words.postings import Matcher, PostingReader
 class Hit:
     """One result. Its score is the cosine, dot product, Jaccard index or negated distance.
 
-    In a search by text, the words that an item shares with the query raise that.
+    In a search by text, the score is raised by the words that the item shares with the query.
     """
 
     id: str | int
@@ -41,10 +41,11 @@ class Hit:
     record: dict[str, Any]
     """The item's other fields."""
     terms: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
-    """Whichever of these the ad has: "advertiser", "start", "end", its "campaign" code, its
-    "bid_type", its rough "worth" beside the median ad's, and "halted" if it may not run."""
+    """An ad's public terms. The possible keys are "advertiser", "start", "end", "campaign" (a
+    code), "bid_type", "worth" (roughly, relative to the median ad) and "halted"."""
 
     def as_dict(self) -> dict[str, Any]:
+        """Returns the id, the score and the record's fields in one dict."""
         return {"id": self.id, "score": self.score, **self.record}
 
 
@@ -53,17 +54,17 @@ class Outcome:
     """How one search ended."""
 
     found: list[tuple[int, Hit]]
-    """The hits that were whole, in the order of the plan's turns, each with its vector's number."""
+    """The undamaged hits, in the order of the plan's turns, each after its vector's number."""
     error: NearveilError | None = None
     manifest: Manifest | None = None
-    """The one that was searched, unless the search failed before its end."""
+    """The manifest that was searched, or None if the search failed before its end."""
     version: str = ""
     """That manifest's version."""
 
 
 @dataclass(frozen=True)
 class Fetched:
-    """A search whose last reply has come, and is still unread."""
+    """The state of a search that has its last reply, and has not yet read the records in it."""
 
     plan: Plan
     queries: Floats
@@ -90,9 +91,9 @@ class Session:
         self._choosing_seconds: dict[tuple[int, bool], float] = {}
 
     def ask(self, channel: Channel, plan: Plan, k: int, for_ads: bool) -> Steps[Fetched]:
-        """Make every request of a search for k hits.
+        """Makes every request of a search for k hits.
 
-        One for ads has room for several vectors. Any other has room for words, if the index has.
+        A search for ads sends several vectors. Any other sends one, and reads a text's words.
         """
         space, items = self.manifest.space, self.manifest.traits.count
         count = self.manifest.interests if for_ads else 1
@@ -133,7 +134,7 @@ class Session:
         return Fetched(plan, queries, codes, picks, fusion, columns, contents, reading)
 
     def read(self, fetched: Fetched) -> Steps[Outcome]:
-        """Turn the fetched columns into hits, in a time that does not depend on them."""
+        """Turns the fetched columns into hits, in a time that does not depend on them."""
         reader, plan, picks, pace = self._reader, fetched.plan, fetched.picks, fetched.pace
         with np.errstate(all="ignore"):
             with pace.spending():
@@ -155,15 +156,15 @@ class Session:
 
     @cached_property
     def _postings(self) -> PostingReader | None:
-        """A device that only asks for ads never expands its masks."""
+        """The reader of words. It is made on first use, since a request for ads needs none."""
         words = self.manifest.words
         return PostingReader(words, self.manifest.traits.count) if words else None
 
     def _settled(self, plan: Plan, count: int) -> tuple[Plan, Floats, NDArray[np.int32]]:
-        """The plan with its normalised queries and the codes of its distinct field.
+        """Returns the plan, its normalised queries, and the codes of its distinct field.
 
-        What cannot be used is replaced by a dummy and becomes the plan's error, since a search
-        that was never sent would show the broker something of the query.
+        An unusable query or field is replaced by a dummy, and its error is stored in the plan.
+        Raising it now would cancel the search, which would tell the broker about the query.
         """
         space, traits, error = self.manifest.space, self.manifest.traits, plan.error
         dummy, queries = np.ones(space.dimensions), []
@@ -181,7 +182,7 @@ class Session:
         return replace(plan, error=error), np.array(queries), codes
 
     def _rescored(self, fetched: Fetched, opened: dict[int, Column | None]) -> Candidates:
-        """Every item of the fetched columns, with its exact similarities."""
+        """Returns every item of the fetched columns, with its exact similarities."""
         reader, shape = self._reader, (len(fetched.queries), len(fetched.columns), -1)
         slots = reader.bounds[fetched.columns, None] + np.arange(reader.most_records)
         similarities = np.full((len(fetched.queries), slots.size), -np.inf)
@@ -201,7 +202,10 @@ class Session:
 
 
 def _scored_already(score: Scorer, items: int) -> tuple[Scorer, Callable[[Floats], Scorer]]:
-    """A scorer that has done its work, and the maker of as many candidates that lie far apart."""
+    """Scores now, and returns a scorer of that result and a maker of the slowest such result.
+
+    The slowest has as many candidates, scattered over all the slots.
+    """
     with np.errstate(all="ignore"):
         found = score()
 

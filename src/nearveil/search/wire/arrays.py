@@ -1,4 +1,4 @@
-"""Arrays inside a manifest: little-endian bytes, checked as they are read."""
+"""Reads a manifest's little-endian arrays, and has helpers that compute without branching."""
 
 import math
 from typing import Any, NamedTuple
@@ -10,27 +10,27 @@ Integers = NDArray[np.int64]
 
 
 class Candidates(NamedTuple):
-    """What a route found, shaped (vectors, candidates). An empty place has minus infinity."""
+    """The items that a route found, shaped (vectors, candidates). Padding scores minus infinity."""
 
     slots: Integers
     similarities: NDArray[np.float64]
     unscored: int = 0
-    """How many at the end have only the least similarity that they could have."""
+    """How many of the last candidates were not scored, and have the least possible similarity."""
 
 
 def ordered(values: NDArray[np.float64]) -> NDArray[np.uint64]:
-    """Whole numbers in the same order, which a mask can multiply with no branch."""
+    """Returns integers that sort like these floats. Multiplying them by a mask needs no branch."""
     bits = values.view(np.int64)
     return (bits ^ (bits >> 63 | np.int64(-1 << 63))).view(np.uint64)
 
 
 def barring(allowed: NDArray[np.bool_]) -> NDArray[np.float64]:
-    """Zero where allowed and minus infinity elsewhere, in an even time, unlike `np.where`."""
+    """Returns 0 where allowed and minus infinity elsewhere. `np.where` would branch."""
     return (~allowed * np.float64(-np.inf).view(np.uint64)).view(np.float64)
 
 
 def read_array(data: bytes, dtype: str, *shape: int) -> NDArray[Any]:
-    """View bytes as an array of this shape, or raise ValueError."""
+    """Views bytes as an array of this shape, or raises ValueError."""
     if len(data) != math.prod(shape) * np.dtype(dtype).itemsize:
         raise ValueError(f"{len(data):,} bytes cannot be an array of shape {shape}")
     array = np.frombuffer(data, dtype).reshape(shape)

@@ -29,7 +29,7 @@ class Traffic:
 
 @dataclass
 class _Attachment:
-    """The ciphertexts that read postings, which share a round trip with a route's."""
+    """A request for postings, which travels in the same message as the route's next request."""
 
     request: bytes
     reply_size: int
@@ -38,18 +38,18 @@ class _Attachment:
 
 @dataclass
 class Channel:
-    """Carries one search."""
+    """Sends the requests of one search, and checks their replies."""
 
     version: str
     traffic: Traffic
     latest: bool
-    """Whether the next request insists on the broker's newest version. Only a first one does."""
+    """Whether the next request insists on the broker's newest version. Only the first does."""
     _attached: _Attachment | None = None
 
     def ask(
         self, step: str, body: bytes, reply_size: int, token: bytes = b""
     ) -> Steps[messages.Reply]:
-        """Send ciphertexts, and return their own reply, whose body is of the size that was due."""
+        """Sends ciphertexts, and returns the reply after checking its name and size."""
         attached, self._attached = self._attached, None
         words = memoryview(attached.request) if attached else msgspec.UNSET
         words_size = attached.reply_size if attached else 0
@@ -78,7 +78,7 @@ class Channel:
     def product(
         self, step: str, cipher: Cipher, vectors: NDArray[np.uint32]
     ) -> Steps[NDArray[np.float64]]:
-        """The broker's matrix times each vector, in turns."""
+        """Returns the broker's matrix times each vector, as fractions of the modulus."""
         query = cipher.encrypt(vectors)
         reply = yield from self.ask(step, query.request, cipher.product.reply_size(len(vectors)))
         return cipher.decrypt(query, reply.body)
@@ -86,13 +86,13 @@ class Channel:
     def retrieve(
         self, step: str, cipher: Cipher, columns: NDArray[np.int64]
     ) -> Steps[NDArray[np.uint8]]:
-        """Read these columns of the broker's matrix."""
+        """Reads these columns of the broker's matrix privately."""
         return _as_bytes((yield from self.product(step, cipher, _selecting(cipher, columns))))
 
     def attach(self, cipher: Cipher, columns: NDArray[np.int64]) -> Callable[[], NDArray[np.uint8]]:
-        """Read these columns of postings in the next round trip, under a secret of their own.
+        """Adds a request for these columns of postings, under its own secret, to the next message.
 
-        The result decrypts them, once that round trip is over.
+        Call the returned function after that round trip, to decrypt them.
         """
         query = cipher.encrypt(_selecting(cipher, columns))
         own = self._attached = _Attachment(query.request, cipher.product.reply_size(len(columns)))

@@ -1,8 +1,8 @@
 """The bytes of one column of records, and of one record.
 
-A cheating broker writes these, and would learn what was fetched if one took far longer to read than
-another. So each form here is one whose cost its size bounds: DEFLATE in frames of a single block,
-lines in place of nested lengths, and JSON whose values are counted before it is parsed.
+A cheating broker could make one record far slower to read than the others, and so learn when it
+was fetched. In the formats here, size therefore bounds the time to read: each DEFLATE frame is a
+single block, records are lines, and a record's digits and punctuation are counted before parsing.
 """
 
 import hashlib
@@ -17,7 +17,7 @@ import msgspec
 
 DIGEST_BYTES = 16
 MOST_INFLATION = 16
-"""How many times longer than its room in the matrix a column may be, once inflated."""
+"""The highest compression ratio that a column may have."""
 
 _FRAME_BYTES = 32_000  # zlib ends a block after 32,767 symbols, and never sooner
 _MOST_MEMORY = 9
@@ -28,12 +28,12 @@ _NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in _LEVELS)
 
 
 def digest_of(column: bytes) -> bytes:
-    """What binds a column to the manifest. The zeros that pad it do not count."""
+    """Returns the hash that the manifest lists for a column. Zero padding does not count."""
     return hashlib.sha256(column.rstrip(b"\0")).digest()[:DIGEST_BYTES]
 
 
 def deflate(plain: bytes) -> bytes:
-    """Frames, each after its length in two bytes. A frame may refer to the one before it."""
+    """Compresses into frames, each after its two-byte length. Each may refer to the one before."""
     frames = []
     for start in range(0, len(plain), _FRAME_BYTES):
         earlier = plain[max(start - _FRAME_BYTES, 0) : start]
@@ -44,7 +44,7 @@ def deflate(plain: bytes) -> bytes:
 
 
 def inflate(column: bytes, most: int) -> bytes:
-    """Invert `deflate` on a padded column, or raise ValueError if it would pass `most` bytes."""
+    """Inverts `deflate` on a padded column. Raises ValueError if it would pass `most` bytes."""
     parts: list[bytes] = []
     start, plain = 0, b""
     while length := int.from_bytes(column[start : start + 2], "little"):
@@ -65,18 +65,18 @@ def inflate(column: bytes, most: int) -> bytes:
 
 
 def marks_in(line: bytes) -> int:
-    """How many of a record's bytes are the costly ones to parse: digits and punctuation."""
+    """Counts a record's digits and punctuation, which are the bytes that are slow to parse."""
     return len(line) - len(line.translate(None, _MARKS))
 
 
 def most_marks(lines: Sequence[bytes]) -> int:
-    """The most marks in any of these records, each of which ends its line."""
+    """Returns the highest `marks_in` of these records. Each must end with a newline."""
     unmarked = b"".join(lines).translate(None, _MARKS).split(b"\n")
     return max(map(operator.sub, map(len, lines), map(len, unmarked))) - 1
 
 
 def parse_record(line: bytes, fields: Sequence[str]) -> tuple[str | int, dict[str, Any]]:
-    """Return a record's id and its other fields, or raise ValueError."""
+    """Returns a record's id and its other fields, or raises ValueError."""
     if _depth(line) > _NESTING:  # the parser would overflow a browser's stack
         raise ValueError("the record nests too deeply")
     values = _decoder.decode(line)
@@ -89,7 +89,7 @@ def parse_record(line: bytes, fields: Sequence[str]) -> tuple[str | int, dict[st
 
 
 def hardest_record(length: int, marks: int) -> bytes:
-    """A record of about this size that is as slow to parse as any, for rehearsal."""
+    """Returns a record of about this size that is as slow to parse as any can be."""
     slow = b",3e-308" * (marks // 5) + b",[]" * min(marks // 3, _NESTING)
     return b'["%b"%b]' % ("é€".encode() * (length // 5), slow)
 

@@ -1,21 +1,27 @@
-"""Filters as users write them: as texts, or as dicts with operators."""
+"""Parses the filters that users write, as texts or as dicts with operators."""
 
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import msgspec
 
+from nearveil import limits
 from nearveil.errors import InputError
-from nearveil.search.wire.quantities import read_quantity
-from nearveil.search.wire.spelling import QUOTED
+from nearveil.search.wire.quantities import Quantity, bare_quantity, read_quantity
+from nearveil.search.wire.spelling import QUOTED, Member, members_of, spellings
 
 Where = str | Mapping[str, Any] | Iterable["str | Rule"] | None
 
 CLAUSES = 62
-"""The most operators that one filter may require values with. Each takes a bit of a word."""
+"""The most $eq and $in operators in one filter, since each takes a bit of an int64 of flags.
+
+A filter may have as many ranges.
+"""
 
 _OPERATORS = {"$eq": True, "$in": True, "$ne": False, "$nin": False}
 _CONDITION = re.compile(r"([^=]*[^\s=!<>~])\s*(!?)==?(.*)", re.DOTALL)
@@ -28,13 +34,34 @@ _STARTS_A_RULE = re.compile(r"""\s*(\{|[^=<>"',|]+([=<]|>\s*([^\w\s]|\d|[A-Za-z]
 _OPERATOR_AS_TEXT = re.compile(r"""\s*\{\s*["']?\$""")
 
 
+class Reading(NamedTuple):
+    """All that can be worked out from a filter's value before the manifest is known."""
+
+    whole: tuple[str, ...]
+    """The spellings of the value as a whole."""
+    members: list[Member]
+    is_quantity: bool
+    """Whether the whole value reads as a number, a price or a date."""
+    quantities: dict[str, Quantity]
+    """The quantity of each text here that an index may have stored as a number."""
+
+
 @dataclass(frozen=True)
 class Condition:
+    """Requires or excludes a value of a field."""
+
     field: str
     value: object
     wanted: bool = True
     clause: int = 0
-    """The values wanted of one field are alternatives within a clause. Every clause must hold."""
+    """Within one clause, a field's wanted values are alternatives. Every clause must hold."""
+
+    @cached_property
+    def reading(self) -> Reading:
+        whole, members = spellings(self.value) or ("",), members_of(self.value)
+        texts = {whole[0], *(text for name, parts in members for text in (name, *parts))}
+        quantities = {text: quantity for text in texts if (quantity := bare_quantity(text))}
+        return Reading(whole, members, bool(read_quantity(self.value)), quantities)
 
 
 @dataclass(frozen=True)
@@ -51,7 +78,7 @@ Rule = Condition | Range
 
 
 def parse_where(where: Where) -> list[Rule]:
-    """Read texts such as "size=M; price<50", a dict, which may be JSON text, or a list of those."""
+    """Parses a text such as "size=M; price<50", a dict, a dict as JSON, or a list of those."""
     conditions: list[Rule] = []
     clause = 0
     given = [] if where is None else _listed(where)
@@ -67,13 +94,26 @@ def parse_where(where: Where) -> list[Rule]:
                 continue
             clause += (wanted := _OPERATORS[operator])
             conditions += [Condition(field, value, wanted, clause) for value in values]
-    if not all(0 <= one.clause <= CLAUSES for one in conditions if isinstance(one, Condition)):
-        raise InputError(f"a filter has over {CLAUSES} requirements; list alternatives with $in")
+    _check_size(conditions)
     return conditions
 
 
+def _check_size(rules: list[Rule]) -> None:
+    """Counting the values also reads each one, so that work is done before the first request."""
+    conditions = [one for one in rules if isinstance(one, Condition)]
+    ranges = len(rules) - len(conditions)
+    if ranges > CLAUSES or not all(0 <= one.clause <= CLAUSES for one in conditions):
+        raise InputError(f"a filter has over {CLAUSES} requirements; list alternatives with $in")
+    sizes = (sum(len(member.parts) for member in one.reading.members) or 1 for one in conditions)
+    if any(total > limits.FILTER_VALUES for total in accumulate(sizes)):
+        raise InputError(
+            f"a filter names over {limits.FILTER_VALUES:,} values, which is the limit; "
+            "filter by a field that groups those values, or split the search"
+        )
+
+
 def _separate(given: Any) -> list[Any]:
-    """Cut a text at each semicolon that a rule follows. Any other separates a list's values."""
+    """Splits a text at each semicolon that comes before a rule, and not at those within a list."""
     if not isinstance(given, str):
         return [given]
     rules: list[str] = []
@@ -107,7 +147,7 @@ def _from_json(text: str) -> Any:
 
 
 def _clauses(rules: Mapping[str, Any]) -> Iterator[tuple[str, str, list[Any]]]:
-    """Each field and operator of a dict, with the operator's values."""
+    """Yields each field and operator of a dict, with the operator's values."""
     for field, given in rules.items():
         if field == "$and":
             inner = _listed(given)
@@ -179,7 +219,7 @@ def _condition(text: object) -> Rule:
         )
     if _ANOTHER_CONDITION.search(QUOTED.sub("", parts[3])):
         raise InputError(
-            f"the filter {text!r:.80} seems to hold two; put a semicolon between them, "
+            f"the filter {text!r:.80} seems to hold two rules; put a semicolon between them, "
             "or put the value in double quotes"
         )
     return Condition(parts[1].strip(), parts[3], not parts[2])

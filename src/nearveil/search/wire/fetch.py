@@ -32,21 +32,21 @@ _Size = Annotated[int, msgspec.Meta(ge=1)]
 
 
 class Records(msgspec.Struct, frozen=True, dict=True):
-    """What a manifest says of the records."""
+    """The part of a manifest that describes the records."""
 
     fields: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
     """The names of a record's values, the id first."""
     vectors: VectorForm
     """The form in which a column holds its items' normalised vectors."""
     starts: bytes
-    """Uint32: the first slot of each column."""
+    """The first slot of each column, as uint32."""
     digests: bytes
     """The digest of each column."""
     column_bytes: _Size
-    """No column is longer once inflated."""
+    """The length of the longest column, once it is decompressed."""
     record_bytes: _Size
     record_marks: _Size
-    """No record is longer, or has more of the bytes that are costly to parse."""
+    """The most bytes in any record, and the most digits and punctuation."""
     product: Product
 
     def __post_init__(self) -> None:
@@ -79,7 +79,7 @@ class Column:
 
     plain: bytes
     ends: NDArray[np.intp]
-    """Where the vectors end, and then where each record does."""
+    """The offset at which the vectors end, followed by the offset at which each record ends."""
     similarities: Floats
     """Each query's similarity to each record. It has no rows if the column holds no vectors."""
 
@@ -92,7 +92,7 @@ class Column:
 
 
 class RecordReader:
-    """Fetches and reads the records of one index. Counts that do not add up are a ValueError."""
+    """Fetches and reads the records of one index. A bad manifest raises ValueError."""
 
     def __init__(self, records: Records, space: Space, items: int) -> None:
         self._records, self._space, self._cipher = records, space, Cipher(records.product)
@@ -109,7 +109,7 @@ class RecordReader:
         return np.searchsorted(self.bounds[:-1], slots, side="right").astype(np.int64) - 1
 
     def run_around(self, slot: int) -> tuple[int, int]:
-        """The first slot of a slot's column, and the first of the next."""
+        """Returns the range of the slots that share this slot's column, as a start and an end."""
         column = int(self.columns_of(np.array(slot)))
         return int(self.bounds[column]), int(self.bounds[column + 1])
 
@@ -117,7 +117,7 @@ class RecordReader:
         return channel.retrieve(FETCH, self._cipher, numbers)
 
     def open(self, number: int, content: NDArray[np.uint8], queries: Floats) -> Column | None:
-        """Prove, inflate and score a fetched column. A damaged one gives None."""
+        """Verifies, decompresses and scores a fetched column. Returns None if it is damaged."""
         column, count = content.tobytes(), int(self.bounds[number + 1] - self.bounds[number])
         with suppress(ValueError):
             if columns.digest_of(column) == self._records.digest(number):
@@ -125,7 +125,7 @@ class RecordReader:
         return None
 
     def parse(self, line: bytes) -> tuple[str | int, dict[str, Any]] | None:
-        """A record's id and its other fields. A damaged one gives None."""
+        """Returns a record's id and its other fields, or None if it is damaged."""
         records = self._records
         with suppress(ValueError, msgspec.DecodeError):
             if len(line) <= records.record_bytes and columns.marks_in(line) <= records.record_marks:
@@ -133,7 +133,7 @@ class RecordReader:
         return None
 
     def hardest_seconds(self, queries: int, opened: int, parsed: int) -> float:
-        """How long it could take to open this many columns and to parse this many records."""
+        """Returns the longest time that opening and parsing so many columns and records takes."""
         if queries not in self._seconds:
             self._seconds[queries] = self._rehearse(np.ones((queries, self._space.dimensions)))
         a_column, a_record = self._seconds[queries]
@@ -171,7 +171,7 @@ class RecordReader:
 
 
 def damaged_record() -> DamagedRecordError:
-    """The one error for any bad record, so that its text tells nothing of what was decrypted."""
+    """Returns the same error for any bad record, so that it reveals nothing that was decrypted."""
     return DamagedRecordError(
         "the broker sent a record that is damaged or does not match its manifest; "
         "its index may need to be built again"
@@ -179,7 +179,7 @@ def damaged_record() -> DamagedRecordError:
 
 
 def _measure_dense(plain: bytes, count: int, queries: Floats) -> tuple[Floats, Floats, int]:
-    """The vectors' products with the queries, their squared lengths, and where they end."""
+    """Returns the vectors' products with the queries, their squared lengths, and where they end."""
     end = 4 * count * queries.shape[1]
     items = read_array(plain[:end], "<f4", count, queries.shape[1]).astype(np.float64)
     return np.einsum("qd,id->qi", queries, items), squares(items), end

@@ -1,4 +1,4 @@
-"""What both parties know of HTTP: the paths, what a status means, and the form of a token."""
+"""The HTTP conventions that clients and servers share: paths, statuses and the form of a token."""
 
 import re
 from typing import NamedTuple
@@ -25,7 +25,7 @@ _TOKEN = re.compile(r"(?=.{16,512}$)[A-Za-z0-9._~+/-]+=*")  # RFC 6750, too long
 
 
 class Party(NamedTuple):
-    """A kind of server, as messages name it."""
+    """A kind of server, with the name and the command by which error messages refer to it."""
 
     name: str
     command: str
@@ -46,7 +46,7 @@ def checked_token(token: str) -> str:
 
 
 def refusal(url: str, path: str, status: int, detail: str = "", party: Party = BROKER) -> Exception:
-    """The error for a status other than `OK`. `detail` follows the status in its message."""
+    """Returns the error for a status other than `OK`. `detail` is put after the status."""
     if status == CONFLICT and party == BROKER:
         return StaleManifestError("the broker's index keeps changing; try again shortly")
     told = f"{url}{path} answered with status {status}{detail}"

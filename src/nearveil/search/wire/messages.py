@@ -8,15 +8,15 @@ from nearveil.errors import MessageError
 
 PROTOCOL = 2
 ENVELOPE_BYTES = 256
-"""The most that a message adds to its body."""
+"""The most bytes that a message adds to its body."""
 
 WORDS = "words"
-"""The name of the matrix of postings, whose product travels beside that of another step."""
+"""The name of the matrix of postings. Requests for it travel inside another step's message."""
 
 _NAME_BYTES = 16
 
 Token = Annotated[bytes, msgspec.Meta(max_length=64)]
-"""What a broker needs to answer the next round of a walk. The client hands it back unread."""
+"""The broker's state between the rounds of a `hilbert` search. The client sends it back unread."""
 
 
 class Versioned(msgspec.Struct, frozen=True, kw_only=True):
@@ -30,7 +30,7 @@ class Request(Versioned, frozen=True):
     body: memoryview
     token: Token = b""
     latest: bool = False
-    """Set as a search begins: refuse it if that version has been replaced, though still served."""
+    """True in a search's first request. The broker then refuses a version that it has replaced."""
     words: memoryview | msgspec.UnsetType = msgspec.UNSET
     """In the first request of a search of text, the ciphertexts that read postings."""
 
@@ -56,7 +56,7 @@ def encode(message: Versioned) -> bytes:
 
 
 def decode(data: bytes, kind: type[Message]) -> Message:
-    """Parse and validate a message from the other party."""
+    """Parses and validates a message from the other party."""
     name = kind.__name__.lower()
     try:
         protocol = msgspec.msgpack.decode(data, type=Versioned).protocol

@@ -1,8 +1,8 @@
-"""Giving uneven work an even time.
+"""Pads work to a fixed time, so that its real duration reveals nothing to the broker.
 
-Some work takes a time that follows what was decrypted, and a cheating broker can make that differ
-from record to record. The manifest bounds such work. So the client times the hardest case within
-those bounds, and afterwards waits until the real work seems to have taken longer than that.
+The time of some work depends on what was decrypted, and a cheating broker can make it differ from
+record to record. The manifest bounds such work. So the client first *rehearses*: it times the
+slowest case within those bounds. After the real work, it waits until twice that time has passed.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ _REHEARSALS = 2
 
 
 def rehearsed(work: Callable[[], object]) -> float:
-    """The seconds that some work takes when nothing interrupts it."""
+    """Returns the seconds that some work takes when nothing interrupts it."""
     return min(_seconds(work) for _ in range(_REHEARSALS))
 
 
@@ -32,7 +32,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 class Pace:
-    """The time allowed for some uneven work, given how long its hardest case takes."""
+    """A time budget. `spending` charges work to it, and `wait_out` sleeps for what is left."""
 
     def __init__(self, hardest_seconds: float) -> None:
         self._left = _MARGIN * hardest_seconds + _COLD_START_SECONDS

@@ -1,4 +1,4 @@
-"""The numbers, prices and dates that a filter compares with, as its user writes them.
+"""Parses the numbers, prices and dates in a filter.
 
 A catalogue's cells are read at build time, where a whole column shows its decimal mark and its
 order of day and month. A filter has one value, so it takes only spellings that need no context.
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from nearveil.core.currencies import POINT_CURRENCIES, SYMBOLS
 
 DATE = "date"
-"""The unit of a time, which counts seconds since 1970. Other units are "" and currencies."""
+"""The unit of a time, in seconds since 1970. The other units are "" and currencies."""
 
 _DAY = 86_400
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].+)?")
@@ -31,11 +31,11 @@ class Quantity(NamedTuple):
     number: float
     unit: str = ""
     span: float = 0.0
-    """How far it reaches past its number. A date with no time of day covers its whole day."""
+    """The length of the interval that it covers: a day for a date with no time, and otherwise 0."""
 
 
 def read_quantity(value: object) -> Quantity | None:
-    """Read a value such as 50, "12,50", "$1,299", "129.00 EUR" or "2027-12-31", or give None."""
+    """Parses a value such as 50, "12,50", "$1,299" or "2027-12-31", or returns None."""
     text = " ".join(str(value).upper().replace("\N{MINUS SIGN}", "-").split())
     if len(text) > _LONGEST:
         return None
@@ -55,7 +55,7 @@ def read_quantity(value: object) -> Quantity | None:
 
 
 def bare_quantity(value: object) -> Quantity | None:
-    """The quantity, if it can stand for the value. It cannot for codes such as "007" or "1E5"."""
+    """Returns the value's quantity, unless its text matters, as in the codes "007" and "1E5"."""
     text = str(value)
     is_code = isinstance(value, str) and _CODE.fullmatch(text.strip())
     quantity = None if is_code else read_quantity(text)
@@ -63,7 +63,7 @@ def bare_quantity(value: object) -> Quantity | None:
 
 
 def _number(text: str, currency: str) -> float:
-    """NaN for what is no number, or is two: "1,299" may have a decimal comma."""
+    """Returns the number, or NaN if there is none or it is ambiguous, as "1,299" is."""
     with_point, with_comma = _WITH_POINT.fullmatch(text), _WITH_COMMA.fullmatch(text)
     if with_point and with_comma and "," in text and currency not in POINT_CURRENCIES:
         return math.nan

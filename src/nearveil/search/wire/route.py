@@ -1,4 +1,4 @@
-"""What every route answers for. A route is a way to find the candidates of a search."""
+"""The interfaces that every route implements. A route is a way to find candidates."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -17,10 +17,10 @@ Scorer = Callable[[], Candidates]
 
 
 class Asking(NamedTuple):
-    """What a route is to find. Only the number of queries and k may show in its traffic."""
+    """The input to a route. Only the number of queries and k may affect its traffic."""
 
     queries: Floats
-    """Normalised, and shaped (queries, dimensions)."""
+    """The normalised vectors, shaped (queries, dimensions)."""
     wanted: int
     """How many of the queries are real. The rest are dummies."""
     allowed: Mask | None
@@ -32,10 +32,10 @@ class Finder(Protocol):
 
     @property
     def hardest(self) -> Callable[[Floats], Scorer] | None:
-        """Makes the slowest scoring of some queries, unless all scoring takes an even time."""
+        """A function that returns the slowest possible scorer, or None if all take as long."""
 
     def find(self, channel: Channel, asking: Asking) -> Steps[Scorer]:
-        """Make the route's round trips."""
+        """Makes the route's round trips, and returns the scorer of their replies."""
 
 
 class PrivateStep(Protocol):
@@ -44,36 +44,36 @@ class PrivateStep(Protocol):
     name: str
 
     def answer(self, request: bytes | memoryview, token: bytes) -> tuple[bytes, bytes]:
-        """Return the reply's body, and the token for the next request."""
+        """Returns the reply's body, and the token for the next request."""
 
 
 class Route(msgspec.Struct, frozen=True, dict=True, tag_field="name"):
-    """What a manifest says of its route. A subclass's tag is the route's name.
+    """The part of a manifest that describes its route. A subclass's tag is the route's name.
 
     The subclass lies in the module `find` of the route's folder. Beside it, the module `layout`
     has what `nearveil.search.fitting.goal.Builder` describes.
     """
 
     def open(self, space: Space, items: int) -> Finder:
-        """Check the route against the rest of its manifest, or raise ValueError."""
+        """Returns the client's half, or raises ValueError if the rest of the manifest disagrees."""
         raise NotImplementedError
 
     def products(self) -> dict[str, tuple[Product, int]]:
-        """The product of each step before the fetch, and the most vectors in one request."""
+        """Returns the product of each step before the fetch, and its most vectors a request."""
         raise NotImplementedError
 
     def round_trips(self, k: int, queries: int) -> list[tuple[int, int]]:
-        """The bytes sent and received in each round trip before the fetch."""
+        """Returns the bytes sent and received in each round trip before the fetch."""
         raise NotImplementedError
 
     def fetches(self, k: int) -> int:
-        """The columns of records that a search for k hits should read."""
+        """Returns how many columns of records a search for k hits should read."""
         return k
 
     def landmarks(self, space: Space) -> Floats | None:
-        """Public points that show where the items lie, if the route has any."""
+        """Returns public points that show where the items lie, if the route has any."""
         return None
 
     def private_step(self, secret: bytes) -> PrivateStep | None:
-        """The broker's own step, if the route has one, from the secret in the index file."""
+        """Returns the step that the broker answers from this secret, if the route has one."""
         return None

@@ -1,10 +1,11 @@
-"""The number that each code of a trait stands for, so that a client can filter by a range.
+"""The number, price or date of each code of a trait, by which a client applies ranges.
 
 The broker chooses the numbers, so every one is compared in every search, with or without a range.
 """
 
 import math
 import zlib
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any
@@ -42,7 +43,7 @@ class Scale(msgspec.Struct, frozen=True, dict=True):
     def of(
         cls, units: Sequence[str], unit_codes: NDArray[Any], numbers: NDArray[np.float64]
     ) -> "Scale":
-        """`numbers` is finite, and is shaped (2, codes) for each code's least and greatest."""
+        """Packs a scale. The two rows of `numbers` hold each code's finite least and greatest."""
         rows = 1 if np.array_equal(*numbers) else 2
         flat = numbers[:rows].astype("<f8").ravel()
         decimals = next((n for n in range(_DECIMALS + 1) if _is_decimal(flat, n)), None)
@@ -68,7 +69,7 @@ class Scale(msgspec.Struct, frozen=True, dict=True):
         return table[0].copy(), numbers.reshape(self.rows, -1)
 
     def within(self, ranges: Sequence[Range]) -> NDArray[np.bool_]:
-        """Which codes lie in all these ranges. With no ranges, so do those with no number."""
+        """Returns which codes lie in all these ranges. If there are none, every code passes."""
         unit_codes, numbers = self.unpacked
         low = max([-math.inf, *(one.low for one in ranges)])
         high = min([math.inf, *(one.high for one in ranges)])
@@ -78,7 +79,7 @@ class Scale(msgspec.Struct, frozen=True, dict=True):
         return (numbers[-1] >= low) & (numbers[0] <= high) & has_unit.take(unit_codes)
 
     def check(self, wanted: Range) -> None:
-        """Refuse a range that would compare unlike things."""
+        """Raises WrongSpaceError if the range's unit is not one of the field's."""
         if self._unit_code(wanted.unit) > 0:
             return
         if self.units == (DATE,):
@@ -94,15 +95,21 @@ class Scale(msgspec.Struct, frozen=True, dict=True):
         raise WrongSpaceError(f"the field {wanted.field!r:.80} {cause}")
 
     def codes_of(self, quantity: Quantity, start: int) -> list[int]:
-        """The code from `start` on that stands for just this, if any. Those are in rising order."""
-        (unit_codes, numbers), (number, unit, _) = self.unpacked, quantity
-        first = start + int(numbers[0, start:].searchsorted(number))
-        near = slice(first, first + len(self.units))
-        is_same = (numbers[0, near] == number) & (unit_codes[near] == self._unit_code(unit))
-        return (first + np.flatnonzero(is_same)[:1]).tolist()
+        """Returns the code of exactly this quantity, if any, among the sorted ones from `start`."""
+        (unit_codes, numbers), (number, unit, _) = self.searchable, quantity
+        first, unit_code = bisect_left(numbers, number, start), self._unit_code(unit)
+        end = bisect_right(numbers, number, first, min(first + len(self.units), len(numbers)))
+        code = unit_codes.find(unit_code, first, end) if unit_code > 0 else -1
+        return [code] if code >= 0 else []
+
+    @cached_property
+    def searchable(self) -> tuple[bytes, "memoryview[float]"]:
+        """The units and least numbers for `bisect`, which is quicker than NumPy for one value."""
+        unit_codes, numbers = self.unpacked
+        return unit_codes.tobytes(), numbers[0].data.cast("B").cast("d")
 
     def _unit_code(self, unit: str) -> int:
-        """-1 for a unit that no code has. A bare number is in the field's only currency."""
+        """Returns a unit's code, or -1. A number with no unit is in the field's only currency."""
         if not unit and len(self.units) == 1 and self.units != (DATE,):
             return 1
         return self.units.index(unit) + 1 if unit in self.units else -1

@@ -1,4 +1,4 @@
-"""The space that items and queries share: its metric, and the way into it.
+"""The space that items and queries share: its metric, and how vectors are mapped into it.
 
 A user's vector is first *normalised*: centred and scaled (l2, dot), cut to unit length (cosine) or
 made binary (jaccard). Routes search among *points*, which are the normalised vectors, folded into
@@ -27,12 +27,12 @@ class Space(msgspec.Struct, frozen=True, dict=True):
     metric: Metric
     dimensions: Annotated[int, msgspec.Meta(ge=1, le=limits.SPARSE_DIMENSIONS)]
     width: Annotated[int, msgspec.Meta(ge=1, le=limits.POINT_WIDTH)]
-    """The columns of a point."""
+    """The number of columns in a point."""
     scale: Annotated[float, msgspec.Meta(ge=1 / limits.MAGNITUDE, le=4 * limits.MAGNITUDE)] = 1.0
     centre: bytes = b""
-    """Float64 for each dimension, or nothing."""
+    """The float64 vector that is subtracted from every item and query. It may be empty."""
     sketch: bytes = b""
-    """Int16 for each dimension: plus or minus its column of a point from 1, or 0 to drop it."""
+    """An int16 for each dimension: its signed column of a point, from 1, or 0 to drop it."""
     encoder: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{0,128}\Z")] = ""
     """The fingerprint of the text encoder, if the items were text."""
     tags: tuple[str, ...] = ()
@@ -67,7 +67,7 @@ class Space(msgspec.Struct, frozen=True, dict=True):
         return read_array(self.sketch, "<i2", self.dimensions).astype(np.int64)
 
     def check(self, shape: tuple[int, ...]) -> None:
-        """Refuse queries of another dimension."""
+        """Raises WrongSpaceError if the queries have the wrong number of dimensions."""
         if shape[-1] != self.dimensions:
             raise WrongSpaceError(
                 f"the query has {shape[-1]:,} dimensions and the index has {self.dimensions:,}; "
@@ -75,7 +75,7 @@ class Space(msgspec.Struct, frozen=True, dict=True):
             )
 
     def vector_of(self, tags: Sequence[str]) -> Floats:
-        """The vector of a query's folded tags, in a time that does not depend on their number."""
+        """Returns the vector of a query's folded tags, in the same time for any number of them."""
         self._require_tags()
         padded = [*tags, *[""] * (limits.NONZEROS - len(tags))]
         known = np.fromiter(map(self._tag_dimensions.get, padded, repeat(-1)), np.int64)
@@ -87,10 +87,13 @@ class Space(msgspec.Struct, frozen=True, dict=True):
 
     def _require_tags(self) -> None:
         if not self.tags:
-            raise WrongSpaceError("this index was not built from tags; search it by text or vector")
+            raise WrongSpaceError(
+                "this index was not built from tags; search it by text or vector, "
+                "and give several queries to search_each"
+            )
 
     def dimensions_of(self, tags: Iterable[str]) -> list[int]:
-        """The dimensions of a set of tags. Unknown ones take spares, so they lower every score."""
+        """Returns each tag's dimension. An unknown tag takes a spare, and so lowers every score."""
         self._require_tags()
         folded = fold_tags(tags)
         if len(folded) > limits.NONZEROS:
@@ -100,7 +103,7 @@ class Space(msgspec.Struct, frozen=True, dict=True):
         return sorted(known[tag] if tag in known else next(spares) for tag in folded)
 
     def normalised(self, vectors: NDArray[Any]) -> NDArray[np.float32]:
-        """Normalise dense rows."""
+        """Normalises dense rows."""
         if self.metric == "jaccard":
             return np.asarray(vectors != 0, np.float32)
         moved = (vectors - self.origin) / self.scale
@@ -109,7 +112,7 @@ class Space(msgspec.Struct, frozen=True, dict=True):
         return moved.astype(np.float32)
 
     def query(self, vector: Floats) -> Floats:
-        """Check and normalise one query."""
+        """Checks and normalises one query."""
         self.check(vector.shape)
         if not (np.abs(vector) <= limits.MAGNITUDE).all():
             raise InputError(
@@ -125,7 +128,7 @@ class Space(msgspec.Struct, frozen=True, dict=True):
         return np.clip(normalised, -1e30, 1e30)
 
     def point(self, query: Floats) -> Floats:
-        """The point of a normalised query."""
+        """Returns the point of a normalised query."""
         if self.metric == "jaccard":
             query = unit_rows(query)
         if not self.sketch:
@@ -134,7 +137,7 @@ class Space(msgspec.Struct, frozen=True, dict=True):
         return np.asarray(folded[1:], np.float64)
 
     def similarities(self, products: Floats, query_squares: Floats, item_squares: Floats) -> Floats:
-        """Similarities from normalised vectors' products and squares. For l2, -‖q - x‖² / 2."""
+        """Returns similarities, given products and squared lengths. For l2, -‖q - x‖² / 2."""
         if self.metric == "l2":
             return products - item_squares / 2 - query_squares / 2
         if self.metric == "jaccard":
@@ -144,7 +147,7 @@ class Space(msgspec.Struct, frozen=True, dict=True):
         return products
 
     def scores(self, similarities: Floats) -> Floats:
-        """Similarities on the user's own scale."""
+        """Converts similarities to the scores that users see."""
         if self.metric == "l2":
             return 0.0 - np.sqrt(np.maximum(-2 * similarities, 0)) * self.scale
         if self.metric == "dot":
@@ -153,7 +156,7 @@ class Space(msgspec.Struct, frozen=True, dict=True):
 
 
 def in_order(names: Sequence[str], values: Mapping[str, Any]) -> list[Any]:
-    """Named values, in the order of the items' columns if those had names too."""
+    """Returns named values in the order of the items' columns if those had names too."""
     by_name = {str(name).strip().casefold(): value for name, value in values.items()}
     wanted = [name.casefold() for name in names] or [*by_name]
     if odd := sorted(by_name.keys() ^ set(wanted)):
@@ -165,12 +168,12 @@ def in_order(names: Sequence[str], values: Mapping[str, Any]) -> list[Any]:
 
 
 def fold_tags(tags: Iterable[str]) -> set[str]:
-    """Tags match whatever their case and the spaces around them."""
+    """Returns the tags in lower case and without the spaces around them."""
     return {tag.strip().casefold() for tag in tags} - {""}
 
 
 def squares(rows: NDArray[Any]) -> Floats:
-    """The squared length of each row."""
+    """Returns the squared length of each row."""
     return np.asarray(np.einsum("...i,...i", rows, rows, dtype=np.float64))
 
 

@@ -1,4 +1,4 @@
-"""The spelling in which filters compare values, and how a text lists several.
+"""Normalises the values that filters compare, and splits texts that list several values.
 
 A manifest holds each cell as `spellings` gives it. The client finds the members of its lists,
 so that an index from any release is read alike. The broker chose those texts, so nothing here
@@ -8,6 +8,7 @@ may raise, or take more than linear time over them.
 import re
 import unicodedata
 from collections.abc import Container, Iterator
+from typing import NamedTuple
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
 _CODE = r"[a-z]{1,3}(?:-[a-z]{2,4})?"
@@ -20,6 +21,7 @@ _NEVER_A_LIST = re.compile(
     r"n/a|\w+://[^ ,;|]*|[^\d,;|]*(\d\d?(,\d{3})+(\.\d+)?|\d{3}(,000)+|\d+,5)[^\d,;|]*"
 )
 _PATH_LEVELS = 12
+_ALPHABET = "abcdefghijklmnopqrstuvwxyz0123456789 -"
 _BRACKETS = ("[]", "{}", "()")
 QUOTED = re.compile(r"""(?:^|(?<=[,;|]))\s*(?:"([^"]*)"|'([^']*)')\s*(?=$|[,;|])""")
 MAY_LIST = re.compile(r"[,;|、،•/\[{(>]")
@@ -27,7 +29,7 @@ MAY_LIST = re.compile(r"[,;|、،•/\[{(>]")
 
 
 def spellings(value: object) -> tuple[str, ...]:
-    """What a value matches: itself in any case or spacing and, if it lists codes, each of those."""
+    """Returns a value with case and spacing normalised, and then any short codes that it lists."""
     text = unicodedata.normalize("NFKC", "" if value is None else str(value))
     text = " ".join(text.casefold().replace("_", " ").split())
     if whole := _WHOLE_NUMBER.fullmatch(text):
@@ -39,63 +41,43 @@ def spellings(value: object) -> tuple[str, ...]:
 
 
 def lines_of(value: object) -> list[object]:
-    """The members of a text that has one on each line or between tabs, which spelling hides."""
+    """Splits a text at line breaks and tabs, which `spellings` would turn into spaces."""
     if not isinstance(value, str) or value.isprintable():
         return [value]
     return [line for line in value.replace("\t", "\n").splitlines() if line.strip()] or [value]
 
 
 def names_in(text: str) -> list[str]:
-    """The members that a spelled text surely has. Each may be one name, or a list in its turn."""
+    """Splits a normalised text where it is certainly a list. Each piece may be a list too."""
     return _split(_unbracketed(text), _SURE_SEPARATOR)
 
 
 def parts_of(name: str) -> list[str]:
-    """The members that a name has if it is a list."""
+    """Splits a name at every character that might separate the members of a list."""
     return _split(name, _ANY_SEPARATOR)
 
 
 def paths_to(name: str) -> list[str]:
-    """For a path such as "shoes>boots", each one that leads to it, and last itself, all tidied."""
+    """Returns ["shoes", "shoes > boots"] for "shoes>boots", or [] if the name is not a path."""
     levels = [level.strip() for level in name.split(">", _PATH_LEVELS - 1)]
     if len(levels) == 1 or not all(levels):
         return []
     return [" > ".join(levels[: depth + 1]) for depth in range(len(levels))]
 
 
-def meanings(value: object, wanted: bool, names: Container[str]) -> list[tuple[str, ...]]:
-    """The values that a filter's value lists, each as its spellings.
+class Member(NamedTuple):
+    """One of the names in a filter's value. Only the index shows whether it is a list in turn."""
 
-    `names` holds what the items of its field surely have, which tells a name from a list.
-    """
-    whole = spellings(value) or ("",)
-    if not isinstance(value, str):
-        return [whole]
-    found: list[str] = []
-    for line in lines_of(value):
-        text, *codes = spellings(line) or ("",)
-        found += codes or map(_tidy_path, _members(text, wanted, names))
-    # An item may have the whole text too, with its quotes or brackets.
-    return [(member, whole[0]) for member in found] or [whole]
+    name: str
+    parts: tuple[str, ...]
+    """The values that it lists, if it is a list."""
 
-
-def near_spellings(text: str) -> Iterator[str]:
-    """The texts that are one slip of the hand away. Trying these costs the same for any index."""
-    letters = sorted({*text, *"abcdefghijklmnopqrstuvwxyz0123456789 -"})
-    cuts = [(text[:at], text[at:]) for at in range(len(text) + 1)] if 2 < len(text) <= 24 else []
-    for head, tail in cuts:
-        yield head + tail[1:2] + tail[:1] + tail[2:]
-        yield head + tail[1:]
-        yield from (head + letter + rest for letter in letters for rest in (tail, tail[1:]))
-
-
-def _members(text: str, wanted: bool, names: Container[str]) -> Iterator[str]:
-    text = _unbracketed(text)
-    for quoted in QUOTED.finditer(text):
-        yield (spellings(quoted[1] or quoted[2]) or ("",))[0]
-    for name in _split(QUOTED.sub("", text), _SURE_SEPARATOR):
-        parts = parts_of(name)
-        is_known, *are_known = (_tidy_path(one) in names for one in (name, *parts))
+    def values(self, wanted: bool, names: Container[str]) -> tuple[str, ...]:
+        """Returns the name or its parts, judging by the `names` that the field's items have."""
+        name, parts = self
+        if parts == (name,):
+            return parts
+        is_known, are_known = name in names, [part in names for part in parts]
         # In doubt, take the reading that lets fewer items through, so that no hit breaks either.
         if not wanted:
             is_list = any(are_known) or not is_known
@@ -103,7 +85,32 @@ def _members(text: str, wanted: bool, names: Container[str]) -> Iterator[str]:
             is_list = all(are_known) and "/" not in name  # "black/white" asks for both
         else:
             is_list = any(are_known)
-        yield from parts if is_list else [name]
+        return parts if is_list else (name,)
+
+
+def members_of(value: object) -> list[Member]:
+    """Splits a filter's value as far as is possible without the index."""
+    members: list[Member] = []
+    for line in lines_of(value) if isinstance(value, str) else ():
+        text, *codes = spellings(line) or ("",)
+        text = "" if codes else _unbracketed(text)
+        quoted = [(spellings(one[1] or one[2]) or ("",))[0] for one in QUOTED.finditer(text)]
+        members += [Member(name, (name,)) for name in (*codes, *map(_tidy_path, quoted))]
+        members += [
+            Member(_tidy_path(name), (*map(_tidy_path, parts_of(name)),))
+            for name in _split(QUOTED.sub("", text), _SURE_SEPARATOR)
+        ]
+    return members
+
+
+def near_spellings(text: str, alphabet: str = _ALPHABET) -> Iterator[str]:
+    """Yields each text that one swapped, dropped, added or changed character makes of this one."""
+    letters = sorted({*text, *alphabet})
+    cuts = [(text[:at], text[at:]) for at in range(len(text) + 1)] if 2 < len(text) <= 24 else []
+    for head, tail in cuts:
+        yield head + tail[1:2] + tail[:1] + tail[2:]
+        yield head + tail[1:]
+        yield from (head + letter + rest for letter in letters for rest in (tail, tail[1:]))
 
 
 def _tidy_path(name: str) -> str:

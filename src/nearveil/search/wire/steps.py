@@ -1,4 +1,4 @@
-"""The steps that a search asks for, and the loop that takes them by blocking.
+"""The I/O steps that a search yields, and the blocking loop that carries them out.
 
 A search does no I/O. It is a generator that yields each step and is sent the step's result, so the
 blocking client, the browser and the asynchronous client all run one description of the protocol.
@@ -12,14 +12,14 @@ from typing import Protocol, TypeAlias, TypeVar
 
 @dataclass(frozen=True)
 class GetManifest:
-    """A step that results in the manifest, which may be a stored copy unless it must be fresh."""
+    """Asks for the manifest. Unless `fresh` is true, a cached copy will do."""
 
     fresh: bool
 
 
 @dataclass(frozen=True)
 class Exchange:
-    """A step that sends a request and results in its reply, read no further than the limit."""
+    """Sends a request. The result is its reply, of which no more than the limit is read."""
 
     request: bytes = field(repr=False)
     reply_limit: int
@@ -27,12 +27,12 @@ class Exchange:
 
 @dataclass(frozen=True)
 class HangUp:
-    """The last reply has come, and what follows depends on what it holds."""
+    """Closes the connection after the last reply, so that the broker cannot time its reading."""
 
 
 @dataclass(frozen=True)
 class Wait:
-    """Nothing may happen for this long, so that uneven work seems to take an even time."""
+    """Sleeps, in order to pad some work to a fixed time."""
 
     seconds: float
 
@@ -44,17 +44,17 @@ Steps: TypeAlias = Generator[Step, bytes, Result]
 
 
 class Transport(Protocol):
-    """The way to a broker. One that keeps connections also has `hang_up` and `close`."""
+    """Carries bytes to a broker. One that keeps connections also has `hang_up` and `close`."""
 
     def manifest(self, fresh: bool) -> bytes:
-        """Return the manifest, which may be a stored copy unless it must be fresh."""
+        """Returns the manifest. Unless `fresh` is true, it may be a cached copy."""
 
     def exchange(self, request: bytes, reply_limit: int) -> bytes:
-        """Send a request and return its reply, reading no more than the limit."""
+        """Sends a request and returns its reply, reading no more than the limit."""
 
 
 def run(steps: Steps[Result], transport: Transport, *, stay_connected: bool = False) -> Result:
-    """Take each step in turn, and return what the generator returns."""
+    """Carries out each step in turn, and returns what the generator returns."""
     try:
         step = next(steps)
         while True:

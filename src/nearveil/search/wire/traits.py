@@ -1,12 +1,14 @@
-"""What a client knows of every item before it fetches any: enough to filter and to choose.
+"""Traits: the fields whose value the manifest holds for every item.
 
-Traits are part of the manifest, so using them costs no traffic that a broker could notice.
+A client filters and chooses items by their traits before it fetches any record. That takes no
+request, so the broker cannot see a filter. A trait stores a small integer, the *code*, for each
+slot, and a table of the values that each code means.
 """
 
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain
 from typing import Annotated, Any
 
@@ -17,17 +19,16 @@ from numpy.typing import NDArray
 from nearveil import limits
 from nearveil.errors import WrongSpaceError
 from nearveil.search.wire.arrays import Integers, read_array
-from nearveil.search.wire.conditions import Condition, Range, Rule
-from nearveil.search.wire.quantities import bare_quantity, read_quantity
+from nearveil.search.wire.conditions import Condition, Range, Rule, parse_where
+from nearveil.search.wire.pace import Pace, rehearsed
+from nearveil.search.wire.quantities import Quantity
 from nearveil.search.wire.scale import Scale
 from nearveil.search.wire.spelling import (
     MAY_LIST,
-    meanings,
     names_in,
     near_spellings,
     parts_of,
     paths_to,
-    spellings,
 )
 
 Mask = NDArray[np.bool_]
@@ -36,15 +37,16 @@ Spelling = Callable[[str], str]
 _EXCLUDED = 1
 """The flag of an unwanted value. Each clause has one of the bits above it."""
 _REMARKS = 5
+_REHEARSED_VALUES = 128
 
 
 def marks_of(ids: Iterable[str | int]) -> NDArray[np.uint16]:
-    """A short hash of each id. Unlike a slot, it outlives updates and rebuilds."""
+    """Returns a 16-bit hash of each id. An item keeps this mark when an update moves it."""
     return np.array([zlib.crc32(str(key).encode()) & 0xFFFF for key in ids], "<u2")
 
 
 class _Members:
-    """The values that each code stands for, laid out so that one pass can test every code."""
+    """The values of every code, numbered and laid out so that one pass can test all the codes."""
 
     def __init__(self, cells: Sequence[Sequence[str]]) -> None:
         self.numbers: dict[str, int] = {}
@@ -53,24 +55,21 @@ class _Members:
         sizes = np.fromiter(map(len, cells), np.intp, len(cells))
         self._flat, self._starts = np.array(flat, np.intp), sizes.cumsum() - sizes
 
-    def flags(self, of_values: Mapping[str, int]) -> NDArray[np.int64]:
-        """For each code, the union of its values' flags. A blank has the value "".
-
-        The broker chooses the values, so the work must not depend on which are flagged.
-        """
-        flags = np.zeros(len(self.numbers) + 1, np.int64)
-        flags[[self.numbers.get(value, -1) for value in of_values]] = [*of_values.values()]
-        return np.bitwise_or.reduceat(flags.take(self._flat), self._starts)
+    def flags(self, of_values: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Returns, for each code, the union of its values' flags. The time is the same for any."""
+        return np.bitwise_or.reduceat(of_values.take(self._flat), self._starts)
 
 
 class Trait(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
+    """One field's value for every slot."""
+
     values: tuple[tuple[str, ...], ...]
-    """What each code stands for; code 0 is a blank. Empty where only sameness matters."""
+    """The spellings of each code; code 0 is a blank. A field that is only distinct has none."""
     count: Annotated[int, msgspec.Meta(ge=1)]
     packed: bytes
     """The zlib stream of each slot's uint32 code, as four planes of bytes, lowest first."""
     scale: Scale | None = None
-    """Each code's number, if the field has ranges. Codes past `values` are numbers alone."""
+    """Each code's number, if the field has ranges. Codes past `values` have no text."""
 
     @classmethod
     def of(
@@ -95,55 +94,76 @@ class Trait(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         return codes
 
     def matches(self, wanted: Iterable[str], spelling: Spelling = str) -> Mask:
-        """Which codes stand for any of these whole values."""
+        """Returns which codes equal any of these values. No value is split into a list."""
         if spelling not in self._spelled:
             self._spelled[spelling] = _Members([[*map(spelling, own)] for own in self.values])
-        return self._spelled[spelling].flags(dict.fromkeys(wanted, 1)) > 0
+        members = self._spelled[spelling]
+        flags = np.zeros(len(members.numbers) + 1, np.int64)
+        flags[[members.numbers.get(value, -1) for value in wanted]] = 1
+        return members.flags(flags) > 0
 
-    def passes(self, where: Sequence[Rule]) -> Mask:
-        """Which codes meet these rules on the trait. Without a scale, ranges are ignored."""
-        members, names = self._lists
-        flags: dict[str, int] = defaultdict(int)
-        code_flags = np.zeros(self.scale.count if self.scale else len(self.values), np.int64)
-        required = 0
-        for one in (one for one in where if isinstance(one, Condition)):
-            flag = 2 << one.clause if one.wanted else _EXCLUDED
-            required |= flag & ~_EXCLUDED
-            for alike in self._meanings(one, names):
-                for spelling in alike:
-                    flags[spelling] |= flag
-                for code in self._numbered(alike[0]):
-                    code_flags[code] |= flag
-        code_flags[: len(self.values)] = members.flags(flags)
+    def passes(self, where: Sequence[Rule], pace: Pace | None = None) -> Mask:
+        """Returns which codes meet these rules. A trait that has no scale ignores ranges.
+
+        The work that grows with the number of rules is charged to `pace`.
+        """
+        members, _ = self._lists
+        count = len(self.scale.searchable[0]) if self.scale else len(self.values)
+        # Writing every page now keeps the cost of scattered flags from showing later.
+        value_flags = np.full(len(members.numbers) + 1, 0, np.int64)
+        code_flags = np.full(count, 0, np.int64)
+        with (pace or Pace(0)).spending():
+            required = self._flag(where, value_flags, code_flags)
+            ranges = [one for one in where if isinstance(one, Range)]
+        code_flags[: len(self.values)] = members.flags(value_flags)
         passing: Mask = np.equal(code_flags, required)
-        if self.scale:
-            passing &= self.scale.within([one for one in where if isinstance(one, Range)])
-        return passing
+        return passing & self.scale.within(ranges) if self.scale else passing
 
     def missing(self, condition: Condition) -> Iterator[tuple[str, Container[str]]]:
-        """Each value of a condition that no item has, with the values that items do have."""
-        members, names = self._lists
-        listed = self._meanings(condition, names)
-        if not any(other in members.numbers for _, *others in listed for other in others):
-            for value, *_ in listed:
-                if value not in members.numbers and not self._numbered(value):
-                    yield value, members.numbers
+        """Yields each value of a condition that no item has, with the values that items do have."""
+        known, reading = self._lists[0].numbers, condition.reading
+        if not any(spelling in known for spelling in reading.whole):
+            for value in self._values_of(condition):
+                if value not in known and not self._codes_of(reading.quantities.get(value)):
+                    yield value, known
 
-    @property
+    def _flag(self, where: Sequence[Rule], value_flags: Integers, code_flags: Integers) -> int:
+        """Sets each condition's flag on its values, and returns the flags that are required."""
+        known, required = self._lists[0].numbers, 0
+        of_values, of_codes = (
+            value_flags.data.cast("B").cast("q"),
+            code_flags.data.cast("B").cast("q"),
+        )
+        for one in where:
+            if isinstance(one, Condition):
+                flag, reading = 2 << one.clause if one.wanted else _EXCLUDED, one.reading
+                required |= flag & ~_EXCLUDED
+                # An item may have the whole text too, with its quotes or brackets.
+                for spelling in reading.whole:
+                    of_values[known.get(spelling, -1)] |= flag
+                for value in self._values_of(one):
+                    of_values[known.get(value, -1)] |= flag
+                    for code in self._codes_of(reading.quantities.get(value)):
+                        of_codes[code] |= flag
+        return required
+
+    @cached_property
     def _has_bare_numbers(self) -> bool:
         return self.scale is not None and self.scale.count > len(self.values)
 
-    def _meanings(self, one: Condition, names: Container[str]) -> list[tuple[str, ...]]:
+    def _values_of(self, one: Condition) -> Sequence[str]:
         """In a field of fractions, "12,50" is one number, and must not match "12,99" by its 12."""
-        is_one_number = read_quantity(one.value) and self.scale and self.scale.has_fractions
-        whole = spellings(one.value) if is_one_number else ()
-        if whole and (self._has_bare_numbers or (one.wanted and whole[0] in names)):
-            return [whole]
-        return meanings(one.value, one.wanted, names)
+        (whole, members, is_quantity, _), (_, names) = one.reading, self._lists
+        is_one_number = is_quantity and self.scale and self.scale.has_fractions
+        if is_one_number and (self._has_bare_numbers or (one.wanted and whole[0] in names)):
+            return whole[:1]
+        return [value for member in members for value in member.values(one.wanted, names)] or whole[
+            :1
+        ]
 
-    def _numbered(self, text: str) -> list[int]:
-        """The code that stands for this value by its number alone, if there is one."""
-        if self.scale and self._has_bare_numbers and (quantity := bare_quantity(text)):
+    def _codes_of(self, quantity: Quantity | None) -> list[int]:
+        """Returns the code under which this quantity is stored as a bare number, if it has one."""
+        if quantity and self.scale and self._has_bare_numbers:
             return self.scale.codes_of(quantity, len(self.values))
         return []
 
@@ -153,7 +173,7 @@ class Trait(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
 
     @cached_property
     def _lists(self) -> tuple[_Members, Container[str]]:
-        """Each code with whatever its texts may list, and the names that they surely hold."""
+        """Every value that each code may list, and the set of those that are certainly values."""
         if not MAY_LIST.search("".join(chain.from_iterable(self.values))):
             members = _Members(self.values)
             return members, members.numbers
@@ -169,15 +189,17 @@ class Trait(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
 
 
 class Traits(msgspec.Struct, frozen=True, dict=True):
+    """All the traits of an index."""
+
     count: Annotated[int, msgspec.Meta(ge=1, lt=1 << 31)]
     """The number of slots."""
     fields: dict[str, Trait] = {}
     distinct: str | None = None
-    """The field of which a search returns each value once, unless it asks otherwise."""
+    """By default, a search returns only one hit for each value of this field."""
     terms: dict[str, Trait] = {}
-    """The ads' public terms, of which `Hit.terms` has the list."""
+    """The public terms of the ads. `Hit.terms` lists their names."""
     marks: bytes = b""
-    """Uint16 for each slot, or nothing if the index cannot serve ads."""
+    """The uint16 mark of each slot's id. It is empty if the index cannot serve ads."""
 
     def __post_init__(self) -> None:
         traits = [*self.fields.values(), *self.terms.values()]
@@ -195,31 +217,26 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
             raise ValueError("a term has no values")
         if self.distinct is not None and self.distinct not in self.fields:
             raise ValueError("the distinct field is missing")
-        self._usable  # noqa: B018  (the broker chooses the names, so only this may wait for them)
+        self._usable  # noqa: B018  (done now, so that long names slow every search alike)
 
-    def check(self, where: Sequence[Rule]) -> None:
-        """Raise WrongSpaceError for a rule that does not suit the index."""
-        for one in where:
-            name = self._name(one.field, "--filter")
-            if isinstance(one, Range):
-                _check_range(self.fields[name], one)
+    def allowed(self, where: Sequence[Rule], pace: Pace | None = None) -> Mask:
+        """Returns which slots meet the rules, or raises WrongSpaceError if a rule does not suit.
 
-    def allowed(self, where: Sequence[Rule]) -> Mask:
-        """Which slots meet the rules. They must have passed `check`."""
-        given: dict[str, list[Rule]] = defaultdict(list)
-        for one in where:
-            given[self._name(one.field, "--filter")].append(one)
+        The work that grows with the number of rules is charged to `pace`.
+        """
+        with (pace or Pace(0)).spending():
+            given = self._by_field(where)
         mask = np.ones(self.count, np.bool_)
         for name, trait in self.fields.items():  # used or not, so that the time tells nothing
             if trait.values:
-                mask &= trait.passes(given[name]).take(trait.codes)
+                mask &= trait.passes(given[name], pace).take(trait.codes)
         return mask
 
     def unmatched(self, where: Sequence[Rule]) -> list[str]:
-        """A sentence for each of the first few values that no item has.
+        """Returns a warning for each of the first few values that no item has.
 
-        Call it after the last request, with conditions that `allowed` has accepted. The broker
-        cannot stretch its work, and none of the broker's text is quoted.
+        Call it after the last request, with rules that `allowed` has accepted. A broker cannot make
+        it slow, and the warnings quote none of the broker's text.
         """
         missing = {
             (one.field, value): known
@@ -231,7 +248,7 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
         return [_remark(*key, known, suggests=not number) for number, (key, known) in first_few]
 
     def marked(self, ids: Iterable[str | int]) -> Mask:
-        """Which slots hold these ids. Each id also marks one in 65,536 of the others."""
+        """Returns which slots have these ids' marks. Each id matches 1 in 65,536 others too."""
         if not self.marks:
             return np.zeros(self.count, np.bool_)
         is_marked = np.zeros(1 << 16, np.bool_)
@@ -239,7 +256,7 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
         return is_marked.take(np.frombuffer(self.marks, "<u2"))
 
     def by_mark(self, factors: Mapping[int, float]) -> NDArray[np.float64]:
-        """For each slot, the factor that its mark is given, or 1."""
+        """Returns, for each slot, the factor that is given for its mark, or else 1."""
         table = np.ones(1 << 16)
         known = {mark: factor for mark, factor in factors.items() if 0 <= mark < len(table)}
         table[[*known]] = [*known.values()]
@@ -252,9 +269,21 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
         return {name: values[0] for name, values in own.items() if values}
 
     def kinds(self, distinct: str | bool) -> NDArray[np.int32]:
-        """Codes for `kinds_of`: of a named field, of the index's own (True), or of none (False)."""
+        """Returns the codes for `kinds_of` of the distinct field.
+
+        `distinct` is a field's name, True for the index's own distinct field, or False for none.
+        """
         name = self._name(distinct, "--distinct") if isinstance(distinct, str) else self.distinct
         return self.fields[name].codes if distinct and name else np.zeros(1, np.int32)
+
+    def _by_field(self, where: Sequence[Rule]) -> dict[str, list[Rule]]:
+        given: dict[str, list[Rule]] = defaultdict(list)
+        name_of = cache(lambda field: self._name(field, "--filter"))
+        for one in where:
+            given[name := name_of(one.field)].append(one)
+            if isinstance(one, Range):
+                _check_range(self.fields[name], one)
+        return given
 
     def _name(self, field: str, flag: str) -> str:
         names, known = self._usable[flag]
@@ -263,12 +292,12 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
         keyword = "distinct=" if flag == "--distinct" else "filters="
         raise WrongSpaceError(
             f"the index was not built with {flag} {field!s:.80} (it has {known or 'none'}); "
-            f"build it with that, which is {keyword} in Python"
+            f"use one of its fields, or build it again with that option ({keyword} in Python)"
         )
 
     @cached_property
     def _usable(self) -> dict[str, tuple[dict[str, str], str]]:
-        """For each flag, the fields by their plain names, and a short list of them."""
+        """For --filter and --distinct, the usable fields by plain name, and a list for errors."""
         filters = [name for name, trait in self.fields.items() if trait.values]
         return {
             flag: ({_plain(name): name for name in names[::-1]}, ", ".join(names)[:200])
@@ -276,14 +305,32 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
         }
 
 
+@cache
+def longest_filter_seconds() -> float:
+    """Returns how long the longest filter takes to apply here, judging by a part of one.
+
+    Numbers are the slowest values, since each is looked up both as a text and as a number.
+    """
+    numbers = np.arange(_REHEARSED_VALUES, dtype=np.float64)
+    scale = Scale.of([""], np.ones(len(numbers)), np.array([numbers, numbers]))
+    traits = Traits(1, {"field": Trait.of([()], np.zeros(1, np.int64), scale)})
+    where = parse_where({"field": [*map(str, range(_REHEARSED_VALUES))]})
+    # An interruption would be multiplied too, so this is rehearsed more often than other work.
+    seconds = min(rehearsed(lambda: traits.allowed(where)) for _ in range(2))
+    return seconds * limits.FILTER_VALUES / _REHEARSED_VALUES
+
+
 def kinds_of(slots: Integers, codes: NDArray[np.int32]) -> Integers:
-    """Equal for slots of which only one may be a hit. A blank is a kind of its own."""
+    """Returns a number for each slot. Of slots with equal numbers, only one may be a hit.
+
+    Slots whose field is blank all get different numbers.
+    """
     own = at_slots(codes, slots)
     return own + (own == 0) * ~slots
 
 
 def at_slots(values: NDArray[Any], slots: Integers) -> NDArray[Any]:
-    """Look up slots, which a broker may have put out of range. One value stands for all."""
+    """Returns each slot's value. A slot past the end gets the last, so one value serves all."""
     return values[np.minimum(slots, len(values) - 1)]
 
 
@@ -291,7 +338,7 @@ def _check_range(trait: Trait, wanted: Range) -> None:
     if not trait.scale:
         raise WrongSpaceError(
             f"the field {wanted.field!r:.80} has no ranges, since its values could not be read as "
-            "numbers, prices or dates; filter it with = or !=, or mend them and build again"
+            "numbers, prices or dates; filter it with = or !=, or fix them and build again"
         )
     trait.scale.check(wanted)
 
@@ -301,6 +348,8 @@ def _remark(field: str, value: str, known: Container[str], suggests: bool) -> st
     close = [spelling for spelling in near_spellings(value * suggests) if spelling in known]
     if close:
         advice = f"did you mean {close[0]!r}?"
+    elif value.startswith(("<", ">")):
+        advice = f"for a range, write {str(field)[:80] + value[:80]!r} as text, or use $lt and $gt."
     elif any(part in known for part in parts_of(value)):
         advice = "if that is a list, write it with commas and no spaces after them."
     else:

@@ -15,7 +15,7 @@ class Url:
     """The host in lower-case ASCII. An IPv6 address keeps its brackets."""
     given_port: int | None
     path: str
-    """Percent-encoded, and without a last slash."""
+    """The percent-encoded path, with no trailing slash."""
     credentials: bytes | None = field(repr=False)
     """The user and the password with a colon between them, as Basic authentication wants."""
     has_query_or_fragment: bool
@@ -34,12 +34,12 @@ class Url:
         return self.host if self.given_port is None else f"{self.host}:{self.given_port}"
 
     def __str__(self) -> str:
-        """Leaves out the credentials, so that an error may quote it."""
+        """Returns the URL without its credentials, so that an error may quote it."""
         return f"{self.scheme}://{self.authority}{self.path}"
 
 
 def parse_url(text: str) -> Url | None:
-    """Returns None unless the text has a scheme and a well-formed host and port."""
+    """Parses a URL, or returns None unless it has a scheme and a well-formed host and port."""
     try:
         parts = urlsplit(text)
         host, port = _ascii_host(parts.hostname or ""), parts.port

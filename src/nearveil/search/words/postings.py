@@ -9,7 +9,7 @@ a valid column, and a cheating broker cannot provoke a reaction by damaging one.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -34,7 +34,10 @@ COMMON = np.dtype([("hash", "<u4"), ("column", "<u2"), ("rarity", "u1")])
 
 _QUERY_KEYS = 64
 _QUERY_GUESSES = 16
-_WHOLE, _CODE, _WORD, _GUESS, _NOTHING = range(5)
+_WHOLE, _CODE, _WORD, _GUESS, _CORRECTION, _NOTHING = range(6)
+CORRECTED_WORDS = 3
+_RESPELLINGS = 1024  # a word of 18 letters has fewer
+_CORRECTION_WEIGHT = 0.7  # an item that has the word as it was typed would rank higher
 EXACT_SHARE = 0.35
 """The bonus of an item that has the whole query as one word. It halves the gap to a score of 1."""
 _WHOLE_WEIGHT = 3  # an item that has the whole query as one code need not have its parts
@@ -45,9 +48,18 @@ class QueryWords(NamedTuple):
 
     keys: Integers
     kinds: Integers
+    respellings: Integers
+    """Each row has a word's key, and then the keys of the words that it may be a typo for."""
 
     @classmethod
-    def of(cls, whole: list[int], codes: list[int], words: list[int], guesses: list[int]) -> Self:
+    def of(
+        cls,
+        whole: list[int],
+        codes: list[int],
+        words: list[int],
+        guesses: list[int],
+        respellings: Sequence[Integers] = (),
+    ) -> Self:
         """Rank the keys of a query.
 
         Args:
@@ -55,13 +67,29 @@ class QueryWords(NamedTuple):
             codes: Its punctuated words that hold a digit, each joined up.
             words: Its plain words.
             guesses: Other ways to join them, most of which no item has.
+            respellings: Up to `CORRECTED_WORDS` rows for the field of that name.
         """
         kinds = dict.fromkeys(whole + codes[: _QUERY_GUESSES - 1], _CODE)
         kinds |= dict.fromkeys([*dict.fromkeys(words)][: _QUERY_KEYS - 2 * _QUERY_GUESSES], _WORD)
         kinds |= dict.fromkeys(whole, _WHOLE)
         kinds |= {key: _GUESS for key in guesses[:_QUERY_GUESSES] if key not in kinds}
         rows = [*kinds.items(), *[(0, _NOTHING)] * (_QUERY_KEYS - len(kinds))]
-        return cls(*np.array(rows, np.int64).T)
+        # Random padding takes as long to look up as real keys do. Zeros would be quicker.
+        noise = np.frombuffer(os.urandom(8 * CORRECTED_WORDS * _RESPELLINGS), np.uint64)
+        padded = (noise >> 64 - KEY_BITS).astype(np.int64).reshape(CORRECTED_WORDS, -1)
+        for row, keys in zip(padded, respellings, strict=False):
+            row[: len(keys)] = keys[:_RESPELLINGS]
+        keys, ranks = np.array(rows, np.int64).T
+        return cls(keys, ranks, padded)
+
+
+class _Asked(NamedTuple):
+    """The keys whose lists one search reads."""
+
+    keys: Integers
+    kinds: Integers
+    typed: Integers
+    """For a correction, the key of the word that it corrects. For any other, the key itself."""
 
 
 NO_WORDS = QueryWords.of([], [], [], [])
@@ -137,21 +165,39 @@ class PostingReader:
 
         Call the result after that round trip. It decrypts the columns in constant time.
         """
-        columns, rarities = locate(query.keys, self._words.table, self._words.rare_columns)
-        worth = rarities + (rarities == 0) * 1e3 - (query.kinds == _NOTHING) * 2e3
+        keys, kinds, typed = self._with_corrections(query)
+        columns, rarities = locate(keys, self._words.table, self._words.rare_columns)
+        worth = rarities + (rarities == 0) * 1e3
+        worth -= (kinds == _CORRECTION) * 1e2 + (kinds == _NOTHING) * 2e3
         best = np.argsort(-worth, kind="stable")[: self._words.lists]
         contents = channel.attach(self._cipher, columns[best])
-        asked = QueryWords(query.keys[best], query.kinds[best])
+        asked = _Asked(keys[best], kinds[best], typed[best])
         return lambda: partial(self._matches, asked, rarities[best], contents())
 
     def hardest(self) -> Matcher:
         """Return a matcher of random columns, which are the slowest, to set the client's pace."""
         lists, rows = self._words.lists, self._words.product.rows
         noise = np.frombuffer(os.urandom(lists * rows), np.uint8).reshape(lists, rows)
-        asked = QueryWords(*np.ones((2, lists), np.int64))
+        asked = _Asked(*np.ones((3, lists), np.int64))
         return partial(self._matches, asked, np.ones(lists), noise)
 
-    def _matches(self, asked: QueryWords, rarities: Floats, contents: NDArray[np.uint8]) -> Matches:
+    def _with_corrections(self, query: QueryWords) -> _Asked:
+        """Adds, for each word that is not a common one, the commonest word that is one typo away.
+
+        Only its postings can show that a word is in no item, so a search reads both lists.
+        """
+        _, rarities = locate(query.respellings, self._words.table, self._words.rare_columns)
+        rows, best = np.arange(len(rarities)), (rarities + (rarities == 0) * 1e3).argmin(axis=1)
+        keys = query.respellings[rows, best]
+        is_new = (keys[:, None] != query.keys).all(axis=1)
+        is_offered = (rarities[:, 0] == 0) & (rarities[rows, best] > 0) & is_new
+        return _Asked(
+            np.append(query.keys, keys),
+            np.append(query.kinds, _NOTHING + is_offered * (_CORRECTION - _NOTHING)),
+            np.append(query.keys, query.respellings[:, 0]),
+        )
+
+    def _matches(self, asked: _Asked, rarities: Floats, contents: NDArray[np.uint8]) -> Matches:
         width = cell_bytes(self._items)
         octets = contents[:, : contents.shape[1] // width * width].reshape(len(contents), -1, width)
         cells = octets.astype(np.int64) @ (1 << 8 * np.arange(width, dtype=np.int64))
@@ -168,7 +214,12 @@ class PostingReader:
         has_code = ((asked.kinds <= _CODE) & (holders > 0)).any()
         rarities *= (holders > 0) | ((asked.kinds == _WORD) & ~has_code)
         rarities *= 1 + (_WHOLE_WEIGHT - 1) * (asked.kinds == _WHOLE)
-        shares = weights * (rarities / (FULL_WEIGHT * rarities.sum() + 1e-9))[:, None]
+        # A correction takes the place of its word if no item has that word, and else is ignored.
+        is_correction = asked.kinds == _CORRECTION
+        corrects = (asked.typed[:, None] == asked.keys) & (holders == 0) & (holders > 0)[:, None]
+        rarities *= (corrects.any(axis=1) | ~is_correction) & ~corrects.any(axis=0)
+        earned = rarities * (1 + (_CORRECTION_WEIGHT - 1) * is_correction)
+        shares = weights * (earned / (FULL_WEIGHT * rarities.sum() + 1e-9))[:, None]
         # The same for all that have it, so their order stays, however long their texts are.
         shares += EXACT_SHARE * ((weights > 0) & (asked.kinds == _WHOLE)[:, None])
         return Matches((cells % (1 << slot_bits) % self._items).ravel(), shares.ravel())

@@ -7,14 +7,18 @@ has no spaces is cut into overlapping pairs of characters.
 
 import hashlib
 import re
+import string
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 from Stemmer import Stemmer
 
-from nearveil.search.words.postings import KEY_BITS, QueryWords
+from nearveil.search.wire.arrays import Integers
+from nearveil.search.wire.spelling import near_spellings
+from nearveil.search.words.postings import CORRECTED_WORDS, KEY_BITS, QueryWords
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, whose particles are written onto their words.
 _UNSPACED = (
@@ -28,6 +32,7 @@ _ASCII_RUN = re.compile(r"[a-z0-9]+")
 _COMPOUND = re.compile(r"(?<![^\W_])[^\W_]++(?:[-_/.][^\W_]++)+")
 _MARK = re.compile(r"[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\u00ad]")
 _DIGIT = re.compile(r"\d")
+_CORRECTABLE = re.compile(r"[a-z]{5,18}")  # a shorter word is one letter from too many others
 
 _FILLERS = frozenset(
     "a an and are as at be but by do does for from how i if in into is it me my of on or that "  # noqa: SIM905
@@ -81,7 +86,18 @@ def query_words(text: str) -> QueryWords:
     elif len(runs) <= _CODE_RUNS:
         guesses += identifier_words(text)
     kinds = whole, codes, words or runs, guesses
-    return QueryWords.of(*(keys_of(kind).tolist() for kind in kinds))
+    whole_keys, code_keys, word_keys, guess_keys = (keys_of(kind).tolist() for kind in kinds)
+    correctable = [*filter(_CORRECTABLE.fullmatch, dict.fromkeys(words))][:CORRECTED_WORDS]
+    respellings = [*map(_respellings, correctable)]
+    return QueryWords.of(whole_keys, code_keys, word_keys, guess_keys, respellings)
+
+
+@lru_cache(256)
+def _respellings(word: str) -> Integers:
+    """Returns the keys of a word and of all that are one typo away, with the same first letter."""
+    return keys_of(
+        [word, *(word[0] + rest for rest in near_spellings(word[1:], string.ascii_lowercase))]
+    )
 
 
 def keys_of(words: Iterable[str]) -> NDArray[np.int64]:
