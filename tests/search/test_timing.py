@@ -112,7 +112,7 @@ class Clock:
 
     def __init__(self, monkeypatch):
         self.now, self.effort, self.monkeypatch = 0.0, 1.0, monkeypatch
-        monkeypatch.setattr(pace, "perf_counter", lambda: self.advance(1e-9))
+        monkeypatch.setattr(pace, "perf_counter", lambda: self.advance(2e-3))  # over a tick
         monkeypatch.setattr("time.sleep", self.advance)
 
     def advance(self, seconds):
