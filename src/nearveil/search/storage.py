@@ -51,9 +51,9 @@ def check_destination(path: Path) -> None:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: str | os.PathLike[str]) -> Iterator[None]:
     """Lock an index against other writers. Hold the lock from opening an index to saving it."""
-    path = path.resolve()
+    path = Path(path).resolve()
     with FileLock(lock_beside(path), is_singleton=True) if path.is_file() else nullcontext():
         yield
 
