@@ -4,6 +4,7 @@ Sections are read on demand and checked each time, so a file that changes after 
 refused and never served.
 """
 
+import os
 import struct
 import threading
 import weakref
