@@ -234,6 +234,11 @@ def test_a_campaigns_name_is_not_searched_even_if_it_reads_like_a_description(co
     assert (index.report.text_columns, index.report.left_out) == ((column,), ("campaign", "cpc"))
 
 
+def test_a_bid_that_a_script_computed_in_floats_is_billed_as_it_was_meant():
+    index = Index.build([{"id": 0, "vector": [1, 0], "cpc": 0.7 + 0.1}])
+    assert deals(index, "bid") == {0: Decimal("0.8")}
+
+
 def test_competitors_read_no_amount_unless_it_is_named(index):
     hits = Client(Broker(index)).search("4321.09 teapot", 6)
     public = repr([(hit.record, hit.terms) for hit in hits]).encode() + index.manifest_bytes

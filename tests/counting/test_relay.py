@@ -138,6 +138,15 @@ def test_mounted_workers_share_a_store_and_every_answer_can_be_read_by_the_page(
     assert post(network, urls[0], *made_up(1), Origin="https://other.example").status == 403
 
 
+def test_a_mounted_relay_answers_behind_a_proxy_that_strips_a_prefix(network):
+    site = Starlette(routes=[Mount("/relay", network.relay())])
+
+    async def with_root_path(scope, receive, send):  # as FastAPI(root_path="/api") does
+        await site(scope | {"root_path": "/api"}, receive, send)
+
+    assert post(network, network.serve(with_root_path) + "/relay", *made_up(1)).status == 204
+
+
 def test_each_address_is_limited(network):
     policy = Policy(rate=0.01, burst_seconds=200, trusted_proxies=["127.0.0.1"])
     url = network.serve(network.relay(policy=policy))

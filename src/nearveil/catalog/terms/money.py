@@ -144,7 +144,8 @@ def _amounts(sources: dict[str, pl.Series]) -> dict[str, pl.Series]:
         own, places = numbers[cells.name], _DECIMAL_PLACES.get(unit_of(cells.name), 0)
         refuse_any(cells, own >= _LARGEST, "is too large; write an amount such as 0.40")
         distinct = own.drop_nulls().unique()
-        exact = [f"{Decimal(repr(one)).scaleb(-places).normalize():f}" for one in distinct]
+        # Digits past the 15th are a float's noise: a script that adds 0.1 to 0.7 writes 0.7999...
+        exact = [f"{Decimal(f'{one:.15g}').scaleb(-places).normalize():f}" for one in distinct]
         amounts[role] = own.replace_strict(distinct, exact, default=None, return_dtype=pl.String)
     return amounts
 

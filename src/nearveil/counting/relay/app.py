@@ -119,7 +119,9 @@ class Relay:
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Route a request by hand, since a mounted Starlette router's 404s lack CORS headers."""
-        request = scope["method"], scope["path"].removeprefix(scope.get("root_path", ""))
+        # Any prefix will do. Behind a proxy, the path need not even start with `root_path`.
+        known = filter(scope["path"].endswith, (REPORTS_PATH, NOTICE_PATH, HEALTH_PATH))
+        request = scope["method"], next(known, None)
         if request == ("POST", REPORTS_PATH):
             response = await self._take_reports(Request(scope, receive))
         elif request == ("GET", NOTICE_PATH):
