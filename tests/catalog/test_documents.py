@@ -187,6 +187,16 @@ def test_build_and_update_count_the_texts_that_were_cut_short():
     assert "cut short 1 of 1" in " ".join(index.updated(["x " + texts[1]], ids=["d"]).report.notes)
 
 
+def test_a_sync_never_deletes_a_document_that_it_cannot_read(tmp_path):
+    for name, text in ("menu", "Piñata and café"), ("tents", "Air a tent"), ("boots", "Dry boots"):
+        (tmp_path / f"{name}.md").write_bytes(text.encode("cp1252"))
+    index = Index.build(tmp_path, encoding="cp1252")
+    with pytest.raises(InputError, match=r"'menu\.md' is in the index, but is now not UTF-8"):
+        index.updated(sync=tmp_path)
+    (tmp_path / "menu.md").rename(tmp_path / "never indexed.md")
+    assert len(index.updated(sync=tmp_path)) == 2
+
+
 def test_an_encoding_reaches_a_folder(tmp_path):
     (tmp_path / "menu.md").write_bytes("Piñata and café".encode("cp1252"))
     assert read_catalog(tmp_path, encoding="cp1252").texts == ["Piñata and café"]

@@ -45,6 +45,8 @@ class Catalog:
     """Messages for the user about guesses that were made and about suspicious items."""
     text_cells: pl.DataFrame | None = field(default=None, repr=False)
     """The cells that each text was joined from, with a column for each of `text_columns`."""
+    unreadable: tuple[tuple[str, str], ...] = ()
+    """The path of each document in a folder that could not be read, with the cause."""
     documents: tuple[str, ...] = ()
     """The paths of the documents that were cut into these items, if the source was documents."""
     unended: tuple[str, str] | None = None
@@ -184,6 +186,7 @@ def _from_table(
         notes=(*table.notes, *content.notes, *renamed, *warnings),
         text_cells=content.text_cells,
         documents=table.documents if isinstance(table, Passages) else (),
+        unreadable=table.unreadable if isinstance(table, Passages) else (),
         unended=unended,
     )
 

@@ -35,7 +35,7 @@ def read_documents(path: Path, encoding: str | None = None) -> Passages:
     if encoding is not None:
         check_encoding(encoding)
     left_out: dict[str, list[str]] = defaultdict(list)
-    is_folder, sources, rows = path.is_dir(), [], []
+    is_folder, sources, rows, unreadable = path.is_dir(), [], [], []
     root = path if is_folder else path.parent
     for file in _files(path, left_out) if is_folder else [path]:
         source = _name(file, root)
@@ -48,6 +48,7 @@ def read_documents(path: Path, encoding: str | None = None) -> Passages:
                     f"{limits.DOCUMENT_BYTES >> 20} MB, so convert it or split it"
                 ) from None
             left_out[str(cause)].append(source)
+            unreadable.append((source, str(cause)))
             continue
         sources.append(source)
         ids = passage_ids((source, f"{heading}\n{text}") for heading, text in own)
@@ -65,7 +66,9 @@ def read_documents(path: Path, encoding: str | None = None) -> Passages:
     )
     documents = f"{len(sources):,} documents" if len(sources) > 1 else sources[0]
     notes.insert(0, f"cut {documents} into {len(rows):,} passage{'s' * (len(rows) > 1)}")
-    return Passages(frame, str(path), notes=tuple(notes), documents=tuple(sources))
+    return Passages(
+        frame, str(path), notes=tuple(notes), documents=tuple(sources), unreadable=tuple(unreadable)
+    )
 
 
 def is_wrapped_prose(start: bytes) -> bool:

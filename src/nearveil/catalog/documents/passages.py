@@ -21,6 +21,8 @@ class Passages(Table):
     searched: tuple[str, ...] = ("heading", "text")
     documents: tuple[str, ...] = ()
     """The paths of the documents that were read. The table holds all their passages."""
+    unreadable: tuple[tuple[str, str], ...] = ()
+    """The path of each document that is in the folder but could not be read, with the cause."""
 
 
 def passage_ids(passages: Iterable[tuple[str, str]]) -> Iterator[str]:

@@ -44,6 +44,12 @@ def check_feed(
     _check_last_cell(old, feed, int(homes[-1]), leaving)
     if leaving.is_empty():
         return
+    for document, cause in feed.unreadable:
+        if leaving.str.starts_with(f"{document}#").any():
+            raise InputError(
+                f"{document!r:.200} is in the index, but is now {cause}, so its passages would be "
+                f"deleted and nothing was changed. Mend or remove the file, or, {_OVERRULE}"
+            )
     if len(mangled := _numbers(leaving).join(_numbers(arriving), "number", maintain_order="left")):
         was, _, now = mangled.row(0)
         raise InputError(
