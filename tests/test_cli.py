@@ -108,7 +108,7 @@ def test_every_help_has_an_example(command):
 @pytest.mark.parametrize(
     ("code", "allowed"),
     [
-        ("import nearveil.cli", {"click"}),
+        ("from nearveil.cli import main; [*main.commands.values()]", {"click"}),
         ("import nearveil.search.searcher.dialogue", {"numpy", "msgspec"}),
         (
             "import nearveil; nearveil.Client('http://127.0.0.1:1')",

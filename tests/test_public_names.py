@@ -90,7 +90,9 @@ def test_importing_loads_no_library_until_a_name_is_used():
     )
     at_first, later = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
     assert {"numpy", "msgspec", "importlib.metadata"}.isdisjoint(at_first.split())
-    assert {"numba", "polars", "scipy", "starlette", "tokenizers"}.isdisjoint(later.split())
+    assert {"numba", "numpy.random", "polars", "scipy", "starlette", "tokenizers"}.isdisjoint(
+        later.split()
+    )
 
 
 @pytest.mark.parametrize("package", [nearveil, identity])

@@ -2,6 +2,7 @@
 
 import random
 from contextlib import suppress
+from functools import cache
 from unittest import mock
 
 import msgspec
@@ -71,15 +72,28 @@ def damaged(draw, data, form=msgspec.msgpack):
 pytestmark = pytest.mark.filterwarnings("ignore:No item has")
 
 
+@pytest.fixture(autouse=True)
+def no_waits(monkeypatch):
+    """Every example makes new clients, whose padding would take most of the time."""
+    monkeypatch.setattr("nearveil.search.wire.pace._seconds", lambda work: (work(), 0.0)[1])
+    monkeypatch.setattr("nearveil.search.wire.pace._REHEARSALS", 1)
+    monkeypatch.setattr("nearveil.search.searcher.choice.longest_filter_seconds", lambda: 0.0)
+
+
 @pytest.fixture(scope="module", params=["clusters", "sets", "hilbert", "lsh"])
 def broker(request):
+    return broker_of(request.param)
+
+
+@cache
+def broker_of(kind):
     table = pl.DataFrame(
         {"id": [*"abcd"], "vector": np.eye(4), "bid": [1, 2, 3, 4], "side": [*"llrr"]}
     )
-    options = {"metric": "jaccard"} if request.param == "sets" else {"route": request.param}
-    if request.param == "sets":
+    options = {"metric": "jaccard"} if kind == "sets" else {"route": kind}
+    if kind == "sets":
         table = table.with_columns(vector=np.tri(4))
-    lists = {"lists": 1} if request.param in ("hilbert", "lsh") else {}
+    lists = {"lists": 1} if kind in ("hilbert", "lsh") else {}
     return Broker(Index.build(table, filters=["side"], **options, **lists))
 
 
@@ -126,6 +140,8 @@ def test_replies(broker, data):
         assert_hits_or_our_error(Hostile(broker, edit=edit))
 
 
+# To the broker, a request for sets is like one for vectors, and `lsh` is a part of `hilbert`.
+@pytest.mark.parametrize("broker", ["clusters", "hilbert"], indirect=True)
 @given(st.data())
 def test_requests(broker, data):
     class Mangling(Hostile):

@@ -5,37 +5,39 @@ import gc
 import io
 import os
 import sys
+from collections import UserDict
+from importlib import import_module
 from typing import Any
 
 import click
 
 from nearveil import __version__
-from nearveil.cli.commands.ads import ads
-from nearveil.cli.commands.demo import demo
-from nearveil.cli.commands.gallery import enroll, gallery
-from nearveil.cli.commands.generate import generate
-from nearveil.cli.commands.index import build, info, update
-from nearveil.cli.commands.interests import interests
-from nearveil.cli.commands.judge import identify, verify
-from nearveil.cli.commands.ledger import ledger
-from nearveil.cli.commands.relay import relay
-from nearveil.cli.commands.search import search
-from nearveil.cli.commands.serve import serve
-from nearveil.cli.commands.slot import slot
-from nearveil.cli.commands.study import audit, evaluate
-from nearveil.cli.commands.tag import tag
-from nearveil.cli.commands.visits import profile, visits
-from nearveil.cli.commands.watch import watch
 from nearveil.cli.show.text import printable
 from nearveil.errors import InputError, NearveilError
 
-_JOBS: dict[str, list[click.Command]] = {
-    "Start here": [demo],
-    "Private search": [build, serve, search, update, info],
-    "Private ads": [ads, interests, slot, tag, relay, ledger],
-    "Browsing logs": [visits, profile, generate],
-    "Identity": [enroll, gallery, identify, verify, watch, evaluate, audit],
+_JOBS = {
+    "Start here": ["demo"],
+    "Private search": ["build", "serve", "search", "update", "info"],
+    "Private ads": ["ads", "interests", "slot", "tag", "relay", "ledger"],
+    "Browsing logs": ["visits", "profile", "generate"],
+    "Identity": ["enroll", "gallery", "identify", "verify", "watch", "evaluate", "audit"],
 }
+_MODULES = {
+    **{name: name for names in _JOBS.values() for name in names},
+    **dict.fromkeys(["build", "update", "info"], "index"),
+    **dict.fromkeys(["identify", "verify"], "judge"),
+    **dict.fromkeys(["evaluate", "audit"], "study"),
+    "profile": "visits",
+    "enroll": "gallery",
+}
+"""The module of `nearveil.cli.commands` that defines each command."""
+
+
+class _LazyCommands(UserDict[str, Any]):
+    """Maps names to commands. It imports a command's module only when that command is looked up."""
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(import_module(f"nearveil.cli.commands.{self.data[name]}"), name)
 
 
 def _cause(error: Exception) -> str:
@@ -48,7 +50,8 @@ class _Commands(click.Group):
     """Turns errors into one line and an exit status: 2 for bad input, 1 for any other failure."""
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for job, commands in _JOBS.items():
+        for job, names in _JOBS.items():
+            commands = [self.commands[name] for name in names]
             with formatter.section(job):
                 formatter.write_dl([(f"{c.name:9}", c.get_short_help_str(200)) for c in commands])
 
@@ -64,7 +67,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[command for commands in _JOBS.values() for command in commands],
+    commands=_LazyCommands(_MODULES),
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
     epilog="Example: nearveil demo",
 )

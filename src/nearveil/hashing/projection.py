@@ -72,7 +72,12 @@ class _Spread:
     """A sparse projection, as each feature's target components and their weights."""
 
     def __init__(
-        self, stream: np.random.RandomState, count: int, features: int, bands: int, dtype: DTypeLike
+        self,
+        stream: "np.random.RandomState",
+        count: int,
+        features: int,
+        bands: int,
+        dtype: DTypeLike,
     ) -> None:
         self.count = count
         edges = np.arange(bands + 1, dtype=np.int64) * count // bands

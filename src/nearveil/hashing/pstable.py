@@ -49,7 +49,7 @@ class PStableHash(Transformer):
         self.vectors_ = self._vectors(stream, rows.shape[1])
         self.offsets_ = self._offsets(stream, len(self.vectors_)).astype(self.dtype)
 
-    def _vectors(self, stream: np.random.RandomState, features: int) -> NDArray[Any]:
+    def _vectors(self, stream: "np.random.RandomState", features: int) -> NDArray[Any]:
         if self.vectors is None:
             draw = stream.standard_normal if self.p == 2 else stream.standard_cauchy
             count = whole_number("n_hashes", self.n_hashes)
@@ -62,7 +62,7 @@ class PStableHash(Transformer):
             )
         return np.array(given, self.dtype, order="F")
 
-    def _offsets(self, stream: np.random.RandomState, count: int) -> NDArray[Any]:
+    def _offsets(self, stream: "np.random.RandomState", count: int) -> NDArray[Any]:
         if self.offset is None:
             return stream.uniform(0, self.width_, count)
         given = as_rows([self.offset] if np.iterable(self.offset) else [[self.offset]], "offset")[0]

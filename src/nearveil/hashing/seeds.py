@@ -12,7 +12,7 @@ from nearveil.core.rows import blocks
 SeedLike: TypeAlias = "int | np.random.RandomState | None"
 
 
-def random_stream(seed: SeedLike) -> np.random.RandomState:
+def random_stream(seed: SeedLike) -> "np.random.RandomState":
     """Return a `RandomState`. Unlike a `Generator`, it draws alike in every NumPy release."""
     if isinstance(seed, np.random.RandomState):
         return seed
