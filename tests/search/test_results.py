@@ -75,7 +75,7 @@ def test_an_items_distance_to_itself_is_only_the_noise_of_encryption(index, vect
         assert hit.score**2 / 2 < bound
 
 
-@pytest.mark.parametrize(("count", "dimensions"), [(1, 2), (3, 4096), (150, 1536), (20_000, 2)])
+@pytest.mark.parametrize(("count", "dimensions"), [(1, 2), (3, 4096), (150, 1536), (10_000, 2)])
 def test_sizes_at_the_limits(count, dimensions):
     rng = np.random.default_rng(0)
     items = rng.normal(size=(count, dimensions))

@@ -265,7 +265,7 @@ class Index:
 
     def bytes_per_search(self, k: int = 10) -> int:
         """Return the bytes that a search for k hits sends and receives, without HTTP overhead."""
-        return sum(sent + received for sent, received in self.manifest.round_trips(k))
+        return self.overview.search_bytes(k)
 
     @property
     def overview(self) -> Overview:

@@ -1,7 +1,7 @@
 """Prints what `build`, `update` and `info` report about an index."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,16 +11,13 @@ from nearveil.cli.show.terminal import show_facts
 from nearveil.cli.show.text import size
 from nearveil.search.fitting.finding import Finding
 from nearveil.search.indexing.overview import Overview
-from nearveil.search.indexing.report import Report
+from nearveil.search.indexing.report import NAMES_SHOWN, Report, listed
 
 if TYPE_CHECKING:
     from nearveil.search.index import Index
 
 Facts = Iterator[tuple[str, object]]
 
-# A broker chooses the names in its manifest, and must not be able to flood a terminal with them.
-_NAMES_SHOWN = 32
-_NAME_CHARACTERS = 60
 _OWN_NAMES_SHOWN = 256
 
 
@@ -74,32 +71,26 @@ def _contents(overview: Overview) -> Facts:
     if overview.report:
         yield from _columns(overview.report)
     elif overview.kind == "text":
-        yield (
-            "Text",
-            f"encoder {overview.encoder or 'of fingerprint ' + manifest.space.encoder[:12]}",
-        )
-    report, most = overview.report, _OWN_NAMES_SHOWN if overview.report else _NAMES_SHOWN
+        name = overview.encoder or f"of fingerprint {manifest.space.encoder[:12]}"
+        yield "Text", f"encoder {name}"
+    report, most = overview.report, _OWN_NAMES_SHOWN if overview.report else NAMES_SHOWN
     if fields := (report.fields if report else manifest.records.fields)[1:]:
-        yield "Fields", f"{_listed(fields, most)}; every client can read these"
+        yield "Fields", f"{listed(fields, most)}; every client can read these"
     if report and report.left_out:
-        yield "Left out", _listed(report.left_out, most)
+        yield "Left out", listed(report.left_out, most)
     if overview.filters:
-        yield "Filters", _listed(overview.filters)
+        yield "Filters", listed(overview.filters)
     if traits.distinct:
-        yield "Distinct", f"one hit for each {_listed([traits.distinct])}"
+        yield "Distinct", f"one hit for each {listed([traits.distinct])}"
 
 
 def _columns(report: Report) -> Facts:
-    yield (
-        "Ids",
-        f"column {report.id_column}"
-        if report.id_column
-        else "row numbers from 0; name a column with --id to update by it",
-    )
+    numbered = "row numbers from 0; name a column with --id to update by it"
+    yield "Ids", f"column {report.id_column}" if report.id_column else numbered
     if report.encoder:
         yield "Text", f"{', '.join(report.text_columns)}; encoder {report.encoder}"
     if report.code_fields:
-        yield "Codes", f"{_listed(report.code_fields)}; a search finds each as a whole"
+        yield "Codes", f"{listed(report.code_fields)}; a search finds each as a whole"
     if report.vector_column:
         yield "Vectors", f"column {report.vector_column}"
     if report.tags_column:
@@ -125,7 +116,10 @@ def _layout(report: Report) -> Facts:
         got = ", ".join(f"{one.recall:.3f} for k = {one.k}" for one in missed)
         yield "Warning", f"no layout reached {missed[0].target:g} on {searches}; the best has {got}"
     if shortfalls and len(ks) > 1 and any(one.recall >= one.target for one in findings):
-        yield "Otherwise", f"every search that was rehearsed reaches {report.target_recall:g}"
+        yield (
+            "Otherwise",
+            f"every kind of search that was measured reaches {report.target_recall:g}",
+        )
 
 
 def _scores(report: Report) -> tuple[str, object]:
@@ -149,9 +143,3 @@ def _notes(report: Report) -> Facts:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in report.halted.items())
         yield "Ads", f"{sum(report.halted.values()):,} of {report.items:,} may not run: {reasons}"
     yield from (("Note", note) for note in report.notes)
-
-
-def _listed(names: Sequence[str], most: int = _NAMES_SHOWN) -> str:
-    cut = _NAME_CHARACTERS
-    shown = ", ".join(name[:cut] + "..." * (len(name) > cut) for name in names[:most])
-    return f"{shown} and {len(names) - most:,} more" if names[most:] else shown

@@ -239,10 +239,8 @@ def sample_rows(count: int) -> Integers:
 def typed_queries(texts: pl.Series) -> list[str]:
     """Return the first one to three words of random items, as a shopper might type them."""
     rng = np.random.default_rng(0)
-    rows, lengths = (
-        rng.integers(len(texts), size=QUERIES),
-        rng.integers(TYPED_WORDS, size=QUERIES) + 1,
-    )
+    rows = rng.integers(len(texts), size=QUERIES)
+    lengths = rng.integers(TYPED_WORDS, size=QUERIES) + 1
     return [" ".join(text.split()[:n]) for text, n in zip(texts[rows], lengths, strict=True)]
 
 

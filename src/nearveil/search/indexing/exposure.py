@@ -19,9 +19,7 @@ from nearveil.search.fitting.records import pack
 from nearveil.search.fitting.shortening import shortened
 from nearveil.search.fitting.source import Recipe
 from nearveil.search.indexing.declared import check_flat
-from nearveil.search.indexing.report import Report
-
-_NAMES_SHOWN = 20
+from nearveil.search.indexing.report import Report, listed
 
 
 @dataclass(frozen=True)
@@ -115,11 +113,6 @@ def with_fields(report: Report, published: Sequence[Published], is_whole: bool) 
         left_out=tuple(dict.fromkeys(hidden if is_whole else [*report.left_out, *hidden])),
         notes=(*report.notes, f"clients now also see {listed(new)}") if new else report.notes,
     )
-
-
-def listed(names: Sequence[str]) -> str:
-    shown = ", ".join(name[:60] for name in names[:_NAMES_SHOWN])
-    return f"{shown} and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else shown
 
 
 def _check_known(names: Sequence[str], catalog: Catalog) -> None:

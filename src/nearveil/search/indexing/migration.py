@@ -26,9 +26,8 @@ from nearveil.errors import InputError
 from nearveil.search.fitting.records import pack, term_columns
 from nearveil.search.fitting.source import Form, Recipe, Rows, Source, Stored, decoding, unpack_rows
 from nearveil.search.indexing.create import Parts, assemble
-from nearveil.search.indexing.exposure import listed
 from nearveil.search.indexing.intake import encoder_of
-from nearveil.search.indexing.report import Report
+from nearveil.search.indexing.report import Report, listed
 from nearveil.search.storage import Sections
 from nearveil.tables import Table, name_key
 from nearveil.text import EncoderLike

@@ -1,8 +1,21 @@
 """The report of what a build used, chose and measured. Clients never see it."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from nearveil.search.fitting.finding import Finding
+
+# A broker chooses the names in its manifest, and must not be able to flood a terminal with them.
+NAMES_SHOWN = 32
+_NAME_CHARACTERS = 60
+
+
+def listed(names: Sequence[str], most: int = NAMES_SHOWN) -> str:
+    """Join field names for a message, shortening long names and a long list."""
+    cut = _NAME_CHARACTERS
+    shown = ", ".join(name[:cut] + "..." * (len(name) > cut) for name in names[:most])
+    return f"{shown} and {len(names) - most:,} more" if names[most:] else shown
 
 
 class Change(msgspec.Struct, frozen=True):

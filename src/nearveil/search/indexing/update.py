@@ -48,7 +48,9 @@ from nearveil.search.indexing.packing import (
     revise_records,
 )
 from nearveil.search.indexing.report import Change, Report
+from nearveil.search.wire.arrays import Integers
 from nearveil.search.wire.fetch import FETCH
+from nearveil.search.wire.space import Space
 from nearveil.search.words.tally import revised_tally
 from nearveil.text import Encoder, EncoderLike
 
@@ -145,20 +147,13 @@ def _read(
 
 
 def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, work: Work) -> Parts:
+    """Change only the parts of the index that the edit touches, or raise `_Worn`."""
     source, space, route = edit.source, old.manifest.space, old.manifest.route
     report, count, wear = old.report, source.records.height, stored.wear
     arrivals = np.flatnonzero(edit.same_vector < 0)
-    if not (reviser := builder_of(source.recipe.goal.route).Reviser):
-        raise _Worn(f"the {source.recipe.goal.route} route is always built whole")
-    can_measure = _can_measure(source, encoder)
-    if can_measure and count < _LEAST_FILL * wear.items:
-        raise _Worn("under half of the items are left")
-    if len(arrivals):
-        if not fits(space, contents := take(source.contents, arrivals)):
-            raise _Worn("the new items have tags, dimensions or magnitudes that no item had")
-        check_nonzeros(Items.place(space, contents))
-
+    _check_revisable(source, space, arrivals, wear, can_measure := _can_measure(source, encoder))
     successors = _inverse(edit.same_vector, len(stored.slots))
+    reviser = builder_of(source.recipe.goal.route).Reviser
     regrouping = reviser(route, space, source, successors[stored.slots], wear.overflow)
     if not regrouping.admit(arrivals):
         raise _Worn("too many items fitted no cluster")
@@ -195,6 +190,7 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
         _check_recall(findings, report.findings if affords_vectors else (), source, wear)
         report = with_findings(report, findings)
         wear = replace(wear, unmeasured=0, scatters=scatters)
+    rehearsed.cache_clear()  # it holds a copy of every vector
 
     with ThreadPoolExecutor(2) as pool:  # a small change gives each matrix one block
         scan = pool.submit(regrouping.revise, old.matrices, slots, work)
@@ -208,6 +204,20 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
     report = replace(report, items=count, layout=layout, halted=count_halted(source.terms))
     sections = Stored(source, slots, wear, tally).sections()
     return Parts(manifest, matrices | postings | {FETCH: fetch}, report, b"", sections)
+
+
+def _check_revisable(
+    source: Source, space: Space, arrivals: Integers, wear: Wear, can_measure: bool
+) -> None:
+    """Raise `_Worn` if the old layout cannot serve the edited source."""
+    if not builder_of(source.recipe.goal.route).Reviser:
+        raise _Worn(f"the {source.recipe.goal.route} route is always built whole")
+    if can_measure and source.records.height < _LEAST_FILL * wear.items:
+        raise _Worn("under half of the items are left")
+    if len(arrivals):
+        if not fits(space, contents := take(source.contents, arrivals)):
+            raise _Worn("the new items have tags, dimensions or magnitudes that no item had")
+        check_nonzeros(Items.place(space, contents))
 
 
 def _has_harder_filter(scatters: Sequence[int], wear: Wear) -> bool:
@@ -236,7 +246,7 @@ def _can_measure(source: Source, encoder: Encoder | None) -> bool:
 
 
 def _repacked(
-    slotted: Slotted, old: Parts, old_slots: Any, split: int, work: Work
+    slotted: Slotted, old: Parts, old_slots: Integers, split: int, work: Work
 ) -> tuple[Packed, int]:
     """Return the columns of records, and how many of them updates have added by splitting.
 
@@ -260,7 +270,7 @@ def _stored(parts: Parts) -> Stored:
     return stored
 
 
-def _inverse(numbers: Any, count: int) -> Any:
+def _inverse(numbers: Integers, count: int) -> Integers:
     """Return the position of each number below `count` in the array, or -1 if it is absent."""
     places = np.full(count + 1, -1)
     places[numbers] = np.arange(len(numbers))

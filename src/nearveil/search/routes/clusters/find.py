@@ -99,10 +99,8 @@ class Clusters(Route, frozen=True, tag="clusters"):
 
     @cached_property
     def graph(self) -> Graph:
-        ends, bands = (
-            read_array(self.ends, "<u2", 2, self.count).astype(np.int64),
-            len(self.heights),
-        )
+        ends = read_array(self.ends, "<u2", 2, self.count).astype(np.int64)
+        bands = len(self.heights)
         if not ((ends[1] < ends[0]) & (ends[0] <= bands)).all() or bands * self.count > _MOST_CELLS:
             raise ValueError("the clusters do not fit the bands")
         if not (graph := Graph(ends, bands)).is_connected():
@@ -189,10 +187,8 @@ class ClusterFinder:
         if asking.allowed is not None:
             so_far = np.zeros(len(asking.allowed) + 1, np.int32)
             np.cumsum(asking.allowed, dtype=np.int32, out=so_far[1:])
-            counts, ranks = (
-                np.diff(so_far[self._bounds]),
-                np.arange(1, asking.k + 1, dtype=np.int32),
-            )
+            counts = np.diff(so_far[self._bounds])
+            ranks = np.arange(1, asking.k + 1, dtype=np.int32)
             reserve = np.minimum(so_far.searchsorted(ranks), len(so_far) - 1).astype(np.int64) - 1
         return counts / np.maximum(self._sizes, 1), reserve
 

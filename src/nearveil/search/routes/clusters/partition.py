@@ -42,9 +42,10 @@ def cluster(
     """
     count = 1 if len(rows) <= size else int(np.ceil(len(rows) * _SLACK / size))
     clusters = _bisect(points, rows, count, np.random.default_rng(0))
+    sums = _sums(points, clusters)
     for done in range(ROUNDS if count > 1 else 0):
         report(done)
-        clusters = _refine(points, clusters, size)
+        clusters, sums = _refine(points, clusters, sums, size)
     report(ROUNDS)
     return [np.sort(members) for members in clusters]
 
@@ -58,8 +59,15 @@ def homes_of(clusters: list[Integers]) -> Integers:
 
 
 def centres_of(points: Points, clusters: list[Integers]) -> Points:
-    sums = [points.take(own, axis=0).sum(axis=0, dtype=np.float64) for own in clusters]
-    return (np.array(sums) / [[max(len(own), 1)] for own in clusters]).astype(np.float32)
+    return _means(_sums(points, clusters), clusters)
+
+
+def _sums(points: Points, clusters: list[Integers]) -> Floats:
+    return np.array([points.take(own, axis=0).sum(axis=0, dtype=np.float64) for own in clusters])
+
+
+def _means(sums: Floats, clusters: list[Integers]) -> Points:
+    return (sums / np.maximum([[len(own)] for own in clusters], 1)).astype(np.float32)
 
 
 def neighbours(points: Points, most: int) -> tuple[Integers, Floats]:
@@ -114,23 +122,26 @@ def _bisect(points: Points, rows: Integers, count: int, rng: np.random.Generator
     sample = points[rng.choice(rows, min(len(rows), _SAMPLE), replace=False)]
     middle, left = sample.mean(axis=0), count // 2
     sample -= middle
-    direction, cut = (
-        rng.standard_normal(len(middle), np.float32),
-        max(1, len(sample) * left // count),
-    )
+    direction = rng.standard_normal(len(middle), np.float32)
+    cut = max(1, len(sample) * left // count)
     for _ in range(8):
         order = np.argpartition(sample @ direction, cut)
         direction = sample[order[cut:]].mean(axis=0) - sample[order[:cut]].mean(axis=0)
     runs = chunks(len(rows), len(middle))
-    places = np.concatenate([(points[rows[run]] - middle) @ direction for run in runs])
+    places = np.concatenate([(points.take(rows[run], axis=0) - middle) @ direction for run in runs])
     cut = len(rows) * left // count
     low, high = np.split(rows[np.argpartition(places, cut)], [cut])
     return _bisect(points, low, left, rng) + _bisect(points, high, count - left, rng)
 
 
-def _refine(points: Points, clusters: list[Integers], size: int) -> list[Integers]:
-    """Run one round of Lloyd's algorithm among neighbouring clusters, within the size limit."""
-    centres = centres_of(points, clusters)
+def _refine(
+    points: Points, clusters: list[Integers], sums: Floats, size: int
+) -> tuple[list[Integers], Floats]:
+    """Run one round of Lloyd's algorithm among neighbouring clusters, within the size limit.
+
+    `sums` holds the sum of each cluster's points. Few points move, so it is updated from those.
+    """
+    centres = _means(sums, clusters)
     wishes, gains = [], []
     for members, near in zip(clusters, neighbours(centres, _NEIGHBOURS)[0], strict=True):
         # Measured from the cluster's own centre, float32 suffices however small the cluster is.
@@ -144,7 +155,11 @@ def _refine(points: Points, clusters: list[Integers], size: int) -> list[Integer
         gains.append(gain[np.arange(len(best)), best])
     homes = np.repeat(np.arange(len(clusters)), [len(members) for members in clusters])
     labels = _admit(homes, np.concatenate(wishes), np.concatenate(gains), size)
-    return members_by_label(np.concatenate(clusters), labels)
+    rows, moved, sums = np.concatenate(clusters), np.flatnonzero(labels != homes), sums.copy()
+    if len(moved):
+        for ends, sign in (homes[moved], -1), (labels[moved], 1):
+            sums[np.unique(ends)] += sign * _sums(points, members_by_label(rows[moved], ends))
+    return members_by_label(rows, labels), sums[np.bincount(labels, minlength=len(sums)) > 0]
 
 
 def _admit(homes: Integers, wishes: Integers, gains: Points, size: int) -> Integers:

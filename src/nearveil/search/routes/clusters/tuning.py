@@ -125,7 +125,6 @@ def measure(
 
 def fewest_ad_vectors(rehearsal: Rehearsal, searches: Calibration, interests: int) -> int:
     """Return the fewest vectors that several interests can share and still find their best ads."""
-
     count = len(searches.queries) // interests
     if not count:
         return interests
@@ -192,10 +191,8 @@ def _reach(
 ) -> Floats:
     """Return the share of each search's true best k that lies in the clusters that it probed."""
     best, exact = searches.best[: len(reached)], searches.best_similarities[: len(reached)]
-    right, is_held = (
-        searches.is_right(exact, k),
-        np.take_along_axis(reached, quantised.homes[best], 1),
-    )
+    right = searches.is_right(exact, k)
+    is_held = np.take_along_axis(reached, quantised.homes[best], 1)
     if forgive_ties and searches.depth > 1:  # past the list, any number may tie with its last
         is_held |= (exact == exact[:, -1:]) & (exact[:, -2:-1] == exact[:, -1:])
     return searches.shares((right & is_held).sum(axis=1), k)
