@@ -20,7 +20,7 @@ from nearveil import Broker, Client, DamagedIndexError, Index, InputError, Messa
         (np.eye(2), {"route": "hilbert", "projection": "minhash"}, "jaccard"),
         (np.eye(2), {"route": "lsh", "bits": 33}, "from 1 to 32"),
         (np.eye(2), {"bits": 10}, "clusters route has no setting bits"),
-        (np.eye(2), {"recall": 90}, "like 0.9"),
+        (np.eye(2), {"recall": 90}, "such as 0.9"),
         (np.eye(2), {"queries": np.eye(3)}, "3 dimensions and the index has 2"),
         (np.eye(2), {"queries": ["boots"]}, "give query vectors"),
         (np.eye(2), {"encoder": "hybrid"}, "needs no encoder"),
