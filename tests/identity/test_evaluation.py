@@ -120,7 +120,8 @@ def test_a_large_log_is_refused_or_sampled(monkeypatch):
     with pytest.raises(InputError, match="--users"):
         evaluate(visits)
     found = evaluate(visits, users=4, methods=["nearest"], probes=[5])
-    assert (len(found.split.users), len(found.probes[5])) == (4, 10)
+    assert (len(found.split.users), found.split.sampled_from, len(found.probes[5])) == (4, 8, 10)
+    assert split_visits(visits, users=8).sampled_from is None
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.stats import permutation_test
 from sklearn.metrics import balanced_accuracy_score, roc_curve, top_k_accuracy_score
 
 from nearveil.errors import InputError
@@ -90,6 +91,15 @@ def test_intervals_cover_the_true_rate():
     ]
     value, low, high = np.transpose(estimates)
     assert 0.89 <= np.mean((low <= value.mean()) & (value.mean() <= high)) <= 0.99
+
+
+@pytest.mark.parametrize("users", [3, 11])
+def test_the_chance_of_a_lead_is_that_of_an_exact_permutation_test(users):
+    first, second = np.random.default_rng(0).random((2, users))
+    first += 0.3
+    exact = permutation_test([first - second], np.mean, permutation_type="samples").pvalue
+    assert metrics.lead_by_luck(first, second) == pytest.approx(exact, abs=0.015)
+    assert metrics.lead_by_luck(first, first) == 1
 
 
 def test_bad_scores_are_refused():

@@ -48,7 +48,8 @@ def strangers():
 
 
 def hashes_of(matcher, rows):
-    return list(matcher.family_.hashes(as_profiles(np.asarray(rows))))
+    hashed = matcher.family_.of(as_profiles(np.asarray(rows)))
+    return [hashed.hashes(number) for number in range(matcher.rounds_)]
 
 
 def test_the_worked_example_of_section_3_1():
@@ -83,6 +84,16 @@ def test_the_kernel_hashes_as_pstablehash_does(scale):
     assert not np.array_equal(*matcher.hashes_)
 
 
+@pytest.mark.parametrize("sparsity", [0.9, 0.1])
+def test_binary_rows_get_the_very_hashes_of_the_general_kernel(sparsity):
+    rows = random_profiles(9, 300, sparsity=sparsity, random_state=0)[0]
+    binary, doubled = (
+        ModeClosestHash(70, width=scale, rounds=1, random_state=3).fit(rows * scale)
+        for scale in (1, 2)
+    )
+    assert np.array_equal(binary.hashes_, doubled.hashes_)
+
+
 def test_hashes_collide_as_the_formula_says():
     rows = np.zeros((2, 50))
     rows[0, :4] = rows[1, 4:9] = 1
@@ -103,8 +114,9 @@ def test_mode_closest_hash_follows_algorithms_1_and_2(profiles, strangers, width
 
 
 @pytest.mark.parametrize("by", ["vote", "distance"])
-def test_bins_votes_only_for_users_who_share_a_hash(profiles, strangers, by):
-    matcher = Bins(3, width=1, rounds=9, by=by, random_state=0).fit(profiles[0])
+@pytest.mark.parametrize(("n_hashes", "width"), [(3, 1), (300, 0.005)])
+def test_bins_votes_only_for_users_who_share_a_hash(profiles, strangers, by, n_hashes, width):
+    matcher = Bins(n_hashes, width=width, rounds=9, by=by, random_state=0).fit(profiles[0])
     exact, votes = cdist(strangers, profiles[0]), np.zeros((25, 12))
     for probes, users in zip(hashes_of(matcher, strangers), matcher.hashes_, strict=True):
         for probe, shared in enumerate((probes[:, None] == users).sum(axis=2)):
@@ -114,9 +126,16 @@ def test_bins_votes_only_for_users_who_share_a_hash(profiles, strangers, by):
     assert np.array_equal(np.floor(matcher.decision_function(strangers)), votes)
 
 
+@each_matcher
+def test_predict_names_the_highest_score_however_close_the_vote(matcher, profiles, strangers):
+    fitted, probes = clone(matcher).fit(profiles[0]), np.vstack([strangers, profiles[1]])
+    assert np.array_equal(fitted.predict(probes), fitted.decision_function(probes).argmax(axis=1))
+
+
 def test_nearest_neighbour_is_exact(profiles, strangers):
-    matcher = NearestNeighbour().fit(profiles[0])
-    assert np.array_equal(matcher.decision_function(strangers), -cdist(strangers, profiles[0]))
+    for users in profiles[0], ~profiles[0]:  # Mostly zeros, and mostly ones.
+        scores = NearestNeighbour().fit(users).decision_function(strangers)
+        assert np.array_equal(scores, -cdist(strangers, users))
 
 
 @each_matcher
@@ -174,7 +193,10 @@ def test_derived_parameters_keep_the_miss_rate(matcher):
     spare = ((far / contrast) ** 2 - (5 - along) ** 2) ** 0.5
     rows, probe = np.pad(rows, [(0, 0), (0, 1)]), [[along] + [0] * (users - 1) + [spare]]
     assert cdist(probe, rows)[0] == pytest.approx([far / contrast] + [far] * (users - 1))
-    found = [matcher.set_params(random_state=n).fit(rows).predict(probe)[0] for n in range(trials)]
+    matcher.fit(rows)
+    chosen = {"n_hashes": matcher.n_hashes_, "width": matcher.width_, "rounds": matcher.rounds_}
+    fixed = clone(matcher).set_params(miss_rate=None, **chosen)
+    found = [fixed.set_params(random_state=n).fit(rows).predict(probe)[0] for n in range(trials)]
     assert np.count_nonzero(found) / trials <= 0.13
     strict = clone(matcher).set_params(miss_rate=1e-6).fit(rows)
     assert strict.n_hashes_ * strict.rounds_ > matcher.n_hashes_ * matcher.rounds_
@@ -221,7 +243,7 @@ def test_section_4_4_reproduces():
     measured = sparsity(training), noise(training, testing), true_noise(training, testing)
     assert measured == pytest.approx((0.3, 0.15, 0.214), abs=0.002)
     # A few rounds are enough here, and the benchmark runs them all.
-    for matcher in ModeClosestHash(rounds=1), Bins(rounds=1), Bins(rounds=3, by="vote"):
+    for matcher in ModeClosestHash(rounds=1), Bins(rounds=1), Bins(rounds=2, by="vote"):
         matcher.set_params(random_state=0).fit(training)
         claims, is_own = matcher.claim_scores(testing), np.eye(100, dtype=bool)
         assert matcher.score(testing, range(100)) == 1

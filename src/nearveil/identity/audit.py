@@ -1,7 +1,7 @@
-"""How re-identifiable a log's users are, by how much is seen, and how far coarser data helps.
+"""Measure how identifiable a log's users are, and how much keeping less data would help.
 
-The adversary holds everybody's earlier visits with names, and then sees a run of later visits
-without one. They use the `templates` method. A better one may exist, so every rate is a floor.
+The attacker knows everybody's earlier visits, and then sees some later visits without a name. They
+use the `templates` method. A better method may exist, so every rate is a lower bound.
 """
 
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from nearveil.visits.genres import Genres
 
 
 class View(NamedTuple):
-    """What is kept of each visit."""
+    """A version of the log: the column that is kept of each visit, and whether its time is."""
 
     name: str
     column: str
@@ -37,11 +37,13 @@ VIEWS = {
 }
 AMOUNTS: tuple[Per, ...] = (1, 3, 10, 30, 100, 300, "all")
 MOST_PROBES = 3_000
-"""The most probes of each amount of browsing. Any more are sampled."""
+"""The most probes for each amount of browsing. If the log has more, they are sampled."""
 
 
 @dataclass(frozen=True, eq=False)
 class Exposure:
+    """How often users are identified in one view, from one amount of browsing."""
+
     view: str
     per: Per
     top1: Estimate
@@ -52,7 +54,7 @@ class Exposure:
 
     @property
     def usually_found(self) -> int:
-        """The number of users who are ranked first more often than not."""
+        """The number of users who are ranked first for more than half of their probes."""
         return int((self.user_top1 > 0.5).sum())
 
 
@@ -60,11 +62,11 @@ class Exposure:
 class Audit:
     split: Split
     probes: dict[Per, Probes]
-    """An amount that no user reaches is left out."""
+    """The probes for each amount of browsing. An amount that no user reaches is left out."""
     results: list[Exposure]
 
     def chance(self, k: int = 1) -> float:
-        """How often a blind guess has the right user in its top k."""
+        """Return how often a blind guess has the right user in its top k."""
         return min(1.0, k / len(self.split.users))
 
 
@@ -79,22 +81,28 @@ def audit(
     seed: int = 0,
     progress: Progress = silent,
 ) -> Audit:
-    """Identify the same probes in each of `VIEWS`. `users` takes a random sample of users."""
+    """Measure how often users are identified from each of the `amounts`, in each of the `VIEWS`.
+
+    `cut`, `share`, `users` and `seed` go to `split_visits`. An amount is a `per` of `make_probes`.
+    """
     split = split_visits(visits, cut, share=share, users=users, seed=seed)
-    progress("Giving visits genres", 0, 1)
+    progress("Finding each site's genre", 0, 1)
     split = split.with_column("genre", (genres or Genres()).of)
-    progress("Giving visits genres", 1, 1)
+    progress("Finding each site's genre", 1, 1)
     scored = probe_sets(split, amounts, MOST_PROBES, seed)
-    results = []
+    (joined, places), results = Probes.joined(scored.values()), []
     for key, view in VIEWS.items():
-        progress(view.name, 0, len(scored))
+        progress(view.name, 0, 2)
         templates = Templates(hours=view.hours).fit(_seen(split.earlier, "user", view))
-        for done, (per, probes) in enumerate(scored.items(), 1):
-            credits = _credits(templates, probes, view)
-            top1, top5 = (metrics.mean_over_users(c, probes.truth, seed=seed) for c in credits)
-            by_user = metrics.user_means(credits[0], probes.truth)
-            results.append(Exposure(key, per, top1, top5, by_user))
-            progress(view.name, done, len(scored))
+        progress(view.name, 1, 2)
+        credits = _credits(templates, joined, view)
+        for (per, probes), place in zip(scored.items(), places, strict=True):
+            first, five = credits[:, place]
+            top1, top5 = (
+                metrics.mean_over_users(c, probes.truth, seed=seed) for c in (first, five)
+            )
+            results.append(Exposure(key, per, top1, top5, metrics.user_means(first, probes.truth)))
+        progress(view.name, 2, 2)
     return Audit(split, scored, results)
 
 
@@ -103,7 +111,7 @@ def _seen(visits: pl.DataFrame, owner: str, view: View) -> pl.DataFrame:
 
 
 def _credits(templates: Templates, probes: Probes, view: View) -> Floats:
-    """Top-1 and top-5 credit, shaped (2, probes). Only a block of scores exists at a time."""
+    """Return the top-1 and top-5 credit, shaped (2, probes). Probes are scored in blocks."""
     credits = np.empty((2, len(probes)))
     for block in blocks(len(probes), len(templates.classes_)):
         some = probes[block]

@@ -1,10 +1,10 @@
-"""Compare the methods on one log: the paper's Tables 1 to 3, and ROC curves."""
+"""Compare how well each method identifies and authenticates the users of one log."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -39,7 +39,7 @@ METHODS = {
 PROBES: tuple[Per, ...] = ("all", "day", 50)
 MOST_USERS = 10_000
 MOST_PAIRS = 5_000_000
-"""The most pairs of a probe and a user, for each kind of probe. Any more probes are sampled."""
+"""The limit on probes times users, for each kind of probe. Beyond it, probes are sampled."""
 
 _MATCHERS: dict[str, Callable[..., Matcher]] = {
     "nearest": lambda **_hashing: NearestNeighbour(),
@@ -47,12 +47,12 @@ _MATCHERS: dict[str, Callable[..., Matcher]] = {
     "bins-distance": partial(Bins, by="distance"),
     "mch": ModeClosestHash,
 }
-_Scorer: TypeAlias = Callable[[pl.DataFrame], tuple[Floats, Floats]]
-"""From probes to their scores for ranking and for claims."""
 
 
 @dataclass(frozen=True, eq=False)
 class Measures:
+    """The rates of one method on one kind of probe."""
+
     top1: Estimate
     top5: Estimate
     """This rate and `top1` are means over users."""
@@ -60,11 +60,12 @@ class Measures:
     user_top1: Floats
     """The top-1 rate of each user who has a probe, in sorted order."""
     eer: Estimate
+    """The equal error rate, at which false accepts and false rejects are equally common."""
     eer_threshold: float
     far: Estimate
     frr: Estimate
     far_threshold: float
-    """The threshold of `far` and `frr`, chosen on these probes for the stated false-accept rate."""
+    """The threshold at which the false-accept rate `far` and false-reject rate `frr` hold."""
     curve: ErrorCurve
 
 
@@ -80,8 +81,9 @@ class Result:
 class Evaluation:
     split: Split
     probes: dict[Per, Probes]
-    """A kind of which the log has no probe is left out."""
+    """The probes of each kind. A kind of which the log has none is left out."""
     far: float
+    """The highest false-accept rate that was allowed."""
     profile_measures: dict[str, float]
     """The paper's sparsity, noise and true noise, if one of its methods ran."""
     results: list[Result]
@@ -90,7 +92,11 @@ class Evaluation:
 def measure(
     scores: Floats, truth: Any, claims: Floats | None = None, *, far: float = 0.01, seed: int = 0
 ) -> Measures:
-    """Every rate of one method. `claims` are its scores for authentication, if they differ."""
+    """Return every rate of one method, from its scores shaped (probes, users).
+
+    `truth` holds the column of each probe's owner. Give `claims` if the method has other scores for
+    authentication. False rejects are measured at a false-accept rate of at most `far`.
+    """
     claims = scores if claims is None else claims
     first, five = (metrics.top_k_credit(scores, truth, k) for k in (1, 5))
     curve = metrics.error_curve(*metrics.genuine_and_impostor(claims, truth))
@@ -124,9 +130,10 @@ def evaluate(
     seed: int = 0,
     progress: Progress = silent,
 ) -> Evaluation:
-    """Enrol each user's earlier visits, and score probes of their later ones against everybody.
+    """Train each method on the earlier visits, and score the later ones against every user.
 
-    `hashing` holds options for Bins and Mode Closest Hash. `users` takes a random sample of users.
+    `cut`, `share`, `users` and `seed` go to `split_visits`. Each of `probes` is a `per` of
+    `make_probes`. `hashing` holds options for `Bins` and `ModeClosestHash`.
     """
     for method in methods:
         check_choice("method", method, tuple(METHODS))
@@ -139,28 +146,28 @@ def evaluate(
         )
     width = 0
     if set(methods) - {"templates"}:
-        progress("Giving visits genres", 0, 1)
+        progress("Finding each site's genre", 0, 1)
         genres = genres or Genres()
         split = split.with_column("cell", partial(cell_numbers, genres=genres))
         width = HOURS_A_WEEK * len(genres.names)
-        progress("Giving visits genres", 1, 1)
+        progress("Finding each site's genre", 1, 1)
     scored = probe_sets(split, probes, MOST_PAIRS // len(split.users), seed)
-    results = []
+    (joined, places), results = Probes.joined(scored.values()), []
     for method in dict.fromkeys(methods):
-        progress(METHODS[method], 0, len(scored))
-        score, parameters = _enrol(method, split, width, {"random_state": seed, **(hashing or {})})
-        for done, (per, some) in enumerate(scored.items(), 1):
-            ranks, claims = score(some.table)
-            measures = measure(ranks, some.truth, claims, far=far, seed=seed)
+        progress(METHODS[method], 0, 1)
+        options = {"random_state": seed, **(hashing or {})}
+        ranks, claims, parameters = _score(method, split, joined.table, width, options)
+        for (per, some), place in zip(scored.items(), places, strict=True):
+            measures = measure(ranks[place], some.truth, claims[place], far=far, seed=seed)
             results.append(Result(method, per, parameters, measures))
-            progress(METHODS[method], done, len(scored))
+        progress(METHODS[method], 1, 1)
     return Evaluation(split, scored, far, _profile_measures(split, width) if width else {}, results)
 
 
 def evaluate_profiles(
     training: Any, testing: Any, seed: int = 0, progress: Progress = silent
 ) -> dict[str, Measures]:
-    """Run the paper's methods on profiles in which row i of both is user i, as in section 4.4."""
+    """Run the paper's methods on profiles, as in its section 4.4. Row i of both is user i."""
     if not 2 <= (users := training.shape[0]) <= math.isqrt(MOST_PAIRS) or testing.shape[0] != users:
         raise InputError(
             f"there are {users:,} users and {testing.shape[0]:,} testing profiles; to evaluate "
@@ -176,28 +183,22 @@ def evaluate_profiles(
     return found
 
 
-def _enrol(
-    method: str, split: Split, width: int, options: Mapping[str, Any]
-) -> tuple[_Scorer, Parameters | None]:
+def _score(
+    method: str, split: Split, probes: pl.DataFrame, width: int, options: Mapping[str, Any]
+) -> tuple[Floats, Floats, Parameters | None]:
+    """Train a method. Return its scores for ranking, its scores for claims, and any k, w and L."""
     if method == "templates":
         templates = Templates().fit(split.earlier.select("user", "time", "host"))
-
-        def by_templates(probes: pl.DataFrame) -> tuple[Floats, Floats]:
-            scores = np.asarray(templates.decision_function(probes), np.float64)
-            return scores, scores
-
-        return by_templates, None
+        scores = np.asarray(templates.decision_function(probes), np.float64)
+        return scores, scores, None
     matcher = _MATCHERS[method](**options).fit(_user_bits(split.earlier, width))
-
-    def by_matcher(probes: pl.DataFrame) -> tuple[Floats, Floats]:
-        bits = _bits(probes, width)
-        return matcher.decision_function(bits), matcher.claim_scores(bits)
-
-    return by_matcher, matcher.family_.parameters if hasattr(matcher, "family_") else None
+    parameters = matcher.family_.parameters if hasattr(matcher, "family_") else None
+    bits = _bits(probes, width)
+    return matcher.decision_function(bits), matcher.claim_scores(bits), parameters
 
 
 def _bits(visits: pl.DataFrame, width: int) -> SparseRows:
-    """The paper's binary vector for each bag."""
+    """Return the paper's binary profile of each bag."""
     bags = visits["bag"].to_numpy()
     return presence(bags, visits["cell"].to_numpy(), (bags.max() + 1, width))
 

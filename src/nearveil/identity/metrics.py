@@ -1,15 +1,16 @@
 """Rates of identification and authentication, with bootstrap intervals.
 
-Scores are shaped (probes, users) and higher is closer. `truth` holds each probe's own column. A
-claim is accepted when its score reaches the threshold, and a score of -inf never is.
+Scores are shaped (probes, users), and a higher score is a closer match. `truth` holds the column of
+each probe's owner. A claim is accepted when its score reaches the threshold, but never at -inf.
 
-One user's probes are alike, so intervals resample the probes' owners, and not single probes. The
-enrolled users stay as they are. One seed gives every method the same resamples, so that replicates
-can be subtracted for the interval of a difference.
+One user's probes resemble each other, so an interval resamples whole users and not single probes.
+The enrolled users stay fixed. The same seed gives every method the same resamples, so two methods'
+resampled rates can be subtracted to get the interval of their difference.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -49,7 +50,7 @@ class OperatingPoint(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ErrorCurve:
-    """The two error rates at falling thresholds, from one that accepts nothing."""
+    """The two error rates at each threshold, from the highest, which accepts nothing, down."""
 
     thresholds: Floats
     far: Floats
@@ -57,19 +58,19 @@ class ErrorCurve:
 
     @property
     def equal_error_rate(self) -> float:
-        """Where the rates cross, on the straight line between two neighbouring thresholds."""
+        """The rate at which the two cross, interpolated between neighbouring thresholds."""
         return _crossing(self.far, self.frr)
 
     def at_equal_error(self) -> OperatingPoint:
-        """The threshold at which the two rates are closest."""
+        """Return the threshold at which the two rates are closest."""
         return self._point(int(np.abs(self.far - self.frr).argmin()))
 
     def at_far(self, far: float) -> OperatingPoint:
-        """The lowest threshold whose false-accept rate is at most this."""
+        """Return the lowest threshold whose false-accept rate is at most `far`."""
         return self._point(int(np.searchsorted(self.far, share("far", far), "right")) - 1)
 
     def thinned(self, steps: int = _GRID_STEPS) -> "ErrorCurve":
-        """A few hundred points that keep the shape, on a logarithmic axis too."""
+        """Return a few hundred points that keep the curve's shape, even on a logarithmic axis."""
         evenly, rare = np.linspace(0, 1, steps), np.geomspace(1e-5, 0.1, steps // 2)
         places = np.searchsorted(self.far, np.concatenate([evenly, rare]))
         places = np.concatenate([places, np.searchsorted(1 - self.frr, evenly)])
@@ -81,7 +82,7 @@ class ErrorCurve:
 
 
 def top_k_credit(scores: ArrayLike, truth: ArrayLike, k: int = 1) -> Floats:
-    """For each probe, the chance that its owner is in the top k when ties are broken at random."""
+    """Return the chance that each probe's owner is in the top k, with ties broken at random."""
     table, owners = _checked(scores, truth)
     own = table[np.arange(len(table)), owners][:, None]
     room = whole_number("k", k) - (table > own).sum(axis=1)
@@ -89,7 +90,7 @@ def top_k_credit(scores: ArrayLike, truth: ArrayLike, k: int = 1) -> Floats:
 
 
 def user_means(values: ArrayLike, truth: ArrayLike) -> Floats:
-    """The mean value of each user who has a probe, in the order of their columns."""
+    """Return the mean value of each user who has a probe, in the order of their columns."""
     owners = np.unique(truth, return_inverse=True)[1]
     return np.bincount(owners, np.asarray(values, np.float64)) / np.bincount(owners)
 
@@ -97,13 +98,13 @@ def user_means(values: ArrayLike, truth: ArrayLike) -> Floats:
 def mean_over_users(
     values: ArrayLike, truth: ArrayLike, *, resamples: int = RESAMPLES, seed: int = 0
 ) -> Estimate:
-    """Every user counts alike, however many probes they have."""
+    """Return the mean of `user_means`, in which a user with many probes counts only once."""
     means = user_means(values, truth)
     return Estimate.of(means.mean(), resampled_means(means, resamples=resamples, seed=seed))
 
 
 def resampled_means(means: Floats, *, resamples: int = RESAMPLES, seed: int = 0) -> Floats:
-    """Replicates of the mean of `user_means`."""
+    """Return the mean of `user_means` in each bootstrap resample of the users."""
     draws = _draws(len(means), resamples, seed)
     return np.concatenate([counts @ means for counts in draws]) / len(means)
 
@@ -123,14 +124,14 @@ def lead_by_luck(first: Floats, second: Floats, *, seed: int = 0) -> float:
 
 
 def genuine_and_impostor(scores: ArrayLike, truth: ArrayLike) -> tuple[Floats, Floats]:
-    """Each probe's score for its owner, and a row of its scores for everybody else."""
+    """Return each probe's score for its owner, and a row of its scores for everybody else."""
     table, owners = _checked(scores, truth)
     is_own = np.arange(table.shape[1]) == owners[:, None]
     return table[is_own], table[~is_own].reshape(len(table), table.shape[1] - 1)
 
 
 def error_curve(genuine: ArrayLike, impostor: ArrayLike) -> ErrorCurve:
-    """The ROC curve, with one threshold for all users."""
+    """Return the ROC curve, with one threshold for all users."""
     own, others = (np.sort(np.asarray(s, np.float64), axis=None) for s in (genuine, impostor))
     if not (len(own) and len(others) and own[-1] < np.inf and others[-1] < np.inf):
         raise InputError("error rates need genuine and impostor scores, none of them NaN or +inf")
@@ -151,9 +152,9 @@ def resampled_errors(
     resamples: int = RESAMPLES,
     seed: int = 0,
 ) -> tuple[Floats, Floats, Floats]:
-    """Replicates of the equal error rate, and of the FAR and FRR at the point's threshold.
+    """Return the equal error rate, FAR and FRR in each bootstrap resample of the users.
 
-    `curve` is that of these scores.
+    `curve` is the `error_curve` of these scores. FAR and FRR are taken at the point's threshold.
     """
     grid = np.unique([*curve.thinned().thresholds, point.threshold])
     owners = np.unique(truth, return_inverse=True)[1]
@@ -168,7 +169,7 @@ def resampled_errors(
 
 
 def _accepted(scores: Floats, owners: NDArray[np.int64], grid: Floats) -> Floats:
-    """How many of each owner's scores reach each falling threshold, and then how many there are."""
+    """Count each owner's scores that reach each threshold. The last column counts them all."""
     width = len(grid) + 1
     missed = len(grid) - np.searchsorted(grid, scores.reshape(len(owners), -1), "right")
     cells = (missed + owners[:, None] * width).ravel()
@@ -177,15 +178,24 @@ def _accepted(scores: Floats, owners: NDArray[np.int64], grid: Floats) -> Floats
 
 
 def _crossing(far: Floats, frr: Floats) -> float:
-    # Scores of -inf end a curve early, at rejections that no threshold undoes.
+    # If scores of -inf keep the rates from crossing, this gives the lowest false-reject rate.
     return float(np.interp(0, far - frr, frr))
 
 
-def _draws(users: int, resamples: int = RESAMPLES, seed: int = 0) -> Iterator[Floats]:
-    """How often each user is drawn in each resample, a block of resamples at a time."""
+def _draws(users: int, resamples: int, seed: int) -> Iterator[Floats]:
+    """Yield how often each user is drawn in each resample, for a block of resamples at a time."""
+    counts = _all_draws(users, whole_number("resamples", resamples), seed)
+    for block in blocks(resamples, users + 4 * _GRID_STEPS):
+        yield counts[block].astype(np.float64)
+
+
+@lru_cache(8)  # Every method and every rate uses the same draws.
+def _all_draws(users: int, resamples: int, seed: int) -> NDArray[np.uint8]:
     rng, evenly = np.random.default_rng(seed), np.full(users, 1 / users)
-    for block in blocks(whole_number("resamples", resamples), users + 4 * _GRID_STEPS):
-        yield rng.multinomial(users, evenly, block.stop - block.start).astype(np.float64)
+    counts = np.empty((resamples, users), np.uint8)
+    for block in blocks(resamples, users):
+        counts[block] = rng.multinomial(users, evenly, block.stop - block.start)
+    return counts
 
 
 def _checked(scores: ArrayLike, truth: ArrayLike) -> tuple[Floats, NDArray[Any]]:

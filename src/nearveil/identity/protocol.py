@@ -1,10 +1,14 @@
-"""Cut a log into the past, which is enrolled, and probes from the future, which are scored."""
+"""Split a log into earlier visits to train on, and later visits to test with.
+
+A *probe* is one test: some later visits of one user, whose name is hidden from the method.
+"""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -16,7 +20,7 @@ from nearveil.errors import InputError
 from nearveil.identity.bags import EARLIER_SHARE, Per, midnight_cut
 
 Cut: TypeAlias = Literal["user", "date"] | date
-"""A midnight for each user, one midnight for all, or the first day of the later part."""
+"""Where to split: "user" for a midnight each, "date" for one for all, or the first later day."""
 
 LEAST_VISITS_A_DAY = 20
 
@@ -25,13 +29,14 @@ _DAY = pl.col("time").dt.date()
 
 @dataclass(frozen=True, eq=False)
 class Split:
+    """A log in two parts. Each part is sorted by user and then by time."""
+
     earlier: pl.DataFrame
     later: pl.DataFrame
-    """The visits after the cut. These and the earlier ones are sorted by user, then by time."""
     users: list[str]
     """The users of the earlier part, in sorted order. The later part has no others."""
     left_out: int
-    """Users with nothing to enrol or, when each has their own cut, with only one day."""
+    """The number of users who have no earlier visit, or only one day if each has their own cut."""
     first_later_day: date | None
     """The first day after the cut, or None when each user has their own."""
     sampled_from: int | None = None
@@ -46,17 +51,30 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Probes:
+    """A set of probes, with their owners."""
+
     table: pl.DataFrame
-    """Visits without their user, and with a `bag` column that numbers the probes from 0."""
+    """The visits, without their user and with a `bag` column that numbers the probes from 0."""
     truth: NDArray[np.int64]
-    """Each probe's owner, as a place in the split's `users`."""
+    """The owner of each probe, as an index into the split's `users`."""
     available: int
     """The number of probes before any sampling."""
 
     @cached_property
     def counts(self) -> dict[int, int]:
-        """The number of probes of each owner who has any, in order."""
+        """The number of probes of each owner who has any, in the order of the split's `users`."""
         return dict(Counter(self.truth.tolist()))
+
+    @classmethod
+    def joined(cls, sets: Collection["Probes"]) -> tuple["Probes", list[slice]]:
+        """Return several sets as one, which is quicker to score, and where each lies in it."""
+        bounds = list(pairwise(accumulate(map(len, sets), initial=0)))
+        table = pl.concat(
+            probes.table.with_columns(pl.col("bag") + first)
+            for probes, (first, _) in zip(sets, bounds, strict=True)
+        )
+        truth = np.concatenate([probes.truth for probes in sets])
+        return cls(table, truth, len(truth)), [slice(*pair) for pair in bounds]
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -101,16 +119,18 @@ def split_visits(
     if len(known) < 2 or later.is_empty():
         raise InputError(
             f"the log has {everybody:,} user{'s' * (everybody != 1)}, and "
-            f"{later['user'].n_unique():,} with visits on both sides of the split; comparing users "
-            "takes two or more, with visits on different days. Give a longer log or another split"
+            f"{later['user'].n_unique():,} with visits on both sides of the split. Comparing users "
+            "needs at least two with visits on different days; give a longer log or another split"
         )
     return Split(earlier, later, known.to_list(), everybody - len(known), day, sampled_from)
 
 
 def make_probes(split: Split, per: Per, *, most: int | None = None, seed: int = 0) -> Probes:
-    """Probes from the later part. A day needs 20 visits, and runs are full and never overlap.
+    """Cut the later visits into probes.
 
-    Past `most` probes, a random sample is kept that is as even over the users as it can be.
+    `per` is "all" for one probe a user, "day" for each day with at least 20 visits, or a number for
+    runs of exactly that many visits, which do not overlap. If there are more than `most` probes, a
+    random sample is kept, spread as evenly as possible over the users.
     """
     later = split.later
     owners = later["user"].cast(pl.Enum(split.users)).to_physical().to_numpy().astype(np.int64)
@@ -136,10 +156,12 @@ def make_probes(split: Split, per: Per, *, most: int | None = None, seed: int = 
 
 
 def probe_sets(split: Split, kinds: Sequence[Per], most: int, seed: int) -> dict[Per, Probes]:
-    """The probes of each kind that the log has."""
+    """Return the probes of each kind, leaving out any kind of which the log has none."""
     made = {per: make_probes(split, per, most=most, seed=seed) for per in kinds}
     if not any(made.values()):
-        raise InputError("no user has enough later visits for such probes; ask for shorter ones")
+        raise InputError(
+            "no user has enough later visits for a test; ask for fewer, as with --per 10"
+        )
     return {per: probes for per, probes in made.items() if probes}
 
 
@@ -169,12 +191,12 @@ def _one_day(table: pl.DataFrame, cut: Cut, share: float) -> date:
 
 
 def _places_in_runs(values: NDArray[np.int64]) -> NDArray[np.int64]:
-    """For sorted values, how many equal ones come before each."""
+    """Return how many equal values come before each of these sorted values."""
     return np.arange(len(values)) - np.searchsorted(values, values)
 
 
 def _even_sample(owners: NDArray[np.int64], size: int, seed: int) -> NDArray[np.int64]:
-    """Sorted places of every owner's first pick, then of every owner's second, and so on."""
+    """Return a sorted sample that takes one probe from each owner in turn, until it is full."""
     rng = np.random.default_rng(seed)
     shuffled = np.lexsort((rng.random(len(owners)), owners))
     turns = _places_in_runs(owners) + rng.random(len(owners))

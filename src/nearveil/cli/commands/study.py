@@ -1,4 +1,4 @@
-"""`nearveil evaluate` and `nearveil audit`"""
+"""The commands `nearveil evaluate` and `nearveil audit`."""
 
 from typing import Any
 
@@ -17,16 +17,19 @@ _METHODS = ("templates", "nearest", "bins", "bins-vote", "bins-distance", "mch")
     "methods",
     type=click.Choice(_METHODS),
     multiple=True,
-    help="Run this method. Repeatable.  [default: all]",
+    help="Run only this method. Repeat it for several.  [default: all]",
 )
 @click.option(
     "--per",
     default="all,day,50",
     callback=probe_kinds,
-    help="The kinds of probe: all later visits, a day, or runs of N visits.",
+    help="How much browsing a test holds: all later visits, a day, or a number of visits.",
 )
 @click.option(
-    "--far", type=RATE, default=0.01, help="Give false rejects at this false-accept rate."
+    "--far",
+    type=RATE,
+    default=0.01,
+    help="The false-accept rate at which to measure false rejects.",
 )
 @hashing_options
 @study_options
@@ -43,8 +46,9 @@ def evaluate(
 ) -> None:
     """Measure how well each method identifies and authenticates a log's users.
 
-    Earlier visits are enrolled and later ones are scored. Bins and Mode Closest Hash (mch) take
-    the paper's k, w and L unless you give others. Brackets hold 95% intervals.
+    Each method learns from the users' earlier visits, and is tested on their later ones. The
+    default method of a gallery is templates. The others are baselines from a 2014 paper: nearest
+    neighbour, Bins, and Mode Closest Hash (mch).
     """
     from nearveil.cli.show.terminal import showing_progress
     from nearveil.identity import evaluation
@@ -67,16 +71,16 @@ def evaluate(
     "--per",
     default="1,3,10,30,100,300,all",
     callback=probe_kinds,
-    help="The amounts seen: runs of N visits, a day, or all later visits.",
+    help="How much browsing is seen: a number of visits, a day, or all later visits.",
 )
 @study_options
 @log_options
 @genre_options
 def audit(logs: Logs, genre_flags: GenreFlags, study: Study, per: list[Any]) -> None:
-    """Measure how re-identifiable a log's users are, and how far coarser data lowers that.
+    """Measure how identifiable a log's users are, and whether keeping less data would help.
 
-    Somebody who holds each user's earlier visits sees some later ones, and guesses whose they are.
-    Brackets hold 95% intervals.
+    Imagine somebody who knows each user's earlier visits, and sees some later ones with the name
+    removed. The audit counts how often they could tell whose those are.
     """
     from nearveil.cli.show.terminal import showing_progress
     from nearveil.identity.audit import audit as run_audit

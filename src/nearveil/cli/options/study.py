@@ -1,4 +1,4 @@
-"""What `evaluate` and `audit` share: the flags that split a log, and those that save results."""
+"""The options that `evaluate` and `audit` share, and how both print and save their results."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -28,27 +28,32 @@ if TYPE_CHECKING:
 RATE = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 _ABOVE_ZERO = click.FloatRange(0, min_open=True)
+_COUNT = click.IntRange(1)
 _FILE = click.Path(path_type=Path)
 _SUFFIXES = {"report": (".html", ".htm"), "csv": (".csv",), "user_csv": (".csv",)}
 _FLAGS: dict[str, dict[str, Any]] = {
     "split": {
         "default": "user",
         "metavar": "user|date|YYYY-MM-DD",
-        "help": "Cut each user's visits apart, all at one date, or all before this day.",
+        "help": "Where training ends and testing starts: at a separate date for each user, at one "
+        "date for everybody, or at the start of this day.",
     },
-    "share": {"type": RATE, "default": 0.7, "help": "The share of visits to enrol."},
-    "users": {"type": click.IntRange(2), "help": "Use a random sample of so many users."},
-    "seed": {"type": click.IntRange(0), "default": 0, "help": "For samples, hashes and intervals."},
-    "report": {"type": _FILE, "help": "Save a page with plots, as FILE.html."},
+    "share": {"type": RATE, "default": 0.7, "help": "The share of visits to train on."},
+    "users": {
+        "type": click.IntRange(2),
+        "help": "Use a random sample of this many users. It scores higher than the whole log.",
+    },
+    "seed": {"type": click.IntRange(0), "default": 0, "help": "The seed of every random choice."},
+    "report": {"type": _FILE, "help": "Save a report with charts, as FILE.html."},
     "csv": {"type": _FILE, "help": "Save the results, as FILE.csv."},
-    "user_csv": {"type": _FILE, "help": "Save each user's top-1 rate, as FILE.csv."},
+    "user_csv": {"type": _FILE, "help": "Save how often each user is identified, as FILE.csv."},
 }
 
 
 @dataclass(frozen=True)
 class Study:
     protocol: dict[str, Any]
-    """Options that `evaluate` and `audit` both take."""
+    """The keyword arguments that the functions `evaluate` and `audit` both take."""
     files: dict[str, Path]
     as_json: bool
 
@@ -60,7 +65,7 @@ class Study:
             return stream.collect(), genres
 
     def deliver(self, result: Any, report: ModuleType, asked: Iterable["Per"]) -> None:
-        """Save and print a result, through its module of `nearveil.reports`."""
+        """Save and print a result. `report` is the module of `nearveil.reports` that formats it."""
         from nearveil.cli.show.terminal import show_facts
         from nearveil.reports.study import amount
         from nearveil.reports.tables import write_csv
@@ -111,13 +116,19 @@ def study_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def hashing_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the paper's k, w and L. The command receives those given as one parameter, `hashing`."""
+    """Add the options of Bins and Mode Closest Hash. The command receives them as `hashing`."""
 
-    @click.option("--hashes", "n_hashes", type=click.IntRange(1), help="Hashes in a round (k).")
-    @click.option("-w", "--width", type=_ABOVE_ZERO, help="The width of a hash's window.")
-    @click.option("-L", "--rounds", type=click.IntRange(1), help="Rounds that vote.")
     @click.option(
-        "--miss-rate", type=RATE, help="Derive k, w and L to miss the nearest user so often."
+        "--hashes", "n_hashes", type=_COUNT, help="For bins and mch: the hashes in a round (k)."
+    )
+    @click.option(
+        "-w", "--width", type=_ABOVE_ZERO, help="For bins and mch: a hash's bucket width."
+    )
+    @click.option("-L", "--rounds", type=_COUNT, help="For bins and mch: the rounds that vote.")
+    @click.option(
+        "--miss-rate",
+        type=RATE,
+        help="Choose the three options above, to miss the nearest user at most this often.",
     )
     @wraps(command)
     def with_hashing(**parameters: Any) -> None:
@@ -126,14 +137,16 @@ def hashing_options(command: Callable[..., None]) -> Callable[..., None]:
         }
         hashing = {name: value for name, value in flags.items() if value is not None}
         if "miss_rate" in hashing and len(hashing) > 1:
-            raise InputError("--miss-rate derives k, w and L; give it or them, not both")
+            raise InputError(
+                "--miss-rate chooses --hashes, --width and --rounds; give it or them, not both"
+            )
         command(hashing=hashing, **parameters)
 
     return with_hashing
 
 
 def probe_kinds(_context: click.Context, _option: click.Parameter, text: str) -> list["Per"]:
-    """The callback of an option such as `--per all,day,50`."""
+    """Parse the value of an option such as `--per all,day,50`."""
     kinds: list[Any] = [word.strip() for word in text.lower().split(",")]
     for word in kinds:
         if word not in ("all", "day") and not (word.isdecimal() and len(word) < 10 and int(word)):
@@ -142,6 +155,7 @@ def probe_kinds(_context: click.Context, _option: click.Parameter, text: str) ->
 
 
 def show_table(table: "ResultTable", *, figures: bool = True) -> None:
+    """Print a table. With `figures`, every column but the first is aligned to the right."""
     from rich.console import Console
     from rich.table import Table as Grid
     from rich.text import Text

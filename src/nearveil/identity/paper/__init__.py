@@ -1,5 +1,5 @@
 """The methods of Gore's "On the Application of Locality Sensitive Hashing to Behavioral Web
-Analytics" (2014), in scikit-learn's manner.
+Analytics" (2014), with scikit-learn's interface.
 
     matcher = ModeClosestHash(random_state=0).fit(profiles, users)
     matcher.predict(later_profiles)

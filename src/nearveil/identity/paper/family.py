@@ -1,12 +1,11 @@
-"""The L rounds of k p-stable hashes. Users and probes meet the same vectors.
+"""The hash functions of a matcher: L rounds of k p-stable hashes.
 
-The paper's pseudocode draws new vectors for a probe, which would make the hashes incomparable.
-Its text reuses them, and so do we.
+Users and probes are hashed with the same vectors, as the paper's text says. Its pseudocode draws
+new vectors for each probe, which would make the hashes incomparable.
 """
 
-from collections.abc import Iterator
-from functools import partial
-from typing import Any
+import math
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,61 +16,57 @@ from nearveil.hashing import PStableHash
 from nearveil.hashing.seeds import SeedLike, random_stream
 from nearveil.identity.paper import kernels
 from nearveil.identity.paper.distances import squared_lengths
+from nearveil.identity.paper.kernels import LANES, UNIT
 from nearveil.identity.paper.parameters import Parameters
 
-# A projection is this many deviations from zero with a chance of 1e-32.
+Selection: TypeAlias = slice | NDArray[np.int64]
+ALL = slice(None)
+
+# The chance that a projection lies this many standard deviations from zero is 1e-32.
 _DEVIATIONS = 12
+_EXACT_IN_FLOAT32 = 1 << 24
+
+
+class HashedRows(Protocol):
+    """Rows whose hashes are computed on request, so that a matcher pays only for those it reads."""
+
+    def hashes(self, number: int, rows: Selection = ALL, span: slice = ALL) -> NDArray[Any]:
+        """Return the hashes of round `number`, shaped (rows, hashes).
+
+        `span` picks some of the round's k hashes, and starts at a multiple of 64.
+        """
 
 
 class RandomFamily:
-    """Gaussian vectors, remade from a key for each round as they are needed."""
+    """Gaussian vectors that are computed from one key for each round whenever they are needed."""
 
     def __init__(self, parameters: Parameters, features: int, seed: SeedLike) -> None:
         self.parameters, self._features = parameters, features
         stream = random_stream(seed)
-        self._keys = stream.randint(0, 2**64, parameters.rounds, np.uint64)
+        self.keys = stream.randint(0, 2**64, parameters.rounds, np.uint64)
         shape = (parameters.rounds, parameters.n_hashes)
-        self._offsets = stream.uniform(size=shape).astype(np.float32)
+        self.offsets = stream.uniform(size=shape).astype(np.float32)
 
-    def hashes(self, rows: sparse.csr_array) -> Iterator[NDArray[Any]]:
-        """Each round's hashes, as integers shaped (rows, n_hashes)."""
-        n_hashes, width, _ = self.parameters
-        dtype = _hash_type(np.sqrt(squared_lengths(rows).max(initial=0)), width)
-        is_used = np.zeros(self._features, np.bool_)
-        is_used[rows.indices] = True
-        features, places = np.flatnonzero(is_used), np.cumsum(is_used, dtype=np.int32) - 1
-        weights = (rows.data / (width * kernels.UNIT)).astype(np.float32)
-        compact = rows.indptr.astype(np.int64), places[rows.indices], weights
-        firsts = range(0, n_hashes, kernels.LANES)
-
-        def hash_tiles(number: int, hashes: NDArray[Any], share: slice) -> None:
-            tile, quantiles = kernels.empty_tile(len(features)), kernels.gaussian_quantiles()
-            for first in firsts[share]:
-                kernels.fill_tile(tile, self._keys[number], features, first, quantiles)
-                kernels.hash_tile(tile, *compact, self._offsets[number], first, hashes)
-
-        for number in range(len(self._keys)):
-            hashes = np.empty((rows.shape[0], n_hashes), dtype)
-            kernels.in_threads(
-                partial(hash_tiles, number, hashes), len(firsts), rows.nnz * n_hashes
-            )
-            yield hashes
+    def of(self, rows: sparse.csr_array) -> HashedRows:
+        return _RandomlyHashed(self, rows)
 
     def hasher(self, number: int) -> PStableHash:
-        """One round with its vectors written out. It rounds in float64, and we in float32."""
+        """Return one round with its vectors written out.
+
+        A few of its hashes may differ by 1 from a matcher's, which computes in float32.
+        """
         n_hashes, width, _ = self.parameters
         features, quantiles = np.arange(self._features), kernels.gaussian_quantiles()
-        firsts = range(0, n_hashes, kernels.LANES)
-        tiles = {first: kernels.empty_tile(len(features)) for first in firsts}
+        tiles = {first: kernels.empty_tile(len(features)) for first in range(0, n_hashes, LANES)}
         for first, tile in tiles.items():
-            kernels.fill_tile(tile, self._keys[number], features, first, quantiles)
-        vectors = np.hstack(list(tiles.values()))[:, :n_hashes].T / kernels.UNIT
-        hasher = PStableHash(width=width, vectors=vectors, offset=self._offsets[number] * width)
+            kernels.fill_tile(tile, self.keys[number], features, first, quantiles)
+        vectors = np.hstack(list(tiles.values()))[:, :n_hashes].T / UNIT
+        hasher = PStableHash(width=width, vectors=vectors, offset=self.offsets[number] * width)
         return hasher.fit(vectors[:1])
 
 
 class GivenFamily:
-    """One round, with the caller's own hasher."""
+    """A single round that uses the caller's own hasher."""
 
     def __init__(self, hasher: PStableHash, rows: sparse.csr_array) -> None:
         if not isinstance(hasher, PStableHash):
@@ -79,18 +74,78 @@ class GivenFamily:
         self._hasher = PStableHash(**hasher.get_params()).fit(rows)
         self.parameters = Parameters(len(self._hasher.vectors_), self._hasher.width_, 1)
 
-    def hashes(self, rows: sparse.csr_array) -> Iterator[NDArray[Any]]:
-        yield self._hasher.transform(rows)
+    def of(self, rows: sparse.csr_array) -> HashedRows:
+        return _AlreadyHashed(self._hasher.transform(rows))
 
     def hasher(self, number: int) -> PStableHash:
         return self._hasher
 
 
-def _hash_type(length: float, width: float) -> type[np.signedinteger[Any]]:
+class _AlreadyHashed:
+    def __init__(self, hashes: NDArray[Any]) -> None:
+        self._hashes = hashes
+
+    def hashes(self, number: int, rows: Selection = ALL, span: slice = ALL) -> NDArray[Any]:
+        return self._hashes[rows, span]
+
+
+class _RandomlyHashed:
+    """Rows in the form that the kernels read, with only the features that some row uses."""
+
+    def __init__(self, family: RandomFamily, rows: sparse.csr_array) -> None:
+        self._family, width = family, family.parameters.width
+        reach = _DEVIATIONS * np.sqrt(squared_lengths(rows).max(initial=0))
+        self._dtype = _hash_type(reach, width)
+        is_used = np.zeros(rows.shape[1], np.bool_)
+        is_used[rows.indices] = True
+        self._features = np.flatnonzero(is_used)
+        self._starts = rows.indptr.astype(np.int64)
+        places = (np.cumsum(is_used, dtype=np.int32) - 1)[rows.indices]
+        weights = (rows.data / (width * UNIT)).astype(np.float32)
+        # With a width of 1 or another power of two, float32 sums the rows of a binary profile
+        # exactly. Summing them as integers is quicker, and gives the very same hashes.
+        self._is_binary = bool(
+            math.frexp(width)[0] == 0.5
+            and reach * UNIT < _EXACT_IN_FLOAT32
+            and (rows.data == 1).all()
+        )
+        self._entries: tuple[Any, ...] = places, weights
+        if not self._is_binary:
+            return
+        weight, shape = np.float32(1 / (width * UNIT)), (rows.shape[0], len(self._features))
+        self._entries = places, np.empty(0, np.int32), weight
+        if 2 * rows.nnz > shape[0] * shape[1]:  # The zeros are fewer, so they are listed instead.
+            everywhere = np.arange(shape[1], dtype=np.int32)
+            ones = sparse.csr_array((np.ones(rows.nnz, np.bool_), places, rows.indptr), shape)
+            self._starts = shape[1] * np.arange(shape[0] + 1) - self._starts
+            self._entries = np.broadcast_to(everywhere, shape)[~ones.toarray()], everywhere, -weight
+
+    def hashes(self, number: int, rows: Selection = ALL, span: slice = ALL) -> NDArray[Any]:
+        key, offsets = self._family.keys[number], self._family.offsets[number, span]
+        starts, stops = self._starts[:-1][rows], self._starts[1:][rows]
+        hashes, columns = (
+            np.empty((len(starts), len(offsets)), self._dtype),
+            range(0, len(offsets), LANES),
+        )
+        hash_tile = kernels.hash_binary if self._is_binary else kernels.hash_weighted
+        listed, first = (starts, stops, *self._entries), span.start or 0
+
+        def hash_tiles(share: slice) -> None:
+            tile, quantiles = kernels.empty_tile(len(self._features)), kernels.gaussian_quantiles()
+            for column in columns[share]:
+                kernels.fill_tile(tile, key, self._features, first + column, quantiles)
+                hash_tile(tile, listed, offsets[column : column + LANES], hashes, column)
+
+        kernels.in_threads(hash_tiles, len(columns), int((stops - starts).sum()) * len(offsets))
+        return hashes
+
+
+def _hash_type(reach: float, width: float) -> type[np.signedinteger[Any]]:
+    """Return the smallest type that holds the hashes of projections up to `reach` in size."""
     for dtype in (np.int16, np.int32):
-        if _DEVIATIONS * length / width + 1 < np.iinfo(dtype).max:
+        if reach / width + 1 < np.iinfo(dtype).max:
             return dtype
     raise InputError(
-        f"a row of length {length:.3g} spans too many windows of width {width:g}; "
-        "scale X down or raise the width"
+        f"a row of X has length {reach / _DEVIATIONS:.3g}, so its hashes overflow at a width of "
+        f"{width:g}; scale X down or raise the width"
     )

@@ -1,9 +1,9 @@
-"""Hash sparse rows with Gaussian vectors that are never stored, and compare hashes.
+"""Compiled loops that hash sparse rows with Gaussian vectors, and compare the hashes.
 
-At the paper's sizes the vectors would take gigabytes. Instead, an entry is a function of a key,
-its feature and its hash: 16 scrambled bits pick one of 65,536 Gaussian quantiles. The entries of
-64 hashes are made at a time, for the features in use alone, and stay in cache while every row
-reads them.
+At the paper's sizes the vectors would take gigabytes, so they are never stored. Each entry is
+computed from a key, its feature and the number of its hash: 16 scrambled bits pick one of 65,536
+Gaussian quantiles. A *tile* holds the entries of 64 vectors, for only the features in use. It stays
+in the processor's cache while every row reads it.
 """
 
 from collections.abc import Callable
@@ -24,8 +24,9 @@ from nearveil.core.jit import kernel
 from nearveil.core.work import CORES
 
 LANES = 64
+"""The number of vectors in a tile."""
 UNIT = 4_096
-"""An entry is an int16 in steps of 1 / UNIT, which halves the cache that a tile needs."""
+"""An entry is stored as an int16 that counts steps of 1 / UNIT, so a tile needs half the cache."""
 _PROBES_IN_CACHE = 32
 _OPERATIONS_FOR_A_THREAD = 20_000_000
 
@@ -36,13 +37,13 @@ def gaussian_quantiles() -> NDArray[np.int16]:
 
 
 def empty_tile(features: int) -> NDArray[np.int16]:
-    """A tile shaped (features, LANES), aligned so that no load straddles two cache lines."""
+    """Return a tile shaped (features, LANES), aligned so that no load spans two cache lines."""
     return aligned(2 * features * LANES).view(np.int16).reshape(features, LANES)
 
 
 @kernel()
 def fill_tile(tile: Any, key: Any, features: Any, first_hash: int, quantiles: Any) -> None:
-    """Write these features' entries of LANES vectors. The scrambler is SplitMix64."""
+    """Fill a tile with the vectors from `first_hash` on. The scrambler is SplitMix64."""
     for row in range(len(features)):
         counter = (features[row] << 32) + first_hash
         for lane in range(0, LANES, 4):
@@ -56,64 +57,138 @@ def fill_tile(tile: Any, key: Any, features: Any, first_hash: int, quantiles: An
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _combine(_typing: Any, tile: Any, places: Any, weights: Any, sums: Any) -> Any:
-    """sums = weights @ tile[places]. Numba alone would not keep the sums in registers."""
+    """Set sums = weights @ tile[places]. Plain Numba would not keep the sums in registers."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        tile, places, weights, sums = (
-            context.make_array(kind)(context, builder, value)
-            for kind, value in zip(signature.args, arguments, strict=True)
-        )
-        lanes, int32 = ir.VectorType(ir.FloatType(), LANES), ir.IntType(32)
-        zeros, first_lane = ir.Constant(lanes, None), ir.Constant(ir.VectorType(int32, LANES), None)
+        tile, places, weights, sums = _arrays(context, builder, signature, arguments)
+        lanes = ir.VectorType(ir.FloatType(), LANES)
         rows = builder.bitcast(tile.data, ir.VectorType(ir.IntType(16), LANES).as_pointer())
-        total = cgutils.alloca_once_value(builder, zeros)
+        total = cgutils.alloca_once_value(builder, ir.Constant(lanes, None))
         with cgutils.for_range(builder, places.nitems) as loop:
             place = builder.load(builder.gep(places.data, [loop.index]))
             weight = builder.load(builder.gep(weights.data, [loop.index]))
-            spread = builder.insert_element(zeros, weight, int32(0))
-            spread = builder.shuffle_vector(spread, zeros, first_lane)
             entries = builder.sitofp(builder.load(builder.gep(rows, [place]), align=2), lanes)
-            term = builder.fmul(entries, spread, flags=["contract"])
+            term = builder.fmul(entries, _spread(builder, weight, lanes), flags=["contract"])
             builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
         builder.store(builder.load(total), builder.bitcast(sums.data, lanes.as_pointer()), align=4)
 
     return types.void(tile, places, weights, sums), generate
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _add(_typing: Any, tile: Any, places: Any, sums: Any) -> Any:
+    """Set sums = tile[places].sum(axis=0), in int32 and at twice the speed of `_combine`.
+
+    Two neighbouring entries are read as one 32-bit word. The words are summed, and so are their
+    upper halves. The sum of the lower halves is the difference, so no entry needs widening.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        tile, places, sums = _arrays(context, builder, signature, arguments)
+        words, lanes = (ir.VectorType(ir.IntType(32), count) for count in (LANES // 2, LANES))
+        rows, half = builder.bitcast(tile.data, words.as_pointer()), ir.Constant(words, 16)
+        bias = ir.Constant(words, 0x8000)
+        totals = [cgutils.alloca_once_value(builder, ir.Constant(words, None)) for _ in range(2)]
+        with cgutils.for_range(builder, places.nitems) as loop:
+            place = builder.load(builder.gep(places.data, [loop.index]))
+            word = builder.load(builder.gep(rows, [place]), align=2)
+            upper = builder.ashr(word, half)
+            # Flipping this bit adds 0x8000 to the lower half, which makes it unsigned.
+            for total, term in zip(totals, (builder.xor(word, bias), upper), strict=True):
+                builder.store(builder.add(builder.load(total), term), total)
+        whole, upper = map(builder.load, totals)
+        order = [lane // 2 + lane % 2 * LANES // 2 for lane in range(LANES)]
+        biases = builder.mul(
+            bias, _spread(builder, builder.trunc(places.nitems, words.element), words)
+        )
+        lower = builder.sub(builder.sub(whole, biases), builder.shl(upper, half))
+        both = builder.shuffle_vector(lower, upper, ir.Constant(lanes, order))
+        builder.store(both, builder.bitcast(sums.data, lanes.as_pointer()), align=4)
+
+    return types.void(tile, places, sums), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _count_equal(_typing: Any, first: Any, second: Any) -> Any:
+    """Return the number of places at which two rows agree. Their length is a multiple of LANES."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        rows, int64 = _arrays(context, builder, signature, arguments), ir.IntType(LANES)
+        lanes = ir.VectorType(context.get_data_type(first.dtype), LANES).as_pointer()
+        total = cgutils.alloca_once_value(builder, int64(0))
+        with cgutils.for_range(builder, builder.udiv(rows[0].nitems, int64(LANES))) as loop:
+            parts = (builder.gep(builder.bitcast(row.data, lanes), [loop.index]) for row in rows)
+            equal = builder.icmp_signed("==", *(builder.load(part, align=1) for part in parts))
+            count = builder.ctpop(builder.bitcast(equal, int64))
+            builder.store(builder.add(builder.load(total), count), total)
+        return builder.load(total)
+
+    return types.int64(first, second), generate
+
+
+def _spread(builder: Any, value: Any, vector: Any) -> Any:
+    """Return a vector that holds `value` in every lane."""
+    zeros, int32 = ir.Constant(vector, None), ir.IntType(32)
+    first_lane = ir.Constant(ir.VectorType(int32, vector.count), None)
+    return builder.shuffle_vector(builder.insert_element(zeros, value, int32(0)), zeros, first_lane)
+
+
+def _arrays(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    return [
+        context.make_array(kind)(context, builder, value)
+        for kind, value in zip(signature.args, arguments, strict=True)
+    ]
+
+
 @kernel()
-def hash_tile(
-    tile: Any, starts: Any, places: Any, weights: Any, offsets: Any, first_hash: int, hashes: Any
-) -> None:
-    """Write floor(x.v + b) for a tile's vectors. The caller has divided by width and UNIT."""
+def hash_weighted(tile: Any, rows: Any, offsets: Any, hashes: Any, column: int) -> None:
+    """Write floor(x.v + b) for each row x and each of a tile's vectors v, from `column` on.
+
+    `rows` holds each row's start and stop in the two arrays that follow: the places of its
+    features in the tile, and their values divided by the width and by UNIT.
+    """
+    starts, stops, places, weights = rows
     sums = np.empty(LANES, np.float32)
-    shifts = offsets[first_hash : first_hash + LANES]
     for row in range(len(hashes)):
-        start, stop = starts[row], starts[row + 1]
-        _combine(tile, places[start:stop], weights[start:stop], sums)
-        written = hashes[row, first_hash:]
-        for lane in range(len(shifts)):
-            written[lane] = np.int32(np.floor(sums[lane] + shifts[lane]))
+        _combine(tile, places[starts[row] : stops[row]], weights[starts[row] : stops[row]], sums)
+        written = hashes[row, column:]
+        for lane in range(len(offsets)):
+            written[lane] = np.int32(np.floor(sums[lane] + offsets[lane]))
 
 
 @kernel()
-def agreements(probes: Any, users: Any) -> Any:
-    """The number of places at which two rows hold the same hash, shaped (probes, users)."""
-    counts = np.empty((len(probes), len(users)), np.int32)
-    for user in range(len(users)):
-        for probe in range(len(probes)):
-            count = np.int32(0)
-            for place in range(users.shape[1]):
-                count = np.int32(count + (probes[probe, place] == users[user, place]))
-            counts[probe, user] = count
-    return counts
+def hash_binary(tile: Any, rows: Any, offsets: Any, hashes: Any, column: int) -> None:
+    """Do the same as `hash_weighted`, for rows in which every feature has one weight.
+
+    `rows` ends with the places that every row starts from, and the weight of a listed feature. For
+    rows that list the features which they lack, these are all places and a negative weight.
+    """
+    starts, stops, places, common, weight = rows
+    sums, base = np.empty(LANES, np.int32), np.empty(LANES, np.int32)
+    _add(tile, common, base)
+    for row in range(len(hashes)):
+        _add(tile, places[starts[row] : stops[row]], sums)
+        written = hashes[row, column:]
+        for lane in range(len(offsets)):
+            total = np.int32(sums[lane] - base[lane])
+            written[lane] = np.int32(np.floor(np.float32(total) * weight + offsets[lane]))
+
+
+@kernel()
+def count_equal(probes: Any, users: Any, counts: Any) -> None:
+    """Count the places at which each probe agrees with each user. Rows are padded to LANES."""
+    for first in range(0, len(probes), _PROBES_IN_CACHE):
+        for user in range(len(users)):
+            for probe in range(first, min(first + _PROBES_IN_CACHE, len(probes))):
+                counts[probe, user] = _count_equal(probes[probe], users[user])
 
 
 @kernel()
 def multiply_hashes(probes: Any, users: Any, products: Any) -> None:
-    """products = probes @ users.T for int16 rows, whose sums must fit in 32 bits.
+    """Set products = probes @ users.T, for int16 rows whose products fit in 32 bits.
 
-    Four probes meet four users at a time, so each load serves four sums. At an edge, the last row
-    is repeated.
+    Four probes are multiplied by four users at a time, so each load serves four sums. Where fewer
+    than four rows remain, the last one is repeated.
     """
     zeros = (np.int32(0), np.int32(0), np.int32(0), np.int32(0))
     for first in range(0, len(probes), _PROBES_IN_CACHE):
@@ -155,7 +230,7 @@ def _added(sums: Any, factor: Any, four: Any) -> Any:
 
 
 def in_threads(job: Callable[[slice], None], count: int, operations: int) -> None:
-    """Share `count` items among as many threads as so many operations are worth."""
+    """Run `job` on slices of `count` items, with more threads for more `operations`."""
     threads = min(CORES, count, 1 + operations // _OPERATIONS_FOR_A_THREAD)
     if threads <= 1:
         job(slice(0, count))

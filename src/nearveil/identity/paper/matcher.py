@@ -1,4 +1,4 @@
-"""What the paper's matchers share, and the exact one."""
+"""The base class of the paper's matchers, and the exact nearest neighbour."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -20,7 +20,10 @@ _PAIRS_AT_ONCE = 1 << 24
 
 @dataclass(eq=False)
 class Matcher(Transformer):
-    """Compares probes with one profile for each user. Score columns follow `classes_`."""
+    """A classifier that holds one profile for each user, and compares other profiles with them.
+
+    A profile whose owner is in question is a *probe*. Columns of scores follow `classes_`.
+    """
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Enrol one row for each user. `y` names them, and by default they are numbered from 0."""
@@ -43,29 +46,30 @@ class Matcher(Transformer):
         return self
 
     def decision_function(self, X: Any) -> NDArray[np.float64]:
-        """Scores for ranking users, shaped (probes, users). Higher is closer."""
+        """Return scores for ranking users, shaped (probes, users). Higher is closer."""
         return self.transform(X)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The closest user to each probe. An exact tie goes to the first in `classes_`."""
+        """Return the closest user to each probe. A tie goes to the first in `classes_`."""
         probes = _checked(self._fitting_rows(X))
         if (empty := is_empty(probes)).any():
             raise InputError(
-                f"row {empty.argmax()} of X is an empty profile, which is nobody's; leave it out"
+                f"row {empty.argmax()} of X is an empty profile and matches nobody; leave it out"
             )
         closest = np.empty(probes.shape[0], np.int64)
         for block in self._blocks(probes):
-            closest[block] = self._scores(probes[block]).argmax(axis=1)
+            closest[block] = self._closest(probes[block])
         return self.classes_[closest]
 
     def score(self, X: Any, y: ArrayLike) -> float:
-        """The share of probes that are identified."""
+        """Return the share of probes for which `predict` gives the user in `y`."""
         return float(np.mean(self.predict(X) == np.asarray(y)))
 
     def claim_scores(self, X: Any) -> NDArray[np.float64]:
-        """Negated distances for authentication, shaped (probes, users).
+        """Return scores for checking claimed identities, shaped (probes, users).
 
-        Each depends on its probe and user alone, and is -inf if either profile is empty.
+        A score is a negated distance, and does not depend on the other users. It is -inf if either
+        profile is empty.
         """
         probes = _checked(self._fitting_rows(X))
         scores = self._in_blocks(lambda some: -self._claim_distances(some), probes)
@@ -73,7 +77,7 @@ class Matcher(Transformer):
         return scores
 
     def authenticate(self, X: Any, users: ArrayLike, *, threshold: float) -> NDArray[np.bool_]:
-        """Algorithm 2: whether each probe is nearer than `threshold` to the user that it claims."""
+        """Return whether each probe is within `threshold` of its claimed user (Algorithm 2)."""
         scores, claims = self.claim_scores(X), np.atleast_1d(users).tolist()
         columns = {user: column for column, user in enumerate(self.classes_.tolist())}
         if len(claims) not in (1, len(scores)):
@@ -103,7 +107,11 @@ class Matcher(Transformer):
     @abstractmethod
     def _claim_distances(self, probes: sparse.csr_array) -> NDArray[np.float64]: ...
 
+    def _closest(self, probes: sparse.csr_array) -> NDArray[np.int64]:
+        return self._scores(probes).argmax(axis=1)
+
     def _values_a_probe(self) -> int:
+        """Return the size of the largest row that scoring one probe needs, to size the blocks."""
         return len(self.classes_)
 
     def _blocks(self, probes: sparse.csr_array) -> list[slice]:
@@ -120,7 +128,7 @@ class Matcher(Transformer):
 
 @dataclass(eq=False)
 class NearestNeighbour(Matcher):
-    """The exact nearest neighbour. Both scores are the negated Euclidean distance."""
+    """Finds the user whose profile is nearest. Every score is a negated Euclidean distance."""
 
     def _scores(self, probes: sparse.csr_array) -> NDArray[np.float64]:
         return -self._claim_distances(probes)

@@ -1,8 +1,8 @@
-"""Derive k, w and L from a target miss rate.
+"""Derive k, w and L from a miss rate: how often a matcher may fail to name the nearest user.
 
-The paper points to Slaney's analysis, which is for tables that need all k hashes to agree. Its own
-matchers use the hashes otherwise, so each gets its own bound here. A round's chance of a miss is
-summed over the rivals, and the mode is right whenever most rounds are.
+The paper points to Slaney's analysis, which is for tables in which all k hashes must agree. The
+paper's matchers use hashes differently, so each has its own bound here. A round's chance of a miss
+is summed over the other users, and the result is right whenever most rounds are.
 """
 
 from typing import Literal, NamedTuple, TypeAlias
@@ -27,6 +27,8 @@ _ROUNDING_VARIANCE = 1 / 6
 
 
 class Parameters(NamedTuple):
+    """The paper's k, w and L."""
+
     n_hashes: int
     width: float
     rounds: int
@@ -35,10 +37,10 @@ class Parameters(NamedTuple):
 def derive_parameters(
     rule: MatchRule, miss_rate: float, users: int, far: float, contrast: float = 1.1
 ) -> Parameters:
-    """The fewest hashes that miss the nearest user at most at this rate.
+    """Return the parameters with the fewest hashes that miss at most at `miss_rate`.
 
-    That holds for a probe within `far / contrast` of one user, and `far` or more from the others.
-    It says nothing of whether the nearest user is the right one.
+    The rate holds for a probe that is within `far / contrast` of one user, and at least `far` from
+    the others. The nearest user may still be the wrong person.
     """
     check_choice("rule", rule, ("closest hash", "vote", "distance"))
     target = positive_number("miss_rate", miss_rate, below=1)
@@ -64,7 +66,7 @@ def derive_parameters(
 
 
 def spacing(profiles: sparse.csr_array) -> float:
-    """The usual distance from a user to the nearest other one, or a lone profile's length."""
+    """Return the median distance between neighbouring users, or a lone profile's length."""
     distances = profile_distances(profiles[:: -(-profiles.shape[0] // _SAMPLED_USERS)], profiles)
     longest = float(np.sqrt(squared_lengths(profiles).max()))
     # Rounding leaves a profile slightly apart from itself.
@@ -75,7 +77,7 @@ def spacing(profiles: sparse.csr_array) -> float:
 def _round_misses(
     rule: MatchRule, rivals: int, contrast: float
 ) -> tuple[float, NDArray[np.float64]]:
-    """The width in units of the near distance, and a round's chance of a miss for each k."""
+    """Return w in units of the nearest user's distance, and a round's miss rate for each k."""
     k = _HASHES_A_ROUND
     if rule == "closest hash":
         # Squared hash distances are chi-squared, so the ratio of two follows an F distribution.

@@ -22,7 +22,7 @@ def random_profiles(
     noise: float = 0.15,
     random_state: SeedLike = None,
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Training and testing profiles, each shaped (users, dimensions).
+    """Return training and testing profiles, each shaped (users, dimensions).
 
     A training bit is 0 with chance `sparsity`, and is flipped for testing with chance `noise`.
     """
@@ -42,13 +42,13 @@ def random_profiles(
 
 
 def sparsity(training: Any) -> float:
-    """The share of zeros."""
+    """Return the share of the profiles' values that are zero."""
     rows = as_rows(training, "training")
     return 1 - _share(rows, (dense(rows[block]) != 0 for block in blocks(*rows.shape)))
 
 
 def noise(training: Any, testing: Any) -> float:
-    """The share of places at which the users' training and testing profiles differ."""
+    """Return the share of values that differ between the training and testing profiles."""
     before, after = as_rows(training, "training"), as_rows(testing, "testing")
     if before.shape != after.shape:
         raise InputError(
@@ -59,9 +59,9 @@ def noise(training: Any, testing: Any) -> float:
 
 
 def true_noise(training: Any, testing: Any) -> float:
-    """noise / (1 - sparsity): the changed places for each filled one. It can exceed 1."""
+    """Return noise / (1 - sparsity): the changes for each non-zero value. It can exceed 1."""
     if not (filled := 1 - sparsity(training)):
-        raise InputError("every training profile is empty; true noise needs a filled place")
+        raise InputError("every training profile is empty; give at least one non-zero value")
     return noise(training, testing) / filled
 
 
