@@ -152,7 +152,8 @@ def test_a_message_that_names_a_flag_names_a_keyword_too():
     flag, lacking = re.compile(r"(?<![\w-])--[a-z]"), []
     for path in (ROOT / "src/nearveil").rglob("*.py"):
         # These speak to whoever runs a command, and have no keyword to name.
-        if {"cli", "demo", "web"} & {*path.relative_to(ROOT).parts} or path.name == "browser.py":
+        is_for_commands = path.match("ads/browser.py") or path.match("relay/store.py")
+        if is_for_commands or {"cli", "demo", "web", "ledger"} & {*path.relative_to(ROOT).parts}:
             continue
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Raise):
