@@ -160,7 +160,8 @@ def probe_sets(split: Split, kinds: Sequence[Per], most: int, seed: int) -> dict
     made = {per: make_probes(split, per, most=most, seed=seed) for per in kinds}
     if not any(made.values()):
         raise InputError(
-            "no user has enough later visits for a test; ask for fewer, as with --per 10"
+            "no user has enough later visits for a test; ask for fewer, as with --per 10, "
+            "or in Python probes=[10] to evaluate and amounts=[10] to audit"
         )
     return {per: probes for per, probes in made.items() if probes}
 
