@@ -123,7 +123,9 @@ def write_page(audit: Audit, path: Path) -> None:
     page.terms(_KEPT)
     page.markup(_chart(audit))
     page.table(views)
-    page.section("The most exposed users", "These users were found most reliably, over most tests.")
+    page.section(
+        "The most exposed users", "The users who were identified most reliably come first."
+    )
     page.table(_most_exposed(audit))
     page.save(path)
 

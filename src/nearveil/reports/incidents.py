@@ -23,6 +23,7 @@ _TERMS = [
         "a new address and a new user agent.",
     ),
     ("Medium, low", "The evidence built up within three days (medium), or more slowly (low)."),
+    ("Host", "A site's name. The number in brackets after a host counts the visits to it."),
 ]
 
 
@@ -55,8 +56,7 @@ def _finding(incidents: Sequence[Incident]) -> list[str]:
     return [
         f"{waiting} waiting for an analyst: {count:,} open and {len(incidents) - count:,} lapsed. "
         "An incident is a stretch of browsing that does not look like the account's owner.",
-        "Ask the owner whether it was theirs. Then run nearveil gallery close with the incident's "
-        "id, and --as owner or --as intruder.",
+        "Ask the owner whether the browsing was theirs, and then close the incident.",
     ]
 
 
@@ -66,11 +66,15 @@ def _describe(page: HtmlPage, timeline: Timeline) -> None:
     times = {"Began": incident.start, "Reported": incident.time, "Last seen": incident.end}
     page.facts([("Id", incident.id), *((name, _minute(time)) for name, time in times.items())])
     reasons = (f"<li>{escape(text[0].upper() + text[1:])}</li>" for text in incident.reasons)
-    page.markup(f"<ul>{''.join(reasons)}</ul>")
+    close = f"<code>nearveil gallery close {incident.id} --gallery FILE</code>"
+    answers = "<code>--as owner</code> or <code>--as intruder</code>"
+    page.markup(f"<ul>{''.join(reasons)}</ul><p>To close it, run {close} with {answers}.</p>")
     days = [_day(date.fromisoformat(day)) for day in timeline.days]
     # One scale of colour lets the reader compare the two charts.
     most = max(1, *map(max, timeline.hours), *map(max, timeline.usual_week))
     caption = "The account's visits, with suspect hours in orange"
+    if timeline.days[-1] < incident.end[:10]:
+        caption += ". The incident's later days are not drawn"
     own = charts.hours(caption, days, timeline.hours, most, timeline.suspect)
     usual = charts.hours("The owner's average week", WEEKDAYS, timeline.usual_week, most)
     page.charts([own, usual])

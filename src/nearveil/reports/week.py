@@ -22,7 +22,7 @@ _FOOTER = "This page describes people's browsing, so keep it as private as the l
 def draw_week(week: Week, path: Path, *, top: int = 8, dates: str = "") -> None:
     """Save the week as HTML, PNG, SVG or PDF, according to the path's suffix."""
     owner, visits = label(week.owner, 30), f"{week.visits:,} visits{dates and ', '}{dates}"
-    hours = f"Visits by hour ({week.timezone or 'local time'})"
+    hours = f"Total visits by hour ({week.timezone or 'local time'})"
     shares = {name: count / week.visits for name, count in list(week.genres.items())[:top]}
     if path.suffix.lower() == ".html":
         day, hour = divmod(int(week.hours.argmax()), 24)
