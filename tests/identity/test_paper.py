@@ -84,9 +84,8 @@ def test_the_kernel_hashes_as_pstablehash_does(scale):
     assert not np.array_equal(*matcher.hashes_)
 
 
-@pytest.mark.parametrize("sparsity", [0.9, 0.1])
-def test_binary_rows_get_the_very_hashes_of_the_general_kernel(sparsity):
-    rows = random_profiles(9, 300, sparsity=sparsity, random_state=0)[0]
+def test_summing_a_row_by_its_zeros_changes_no_hash():
+    rows = random_profiles(9, 300, sparsity=0.1, random_state=0)[0]
     binary, doubled = (
         ModeClosestHash(70, width=scale, rounds=1, random_state=3).fit(rows * scale)
         for scale in (1, 2)

@@ -102,39 +102,32 @@ class _RandomlyHashed:
         self._starts = rows.indptr.astype(np.int64)
         places = (np.cumsum(is_used, dtype=np.int32) - 1)[rows.indices]
         weights = (rows.data / (width * UNIT)).astype(np.float32)
-        # With a width of 1 or another power of two, float32 sums the rows of a binary profile
-        # exactly. Summing them as integers is quicker, and gives the very same hashes.
-        self._is_binary = bool(
-            math.frexp(width)[0] == 0.5
-            and reach * UNIT < _EXACT_IN_FLOAT32
-            and (rows.data == 1).all()
-        )
-        self._entries: tuple[Any, ...] = places, weights
-        if not self._is_binary:
-            return
-        weight, shape = np.float32(1 / (width * UNIT)), (rows.shape[0], len(self._features))
-        self._entries = places, np.empty(0, np.int32), weight
-        if 2 * rows.nnz > shape[0] * shape[1]:  # The zeros are fewer, so they are listed instead.
+        self._entries, self._common = (places, weights), (places[:0], weights[:0])
+        # A row that is mostly ones is quicker to sum as a row of ones less its zeros. That gives
+        # the very same hashes if float32 rounds nothing, as with a width that is a power of two.
+        shape = rows.shape[0], len(self._features)
+        is_exact = math.frexp(width)[0] == 0.5 and 2 * reach * UNIT < _EXACT_IN_FLOAT32
+        if is_exact and 2 * rows.nnz > shape[0] * shape[1] and (rows.data == 1).all():
             everywhere = np.arange(shape[1], dtype=np.int32)
             ones = sparse.csr_array((np.ones(rows.nnz, np.bool_), places, rows.indptr), shape)
+            zeros = np.broadcast_to(everywhere, shape)[~ones.toarray()]
             self._starts = shape[1] * np.arange(shape[0] + 1) - self._starts
-            self._entries = np.broadcast_to(everywhere, shape)[~ones.toarray()], everywhere, -weight
+            self._entries = zeros, np.full(len(zeros), -weights[0])
+            self._common = everywhere, np.full(shape[1], weights[0])
 
     def hashes(self, number: int, rows: Selection = ALL, span: slice = ALL) -> NDArray[Any]:
         key, offsets = self._family.keys[number], self._family.offsets[number, span]
         starts, stops = self._starts[:-1][rows], self._starts[1:][rows]
-        hashes, columns = (
-            np.empty((len(starts), len(offsets)), self._dtype),
-            range(0, len(offsets), LANES),
-        )
-        hash_tile = kernels.hash_binary if self._is_binary else kernels.hash_weighted
+        hashes = np.empty((len(starts), len(offsets)), self._dtype)
+        columns = range(0, len(offsets), LANES)
         listed, first = (starts, stops, *self._entries), span.start or 0
 
         def hash_tiles(share: slice) -> None:
             tile, quantiles = kernels.empty_tile(len(self._features)), kernels.gaussian_quantiles()
             for column in columns[share]:
                 kernels.fill_tile(tile, key, self._features, first + column, quantiles)
-                hash_tile(tile, listed, offsets[column : column + LANES], hashes, column)
+                own = offsets[column : column + LANES]
+                kernels.hash_tile(tile, listed, self._common, own, hashes, column)
 
         kernels.in_threads(hash_tiles, len(columns), int((stops - starts).sum()) * len(offsets))
         return hashes

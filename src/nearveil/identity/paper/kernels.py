@@ -61,51 +61,21 @@ def _combine(_typing: Any, tile: Any, places: Any, weights: Any, sums: Any) -> A
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         tile, places, weights, sums = _arrays(context, builder, signature, arguments)
-        lanes = ir.VectorType(ir.FloatType(), LANES)
+        lanes, int32 = ir.VectorType(ir.FloatType(), LANES), ir.IntType(32)
+        zeros, first_lane = ir.Constant(lanes, None), ir.Constant(ir.VectorType(int32, LANES), None)
         rows = builder.bitcast(tile.data, ir.VectorType(ir.IntType(16), LANES).as_pointer())
-        total = cgutils.alloca_once_value(builder, ir.Constant(lanes, None))
+        total = cgutils.alloca_once_value(builder, zeros)
         with cgutils.for_range(builder, places.nitems) as loop:
             place = builder.load(builder.gep(places.data, [loop.index]))
             weight = builder.load(builder.gep(weights.data, [loop.index]))
+            spread = builder.insert_element(zeros, weight, int32(0))
+            spread = builder.shuffle_vector(spread, zeros, first_lane)
             entries = builder.sitofp(builder.load(builder.gep(rows, [place]), align=2), lanes)
-            term = builder.fmul(entries, _spread(builder, weight, lanes), flags=["contract"])
+            term = builder.fmul(entries, spread, flags=["contract"])
             builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
         builder.store(builder.load(total), builder.bitcast(sums.data, lanes.as_pointer()), align=4)
 
     return types.void(tile, places, weights, sums), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _add(_typing: Any, tile: Any, places: Any, sums: Any) -> Any:
-    """Set sums = tile[places].sum(axis=0), in int32 and at twice the speed of `_combine`.
-
-    Two neighbouring entries are read as one 32-bit word. The words are summed, and so are their
-    upper halves. The sum of the lower halves is the difference, so no entry needs widening.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        tile, places, sums = _arrays(context, builder, signature, arguments)
-        words, lanes = (ir.VectorType(ir.IntType(32), count) for count in (LANES // 2, LANES))
-        rows, half = builder.bitcast(tile.data, words.as_pointer()), ir.Constant(words, 16)
-        bias = ir.Constant(words, 0x8000)
-        totals = [cgutils.alloca_once_value(builder, ir.Constant(words, None)) for _ in range(2)]
-        with cgutils.for_range(builder, places.nitems) as loop:
-            place = builder.load(builder.gep(places.data, [loop.index]))
-            word = builder.load(builder.gep(rows, [place]), align=2)
-            upper = builder.ashr(word, half)
-            # Flipping this bit adds 0x8000 to the lower half, which makes it unsigned.
-            for total, term in zip(totals, (builder.xor(word, bias), upper), strict=True):
-                builder.store(builder.add(builder.load(total), term), total)
-        whole, upper = map(builder.load, totals)
-        order = [lane // 2 + lane % 2 * LANES // 2 for lane in range(LANES)]
-        biases = builder.mul(
-            bias, _spread(builder, builder.trunc(places.nitems, words.element), words)
-        )
-        lower = builder.sub(builder.sub(whole, biases), builder.shl(upper, half))
-        both = builder.shuffle_vector(lower, upper, ir.Constant(lanes, order))
-        builder.store(both, builder.bitcast(sums.data, lanes.as_pointer()), align=4)
-
-    return types.void(tile, places, sums), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -126,13 +96,6 @@ def _count_equal(_typing: Any, first: Any, second: Any) -> Any:
     return types.int64(first, second), generate
 
 
-def _spread(builder: Any, value: Any, vector: Any) -> Any:
-    """Return a vector that holds `value` in every lane."""
-    zeros, int32 = ir.Constant(vector, None), ir.IntType(32)
-    first_lane = ir.Constant(ir.VectorType(int32, vector.count), None)
-    return builder.shuffle_vector(builder.insert_element(zeros, value, int32(0)), zeros, first_lane)
-
-
 def _arrays(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
     return [
         context.make_array(kind)(context, builder, value)
@@ -141,37 +104,21 @@ def _arrays(context: Any, builder: Any, signature: Any, arguments: Any) -> list[
 
 
 @kernel()
-def hash_weighted(tile: Any, rows: Any, offsets: Any, hashes: Any, column: int) -> None:
+def hash_tile(tile: Any, rows: Any, common: Any, offsets: Any, hashes: Any, column: int) -> None:
     """Write floor(x.v + b) for each row x and each of a tile's vectors v, from `column` on.
 
     `rows` holds each row's start and stop in the two arrays that follow: the places of its
-    features in the tile, and their values divided by the width and by UNIT.
+    features in the tile, and their values divided by the width and by UNIT. `common` holds the
+    places and values of one more row, which is added to all the others.
     """
     starts, stops, places, weights = rows
-    sums = np.empty(LANES, np.float32)
+    sums, base = np.empty(LANES, np.float32), np.empty(LANES, np.float32)
+    _combine(tile, common[0], common[1], base)
     for row in range(len(hashes)):
         _combine(tile, places[starts[row] : stops[row]], weights[starts[row] : stops[row]], sums)
         written = hashes[row, column:]
         for lane in range(len(offsets)):
-            written[lane] = np.int32(np.floor(sums[lane] + offsets[lane]))
-
-
-@kernel()
-def hash_binary(tile: Any, rows: Any, offsets: Any, hashes: Any, column: int) -> None:
-    """Do the same as `hash_weighted`, for rows in which every feature has one weight.
-
-    `rows` ends with the places that every row starts from, and the weight of a listed feature. For
-    rows that list the features which they lack, these are all places and a negative weight.
-    """
-    starts, stops, places, common, weight = rows
-    sums, base = np.empty(LANES, np.int32), np.empty(LANES, np.int32)
-    _add(tile, common, base)
-    for row in range(len(hashes)):
-        _add(tile, places[starts[row] : stops[row]], sums)
-        written = hashes[row, column:]
-        for lane in range(len(offsets)):
-            total = np.int32(sums[lane] - base[lane])
-            written[lane] = np.int32(np.floor(np.float32(total) * weight + offsets[lane]))
+            written[lane] = np.int32(np.floor(sums[lane] + base[lane] + offsets[lane]))
 
 
 @kernel()
