@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from click.testing import CliRunner
 
+from nearveil import Gallery
 from nearveil.cli import main
 from nearveil.identity.synthetic import generate_visits
 
@@ -94,6 +95,30 @@ def test_list_forget_and_watch(folder, tmp_path):
     counts = pl.read_parquet(watch[1]).filter(pl.col("user") != "u000003")["user"].value_counts()
     assert f"Watched {counts['count'].sum():,} visits of 11 accounts" in told
     assert "Nobody was watched" in run(*watch, "--user", "u000003").stderr
+
+
+def test_the_list_of_users_keeps_each_on_one_line(folder):
+    listing = "gallery", "list", "--gallery", str(folder / "g.db")
+    narrow = CliRunner().invoke(main, listing, env={"COLUMNS": "40"}).stdout.splitlines()
+    last = lines(run(*listing, "--json"))[-1]
+    assert narrow[-1].split() == [
+        last["user"],
+        f"{last['visits']:,}",
+        str(last["days"]),
+        last["first"][:10],
+        last["last"][:10],
+        "yes",
+        "0",
+    ]
+
+
+def test_a_refit_is_advised_only_if_it_would_enlarge_the_background(folder, tmp_path):
+    path = shutil.copy(folder / "g.db", tmp_path)
+    joiners = generate_visits(12, days=14, seed=1).with_columns(pl.col("user") + " new")
+    with Gallery(path) as gallery:
+        (note,) = gallery.enroll(joiners.group_by("user").head(5)).notes
+        assert note.startswith("12 of the users who were trained now cannot be judged yet")
+        assert "--refit" in gallery.enroll(joiners).notes[-1]
 
 
 def test_a_stolen_account_heads_the_summary_and_the_lines_explain_decisions(folder, tmp_path):

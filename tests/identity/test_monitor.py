@@ -127,25 +127,30 @@ def test_a_host_of_the_owners_is_never_a_reason_against_them(gallery, log):
     assert against and not against & known
 
 
-def test_missing_habits_are_named_and_none_is_no_reason():
-    history = np.zeros(6, VISIT)
-    history["second"], history["host"] = np.arange(6) * 43_200, [1, 2] * 3
+def test_reasons_name_missing_habits_and_admit_a_short_history():
+    history = np.zeros(10, VISIT)
+    history["second"], history["host"] = np.arange(10) * 43_200, [1, 2] * 5
     names = {1: "one.example", 2: "two.example"}
     told = [
         explained(
             Rise(0, 0),
             visits,
             names,
-            history,
+            known,
             origins=[],
             resembles=None,
             floods={},
             names=names,
             judged=1,
         ).reasons
-        for visits in (history, history[::2])
+        for visits, known in [
+            (history, history),
+            (history[::2], history),
+            (history[:1], history[:4]),
+        ]
     ]
     assert told[0] == [] and told[1][0].endswith("such as two.example")
+    assert told[2] == ["short history: this is compared with only 2 of the owner's days"]
 
 
 def test_a_few_missing_habits_with_no_names_are_no_reason():
@@ -366,7 +371,7 @@ def test_visits_that_waited_with_no_background_are_judged_once_there_is_one(log,
         assert len(gallery.watch().feed(None)) == 1
 
 
-def test_a_lapsed_incidents_days_wait_while_later_ones_are_learnt(gallery, log):
+def test_a_lapsed_incidents_days_wait_while_later_ones_are_learnt(gallery, path, log, tmp_path):
     stream = taken(log, until=datetime(2024, 1, 27), end=datetime(2024, 2, 12))
     gallery.enroll(stream)
     gallery.enroll(stream)
@@ -375,6 +380,10 @@ def test_a_lapsed_incidents_days_wait_while_later_ones_are_learnt(gallery, log):
     assert member(gallery).last > "2024-02-01"
     intruder = stream.filter(TIME.is_between(TAKEOVER, datetime(2024, 1, 27)))
     assert not any(result.learnt for result in gallery.verify(intruder))
+    (empty := tmp_path / "empty.log").touch()
+    run("watch", empty, "--gallery", path)
+    reminder = run("watch", empty, "--gallery", path).stderr
+    assert "1 lapsed incident still to close" in reminder and "gallery close" in reminder
 
 
 def test_a_lapsed_incident_outlasts_its_first_day_and_then_frees_the_rest(gallery, log):

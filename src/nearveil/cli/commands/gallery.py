@@ -14,7 +14,7 @@ from nearveil.cli.options.common import json_option, ray_option
 from nearveil.cli.options.gallery import Case, Output, case_options, gallery_path, output_options
 from nearveil.cli.options.study import hashing_options
 from nearveil.cli.show.text import printable
-from nearveil.cli.show.verdicts import show_incidents
+from nearveil.cli.show.verdicts import show_incidents, show_members
 
 if TYPE_CHECKING:
     from nearveil.identity.gallery.enrolment import Enrolment
@@ -103,7 +103,7 @@ def list_users(path: Path, output: Output) -> None:
     from nearveil import Gallery
 
     with Gallery(path, create=False) as opened:
-        output.deliver("Users", opened.users())
+        output.deliver("Users", opened.users(), show_members)
         if others := opened.bystanders():
             click.echo(f"Held only as background: {printable(', '.join(others))}", err=True)
 
@@ -221,7 +221,7 @@ def _show(done: "Enrolment") -> None:
 
     alone = "none, so each user is judged by their own days"
     waiting = f"{done.waiting:,} visits are in quarantine; a later `enroll` learns them"
-    incidents = f"{done.incidents:,} open, which stops learning; see `gallery incidents`"
+    incidents = f"{done.incidents:,} open, whose accounts learn nothing; see `gallery incidents`"
     show_facts(
         [
             ("Users", f"{done.users:,}, of whom {done.trained:,} were trained now"),

@@ -217,6 +217,8 @@ def _sum_up(watching: "Watch", new: int, incidents: list["Incident"]) -> None:
         )
     still_open = sum(incident.status == "open" for incident in incidents)
     found = f"{counted(new, 'new or escalated incident')}, and {still_open:,} open in all."
+    if lapsed := sum(incident.status == "lapsed" for incident in incidents):
+        found += f" {counted(lapsed, 'lapsed incident')} still to close."
     lines = [f"Nobody was watched: no enrolled account has new visits. {found}"]
     if tally.watched:
         accounts = counted(len(tally.watched), "account")
@@ -225,10 +227,10 @@ def _sum_up(watching: "Watch", new: int, incidents: list["Incident"]) -> None:
         lines.append(f"{STALE}.")
     elif tally.days:
         lines.append(
-            f"Judged {counted(tally.days, 'account-day')}, in which to expect up to about "
+            f"Judged {counted(tally.days, 'account-day')}. In that many, expect up to about "
             f"{tally.days * watching.daily_rate:,.2f} false incidents."
         )
-    if new or still_open:
+    if new or still_open or lapsed:
         lines.append(
             "An incident is no proof about a person. Ask the owner, and then run "
             "`nearveil gallery close ID --as owner` or `--as intruder`."

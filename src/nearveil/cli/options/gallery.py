@@ -13,7 +13,6 @@ import click
 from nearveil.cli.options.common import Command, json_option
 from nearveil.cli.options.genres import GenreFlags, genre_options
 from nearveil.cli.options.logs import Logs, log_options
-from nearveil.cli.options.study import show_table
 from nearveil.core.files import check_not_an_input, check_output
 
 if TYPE_CHECKING:
@@ -93,12 +92,8 @@ class Output:
             records = (result.as_dict() for result in results)
             write_csv([{name: _cell(cell) for name, cell in r.items()} for r in records], self.csv)
 
-    def deliver(
-        self, title: str, results: Sequence[Any], show: Callable[[Any], None] | None = None
-    ) -> None:
-        """Print and save results. By default, they are shown as a table of all their fields."""
-        from nearveil.reports.tables import ResultTable
-
+    def deliver(self, title: str, results: Sequence[Any], show: Callable[[Any], None]) -> None:
+        """Save the results, and print them as JSON or with `show`."""
         records = [result.as_dict() for result in results]
         self.save(results)
         if self.as_json:
@@ -106,11 +101,8 @@ class Output:
                 click.echo(json.dumps(record))
         elif not records:
             click.echo(f"{title}: none")
-        elif show:
-            show(results)
         else:
-            rows = [[_shown(value) for value in record.values()] for record in records]
-            show_table(ResultTable(title, list(records[0]), rows), figures=False)
+            show(results)
 
 
 def output_options(command: Command) -> Command:
@@ -133,8 +125,6 @@ def _cell(value: Any) -> Any:
 
 
 def _shown(value: Any) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
     if isinstance(value, dict):
         return " ".join(map(_shown, value.values()))
     return "-" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)

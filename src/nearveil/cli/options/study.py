@@ -154,17 +154,15 @@ def probe_kinds(_context: click.Context, _option: click.Parameter, text: str) ->
     return list(dict.fromkeys(int(word) if word.isdecimal() else word for word in kinds))
 
 
-def show_table(table: "ResultTable", *, figures: bool = True) -> None:
-    """Print a table. With `figures`, every column but the first is aligned to the right."""
+def show_table(table: "ResultTable") -> None:
+    """Print a table, with every column but the first aligned to the right."""
     from rich.console import Console
     from rich.table import Table as Grid
     from rich.text import Text
 
     grid = Grid(box=None, pad_edge=False, padding=(0, 0, 0, 2))
     for place, name in enumerate(table.header):
-        grid.add_column(
-            Text(name), justify="right" if place and figures else "left", overflow="fold"
-        )
+        grid.add_column(Text(name), justify="right" if place else "left", overflow="fold")
     for row in table.rows:
         grid.add_row(*(Text(printable(cell)) for cell in row))
     console = Console()

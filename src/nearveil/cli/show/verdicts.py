@@ -10,7 +10,7 @@ from nearveil import limits
 from nearveil.cli.show.text import printable
 
 if TYPE_CHECKING:
-    from nearveil.identity import Identification, Incident, Verification
+    from nearveil.identity import Identification, Incident, Member, Verification
 
 STALE = (
     f"The gallery is stale: most templates are over {limits.FRESH_DAYS} days older than these "
@@ -22,6 +22,22 @@ STALE = (
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def show_members(members: Sequence["Member"]) -> None:
+    rows = [
+        (
+            member.user,
+            f"{member.visits:,}",
+            f"{member.days:,}",
+            member.first.partition("T")[0],
+            member.last.partition("T")[0],
+            "yes" if member.ready else "no",
+            f"{member.waiting:,}",
+        )
+        for member in members
+    ]
+    _show("Users", ("user", "visits", "days", "first", "last", "ready", "waiting"), rows)
 
 
 def show_matches(results: Sequence["Identification"], periods: bool = False) -> None:

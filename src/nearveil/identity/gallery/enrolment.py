@@ -166,11 +166,12 @@ def retrain(
     if short := _train(store, trainer, waiting, progress, mapper):
         days = "" if background else f" on {limits.OWN_DAYS} days"
         notes.append(
-            f"{short:,} of the users have too little history to be judged; "
+            f"{short:,} of the users who were trained now cannot be judged yet; "
             f"each needs {limits.ENROLMENT_VISITS} visits{days}"
         )
     users, size = len(store.sizes("templates")), len(background.users) if background else 0
-    if 0 < 2 * size <= min(users, MOST_BACKGROUND_USERS):
+    # Counting the candidates reads their histories, so the number of users is checked first.
+    if 0 < 2 * size <= min(users, MOST_BACKGROUND_USERS) and 2 * size <= len(candidates(store)):
         notes.append(f"the background has only {size} users; --refit or refit=True adds more")
     return Enrolment(users, len(changed), size, tuple(notes))
 

@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from nearveil.identity.bags import DAY, Bags
+from nearveil.identity.bags import DAY, Bags, day_count
 from nearveil.identity.monitor.account import Rise
 from nearveil.identity.monitor.incidents import Severity, StoredIncident
 
 _NAMED = 5
 _HABITS = 10
+_HABIT_DAYS = 3  # a host that was visited on fewer days is not a habit
+_SHORT_HISTORY_DAYS = 5
 _RARE_HOUR = 0.01  # of the owner's visits
 _ODD_SHARE = 0.25
 _BUSY = 3  # times the owner's median day
@@ -53,6 +55,7 @@ def explained(
         _volume(visits, history),
         _hours(visits, history),
         "" if floods else _habits(visits, history, names),
+        "" if floods else _shortness(history),
     ]
     days = len(np.unique(visits["second"] // DAY))
     severity: Severity = "medium" if days <= _QUICK_DAYS else "low"
@@ -94,17 +97,24 @@ def _hours(visits: NDArray[np.void], history: NDArray[np.void]) -> str:
 def _habits(visits: NDArray[np.void], history: NDArray[np.void], names: Mapping[int, str]) -> str:
     once_a_day = np.unique(history["second"] // DAY << 32 | history["host"]) & 0xFFFF_FFFF
     hosts, days = np.unique(once_a_day, return_counts=True)
-    habits = hosts[days >= np.sort(days)[-_HABITS:][0]]
+    habits = hosts[days >= max(np.sort(days)[-_HABITS:][0], _HABIT_DAYS)]
     missing = habits[~np.isin(habits, visits["host"])].tolist()
     named = sorted(names[host] for host in missing if host in names)[:_NAMED]
     # An analyst can do nothing with a few missing hosts whose names the gallery does not hold.
-    if not named and 2 * len(missing) < len(habits):
+    if not missing or (not named and 2 * len(missing) < len(habits)):
         return ""
     which = f", such as {', '.join(named)}" if named else ""
     return (
         f"missing habits: no visit to {len(missing)} of the owner's {len(habits)} most regular "
         f"hosts{which}"
     )
+
+
+def _shortness(history: NDArray[np.void]) -> str:
+    """Warn the analyst when "new" and "unusual" are measured against only a few days."""
+    if (days := day_count(history)) >= _SHORT_HISTORY_DAYS:
+        return ""
+    return f"short history: this is compared with only {days} of the owner's days"
 
 
 def _daily(visits: NDArray[np.void]) -> NDArray[np.int64]:
