@@ -254,6 +254,14 @@ def test_a_flood_escalates_an_open_incident_and_is_not_vouched_for_unseen(galler
     assert "other.example" in third.reasons[0]
 
 
+def test_the_timeline_of_a_long_incident_shows_its_late_flood(gallery, log):
+    gallery.watch().feed(taken(log))
+    gallery.watch().feed(flood_on(datetime(2024, 2, 25)))
+    (timeline,) = gallery.timelines()
+    assert (timeline.incident.start[:7], timeline.days[-1]) == ("2024-01", "2024-02-25")
+    assert sum(timeline.hours[-1]) >= 2300
+
+
 def test_a_new_address_and_agent_escalate_an_open_incident(gallery, log):
     stream = taken(log, until=datetime(2024, 2, 3))
     (first,) = gallery.watch().feed(taken(log).drop("client_ip", "user_agent"))

@@ -133,7 +133,7 @@ def test_every_page_is_legible_on_a_phone_in_light_and_dark(runs, log, tmp_path)
     )
     day = ["1970-01-01"], [[1_234] * 24], [[True] * 24], [[0.5] * 24] * 7
     write_incidents([Timeline(stored.shown("w" * 99, "Asia/Kolkata"), *day)], incidents)
-    assert "later days are not drawn" in incidents.read_text()
+    assert "Not all of the incident" in incidents.read_text()
     page = HtmlPage("Tables of every width", "")
     for columns in range(1, 7):
         for cell in "9", "88.8 (88.8-88.8)", "1,234,567.89 USD":

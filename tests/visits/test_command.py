@@ -45,7 +45,7 @@ def test_json_is_one_line_on_standard_output(log):
         "timezone": "America/New_York",
     }
     assert "record 5" in result.stderr
-    assert "1 unreadable" in run(log).stdout
+    assert "1 (unreadable)" in run(log).stdout
 
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet"])
@@ -104,11 +104,11 @@ def test_other_commands_report_drops_and_refuse_a_log_with_no_visits(log, tmp_pa
 
     result = CliRunner().invoke(count, [str(log)])
     assert result.stdout == "4\n"
-    assert "Kept 4 of 5 records; dropped 1 unreadable." in result.stderr
+    assert "Kept 4 of 5 records; dropped 1 (unreadable)." in result.stderr
     (path := tmp_path / "none.csv").write_text("time,url\n1700000000,about:blank\n")
     error = CliRunner().invoke(count, [str(path)]).exception
     assert isinstance(error, InputError)
-    assert "1 not web" in str(error)
+    assert "1 (not web)" in str(error)
 
 
 def test_user_selects_and_only_a_new_name_goes_to_files_that_name_nobody(log, tmp_path):

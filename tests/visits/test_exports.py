@@ -44,7 +44,7 @@ def run(tmp_path):
         ("zscaler_flat_with_zone_field.jsonl", EMAILS, IN_UTC, "zone from 'tz'"),
         ("safari_export_visit_counts.json", None, IN_UTC, "only the last visit to each page"),
         ("elastic_ecs_nested.jsonl", NAMES, IN_UTC, "user from 'user.name'"),
-        ("nirsoft_two_people.csv", NAMES, AS_WRITTEN, "1 subframe"),
+        ("nirsoft_two_people.csv", NAMES, AS_WRITTEN, "1 (subframe)"),
         ("nirsoft_windows_1252.csv --encoding cp1252", NAMES, AS_WRITTEN, "'User Profile'"),
         ("zscaler_nss_nested.jsonl", EMAILS, IN_UTC, "zone from 'event.tz'"),
         (
@@ -58,7 +58,7 @@ def run(tmp_path):
         ("kibana_csv_export.csv --url-column url.full", NAMES, AS_WRITTEN, "'@timestamp'"),
         ("squid_native_through_syslog.log", NAMES, IN_UTC, "Visits"),
         ("fortigate_key_value.log", NAMES, IN_UTC, "category from 'catdesc'"),
-        ("pihole_dnsmasq.log --year 2024", ADDRESSES, AS_WRITTEN, "3 other event"),
+        ("pihole_dnsmasq.log --year 2024", ADDRESSES, AS_WRITTEN, "3 (other event)"),
         ("pihole_ftl.db", ADDRESSES, IN_UTC, "the table 'queries'"),
         ("umbrella_dns_no_header.csv", NAMES, IN_UTC, "no header"),
         (
@@ -91,7 +91,7 @@ def test_a_chosen_user_keeps_both_spellings(run):
 def test_squids_odd_targets(run):
     result, rows = run("squid_odd_targets.log")
     assert [row["host"] for row in rows] == ["news.example"]
-    assert "1 not web" in result.stdout
+    assert "1 (not web)" in result.stdout
 
 
 @pytest.mark.parametrize(

@@ -118,15 +118,18 @@ def write_page(audit: Audit, path: Path) -> None:
     page.terms([_test(audit), *_RATES])
     page.table(detail)
     page.section(
-        "Does keeping less protect them?", "The same tests run on four versions of the log."
+        "Does keeping less protect them?",
+        "The same tests run on four versions of the log. A line can fall as more is seen, because "
+        "a run counts only the users who browsed that much, while the last point counts everyone.",
     )
     page.terms(_KEPT)
     page.markup(_chart(audit))
     page.table(views)
-    page.section(
-        "The most exposed users", "The users who were identified most reliably come first."
-    )
-    page.table(_most_exposed(audit))
+    if (exposed := _most_exposed(audit)).rows:
+        page.section(
+            "The most exposed users", "The users who were identified most reliably come first."
+        )
+        page.table(exposed)
     page.save(path)
 
 
@@ -166,6 +169,7 @@ def _most_exposed(audit: Audit) -> ResultTable:
     rows = [
         (users[row]["user"], f"{users[row]['probes']:,}", *map(percent, rates[row]))
         for row in order[:_USERS_LISTED]
+        if rates[row].any()
     ]
     header = "User", "Tests", *_VIEW_NAMES
     return ResultTable(f"Top-1 %, given {amount(per).lower()}", header, rows)

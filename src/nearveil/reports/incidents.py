@@ -73,8 +73,8 @@ def _describe(page: HtmlPage, timeline: Timeline) -> None:
     # One scale of colour lets the reader compare the two charts.
     most = max(1, *map(max, timeline.hours), *map(max, timeline.usual_week))
     caption = "The account's visits, with suspect hours in orange"
-    if timeline.days[-1] < incident.end[:10]:
-        caption += ". The incident's later days are not drawn"
+    if timeline.days[0] > incident.start[:10] or timeline.days[-1] < incident.end[:10]:
+        caption += ". Not all of the incident's days are drawn"
     own = charts.hours(caption, days, timeline.hours, most, timeline.suspect)
     usual = charts.hours("The owner's average week", WEEKDAYS, timeline.usual_week, most)
     page.charts([own, usual])

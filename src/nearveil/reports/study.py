@@ -18,7 +18,7 @@ TOP_K = (
 INTERVAL = (
     "Brackets",
     "The 95% confidence interval, which shows how far a rate could move with other users like "
-    "these. Charts draw it as a whisker or a band.",
+    "these. Charts draw it as a whisker or a band. It is left out where all users score alike.",
 )
 
 
@@ -30,6 +30,9 @@ def percent(rate: float) -> str:
 
 
 def with_interval(estimate: Estimate) -> str:
+    """Return a rate with its interval. If all users score alike, resampling gives no interval."""
+    if estimate.low == estimate.high:
+        return percent(estimate.value)
     return f"{percent(estimate.value)} ({percent(estimate.low)}-{percent(estimate.high)})"
 
 

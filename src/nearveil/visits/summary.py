@@ -65,6 +65,6 @@ class Summary:
         }
 
     def drops(self) -> str:
-        """Returns the drops as text, commonest first, such as "12 redirect, 1 not web"."""
+        """Returns the drops as text, commonest first, such as "12 (redirect), 1 (not web)"."""
         counts = sorted(self.dropped.items(), key=lambda drop: -drop[1])
-        return ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts)
+        return ", ".join(f"{count:,} ({reason.replace('_', ' ')})" for reason, count in counts)

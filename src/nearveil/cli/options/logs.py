@@ -139,7 +139,7 @@ class Logs:
         if not summary.visits and not (may_be_empty and "unreadable" not in summary.dropped):
             names = ", ".join(map(str, self.paths[:3])) or "your browsers"
             cause = f"dropped {summary.drops()}" if summary.dropped else "no records"
-            raise InputError(f"there are no visits in {names} ({cause}); give a log of web pages")
+            raise InputError(f"there are no visits in {names}: {cause}; give a log of web pages")
         if summary.dropped:
             kept = f"Kept {summary.visits:,} of {summary.records:,} records"
             click.echo(f"{kept}; dropped {summary.drops()}.", err=True)

@@ -21,7 +21,8 @@ def timeline(
     incident: Incident,
     history: NDArray[np.void],
 ) -> Timeline:
-    first = stored.start // DAY - _DAYS_BEFORE
+    # A long incident is drawn up to its last report, which may be of a late flood.
+    first = max(stored.start // DAY - _DAYS_BEFORE, stored.time // DAY - _MOST_DAYS + 1)
     count = min(stored.end // DAY - first + 1, _MOST_DAYS)
     sittings = account.between(first * DAY, (first + count - 1) * DAY)
     suspect = [s for s in sittings if s.first >= stored.start and (s.evidence or 0) > 0]
