@@ -32,7 +32,7 @@ def shown(cells, **choice):
         ("cost=12,50|color=Red,Blue|fit=slim", "color=Red,Blue|fit=slim"),
         ("Color: Red; Unit cost: 9", "Color: Red"),
         (["sale", "cost:9"], ["sale"]),
-        ({"text": "a=1&margin=2"}, {"text": "a=1"}),
+        ({"extra": "a=1&margin=2"}, {"extra": "a=1"}),
         ([{"attribute_code": "cost", "value": "4"}], []),
         ([{"key": "x1", "label": "Supplier", "values": ["Acme"]}], []),
         ("Profit: a history", "Profit: a history"),

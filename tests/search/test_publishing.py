@@ -58,6 +58,25 @@ def test_internal_fields_stay_out_at_any_depth_and_in_every_update(form):
     assert b"supplier" not in index.manifest_bytes
 
 
+LIKE_FIELDS = "Costs: low, Benefits: many", '{"cost": 3, "size": "M"}', "password=your own"
+
+
+def test_prose_comes_back_whole_even_if_it_reads_like_fields():
+    rows = [item(n, text=text, box={"Description": text}) for n, text in enumerate(LIKE_FIELDS)]
+    index = Index.build(rows[:2]).updated(rows[2:])
+    assert seen(index) == {row["id"]: {"text": row["text"], "box": row["box"]} for row in rows}
+    assert index.report.left_out == ()
+
+
+def test_a_record_under_a_name_of_prose_still_loses_its_internal_parts():
+    first = item(0, body=LIKE_FIELDS[1], description={"en": "a", "draft": "b"})
+    later = item(1, body=LIKE_FIELDS[0], description='{"en": "a", "draft": "b"}')
+    assert seen(Index.build([first], omit="description.draft").updated([later])) == {
+        0: {"body": '{"size":"M"}', "description": {"en": "a"}},
+        1: {"body": LIKE_FIELDS[0], "description": '{"en":"a"}'},
+    }
+
+
 def test_json_in_a_text_cell_loses_its_internal_parts_and_is_otherwise_untouched():
     cells = '[{"size": "M", "cost": 3}]', '{ "size": "L" }', '{"size" is not JSON'
     index = Index.build(pl.DataFrame([item(n, variants=cell) for n, cell in enumerate(cells)]))

@@ -13,6 +13,7 @@ import polars as pl
 
 from nearveil.catalog.fields import ABSENT, Fields
 from nearveil.catalog.internal import is_ad_secret, is_internal
+from nearveil.catalog.names import BODY_NAMES, SUMMARY_NAMES
 from nearveil.catalog.pairs import (
     JSON_OBJECTS,
     joined_pairs,
@@ -27,6 +28,10 @@ ORDINARY = "*"
 """In a list of fields to publish, this means every field that is not internal."""
 
 Path = tuple[str, ...]
+
+_PASSAGE_NAMES = "title", "heading", "chunk", "passage", "question", "answer"
+_PROSE = {*map(name_key, (*_PASSAGE_NAMES, *BODY_NAMES, *SUMMARY_NAMES))}
+_PAYLOADS = "body", "content"  # Exports also put a whole record, as JSON, under these names.
 
 
 class Choice(msgspec.Struct, frozen=True):
@@ -107,7 +112,9 @@ class _Sieve:
             {*map(key_of, names)} for names in (choice.fields, choice.omit, choice.whole)
         )
         self._parents = {key for name in choice.fields for key in _keys(_path(name))[:-1]}
+        self._trimmed = {key for name in choice.omit for key in _keys(_path(name))[:-1]}
         self.verdict = cache(self._judge)
+        self._is_prose = cache(self._names_prose)
         self.met: set[str] = set()
         self.removed: dict[Path, _Verdict] = {}
         self.removals = 0
@@ -126,6 +133,8 @@ class _Sieve:
 
     def divides(self, fields: Fields, name: str) -> bool:
         """Whether a field has cells such as `color=Red,cost=9`, only part of which may be shown."""
+        if self._is_prose(_path(name)):
+            return False
         cells = fields.given.get(name)
         if cells and b"=" not in cells.lines and b":" not in cells.lines:
             return False
@@ -135,11 +144,13 @@ class _Sieve:
 
     def sifted(self, value: Any, path: Path) -> Any:
         """Returns the value without its hidden parts, or `ABSENT` if nothing is left."""
-        if isinstance(value, str) and JSON_OBJECTS.match(value):  # as a CSV cell holds an object
+        is_prose = self._is_prose(path)
+        may_be_json = not is_prose or name_key(path[-1]) in _PAYLOADS
+        if isinstance(value, str) and may_be_json and JSON_OBJECTS.match(value):  # as in a CSV cell
             with suppress(ValueError, RecursionError):
                 removals, inner = self.removals, self.sifted(parse_json(value), path)
                 return msgspec.json.encode(inner).decode() if self.removals > removals else value
-        if isinstance(value, str) and (pairs := written_pairs(value)):
+        if isinstance(value, str) and not is_prose and (pairs := written_pairs(value)):
             if self.verdict(path) is _Verdict.SHOWN:
                 self.values[path] = None
             kept = [text for name, text in pairs if self.admits((*path, name), True)]
@@ -161,6 +172,14 @@ class _Sieve:
             if self.admits(inner, is_nested):
                 parts[name] = self.sifted(part, inner) if is_nested else part
         return {name: part for name, part in parts.items() if part != ABSENT}
+
+    def _names_prose(self, path: Path) -> bool:
+        """Whether a text here is published whole, even if it reads like `Cost: low, Size: big`."""
+        return (
+            name_key(path[-1]) in _PROSE
+            and self.verdict(path) is _Verdict.SHOWN
+            and _keys(path)[-1] not in self._trimmed
+        )
 
     def _judge(self, path: Path) -> _Verdict:
         keys = _keys(path)
