@@ -280,6 +280,29 @@ def test_magentos_store_views_and_variants_are_no_items(write):
     assert count_halted(terms) == {"paused or not published": 1}
 
 
+@pytest.mark.parametrize("between", ["\n", "\n\n"], ids=["regular lines", "blank lines"])
+@pytest.mark.parametrize("blank", [None, "", "absent"])
+@pytest.mark.parametrize("shop", ["Shopify", "WooCommerce"])
+def test_variants_in_json_inherit_their_products_cells(write, shop, blank, between):
+    shared = {"Title": "Tee", "Cleaning": "cold", "Rating": 4}
+    blanks = {} if blank == "absent" else dict.fromkeys(shared) | {"Title": blank}
+    rows = [{"Handle": "tee", "SKU": "S"} | shared, {"Handle": "tee", "SKU": "M"} | blanks]
+    if shop == "WooCommerce":
+        rows = [{"ID": 1, "Type": "variable", "SKU": "T"} | shared]
+        rows += [{"ID": 2, "Type": "variation", "SKU": "M", "Parent": "T"} | blanks]
+    catalog = read_catalog(write(between.join(map(json.dumps, rows)), "a.jsonl"), id_column="SKU")
+    last = catalog.records.row(-1, named=True)
+    assert (last["id"], catalog.texts[-1]) == ("M", "Tee")
+    assert {name: last[name] for name in shared} == shared
+
+
+def test_a_magento_product_is_found_by_a_variants_sku(write):
+    text = "sku,name,configurable_variations\nQ7,Tee,sku=ZX-481|sku=ZX-902\n"
+    text += "ZX-481,Tee S,\nZX-902,Tee M,\nB1,Cap ZX-903,\n"
+    hit = Client(Broker(Index.build(write(text, "a.csv")))).search("zx902")[0]
+    assert (hit.id, hit.record["variant_sku"]) == ("Q7", ["ZX-481", "ZX-902"])
+
+
 def test_a_feed_that_does_not_declare_its_encoding_is_given_one(tmp_path):
     feed = "<rss><channel><item><title>Café</title></item></channel></rss>"
     (path := tmp_path / "feed.xml").write_text(feed, encoding="cp1252")

@@ -10,6 +10,7 @@ from dataclasses import replace
 import polars as pl
 
 from nearveil.catalog.columns import HANDLE_NAMES, tells_apart
+from nearveil.catalog.fields import ABSENT
 from nearveil.catalog.names import ID_NAMES
 from nearveil.catalog.prose import usual_texts
 from nearveil.catalog.rearranged import picked
@@ -19,7 +20,8 @@ from nearveil.tables import Table, name_key
 from nearveil.tables.cells import Cells
 
 _OF_ONE_VARIANT = re.compile(
-    "variant|price|cost|sku|barcode|gtin|ean|upc|mpn|weight|inventory|stock|quantity|qty|value"
+    "variant|price|cost|sku|barcode|gtin|upc|mpn|weight|inventory|stock|quantity|qty|value"
+    r"|^ean|ean\d*$"  # but not the middle of "cleaning"
 )
 
 
@@ -32,10 +34,19 @@ def with_whole_items(table: Table, id_column: str | None) -> tuple[Table, str | 
     if parents := find_parents(table):
         is_variant = parents.rows != pl.int_range(len(parents.rows), eager=True)
         if id_column in (None, parents.key):
+            table = _with_variant_skus(table, parents.key, is_variant)
             table = _with_cells_divided(table, parents, is_variant)
             return _products(table, parents.key, parents.rows, is_variant), parents.key
         return _variants_alone(table, parents, is_variant, id_column), id_column
     return _with_rows_joined(table, id_column)
+
+
+def _with_variant_skus(table: Table, key: str, is_variant: pl.Series) -> Table:
+    """If products have SKUs as ids, keeps the variants' SKUs in a column so that they are found."""
+    if name_key(key) != "sku" or table.find(["variant_sku"]):
+        return table
+    skus = _only(table.frame[key], is_variant).alias("variant_sku")
+    return replace(table, frame=table.frame.with_columns(skus))
 
 
 def _with_cells_divided(table: Table, parents: Parents, is_variant: pl.Series) -> Table:
@@ -47,15 +58,13 @@ def _with_cells_divided(table: Table, parents: Parents, is_variant: pl.Series) -
     for name, column in table.frame.to_dict().items():
         if column.dtype.is_nested() or name == parents.key or name_key(name) == "sku":
             continue
-        is_filled = column.is_not_null()
-        if column.dtype == pl.String:
-            is_filled &= column != ""
+        is_filled = _is_filled(column)
         if _OF_ONE_VARIANT.search(name_key(name)):
             overridden = parents.rows.filter(is_variant & is_filled)
             yields = ~is_variant & parents.rows.is_in(overridden.implode())
         else:
             yields = is_variant & (is_filled.gather(parents.rows) | (name == parents.link))
-        frame[name] = column.zip_with(~yields, column.clear(len(column)))
+        frame[name] = _only(column, ~yields)
     return replace(table, frame=pl.DataFrame(frame))
 
 
@@ -63,15 +72,40 @@ def _variants_alone(
     table: Table, parents: Parents, is_variant: pl.Series, id_column: str | None
 ) -> Table:
     """Fills each variant's blank cells from its product's row, and then leaves that row out."""
-    frame = table.frame.to_dict()
-    for name, column in table.frame.to_dict().items():
-        is_own = _OF_ONE_VARIANT.search(name_key(name)) or name in (id_column, parents.link)
-        if not is_own and name not in table.given:
-            frame[name] = column.gather(parents.rows).zip_with(column.is_null(), column)
+    shared = [
+        name
+        for name in table.frame.columns
+        if not _OF_ONE_VARIANT.search(name_key(name)) and name not in (id_column, parents.link)
+    ]
+    table = _inheriting(table, shared, parents.rows, is_variant)
     is_item = is_variant | ~parents.rows.is_in(parents.rows.filter(is_variant).implode())
     note = f"left out {(~is_item).sum():,} of the rows, whose variants are the items"
-    table = replace(table, frame=pl.DataFrame(frame), notes=(*table.notes, note))
-    return picked(table, is_item.arg_true().to_list())
+    return picked(replace(table, notes=(*table.notes, note)), is_item.arg_true().to_list())
+
+
+def _inheriting(table: Table, names: list[str], products: pl.Series, heirs: pl.Series) -> Table:
+    """Fills the blank cells that `heirs` have in these columns from their rows in `products`."""
+    frame, given, height = table.frame.to_dict(), dict(table.given), table.frame.height
+    own = pl.int_range(height, eager=True)
+    for name in names:
+        is_filled = _is_filled(frame[name])
+        if not (inherits := heirs & ~is_filled & is_filled.gather(products)).any():
+            continue
+        sources = products.zip_with(inherits, own)
+        frame[name] = frame[name].gather(sources)
+        if name in given:
+            values = given[name].spread(height, ABSENT)
+            kept = {row: values[at] for row, at in enumerate(sources) if values[at] != ABSENT}
+            given[name] = Cells.of([*kept.values()], [*kept])
+    return replace(table, frame=pl.DataFrame(frame), given=given)
+
+
+def _is_filled(column: pl.Series) -> pl.Series:
+    return column.fill_null("") != "" if column.dtype == pl.String else column.is_not_null()
+
+
+def _only(column: pl.Series, is_kept: pl.Series) -> pl.Series:
+    return column.zip_with(is_kept, column.clear(len(column)))
 
 
 def _with_rows_joined(table: Table, id_column: str | None) -> tuple[Table, str | None]:
@@ -141,16 +175,15 @@ def _products(table: Table, key: str, firsts: pl.Series, is_later: pl.Series) ->
 
 def _variants(table: Table, id_column: str, firsts: pl.Series, continues: pl.Series) -> Table:
     """Copies a product's own cells to its variants, and drops rows that only add a picture."""
-    frame = table.frame.to_dict()
-    is_picture = continues & frame[id_column].is_null()
+    is_picture, shared = continues & ~_is_filled(table.frame[id_column]), []
     for name, column in table.frame.to_dict().items():
         is_own = _OF_ONE_VARIANT.search(name_key(name)) or name == id_column
         if is_own and re.search("price|value", name_key(name)):
-            is_picture &= column.is_null()
-        is_shared = "image" in name_key(name) or not column.filter(continues).count()
-        if is_shared and not is_own and name not in table.given:
-            frame[name] = column.gather(firsts).zip_with(continues & column.is_null(), column)
-    table = replace(table, frame=pl.DataFrame(frame))
+            is_picture &= ~_is_filled(column)
+        is_shared = "image" in name_key(name) or not _is_filled(column).filter(continues).any()
+        if is_shared and not is_own:
+            shared.append(name)
+    table = _inheriting(table, shared, firsts, continues)
     if not is_picture.any():
         return table
     note = f"left out {is_picture.sum():,} of the rows, which only add a picture to a product"
