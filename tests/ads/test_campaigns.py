@@ -76,6 +76,7 @@ def test_the_commands_say_what_may_not_run_and_a_patch_of_one_column_starts_it(t
     built = says("build", feed, "--out", out)
     assert "4 of 6 may not run: 1 paused or not published, 1 out of stock, 1 with a bid" in built
     assert "Left out campaign, cpc, cpm, budget, spent" in built
+    assert "A search still finds them" in built
     assert "5 of 6 may not run: 2 paused" in says("update", out, "--patch", patch)
     assert shown(Index.open(out)) == {"paused"}
 

@@ -107,7 +107,7 @@ def _layout(report: Report) -> Facts:
         scope = f"{report.recall:.3f} or more for any k up to {ks[-1]} and any filter"
         yield "Recall", f"{scope}. The hardest is k = {hardest.k}, on {hardest.searches}"
     if eased := [one.recall for one in report.findings if one.is_eased]:
-        yield "Few words", f"{min(eased):.3f} by vectors alone, before exact words add theirs"
+        yield "Few words", f"{min(eased):.3f} recall by meaning alone; exact words find more"
     shortfalls: dict[str, list[Finding]] = defaultdict(list)
     for one in report.findings:
         if one.recall < one.target:
@@ -141,5 +141,6 @@ def _costs(overview: Overview, path: Path | None) -> Facts:
 def _notes(report: Report) -> Facts:
     if report.halted and report.encoder:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in report.halted.items())
-        yield "Ads", f"{sum(report.halted.values()):,} of {report.items:,} may not run: {reasons}"
+        share = f"{sum(report.halted.values()):,} of {report.items:,}"
+        yield "Ads", f"{share} may not run: {reasons}. A search still finds them"
     yield from (("Note", note) for note in report.notes)
