@@ -30,25 +30,25 @@ BROWSERS = {
 }
 
 
-@pytest.fixture(scope="module", params=BROWSERS)
+@pytest.fixture(scope="package", params=BROWSERS)
 def browser_name(request):
     if not BROWSERS[request.param]["executable_path"]:
         pytest.skip(f"needs {request.param}")
     return request.param
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def driver():
-    """Playwright holds the thread's event loop, so it must not outlast the module."""
+    """Playwright holds the thread's event loop, so it must not outlast this package."""
     playwright = pytest.importorskip("playwright.sync_api")
     playwright.expect.set_options(timeout=60_000)
     with playwright.sync_playwright() as driver:
         yield driver
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser(driver, browser_name):
-    """One browser for the module. Each `new_context` of it is a reader with empty storage."""
+    """One browser for all the tests. Each `new_context` of it is a reader with empty storage."""
     with getattr(driver, browser_name).launch(**BROWSERS[browser_name]) as browser:
         yield browser
 
@@ -62,3 +62,10 @@ def open_profile(driver, browser_name):
         return kind.launch_persistent_context(folder, **BROWSERS[browser_name], **options)
 
     return start
+
+
+@pytest.fixture(scope="package")
+def context(browser):
+    """One reader's storage, which keeps Python for all the tests."""
+    with browser.new_context() as context:
+        yield context

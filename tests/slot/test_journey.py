@@ -146,7 +146,7 @@ def browse(context, site, articles, choice):
     return shown
 
 
-@pytest.mark.parametrize("browser_name", ["chromium"], indirect=True, scope="module")
+@pytest.mark.parametrize("browser_name", ["chromium"], indirect=True, scope="package")
 def test_the_invoice_is_for_what_was_on_the_screens(
     slot_folder, open_profile, tmp_path, monkeypatch
 ):

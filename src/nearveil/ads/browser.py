@@ -1,4 +1,4 @@
-"""The slot's Python. It runs in a browser's worker, and does the jobs of static/worker.js.
+"""The Python half of the browser slot. It runs in a web worker, and static/worker.js calls it.
 
 Jobs and answers are JSON, with bytes in base64. static/state.js says what the device stores.
 """
@@ -12,7 +12,7 @@ import msgspec
 import numpy.fft  # noqa: F401  (NumPy would put this off until the first request)
 
 from nearveil import limits
-from nearveil.ads.choose import Ad, AdRequest, Targeting
+from nearveil.ads.choose import Ad, AdRequest, Targeting, cosine_of
 from nearveil.ads.page import read_tag
 from nearveil.ads.profile import Profile, advertiser_name
 from nearveil.ads.reporting import Notice, ad_key
@@ -25,6 +25,8 @@ from nearveil.search.wire.http import MANIFEST_PATH, OK, QUERY_PATH, check_lengt
 
 _NO_ANSWER, _UNAUTHORIZED = 0, 401
 _BEAT_SECONDS = 0.5
+_STRONG_SHARE = 0.5
+"""A spare ad may take a turn if it matches at least half as well as an ad that it would replace."""
 _OTHER_ENCODER = (
     "the ads are picked at random, since the tags of the pages read and the broker's index come "
     "from different encoders; run `nearveil tag` again with the --encoder that built the index"
@@ -36,16 +38,18 @@ _searchers: dict[str, Searcher] = {}
 
 
 class Entry(msgspec.Struct):
-    """One thing that the reader did while Python was not looking."""
+    """One action of the reader, which a page recorded for Python to apply later."""
 
     action: Literal["read", "saw", "remove", "restore", "block", "unblock"]
     time: float
     id: str = ""
-    """The ad, the interest or the advertiser."""
+    """The id of the ad or the interest, or the name of the advertiser."""
     tag: dict[str, str] = {}
 
 
 class Journalled(msgspec.Struct):
+    """A stored profile, and the actions that have yet to be applied to it."""
+
     profile: bytes
     journal: list[Entry]
 
@@ -58,14 +62,14 @@ class Order(msgspec.Struct, rename="camel"):
     where: str | None
     cap: int | None
     encoder: str
-    """The fingerprint in the page's tag, if it has one."""
+    """The encoder's fingerprint from the page's tag, or "" if the page has no tag."""
     timed_from: float | None = None
-    """A moment that the broker knows, from which it could time us, in seconds since 1970."""
+    """The time of the broker's last answer, in Unix seconds, if it could time us from then."""
     notice: Notice | None = None
 
 
 class WorkerTransport:
-    """Calls the object that `openBroker` returns in static/broker.js. It never retries."""
+    """Reaches the broker through `openBroker` in static/broker.js. It never retries."""
 
     def __init__(self, broker: Any, notice: Notice | None) -> None:
         self._broker, self._notice = broker, notice
@@ -73,7 +77,7 @@ class WorkerTransport:
         """The version of the manifest that the broker sent, if it was asked for one."""
 
     def accepts(self, version: str) -> bool:
-        """A manifest that the relay has not seen might be made for this reader alone."""
+        """Say whether the relay lists this version. Any other might be made to mark this reader."""
         return self._notice is None or version in self._notice.versions
 
     def manifest(self, fresh: bool) -> bytes:
@@ -98,10 +102,10 @@ class WorkerTransport:
         status, media_type, content = self._broker.call(path, body, limit)
         if status == _NO_ANSWER:
             raise BrokerError(
-                f"no answer from the broker at {url}, and a browser does not say why. Either the "
-                "broker is down, or this address answers with a web page and is not the one that "
-                "`nearveil serve` listens on, or the broker's --allow-origin does not name this "
-                "site, or this site's connect-src does not name the broker"
+                f"no answer from the broker at {url}, and browsers hide the reason. Check that "
+                "the broker is running, that its --allow-origin names this site, and that this "
+                "site's connect-src names the broker. If that address answers with a web page, "
+                "use the one that `nearveil serve` listens on"
             )
         if status == _UNAUTHORIZED:
             raise BrokerError(
@@ -120,7 +124,7 @@ class WorkerTransport:
 
 
 def to_javascript(data: bytes) -> Any:
-    """A copy, as a Uint8Array."""
+    """Copy bytes into a JavaScript Uint8Array."""
     from pyodide.ffi import to_js  # type: ignore[import-not-found]
 
     return to_js(data)
@@ -151,7 +155,7 @@ def refill(job: str, broker: Any) -> str:
     except ModuleNotFoundError as error:
         if error.name != "numpy.random":
             raise
-        answer = {"needsRandom": True}  # for the manifest's route, so no query has gone yet
+        answer = {"needsRandom": True}  # the route needs it, and no query has been sent yet
     return msgspec.json.encode(answer).decode()
 
 
@@ -178,6 +182,7 @@ def _apply(entry: Entry, profile: Profile) -> None:
 
 
 def _summary(profile: Profile) -> Json:
+    """Return what pages need to know of a profile without running Python."""
     now, seen = time.time(), Counter[str]()
     for ad, times in profile.impressions(now).items():
         seen[str(ad)] += times
@@ -198,7 +203,7 @@ def _refill(order: Order, broker: Any) -> Json:
     rules = Targeting(where=order.where, cap=order.cap, notice=order.notice)
     profile = _opened(order.profile)
     request = AdRequest(profile, order.k, rules, None)
-    if order.timed_from:  # the broker then learns only how many whole beats the work took
+    if order.timed_from:  # Pad the work to whole beats, so the broker learns only their number.
         time.sleep(_BEAT_SECONDS - max(time.time() - order.timed_from, 0) % _BEAT_SECONDS)
     outcome = request.send(searcher)
     answer: Json = {"ended": time.time()}
@@ -211,14 +216,14 @@ def _refill(order: Order, broker: Any) -> Json:
         _check_fit(outcome.manifest, order, request)
     except NearveilError as error:
         return answer | {"error": str(error)}
-    # Only a note: the requests of a failed slot's fallback would tell of the profile.
+    # This is no error, since the requests of the slot's fallback would reveal the profile's state.
     if profile.encoder and not same_items(profile.encoder, outcome.manifest.space.encoder):
         answer["notes"] = [*answer["notes"], _OTHER_ENCODER]
-    return answer | {"ads": [_stocked(ad) for ad in ads]}
+    return answer | {"ads": _stock(ads, outcome, order.k)}
 
 
 def _ads_in_turn(request: AdRequest, outcome: Outcome) -> list[Ad]:
-    """In the order of the interests' turns, so that the first few are a fair mix."""
+    """Return the ads with the interests taking turns, so that the first few are a fair mix."""
     try:
         ads = {ad.hit.id: ad for ad in request.ads_of(outcome)}
     except DamagedRecordError:
@@ -227,7 +232,7 @@ def _ads_in_turn(request: AdRequest, outcome: Outcome) -> list[Ad]:
 
 
 def _check_fit(manifest: Manifest, order: Order, request: AdRequest) -> None:
-    """Name a publisher's mistake. This follows the usual traffic, and reads no profile or ad."""
+    """Raise for a publisher's mistake. This runs after the request, and reads no profile or ad."""
     if not manifest.space.encoder:
         raise InputError(
             "the broker's index was not built from text, so no page can match an ad; "
@@ -242,8 +247,18 @@ def _check_fit(manifest: Manifest, order: Order, request: AdRequest) -> None:
         raise InputError(f"no ad passes where={order.where!r:.200}; loosen it")
 
 
+def _stock(ads: list[Ad], outcome: Outcome, k: int) -> list[Json]:
+    """Return the ads as they are stored. Half of the k fill a page, and the rest are spares."""
+    cosines = [cosine_of(ad.hit, outcome) for ad in ads]
+    least = _STRONG_SHARE * min(cosines[: k // 2], default=0)
+    return [
+        _stocked(ad) | {"isStrong": cosine >= least}
+        for ad, cosine in zip(ads, cosines, strict=True)
+    ]
+
+
 def _stocked(ad: Ad) -> Json:
-    """An ad with all that a page needs to show it, check it and report it without Python."""
+    """Return all that a page needs to show, check and report an ad without Python."""
     record = {
         name: str(value)
         for name, value in ad.hit.record.items()

@@ -1,7 +1,7 @@
-"""From a profile to ads, in one private request.
+"""Choose ads for a profile, in one private request.
 
-Nothing here may send more, less or later because of the profile. Whatever it holds, and even if it
-does not fit the broker's catalogue, the request goes out with the manifest's number of vectors.
+The number, size and timing of messages must not depend on the profile. The request always has the
+number of vectors that the manifest asks for, even if the profile is empty or from another encoder.
 """
 
 import os
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from nearveil.ads.aversion import Aversion
-from nearveil.ads.profile import Interest, Profile
+from nearveil.ads.profile import Interest, Profile, dot_products
 from nearveil.ads.targeting import Targeting
 from nearveil.ads.wording import nearest_title
 from nearveil.core.fingerprints import same_items
@@ -28,30 +28,33 @@ from nearveil.search.wire.space import Floats
 __all__ = ["Ad", "AdRequest", "Searcher", "Targeting", "choose_ads"]
 
 _CONSIDERED = 32
-"""The strongest interests, from which a request's few are picked."""
+"""How many of the strongest interests compete for the few vectors of a request."""
 
 _LEAST_FIT = 0.1
+"""The fit that an interest is given even if it is far from everything in the catalogue."""
 
 
 @dataclass(frozen=True)
 class Ad:
+    """One chosen ad, with the interest that led to it."""
+
     hit: Hit
     interest: Interest | None
     """The interest that it matches, or None if it was picked at random."""
     version: str = ""
     """The version of the index that it came from."""
     click_code: str = field(default="", repr=False, compare=False)
-    """What `AdClient.clicked` takes in place of this ad, if the client has a relay."""
+    """A code that `AdClient.clicked` accepts in place of this ad. It is empty without a relay."""
 
     @property
     def page(self) -> str | None:
-        """The title that `why` names: of the interest's pages, the one worded most like the ad."""
+        """The title of the interest's page that is worded most like the ad, or None if random."""
         texts = [value for value in self.hit.record.values() if isinstance(value, str)]
         return nearest_title(self.interest.pages, texts) if self.interest else None
 
     @property
     def why(self) -> str:
-        """The reason for it, as a sentence for the person who sees it."""
+        """The reason for showing this ad, as a sentence for the reader."""
         if self.interest is None:
             return "Picked at random, since the profile has no interests."
         others = len(self.interest.pages) - 1
@@ -59,7 +62,7 @@ class Ad:
         return f'You read "{self.page}"{more}.'
 
     def as_dict(self) -> dict[str, Any]:
-        """The hit's fields, and `why`. A record's own field of that name becomes `source_why`."""
+        """Return the hit's fields and `why`. A record's own `why` is renamed `source_why`."""
         fields = self.hit.as_dict()
         if "why" in fields:
             fields["source_why"] = fields.pop("why")
@@ -68,7 +71,7 @@ class Ad:
 
 
 class AdRequest:
-    """One request for ads. It groups the profile's interests as it is made, before any traffic."""
+    """One request for ads. The constructor groups the profile's interests, before any traffic."""
 
     def __init__(
         self, profile: Profile, k: int, targeting: Targeting | None, now: float | None
@@ -84,6 +87,7 @@ class AdRequest:
         """For each of those vectors, the cosine below which an ad is on a removed subject."""
 
     def plan(self, manifest: Manifest) -> Plan:
+        """Decide which interests to search for, and which ads may be chosen."""
         space, traits, rules = manifest.space, manifest.traits, self._rules
         fitting = [one for one in self._interests if len(one.vector) == space.dimensions]
         is_alike = same_items(self._profile.encoder, space.encoder)
@@ -107,7 +111,7 @@ class AdRequest:
         ).filtered(traits, self.conditions)
 
     def _steered(self, vectors: Floats, is_alike: bool) -> Floats:
-        """Unit vectors that lead away from removed subjects. The work is the same with none."""
+        """Steer unit vectors away from removed subjects. The work is the same if there are none."""
         away, least, aversion = np.zeros(vectors.shape[1]), -np.inf, self._aversion
         if aversion and is_alike and len(aversion.vector) == len(away):
             away, least = aversion.vector, aversion.floor
@@ -119,14 +123,13 @@ class AdRequest:
         return searcher.run(searcher.search([self], self._k, for_ads=True))[0]
 
     def ads_of(self, outcome: Outcome) -> list[Ad]:
-        """The ads that were found, best first. The caller tells `Profile.saw` of those shown."""
+        """Return the ads found, best first. The caller must pass those shown to `Profile.saw`."""
         if outcome.error:
             raise outcome.error
-        is_distance = outcome.manifest and outcome.manifest.space.metric == "l2"
         ads = [
             Ad(hit, self._asked[at] if self._asked else None, outcome.version)
             for at, hit in outcome.found
-            if (1 - hit.score * hit.score / 2 if is_distance else hit.score) >= self._floors[at]
+            if cosine_of(hit, outcome) >= self._floors[at]
         ]
         return sorted(ads, key=lambda ad: -ad.hit.score)
 
@@ -149,27 +152,33 @@ def choose_ads(
     return ads
 
 
+def cosine_of(hit: Hit, outcome: Outcome) -> float:
+    """Return a hit's score as a cosine, even if the index scores by distance."""
+    is_distance = outcome.manifest and outcome.manifest.space.metric == "l2"
+    return 1 - hit.score * hit.score / 2 if is_distance else hit.score
+
+
 def claims(manifest: Manifest, vectors: Floats, weights: Floats) -> Floats:
-    """Each interest's claim to places, from its weight and from how well the catalogue suits it.
+    """Return each interest's share of the places, from its weight and its fit to the catalogue.
 
-    Most of what people read has nothing to do with a given catalogue. The centres of its clusters
-    are public, so the device can tell what it sells before asking.
+    Most of what people read has nothing to do with a given catalogue. Its cluster centres are
+    public, so the device can measure an interest's fit as its cosine with the nearest one.
 
-    Roots of the weights let a lesser interest be seen. Where the fit is unknown the root is milder,
-    since a stray page may then win a place with an ad that does not suit it.
+    Taking the cube root of the weights gives weaker interests a chance. Without centres the square
+    root is used, since a stray page could otherwise win a place for an ad that does not suit it.
     """
     space = manifest.space
     if (centres := manifest.route.landmarks(space)) is None:
         return np.sqrt(weights)
-    with np.errstate(all="ignore"):  # the centres are the broker's
-        points = unit_rows(np.array([space.point(space.query(vector)) for vector in vectors]))
-        cosines = points @ unit_rows(centres).T
+    with np.errstate(all="ignore"):  # the broker's centres may hold any values
+        points = np.array([space.point(row) for row in space.normalised(vectors)])
+        cosines = dot_products(unit_rows(points), unit_rows(centres))
     fit = np.nan_to_num(cosines).max(axis=1).clip(_LEAST_FIT, 1)
     return np.cbrt(weights) * np.sqrt(fit)
 
 
 def share_places(shares: Sequence[float], k: int) -> list[int]:
-    """The interest that fills each of k places, in proportion, by D'Hondt's method."""
+    """Return the interest for each of k places, in proportion to the shares (D'Hondt's method)."""
     taken = [0] * len(shares)
     turns = []
     for _ in range(k):

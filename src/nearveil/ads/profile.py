@@ -1,9 +1,9 @@
-"""What a device knows of its owner: pages read, ads shown, and what they have turned down.
+"""A reader's profile: the pages read, the ads shown, and the interests and advertisers rejected.
 
 A profile keeps a sample of the distinct pages read, and groups them into interests when asked.
 A page's weight halves with every `HALF_LIFE` of age. The sample is drawn by those weights
-(priority sampling, by Duffield, Lund and Thorup), with a hash of the page for its luck. So the
-order of reading does not matter, and reading a history twice changes nothing.
+(priority sampling, by Duffield, Lund and Thorup), with a hash of the title as the random number.
+So the order of reading does not matter, and reading a history twice changes nothing.
 """
 
 import hashlib
@@ -12,6 +12,7 @@ import time as clock
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,12 +36,14 @@ _ID_DIGITS = 8
 
 @dataclass(frozen=True)
 class Interest:
+    """A group of pages on one subject."""
+
     id: str
-    """The id names one of the pages, so it stays valid while the interest grows."""
+    """The id of one of its pages, so it stays valid while the interest grows."""
     label: str
     """The title of its most typical page."""
     weight: float
-    """The interest's share of the profile."""
+    """The interest's share of the profile, from 0 to 1."""
     pages: tuple[str, ...]
     """The titles of its pages, most typical first."""
     vector: NDArray[np.float32] = field(repr=False, compare=False)
@@ -73,12 +76,13 @@ class Profile:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Profile":
-        """Raises InputError for anything but a whole profile."""
+        """Load a profile from the result of `to_bytes`. Raises InputError if it is damaged."""
         profile = cls()
         profile._state = stored.decode(bytes(data))
         return profile
 
     def to_bytes(self) -> bytes:
+        """Return the profile's stored form, which holds page titles unencrypted."""
         return stored.encode(self._state)
 
     @property
@@ -92,10 +96,10 @@ class Profile:
         return self._state.baseline
 
     def read(self, page: Page, *, allow: Collection[str] = ()) -> bool:
-        """Take in a page, and say whether it counted. `allow` names sensitive genres that may.
+        """Add a page, and return whether it counted. `allow` lists sensitive genres that may count.
 
-        Vectors of two encoders cannot be compared, so a page from a new encoder starts the
-        interests afresh.
+        Vectors of two encoders cannot be compared, so a page from a new encoder clears the
+        interests and removals.
         """
         vector, state = _checked(page), self._state
         genre = page.genre.strip().casefold()
@@ -117,11 +121,11 @@ class Profile:
         return key in state.readings
 
     def interests(self, now: float = stored.LAST_TIME) -> list[Interest]:
-        """The interests, strongest first. A page dated after `now` counts as read now."""
+        """Return the interests, strongest first. A page dated after `now` counts as read now."""
         return [interest for interest, _ in self._grouped(now)]
 
     def remove(self, interest_id: str, now: float | None = None) -> Interest | None:
-        """Forget an interest's pages, and return it. Its subject counts no more, until `restore`.
+        """Delete an interest's pages and return it. Its subject is ignored until `restore`.
 
         If it has been removed already, nothing changes and the result is None.
         """
@@ -150,10 +154,10 @@ class Profile:
                 return interest
         if self._removal_of(wanted):
             return None
-        raise InputError(f"the profile has no interest {interest_id!r:.40}; list them for the ids")
+        raise InputError(f"the profile has no interest {interest_id!r:.40}; choose a listed id")
 
     def removals(self) -> list[Removal]:
-        """The interests that were removed, the latest first."""
+        """Return the interests that were removed, the latest first."""
         return [_listed(removal) for removal in reversed(self._state.removals)]
 
     def restore(self, removal_id: str) -> Removal | None:
@@ -172,6 +176,7 @@ class Profile:
         return frozenset(self._state.blocked)
 
     def block(self, advertiser: str) -> None:
+        """Never choose this advertiser's ads. Letter case and spacing do not matter."""
         name = advertiser_name(advertiser)
         if not name:
             raise InputError("the advertiser's name is empty; give it as the ad shows it")
@@ -182,19 +187,20 @@ class Profile:
         self._state.blocked.add(name)
 
     def unblock(self, advertiser: str) -> None:
+        """Allow a blocked advertiser's ads again. Raises InputError if it is not blocked."""
         if advertiser_name(advertiser) not in self._state.blocked:
             raise InputError(f"the advertiser {advertiser!r:.60} is not blocked; check the name")
         self._state.blocked.remove(advertiser_name(advertiser))
 
     def saw(self, ad_id: str | int, now: float) -> None:
-        """Count one showing of an ad."""
+        """Count one view of an ad toward its cap. `now` is in seconds since 1970."""
         _check_time(now)
         if len(str(ad_id)) <= stored.ID_CHARACTERS:  # or a broker could bloat the profile
             shown = [*self._recent_impressions(now), (float(now), ad_id)]
             self._state.impressions = shown[-stored.IMPRESSIONS :]
 
     def impressions(self, now: float) -> Counter[str | int]:
-        """How often each ad was shown in the last `CAP_PERIOD`."""
+        """Return how often each ad was shown in the last 24 hours."""
         return Counter(ad_id for _, ad_id in self._recent_impressions(now))
 
     def _recent_impressions(self, now: float) -> list[tuple[float, str | int]]:
@@ -229,7 +235,7 @@ class Profile:
             return []
         readings = [self._state.readings[key] for key in keys]
         vectors = stored.unpack_directions([reading.direction for reading in readings])
-        # A page kept by luck stands for the others of its age, which found no room.
+        # An old page that stayed in the sample also carries the weight of those that were dropped.
         times = np.array([max(min(one.time, now), self._state.cutoff) for one in readings])
         weights = np.exp2(np.maximum((times - times.max()) / HALF_LIFE, -60))
         weights /= weights.sum()
@@ -246,16 +252,20 @@ class Profile:
 
 
 def page_key(label: str) -> str:
+    """Return the hash that identifies a page by its title, whatever its case and spacing."""
     return _key(" ".join(label.casefold().split()).encode(errors="replace"))
 
 
 def priority(key: str, time: float) -> float:
-    """A page's claim to a place: its time, moved on by a half-life for each halving of its luck."""
+    """Return a page's sampling priority. The profile keeps the pages with the highest.
+
+    It is the logarithm of weight / u, expressed as a time, where u is the key scaled to (0, 1].
+    """
     return time - HALF_LIFE * math.log2((int(key, 16) + 1) / 16**stored.KEY_DIGITS)
 
 
 def advertiser_name(name: str) -> str:
-    """One spelling for "Acme  Ltd" and "ACME Ltd"."""
+    """Normalise a name, so that "Acme  Ltd" and "ACME Ltd" are the same advertiser."""
     return _tidy(name.casefold())
 
 
@@ -293,13 +303,20 @@ def _check_time(time: float) -> None:
         raise InputError(f"the time {time!r} is out of range; give seconds since 1970")
 
 
-def group(vectors: NDArray[np.float32], least_similarity: float) -> list[list[int]]:
-    """The rows of each group. Two groups join while their rows are this alike on average.
+def dot_products(rows: NDArray[Any], others: NDArray[Any]) -> NDArray[np.float32]:
+    """Return `rows @ others.T` without BLAS, whose idle threads would spin on after a request."""
+    rows, others = np.asarray(rows, np.float32), np.asarray(others, np.float32)
+    return np.asarray(np.einsum("id,jd->ij", rows, others))
 
-    A chain of nearest neighbours finds each pair to join, so the work is quadratic.
+
+def group(vectors: NDArray[np.float32], least_similarity: float) -> list[list[int]]:
+    """Cluster unit vectors by average linkage, and return the row numbers of each cluster.
+
+    Two clusters merge if the mean cosine between their rows is at least `least_similarity`. The
+    nearest-neighbour chain algorithm finds each pair to merge, so the work is quadratic.
     """
-    similar = np.asarray(vectors @ vectors.T, np.float64)
-    similar = (similar + similar.T) / 2  # a chain could loop on rounding errors
+    similar = dot_products(vectors, vectors).astype(np.float64)
+    similar = (similar + similar.T) / 2  # a chain could loop if rounding broke the symmetry
     np.fill_diagonal(similar, -np.inf)
     growing = {row: [row] for row in range(len(vectors))}
     finished: list[list[int]] = []

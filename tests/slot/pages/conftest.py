@@ -3,6 +3,7 @@
 import asyncio
 import csv
 import socket
+import time
 from contextlib import ExitStack, contextmanager
 from html import escape
 
@@ -13,6 +14,7 @@ from starlette.responses import FileResponse, HTMLResponse, Response
 
 from nearveil import Broker, Index
 from nearveil.ads.reporting import NOTICE_PATH, Notice
+from nearveil.counting.relay.store import split_reports
 from nearveil.counting.sealing import Opener, new_key, public_key
 from nearveil.demo.pages import SITE, site_pages
 from nearveil.demo.watcher import Watcher
@@ -58,7 +60,7 @@ class Relay:
     """Serves a notice, and opens reports as the ledger would."""
 
     def __init__(self):
-        self._key, self.events = new_key(), []
+        self._key, self.events, self.status = new_key(), [], 204
         self.vouch([])
 
     def vouch(self, versions, **terms):
@@ -67,8 +69,10 @@ class Relay:
     async def __call__(self, scope, receive, send):
         if scope["path"].endswith(NOTICE_PATH):
             return await Response(msgspec.json.encode(self.notice))(scope, receive, send)
-        self.events.append(Opener(self._key).open(await Request(scope, receive).body()))
-        return await Response(status_code=204)(scope, receive, send)
+        body = await Request(scope, receive).body()
+        if (status := self.status) == 204:
+            self.events += map(Opener(self._key).open, split_reports(body))
+        return await Response(status_code=status)(scope, receive, send)
 
 
 class Web:
@@ -89,6 +93,7 @@ class Web:
         self.closed_url = f"http://127.0.0.1:{closed.getsockname()[1]}"
         self.own_page = ""
         self._demo = StrictPolicy(publisher(site_pages(self.broker_url), slot_folder, self.broker))
+        self.client_folder = next(slot_folder.glob("client-*")).name
         self._worker = slot_folder / "slot-worker.js"
         self.site = Watcher(self._site)
         self.url = stack.enter_context(serving(self.site))
@@ -126,7 +131,7 @@ class Reader:
     def __init__(self, web, context):
         context.set_default_timeout(60_000)
         self.web, self.context, self.tab = web, context, context.new_page()
-        self.errors, self.warnings = [], []
+        self.errors, self.warnings, self._pressed_at = [], [], 0
         self.tab.set_viewport_size(PHONE)
         self.tab.on("pageerror", lambda error: self.errors.append(error))
         self.tab.on("console", lambda line: self.warnings.append(line.text))
@@ -141,6 +146,7 @@ class Reader:
     def visit(self, path, *, refilled=True):
         """Open a page, wait for its slots, and return the titles of the ads that it showed."""
         self.tab.goto(self.web.url + path)
+        self._pressed_at = 0
         self.wait_until_none('nearveil-slot:not([state="ready"], [state="failed"])')
         if refilled:
             self.wait_for_refill()
@@ -174,8 +180,19 @@ class Reader:
 
     def press(self, name, within="body"):
         """Click a button, late enough that it is no double click."""
-        self.tab.wait_for_timeout(500)
+        self.tab.wait_for_timeout(max(self._pressed_at + 0.5 - time.monotonic(), 0) * 1000)
         self.tab.locator(within).get_by_role("button", name=name).first.click()
+        self._pressed_at = time.monotonic()
+
+    def in_module(self, name, function, argument=None):
+        """Call a JavaScript function with one of the slot's modules and an argument."""
+        module = f'await import("/nearveil/{self.web.client_folder}/{name}")'
+        return self.tab.evaluate(f"async (given) => ({function})({module}, given)", argument)
+
+    def wait_until_seen(self, count):
+        """Wait until so many views of ads have been stored."""
+        seen = "async ({ readState }) => (await readState()).recent.length"
+        self.wait_until(lambda: self.in_module("state.js", seen) >= count)
 
     def listed(self, kind):
         return self.tab.locator(f"footer .{kind} .label")
@@ -188,11 +205,12 @@ def web(slot_folder):
 
 
 @pytest.fixture(scope="module")
-def returning(web, browser):
+def returning(web, context):
     """A tab whose browser keeps Python from test to test, since its first start takes seconds."""
-    with browser.new_context() as context:
-        context.add_cookies([{"name": "session", "value": "secret", "url": web.url}])
-        yield Reader(web, context)
+    context.add_cookies([{"name": "session", "value": "secret", "url": web.url}])
+    reader = Reader(web, context)
+    with reader.tab:
+        yield reader
 
 
 @pytest.fixture
@@ -202,6 +220,7 @@ def reader(web, returning):
     returning.tab.evaluate(FORGET_READER)
     for log in returning.errors, returning.warnings, web.relay.events, web.broker.requests:
         log.clear()
+    web.relay.status = 204
     yield returning
     print(*returning.warnings, sep="\n")  # shown if the test fails
     assert not returning.errors

@@ -13,7 +13,7 @@ from nearveil.web.policy import Policy
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = [
     pytest.mark.xdist_group("browser"),
-    pytest.mark.parametrize("browser_name", ["chromium"], indirect=True, scope="module"),
+    pytest.mark.parametrize("browser_name", ["chromium"], indirect=True, scope="package"),
 ]
 
 

@@ -9,6 +9,7 @@ from nearveil.ads.reporting import REPORT_BYTES, REPORTS_PATH, Kind, ad_key
 
 pytest.importorskip("playwright.sync_api")
 pytestmark = pytest.mark.xdist_group("browser")
+in_chromium = pytest.mark.parametrize("browser_name", ["chromium"], indirect=True, scope="package")
 
 
 @pytest.fixture
@@ -55,7 +56,48 @@ def test_each_place_reports_once_when_it_is_seen_and_a_click_once(web, reader, i
     assert not {b"cookie", b"referer"} & dict(headers).keys()
 
 
-@pytest.mark.parametrize("browser_name", ["chromium"], indirect=True, scope="module")
+@in_chromium
+def test_a_refused_report_goes_with_the_next_page_unless_its_index_is_gone(web, reader, index):
+    def refused():
+        web.relay.status = 503
+        reader.warnings.clear()
+        titles = reader.show(slot)
+        reader.wait_until(lambda: " ".join(reader.warnings).count("did not accept") == 2)
+        web.relay.status = 204
+        return titles
+
+    def settle():
+        reader.show(f'<div style="height: 200vh"></div>{slot}')  # nothing is seen on this page
+        reader.wait_until(lambda: not reader.in_module("storage.js", COUNT_UNSENT))
+
+    slot = web.slot(web.other_url, k=2, relay="/relay")
+    titles = refused()
+    settle()
+    assert sorted(event.ad for event in web.relay.events) == sorted(map(ad_key, titles))
+    refused()
+    web.relay.vouch([web.offer([{"title": "Lamp"}]).version])
+    settle()
+    assert len(web.relay.events) == 2
+
+
+COUNT_UNSENT = """({ transact }) =>
+  transact("profile", "readonly", (store) => store.count(IDBKeyRange.lowerBound([])))"""
+
+
+@in_chromium
+def test_a_paused_ad_goes_without_the_broker_and_is_not_billed(web, reader, index):
+    slot = web.slot(web.other_url, relay="/relay")
+    reader.show(f'<div style="height: 200vh"></div>{slot}')
+    web.relay.vouch(["0" * 32, index.version])
+    with web.other.hanging():
+        reader.show(slot, refilled=False)
+        reader.wait_until(lambda: web.relay.events)
+        assert reader.titles() == []
+    reader.wait_for_refill()
+    assert [event.kind for event in web.relay.events] == [Kind.BLANK]
+
+
+@in_chromium
 def test_the_notice_rules_the_stock_and_the_manifest(web, reader, index):
     slot = web.slot(web.other_url, k=2, relay="/relay")
     assert len(reader.show(slot)) == 2

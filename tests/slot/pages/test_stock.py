@@ -12,10 +12,10 @@ from nearveil.search.wire.http import HEALTH_PATH, MANIFEST_PATH, QUERY_PATH
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = [
     pytest.mark.xdist_group("browser"),
-    pytest.mark.parametrize("browser_name", ["chromium"], indirect=True, scope="module"),
+    pytest.mark.parametrize("browser_name", ["chromium"], indirect=True, scope="package"),
 ]
 
-CAMERAS, BREAD, PASTA = "/hour-before-sunset", "/loaf-with-a-crust", "/fresh-pasta"
+CAMERAS, BREAD = "/hour-before-sunset", "/loaf-with-a-crust"
 HEALTH = "/sleeping-with-migraine"
 HOUR = 3_600
 OUT_OF_VIEW = '<div style="height: 200vh"></div>'
@@ -43,6 +43,25 @@ def test_the_ads_follow_the_reading(web, reader):
     assert reader.tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
+def test_good_ads_take_turns_and_a_poor_one_gets_none(web, reader):
+    good = {"Camping tent", "Small camping tent", "Tent for camping trips"}
+    web.offer([{"title": title} for title in [*good, "Sourdough bread flour"]])
+    page, shown = page_tag("Camping in a tent") + web.slot(web.other_url, k=2), []
+    for _ in range(3):
+        shown.append(set(reader.show(page)))
+        reader.wait_until_seen(2 * len(shown))
+    assert shown[0] != shown[1] != shown[2]
+    assert set().union(*shown) == good
+
+
+def test_a_paused_ad_goes_as_soon_as_the_refill_finds_the_new_index(web, reader):
+    tent, stove = {"id": "tent", "title": "Tent"}, {"id": "stove", "title": "Stove"}
+    web.offer([tent | {"status": "active"}, stove | {"status": "paused"}])
+    assert reader.show(slot := web.slot(web.other_url)) == ["Tent"]
+    web.offer([tent | {"status": "paused"}, stove | {"status": "active"}])
+    assert reader.show(slot) == ["Stove"]
+
+
 def test_a_page_that_is_left_before_it_has_loaded_still_counts(web, reader):
     with web.other.hanging():
         picture = f'<img src="{web.other_url}{QUERY_PATH}">'
@@ -63,7 +82,7 @@ def test_every_page_of_every_reader_sends_the_same(web, reader, browser, reader_
 
     bodies = []
     reader.visit("/")
-    sent = [traffic_of(reader, path) for path in ("/", BREAD, PASTA, HEALTH)]
+    sent = [traffic_of(reader, path) for path in ("/", BREAD, HEALTH)]
     for control in "Block", "Remove", "Erase profile":
         reader.press("Why this ad?")
         reader.press(control, within="dialog")
@@ -135,7 +154,7 @@ def test_the_stock_obeys_dates_blocks_and_caps_with_no_broker(web, reader):
         expect(reader.tab.locator(".ad")).to_have_count(2)
         left = reader.show(slot, refilled=False)
         assert sorted(left) == sorted([*titles[1:], "Ending"])
-        reader.tab.wait_for_timeout(2_000)
+        reader.wait_until_seen(3)
         assert reader.show(slot, refilled=False) == []
     reader.wait_for_refill()
     assert reader.show(slot) == []

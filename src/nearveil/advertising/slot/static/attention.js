@@ -1,4 +1,4 @@
-// Waiting for the reader, and for a page to finish its own work.
+// Promises that wait until the tab is visible, the page is idle or an element has been seen.
 
 const SEEN_SHARE = 0.5;
 const SEEN_MS = 1000;

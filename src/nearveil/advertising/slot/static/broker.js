@@ -1,4 +1,4 @@
-// The way to one broker, for Python. Its calls wait for their answers, which a worker may do.
+// Python's connection to one broker. Its requests are synchronous, which is allowed in a worker.
 
 import { keep, recall } from "./storage.js";
 

@@ -1,4 +1,4 @@
-// One ad. Its record is a stranger's, and showing it must send nothing to anyone.
+// Draws one ad. Its record is untrusted, and showing it must not cause any network request.
 
 import { button, isRepeat, make } from "./dom.js";
 import { plain } from "./plain.js";
@@ -78,7 +78,7 @@ function linkTo(url, title, followed) {
   return link;
 }
 
-// A few bytes can declare a gigabyte of pixels. They are decoded only once the picture is shown.
+// A few bytes can declare a gigabyte of pixels, so the size is checked before the picture is decoded.
 function picture(source) {
   const [frame, image] = [make("div.picture"), make("img")];
   image.alt = "";

@@ -8,7 +8,7 @@ import { report } from "./reports.js";
 import { cipherSuite } from "./seal.js";
 import { settings } from "./settings.js";
 import { changes, readState } from "./state.js";
-import { hasCurrentStock, mayShow, noticeOf, showable } from "./stock.js";
+import { hasCurrentStock, mayRun, mayShow, noticeOf, showable } from "./stock.js";
 import { supply } from "./supply.js";
 import { readPage } from "./tag.js";
 
@@ -45,7 +45,7 @@ export class SlotElement extends HTMLElement {
     this.#root.append(make("div.frame", make("div.ads", ...this.#places.map(({ node }) => node))));
     this.setAttribute("state", "loading");
     const order = supply(rules, k);
-    const served = this.#serve(order, rules).catch(() => this.#fail()); // the order names the cause
+    const served = this.#serve(order, rules).catch(() => this.#fail()); // `supply` logs the cause
     served
       .then(() => order.refilled)
       .then(this.#review)
@@ -59,10 +59,10 @@ export class SlotElement extends HTMLElement {
     this.#fill(state, rules);
     const reporter = reporterFor(state, rules);
     for (const place of this.#places) place.startCounting(reporter);
-    // Even with no ads the fallback stays hidden, since its requests would tell what was decrypted.
+    // Even with no ads the fallback stays hidden, since its requests would reveal what was decrypted.
     this.setAttribute("state", "ready");
     this.#rules = rules;
-    this.#review(); // a slot that comes late in its page is given the state that the first one read
+    this.#review(); // a slot that was added late shares the first slot's state, which may be outdated
   }
 
   // Fills the places that are free for an ad.
@@ -78,19 +78,19 @@ export class SlotElement extends HTMLElement {
     }
   }
 
-  // The places keep their room, under the publisher's fallback.
+  // Shows the publisher's fallback over the places, which keep their size.
   #fail() {
     (this.#root.firstChild ?? this.#root).append(make("slot"));
     this.setAttribute("state", "failed");
   }
 
-  // Brings the places up to date. Reviews take turns, so that none acts on an older state than the last.
+  // Brings the places up to date. Reviews run one at a time, so that none applies an outdated state.
   #review = () => (this.#reviewed = this.#reviewed.then(() => this.#rules && this.#update()).catch(warn));
 
   async #update() {
     const [state, rules] = [await readState(), this.#rules];
-    const isAllowed = mayShow(state, rules);
-    for (const place of this.#places) place.review(state, isAllowed);
+    const tests = { mayRun: mayRun(state, rules), mayShow: mayShow(state, rules) };
+    for (const place of this.#places) place.review(state, tests);
     if (hasCurrentStock(state, rules)) this.#fill(state, rules);
   }
 }

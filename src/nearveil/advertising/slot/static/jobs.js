@@ -1,10 +1,10 @@
-// A page's side of the worker, which runs Python.
+// Sends a page's jobs to the worker that runs Python.
 
 import { trusted, warn } from "./dom.js";
 
 let connection;
 
-// The worker may have ended while the page waited in the browser's history.
+// The worker may have ended while the page was in the back/forward cache.
 addEventListener("pageshow", ({ persisted }) => void (persisted && (connection = undefined)));
 
 export async function ask(job) {

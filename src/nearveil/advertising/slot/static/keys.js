@@ -1,4 +1,4 @@
-// The vault's keys, each in a file of the origin's own.
+// The vault's encryption keys. Each is a file in the origin private file system.
 //
 // IndexedDB keeps deleted values in its logs for an unknown time, and that includes a CryptoKey,
 // but a file that is removed has gone. A key is referred to as `{ name }`. Some private windows
@@ -45,7 +45,7 @@ export async function listKeys() {
 }
 
 export async function discardKeys(names) {
-  // One that another tab is still writing has sealed nothing.
+  // A key that another tab is still writing has encrypted nothing yet, so it may stay.
   const unlessInUse = (error) => error.name === "NoModificationAllowedError" || unlessMissing(error);
   for (const name of names) await (await folder()).removeEntry(name).catch(unlessInUse);
 }

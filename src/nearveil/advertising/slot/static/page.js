@@ -1,4 +1,4 @@
-// What `slot.js` starts on every page.
+// The entry point of `slot.js`. It defines the elements and records the page as read.
 
 import { SlotElement } from "./element.js";
 import { ProfileElement } from "./profile.js";

@@ -1,4 +1,4 @@
-// A box for one ad. Its size, and the moment of its report, do not depend on what it holds.
+// A box for one ad. Neither its size nor the time of its report depends on what it holds.
 
 import { isOnScreen, untilSeen } from "./attention.js";
 import { card } from "./card.js";
@@ -9,11 +9,11 @@ import { explain } from "./why.js";
 
 export class Place {
   node = Object.assign(make("div.place"), { tabIndex: -1 });
-  ad; // It stays set when the ad is turned down, so that no other takes its place.
+  ad; // It stays set when the reader rejects the ad, so that no other ad takes its place.
   #shown;
   #report;
 
-  // `report(ad, kind)` tells the relay, if there is one.
+  // `report(ad, kind)` sends a report to the relay, if there is one.
   async startCounting(report) {
     this.#report = report;
     const began = await untilSeen(this.node);
@@ -38,12 +38,12 @@ export class Place {
     });
   }
 
-  // An ad that is turned down goes at once. One that the reader has yet to see gives up its place
-  // if it may no longer be shown, as when another tab has used up its cap.
-  review(state, mayShow) {
+  // An ad that the reader rejects leaves its place empty. One that may no longer run is replaced.
+  // So is one that has reached its cap in another tab, unless it has already come into view here.
+  review(state, { mayRun, mayShow }) {
     if (!this.#shown) return;
     if (isRefused(state, this.ad, this.#shown.era)) return this.#empty();
-    if (this.#shown.isSeen || mayShow(this.ad) || isOnScreen(this.node)) return;
+    if (mayRun(this.ad) && (this.#shown.isSeen || mayShow(this.ad) || isOnScreen(this.node))) return;
     this.#empty();
     this.ad = undefined;
   }

@@ -1,4 +1,4 @@
-// The words of a field, without the HTML and escapes in which shops' exports wrap them.
+// Turns a record's field into plain text, without the HTML and escapes of shops' exports.
 //
 // No parser sees the tags. Even one that loads nothing reports their styles to the page's
 // Content-Security-Policy, and that request would depend on the ad.

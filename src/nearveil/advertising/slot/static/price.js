@@ -1,4 +1,4 @@
-// What an item costs now, from the fields of Google's feeds and Shopify's and WooCommerce's exports.
+// Finds an item's current price, from the fields of Google's feeds and Shopify's and WooCommerce's exports.
 
 const AMOUNT = /\d(?:[\d.,' ]*\d)?/;
 
@@ -40,7 +40,7 @@ function isBare(text) {
   return text.match(AMOUNT)?.[0] === text;
 }
 
-// A column of numbers has lost its last zero.
+// Restores the last zero of a price that was stored as a number, so 9.5 becomes 9.50.
 function withCents(text) {
   return text.replace(/^\d+\.\d$/, "$&0");
 }

@@ -1,4 +1,4 @@
-// <nearveil-profile>: the reader's interests, removals and blocks, with the means to change them.
+// <nearveil-profile>: the reader's interests, removals and blocks, with buttons to change them.
 // No control waits for Python or for the broker.
 
 import { savesData, untilIdle } from "./attention.js";

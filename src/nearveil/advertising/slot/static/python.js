@@ -1,6 +1,6 @@
-// Starts Python. The first start downloads it and compiles its modules, and then keeps a copy of
-// its memory, from which later starts go on. That copy is made before any job, so it holds nothing
-// of the reader. `nearveil slot` writes the runtime's folder into these paths.
+// Starts Python. The first start downloads it, compiles its modules and stores a snapshot of its
+// memory, from which later starts resume. The snapshot is taken before any job, so it holds no data
+// about the reader. `nearveil slot` writes the runtime's folder into these paths.
 
 import { keep, recall } from "./storage.js";
 
@@ -20,7 +20,7 @@ export async function startPython() {
     script("../RUNTIME/pyodide.js"),
     script("../RUNTIME/pyodide.asm.js"),
   ]);
-  // Linked before Python starts, the extensions lie where a copy of the memory expects them.
+  // The extensions are linked before Python starts, so that they lie where the snapshot expects them.
   const dynamicLibraries = [...files.keys()].filter((name) => name.endsWith(".so")).map(installed);
   const createPyodideModule = async (settings) => {
     const module = await createModule(Object.assign(settings, { dynamicLibraries }));
@@ -96,7 +96,7 @@ async function download(path) {
   return sizes.map(([name, size]) => [name, bytes.subarray(end, (end += size))]);
 }
 
-// Pyodide can only fetch its WebAssembly and its standard library. It gets them from memory.
+// Pyodide insists on fetching its WebAssembly and standard library, so `fetch` serves them from memory.
 async function fetchingFrom(files, start) {
   const { fetch } = self;
   const headers = { "Content-Type": "application/wasm" };

@@ -1,5 +1,5 @@
 // Seals an event to the ledger's key. The format is that of nearveil/ads/reporting.py.
-// `nearveil slot` writes in the runtime's folder and the info.
+// `nearveil slot` fills in the runtime's folder and the HPKE info string.
 
 const INFO = new TextEncoder().encode("HPKE_INFO");
 

@@ -1,4 +1,4 @@
-// A slot's attributes.
+// Reads and checks a slot's attributes.
 
 export const LARGEST = 100;
 const DEFAULTS = { k: 1, timeout: 10, cap: null };
@@ -29,7 +29,7 @@ function address(slot, name, example, base) {
   const text = slot.getAttribute(name)?.trim();
   const url = text && URL.canParse(text, base) ? new URL(text, base) : null;
   if (!/^https?:$/.test(url?.protocol) || url.username || url.password || url.search || url.hash) {
-    throw new Error(`a slot needs an address and no more, as in ${name}="${example}"`);
+    throw new Error(`a slot needs an address with no user, query or fragment, as in ${name}="${example}"`);
   }
   return (url.origin + url.pathname).replace(/\/+$/, "");
 }

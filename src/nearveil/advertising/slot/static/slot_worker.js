@@ -12,7 +12,7 @@ function serve(page) {
   page.onmessage = (job) => receive(job, end);
 }
 
-// Open pages would wait for ever on a worker that had closed without a word.
+// Open pages would wait for ever on a worker that had closed without telling them.
 function end() {
   for (const page of pages) page.postMessage(null);
   self.close();

@@ -1,18 +1,20 @@
-// All that the device knows. Pages read and change it with no Python and no broker.
+// The state that the browser stores. Pages read and change it without Python or the broker.
 //
 //   profile   Python's profile, in base64
-//   summary   What Python last said of it: interests, removals, blocked advertisers and ads seen
-//   journal   What the reader has done since. Python folds it into the profile when it next runs
-//   revision  Changes with the profile, so that work on an earlier one is dropped
+//   summary   Python's latest summary of it: interests, removals, blocked advertisers and ads seen
+//   journal   The reader's actions since then. Python folds them into the profile when it next runs
+//   revision  Changes with the profile, so that work on an earlier profile is dropped
 //   era       Changes when the reader removes or erases, so that ads chosen earlier are dropped
-//   spellings Pairs of a blocked advertiser's name in the profile, and as its ad spelt it
-//   stocks    The ads in hand, for each set of a slot's rules
-//   sources   What each broker and relay last said of itself. It tells nothing of the reader
+//   spellings For each blocked advertiser, its name in the profile and its name as the ad spelt it
+//   recent    The ids of the ads most recently seen, oldest first
+//   stocks    The ads fetched ahead, for each distinct set of slot attributes
+//   sources   Each broker's latest index version, and each relay's latest notice
 
 import { get, PROFILE, remove } from "./storage.js";
 import { changeVault, readVault } from "./vault.js";
 
 const MOST_UNFOLDED = 256; // of pages read and ads seen, each; a reader's choices are never dropped
+const MOST_RECENT = 200; // twice the largest stock
 const UNSEALED = "profile";
 
 // Sends "change" when the state may have changed, in any tab.
@@ -20,7 +22,7 @@ export const changes = new EventTarget();
 const announce = () => changes.dispatchEvent(new Event("change"));
 const listen = () => Object.assign(new BroadcastChannel("nearveil-state"), { onmessage: announce });
 
-// A message to a page in the browser's history would evict it, so it catches up on its return.
+// A message would evict a page from the back/forward cache, so the page stops listening meanwhile.
 let channel = listen();
 addEventListener("pagehide", () => (channel = channel?.close()));
 addEventListener("pageshow", () => {
@@ -32,10 +34,10 @@ addEventListener("pageshow", () => {
 function fresh() {
   const summary = { interests: [], removals: [], blocked: [], seen: [] };
   const [revision, era] = [crypto.randomUUID(), crypto.randomUUID()];
-  return { profile: "", summary, journal: [], revision, era, spellings: [], stocks: {}, sources: {} };
+  return { profile: "", summary, journal: [], revision, era, spellings: [], recent: [], stocks: {}, sources: {} };
 }
 
-// A browser that met the slot before it had a vault holds its profile as plain bytes.
+// The slot of release 0.1 stored the profile unencrypted, under its own key in IndexedDB.
 async function inherited() {
   const [state, profile] = [fresh(), await get(PROFILE, UNSEALED)];
   if (profile) [state.profile, state.summary.isPending] = [toBase64(profile), true];
@@ -68,6 +70,7 @@ export function record(entry) {
     if (["read", "saw"].includes(entry.action) && alike.length > MOST_UNFOLDED) {
       state.journal.splice(state.journal.indexOf(alike[0]), 1);
     }
+    if (entry.action === "saw") state.recent = [...state.recent, entry.id].slice(-MOST_RECENT);
     if (entry.action === "block") state.spellings.push([entry.id, entry.label]);
     if (entry.action === "unblock") state.spellings = state.spellings.filter(([id]) => id !== entry.id);
     // Only Python can tell which ads are near the subject, so all of them go.
@@ -75,7 +78,8 @@ export function record(entry) {
   });
 }
 
-// Stocks are emptied but stay, as do sources and manifests, or the next page's traffic would tell.
+// Empty stocks, sources, manifests and unsent reports stay, or the next page's traffic would
+// reveal the erasure.
 export function erase() {
   const wipe = (state) => {
     Object.assign(state, fresh(), { stocks: state.stocks, sources: state.sources });
@@ -84,7 +88,7 @@ export function erase() {
   return changeState(wipe, { rekey: true });
 }
 
-// The summary, as it stands once the journal is taken into account.
+// Returns the summary with the journal's actions applied.
 export function current({ summary, journal, spellings }) {
   const byId = (items) => new Map(items.map((item) => [item.id, item]));
   const [interests, removals] = [byId(summary.interests), byId(summary.removals)];

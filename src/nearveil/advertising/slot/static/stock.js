@@ -1,10 +1,10 @@
-// Which of the ads in hand may be shown now. Python chose them, by these rules and others.
+// Decides which ads in the stock may be shown now, and in which order.
 
 import { current } from "./state.js";
 
 const TRUSTED_MS = 5 * 60_000;
 
-// Slots with the same rules draw on one stock.
+// Slots with the same rules share one stock.
 export function stockName({ broker, relay, where, cap }) {
   return JSON.stringify([broker, relay, where, cap]);
 }
@@ -13,7 +13,7 @@ export function noticeOf(state, { relay }) {
   return relay ? state.sources[relay]?.notice : undefined;
 }
 
-// Whether the index's version was confirmed lately.
+// Whether the index's version was confirmed recently enough to show ads before confirming it again.
 export function isTrusted(state, { broker, relay }) {
   const age = Date.now() - state.sources[relay ?? broker]?.time;
   return age >= 0 && age < TRUSTED_MS;
@@ -29,24 +29,32 @@ function isLatest(state, rules, version) {
   return isRelays && state.sources[rules.broker]?.version === version;
 }
 
+// Returns the ads that may be shown, in order. The strong matches take turns, with the least
+// recently seen first, so that a page does not repeat the previous one.
 export function showable(state, rules) {
-  return (state.stocks[stockName(rules)]?.ads ?? []).filter(mayShow(state, rules));
+  const ads = (state.stocks[stockName(rules)]?.ads ?? []).filter(mayShow(state, rules));
+  const rotating = ads.splice(0, ads.findLastIndex(({ isStrong }) => isStrong) + 1);
+  const recency = ({ id }) => state.recent.lastIndexOf(id);
+  return [...rotating.sort((one, other) => recency(one) - recency(other)), ...ads];
 }
 
-// A test of whether an ad may come before the reader now.
-export function mayShow(state, rules) {
-  const { blocked, seen } = current(state);
+// Returns a test of whether the advertiser's terms let an ad run now.
+export function mayRun(state, rules) {
   const [now, pacing] = [Date.now() / 1000, noticeOf(state, rules)?.pacing];
   // A date that is missing or unreadable is NaN, which forbids nothing.
   return (ad) =>
     isLatest(state, rules, ad.version) &&
     !(Number(ad.terms.start) > now || Number(ad.terms.end) <= now) &&
-    !blocked.has(ad.blockedAs) &&
-    pacing?.[ad.terms.campaign] !== 0 &&
-    (seen.get(ad.id) ?? 0) < (rules.cap ?? Infinity);
+    pacing?.[ad.terms.campaign] !== 0;
 }
 
-// Whether the reader has turned down an ad that was put on screen in the given era.
+// Returns a test of whether an ad may run, is not blocked and is under its cap.
+export function mayShow(state, rules) {
+  const [{ blocked, seen }, isRunning] = [current(state), mayRun(state, rules)];
+  return (ad) => isRunning(ad) && !blocked.has(ad.blockedAs) && (seen.get(ad.id) ?? 0) < (rules.cap ?? Infinity);
+}
+
+// Whether the reader has blocked an ad, or removed its interest since the era in which it appeared.
 export function isRefused(state, ad, era) {
   const { blocked, interests } = current(state);
   const keepsItsReason = interests.some(({ pages }) => pages.includes(ad.page));

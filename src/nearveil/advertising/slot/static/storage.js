@@ -25,7 +25,7 @@ function open() {
 }
 
 // Returns the result of the request that `makeRequest(store)` returns. It commits at once, or a worker
-// that waits for a broker, or a page that is frozen in the browser's history, would hold up every tab.
+// that waits for a broker, or a page that is frozen in the back/forward cache, would block every tab.
 export async function transact(name, mode, makeRequest) {
   const transaction = (await open()).transaction(name, mode);
   const request = makeRequest(transaction.objectStore(name));
@@ -42,6 +42,6 @@ export async function transact(name, mode, makeRequest) {
 export const get = (name, key) => transact(name, "readonly", (store) => store.get(key));
 export const remove = (name, key) => transact(name, "readwrite", (store) => store.delete(key));
 
-// Downloads can be made again, so a full disk is no failure.
+// Downloads can be repeated, so errors such as a full disk are ignored.
 export const recall = (key) => get(DOWNLOADS, key).catch(() => undefined);
 export const keep = (key, value) => transact(DOWNLOADS, "readwrite", (store) => store.put(value, key)).catch(() => {});

@@ -1,8 +1,10 @@
-// What a page sends to keep its stocks current. None of it depends on an ad, a profile or a control.
+// The requests that a page sends to keep its stocks of ads current. None of them depends on an ad,
+// on the profile or on the reader's use of a control.
 
 import { untilIdle, untilVisible } from "./attention.js";
 import { warn } from "./dom.js";
 import { ask } from "./jobs.js";
+import { resend } from "./reports.js";
 import { LARGEST } from "./settings.js";
 import { changeState, readState } from "./state.js";
 import { hasCurrentStock, isTrusted, stockName } from "./stock.js";
@@ -12,8 +14,8 @@ const LEAST_STOCK = 4;
 
 let batch;
 
-// Makes a slot's two promises. `stocked` gives the state as soon as it has a stock to show, or
-// undefined if it has none. `refilled` gives the state after this page's refill.
+// Returns an order with two promises. `stocked` resolves to the state as soon as there is a stock
+// to show, or to undefined if there is none. `refilled` resolves to the state after the refill.
 export function supply(rules, k) {
   const orders = (batch ??= newBatch());
   const name = stockName(rules);
@@ -23,7 +25,7 @@ export function supply(rules, k) {
   return order;
 }
 
-// The slots that a page has when it first falls idle are ordered for together.
+// A batch collects the slots that are on the page by the time it is first idle.
 function newBatch() {
   const orders = new Map();
   orders.closed = untilIdle().then(() => (batch = undefined));
@@ -31,34 +33,36 @@ function newBatch() {
 }
 
 function newOrder(rules, orders) {
-  const order = { places: 0, asked: false };
+  const order = { places: 0 };
+  // Every page asks the relay at once, so that a paused ad is withdrawn before it counts as seen.
+  const noticed = untilVisible().then(() => rules.relay && askRelay(rules));
+  let followsCheck = false;
   order.stocked = (async () => {
     await untilVisible();
     let state = await readState();
-    if (!isTrusted(state, rules) && (rules.relay || state.sources[rules.broker])) {
-      order.asked = true;
-      state = await (rules.relay ? askRelay(rules) : askBroker(rules));
+    if (!isTrusted(state, rules)) {
+      // The broker is not asked on every page, since it could time the work that follows its answer.
+      followsCheck = !rules.relay && rules.broker in state.sources;
+      state = (await (followsCheck ? askBroker(rules) : noticed)) ?? state;
     }
     return hasCurrentStock(state, rules) ? state : undefined;
   })();
-  order.refilled = Promise.all([order.stocked, orders.closed]).then(() => {
-    // Every place on the page could use up one of a stock's ads, by a cap or by showing it too.
+  order.refilled = Promise.all([noticed, order.stocked, orders.closed]).then(() => {
+    // Any place on the page may use up an ad of this stock, by showing it or by reaching its cap.
     const spare = [...orders.values()].reduce((sum, { places }) => sum + places, 0);
-    return refill(rules, Math.min(Math.max(order.places + spare, LEAST_STOCK), LARGEST), order.asked);
+    return refill(rules, Math.min(Math.max(order.places + spare, LEAST_STOCK), LARGEST), followsCheck);
   });
   order.refilled.catch(warn);
   return order;
 }
 
-async function refill(rules, k, asked) {
-  if (rules.relay && !asked) await askRelay(rules);
+async function refill(rules, k, followsCheck) {
   await readPage();
-  const [encoder, followsCheck] = [pageTag()?.encoder ?? "", asked && !rules.relay];
-  await ask({ action: "refill", ...rules, k, encoder, followsCheck });
+  await ask({ action: "refill", ...rules, k, encoder: pageTag()?.encoder ?? "", followsCheck });
   return readState();
 }
 
-// If this fails, the page waits for its refill, which names the cause.
+// If this fails, the page waits for its refill, whose error names the cause.
 async function askBroker({ broker, timeout }) {
   const { index: version } = await getJson(`${broker}/healthz`, timeout).catch(() => ({}));
   if (typeof version !== "string") return readState();
@@ -73,6 +77,7 @@ async function askRelay({ relay, timeout }) {
         "names this site, and that this site's connect-src names it",
     );
   }
+  resend(relay, notice).catch(warn);
   return changeState(({ sources }) => (sources[relay] = { notice, time: Date.now() }));
 }
 

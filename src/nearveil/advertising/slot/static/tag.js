@@ -1,4 +1,4 @@
-// The page's own tag, which is all that the slot knows of what the reader reads.
+// Reads the page's tag, which is the slot's only source of what the page is about.
 
 import { savesData, untilVisible } from "./attention.js";
 import { warn } from "./dom.js";

@@ -1,7 +1,7 @@
 // One encrypted value, which every tab and worker of the site may change.
 //
 // Each change adds a record with the next number, and starts again if another got there first.
-// There is no lock, since a page that is frozen in the browser's history would hold it for ever.
+// There is no lock, since a page that is frozen in the back/forward cache would hold it for ever.
 
 import { discardKeys, listKeys, newKey, openKey } from "./keys.js";
 import { PROFILE, transact } from "./storage.js";
@@ -50,7 +50,7 @@ async function latest() {
   return (await transact(PROFILE, "readonly", (store) => store.getAll(NUMBERS))).at(-1) ?? {};
 }
 
-// Whether the record became the latest. Its number may be taken, or free again after later ones.
+// Returns whether the record became the latest. Another tab may have used its number, or a higher one.
 async function add(record) {
   try {
     const numbers = await transact(PROFILE, "readwrite", (store) => {

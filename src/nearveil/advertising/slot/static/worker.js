@@ -49,7 +49,7 @@ async function run(job, followsRefill, end) {
   }
 }
 
-// Folds the journal into the profile, until the state that results has no removal left to make.
+// Folds the journal into the profile. It repeats if the reader removes or erases meanwhile.
 async function fold(runtime) {
   const { profile, journal, revision } = await readState();
   const { notes, ...folded } = JSON.parse(runtime.device.fold(JSON.stringify({ profile, journal })));
@@ -79,7 +79,7 @@ async function refill({ device, addRandom }, job, state) {
   return answer;
 }
 
-// slot_worker.js calls this with each job, and with the means to close the worker.
+// slot_worker.js calls this with each job, and with a function that closes the worker.
 export function receive({ data: job, ports: [page] }, end) {
   const [followsRefill, refills] = [refillsInQueue > 0, Number(job.action === "refill")];
   refillsInQueue += refills;

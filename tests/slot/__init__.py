@@ -1,0 +1,1 @@
+"""The tests of the browser slot. This is a package so that they can share one browser."""
