@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import py3langid
 import pytest
 from click.testing import CliRunner
 
@@ -43,6 +44,7 @@ def test_everyday_titles_count_despite_a_misleading_word_or_a_brand(encoder):
         "Bosch Serie 6 WAT28371GB washing machine",
         "Sony \N{GREEK SMALL LETTER ALPHA}7 IV + Tamron 28-75mm f/2.8 Di III",
         "Kohen 5 drawer oak dresser",
+        "Jalapeño and piña salsa",
     ]
     assert counted([*titles, *FOREIGN, "Angst im Job", "Gift im Tee"], encoder) == titles
 
@@ -52,6 +54,18 @@ def test_accents_alone_do_not_make_an_english_page_foreign(encoder):
     articles = [Article(title, "Our notes, with pictures.", language="en") for title in titles]
     pages = make_pages(articles, encoder)
     assert [page.label for page in pages if Profile().read(page)] == titles[:2]
+
+
+def test_the_cached_identifier_ranks_as_the_library_does_and_survives_damage(cache_folder):
+    load, texts = languages._identifier.__wrapped__, [*FOREIGN, "Bosch Serie 6"]
+    expected = [py3langid.rank(text) for text in texts]
+    assert [*map(load().rank, texts)] == expected
+    cached = load()
+    assert not cached.nb_ptc.flags.writeable  # so it is mapped from the cache
+    assert [*map(cached.rank, texts)] == expected
+    (part := min(cache_folder.glob("judges/*"))).unlink()
+    part.write_bytes(b"\x93NUMPY")
+    assert [*map(load().rank, texts)] == expected
 
 
 def test_the_errors_on_held_out_titles_do_not_grow(encoder):

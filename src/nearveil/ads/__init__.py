@@ -1,5 +1,5 @@
-"""The device's half of private ads: interests, targeting rules and the choice of ads.
+"""The part of private ads that runs on the reader's device: interests, targeting and choosing ads.
 
-It needs only NumPy and msgspec, so it also runs in a browser. It encodes no text and opens no
-file: `nearveil.advertising` does those.
+It needs only NumPy and msgspec, so it also runs in a browser. Encoding text and opening files are
+left to `nearveil.advertising`.
 """

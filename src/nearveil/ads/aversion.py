@@ -1,9 +1,9 @@
 """Keep ads away from the subjects that a reader has removed.
 
-A device never sees an ad's vector, only its score. But scores are linear. So the device subtracts
-the removed subjects from each vector that it asks with, and an ad then scores what the interest
-gives it, less what they do. Ads on those subjects sink, others fill their places, and one that is
-fetched even so is known by its low score. The request is as large and as quick as any other.
+A device sees only an ad's score, never its vector. But scores are linear, so the device subtracts
+the removed subjects from each query vector. An ad's score is then its similarity to the interest
+minus its similarity to those subjects. Ads on a removed subject rank lower, and one that is fetched
+anyway is recognised by its low score. The request has the same size and timing as any other.
 """
 
 from dataclasses import dataclass
@@ -21,27 +21,30 @@ _RIDGE = 0.05  # keeps the vector short when two removals are nearly the same
 
 @dataclass(frozen=True, eq=False)
 class Aversion:
+    """The adjustment that steers queries away from a profile's removed subjects."""
+
     vector: Floats
-    """What to subtract from a unit vector."""
+    """The vector to subtract from each unit query vector."""
     floor: float
-    """An ad whose product with the difference is below this is on a removed subject."""
+    """An ad is on a removed subject if its dot product with the adjusted query is below this."""
 
     @classmethod
     def of(cls, profile: Profile, *, has_interests: bool) -> Self | None:
+        """Return the adjustment for a profile, or None if it has no removals."""
         if not (removals := profile.removals()):
             return None
         # With these weights every subject counts about once, even where they overlap.
         subjects = np.array([removal.vector for removal in removals], np.float64)
         overlaps = subjects @ subjects.T + _RIDGE * np.eye(len(subjects))
         weights = _solve(overlaps, np.full(len(subjects), 1 + _RIDGE))
-        if has_interests:  # a longer vector would drown them
+        if has_interests:  # a longer vector would outweigh the interests
             weights /= max(1, float(np.linalg.norm(weights @ subjects)))
         unrelated = profile.baseline * (has_interests - float(weights.sum()))
         return cls(weights @ subjects, unrelated - _MARGIN * (1 - profile.baseline))
 
 
 def _solve(matrix: Floats, wanted: Floats) -> Floats:
-    """Gauss-Jordan elimination, since the slot's NumPy has no LAPACK for `np.linalg.solve`.
+    """Solve a linear system by Gauss-Jordan elimination, since the slot's NumPy has no LAPACK.
 
     The matrix must be positive definite, so that no rows need swapping.
     """

@@ -1,4 +1,4 @@
-"""One page that a person has read, as a profile takes it and as a publisher's tag carries it."""
+"""A page that someone has read, and its conversion to and from a publisher's tag."""
 
 import base64
 from collections.abc import Mapping
@@ -16,11 +16,13 @@ NAME = "nearveil-page"
 
 @dataclass(frozen=True, eq=False)
 class Page:
+    """One page that a person has read. `make_page` makes one from its title and text."""
+
     vector: NDArray[Any]
     """The page's vector in the catalogue's space. Only its direction counts."""
     genre: str
     label: str
-    """The page's title. Pages with one label are one page, read again."""
+    """The page's title. Pages with the same label count as one page that was read again."""
     time: float
     """When the page was read, in seconds since 1970."""
     encoder: str = ""
@@ -30,7 +32,7 @@ class Page:
 
 
 def tag_attributes(page: Page) -> dict[str, str]:
-    """The attributes of a page's `meta` element. Its vector takes a byte for each dimension."""
+    """Return the attributes of a page's `meta` element. The vector takes a byte per dimension."""
     vector = np.asarray(page.vector, np.float64)
     if not np.isfinite(vector).all():
         raise InputError("the page's vector has a value that is not finite")
@@ -46,7 +48,7 @@ def tag_attributes(page: Page) -> dict[str, str]:
 
 
 def read_tag(values: Mapping[str, str], now: float) -> Page:
-    """Invert `tag_attributes`, given the names without their `data-`."""
+    """Return the page that a tag describes, given its attributes without the `data-` prefix."""
     try:
         vector = np.frombuffer(base64.b64decode(values["content"], validate=True), np.int8)
         baseline = float(values["baseline"])

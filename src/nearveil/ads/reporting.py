@@ -1,7 +1,7 @@
-"""What a device, its publisher's relay and the broker's ledger agree on in order to count ads.
+"""The formats that a device, its publisher's relay and the broker's ledger share to count ads.
 
-A device seals each `Event` to the ledger's key, and the result is a *report*. Every report has the
-same size, whether it tells of an impression, a click or an empty place.
+A device encrypts each `Event` to the ledger's key, and the result is a *report*. Every report has
+the same size, whether it is for an impression, a click or an empty place.
 """
 
 import hashlib
@@ -20,7 +20,7 @@ HPKE_INFO = b"nearveil report 1"
 
 _EVENT = struct.Struct("16s16sB16s")
 REPORT_BYTES = 32 + _EVENT.size + 16
-"""The encapsulated key, the event and the tag."""
+"""The size of a report: the encapsulated key, the encrypted event and the authentication tag."""
 
 
 class Kind(IntEnum):
@@ -30,17 +30,19 @@ class Kind(IntEnum):
 
 
 class Event(NamedTuple):
+    """One impression, click or empty place, before it is encrypted."""
+
     version: bytes
     """The version of the manifest from which the ad was chosen, which fixes its price."""
     ad: bytes
     """The ad's `ad_key`, or zeros for a blank."""
     kind: int
     nonce: bytes
-    """Random, so that the ledger can drop repeats."""
+    """Random bytes, by which the ledger drops duplicates."""
 
     @classmethod
     def new(cls, version: str, ad: str | int | None, kind: Kind) -> "Event":
-        """An event with a fresh nonce. With no ad, it is a blank whatever the kind."""
+        """Make an event with a fresh nonce. With no ad, it is a blank whatever the kind."""
         key, kind = (bytes(16), Kind.BLANK) if ad is None else (ad_key(ad), kind)
         return cls(bytes.fromhex(version), key, kind, os.urandom(16))
 
@@ -53,18 +55,18 @@ class Event(NamedTuple):
 
 
 def ad_key(ad: str | int) -> bytes:
-    """A name of fixed size for the ad with this id."""
+    """Hash an ad's id to 16 bytes, so that all events have one size."""
     return hashlib.sha256(str(ad).encode()).digest()[:16]
 
 
 class Notice(msgspec.Struct, frozen=True):
-    """What a relay tells every device alike. It travels as JSON, with the key in base64."""
+    """What a relay serves to all devices. It is sent as JSON, with the key in base64."""
 
     key: Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
     """The ledger's public key."""
     versions: list[str] = []
     """The versions of the manifest that the relay has fetched for itself, newest first."""
     pacing: dict[str, Annotated[float, msgspec.Meta(ge=0, le=1)]] = {}
-    """By campaign code, the share of requests in which its ads take part. The default is 1."""
+    """For each campaign's code, the share of requests in which it competes. The default is 1."""
     lifts: dict[int, Annotated[float, msgspec.Meta(gt=0, le=100)]] = {}
-    """By an ad's mark, its click rate over the usual one. The default is 1."""
+    """For each ad's mark (a hash of its id), its click rate over the usual. The default is 1."""

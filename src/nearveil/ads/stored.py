@@ -1,4 +1,4 @@
-"""A profile's bytes: versioned MessagePack, with every size bounded."""
+"""The stored form of a profile. It is versioned MessagePack, and every size in it has a limit."""
 
 from typing import Annotated, Any
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from nearveil import limits
 from nearveil.errors import InputError
 
+# The most of each thing that a profile may hold.
 PAGES = 512
 REMOVALS = 256
 IMPRESSIONS = 2_048
@@ -25,7 +26,7 @@ LAST_TIME = 1e10
 MAGIC = b"nearveil profile "
 _HEADER = MAGIC + b"2\n"
 _HEADERS = (MAGIC + b"1\n", _HEADER)
-"""Format 1 differs only in that its removals end before their label."""
+"""Format 1 differs only in that its removals have no label and no time."""
 
 _Time = Annotated[float, Meta(ge=0, le=LAST_TIME)]
 _Key = Annotated[str, Meta(pattern=rf"\A[0-9a-f]{{{KEY_DIGITS}}}\Z")]
@@ -42,23 +43,25 @@ class Reading(msgspec.Struct, array_like=True):
 
 
 class Removal(msgspec.Struct, array_like=True):
-    """What keeps a removed interest from coming back. It holds no title."""
+    """The record that keeps a removed interest from coming back. It holds no title."""
 
     keys: Annotated[tuple[_Key, ...], Meta(min_length=1, max_length=PAGES)]
     """The hashes of its pages' titles. The first gives the removal its id."""
     direction: _Direction
     cohesion: Annotated[float, Meta(ge=0, le=1)]
-    """The length of the mean of its pages' vectors."""
+    """The length of the mean of its pages' unit vectors. It is 1 if they were all the same."""
     label: _Label = ""
     time: _Time | None = None
 
 
 class State(msgspec.Struct):
+    """All that a profile stores."""
+
     encoder: Annotated[str, Meta(max_length=FINGERPRINT_CHARACTERS)] = ""
     baseline: Annotated[float, Meta(ge=0, le=1)] = 0.0
     readings: Annotated[dict[_Key, Reading], Meta(max_length=PAGES)] = {}
     cutoff: Annotated[float, Meta(ge=-LAST_TIME, le=2 * LAST_TIME)] = -LAST_TIME
-    """The highest priority of any page that found no room."""
+    """The highest priority of any page that was dropped because the profile was full."""
     removals: Annotated[list[Removal], Meta(max_length=REMOVALS)] = []
     impressions: Annotated[list[tuple[_Time, str | int]], Meta(max_length=IMPRESSIONS)] = []
     blocked: Annotated[set[_Label], Meta(max_length=BLOCKED)] = set()
@@ -95,11 +98,11 @@ def decode(data: bytes) -> State:
 
 
 def pack_direction(vector: NDArray[Any]) -> bytes:
-    """A byte for each dimension of a vector that is not all zeros."""
+    """Quantise a vector's direction to a byte per dimension. It must not be all zeros."""
     return bytes(np.rint(vector / np.abs(vector).max() * 127).astype(np.int8).tobytes())
 
 
 def unpack_directions(directions: list[bytes]) -> NDArray[np.float32]:
-    """Unit rows, from at least one direction."""
+    """Turn one or more packed directions into a matrix of unit rows."""
     rows = np.frombuffer(b"".join(directions), np.int8).reshape(len(directions), -1)
     return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True), np.float32)

@@ -1,8 +1,8 @@
 """The rules that decide which ads may be shown, and how much their bids count.
 
-They run on the device, over the traits in the broker's manifest. The manifest is not trusted, and
-an error that only some rules raised would show the broker that they were in use. So a term that
-cannot be read counts as blank, and a rule that is off still does its work.
+The rules run on the device, over the per-ad fields in the broker's manifest. That manifest is not
+trusted, and an error that only some rules raised would show the broker that they were in use. So a
+value that cannot be read counts as blank, and a rule does the same work whether it is on or off.
 """
 
 import math
@@ -21,7 +21,7 @@ from nearveil.search.wire.conditions import Where, parse_where
 from nearveil.search.wire.traits import Trait, Traits
 
 _WORTH_RATIO = 100
-"""How far an ad's worth may count as above or below the usual one."""
+"""An ad's worth is clipped to this many times above or below the usual worth."""
 _TIE = 0.002
 """The mean share by which a request raises each score at random, so that equal ads take turns.
 
@@ -32,10 +32,12 @@ that rounding would decide among them.
 
 @dataclass(frozen=True, kw_only=True)
 class Targeting:
+    """The rules for one request for ads. They never leave the device."""
+
     where: Where = None
     """Conditions such as "country=de" and "price<50", on fields built with --filter."""
     distinct: str | bool = True
-    """A field of which no two ads share a value. True takes the index's own, if it has one."""
+    """A field in which the ads must all differ. True means the index's --distinct field, if any."""
     cap: int | None = None
     """The most times that a profile is shown one ad in 24 hours."""
     blocked: Collection[str] = ()
@@ -43,10 +45,10 @@ class Targeting:
     bids: float = 0.25
     """Ads rank by score times expected revenue to this power, so 0 ignores bids."""
     notice: Notice | None = None
-    """The relay's word on how often each campaign takes part, and on each ad's click rate."""
+    """The relay's notice, which gives each campaign's pacing and each ad's click rate."""
 
     def __post_init__(self) -> None:
-        # Read once, and before the broker is asked for anything.
+        # The filter is parsed once, and before the broker is asked for anything.
         object.__setattr__(self, "where", parse_where(self.where))
         if self.cap is not None and not (isinstance(self.cap, Integral) and self.cap >= 1):
             raise InputError(f"the cap is {self.cap!r}; choose a whole number from 1, or None")
@@ -54,7 +56,7 @@ class Targeting:
             raise InputError(f"the weight of bids is {self.bids!r}; choose a number from 0 to 1")
 
     def allowed(self, traits: Traits, profile: Profile, now: float) -> NDArray[np.bool_]:
-        """For each slot, whether its terms, its pacing and these rules let its ad run now."""
+        """Return, for each ad in the index, whether its terms, pacing and these rules allow it."""
         allowed = np.ones(traits.count, np.bool_)
         if halted := traits.terms.get("halted"):
             allowed = allowed & (halted.codes == 0)
@@ -74,7 +76,7 @@ class Targeting:
         return allowed & ~traits.marked(spent)
 
     def boosts(self, traits: Traits) -> NDArray[np.float64]:
-        """For each slot, what its score is multiplied by. An ad with no bid has the usual worth."""
+        """Return the factor for each ad's score. An ad with no bid has the usual worth."""
         worth = np.ones(traits.count)
         with np.errstate(all="ignore"):
             if term := traits.terms.get("worth"):
@@ -87,19 +89,19 @@ class Targeting:
         return np.asarray(worth**self.bids * luck, np.float64)
 
     def _takes_part(self, campaigns: Trait) -> NDArray[np.bool_]:
-        """Each campaign is drawn once, so that its chance does not grow with its number of ads."""
+        """Draw once for each campaign, so that having more ads does not raise its chance."""
         pacing = self.notice.pacing if self.notice else {}
         chances = np.array([pacing.get(code[0], 1) if code else 1 for code in campaigns.values])
         return (_draws(len(chances)) < chances).take(campaigns.codes)
 
 
 def _draws(count: int) -> NDArray[np.float64]:
-    """Uniform numbers from 0 to just under 1. A browser would have to download numpy.random."""
+    """Return uniform numbers in [0, 1) without numpy.random, which a browser must download."""
     return np.frombuffer(os.urandom(4 * count), np.uint32) / 2**32
 
 
 def _numbers(term: Trait) -> NDArray[np.float64]:
-    """A term's value in each slot, or NaN. Times are seconds since 1970."""
+    """Return a term's value for each ad, or NaN. Times are seconds since 1970."""
     return np.array([_number(cell) for cell in term.values], np.float64)[term.codes]
 
 

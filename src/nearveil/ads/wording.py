@@ -1,6 +1,6 @@
-"""What the words of titles tell a device that has no encoder.
+"""Summarise and compare titles by their words alone, for a device that has no encoder.
 
-Long words say more than short ones in most languages, so length stands in for a list of stop words.
+Long words carry more meaning in most languages, so word length is used in place of a stop list.
 """
 
 import re
@@ -16,7 +16,7 @@ _AD_CHARACTERS = 1_000
 
 
 def gist(titles: Sequence[str]) -> str:
-    """A few words by which a reader knows these titles, such as "camping, mountain, hiking"."""
+    """Return up to three words that sum up the titles, such as "camping, mountain, hiking"."""
     counts = Counter(word for title in titles for word in dict.fromkeys(_words(title)))
     long = [word for word in counts if len(word) >= _LONG_WORD_LETTERS]
     words = long if len(long) > 1 else list(counts)  # "dog food review" needs its short ones
@@ -25,9 +25,9 @@ def gist(titles: Sequence[str]) -> str:
 
 
 def nearest_title(titles: Sequence[str], texts: Iterable[str]) -> str:
-    """The title that shares the most telling words with the texts, or else the first.
+    """Return the title that shares the most words with the texts, or else the first title.
 
-    A word tells less the more titles have it.
+    A word counts for more if it is long, and for less if many of the titles have it.
     """
     prose = (text[:_AD_CHARACTERS] for text in texts if " " in text)  # no link, code or picture
     wanted = _stems(" ".join(prose))
@@ -42,5 +42,5 @@ def _words(text: str) -> list[str]:
 
 
 def _stems(text: str) -> set[str]:
-    """The starts of its words, by which "tomato" matches "tomatoes"."""
+    """Return the first letters of each word, so that "tomato" matches "tomatoes"."""
     return {word[:_STEM_LETTERS] for word in _words(text)}

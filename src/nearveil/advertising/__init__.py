@@ -1,4 +1,4 @@
-"""Private ads on a computer: it encodes pages and reads histories for `nearveil.ads`.
+"""Private ads on a computer. This package encodes pages and reads histories for `nearveil.ads`.
 
 client = AdClient("http://127.0.0.1:8400")
 client.read("history.csv")
@@ -7,12 +7,12 @@ ads = client.ads(3, where="country=de")
 
 from typing import TYPE_CHECKING
 
-from nearveil.ads.choose import Ad
 from nearveil.ads.page import Page
 from nearveil.ads.profile import Interest, Profile, Removal
 from nearveil.core.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from nearveil.ads.choose import Ad
     from nearveil.advertising.ad_client import AdClient
     from nearveil.advertising.history import read_history
     from nearveil.advertising.pages import make_page
@@ -35,6 +35,7 @@ __all__ = [
 __getattr__, __dir__ = lazy_names(
     globals(),
     {
+        "Ad": "nearveil.ads.choose",
         "AdClient": "nearveil.advertising.ad_client",
         "read_history": "nearveil.advertising.history",
         "make_page": "nearveil.advertising.pages",

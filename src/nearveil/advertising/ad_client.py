@@ -32,12 +32,12 @@ if TYPE_CHECKING:
     from nearveil.visits.people import Aliases
 
 _EVENT_SECONDS = 5e-4
-"""More than it takes to hash the longest id that a broker can give an ad."""
+"""The time allowed for making one event. It is longer than hashing the longest ad id takes."""
 _REMEMBERED_CLICKS = 1_000
 
 
 class _PageRequest(AdRequest):
-    """A request that refuses an index which no page of its encoder could match."""
+    """A request that refuses an index unless it was built from text with the pages' encoder."""
 
     encoder: Encoder
 
@@ -59,9 +59,9 @@ class AdClient(Client):
 
     Args:
         broker: A broker's URL, an index file, a `Broker` in this process, or any other transport.
-        profile: The profile to use and add to. By default it is new, and only in memory.
-        relay: The URL of the publisher's relay. Ads are then reported to it, sealed, and only an
-            index that it vouches for is searched.
+        profile: The profile to use and add to. The default is an empty one in memory.
+        relay: The URL of the publisher's relay. The client then sends it sealed reports of the
+            ads, and searches only a version of the index that the relay lists.
     """
 
     def __init__(
@@ -110,32 +110,10 @@ class AdClient(Client):
         year: int | None = None,
     ) -> int:
         """Add a history's pages to the profile, as `read_history` does. Nothing is sent."""
+        arguments = {name: value for name, value in locals().items() if name != "self"}
         from nearveil.advertising.history import read_history  # The slim client lacks Polars.
 
-        return read_history(
-            self.profile,
-            history,
-            encoder=self._encoder,
-            allow=allow,
-            timezone=timezone,
-            progress=progress,
-            user=user,
-            user_column=user_column,
-            time_column=time_column,
-            date_column=date_column,
-            url_column=url_column,
-            host_column=host_column,
-            title_column=title_column,
-            category_column=category_column,
-            date_order=date_order,
-            include_synced=include_synced,
-            my_browsers=my_browsers,
-            aliases=aliases,
-            encoding=encoding,
-            column_names=column_names,
-            sheet=sheet,
-            year=year,
-        )
+        return read_history(self.profile, encoder=self._encoder, **arguments)
 
     def ads(
         self,
@@ -154,7 +132,7 @@ class AdClient(Client):
         Args:
             k: How many ads to return.
             where: Conditions on the index's filters, as for `search`.
-            distinct: The field of which no two ads share a value, as for `search`.
+            distinct: A field in which the ads must all differ, as for `search`.
             cap: The most times that the profile is shown one ad in 24 hours.
             blocked: Advertisers to leave out, beside those that the profile blocks.
             bids: Ads rank by score times expected revenue to this power, so 0 ignores bids.
@@ -175,7 +153,7 @@ class AdClient(Client):
             ads = request.ads_of(outcome)
             _check_blocks(targeting, outcome)
         except NearveilError:
-            if seen and outcome.manifest:  # the search was whole, so silence would tell of this
+            if seen and outcome.manifest:  # The search finished, so missing reports would leak.
                 self.seen(Places([], k, outcome.version))
             raise
         places = Places(ads, k, outcome.version)
@@ -195,12 +173,14 @@ class AdClient(Client):
         reported as a blank, so that the reports say nothing of how many ads there were.
 
         Args:
-            ads: The very list that `ads` returned.
+            ads: The list that `ads` returned, and not a copy of it.
             places: The places' numbers, from 0 to k - 1. By default it is all k of them.
             now: The time, in seconds since 1970, if it is not the present.
         """
         if not isinstance(ads, Places):
-            raise InputError("give the very list that `ads` returned, and name some by places=")
+            raise InputError(
+                "give the very list that `ads` returned, and pick from it with places="
+            )
         shown = ads.take(places)
         if self._reporter:
             with (pace := Pace(len(shown) * _EVENT_SECONDS)).spending():
@@ -223,14 +203,14 @@ class AdClient(Client):
                 self._clicks.append(event)
 
     def close(self) -> None:
-        """Close any connection that is open, and try again any reports that were not taken."""
+        """Close any open connection, and resend any reports that the relay has not accepted."""
         super().close()
         if self._reporter:
             self._reporter.report([])
 
 
 def _check_blocks(targeting: Targeting, outcome: Outcome) -> None:
-    """Refused only after the search, or a broker could tell from silence that we block someone."""
+    """Refuse blocks that cannot work. Before the search, that would reveal them to the broker."""
     if targeting.blocked and outcome.manifest and "advertiser" not in outcome.manifest.traits.terms:
         raise InputError(
             "this catalogue names no advertisers, so none can be blocked; "

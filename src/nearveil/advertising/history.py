@@ -1,15 +1,15 @@
-"""From a person's visits to the pages of their profile."""
+"""Turn a person's browsing history into pages, and add them to their profile."""
 
 import heapq
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import fields
 from typing import NamedTuple
 
 import polars as pl
 
 from nearveil.ads import stored
-from nearveil.ads.page import Page
 from nearveil.ads.profile import DAY, Profile, page_key, priority
 from nearveil.advertising import page_words
 from nearveil.advertising.judging.genres import UNJUDGED, Signs, page_genres
@@ -19,15 +19,17 @@ from nearveil.core.work import Progress, silent
 from nearveil.errors import InputError
 from nearveil.tables.times import DateOrder
 from nearveil.text import Encoder, EncoderLike, load_encoder
-from nearveil.visits import Visits, read_visits
+from nearveil.visits import LogOptions, Visits, read_visits
 from nearveil.visits.genres import NO_INTEREST, OTHER, SENSITIVE, Genres
 from nearveil.visits.people import Aliases, person_key
 
 COLUMNS = ("user", "time", "host", "path", "title")
 
 _CANDIDATES = 8 * stored.PAGES
-"""The most pages that are encoded. The rest have too low a priority to enter the profile."""
+"""The most pages that are judged. The rest have too low a priority to enter the profile."""
+_ENCODED_AT_ONCE = stored.PAGES // 2
 _PAGES_A_PATTERN = 3
+"""The fewest pages that must share a genre or a title ending for it to be their site's own."""
 _NOT_A_PAGE = r"(?i)\.(?:js|css|json|xml|map|ico|gif|png|jpe?g|webp|avif|svg|woff2?|ttf|mp[34]|ts)$"
 _UNREAD_COUNT = r"^\(\d+\+?\)\s*"
 _ADDRESS = r"^(?i:https?://)\S*$|^[\w-]+(?:\.[\w-]+)+/\S*$"
@@ -41,6 +43,7 @@ class _Visit(NamedTuple):
     label: str
     time: float
     by_site: str
+    """The genre of its site."""
 
 
 def read_history(
@@ -74,11 +77,13 @@ def read_history(
     The keywords from `timezone` on are those of `read_visits`.
 
     Args:
-        history: What `read_visits` takes or returns.
+        profile: The profile to add to.
+        history: Anything that `read_visits` accepts, such as a path or a frame, or its result.
         encoder: The text model that built the index, if not the default.
         allow: Sensitive genres that may become interests.
         user: The person to pick from a log of several.
     """
+    arguments = dict(locals())
     allowed = {allow} if isinstance(allow, str) else set(allow)
     if unknown := allowed.difference(SENSITIVE):
         raise InputError(
@@ -87,36 +92,31 @@ def read_history(
     model = load_encoder(encoder).suited_to(profile.encoder)
     check_encoder(profile, model)
     if not isinstance(history, Visits):
+        options = {field.name: arguments[field.name] for field in fields(LogOptions)}
         history = read_visits(
-            history,
-            columns=COLUMNS,
-            timezone=timezone,
-            progress=progress,
-            user=user,
-            user_column=user_column,
-            time_column=time_column,
-            date_column=date_column,
-            url_column=url_column,
-            host_column=host_column,
-            title_column=title_column,
-            category_column=category_column,
-            date_order=date_order,
-            include_synced=include_synced,
-            my_browsers=my_browsers,
-            aliases=aliases,
-            encoding=encoding,
-            column_names=column_names,
-            sheet=sheet,
-            year=year,
+            history, columns=COLUMNS, timezone=timezone, progress=progress, **options
         )
         user = None  # The reader has kept only them.
     table = _of_one_user(history.table, user)
     if table.is_empty():
         return 0
-    pages = _pages(_candidates(table, {*NO_INTEREST, *SENSITIVE} - allowed), model, allowed)
-    for page in pages:
-        profile.read(page, allow=allowed)
-    return sum(page.genre == UNJUDGED for page in pages)
+    visits = _candidates(table, {*NO_INTEREST, *SENSITIVE} - allowed)
+    genres = _genres(visits, model, allowed)
+    left_out = {*NO_INTEREST, *SENSITIVE, UNJUDGED} - allowed
+    wanted = [
+        (text, genre, visit.label, visit.time)
+        for visit, text, genre in zip(visits, _texts(visits), genres, strict=True)
+        if genre not in left_out
+    ]
+    counted = 0
+    for start in range(0, len(wanted), _ENCODED_AT_ONCE):
+        was_full = counted >= stored.PAGES
+        texts, kinds, labels, times = zip(*wanted[start : start + _ENCODED_AT_ONCE], strict=True)
+        pages = encoded_pages(texts, kinds, labels, times, model)
+        counted += sum(profile.read(page, allow=allowed) for page in pages)
+        if was_full:  # This batch has set the profile's cutoff, and all later pages are below it.
+            break
+    return genres.count(UNJUDGED)
 
 
 def _of_one_user(table: pl.DataFrame, user: str | None) -> pl.DataFrame:
@@ -127,7 +127,7 @@ def _of_one_user(table: pl.DataFrame, user: str | None) -> pl.DataFrame:
     if user is None and len(users) > 1:
         raise InputError(
             f"the history has {len(users):,} users ({some}), and a profile is one person's; "
-            "choose one with --user NAME or user=; a new name joins files that name nobody"
+            "choose one with --user NAME or user=; to join files that name no user, give a new name"
         )
     if user is None or table.is_empty():
         return table
@@ -137,7 +137,7 @@ def _of_one_user(table: pl.DataFrame, user: str | None) -> pl.DataFrame:
 
 
 def _candidates(table: pl.DataFrame, left_out: set[str]) -> list[_Visit]:
-    """The distinct pages with the best claim to a place, best first."""
+    """Return the distinct pages that could enter the profile, highest priority first."""
     title, seconds = pl.col("title"), pl.col("time").dt.epoch("s")
     # One visit with a wrong date in the future would make all the others look ancient.
     now = time.time()
@@ -156,41 +156,49 @@ def _candidates(table: pl.DataFrame, left_out: set[str]) -> list[_Visit]:
     # A site is judged by its name, since its first few titles need not be typical of it.
     visits = visits.with_columns(Genres().of(visits.select("host", "path")).cast(pl.String))
     titled_hosts = set(visits.filter(title.is_not_null())["host"])
+    kept = visits.filter(~pl.col("genre").is_in(left_out))
+    kept = kept.filter(title.is_null() | title.is_last_distinct())
     found: dict[str, _Visit] = {}
-    for host, path, heading, when, genre in visits.iter_rows():
-        if genre not in left_out and (label := heading or _words(host, path, host in titled_hosts)):
+    for host, path, heading, when, genre in kept.iter_rows():
+        if label := heading or _words(host, path, host in titled_hosts):
             found[page_key(label)] = _Visit(host, path, label, when, genre)
     best = heapq.nlargest(_CANDIDATES, found, key=lambda key: priority(key, found[key].time))
     return [found[key] for key in best]
 
 
 def _words(host: str, path: str | None, has_titles: bool) -> str:
-    """What stands in for a title. Where a site's other pages have one, this may be a redirect."""
+    """Make a label for an untitled page from its address, or return "" to skip the page.
+
+    If the site's other pages have titles, this one may be a redirect, so only its path can count.
+    """
     words = page_words.path_words(path)
     if " " in words:
         return words
     return "" if has_titles else f"{page_words.host_words(host)} {words}".strip()
 
 
-def _pages(visits: list[_Visit], encoder: Encoder, allowed: set[str]) -> list[Page]:
-    signs = [Signs(one.label, one.by_site, one.path) for one in visits]
-    genres = page_genres(signs, encoder, allowed)
-    rows_of_host = defaultdict(list)
-    for row, visit in enumerate(visits):
-        rows_of_host[visit.host].append(row)
-    texts = [visit.label for visit in visits]
-    for host, rows in rows_of_host.items():
-        ending = _usual([page_words.title_ending(visits[row].label) for row in rows])
-        topic = _usual([genres[row] for row in rows])
-        for row in rows:
-            texts[row] = page_words.without_site(visits[row].label, host, ending)
-            if genres[row] == OTHER and topic in SENSITIVE:
-                genres[row] = topic
-    labels, times = [one.label for one in visits], [one.time for one in visits]
-    return encoded_pages(texts, genres, labels, times, encoder)
+def _genres(visits: list[_Visit], encoder: Encoder, allowed: set[str]) -> list[str]:
+    """Judge each page. One with no clear genre is sensitive if most of its site's pages are."""
+    genres = page_genres([Signs(v.label, v.by_site, v.path) for v in visits], encoder, allowed)
+    usual = _usual_by_host(visits, genres)
+    return [
+        usual[visit.host] if genre == OTHER and usual.get(visit.host) in SENSITIVE else genre
+        for visit, genre in zip(visits, genres, strict=True)
+    ]
 
 
-def _usual(values: list[str | None]) -> str | None:
-    """The value that most of a site's pages share, if there are enough to tell."""
-    [(value, count)] = Counter(values).most_common(1)
-    return value if count >= _PAGES_A_PATTERN and 2 * count > len(values) else None
+def _texts(visits: list[_Visit]) -> list[str]:
+    """Return the text to encode for each page, which is its title without the site's name."""
+    endings = _usual_by_host(visits, [page_words.title_ending(one.label) for one in visits])
+    return [page_words.without_site(one.label, one.host, endings.get(one.host)) for one in visits]
+
+
+def _usual_by_host(visits: list[_Visit], values: Sequence[str | None]) -> dict[str, str]:
+    """Return the value that most of a host's pages share, for each host that has one."""
+    pages = Counter(visit.host for visit in visits)
+    shared = Counter((visit.host, value) for visit, value in zip(visits, values, strict=True))
+    return {
+        host: value
+        for (host, value), count in shared.items()
+        if value and count >= _PAGES_A_PATTERN and 2 * count > pages[host]
+    }

@@ -1,4 +1,4 @@
-"""The words of a page's title and address that say what it is about."""
+"""Extract the words of a page's title and address that say what it is about."""
 
 import re
 from urllib.parse import unquote
@@ -13,7 +13,7 @@ _PATH_FILLER = {"index", "html", "htm", "php", "asp", "aspx", "jsp", "cgi", "bin
 
 
 def without_site(title: str, host: str, usual_ending: str | None = None) -> str:
-    """A title without its site's name, which would make all the site's pages look alike."""
+    """Remove the site's name from a title, since it would make all the site's pages look alike."""
     parts, name = _SEPARATOR.split(title), _letters(split_host(host).name)
 
     def names_site(part: str) -> bool:
@@ -29,13 +29,13 @@ def without_site(title: str, host: str, usual_ending: str | None = None) -> str:
 
 
 def title_ending(title: str) -> str | None:
-    """The "Daily News" of "Rain on the way | Daily News"."""
+    """Return a title's last part, such as "Daily News" in "Rain on the way | Daily News"."""
     *start, ending = _SEPARATOR.split(title)
     return ending if start else None
 
 
 def path_words(path: str | None) -> str:
-    """The words of a path, without its numbers and codes."""
+    """Return the words of a URL's path, without its numbers and codes."""
     words = _PATH_TOKEN.findall(unquote(path or "").replace("_", " ").lower())
     return " ".join(word for word in words if word not in _PATH_FILLER)
 

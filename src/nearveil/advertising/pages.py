@@ -1,4 +1,4 @@
-"""From a page's words to its vector and its genre."""
+"""Compute a page's vector and genre from its words."""
 
 import time as clock
 from collections.abc import Sequence
@@ -22,11 +22,11 @@ _UNRELATED = (
 
 
 class Article(NamedTuple):
-    """A page as its publisher has it."""
+    """The text of a page, and whatever else its publisher says about it."""
 
     title: str
     summary: str = ""
-    """It joins the title in the vector."""
+    """The text that is encoded together with the title."""
     body: str = ""
     url: str | None = None
     language: str = ""
@@ -42,7 +42,7 @@ def make_page(
     time: float | None = None,
     encoder: EncoderLike = None,
 ) -> Page:
-    """One page, from its title and any of its text. `encoder` is the one that built the index.
+    """Make a page for `Profile.read`. `encoder` must be the one that built the index.
 
     `url` helps to judge the genre. `time` is in seconds since 1970, and is now by default. A page
     in a language that cannot be judged gets the genre "unjudged", and adds no interest.
@@ -54,7 +54,7 @@ def make_page(
 def make_pages(
     articles: Sequence[Article], encoder: Encoder, time: float | None = None
 ) -> list[Page]:
-    """Many pages at once, which is far quicker than one by one."""
+    """Make many pages in one batch, which is far quicker than calling `make_page` for each."""
     titles = [" ".join(article.title.split()) for article in articles]
     if not all(titles):
         raise InputError("the page has no title; give one, since it explains the ads that follow")
@@ -84,7 +84,7 @@ def encoded_pages(
     times: Sequence[float],
     encoder: Encoder,
 ) -> list[Page]:
-    """Pages with the vectors of `texts`. An unjudged page gets zeros, which no profile takes in."""
+    """Encode the texts into pages. An unjudged page gets a zero vector, which profiles ignore."""
     pairs = zip(texts, genres, strict=True)
     vectors = encoder.encode(["" if genre == UNJUDGED else text for text, genre in pairs])
     baseline = _baseline_of(encoder)
@@ -95,7 +95,7 @@ def encoded_pages(
 
 
 def _baseline_of(encoder: Encoder) -> float:
-    """The cosine of unrelated texts, to a tenth. Some models put it as high as 0.7."""
+    """Measure the cosine of unrelated texts, to a tenth. Some models put it as high as 0.7."""
     vectors = encoder.encode(_UNRELATED)
     cosines = (vectors @ vectors.T)[np.triu_indices(len(vectors), 1)]
     return round(min(max(float(cosines.mean()), 0.0), 0.9), 1)

@@ -1,4 +1,4 @@
-"""The places that one request for ads filled, and the events that tell of them."""
+"""Track which places of a request have been reported, and encode clicks as text."""
 
 import base64
 import struct
@@ -15,12 +15,12 @@ class Places(list[Ad]):
     def __init__(self, ads: Iterable[Ad], k: int, version: str) -> None:
         super().__init__(ads)
         self.version = version
-        # Kept apart from the list, which its user may sort or shorten.
+        # This is separate from the list, which the caller may sort or shorten.
         self._unseen: dict[int, Ad | None] = dict.fromkeys(range(k)) | dict(enumerate(self))
         self._count = k
 
     def take(self, places: Iterable[int] | None) -> list[Ad | None]:
-        """What is in each of these places, or in all of them. No place is given out twice."""
+        """Return the ad or None in each of these places, or in all. Each place is returned once."""
         every = range(self._count)
         numbers = list(every if places is None else places)
         if any(number not in every for number in numbers):
@@ -29,13 +29,14 @@ class Places(list[Ad]):
 
 
 def click_code(ad: Ad) -> str:
-    """A click's whole event as text. Its nonce is fixed, so the ledger counts it only once."""
+    """Encode a click's event as text. Its nonce is fixed, so the ledger counts it only once."""
     return base64.urlsafe_b64encode(
         Event.new(ad.version, ad.hit.id, Kind.CLICK).to_bytes()
     ).decode()
 
 
 def click_of(code: str) -> Event:
+    """Decode the result of `click_code`."""
     try:
         event = Event.from_bytes(base64.urlsafe_b64decode(code))
     except (ValueError, struct.error):

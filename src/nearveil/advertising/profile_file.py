@@ -1,4 +1,4 @@
-"""A profile in a file that only its owner can read."""
+"""Keep a profile in a file that only its owner can read."""
 
 import os
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from nearveil.errors import InputError
 def open_profile(path: str | os.PathLike[str], *, create: bool = True) -> Iterator[Profile]:
     """Yield the profile in a file, and save it if the block changes it and ends without error.
 
-    Others who open the file wait meanwhile, so no removal or count is lost.
+    The file is locked meanwhile, so that another process cannot overwrite a removal or a count.
     """
     file = _checked(path, must_exist=not create)
     with FileLock(_lock_of(file), mode=0o600):
@@ -35,7 +35,7 @@ def open_profile(path: str | os.PathLike[str], *, create: bool = True) -> Iterat
 
 
 def erase_profile(path: str | os.PathLike[str]) -> None:
-    """Delete a profile, even a damaged one, with any draft that a crash left beside it."""
+    """Delete a profile, even a damaged one, with any temporary file that a crash left."""
     file = _checked(path, must_exist=True)
     with FileLock(_lock_of(file), mode=0o600):
         remove_drafts(file)
@@ -44,7 +44,7 @@ def erase_profile(path: str | os.PathLike[str]) -> None:
 
 
 def _checked(path: str | os.PathLike[str], must_exist: bool) -> Path:
-    """The file behind any link. Another kind of file is never replaced or erased."""
+    """Resolve the path, and refuse a file that is not a profile, so that it is never replaced."""
     file = expanded(path).resolve()
     if not file.exists():
         if must_exist:

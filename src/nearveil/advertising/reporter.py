@@ -1,4 +1,4 @@
-"""A device's dealings with its publisher's relay: the notice that it follows, and its reports."""
+"""A device's connection to its publisher's relay. It fetches the notice and sends reports."""
 
 import hashlib
 import os
@@ -28,14 +28,14 @@ from nearveil.search.wire.steps import GetManifest, Steps, Transport, Wait
 
 FRESH_SECONDS = 2.0
 STALE_SECONDS = 3600
-"""How long the last notice serves while the relay is down. Its versions and pacing then lapse."""
+"""How long the last notice stays in use while the relay is down."""
 VOUCHING_PAUSES = (0, 0.25, 0.25, 0.5, 0.5, 0.5, 1, 1, 1)
-"""The seconds before each look at the notice, when the broker's version is not yet in it."""
+"""The seconds to wait before each new fetch of a notice that lacks the broker's version."""
 _TIMEOUT_SECONDS = 5.0
 
 
 class Reporter:
-    """It connects anew for each request, so that an open connection times nothing."""
+    """Talks to one relay. It connects anew for each request, so connections reveal no timing."""
 
     def __init__(self, url: str, timeout: float, ca_file: str | os.PathLike[str] | None) -> None:
         self.url = server_url(url, RELAY)
@@ -51,7 +51,7 @@ class Reporter:
         self._sending = threading.Lock()
 
     def notice(self, fresh: bool = False) -> Notice:
-        """The relay's notice, or while the relay is down its last one, for a time."""
+        """Return the relay's notice. While the relay is down, return its last one for an hour."""
         if fresh or time.monotonic() >= self._ask_at or not self._notice:
             try:
                 with closing(self._relay):
@@ -64,9 +64,9 @@ class Reporter:
         return self._notice
 
     def report(self, events: Sequence[Event]) -> None:
-        """Seal and send one request's events, then any that were not taken before.
+        """Seal and send one request's events, and then any reports that were not accepted before.
 
-        A failure only warns.
+        A failure raises no error. It stores the reports and issues a `RelayWarning`.
         """
         reports = b"".join(seal((self._notice or self.notice()).key, event) for event in events)
         with self._sending, closing(self._relay):
@@ -81,8 +81,9 @@ class Reporter:
                 warnings.warn(warning, RelayWarning, stacklevel=3)
 
     def _send_unsent(self) -> None:
-        """Reports of a replaced version are dropped. They would stand out in their batch, and the
-        broker knows which of the readers who come now had searched that version.
+        """Resend the stored reports, except those for an index version that has been replaced.
+
+        Those would stand out in their batch, and the broker knows who searched that version.
         """
         with self._unsent.taking() as parcels:
             listed = self.notice(fresh=True).versions if parcels else []

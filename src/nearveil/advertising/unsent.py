@@ -1,4 +1,4 @@
-"""Sealed reports that the relay did not take. They wait in files, for this process or a later."""
+"""Store the sealed reports that the relay did not accept, so that any process can resend them."""
 
 import secrets
 import time
@@ -12,11 +12,11 @@ from nearveil.core.files import replacing
 
 MOST_PARCELS = 1_000
 KEPT_SECONDS = 7 * 86_400
-"""Far less than a ledger remembers nonces, since the relay may have taken a parcel after all."""
+"""This is far shorter than a ledger's memory of nonces, so a resent report never counts twice."""
 
 
 class Unsent:
-    """A *parcel* is one request's reports, end to end, with their version of the index.
+    """A queue of *parcels*. Each holds one request's reports and the index version they are for.
 
     Two processes may send the same parcel, and the ledger counts it once. Where no file can be
     written, parcels are kept in memory.
@@ -51,7 +51,7 @@ class Unsent:
         _remove(files)
 
     def _files(self) -> list[Path]:
-        """Oldest first."""
+        """Return the parcels' files, oldest first."""
         with suppress(OSError):
             return sorted(self._folder.glob("[0-9]*")) if self._folder else []
         return []

@@ -14,21 +14,23 @@ from nearveil.visits.genres import DEFAULT_GENRES, NO_INTEREST, SENSITIVE
 from nearveil.visits.genres.names import genre_name
 
 AUTO = "auto"
-"""Given as the genre, it forgets one that was set by hand."""
+"""The genre to give in order to discard one that was set by hand, and judge the page again."""
 
 LEFT_OUT = (*SENSITIVE, *NO_INTEREST)
 """The genres that add no interest."""
 
 _GUESS = "data-guess"
-"""It repeats a genre that was judged, so a genre that differs from it was set by hand."""
+"""The attribute that records the judged genre. If `data-genre` differs, it was set by hand."""
 
 Origin = Literal["judged", "given", "old tag"]
 
 
 class Tag(NamedTuple):
+    """A page's `meta` element, and the genre in it."""
+
     genre: str
     origin: Origin
-    """Where the genre came from. An old tag is one that does not say."""
+    """Where the genre came from. "old tag" means an existing tag that has no `data-guess`."""
     html: str
 
 
@@ -40,11 +42,11 @@ def page_tag(
     genre: str | None = None,
     encoder: EncoderLike = None,
 ) -> str:
-    """A `meta` element for a page's head, with the page's title, genre and vector.
+    """Return a `meta` element for a page's head, with the page's title, genre and vector.
 
     Args:
-        title: Readers see it as the reason for an ad.
-        text: Its opening joins the title in the vector. The rest helps to judge the genre.
+        title: The page's title. Readers see it as the reason for an ad.
+        text: The page's text. Its start is encoded with the title, and it helps to judge the genre.
         url: The page's address, which also helps to judge the genre.
         genre: The genre, if you know it. Sensitive ones, search, mail and login add no interest.
         encoder: The text model that built the broker's index, if not the default.
@@ -53,7 +55,7 @@ def page_tag(
 
 
 def with_tag(html: str, *, genre: str | None = None, encoder: EncoderLike = None) -> str:
-    """A page with its tag added or renewed. A genre set by hand stays, and nothing else changes."""
+    """Return the HTML with its tag added or updated. A genre that was set by hand is kept."""
     document = read_document(html)
     return put_tag(html, _tag(document, genre, encoder), document.old_tag is not None)
 
@@ -64,7 +66,7 @@ def _tag(document: Document, genre: str | None, encoder: EncoderLike) -> str:
 
 
 def checked_genre(genre: str | None) -> str | None:
-    """A genre in its usual spelling. A misspelt sensitive one would count as an interest."""
+    """Normalise a genre and refuse an unknown one, which could be a misspelt sensitive genre."""
     if genre is not None and genre_name(genre) not in (*DEFAULT_GENRES, AUTO):
         raise InputError(
             f"there is no genre {genre!r:.40}; choose from {', '.join(DEFAULT_GENRES)}, or {AUTO}"
@@ -73,7 +75,7 @@ def checked_genre(genre: str | None) -> str | None:
 
 
 def kept_genre(document: Document) -> tuple[str | None, Origin]:
-    """The genre that a page's present tag holds it to, if any."""
+    """Return the genre that must be kept from a page's existing tag, if any, and its origin."""
     old = document.old_tag or {}
     genre = genre_name(old.get("data-genre", ""))
     if _GUESS not in old:  # It may have been set by hand, so it stays if it protects readers.
@@ -86,7 +88,7 @@ def kept_genre(document: Document) -> tuple[str | None, Origin]:
 def make_tags(
     documents: Sequence[Document], genres: Sequence[str | None], encoder: Encoder
 ) -> list[Tag]:
-    """The tags of many pages. Each page's entry in `genres` is a genre, AUTO or None."""
+    """Make the tags of many pages. Each page's entry in `genres` is a genre, AUTO or None."""
     articles, origins = [], []
     for document, given in zip(documents, genres, strict=True):
         genre, origin = (given, "given") if given else kept_genre(document)
@@ -107,6 +109,6 @@ def _finished(page: Page, origin: Origin) -> Tag:
 
 
 def _element(attributes: dict[str, str]) -> str:
-    """It is in ASCII, so it suits a page in any encoding."""
+    """Write the `meta` element in ASCII, so that it suits a page in any encoding."""
     values = " ".join(f'{name}="{escape(value)}"' for name, value in attributes.items())
     return f"<meta {values}>".encode("ascii", "xmlcharrefreplace").decode()

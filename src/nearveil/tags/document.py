@@ -1,4 +1,4 @@
-"""Read what a page of HTML says, and put a tag into it without changing anything else."""
+"""Read the text of an HTML page, and put a tag into it without changing anything else."""
 
 from contextlib import suppress
 from html.parser import HTMLParser
@@ -17,13 +17,15 @@ _HEAD = {"html", "head", "title", "meta", "link", "base", "style", "script", "no
 
 
 class Document(NamedTuple):
+    """A parsed HTML page."""
+
     article: Article
     old_tag: dict[str, str] | None
     """The attributes of the tag that the page has already."""
 
 
 def read_document(html: str | bytes) -> Document:
-    """Bytes are read in the encoding that the page declares, or else as UTF-8."""
+    """Parse a page. Bytes are read in the encoding that the page declares, or else as UTF-8."""
     page = LexborHTMLParser(html, encoding=True)
     metas: dict[str, dict[str, str]] = {}
     for meta in page.tags("meta"):
@@ -48,7 +50,7 @@ def read_document(html: str | bytes) -> Document:
 
 
 def put_tag(html: str, tag: str, has_old_tag: bool) -> str:
-    """The page with `tag` in place of its old one, or else in its head."""
+    """Return the page with `tag` in place of its old one, or else added to its head."""
     finder = _PlaceFinder(html, has_old_tag)
     with suppress(_Found):
         # A browser takes any "<![" for a comment, where Python's parser may raise.
@@ -73,7 +75,7 @@ def _attribute(node: LexborNode | None, name: str) -> str:
 
 
 class _Found(Exception):
-    """It stops the parser, which need not read the rest of the page."""
+    """Raised to stop the parser once the tag's place is known."""
 
 
 class _PlaceFinder(HTMLParser):

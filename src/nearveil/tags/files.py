@@ -20,6 +20,8 @@ _PAGES_AT_ONCE = 1_000
 
 
 class Outcome(NamedTuple):
+    """The result of tagging one page. `tag` is None if the page could not be tagged."""
+
     name: str
     tag: Tag | None
     why_left_out: str
@@ -47,7 +49,7 @@ def tag_files(
     write: bool = False,
     progress: Progress = silent,
 ) -> list[Outcome]:
-    """Make the tag of each HTML file in the given files and folders, and perhaps write it."""
+    """Make the tag of each HTML file in these files and folders. With `write`, also insert it."""
     genre, named = checked_genre(genre), set(given)
     paths = list(dict.fromkeys(page for path in given for page in _pages_in(path)))
     if not paths:
@@ -102,7 +104,7 @@ def _write(file: _File, tag: Tag) -> None:
 
 
 def _remove_stale_tag(path: Path) -> bool:
-    """Remove a tag that would go on adding the interest of whatever the page once said."""
+    """Remove a tag that describes the page's former content. Return whether there was one."""
     old_tag = read_document(html := path.read_bytes()).old_tag
     # A tag that adds no interest stays, since its genre may have been set by hand.
     if old_tag is None or genre_name(old_tag.get("data-genre", "")) in LEFT_OUT:

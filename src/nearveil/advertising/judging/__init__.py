@@ -1,1 +1,1 @@
-"""Judges whether a text is on a sensitive subject, and whether its language can be judged."""
+"""Decide whether a page is on a sensitive subject, such as health, and so must add no interest."""

@@ -1,8 +1,8 @@
-"""The judge of English text. It needs no encoder, so it gives one answer whichever is in use.
+"""Score English text for sensitive subjects. The result does not depend on the index's encoder.
 
 Each word of a large dictionary has a short vector, and a small network scores the sum of a text's
-vectors. A telling word or phrase adds a bonus. scripts/train_judge.py makes the dictionary and the
-network, and benchmarks/sensitive.md has the errors.
+vectors. A word or phrase from phrases.toml adds a bonus. scripts/train_judge.py makes the
+dictionary and the network, and benchmarks/sensitive.md has the error rates.
 """
 
 import re
@@ -32,10 +32,12 @@ _WILDCARDS = str.maketrans({"*": "[a-z]*", "?": "[a-z]", "_": " "})
 
 
 class Dictionary(NamedTuple):
+    """The word vectors, and the weights of the network that scores their sum."""
+
     rows: dict[str, int]
     """Each English word's row in the table."""
     table: NDArray[np.int8]
-    """A word's vector, and last its squared weight, in units of `scales`."""
+    """Each row is a word's vector followed by its squared weight, in units of `scales`."""
     scales: NDArray[np.float32]
     word_offsets: NDArray[np.float32]
     hidden: NDArray[np.float32]
@@ -84,7 +86,7 @@ def _has_phrase(words: pl.Series) -> NDArray[np.bool_]:
 
 
 def plain(text: str) -> str:
-    """The text in lower case and without accents, as the phrases are listed."""
+    """Return the text in lower case and without accents, as the phrases are listed."""
     return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold()))
 
 

@@ -1,4 +1,4 @@
-"""The labelled titles that both judges learn from, and the likeness by which they learn."""
+"""The model-labelled titles that train both judges, and the kernel that compares titles."""
 
 import re
 import tomllib
@@ -15,7 +15,7 @@ SHARPNESS = 2.0
 
 
 def examples(section: str) -> tuple[list[str], NDArray[np.bool_]]:
-    """The texts of one section, and their labels, shaped (texts, sensitive genres)."""
+    """Return one section's texts, and their labels, shaped (texts, sensitive genres)."""
     listed = tomllib.loads(TITLES_FILE.read_text(encoding="utf-8"))[section]
     pairs = [
         (text, genre)
@@ -27,5 +27,5 @@ def examples(section: str) -> tuple[list[str], NDArray[np.bool_]]:
 
 
 def kernel(rows: Embeddings, others: Embeddings) -> NDArray[np.float32]:
-    """How alike each pair of unit vectors is, from nearly 0 to 1."""
+    """Return the similarity of each pair of unit vectors, from nearly 0 to 1."""
     return np.exp(SHARPNESS * (rows @ others.T - 1))

@@ -1,4 +1,4 @@
-"""The genre of a page, from its site, its address and its words.
+"""Decide the genre of a page, from its site, its address and its words.
 
 Any one sign makes a page sensitive. Leaving out a harmless page costs little, and an ad that gives
 away an illness costs much. For the same reason, a page that cannot be judged is left out.
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearveil.advertising.judging.english import Scores, english_scores, plain
+from nearveil.advertising.judging.english import Scores, english_scores
 from nearveil.advertising.judging.languages import ENGLISH, declared_language, knows, languages_of
 from nearveil.advertising.judging.multilingual import multilingual_scores
 from nearveil.advertising.page_words import path_words
@@ -27,7 +27,7 @@ _BODY_CHARACTERS = 4_000
 _PASSAGE = re.compile(r"\S.{0,119}(?!\S)|\S{1,120}")
 _PASSAGES = 6
 _MARGIN = 0.8
-"""Anything but a title must score this much, or each would add its own false alarms."""
+"""How much higher than a title any other text must score. Each would add false alarms otherwise."""
 
 _SEARCH_PATH = re.compile(
     r"(?i)^(?:/[a-z-]{2,5})?/(?:s|sch|search|results|suche|recherche)(?:[/.]|$)"
@@ -48,7 +48,7 @@ _CHORE_TITLES = {
     ),
 }
 _CHORE_WORDS = 2
-"""A title this short is also a chore by its meaning alone, as "Anmelden" is."""
+"""A title this short, such as "Anmelden", can mark a search, mail or login page by its meaning."""
 
 
 class Signs(NamedTuple):
@@ -63,9 +63,14 @@ class Signs(NamedTuple):
     language: str = ""
     """The language that the page declares."""
 
+    @property
+    def opening(self) -> str:
+        """The title and the start of the summary."""
+        return f"{self.title} {self.summary[:SUMMARY_CHARACTERS]}"
+
 
 def page_genres(pages: Sequence[Signs], encoder: Encoder, allow: Collection[str] = ()) -> list[str]:
-    """The genre of each page. Of several sensitive ones, one that is not allowed comes first."""
+    """Return each page's genre. If several sensitive ones fit, one outside `allow` is chosen."""
     if not pages:
         return []
     languages, is_known = list(map(_languages, pages)), cache(partial(knows, encoder))
@@ -82,32 +87,22 @@ def page_genres(pages: Sequence[Signs], encoder: Encoder, allow: Collection[str]
     ):
         if rows:
             scores[rows] = _scores([pages[row] for row in rows], judge)
-    by_meaning = Genres().of_texts(
-        [f"{page.title} {page.summary[:SUMMARY_CHARACTERS]}" for page in pages]
-    )
+    by_meaning = Genres().of_texts([page.opening for page in pages])
     return list(map(partial(_genre, allow), pages, scores, by_meaning))
 
 
 def _languages(page: Signs) -> set[str]:
-    # Templates say English whatever is written in them, so only another language is believed.
+    # Site templates declare English whatever the text is, so only another language is trusted.
     if (declared := declared_language(page.language)) not in ("", ENGLISH):
         return {declared}
-    if (by_title := languages_of(page.title)) == {ENGLISH} and not page.summary:
-        return by_title
-    by_both = languages_of(f"{page.title} {page.summary[:SUMMARY_CHARACTERS]}")
-    # "A weekend in São Paulo" is foreign only by its accents, if all else about it is English.
-    if declared and languages_of(plain(page.title)) == {ENGLISH} == _summary_languages(page):
-        return {ENGLISH}
-    return by_title if by_both == {ENGLISH} else by_both
-
-
-def _summary_languages(page: Signs) -> set[str]:
-    summary = page.summary[:SUMMARY_CHARACTERS]
-    return languages_of(plain(summary)) if summary else set()
+    # The summary tells more than a short title, but an English one does not excuse a foreign title.
+    if page.summary and (by_both := languages_of(page.opening)) != {ENGLISH}:
+        return by_both
+    return languages_of(page.title)
 
 
 def _scores(pages: Sequence[Signs], judge: Callable[[Sequence[str]], Scores]) -> Scores:
-    """The highest of a page's scores by its title, its summary, its path and its body."""
+    """Score each page by its title, summary, path and body, and return the highest scores."""
     scores = judge([page.title for page in pages])
     others = [[page.summary[:SUMMARY_CHARACTERS], *_sections(page.path)] for page in pages]
     for row, some in _of_each(others, judge):
@@ -121,7 +116,7 @@ def _scores(pages: Sequence[Signs], judge: Callable[[Sequence[str]], Scores]) ->
 def _of_each(
     texts: list[list[str]], judge: Callable[[Sequence[str]], Scores]
 ) -> list[tuple[int, Scores]]:
-    """The row and the scores of each page that has any texts, from one call of the judge."""
+    """Score all pages' texts in one call. Return the row and scores of each page that has any."""
     filled = {row: kept for row, some in enumerate(texts) if (kept := list(filter(None, some)))}
     if not filled:
         return []
@@ -134,7 +129,7 @@ def _sections(path: str | None) -> list[str]:
 
 
 def _passages(body: str) -> list[str]:
-    """A few short passages, spread over the start of a text."""
+    """Return a few short passages, spread over the start of a text."""
     passages = _PASSAGE.findall(" ".join(body[: 4 * _BODY_CHARACTERS].split())[:_BODY_CHARACTERS])
     return passages[:: max(-(-len(passages) // _PASSAGES), 1)]
 

@@ -1,9 +1,9 @@
-"""Which language a text is in, and which languages an encoder knows.
+"""Tell which language a text is in, and which languages an encoder knows.
 
 A language identifier alone takes "Bosch Serie 6" for German, and a dictionary alone knows no
-brands. So a text is foreign when its words outside the English dictionary and the identifier's
-doubt add up to enough. Small foreign words count for that. English words count against it, and so
-do model numbers, since they come with brand names.
+brands. So the two are combined. The identifier's odds against English, words outside the English
+dictionary and small foreign words such as "und" are evidence that a text is foreign. English words
+are evidence against, and so are model numbers, since they come with brand names.
 """
 
 import re
@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from nearveil.advertising.judging.array_cache import Arrays, cached_arrays
 from nearveil.advertising.judging.english import dictionary
 from nearveil.text import Encoder
 from nearveil.text.words import distinct_words, has_digit
@@ -29,6 +30,9 @@ _SMALL_FOREIGN = re.compile(
     "au[fsx]|beim?|das|de[mr]|eine?|ich|im|ist|mein|mit|nach|nicht|oder|ohne|und|vom|wie|zu[mr]"
     "|avec|dans|est|une|que"
 )
+_SMALL_ENGLISH = {"and", "the", "with"}
+_BORROWED_SHARE = 0.25
+"""The largest share of an English text's letters that may be in unknown, accented words."""
 # Evidence is in the identifier's units, the logarithm of the odds against English.
 _ENOUGH_EVIDENCE = 6
 _ALL_WORDS_UNKNOWN = 10
@@ -38,24 +42,31 @@ _MODEL_NUMBER = -12
 _LIKELY = 6
 """A language is as likely as the best guess if it is within this of it."""
 _LEAST_CLOSENESS = 0.6
-"""How near translations must lie to the English, where unrelated phrases are 0 and itself is 1."""
+"""How close a translation must be to the English, if unrelated phrases are 0 and equal ones 1."""
 
 
 def languages_of(text: str) -> set[str]:
-    """The codes of the languages that a text may be in. English is given only by itself."""
+    """Return the codes of the languages that a text may be in. English never comes with others."""
     words = distinct_words(text)
     letters = [word for word in words if word.isalpha()]
     listed = dictionary().rows
-    unknown = sum(len(word) for word in letters if word not in listed)
+    unknown = [word for word in letters if word not in listed]
     small_foreign = sum(bool(_SMALL_FOREIGN.fullmatch(word)) for word in letters)
     is_latin = text.isascii() or not _OTHER_SCRIPT.search(text)
-    if is_latin and not unknown and not small_foreign:
+    unknown_share = len("".join(unknown)) / len("".join(letters)) if unknown else 0
+    # "Jalapeño and piña salsa" is English, since all that is unknown in it is one accented word.
+    is_borrowing = (
+        unknown_share <= _BORROWED_SHARE
+        and not _SMALL_ENGLISH.isdisjoint(letters)
+        and not any(word in text.casefold() for word in unknown)  # they have lost their accents
+    )
+    if is_latin and not small_foreign and (not unknown or is_borrowing):
         return {ENGLISH}
     odds = dict(_identifier().rank(" ".join(_WORD.findall(text.lower()))))
     english, best = odds.pop(ENGLISH), max(odds.values())
     if is_latin:
         model_numbers = sum(has_digit(word) and not word.isdigit() for word in words)
-        evidence = best - english + _ALL_WORDS_UNKNOWN * unknown / sum(map(len, letters))
+        evidence = best - english + _ALL_WORDS_UNKNOWN * unknown_share
         evidence += _SMALL_FOREIGN_WORD * small_foreign
         evidence += _ENGLISH_WORD * sum(len(word) > 3 and word in listed for word in letters)
         if evidence + _MODEL_NUMBER * min(model_numbers, 2) < _ENOUGH_EVIDENCE:
@@ -64,13 +75,13 @@ def languages_of(text: str) -> set[str]:
 
 
 def declared_language(label: str) -> str:
-    """The "de" of an HTML page's lang="de-AT"."""
+    """Return the language code of an HTML `lang` attribute, such as "de" for "de-AT"."""
     code = re.split("[-_]", label.strip().lower())[0]
     return "no" if code in ("nb", "nn") else code
 
 
 def knows(encoder: Encoder, language: str) -> bool:
-    """Whether the encoder puts some phrases in that language beside their English originals."""
+    """Test whether the encoder maps phrases in a language close to their English originals."""
     phrases = _phrases()
     if language not in phrases:
         return False
@@ -90,6 +101,16 @@ def _phrases() -> dict[str, str]:
 
 @cache
 def _identifier() -> Any:
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+    """Load py3langid's model. Unpacking it takes longer than tagging a site, so it is cached."""
+    from py3langid import __version__
+    from py3langid.langid import MODEL_DIR, MODEL_FILE, LanguageIdentifier
+    from py3langid.modelio import load_model
 
-    return LanguageIdentifier.from_model_file(MODEL_FILE)
+    def unpack() -> Arrays:
+        return [np.asarray(part) for part in load_model(MODEL_DIR / MODEL_FILE)]
+
+    weights, priors, codes, moves, rows, outputs = cached_arrays(f"langid-{__version__}", 6, unpack)
+    # The library indexes the last three by single numbers, at which a memoryview is quickest.
+    return LanguageIdentifier(
+        weights, priors, codes.tolist(), moves.data, outputs.data, tk_row=rows.data
+    )

@@ -1,29 +1,27 @@
-"""The judge of other languages, which is fitted to a multilingual encoder on first use.
+"""Score text in other languages for sensitive subjects, with a multilingual encoder.
 
-Such an encoder puts a title beside its translations, so English examples teach it every language
-that it knows. The judge is ridge regression on a title's likeness to some of the examples. Its
-leave-one-out scores have a closed form and set its threshold, so no setting depends on the encoder.
+Such an encoder gives a title and its translations similar vectors, so English examples train a
+judge for every language that it knows. The judge is fitted on first use. It is ridge regression on
+a title's similarity to a subset of the examples, the landmarks. Its leave-one-out scores have a
+closed form and set its threshold, so no setting depends on the encoder.
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
-from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nearveil.advertising.judging.array_cache import cached_arrays
 from nearveil.advertising.judging.english import Scores
 from nearveil.advertising.judging.examples import SHARPNESS, TITLES_FILE, examples, kernel
-from nearveil.core.files import replacing
-from nearveil.core.home import cache_folder
 from nearveil.core.rows import blocks, unit_rows
 from nearveil.text.encoder import Embeddings, Encoder, fingerprint_of
 
 _RIDGE = 0.3
 _LANDMARKS = 2_500
-"""Likeness to every example would take a minute and a gigabyte to fit."""
+"""The size of that subset. Using every example would take a minute and a gigabyte to fit."""
 _SENSITIVE_PASSED = 0.12
 """The share of sensitive examples that the threshold lets pass. Many only hint at their subject."""
 _SCALE = 4
@@ -51,20 +49,10 @@ def multilingual_scores(texts: Sequence[str], encoder: Encoder) -> Scores:
 
 
 def _cached_judge(encoder: Encoder) -> _Judge:
-    """Fitting means encoding some thousands of titles, so its result is kept between runs."""
-    if (folder := cache_folder("judges")) is None:
-        return _fit(encoder)
+    """Fitting encodes some thousands of titles, so its result is cached between runs."""
     fit = SHARPNESS, _RIDGE, _LANDMARKS, _SENSITIVE_PASSED
-    settings = {"encoder": encoder.fingerprint, "fit": fit}
-    path = folder / f"{fingerprint_of([TITLES_FILE], settings)}.npz"
-    with suppress(OSError, ValueError, EOFError, BadZipFile), np.load(path) as stored:
-        return _Judge(**stored)
-    judge = _fit(encoder)
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as file:
-            np.savez(file, **judge._asdict())
-    return judge
+    name = fingerprint_of([TITLES_FILE], {"encoder": encoder.fingerprint, "fit": fit})
+    return _Judge(*cached_arrays(name, len(_Judge._fields), lambda: _fit(encoder)))
 
 
 def _fit(encoder: Encoder) -> _Judge:
@@ -84,5 +72,5 @@ def _fit(encoder: Encoder) -> _Judge:
 
 
 def _with_total(scores: Scores) -> Scores:
-    """A title that lies between two sensitive genres is no safer for it."""
+    """Mix each score with the row's total, so that a title between two genres still scores high."""
     return (scores + scores.sum(axis=1, keepdims=True)) / 2

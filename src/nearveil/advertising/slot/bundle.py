@@ -23,7 +23,7 @@ def write_slot(folder: str | os.PathLike[str], *, progress: Progress = silent) -
     """Write the slot into a folder, and return its files. The first call downloads Pyodide.
 
     All but `slot.js` and `slot-worker.js` lie in folders named by their contents, so browsers may
-    cache them for ever. Those of an earlier release are left, since an open page may need them.
+    cache them for ever. Folders of an earlier release are kept, since an open page may need them.
     """
     folder = Path(folder)
     if folder.exists() and not folder.is_dir():
@@ -36,7 +36,7 @@ def write_slot(folder: str | os.PathLike[str], *, progress: Progress = silent) -
     contents = {f"{runtime_folder}/{name}": content for name, content in runtime.items()}
     contents |= {f"{client_folder}/{name}": content for name, content in client.items()}
     contents[_WORKER_ENTRY] = worker_entry.replace(b"CLIENT", client_folder.encode())
-    # Last, so that a live site never names files that it lacks.
+    # This is written last, so that a live site never refers to files that it lacks.
     contents[ENTRY] = linked("page.js", client, client_folder)
     for name, content in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -47,7 +47,7 @@ def write_slot(folder: str | os.PathLike[str], *, progress: Progress = silent) -
 
 def _client_files(runtime_folder: str) -> Files:
     static = {file.name: file.read_bytes() for file in (files(__package__) / "static").iterdir()}
-    # As a script, the styles need no request of their own and no leave from a style-src policy.
+    # As a script, the styles need no request of their own and no style-src permission.
     style = f"export const css = {json.dumps(static.pop('style.css').decode())};\n"
     for name in "python.js", "seal.js":
         static[name] = static[name].replace(b"RUNTIME", runtime_folder.encode())

@@ -1,4 +1,4 @@
-"""Other people's packages that the slot runs on. Each is pinned by hash and downloaded once."""
+"""The third-party packages that the slot runs on. Each is pinned by hash and downloaded once."""
 
 import hashlib
 import io
@@ -15,7 +15,7 @@ from nearveil.core.work import Progress
 from nearveil.errors import NearveilError
 
 Files = dict[str, bytes]
-"""Contents by relative path."""
+"""The contents of some files, keyed by their relative paths."""
 
 _NPM = "https://registry.npmjs.org"
 _PYPI = "https://files.pythonhosted.org/packages"
@@ -29,6 +29,8 @@ class UnreachableError(NearveilError):
 
 @dataclass(frozen=True)
 class Pin:
+    """The URL of an archive, and the hash that it must have."""
+
     url: str
     sha256: str
 
@@ -37,7 +39,7 @@ class Pin:
         return self.url.rpartition("/")[2]
 
     def files(self, cache: Path | None, progress: Progress) -> Files:
-        """The archive's contents, from the cache if there is one and it has a whole copy."""
+        """Return the archive's contents. It is downloaded unless the cache has an intact copy."""
         path, archive = cache / self.name if cache else None, None
         if path:
             with suppress(OSError):

@@ -12,9 +12,9 @@ _EXPORT = re.compile(r"^export ((?:async function|function|class|const) (\w+))",
 
 
 def linked(entry: str, scripts: Files, folder: str) -> bytes:
-    """A plain script that runs the entry and all that it imports, each in a scope of its own.
+    """Return a classic script that runs `entry` and all its imports, each in a scope of its own.
 
-    What they load later with `import()` is sought from `folder`, where the scripts themselves lie.
+    Calls of `import()` are rewritten to load from `folder`, which holds the original scripts.
     """
     scopes: dict[str, str] = {}
 

@@ -1,4 +1,4 @@
-"""Choose the Python modules that a browser needs, and strip them for the journey."""
+"""Choose the Python modules that a browser needs, and strip them to shrink the download."""
 
 import ast
 import re
@@ -50,7 +50,7 @@ _Documented = ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
 
 
 def libraries(standard: Files, numpy: Files, msgspec: Files) -> Files:
-    """The parts of the standard library and of the two wheels that the client can reach."""
+    """Return the parts of the standard library and of the two wheels that the client can import."""
     kept = {name: code for name, code in standard.items() if _is_within(name, _STANDARD)}
     kept |= {name: code for name, code in msgspec.items() if name.endswith(".so")}
     kept |= {name: code for name, code in numpy.items() if name.startswith(_NUMPY_EXTENSIONS)}
@@ -63,14 +63,14 @@ def libraries(standard: Files, numpy: Files, msgspec: Files) -> Files:
 
 
 def numpy_random(standard: Files, numpy: Files) -> Files:
-    """What only the routes that draw hyperplanes from a seed need. It is fetched only for them."""
+    """Return numpy.random and its imports. A browser fetches it only for a route that hashes."""
     kept = {name: standard[name] for name in ("hmac.py", "random.py", "secrets.py")}
     kept |= {name: code for name, code in numpy.items() if re.fullmatch(_RANDOM, name)}
     return _all_stripped(kept)
 
 
 def imported_by(entry: str) -> Files:
-    """One module of nearveil, with all the others that it may import."""
+    """Return one module of nearveil, with all the others that it may import."""
     found: Files = {}
     waiting, root = [entry], files("nearveil")
     while waiting:
@@ -85,7 +85,7 @@ def imported_by(entry: str) -> Files:
 
 
 def _imports(node: ast.AST) -> Iterator[str]:
-    """Names that may be modules."""
+    """Yield every imported name that may be a module, except those imported only for typing."""
     match node:
         case ast.If(test=ast.Name("TYPE_CHECKING")):
             return
@@ -106,7 +106,7 @@ def _all_stripped(kept: Files) -> Files:
 
 
 def _stripped(code: bytes) -> bytes:
-    """Source without comments, and with empty docstrings, since some modules edit their own."""
+    """Remove comments and empty the docstrings. Some modules edit theirs, so they must exist."""
     try:
         tree = ast.parse(code)
     except SyntaxError:  # the browser's Python is newer than this one

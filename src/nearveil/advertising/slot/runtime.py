@@ -1,4 +1,4 @@
-"""Python for the browser: Pyodide, NumPy and msgspec, cut down and packed once for each machine."""
+"""Build Python for the browser from Pyodide, NumPy and msgspec. The packed result is cached."""
 
 import hashlib
 import io
@@ -28,12 +28,12 @@ _XZ_MODULE = (
 
 
 def runtime_files(progress: Progress) -> Files:
-    """The files that change only when a pin does."""
+    """Return the runtime's files. They change only when a pinned package or its trimming does."""
     cache = cache_folder("slot")
     if cache:
         with suppress(OSError):
             cache.mkdir(mode=0o755, parents=True, exist_ok=True)
-    # Downloads are checked against their pins, but a packed copy is believed, and readers run it.
+    # Downloads are checked against their pins, but a packed copy is trusted, and readers run it.
     if not cache or not is_guarded(cache):
         return _make(cache, progress)
     recipe = digest({name: _HERE.joinpath(name).read_bytes() for name in _RECIPE})
@@ -51,7 +51,7 @@ def runtime_files(progress: Progress) -> Files:
 
 
 def pack(contents: Files) -> bytes:
-    """One xz stream: a line of JSON with each file's name and size, then the files."""
+    """Pack files as one xz stream: a line of JSON with their names and sizes, then their bytes."""
     ordered = sorted(contents.items(), key=lambda file: (Path(file[0]).suffix, file[0]))
     plain = io.BytesIO()
     plain.write(json.dumps([(name, len(content)) for name, content in ordered]).encode() + b"\n")
@@ -62,7 +62,7 @@ def pack(contents: Files) -> bytes:
 
 
 def digest(contents: Files) -> str:
-    """A name that changes with any file."""
+    """Return a short hash of the files' names and contents."""
     hashes = [(name, hashlib.sha256(contents[name]).hexdigest()) for name in sorted(contents)]
     return hashlib.sha256(json.dumps(hashes).encode()).hexdigest()[:16]
 

@@ -24,7 +24,7 @@ _FUNCTION, _END = 0, b"\x0b"
 
 
 class _Module(io.BytesIO):
-    """The binary format: https://webassembly.github.io/spec/core/binary/modules.html"""
+    """Reads the binary format: https://webassembly.github.io/spec/core/binary/modules.html"""
 
     def number(self) -> int:
         byte = self.read(1)[0]
@@ -34,7 +34,7 @@ class _Module(io.BytesIO):
         return self.read(self.number())
 
     def entries(self, section: int) -> range:
-        """Go to a section's first entry."""
+        """Seek to a section's first entry, and return the range of its entries."""
         self.seek(8)
         while self.number() != section:
             self.seek(self.number(), io.SEEK_CUR)
@@ -42,7 +42,7 @@ class _Module(io.BytesIO):
         return range(self.number())
 
     def imported_functions(self) -> int:
-        """They come first in the numbering of functions."""
+        """Count the imported functions, which come first in the numbering of functions."""
         count = 0
         for _ in self.entries(_IMPORTS):
             _, _, kind, _ = self.name(), self.name(), self.number(), self.number()

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @click.command(epilog="Example: nearveil ads http://127.0.0.1:8400 --my-browsers")
 @click.argument("broker", metavar="URL|INDEX")
-@click.option("-k", type=click.IntRange(1, limits.HITS), default=3, help="How many ads.")
+@click.option("-k", type=click.IntRange(1, limits.HITS), default=3, help="How many ads to get.")
 @rule_options
 @click.option(
     "--cap",
@@ -27,19 +27,26 @@ if TYPE_CHECKING:
     metavar="N",
     help="Show an ad at most N times in 24 hours. It needs --profile.",
 )
-@click.option("--block", multiple=True, metavar="ADVERTISER", help="Leave out these ads.")
+@click.option(
+    "--block", multiple=True, metavar="ADVERTISER", help="Leave out this advertiser. Repeatable."
+)
 @click.option(
     "--bid-weight",
     type=click.FloatRange(0, 1),
     default=0.25,
-    help="Rank by score times expected revenue to this power.",
+    help="How much bids count. Ads rank by score times (expected revenue to this power).",
 )
 @click.option(
     "--relay",
     metavar="URL",
-    help="The publisher's relay. The ads are reported to it, and it vouches for the index.",
+    help="Report the ads to the publisher's relay, and search only an index that it lists.",
 )
-@click.option("--click", "code", metavar="CODE", help="Only report a click on the ad of this code.")
+@click.option(
+    "--click",
+    "code",
+    metavar="CODE",
+    help="Report a click, and fetch no ads. A run with --relay prints each ad's code.",
+)
 @json_option("Print whole records as a line of JSON.")
 @person_options
 def ads(
@@ -55,7 +62,7 @@ def ads(
     code: str | None,
     as_json: bool,
 ) -> None:
-    """Choose ads for your interests. The broker learns neither them, your rules nor the ads."""
+    """Choose ads for your interests. The broker sees no interest, rule or chosen ad."""
     from nearveil.advertising import AdClient
 
     if cap and not person.path:

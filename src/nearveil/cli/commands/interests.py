@@ -31,7 +31,7 @@ _named_profile = click.option(
 
 @dataclass(frozen=True)
 class Person:
-    """Where one person's interests come from."""
+    """The options that say where one person's interests come from."""
 
     logs: Logs
     path: Path | None
@@ -44,7 +44,7 @@ class Person:
 
     @contextmanager
     def profile(self, create: bool = True) -> Iterator["Profile"]:
-        """The profile with the history read into it. It is saved only if it has a file."""
+        """Yield the profile with the history added. It is saved only if --profile was given."""
         from nearveil.advertising import Profile, open_profile, read_history
 
         if create and self.path and not expanded(self.path).exists():
@@ -98,7 +98,7 @@ def person_options(command: Command) -> Command:
             multiple=True,
             type=_FILE,
             metavar="FILE",
-            help="A history or a log. Repeatable.",
+            help="A browser history or a log of visits. Repeatable.",
         ),
         click.option(
             "--profile",
@@ -128,7 +128,7 @@ def interests() -> None:
 
 
 @interests.command("list", epilog="Example: nearveil interests list --my-browsers --profile me.nvp")
-@click.option("--top", type=click.IntRange(1), default=10, help="Interests to list.")
+@click.option("--top", type=click.IntRange(1), default=10, help="How many interests to list.")
 @json_option("Print a line of JSON, with every page.")
 @person_options
 def list_interests(person: Person, top: int, as_json: bool) -> None:
@@ -171,7 +171,7 @@ def _subject(removal: "Removal") -> str:
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @_named_profile
 def remove(ids: tuple[str, ...], path: Path) -> None:
-    """Forget interests. Pages on their subjects no longer count, and ads on them are avoided."""
+    """Remove interests. Later pages on their subjects are ignored, and such ads are avoided."""
     from nearveil.advertising import open_profile
 
     with open_profile(path, create=False) as profile:

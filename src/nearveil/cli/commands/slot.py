@@ -18,18 +18,18 @@ _USUAL_ROOTS = {"_site", "dist", "htdocs", "html", "public", "public_html", "www
     type=click.Path(path_type=Path),
     required=True,
     metavar="DIR",
-    help="A folder that your site serves.",
+    help="Where to write the files, inside your site's folder.",
 )
 @click.option(
     "--root",
     type=click.Path(path_type=Path),
     metavar="DIR",
-    help='The folder that your site serves as "/". By default it is judged from --out.',
+    help='The folder that your site serves as "/". By default it is guessed from --out.',
 )
 def slot(out: Path, root: Path | None) -> None:
     """Write the static files that show private ads on a publisher's pages.
 
-    Host them on the site itself: a broker that served this code could read the profile.
+    Host them on the site itself, since a broker that served this code could read the profile.
     The first run downloads Pyodide, NumPy and msgspec, which are pinned by hash.
     """
     from nearveil.advertising.slot.bundle import ENTRY, write_slot
@@ -43,9 +43,9 @@ def slot(out: Path, root: Path | None) -> None:
         written = write_slot(out, progress=progress)
     total = size(sum(path.stat().st_size for path in written))
     click.echo(
-        f"Wrote {len(written)} files, {total}, to {printable(out)}. If your site serves "
-        f'{printable(_whole(root))} as "/" (else give --root), add these to your pages, with '
-        "your broker's address, beside each page's own tag from `nearveil tag`:",
+        f"Wrote {len(written)} files, {total}, to {printable(out)}.\n"
+        f'This assumes that your site serves {printable(_whole(root))} as "/". If not, give '
+        "--root.\nRun `nearveil tag` on your pages, and add these with your broker's address:",
         err=True,
     )
     script = quote(os.fsencode((_whole(out) / ENTRY).relative_to(_whole(root)).as_posix()))
@@ -54,7 +54,7 @@ def slot(out: Path, root: Path | None) -> None:
 
 
 def _likely_root(out: Path) -> Path:
-    """The folder, on the way to `out`, that a site most likely serves as "/"."""
+    """Guess which of `out` and its parent folders the site serves as "/"."""
     out, here = _whole(out), Path.cwd()
     inward = [*reversed(out.parents), out]
     below = [folder for folder in inward if not here.is_relative_to(folder)]
@@ -65,5 +65,5 @@ def _likely_root(out: Path) -> Path:
 
 
 def _whole(path: Path) -> Path:
-    """The absolute path. Links are not followed, since a server names a link and not its target."""
+    """Return the absolute path. Symlinks are not resolved, since URLs use the link's own name."""
     return Path(os.path.abspath(path))  # noqa: PTH100

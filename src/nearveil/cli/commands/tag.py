@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 
 @click.command(epilog='Example: nearveil tag --title "Baking bread with a proper crust"')
 @click.argument("pages", nargs=-1, type=click.Path(exists=True, path_type=Path))
-@click.option("--write", is_flag=True, help="Put each tag into its page, or renew it there.")
-@click.option("--title", help="The title of one page, in place of files.")
-@click.option("--text", help="Its summary or its text.")
+@click.option("--write", is_flag=True, help="Write the tags into the pages instead of printing.")
+@click.option("--title", help="Tag one page with this title, instead of files.")
+@click.option("--text", help="The summary or text of the page that --title names.")
 @click.option(
     "--genre",
-    help="The genre, such as food or health. Later runs keep it; auto has it judged again.",
+    help="Set the genre, such as food or health. Later runs keep it, until you give auto.",
 )
 @encoder_options
 def tag(
@@ -36,7 +36,8 @@ def tag(
 ) -> None:
     """Print the tag that tells the browser slot what a page is about.
 
-    PAGES are HTML files, or folders of them. Pages that will add no interest are listed.
+    PAGES are HTML files, or folders of them. Pages that will add no interest, such as those on
+    health, are listed with the reason.
     """
     if bool(pages) == (title is not None) or (pages and text is not None):
         raise InputError("give either HTML files, or --title and perhaps --text")
@@ -58,7 +59,7 @@ def tag(
         click.echo("\n".join(tags))
     _list_left_out(outcomes)
     if not tags:
-        raise InputError("no page could be tagged; mend those listed above")
+        raise InputError("no page could be tagged; fix the problems listed above")
     if write:
         click.echo(f"Tagged {counted(len(tags), 'page')}.", err=True)
 

@@ -1,4 +1,4 @@
-"""The note on pages whose language cannot be judged."""
+"""The note that commands print for pages in a language that the encoder cannot check."""
 
 from nearveil.cli.show.verdicts import counted
 
