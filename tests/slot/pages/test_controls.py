@@ -88,9 +88,8 @@ def test_two_tabs_obey_each_control_and_a_double_click_acts_once(web, reader):
 
 @in_chromium
 def test_why_names_the_page_that_is_nearest_to_the_ad(web, reader):
-    for title in "Growing tomatoes from seed", "Baking bread with a proper crust":
-        reader.show(f"{page_tag(title)}<nearveil-profile></nearveil-profile>")
-        reader.tab.get_by_text(title).wait_for()
+    for path in TOMATOES, BREAD:
+        reader.visit(path)
     reader.show(web.slot(k=6, where="category=garden"))
     reader.press("Why this ad?", within='.ad:has-text("Heirloom tomato seeds")')
     expect(reader.tab.locator("dialog .reason")).to_contain_text("You read “Growing tomatoes")
