@@ -314,3 +314,11 @@ def test_a_typo_of_a_common_word_counts_unless_an_item_has_it_as_typed():
     for query, only in ("kittle", 41), ("settle", 40):
         assert [hit.id for hit in client.search(query, 5, min_score=0.55)] == [only]
     assert client.search("gettle", min_score=0.55) == []  # the first letter must be right
+
+
+def test_a_real_word_that_no_item_has_is_not_taken_for_a_typo():
+    texts = [f"{word} model{n}" for word in ("power", "red", "glass", "ray") for n in range(20)]
+    client = Client(Broker(Index.build(texts, encoder=BLIND)), encoder=BLIND)
+    assert len(client.search("powwer", min_score=0.55)) == 3
+    for word in "grass", "grasses", "reading", "raked":
+        assert client.search(word, min_score=0.55) == [], word

@@ -60,8 +60,8 @@ class BuiltinEncoder(Encoder):
         self._recipe = recipe or RECIPES[name]
         self.dimensions = self._recipe.meaning_dimensions + self._recipe.spelling_dimensions
         self._files = wordllama_files()
-        tokens, self._tokenizer = _load_model(*self._files)
-        self._tokens = tokens[:, : self._recipe.meaning_dimensions]
+        self._tokenizer = _load_tokenizer(self._files[1])
+        self._tokens = _load_tokens(self._files[0])[:, : self._recipe.meaning_dimensions]
 
     @property
     def fingerprint(self) -> str:
@@ -108,10 +108,22 @@ class BuiltinEncoder(Encoder):
         return float(weight * min(len(word) / recipe.full_weight_characters, 1) ** 0.5)
 
 
+def is_everyday_word(word: str) -> bool:
+    """Returns whether a word or name is so widely used that WordLlama has one token for it."""
+    tokenizer = _load_tokenizer(wordllama_files()[1])
+    spellings = tokenizer.encode_batch([word, word.capitalize()], add_special_tokens=False)
+    return any(len(one.ids) == 1 for one in spellings)
+
+
 @cache
-def _load_model(weights: Path, tokenizer: Path) -> tuple[NDArray[np.float16], Any]:
-    """Returns the token vectors and the tokenizer, which all of a process's encoders share."""
-    return load_file(weights)["embedding.weight"], Tokenizer.from_file(str(tokenizer)).compile()
+def _load_tokens(weights: Path) -> NDArray[np.float16]:
+    """Returns the token vectors, which all of a process's encoders share."""
+    return load_file(weights)["embedding.weight"]
+
+
+@cache
+def _load_tokenizer(path: Path) -> Any:
+    return Tokenizer.from_file(str(path)).compile()
 
 
 @cache

@@ -11,6 +11,7 @@ import string
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ from Stemmer import Stemmer
 from nearveil.search.wire.arrays import Integers
 from nearveil.search.wire.spelling import near_spellings
 from nearveil.search.words.postings import CORRECTED_WORDS, KEY_BITS, QueryWords
+from nearveil.text.builtin import is_everyday_word
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, whose particles are written onto their words.
 _UNSPACED = (
@@ -33,6 +35,7 @@ _COMPOUND = re.compile(r"(?<![^\W_])[^\W_]++(?:[-_/.][^\W_]++)+")
 _MARK = re.compile(r"[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\u00ad]")
 _DIGIT = re.compile(r"\d")
 _CORRECTABLE = re.compile(r"[a-z]{5,18}")  # a shorter word is one letter from too many others
+_SHORTEST_STEM = 4  # or "rayed" would make "ray" a correction of "rated"
 
 _FILLERS = frozenset(
     "a an and are as at be but by do does for from how i if in into is it me my of on or that "  # noqa: SIM905
@@ -87,22 +90,38 @@ def query_words(text: str) -> QueryWords:
         guesses += identifier_words(text)
     kinds = whole, codes, words or runs, guesses
     whole_keys, code_keys, word_keys, guess_keys = (keys_of(kind).tolist() for kind in kinds)
-    correctable = [*filter(_CORRECTABLE.fullmatch, dict.fromkeys(words))][:CORRECTED_WORDS]
-    respellings = [*map(_respellings, correctable)]
+    typos = islice(filter(_may_be_typo, dict.fromkeys(words)), CORRECTED_WORDS)
+    respellings = [*map(_respellings, typos)]
     return QueryWords.of(whole_keys, code_keys, word_keys, guess_keys, respellings)
+
+
+def _may_be_typo(word: str) -> bool:
+    """A shop that sells no grass must not answer "grass" or "grasses" with "glass"."""
+    if not _CORRECTABLE.fullmatch(word):
+        return False
+    (stem,) = _stems([word])
+    forms = [word] if stem == word or len(stem) < 3 else [word, stem, stem + "e"]
+    return not any(map(is_everyday_word, forms))
 
 
 @lru_cache(256)
 def _respellings(word: str) -> Integers:
     """Returns the keys of a word and of all that are one typo away, with the same first letter."""
-    return keys_of(
-        [word, *(word[0] + rest for rest in near_spellings(word[1:], string.ascii_lowercase))]
-    )
+    near = [word[0] + rest for rest in near_spellings(word[1:], string.ascii_lowercase)]
+    stems = dict.fromkeys(stem for stem in _stems(near) if len(stem) >= _SHORTEST_STEM)
+    return _hashes([*_stems([word]), *stems])
 
 
 def keys_of(words: Iterable[str]) -> NDArray[np.int64]:
     """Return the hash of each word's stem."""
-    stems = Stemmer("english", 0).stemWords([*map(_unpadded, words)])
+    return _hashes(_stems(words))
+
+
+def _stems(words: Iterable[str]) -> list[str]:
+    return Stemmer("english", 0).stemWords([*map(_unpadded, words)])
+
+
+def _hashes(stems: Iterable[str]) -> NDArray[np.int64]:
     digests = b"".join(hashlib.blake2s(stem.encode(), digest_size=8).digest() for stem in stems)
     return (np.frombuffer(digests, "<u8") >> (64 - KEY_BITS)).astype(np.int64)
 
