@@ -25,6 +25,7 @@ from nearveil.search.manifest import Manifest
 from nearveil.search.routes.clusters.codebook import BIAS_COLUMNS, Steering
 from nearveil.search.routes.clusters.find import Clusters, Effort
 from nearveil.search.wire import columns, messages
+from nearveil.search.wire.conditions import parse_where
 from nearveil.search.wire.fetch import Records
 from nearveil.search.wire.scale import Scale
 from nearveil.search.wire.space import Space
@@ -101,10 +102,14 @@ def long_field_name():
 
 
 def long_filter():
-    colour = Trait.of([(), ("red",)], np.ones(2))
-    where = {"colour": {"$in": ["red"] * 1_000}}
-    searches = Search(CENTRES[0], options={"where": where}), BY_FILTER[0]
-    return Case(searches, [[PLAIN]] * 2, {"fields": {"colour": colour}}, is_stale=True)
+    """The longest list of ids that is allowed, scattered over a million numbers, against one id."""
+    numbers = np.arange(1_000_000, dtype=float)
+    scale = Scale.of([""], np.ones(len(numbers)), np.array([numbers, numbers]))
+    ids = np.random.default_rng(0).permutation(len(numbers))[: limits.LISTED_VALUES] + 1
+    traits = {"fields": {"sku": Trait.of([()], np.zeros(2), scale)}}
+    wheres = (parse_where({"sku": {"$nin": own.tolist()}}) for own in (ids, ids[:1]))
+    searches = tuple(Search(CENTRES[0], options={"where": where}) for where in wheres)
+    return Case(searches, [[PLAIN]] * 2, traits, is_stale=True)
 
 
 def unmatched_values():

@@ -33,7 +33,11 @@ TRAIT_CELLS = 1 << 26
 TRAIT_NUMBERS = 1 << 24
 """The most distinct numbers, prices and dates in all those fields together."""
 FILTER_VALUES = 4_096
-"""The most values in one filter. A client pads the time to apply any filter to that of so many."""
+LISTED_VALUES = 20_480
+"""The most values in one filter, and the most if they are plain values in long lists.
+
+A client pads the time to apply any filter to that of so many.
+"""
 CURRENCIES = 255
 """The most currencies in a field that has ranges."""
 RECORD_BYTES = 16_384

@@ -77,7 +77,7 @@ def no_waits(monkeypatch):
     """Every example makes new clients, whose padding would take most of the time."""
     monkeypatch.setattr("nearveil.search.wire.pace._seconds", lambda work: (work(), 0.0)[1])
     monkeypatch.setattr("nearveil.search.wire.pace._REHEARSALS", 1)
-    monkeypatch.setattr("nearveil.search.searcher.choice.longest_filter_seconds", lambda: 0.0)
+    monkeypatch.setattr("nearveil.search.wire.traits.longest_filter_seconds", lambda: 0.0)
 
 
 @pytest.fixture(scope="module", params=["clusters", "sets", "hilbert", "lsh"])

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from nearveil import Broker, Client, Index, InputError, WrongSpaceError
+from nearveil import Broker, Client, Index, InputError, WrongSpaceError, limits
 from nearveil.catalog import read_catalog
 from nearveil.search.fitting.promise import _filters_of
 from nearveil.search.fitting.records import FILTER, pack
@@ -179,6 +179,25 @@ def test_times_and_fractions_are_compared_exactly():
 def test_a_decimal_comma_is_no_list():
     passing = traits_of(["12,50", "12,99", "7,50"]).allowed(parse_where("f=12,50"))
     assert passing.tolist() == [True, False, False]
+
+
+@pytest.mark.parametrize("spell", [int, str, "sku-{}".format, "{} EUR".format, "a{}, inc".format])
+def test_long_lists_agree_with_python(spell):
+    traits, rng = traits_of([*map(spell, range(0, 1_200, 2))]), random.Random(0)
+    wanted, blocked = (rng.sample(range(-50 * (spell in (int, str)), 1_300), 400) for _ in "ab")
+    right = [n in wanted and n not in blocked for n in range(0, 1_200, 2)]
+    quoted = (lambda n: f'"{spell(n)}"') if "," in str(spell(0)) else spell
+    where = parse_where({"f": {"$in": [*map(quoted, wanted)], "$nin": [*map(quoted, blocked)]}})
+    assert traits.allowed(where).tolist() == traits.allowed(parse_where(where)).tolist() == right
+    assert len(traits.unmatched(where)) == 5
+
+
+def test_a_block_list_may_have_twenty_thousand_ids():
+    ids = [*range(7, 7 + limits.LISTED_VALUES)]
+    passing = traits_of([*range(300)]).allowed(parse_where("f!=" + ",".join(map(str, ids))))
+    assert np.flatnonzero(passing).tolist() == [*range(7)]
+    with pytest.raises(InputError, match="too many values"):
+        parse_where({"f": {"$nin": [0, *ids]}})
 
 
 def test_codes_that_look_like_numbers_stay_apart():

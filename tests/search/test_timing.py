@@ -159,15 +159,27 @@ def test_the_first_request_follows_a_manifest_as_late_whatever_the_filter(monkey
     request.addfinalizer(longest_filter_seconds.cache_clear)
 
     def gaps(count):
-        where = {"size": {"$nin": [f"s{n}" for n in range(1, count)]}}
+        where = {"size": {"$nin": [f"{n} EUR" for n in range(1, count)]}}  # looked up one by one
         client = Client(Wire(index, clock, stale={1}))
         return clock.gaps(lambda: client.search([1, 0], 1, where=where))[:4]
 
     gaps(0)
     assert np.ptp([gaps(0), gaps(9), gaps(limits.FILTER_VALUES + 1)], axis=0).max() < 1e-4
-    with pytest.raises(InputError, match="over 4,096 values"):
+    with pytest.raises(InputError, match="too many values"):
         gaps(limits.FILTER_VALUES + 2)
     assert clock.times == []
+
+
+@pytest.mark.parametrize(
+    ("options", "waits"), [({"filters": ["size"]}, 1), ({"distinct": "size"}, 0)]
+)
+def test_only_an_index_with_filters_makes_a_first_search_wait(monkeypatch, options, waits):
+    items = [{"id": n, "vector": [1.0, n], "size": f"s{n}"} for n in range(4)]
+    index, clock = Index.build(items, **options), Clock(monkeypatch)
+    monkeypatch.setattr("nearveil.search.wire.traits.longest_filter_seconds", lambda: 100.0)
+    client = Client(Wire(index, clock))
+    for expected in waits, 0:
+        assert (clock.gaps(lambda: client.search([1, 0], 1)) > 100).sum() == expected
 
 
 def test_choosing_never_branches_on_the_scores(monkeypatch):

@@ -16,7 +16,7 @@ from nearveil.search.wire.arrays import Candidates, Integers, ordered
 from nearveil.search.wire.conditions import Rule
 from nearveil.search.wire.pace import Pace
 from nearveil.search.wire.space import Floats
-from nearveil.search.wire.traits import Mask, Traits, at_slots, kinds_of, longest_filter_seconds
+from nearveil.search.wire.traits import Mask, Traits, at_slots, kinds_of
 from nearveil.search.words.postings import NO_WORDS, QueryWords
 
 
@@ -42,7 +42,7 @@ class Plan:
 
     def filtered(self, traits: Traits, conditions: Sequence[Rule]) -> Self:
         """Returns a copy of the plan that also requires these conditions."""
-        error, pace = self.error, Pace(longest_filter_seconds()) if traits.fields else None
+        error, pace = self.error, traits.filter_pace()
         try:
             allowed = traits.allowed(conditions, pace)
         except WrongSpaceError as refusal:  # silence would show who filters by a withdrawn field

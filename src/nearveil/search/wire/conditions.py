@@ -2,13 +2,15 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from nearveil import limits
 from nearveil.errors import InputError
@@ -22,6 +24,8 @@ CLAUSES = 62
 
 A filter may have as many ranges.
 """
+
+_LONG_LIST = 128  # fewer values are quicker one at a time
 
 _OPERATORS = {"$eq": True, "$in": True, "$ne": False, "$nin": False}
 _CONDITION = re.compile(r"([^=]*[^\s=!<>~])\s*(!?)==?(.*)", re.DOTALL)
@@ -63,6 +67,49 @@ class Condition:
         quantities = {text: quantity for text in texts if (quantity := bare_quantity(text))}
         return Reading(whole, members, bool(read_quantity(self.value)), quantities)
 
+    @property
+    def size(self) -> int:
+        """The number of values that it names."""
+        return sum(len(member.parts) or 1 for member in self.reading.members) or 1
+
+    @property
+    def plain_values(self) -> list[str]:
+        """The values that it names, if they mean the same in every index and have no unit."""
+        whole, members, is_quantity, quantities = self.reading
+        values = [member.name for member in members] or [whole[0]]
+        is_plain = (
+            all(parts == (name,) for name, parts in members)
+            and (not is_quantity or values == [whole[0]])
+            and not any(quantity.unit for quantity in quantities.values())
+        )
+        return values if is_plain else []
+
+
+@dataclass(frozen=True, eq=False)
+class LongList:
+    """Many plain conditions on one field, such as a block-list, which are looked up together."""
+
+    field: str
+    wanted: bool
+    clause: int
+    conditions: list[Condition]
+    texts: list[str]
+    numbers: NDArray[np.float64]
+    """The values that an index may have stored as numbers, in rising order."""
+
+    @classmethod
+    def of(cls, field: str, wanted: bool, clause: int, conditions: list[Condition]) -> "LongList":
+        texts, numbers = set[str](), set[float]()
+        for one in conditions:
+            values, quantities = one.plain_values, one.reading.quantities
+            texts.update(one.reading.whole, values)
+            numbers.update(quantities[value].number for value in values if value in quantities)
+        return cls(field, wanted, clause, conditions, [*texts], np.array(sorted(numbers)))
+
+    @property
+    def size(self) -> int:
+        return sum(one.size for one in self.conditions)
+
 
 @dataclass(frozen=True)
 class Range:
@@ -74,7 +121,7 @@ class Range:
     unit: str
 
 
-Rule = Condition | Range
+Rule = Condition | LongList | Range
 
 
 def parse_where(where: Where) -> list[Rule]:
@@ -94,20 +141,46 @@ def parse_where(where: Where) -> list[Rule]:
                 continue
             clause += (wanted := _OPERATORS[operator])
             conditions += [Condition(field, value, wanted, clause) for value in values]
+    if len(conditions) <= limits.LISTED_VALUES + CLAUSES:
+        conditions = _with_long_lists(conditions)
     _check_size(conditions)
     return conditions
 
 
+def conditions_in(rules: Iterable[Rule]) -> Iterator[Condition]:
+    """Yields every condition of a filter, including those in its long lists."""
+    for one in rules:
+        if not isinstance(one, Range):
+            yield from one.conditions if isinstance(one, LongList) else [one]
+
+
+def _with_long_lists(rules: list[Rule]) -> list[Rule]:
+    """Gathers plain conditions. This reads every value, which must precede the first request."""
+    others: list[Rule] = []
+    groups: dict[tuple[str, bool, int], list[Condition]] = defaultdict(list)
+    for one in rules:
+        if isinstance(one, Condition) and one.plain_values:
+            groups[one.field, one.wanted, one.clause].append(one)
+        else:
+            others.append(one)
+    gathered: list[Rule] = []
+    for key, group in groups.items():
+        is_long = sum(one.size for one in group) >= _LONG_LIST
+        gathered += [LongList.of(*key, group)] if is_long else group
+    return gathered + others
+
+
 def _check_size(rules: list[Rule]) -> None:
-    """Counting the values also reads each one, so that work is done before the first request."""
-    conditions = [one for one in rules if isinstance(one, Condition)]
+    conditions = [one for one in rules if not isinstance(one, Range)]
     ranges = len(rules) - len(conditions)
     if ranges > CLAUSES or not all(0 <= one.clause <= CLAUSES for one in conditions):
         raise InputError(f"a filter has over {CLAUSES} requirements; list alternatives with $in")
-    sizes = (sum(len(member.parts) for member in one.reading.members) or 1 for one in conditions)
-    if any(total > limits.FILTER_VALUES for total in accumulate(sizes)):
+    most, weight = limits.LISTED_VALUES, limits.LISTED_VALUES // limits.FILTER_VALUES
+    sizes = (one.size * (1 if isinstance(one, LongList) else weight) for one in conditions)
+    if len(conditions) > most or sum(sizes) > most:
         raise InputError(
-            f"a filter names over {limits.FILTER_VALUES:,} values, which is the limit; "
+            f"a filter names too many values: the limit is {most:,} ids or names, or "
+            f"{limits.FILTER_VALUES:,} prices, dates or texts that could be lists; "
             "filter by a field that groups those values, or split the search"
         )
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from nearveil import limits
 from nearveil.errors import WrongSpaceError
-from nearveil.search.wire.arrays import read_array
+from nearveil.search.wire.arrays import Integers, read_array
 from nearveil.search.wire.conditions import Range
 from nearveil.search.wire.quantities import DATE, Quantity
 
@@ -68,14 +68,18 @@ class Scale(msgspec.Struct, frozen=True, dict=True):
             raise ValueError("a trait's number is not finite")
         return table[0].copy(), numbers.reshape(self.rows, -1)
 
-    def within(self, ranges: Sequence[Range]) -> NDArray[np.bool_]:
-        """Returns which codes lie in all these ranges. If there are none, every code passes."""
-        unit_codes, numbers = self.unpacked
+    def bounds(self, ranges: Sequence[Range]) -> tuple[float, float, NDArray[np.bool_]]:
+        """Returns the limits and the units that all these ranges share. No range allows all."""
         low = max([-math.inf, *(one.low for one in ranges)])
         high = min([math.inf, *(one.high for one in ranges)])
         has_unit = np.ones(256, np.bool_)
         for one in ranges:
             has_unit &= np.arange(256) == self._unit_code(one.unit)
+        return low, high, has_unit
+
+    def within(self, low: float, high: float, has_unit: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Returns which codes lie within these bounds."""
+        unit_codes, numbers = self.unpacked
         return (numbers[-1] >= low) & (numbers[0] <= high) & has_unit.take(unit_codes)
 
     def check(self, wanted: Range) -> None:
@@ -102,6 +106,12 @@ class Scale(msgspec.Struct, frozen=True, dict=True):
         code = unit_codes.find(unit_code, first, end) if unit_code > 0 else -1
         return [code] if code >= 0 else []
 
+    def codes_of_plain(self, wanted: NDArray[np.float64], start: int) -> Integers:
+        """Works like `codes_of` for many numbers with no unit, which sort first among equals."""
+        unit_codes, numbers = self.unpacked
+        codes = np.minimum(start + numbers[0, start:].searchsorted(wanted), self.count - 1)
+        return codes[(numbers[0, codes] == wanted) & (unit_codes[codes] == self._unit_code(""))]
+
     @cached_property
     def searchable(self) -> tuple[bytes, "memoryview[float]"]:
         """The units and least numbers for `bisect`, which is quicker than NumPy for one value."""
@@ -112,7 +122,12 @@ class Scale(msgspec.Struct, frozen=True, dict=True):
         """Returns a unit's code, or -1. A number with no unit is in the field's only currency."""
         if not unit and len(self.units) == 1 and self.units != (DATE,):
             return 1
-        return self.units.index(unit) + 1 if unit in self.units else -1
+        return self._unit_codes.get(unit, -1)
+
+    @cached_property
+    def _unit_codes(self) -> dict[str, int]:
+        """A broker could make a search through `units` slow, by listing many currencies."""
+        return {unit: code for code, unit in enumerate(self.units, 1)}
 
 
 def _is_decimal(numbers: NDArray[np.float64], decimals: int) -> bool:

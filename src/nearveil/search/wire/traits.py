@@ -9,7 +9,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
-from itertools import chain
+from itertools import chain, repeat
 from typing import Annotated, Any
 
 import msgspec
@@ -19,7 +19,13 @@ from numpy.typing import NDArray
 from nearveil import limits
 from nearveil.errors import WrongSpaceError
 from nearveil.search.wire.arrays import Integers, read_array
-from nearveil.search.wire.conditions import Condition, Range, Rule, parse_where
+from nearveil.search.wire.conditions import (
+    Condition,
+    LongList,
+    Range,
+    Rule,
+    conditions_in,
+)
 from nearveil.search.wire.pace import Pace, rehearsed
 from nearveil.search.wire.quantities import Quantity
 from nearveil.search.wire.scale import Scale
@@ -38,6 +44,7 @@ _EXCLUDED = 1
 """The flag of an unwanted value. Each clause has one of the bits above it."""
 _REMARKS = 5
 _REHEARSED_VALUES = 128
+_UNCACHED_VALUES = 1 << 19
 
 
 def marks_of(ids: Iterable[str | int]) -> NDArray[np.uint16]:
@@ -93,6 +100,11 @@ class Trait(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
             raise ValueError("a trait's code has no value")
         return codes
 
+    @property
+    def table_size(self) -> int:
+        """The number of texts and numbers among which a filter's values are looked up."""
+        return len(self._lists[0].numbers) + (self.scale.count if self.scale else 0)
+
     def matches(self, wanted: Iterable[str], spelling: Spelling = str) -> Mask:
         """Returns which codes equal any of these values. No value is split into a list."""
         if spelling not in self._spelled:
@@ -115,9 +127,10 @@ class Trait(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         with (pace or Pace(0)).spending():
             required = self._flag(where, value_flags, code_flags)
             ranges = [one for one in where if isinstance(one, Range)]
+            bounds = self.scale.bounds(ranges) if self.scale else None
         code_flags[: len(self.values)] = members.flags(value_flags)
         passing: Mask = np.equal(code_flags, required)
-        return passing & self.scale.within(ranges) if self.scale else passing
+        return passing & self.scale.within(*bounds) if self.scale and bounds else passing
 
     def missing(self, condition: Condition) -> Iterator[tuple[str, Container[str]]]:
         """Yields each value of a condition that no item has, with the values that items do have."""
@@ -135,16 +148,22 @@ class Trait(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
             code_flags.data.cast("B").cast("q"),
         )
         for one in where:
-            if isinstance(one, Condition):
-                flag, reading = 2 << one.clause if one.wanted else _EXCLUDED, one.reading
-                required |= flag & ~_EXCLUDED
-                # An item may have the whole text too, with its quotes or brackets.
-                for spelling in reading.whole:
-                    of_values[known.get(spelling, -1)] |= flag
-                for value in self._values_of(one):
-                    of_values[known.get(value, -1)] |= flag
-                    for code in self._codes_of(reading.quantities.get(value)):
-                        of_codes[code] |= flag
+            if isinstance(one, Range):
+                continue
+            flag = 2 << one.clause if one.wanted else _EXCLUDED
+            required |= flag & ~_EXCLUDED
+            if isinstance(one, LongList):
+                value_flags[np.fromiter(map(known.get, one.texts, repeat(-1)), np.intp)] |= flag
+                if self.scale and self._has_bare_numbers:
+                    code_flags[self.scale.codes_of_plain(one.numbers, len(self.values))] |= flag
+                continue
+            # An item may have the whole text too, with its quotes or brackets.
+            for spelling in one.reading.whole:
+                of_values[known.get(spelling, -1)] |= flag
+            for value in self._values_of(one):
+                of_values[known.get(value, -1)] |= flag
+                for code in self._codes_of(one.reading.quantities.get(value)):
+                    of_codes[code] |= flag
         return required
 
     @cached_property
@@ -157,9 +176,8 @@ class Trait(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         is_one_number = is_quantity and self.scale and self.scale.has_fractions
         if is_one_number and (self._has_bare_numbers or (one.wanted and whole[0] in names)):
             return whole[:1]
-        return [value for member in members for value in member.values(one.wanted, names)] or whole[
-            :1
-        ]
+        values = [value for member in members for value in member.values(one.wanted, names)]
+        return values or whole[:1]
 
     def _codes_of(self, quantity: Quantity | None) -> list[int]:
         """Returns the code under which this quantity is stored as a bare number, if it has one."""
@@ -219,6 +237,13 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
             raise ValueError("the distinct field is missing")
         self._usable  # noqa: B018  (done now, so that long names slow every search alike)
 
+    def filter_pace(self) -> Pace | None:
+        """Returns the time budget for applying any filter, or None if no field is a filter."""
+        if not (sizes := [trait.table_size for trait in self.fields.values() if trait.values]):
+            return None
+        # Lookups take up to twice as long in tables that outgrow the processor's cache.
+        return Pace(longest_filter_seconds() * (1 + min(sum(sizes) / _UNCACHED_VALUES, 1)))
+
     def allowed(self, where: Sequence[Rule], pace: Pace | None = None) -> Mask:
         """Returns which slots meet the rules, or raises WrongSpaceError if a rule does not suit.
 
@@ -240,8 +265,7 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
         """
         missing = {
             (one.field, value): known
-            for one in where
-            if isinstance(one, Condition)
+            for one in conditions_in(where)
             for value, known in self.fields[self._name(one.field, "--filter")].missing(one)
         }
         first_few = enumerate([*missing.items()][:_REMARKS])
@@ -310,11 +334,13 @@ def longest_filter_seconds() -> float:
     """Returns how long the longest filter takes to apply here, judging by a part of one.
 
     Numbers are the slowest values, since each is looked up both as a text and as a number.
+    A value of a `LongList` takes under a fifth as long, so five times as many are allowed.
     """
     numbers = np.arange(_REHEARSED_VALUES, dtype=np.float64)
     scale = Scale.of([""], np.ones(len(numbers)), np.array([numbers, numbers]))
     traits = Traits(1, {"field": Trait.of([()], np.zeros(1, np.int64), scale)})
-    where = parse_where({"field": [*map(str, range(_REHEARSED_VALUES))]})
+    where = [Condition("field", str(number)) for number in range(_REHEARSED_VALUES)]
+    traits.allowed(where)  # reads the values, which a search does before its first request
     # An interruption would be multiplied too, so this is rehearsed more often than other work.
     seconds = min(rehearsed(lambda: traits.allowed(where)) for _ in range(2))
     return seconds * limits.FILTER_VALUES / _REHEARSED_VALUES
