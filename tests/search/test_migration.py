@@ -8,13 +8,16 @@ import sys
 from pathlib import Path
 
 import msgspec
+import polars as pl
 import pytest
 from click.testing import CliRunner
 
 from nearveil import Broker, Client, DamagedIndexError, EncoderMismatchError, Index
+from nearveil.catalog.fields import Fields
 from nearveil.cli import main
 from nearveil.core.blobs import Blob
 from nearveil.search import storage
+from nearveil.search.indexing.migration import _ad_money
 from nearveil.text import builtin
 
 FROZEN = Path(__file__).parent / "frozen"
@@ -115,3 +118,8 @@ def test_a_later_file_that_is_labelled_as_format_1_is_damaged(tiny_index, tmp_pa
     label_as_format_1(path)
     with pytest.raises(DamagedIndexError):
         Index.open(path)
+
+
+def test_conversion_hides_no_field_that_the_file_would_lose():
+    ads = {"id": [1], "advertiser": ["A"], "cpc": [2.0], "bids": [3], "meta": [{"bid": 2}]}
+    assert _ad_money(Fields(pl.DataFrame(ads)), ()) == ("cpc",)

@@ -105,14 +105,18 @@ def _source(sections: Sections, report: Report) -> Source:
 
 
 def _ad_money(fields: Fields, filters: Sequence[str]) -> tuple[str, ...]:
-    """Name the bids and budgets that format 1 published, and that competitors must not read."""
-    if not sells_ads(pl.DataFrame(term_cells(fields))):
+    """Name the bids and budgets that format 1 published, and that competitors must not read.
+
+    Only terms are named, since the source keeps those apart. Any other field would be lost.
+    """
+    if not sells_ads(terms := pl.DataFrame(term_cells(fields))):
         return ()
     usual, of_ads = (
         publish(fields, Choice((ORDINARY, *filters), sells_ads=has_ads)).left_out
         for has_ads in (False, True)
     )
-    return tuple(name for name in of_ads if name not in usual and is_ad_money(name))
+    hidden = (name for name in terms.columns if name in of_ads and name not in usual)
+    return tuple(filter(is_ad_money, hidden))
 
 
 def _with_campaigns(source: Source) -> tuple[Source, list[str]]:
