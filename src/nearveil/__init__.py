@@ -16,7 +16,7 @@ Tell whether today's browsing is each account owner's:
         gallery.enroll("march.log")
         verdicts = gallery.verify("today.log")
 
-Names load on first use, so a program that only searches never imports Numba or Polars.
+Names load on first use, so a program that only searches a URL never imports Numba or Polars.
 """
 
 from contextlib import suppress
