@@ -1,4 +1,4 @@
-"""`map` over batches of a log, with a bound on the bytes in flight, for enrolling.
+"""A `map` for enrolling, which runs on batches of a log and bounds the bytes in flight.
 
 A batch waits in this machine's object store until its task ends, and a full store spills to disk.
 Two batches of histories for each processor of a large cluster would be gigabytes.

@@ -1,4 +1,4 @@
-"""A matrix spread over shards: who holds which pieces, and adding up their answers."""
+"""Divides a matrix's pieces among the shards, and adds up the shards' answers."""
 
 import itertools
 import time

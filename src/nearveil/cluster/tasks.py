@@ -1,4 +1,4 @@
-"""`map` on a cluster's processors, as Ray tasks, for building an index."""
+"""A `map` for building an index, which runs as Ray tasks on a cluster's processors."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator

@@ -141,7 +141,7 @@ def _take_owners(file: int, old: os.stat_result) -> None:
 
 
 def _keeps_readers(old: os.stat_result, new: os.stat_result, mode: int, has_acl: bool) -> bool:
-    """Whether the same people can read the file under its new owner and group."""
+    """Return whether the same people can read the file under its new owner and group."""
     by_group, by_others = bool(mode & stat.S_IRGRP), bool(mode & stat.S_IROTH)
     if new.st_gid != old.st_gid and (has_acl or by_group != by_others):
         return False

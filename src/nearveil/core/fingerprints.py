@@ -1,18 +1,18 @@
 """Fingerprints, which tell whether a client and an index use the same text encoder.
 
-A model whose files we can read is named by their SHA-256 digest, and two digests must be equal.
-A function is known only by the vectors that it gives, and those differ a little from one machine to
-the next. Any rounding has edges, so no digest of them would be stable. Its fingerprint is instead
-a *sketch* that is compared within a tolerance: each of 15 probe texts' unit vectors is projected on
-4 fixed directions of plus and minus ones, and each projection is kept as a byte.
+If we can read a model's files, its fingerprint is their SHA-256 digest, which must match exactly. A
+user's function is known only by the vectors that it returns. Those differ a little between
+machines, so no digest of them would be stable, even after rounding. Its fingerprint is instead a
+*sketch*, which is compared within a tolerance. To make one, the unit vectors of 15 fixed texts are
+each projected on 4 fixed directions of plus and minus ones, and each projection is kept as a byte.
 
 If two vectors lie d apart, their projections differ by about d. A difference under 2/32 always
-passes, and one over 3/32 never does. So models whose vectors have a cosine of 0.9999 match, as
-half precision leaves them, and at 0.995 all 60 projections agree less than once in a billion times.
+passes, and one over 3/32 never does. So vectors with a cosine of 0.9999 match, as a model's do in
+half precision. At 0.995, all 60 projections agree less than once in a billion times.
 
-Prompts alter a fingerprint. A passage prompt replaces its last 8 digits, which must be equal.
-A query prompt shapes no stored vector, so it only adds 16 digits to a digest, which ads ignore.
-A sketch has no room for more, and there both prompts go into the last 8.
+Prompts alter a fingerprint. A passage prompt replaces its last 8 digits, which must be equal. A
+query prompt changes no stored vector, so it only appends 16 digits to a digest, and ads ignore
+those. A sketch has no room for more digits, so both prompts go into its last 8.
 """
 
 import hashlib
@@ -63,7 +63,7 @@ def same_items(one: str, other: str) -> bool:
 
 
 def with_prompts(fingerprint: str, query: str, passage: str) -> str:
-    """The fingerprint of this model when it is given prompts, of which one may be empty."""
+    """Return the model's fingerprint when it uses these prompts. One of them may be empty."""
     model, tail = fingerprint[:-8], fingerprint[-8:]
     if len(fingerprint) != _DIGEST_DIGITS:
         return model + _digits(8, tail, query, passage)

@@ -8,7 +8,7 @@ from typing import Any
 def lazy_names(
     package: dict[str, Any], homes: Mapping[str, str]
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """A package's `__getattr__` and `__dir__`, given its globals and the module of each name."""
+    """Return a package's `__getattr__` and `__dir__`, given its globals and each name's module."""
 
     def load(name: str) -> Any:
         if name not in homes:

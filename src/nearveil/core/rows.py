@@ -61,13 +61,13 @@ def unit_rows(rows: NDArray[Any]) -> NDArray[Any]:
 
 
 def blocks(count: int, width: int, values: int = _BLOCK_VALUES) -> Iterator[slice]:
-    """Cut rows into runs of a bounded number of values, so that each step needs little memory."""
+    """Return slices of `count` rows that hold about `values` values each, to bound memory."""
     step = max(1, values // width)
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
 def product(rows: InputRows, vectors: NDArray[Any]) -> NDArray[Any]:
-    """Each row's dot product with each vector, in the vectors' number type."""
+    """Return each row's dot product with each vector, in the vectors' number type."""
     if not isinstance(rows, np.ndarray):
         # SciPy's own `astype` would sort the caller's matrix.
         values = rows.data.astype(vectors.dtype, copy=False)

@@ -21,14 +21,14 @@ Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
 def silent(step: str, done: int, total: int) -> None:
-    """Report nothing."""
+    """Ignore a report of progress. This is the default `Progress`."""
 
 
 def drawn_ahead(started: Iterable[Task], count: int) -> Iterator[Task]:
-    """Yield tasks in order, while always taking `count` more from the iterator in advance.
+    """Yield tasks in order, and keep `count` more of them started.
 
-    Taking a task starts it. So a caller that waits for each task in turn keeps its workers busy,
-    and its memory bounded.
+    Taking a task from the iterator starts it. So a caller that waits for each task in turn keeps
+    its workers busy, and its memory bounded.
     """
     running: deque[Task] = deque()
     for task in started:

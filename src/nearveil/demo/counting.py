@@ -70,7 +70,7 @@ def counting(index: Index, broker_url: str, folder: Path) -> Iterator[list[BaseR
 
 
 def _rows(lines: list[Line]) -> list[list[Any]]:
-    """Return rows for the ads that were clicked or cost the most, the rest, and the total."""
+    """Return a row for each top ad, clicked ones first, then one for the rest and the total."""
     lines = sorted(lines, key=lambda line: not line.clicks)
     digits = max((places(line.spend) for line in lines), default=2)
     named = lines if len(lines) <= _ROWS else lines[: _ROWS - 1]

@@ -20,7 +20,7 @@ from nearveil.errors import InputError
 from nearveil.identity.bags import EARLIER_SHARE, Per, midnight_cut
 
 Cut: TypeAlias = Literal["user", "date"] | date
-"""Where to split: "user" for a midnight each, "date" for one for all, or the first later day."""
+"""Where to split: at a date for each "user", at one "date" for all, or at the start of this day."""
 
 LEAST_VISITS_A_DAY = 20
 
@@ -36,7 +36,7 @@ class Split:
     users: list[str]
     """The users of the earlier part, in sorted order. The later part has no others."""
     left_out: int
-    """The number of users who have no earlier visit, or only one day if each has their own cut."""
+    """The number of users who were left out because the split gives them no earlier visits."""
     first_later_day: date | None
     """The first day after the cut, or None when each user has their own."""
     sampled_from: int | None = None

@@ -20,7 +20,10 @@ _MOST_THREADS = 16  # past this, adding up their sums takes longer than they sav
 
 
 class Bank:
-    """Some or all of a matrix's pieces. The answers of its banks add up modulo 2^32."""
+    """Holds some or all of a matrix's pieces.
+
+    If the pieces are divided among several banks, their answers add up modulo 2^32.
+    """
 
     def __init__(self, tiles: Sequence[Tiles], entries: Sequence[Bytes], rows: int) -> None:
         for own, data in zip(tiles, entries, strict=True):
@@ -37,7 +40,11 @@ class Bank:
     def __call__(
         self, words: NDArray[np.uint32], keys: NDArray[np.uint64], bits: int
     ) -> NDArray[np.uint32]:
-        """Multiply the top `bits` of (count, columns) words, and (count, N) keys in turns."""
+        """Return M times the queries, plus F times the keys.
+
+        `words` holds the queries, shaped (count, columns), of which only the top `bits` are used.
+        `keys` is shaped (count, N), in turns.
+        """
         count, columns = words.shape
         if columns + TILE_COLUMNS <= self._columns or keys.shape != (count, N):
             raise ValueError("the words and keys do not cover the columns")

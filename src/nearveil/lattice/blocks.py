@@ -34,7 +34,10 @@ class Share(NamedTuple):
 
 @dataclass(frozen=True)
 class Block:
-    """Blocks that compare equal have the same fold, given the same seed and vectors per key."""
+    """N rows of a matrix, described by the pieces that contribute to them.
+
+    Blocks that compare equal have the same fold, given the same seed and vectors per key.
+    """
 
     rows: int
     shares: frozenset[Share]

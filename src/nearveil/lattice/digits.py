@@ -1,8 +1,8 @@
 """Splits 32-bit words and keys into the 8-bit or 16-bit digits that the kernel multiplies.
 
-The fold needs only the fraction of F times the key. A limb of F that stands for 2^s times its value
-therefore meets a *window* of the key: the top bits of the fraction of 2^s times the key. Windows
-are words like any other, so the fold is the same loop as the scan.
+The fold needs only the fractional part of F times the key. So a limb of F with the weight 2^s is
+multiplied by a *window* of the key: the top bits of the fractional part of 2^s times the key. A
+window is an ordinary 32-bit word, so the fold uses the same loop as the scan.
 """
 
 from typing import Any

@@ -62,7 +62,10 @@ def fold(hint: Spectra, key_mask: NDArray[np.int64], chains: int) -> Reals:
 
 
 def integer_rows(spectra: Spectra) -> NDArray[np.int32]:
-    """Rows of F. An entry sums at most 2,046 digits, so 2^31 is ten deviations away."""
+    """Return rows of F as integers, from their spectra.
+
+    An entry sums at most 2,046 digits, so an overflow is ten standard deviations away.
+    """
     return np.rint(coefficients(spectra) * SLOTS).astype(np.int32)
 
 
@@ -72,7 +75,10 @@ def _all_turned_slots() -> NDArray[np.intp]:
 
 
 def _terms(rows: Spectra) -> Spectra:
-    """From the spectra of a map's rows to its terms, shaped (turned slot, slot, chain)."""
+    """Convert the spectra of a linear map's rows to those of its terms c_t and c'_t.
+
+    The result is shaped (turned slot, slot, chain).
+    """
     table = np.empty((SLOTS, SLOTS, 2), np.complex128)
     for at in range(0, SLOTS, _CHUNK):
         part = np.ascontiguousarray(rows[:, at : at + _CHUNK]).T / N

@@ -29,7 +29,7 @@ class Feed:
 
     entries: NDArray[np.int8]
     first_row: int
-    """Within the block. This and the number of rows are multiples of 64."""
+    """The first row, within the block. It and the number of rows are multiples of 64."""
     first_column: int
     sign: int
 
@@ -40,7 +40,7 @@ class Feed:
 
 
 def hint_of(feeds: Sequence[Feed], seed: bytes, vectors_per_key: int) -> Reals:
-    """The (N, N) hint of the block that these feeds make up, in turns."""
+    """Return one block's hint in turns, shaped (N, N). `feeds` are the rows that make the block."""
     hint = np.zeros((N, N))
     touched = np.unique([chunk for feed in feeds for chunk in feed.chunks])
     for at in range(0, len(touched), _CHUNKS_AT_ONCE):
@@ -57,7 +57,7 @@ def hint_of(feeds: Sequence[Feed], seed: bytes, vectors_per_key: int) -> Reals:
 
 
 def _segments(chunks: NDArray[np.int64], seed: bytes, columns_per_mask: int) -> Spectra:
-    """The transformed segments of each chunk's mask, shaped (frequencies, chunks, segments)."""
+    """Return the FFT of each segment of each mask, shaped (frequencies, chunks, segments)."""
     numbers, offsets = np.divmod(chunks * _CHUNK, columns_per_mask)
     masks = sampling.query_masks(seed, numbers.tolist()) * 2.0**-32
     places = (offsets[:, None] - np.arange(-_CHUNK, N)) % (2 * N)
@@ -69,7 +69,7 @@ def _segments(chunks: NDArray[np.int64], seed: bytes, columns_per_mask: int) -> 
 def _strip(
     feeds: Sequence[Feed], row: int, chunks: NDArray[np.int64]
 ) -> tuple[NDArray[np.int16], NDArray[np.bool_]]:
-    """64 rows of M in these chunks, shaped (rows, chunks, columns), and which chunks are fed."""
+    """Return 64 rows of M, shaped (rows, chunks, columns), and which chunks any feed touches."""
     strip = np.zeros((TILE_ROWS, len(chunks) * _CHUNK), np.int16)
     used = np.zeros(len(chunks), bool)
     for feed in feeds:

@@ -18,7 +18,7 @@ from nearveil.lattice.targets import Method, Target, add_neighbours
 STEP_BYTES = TILE_ROWS * TILE_COLUMNS
 LINE_BYTES = 64
 PAIR_EXCESS = 0x80
-"""Two balanced bytes can pass the range of 16 bits, so a pair is read as this much too high."""
+"""Two signed bytes can overflow 16 bits, so the loop reads a pair as this much too high."""
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _FIRST_CACHE, _SECOND_CACHE = 3, 2  # LLVM's numbers for where a prefetch leaves its line

@@ -89,9 +89,10 @@ class Matrix:
 
     @classmethod
     def of_bytes(cls, columns: NDArray[np.int8], usual_count: int, work: Work) -> Self:
-        """Prepare these runs of bytes as columns, each of which a client can read exactly.
+        """Prepare a matrix whose columns are these runs of bytes, which a client can read exactly.
 
-        A request for `usual_count` columns takes as few keys as small answer masks allow.
+        As many of a request's `usual_count` vectors share a key as the limit on the size of the
+        answer masks allows.
         """
         panels, rows = [Panel(columns.T, 0, 0)], padded(*columns.T.shape)[0]
         sharing: VectorsPerKey = max(

@@ -16,12 +16,12 @@ _SECRET_NORM = N * 2 / 3
 
 
 def _rounding(bits: int) -> float:
-    """The variance of rounding turns to this many bits."""
+    """Return the variance of the error from rounding turns to this many bits."""
     return 4.0**-bits / 12
 
 
 def deviation(row_norm: float, query_bits: int, vectors_per_key: int) -> float:
-    """The standard deviation of the noise on a row of this Euclidean norm."""
+    """Return the standard deviation of the noise on a row of this Euclidean norm."""
     sent = _rounding(query_bits) if query_bits < 32 else 0.0
     scan = row_norm**2 * (sent + (ERROR_DEVIATION * 2.0**-32) ** 2)
     # Each of the N terms ends in an answer mask, or else is switched once.
@@ -40,13 +40,13 @@ def deviation(row_norm: float, query_bits: int, vectors_per_key: int) -> float:
 
 
 def bytes_are_exact(row_norm: float, query_bits: int, vectors_per_key: int, rows: int) -> bool:
-    """Whether a fetch of columns of bytes, 1/256 of a turn apart, meets `FAILURE_RATE`."""
+    """Return whether the chance of any wrong byte in a fetch is within `FAILURE_RATE`."""
     deviations = -NormalDist().inv_cdf(FAILURE_RATE / (2 * rows * limits.FETCHES))
     return deviations * deviation(row_norm, query_bits, vectors_per_key) < 1 / 512
 
 
 def lookup_deviation(table_norm: float) -> float:
-    """The standard deviation of the noise on a lookup in a table of this Euclidean norm."""
+    """Return the standard deviation of the noise on a lookup in a table of this Euclidean norm."""
     error = (ERROR_DEVIATION * 2.0**-MODULUS_BITS) ** 2
     sent = (table_norm**2 + _SECRET_NORM) * (error + _rounding(lookup.UP_BITS))
     return math.sqrt(sent + (1 + _SECRET_NORM) * (error + _rounding(lookup.DOWN_BITS)))

@@ -23,9 +23,9 @@ def to_words(turns: Reals) -> NDArray[np.uint32]:
 
 
 def round_top(words: NDArray[Word], bits: int) -> NDArray[Word]:
-    """Round so that the top `bits` are the nearest. The bits below are left as junk.
+    """Round each word to its top `bits`. The bits below those are left with arbitrary values.
 
-    Ties go to even: a long row of equal entries would add up even half a unit of bias.
+    Ties go to even, because even half a unit of bias would add up over a long row of equal entries.
     """
     dropped = 8 * words.itemsize - bits
     if not dropped:

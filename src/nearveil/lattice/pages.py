@@ -1,4 +1,4 @@
-"""Huge pages for a matrix's pieces, which make a pass about a tenth quicker.
+"""Asks for huge pages for a matrix's pieces, which makes a pass about a tenth quicker.
 
 NumPy asks for them only for arrays of 4 MB or more. Most pieces of the scan are smaller, but they
 are allocated one after another, so together they fill huge pages.

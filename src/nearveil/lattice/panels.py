@@ -46,7 +46,7 @@ class Place(NamedTuple):
     minus: int
 
     def tiles(self) -> list[Tiles]:
-        """The place of each of the panel's pieces, which have up to N rows."""
+        """Return the place of each of the panel's pieces, which have up to N rows."""
         width = padded(self.rows, self.columns)[1]
         return [
             Tiles(
@@ -103,7 +103,7 @@ def untiled(data: Bytes, columns: int) -> NDArray[np.int8]:
 
 
 def largest_row_norm(panels: Sequence[Panel]) -> float:
-    """The Euclidean norm of the matrix's longest row, which decides its noise."""
+    """Return the largest Euclidean norm of any row, which decides the matrix's noise."""
     squares = np.zeros(max(max(p.plus, p.minus) + len(p.entries) for p in panels))
     for entries, _, plus, minus in panels:
         own = np.einsum("ij,ij->i", entries, entries, dtype=np.int64)

@@ -45,31 +45,31 @@ class Product(msgspec.Struct, frozen=True):
         return self.columns + -self.columns % 4
 
     def key_count(self, count: int) -> int:
-        """How many keys a request of `count` vectors carries."""
+        """Return the number of keys in a request of `count` vectors."""
         return -(-count // self.vectors_per_key)
 
     def request_size(self, count: int) -> int:
-        """The bytes of `count` encrypted vectors with their keys."""
+        """Return the size in bytes of `count` encrypted vectors with their keys."""
         return count * self.sent_columns * self.query_bits // 8 + self.key_count(count) * KEY_BYTES
 
     def reply_size(self, count: int) -> int:
-        """The bytes of the answer to `count` vectors."""
+        """Return the size in bytes of the answer to `count` vectors."""
         return count * self.rows * answer_bits(self.query_bits) // 8
 
 
 def chain_count(vectors_per_key: int) -> int:
-    """How many chains of each sign the fold runs. The key switches X to X^(5^chains)."""
+    """Return C, the number of chains of each sign in the fold. The key switches X to X^(5^C)."""
     return max(1, vectors_per_key // 2)
 
 
 def masks_size(rows: int, query_bits: int, vectors_per_key: int) -> int:
-    """The bytes of a product's answer masks."""
+    """Return the size of a product's answer masks, in bytes."""
     polynomials = polynomial_count(rows) * 2 * chain_count(vectors_per_key)
     return polynomials * N * mask_bits(query_bits) // 8
 
 
 def window_bits(query_bits: int) -> int:
-    """How many top bits the broker multiplies, of a query's elements and of its key alike."""
+    """Return how many top bits of a query's elements, and of its key, the broker multiplies."""
     return max(query_bits, 24)
 
 

@@ -57,8 +57,8 @@ class Cipher:
     def encrypt(self, vectors: NDArray[np.uint32]) -> Query:
         """Encrypt (count, columns) words, under fresh secrets that serve this request alone.
 
-        The masks are fixed, so a pad used twice would reveal the difference of two vectors.
-        Words are demanded because in floats a large enough message would erase its pad.
+        The masks are fixed, so a pad used twice would reveal the difference of two vectors. The
+        input must be integers, because a large enough float would round its pad away.
         """
         if vectors.dtype != np.uint32:
             raise TypeError(

@@ -72,13 +72,19 @@ def substitute(polynomials: NDArray[np.int64], power: int) -> NDArray[np.int64]:
 
 
 def shifted_copies(polynomials: NDArray[Integer], copies: int, count: int) -> NDArray[Integer]:
-    """X^(-i N / copies) p for each i below `copies`, for one p after another: `count` in all."""
+    """Return the first `count` shifted copies of the polynomials.
+
+    Each polynomial p in turn gives X^(-i N / copies) p, for every i below `copies`.
+    """
     wrapped, shift = np.concatenate([polynomials, -polynomials], axis=1), N // copies
     return np.array([wrapped[n // copies, n % copies * shift :][:N] for n in range(count)])
 
 
 def turned_slots(steps: int) -> NDArray[np.intp]:
-    """Entry [t, k] is the slot of p(X) that becomes slot k of p(X^(5^t)), for t below `steps`."""
+    """Return how the map from p(X) to p(X^(5^t)) permutes a spectrum, for each t below `steps`.
+
+    Entry [t, k] is the slot of p(X) that becomes slot k.
+    """
     powers = np.array([pow(5, step, 2 * N) for step in range(steps)], np.int64)
     exponents = np.outer(powers, 1 - 4 * np.arange(SLOTS, dtype=np.int64))
     return np.asarray((1 - exponents) // 4 % SLOTS, np.intp)
@@ -90,5 +96,5 @@ def centred(turns: Reals) -> Reals:
 
 
 def polynomial_count(length: int) -> int:
-    """How many polynomials hold this many coefficients."""
+    """Return how many polynomials are needed to hold this many coefficients."""
     return -(-length // N)

@@ -16,7 +16,7 @@ ERROR_DEVIATION = math.sqrt(_COINS) / 2
 
 
 def secrets(count: int) -> NDArray[np.int64]:
-    """Fresh polynomials with coefficients uniform in {-1, 0, 1}, shaped (count, N)."""
+    """Draw polynomials with coefficients uniform in {-1, 0, 1}, shaped (count, N)."""
     draws = np.empty(0, np.uint8)
     while len(draws) < count * N:
         more = np.frombuffer(os.urandom(count * N * 17 // 16), np.uint8)
@@ -25,7 +25,7 @@ def secrets(count: int) -> NDArray[np.int64]:
 
 
 def errors(*shape: int) -> NDArray[np.int8]:
-    """Fresh centred binomial errors: heads in 42 tosses less 21, so of deviation 3.24."""
+    """Draw centred binomial errors: the heads in 42 tosses, minus 21. The deviation is 3.24."""
     count = math.prod(shape)
     # Words overlap to spare the generator; the mask keeps the bits that each has to itself.
     words = np.ndarray((count,), "<u8", os.urandom(6 * count + 2), strides=(6,))
@@ -39,13 +39,13 @@ def expand(seed: bytes, label: str, size: int) -> bytes:
 
 
 def query_masks(seed: bytes, numbers: Iterable[int]) -> NDArray[np.int32]:
-    """The masks a_j with these numbers, uniform modulo 2^32, shaped (masks, N)."""
+    """Return the masks a_j with these numbers, uniform modulo 2^32 and shaped (masks, N)."""
     masks = b"".join(expand(seed, f"query mask {number}", 4 * N) for number in numbers)
     return np.frombuffer(masks, "<i4").reshape(-1, N)
 
 
 def wide_masks(seed: bytes, label: str, count: int) -> NDArray[np.int64]:
-    """Masks uniform modulo q and centred on zero, shaped (count, N)."""
+    """Return masks that are uniform modulo q and centred on zero, shaped (count, N)."""
     words = np.frombuffer(expand(seed, label, 8 * count * N), "<i8").reshape(count, N)
     return words >> (64 - MODULUS_BITS)
 

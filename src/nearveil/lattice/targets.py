@@ -33,7 +33,7 @@ class Method:
 
     @property
     def column_bytes(self) -> int:
-        """The bytes of digits that one stored column meets, in each of a vector's planes."""
+        """The bytes that one stored column takes in each of a vector's planes of digits."""
         return 2 if self.limbs == "widened bytes" else 1
 
 
@@ -75,7 +75,7 @@ def _then_added(name: str) -> Dot:
 
 
 def _portable(builder: ir.IRBuilder, sums: ir.Value, digits: ir.Value, limbs: ir.Value) -> ir.Value:
-    """Plain vector arithmetic, which becomes pmaddwd on any x86 and smull on Arm."""
+    """Emit plain vector arithmetic, which becomes pmaddwd on any x86 and smull on Arm."""
     wide, floats = ir.VectorType(ir.IntType(32), 8), ir.VectorType(ir.FloatType(), 4)
     products = builder.mul(builder.sext(digits, wide), builder.sext(limbs, wide))
     pairs = builder.bitcast(add_neighbours(builder, products), floats)

@@ -40,7 +40,7 @@ def title(audit: Audit) -> str:
 
 
 def finding(audit: Audit) -> list[str]:
-    """Return the paragraphs that sum up the result: the exposure, and what coarser data saves."""
+    """Return paragraphs on how identifiable the users are, and whether coarser data would help."""
     per = _headline(audit)
     full, coarse = (_result(audit, view, per).top1 for view in (_FULL, _COARSEST))
     is_exposed = coarse.low > audit.chance()
@@ -144,7 +144,10 @@ def _test(audit: Audit) -> tuple[str, str]:
 
 
 def _headline(audit: Audit) -> Per:
-    """Return the longest run, of up to 100 visits, on which half of the users were tested."""
+    """Return the size of test that the headline quotes.
+
+    It is the most visits, up to 100, on which at least half of the users were tested.
+    """
     half = max(len(probes.counts) for probes in audit.probes.values()) / 2
     common = (per for per, probes in audit.probes.items() if len(probes.counts) >= half)
     runs = [per for per in common if isinstance(per, int) and per <= _HEADLINE_VISITS]

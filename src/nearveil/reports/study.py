@@ -48,7 +48,7 @@ def amount(per: Per) -> str:
 
 
 def given(per: Per) -> str:
-    """Return the opening of a sentence about this kind of test."""
+    """Return the opening of a sentence about a kind of test, as in "Given 50 visits by a user"."""
     whose = "all of a user's later visits" if per == "all" else f"{amount(per).lower()} by a user"
     return "Given one day of a user's browsing" if per == "day" else f"Given {whose}"
 

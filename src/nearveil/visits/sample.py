@@ -99,7 +99,7 @@ class Sample:
         return len({*self.cells(column).values()})
 
     def distinct(self, column: str) -> int:
-        """Returns 0, 1 or 2 as the whole column has no value, one value or several."""
+        """Returns 0 if the whole column is empty, 1 if it has one distinct value, or else 2."""
         values = set(self.cells(column).values())
         if len(values) < 2:
             for batch in self._whole(column):

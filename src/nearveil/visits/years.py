@@ -44,12 +44,15 @@ class Years:
 
     @cached_property
     def _seen(self) -> set[str]:
-        """Every month in the source. This takes a pass, so only an ambiguous month uses it."""
+        """Every month in the source. Finding them reads it all, so only an ambiguous month does."""
         return {one for times in self._written() for one in times.str.extract(_YEARLESS).unique()}
 
     @cached_property
     def _months(self) -> dict[str, str]:
-        """Maps "Jan" to "2024-01" and so on. The month before the first is for late lines."""
+        """Maps "Jan" to "2024-01" and so on.
+
+        The twelve months start one before the first record's, since a line may be logged late.
+        """
         found = (times.str.extract(_YEARLESS).drop_nulls() for times in self._written())
         start = MONTHS.index(next(months[0] for months in found if len(months)))
         counts = (12 * (self._first or 0) + start + step for step in range(-1, 11))

@@ -84,7 +84,7 @@ class Connection(HttpToolsProtocol):
             self.drop("slow_sender" if self._receiving or not self.cycle else None)
 
     def drop(self, reason: str | None) -> None:
-        """Close the connection at once. A request that has no reply yet is told the reason."""
+        """Close the connection at once. If a request has no reply yet, send it the reason first."""
         self._deaf = True
         self._closed(self, reason)
         if self.transport is None:  # just accepted, or in the TLS handshake

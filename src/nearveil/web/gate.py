@@ -71,7 +71,7 @@ class Rates:
         return delay
 
     def is_spent(self, client: bytes, now: float) -> bool:
-        """Whether the client's next request would be delayed. Asking does not count as one."""
+        """Return whether the client's next request would be delayed, without counting a request."""
         return self._empty_at.get(client, now) - now > self._credit
 
 
@@ -166,10 +166,11 @@ class Gate:
         await (self._origins if scope["type"] == "http" else self._app)(scope, receive, send)
 
     def early_reply(self, scope: Scope, from_below: Refusal | None = None) -> HttpAnswer | None:
-        """Return the refusal of a request that is over its rate, or that has one `from_below`.
+        """Return the refusal that a request gets from its headers alone, or None.
 
-        A refused request counts against its client's rate. Any other gets None and is not counted,
-        since it will be counted when it runs.
+        It is refused if its client is over the rate limit, or if the application has refused it
+        with `from_below`. A refused request counts against the rate here. Any other is counted when
+        it runs.
         """
         headers = Headers(scope=scope)
         bearer, client = self._identify(scope, headers)

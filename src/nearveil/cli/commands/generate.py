@@ -22,7 +22,7 @@ _seed = click.option("--seed", type=click.IntRange(0), default=0, help="The rand
 
 @click.group(epilog="Example: nearveil generate visits --users 20 --out visits.csv")
 def generate() -> None:
-    """Make a log of invented users, or the behavioural paper's random profiles."""
+    """Make a log of invented users, or random profiles to test the baseline methods."""
 
 
 @generate.command(epilog="Example: nearveil generate visits --users 20 --days 28 --out visits.csv")
@@ -79,7 +79,7 @@ def visits(
 @_seed
 @json_option()
 def profiles(out: Path | None, evaluate: bool, seed: int, as_json: bool, **options: Any) -> None:
-    """Make random binary profiles and noisy copies. The defaults are the paper's section 4.4."""
+    """Make random binary profiles and noisy copies, as in section 4.4 of Gore's 2014 paper."""
     if not (out or evaluate):
         raise InputError(
             "nothing would be done with the profiles; give --out FILE.npz, --evaluate, or both"

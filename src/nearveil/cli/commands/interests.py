@@ -112,7 +112,7 @@ def person_options(command: Command) -> Command:
             "allow",
             multiple=True,
             metavar="GENRE",
-            help="Let health, sexuality, religion, politics or debt count. Repeatable.",
+            help="Also use pages on health, sexuality, religion, politics or debt. Repeatable.",
         ),
         encoder_options,
     ]

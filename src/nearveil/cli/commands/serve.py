@@ -57,7 +57,7 @@ def serve(
 ) -> None:
     """Serve an index, so that clients can search it privately.
 
-    This server is called the broker. It holds no secret keys and logs no queries. When the index
+    This server is called the broker. It cannot read queries, and logs none. When the index
     file changes it switches to the new version by itself, and it stops cleanly on SIGTERM.
     """
     policy = replace(

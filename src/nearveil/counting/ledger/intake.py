@@ -14,7 +14,10 @@ from nearveil.counting.wire import Batch
 from nearveil.errors import MessageError
 
 _SWEPT_PER_REPORT = 8
-"""The stored nonces checked for expiry per new report. About one in this many is then overdue."""
+"""How many stored nonces are checked for expiry at each new report.
+
+About one stored nonce in this many has then expired and is not yet deleted.
+"""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ _PRIOR_CLICKS = 5
 _STEPS_PER_DOUBLING = 2
 _MOST_DOUBLINGS = 3
 _MOST_LIFTS = 2_000
-"""Every device downloads them, so only the most shown ads have one."""
+"""The most ads that have a lift. Every device downloads the lifts, so only the most shown do."""
 
 
 def click_lifts(db: Database, today: int) -> dict[int, float]:

@@ -91,10 +91,10 @@ class Pacer:
 
 
 def _brake(money_left: float, time_left: float) -> float:
-    """Return a factor that slows a campaign which is spending ahead of the clock.
+    """Return a factor that slows a campaign which is spending its budget too early.
 
-    Both arguments are fractions of the day. Only a new ledger needs this: it paces nothing before
-    its first batch, and cannot foresee that traffic will rise.
+    The arguments are the fractions left of today's budget and of the day. Only a new ledger needs
+    this: it paces nothing before its first batch, and cannot foresee that traffic will rise.
     """
     return max(min(money_left / time_left, 1) ** _BRAKING, _HARDEST_BRAKE)
 

@@ -199,7 +199,10 @@ class Statement:
 
 
 def _line(members: Sequence[tuple[Any, dict[str, Any]]], currency: str | None) -> Line:
-    """Add up (figures, names) pairs. The last gives the names, so an ad has its latest title."""
+    """Add up (figures, names) pairs into one line.
+
+    It takes the last pair's names, so that an ad has its latest title.
+    """
     impressions, clicks, spend, unbilled = zip(*(figures for figures, _ in members), strict=True)
     amounts = money.total(spend), money.total(unbilled)
     return Line(sum(impressions), sum(clicks), *amounts, currency, members[-1][1])
@@ -233,9 +236,10 @@ def _folded(name: str | None) -> str:
 
 
 def _usual_spellings(db: Database, columns: str) -> dict[tuple[str, ...], str | None]:
-    """Map folded names to the spelling of the last column that most running ads use.
+    """Map each `_folded` name to the spelling that most running ads use.
 
-    One mistyped row of a feed should not change the name on an invoice.
+    The name is in the last of `columns`. One mistyped row of a feed should not change the name on
+    an invoice.
     """
     rows = db.execute(
         f"""SELECT {columns} FROM deals GROUP BY {columns}

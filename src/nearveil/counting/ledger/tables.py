@@ -19,7 +19,7 @@ _ALWAYS_SHOWN = Outcome.COUNTED, Outcome.BLANK, Outcome.REPEATED, Outcome.FORGED
 
 
 def names_of(lines: Sequence[Line]) -> list[str]:
-    """Return a label for each line. An ad that changed campaign or advertiser also names them."""
+    """Return a label for each line. It names the campaign and advertiser if they changed."""
     payers = [(line.names.get("campaign"), line.names.get("advertiser")) for line in lines]
     payers_of_ad = defaultdict(set)
     for line, own in zip(lines, payers, strict=True):

@@ -97,7 +97,7 @@ class Account(msgspec.Struct):
         return any(incident.status == "open" for incident in self.incidents)
 
     def between(self, first: int, last: int) -> list[Sitting]:
-        """Return the sittings from the day of the second `first` to the day of `last`."""
+        """Return the sittings on the days from `first` to `last`, which are given in seconds."""
         return [s for s in self.sittings if first // DAY <= s.day <= last // DAY]
 
     def origins_between(self, first: int, last: int) -> list[str]:
@@ -131,7 +131,7 @@ class Account(msgspec.Struct):
         )
 
     def free_unclaimed(self) -> None:
-        """Return to normal quarantine the held sittings that no lapsed incident covers."""
+        """Stop holding each sitting that no lapsed incident covers, so that it can be learnt."""
         lapsed = [incident for incident in self.incidents if incident.status == "lapsed"]
         for sitting in self.sittings:
             sitting.held &= any(

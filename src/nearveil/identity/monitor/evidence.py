@@ -92,8 +92,8 @@ def suspicion(
 def distinct(visits: NDArray[np.void]) -> NDArray[np.void]:
     """Keep only the first visit to each host in each second.
 
-    Where a log is cut within a second, a repeated request cannot be told from an overlap of the
-    pieces. These visits are the same either way, so only they are judged.
+    If two logs split one second's visits, a repeated request looks like an overlap between them.
+    The first visits are the same in both cases, so only they are judged.
     """
     firsts = np.unique(visit_keys(visits), return_index=True)[1]
     return visits if len(firsts) == len(visits) else visits[np.sort(firsts)]

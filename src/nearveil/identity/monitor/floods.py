@@ -1,9 +1,9 @@
-"""Detecting floods: more visits to one new host than owners make.
+"""Detects floods, which are abnormal numbers of visits to one new host.
 
-Where a log is cut within a second, the rest of that second cannot be told from an overlap of the
-pieces. So a gallery keeps the highest count that any piece had for each second and host. That count
-is exact for uncut seconds, and at least half of the truth for a second that is cut in two. The
-number of distinct seconds is the same however the log is cut.
+If two logs split one second's visits, the second log's part looks like an overlap. So for each
+second and host, a gallery keeps the highest count that any log had. That count is exact for a whole
+second, and at least half of the truth for one that is split in two. The number of distinct seconds
+is the same however the log is split.
 """
 
 from collections.abc import Callable

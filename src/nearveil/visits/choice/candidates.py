@@ -45,7 +45,7 @@ class Candidates:
         return [name for name in self.unknown if not re.search(pattern, name, re.IGNORECASE)]
 
     def with_fallbacks(self, first: str, others: Iterable[str]) -> list[str]:
-        """Returns `first`, and then the others that have values only in rows where it has none."""
+        """Returns `first`, and each other column that has values only where `first` has none."""
         apart = (c for c in self.filled(others) if c != first and not self.sample.pairs(first, c))
         return [first, *apart]
 

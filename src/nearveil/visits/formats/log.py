@@ -107,7 +107,10 @@ def unquoted_cells(block: bytes, separator: str, names: Sequence[str]) -> pl.Laz
 
 
 def sections(block: bytes) -> Iterator[tuple[str, bytes]]:
-    """Yields each line that starts with #, and the records under it. The first is always ""."""
+    """Yields (directive, records) pairs, where a directive is a line that starts with #.
+
+    The first directive is always "", with any records that come before a real one.
+    """
     # One byte is found far sooner than two, so the first and the last # bound the search.
     first = block.find(b"#")
     last = block.rfind(b"#") if first >= 0 else -1
