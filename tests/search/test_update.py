@@ -74,6 +74,13 @@ def test_an_upserted_near_copy_is_first_for_its_own_vector(count, copies, index,
     assert [hit.id for (hit,) in hits] == [*range(count, count + 20), *range(5)]
 
 
+def test_a_near_copy_of_many_equal_items_is_first_for_its_own_vector():
+    equals = np.random.default_rng(0).normal(size=(3, 8)).repeat(500, axis=0)
+    near = equals[:1] + np.eye(8)[0] / 100
+    changed = Index.build(equals, metric="l2").updated(near, ids=[1_500])
+    assert client_of(changed).search(near[0], 1)[0].id == 1_500
+
+
 @pytest.mark.parametrize("drift", [0, 3])
 def test_recall_holds_once_a_fifth_is_replaced(drift, index, vectors, blobs):
     shift = drift * np.random.default_rng(1).normal(size=32)

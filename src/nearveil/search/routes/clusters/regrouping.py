@@ -107,13 +107,16 @@ class Regrouping:
         if metric == "dot" or not len(arrivals):  # by dot product, an item need not be its own best
             return arrivals[is_near]
         wishes, points = self._wishes(arrivals)[0], precise(metric, self._items(arrivals).points)
+        # A cluster of equal items has no radius, but more of them may lie in a cluster that has.
+        radii = self._codebook.radii
+        usual = np.quantile(radii[radii >= _SAME_POINT * radii.max()], 0.5, method="higher")
         for number in np.unique(wishes).tolist():
             if len(members := self._clusters[number]):
                 asking, centre = (wishes == number).any(axis=1), self._codebook.centres[number]
                 own = points[asking] - centre
                 others = precise(metric, self._items(members).points) - centre
                 apart = squares(own)[:, None] + squares(others) - 2 * own @ others.T
-                apart = np.sqrt(np.maximum(apart, 0)) / self._codebook.radii[number]
+                apart = np.sqrt(np.maximum(apart, 0)) / max(radii[number], usual)
                 is_near[asking] |= ((apart > _SAME_POINT) & (apart < _NEAR_COPY)).any(axis=1)
         return arrivals[is_near]
 
