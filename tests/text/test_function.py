@@ -126,7 +126,7 @@ def test_an_update_needs_the_encoder_only_for_new_text(tmp_path):
     index = Index.open(path).updated(delete=[0, 1, 2], patch=[{"id": 4, "price": 7}])
     (hit,) = Client(Broker(index), encoder=model()).search("bike", 1)
     assert (index.ids(), hit.id, hit.record["price"]) == ([3, 4], 4, 7)
-    assert "recall is due" in index.report.notes[-1]
+    assert "recall should be measured again" in index.report.notes[-1]
     with pytest.raises(EncoderMismatchError, match="to encode new text"):
         index.updated(new)
 
