@@ -17,7 +17,7 @@ _CODE = re.compile(
 
 
 def code_fields(names: Iterable[str]) -> tuple[str, ...]:
-    """Returns the names of the fields that hold codes. A nested field has a dotted name."""
+    """Return the names of the fields that hold codes. A nested field has a dotted name."""
     return tuple(
         name
         for name in names
@@ -26,7 +26,7 @@ def code_fields(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def codes_in(record: dict[str, Any], names: Iterable[str]) -> Iterator[str]:
-    """Yields, as text, each code that a record holds in the named fields."""
+    """Yield, as text, each code that a record holds in the named fields."""
     for name in names:
         cell = value_inside(record, name) if "." in name else record.get(name)
         for value in cell if isinstance(cell, list) else [cell]:

@@ -17,7 +17,7 @@ _FEWEST_LABELLED_DIMENSIONS = 3
 
 
 def find_id(table: Table) -> str | None:
-    """Returns the column with a usual name for ids, or else a likely one with no repeats."""
+    """Return the column with a usual name for ids, or else a likely one with no repeats."""
     inner = [name for name in table.frame.columns if name in table.inner]
     if named := table.find(ID_NAMES):
         parts = [name for name in inner if name.startswith(f"{named}.")]  # MongoDB's _id.$oid
@@ -37,7 +37,7 @@ def tells_apart(column: pl.Series) -> bool:
 
 
 def find_tags(table: Table, id_column: str | None) -> list[str]:
-    """Returns the column with a usual name for tags, or else all that hold lists of words."""
+    """Return the column with a usual name for tags, or else all that hold lists of words."""
     filled = [
         column for column in table.frame if may_be_guessed(column, id_column) and column.count()
     ]
@@ -71,7 +71,7 @@ def _dimension_names(table: Table, id_column: str | None) -> list[str]:
 
 
 def find_dimensions(table: Table, id_column: str | None) -> Sequence[str]:
-    """Returns the numeric columns that make up each vector, in a table with no text or lists."""
+    """Return the numeric columns that make up each vector, in a table with no text or lists."""
     names = _dimension_names(table, id_column)
     if len(names) < 2:
         raise InputError(
@@ -84,7 +84,7 @@ def find_dimensions(table: Table, id_column: str | None) -> Sequence[str]:
 
 
 def row_numbers(table: Table) -> list[str]:
-    """Returns the first column's name in a list, if it is the unnamed index that pandas writes."""
+    """Return the first column's name in a list, if it is the unnamed index that pandas writes."""
     first = table.frame.to_series(0)
     if first.name != "column_1":
         return []
@@ -93,7 +93,7 @@ def row_numbers(table: Table) -> list[str]:
 
 
 def _check_header(table: Table, names: list[str]) -> None:
-    """Refuses a file of numbers with no header, whose first vector would be taken for names."""
+    """Refuse a file of numbers with no header, whose first vector would be taken for names."""
     if names[0] == "column_1":
         raise InputError(
             f"{table.name} has a first column with no name, which may be an index or a dimension; "

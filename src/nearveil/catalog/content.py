@@ -61,7 +61,7 @@ class Content:
 
 
 def choose_content(table: Table, id_column: str | None, wishes: Wishes) -> Content:
-    """Returns the content to search: the columns that were named, or else the likeliest ones."""
+    """Return the content to search: the columns that were named, or else the likeliest ones."""
     if wishes.text_columns:
         named = list(dict.fromkeys(table.require(name) for name in wishes.text_columns))
         return _without_vectors(table, _texts(table, named), id_column)
@@ -94,7 +94,7 @@ def choose_content(table: Table, id_column: str | None, wishes: Wishes) -> Conte
 
 
 def _named_vectors(table: Table, name: str) -> Content:
-    """Reads the named column of vectors. A name such as emb_* means emb_0, emb_1 and so on."""
+    """Read the named column of vectors. A name such as emb_* means emb_0, emb_1 and so on."""
     if name.endswith("*") and name not in table.frame:
         runs = {name_key(f"v{stem}"): run for stem, run in numbered_columns(table, 2).items()}
         if run := runs.get(name_key(f"v{name}")):
@@ -146,7 +146,7 @@ def _tags(table: Table, name: str) -> Content:
 
 
 def _without_vectors(table: Table, content: Content, id_column: str | None) -> Content:
-    """Leaves a column of vectors that is not searched out of the records, which it would bloat."""
+    """Leave a column of vectors that is not searched out of the records, which it would bloat."""
     unused = table.find(VECTOR_NAMES)
     if unused is None or unused in (id_column, content.tags_column, *content.text_columns):
         return content

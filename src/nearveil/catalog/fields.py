@@ -32,14 +32,14 @@ class Fields:
         return [*dict.fromkeys([*self.frame.columns, *self.given])]
 
     def values(self, name: str) -> Iterator[Any]:
-        """Yields each item's value of a field, or `ABSENT` if the item lacks it."""
+        """Yield each item's value of a field, or `ABSENT` if the item lacks it."""
         if name in self.given:
             return iter(self.given[name].spread(self.frame.height, ABSENT))
         column, starts = self.frame[name], range(0, self.frame.height, _ROWS_AT_ONCE)
         return chain.from_iterable(column.slice(at, _ROWS_AT_ONCE).to_list() for at in starts)
 
     def column(self, name: str) -> pl.Series:
-        """Returns a field as a column of one type. Values of mixed types are only approximated."""
+        """Return a field as a column of one type. Values of mixed types are only approximated."""
         if name in self.frame:
             return self.frame[name]
         return self.given[name].column(self.frame.height).alias(name)
@@ -50,7 +50,7 @@ class Fields:
         return replace(self, frame=frame, given=given)
 
     def exact_frame(self) -> pl.DataFrame:
-        """Returns all the fields.
+        """Return all the fields.
 
         One with mixed types holds objects, and an absent value is null.
         """

@@ -25,7 +25,7 @@ _DATA = re.compile(r"\w+://\S+|\d{4}-\d\d-\d\d\S*|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[
 
 
 def read_bare_rows(file: PackedFile, first_lines: Sequence[str]) -> Table | None:
-    """Reads a file with one vector a line, or returns None if the file is anything else.
+    """Read a file with one vector a line, or return None if the file is anything else.
 
     The numbers may stand alone, as `numpy.savetxt` writes them, or follow a word, as in GloVe's and
     word2vec's files.
@@ -85,7 +85,7 @@ def _ascend(numbers: Sequence[float]) -> bool:
 
 
 def names_around_vector(first_lines: Sequence[str]) -> list[str]:
-    """Makes up column names if the first row holds a vector, as in PostgreSQL's COPY output."""
+    """Make up column names if the first row holds a vector, as in PostgreSQL's COPY output."""
     for separator in SEPARATORS:
         with suppress(csv.Error):
             cells = next(filter(any, csv.reader(first_lines[:400], delimiter=separator)), [])
@@ -105,7 +105,7 @@ def _is_vector(cell: str) -> bool:
 
 
 def refuse_data_as_header(table: Table) -> None:
-    """Raises an InputError if the header looks like an item, which would otherwise be lost."""
+    """Raise an InputError if the header looks like an item, which would otherwise be lost."""
     if len(header := table.frame.columns) < 2:
         return
     numbers = [float(cell) for cell in header if _NUMBER.fullmatch(cell)]

@@ -21,7 +21,7 @@ _EXACT_FLOATS = 2**53
 
 
 def checked_ids(table: Table, name: str) -> Fields:
-    """Returns the ids in a column. Raises an InputError if one is empty or repeated."""
+    """Return the ids in a column. Raises an InputError if one is empty or repeated."""
     column, where = table.frame[name], f"{table.name}, column {name!r}"
     if name not in table.given and column.dtype in (pl.String, pl.Int64):
         fields = Fields(column.to_frame("id"))
@@ -54,7 +54,7 @@ def checked_ids(table: Table, name: str) -> Fields:
 
 
 def as_id(value: Any) -> Any:
-    """Returns a value as an id. 7.0 becomes 7. Other floats and huge integers become text."""
+    """Return a value as an id. 7.0 becomes 7. Other floats and huge integers become text."""
     if isinstance(value, float | np.floating):
         value = float(value)
         return int(value) if abs(value) < _EXACT_FLOATS and not value % 1 else str(value)
@@ -62,7 +62,7 @@ def as_id(value: Any) -> Any:
 
 
 def with_numbered_ids(fields: Fields) -> Fields:
-    """Turns each id that is a plain whole number, such as "7" but not "007", into an int."""
+    """Turn each id that is a plain whole number, such as "7" but not "007", into an int."""
     texts = fields.frame["id"]
     numbers = texts.cast(pl.Int128, strict=False)
     is_number = numbers.cast(pl.String) == texts
@@ -73,7 +73,7 @@ def with_numbered_ids(fields: Fields) -> Fields:
 
 
 def _fields_of(values: Sequence[Any]) -> Fields:
-    """Stores the ids as Int64 if they all fit. Otherwise the frame holds them as text."""
+    """Store the ids as Int64 if they all fit. Otherwise the frame holds them as text."""
     if {*map(type, values)} == {int} and min(values) >= -(2**63) and max(values) < 2**63:
         return Fields(pl.DataFrame({"id": values}, {"id": pl.Int64}))
     ids = list(map(as_id, values))

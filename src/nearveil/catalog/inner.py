@@ -22,12 +22,12 @@ _DESCRIPTIONS = {*map(name_key, (*BODY_NAMES, *SUMMARY_NAMES))}
 
 
 def with_searchable_fields(table: Table, named: Sequence[str]) -> Table:
-    """Adds a column, such as payload.title, for each nested field that is named or looks useful."""
+    """Add a column, such as payload.title, for each nested field that is named or looks useful."""
     return table if table.inner else _with_listed_texts(_with_opened_objects(table, named), named)
 
 
 def _with_listed_texts(table: Table, named: Sequence[str]) -> Table:
-    """Adds columns for values in lists such as [{"name": "description", "value": "..."}]."""
+    """Add columns for values in lists such as [{"name": "description", "value": "..."}]."""
     missing = [name for name in named if not table.find([name])]
     columns = {}
     for outer, cells in table.given.items():
@@ -55,7 +55,7 @@ def _with_listed_texts(table: Table, named: Sequence[str]) -> Table:
 
 
 def _with_opened_objects(table: Table, named: Sequence[str]) -> Table:
-    """Adds columns for fields in objects. That is slow, so a table with text gets only a few."""
+    """Add columns for fields in objects. That is slow, so a table with text gets only a few."""
     objects = [one.name for one in table.frame if isinstance(one.dtype, pl.Struct)]
     if not objects:
         return table
@@ -93,7 +93,7 @@ def _lines(text: bytes, count: int) -> Iterator[bytes]:
 
 
 def without_inner(fields: Fields, table: Table, names: Sequence[str]) -> Fields:
-    """Removes the named nested fields, such as a vector, from the objects that hold them."""
+    """Remove the named nested fields, such as a vector, from the objects that hold them."""
     if not (inner := tuple(name for name in names if name in table.inner)):
         return fields
     return publish(fields, Choice(omit=inner, whole=tuple(fields.names))).fields

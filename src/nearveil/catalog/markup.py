@@ -37,7 +37,7 @@ _UNTIDY = r"[\\<&\[{]|[\s\x1c-\x1f&&[^ ]]|  |^ | $"
 
 
 def plain_words(cells: pl.Series) -> pl.Series:
-    """Returns each cell's words with one space between them, or null if it has none."""
+    """Return each cell's words with one space between them, or null if it has none."""
     if len(rows := cells.str.contains(_UNTIDY).arg_true()):
         cells = cells.clone().scatter(rows, _tidied(cells.gather(rows)))
     return cells.replace("", None)
@@ -56,7 +56,7 @@ def _tidied(cells: pl.Series) -> pl.Series:
 
 
 def _without_shortcodes(text: str) -> str:
-    """Removes shortcodes. Brackets with no closing tag or settings, as in [sic], are prose."""
+    """Remove shortcodes. Brackets with no closing tag or settings, as in [sic], are prose."""
     closed = {name for name in re.findall(_CLOSING, text) if f"[{name}" in text}
     return _ANY_SHORTCODE.sub(
         lambda code: " " if not code[1] or code[1] in closed or "_" in code[1] else code[0], text
@@ -64,7 +64,7 @@ def _without_shortcodes(text: str) -> str:
 
 
 def _all_without_markup(cells: pl.Series) -> pl.Series:
-    """Removes HTML. A cell with only common tags skips the parser, which is much slower."""
+    """Remove HTML. A cell with only common tags skips the parser, which is much slower."""
     bare = cells.str.replace_all(_USUAL_TAG, " ")
     entities = _known_entities(bare)
     others = bare.str.replace_many(dict.fromkeys(entities, "")).str.contains(r"<|&[#\w]")
@@ -76,7 +76,7 @@ def _all_without_markup(cells: pl.Series) -> pl.Series:
 
 
 def _known_entities(cells: pl.Series) -> dict[str, str]:
-    """Maps each valid entity in the cells, such as &rsquo;, to its text."""
+    """Map each valid entity in the cells, such as &rsquo;, to its text."""
     found = cells.str.extract_all(_WHOLE_ENTITY).explode().drop_nulls().unique()
     valid = (one for one in ("&amp;", *found) if one[1] == "#" or one[1:] in html5)
     return {entity: text for entity in valid if (text := html.unescape(entity))}

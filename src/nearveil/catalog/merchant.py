@@ -26,7 +26,7 @@ _MARKUP_FIELDS = ("title", "description", "summary", "content")
 
 
 def read_feed(file: PackedFile, encoding: str | None = None) -> Table:
-    """Reads a row from each RSS item or Atom entry. A field that repeats becomes a list."""
+    """Read a row from each RSS item or Atom entry. A field that repeats becomes a list."""
     path, items = file.path, []
     try:
         with file.open() as content:
@@ -58,7 +58,7 @@ def read_feed(file: PackedFile, encoding: str | None = None) -> Table:
 
 
 def _fields(item: Element) -> dict[str, list[Any]]:
-    """Returns an item's values by field. Google's g:link wins over a plain link, and so on."""
+    """Return an item's values by field. Google's g:link wins over a plain link, and so on."""
     plain: dict[str, list[Any]] = defaultdict(list)
     google: dict[str, list[Any]] = defaultdict(list)
     generated = {}
@@ -95,7 +95,7 @@ def _local_name(tag: str) -> str:
 
 
 def tidy_feed(table: Table, beside: Sequence[str] = ()) -> Table:
-    """Respells `Image Link` as `image_link` and `in stock` as `in_stock`, if the table is a feed.
+    """Respell `Image Link` as `image_link` and `in stock` as `in_stock`, if the table is a feed.
 
     A supplemental feed has too few columns to be recognised, so `beside` lists the main feed's.
     """
@@ -121,7 +121,7 @@ def tidy_feed(table: Table, beside: Sequence[str] = ()) -> Table:
 
 
 def _with_generated_text(table: Table) -> Table:
-    """Fills blank titles and descriptions from `structured_title` and `structured_description`.
+    """Fill blank titles and description from `structured_title` and `structured_description`.
 
     A delimited feed writes such a cell as trained_algorithmic_media:"The title".
     """

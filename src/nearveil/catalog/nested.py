@@ -12,7 +12,7 @@ from nearveil.tables import name_key
 
 
 def field_values(fields: Fields, name: str) -> list[Any] | None:
-    """Returns each item's value of a field or `ABSENT`, or None if no item has the field.
+    """Return each item's value of a field or `ABSENT`, or None if no item has the field.
 
     A dot in the name leads into an object, or into each object of a list. Other spellings of the
     name match too, so that no item slips past a filter.
@@ -30,7 +30,7 @@ def field_values(fields: Fields, name: str) -> list[Any] | None:
 
 
 def put(record: dict[str, Any], name: str, value: Any) -> None:
-    """Sets a field under the record's own spelling of it. A dotted name reaches into an object."""
+    """Set a field under the record's own spelling of it. A dotted name reaches into an object."""
     is_set = False
     for key, rest in _matches([*record], name):
         if not rest:
@@ -59,7 +59,7 @@ def _opened(value: Any) -> Any:
 
 
 def _matches(keys: Sequence[str], name: str) -> list[tuple[str, str]]:
-    """Returns each key that matches the name or its start, best first, with the name's rest."""
+    """Return each key that matches the name or its start, best first, with the name's rest."""
     ends = [len(name), *(at for at in range(len(name) - 2, 0, -1) if name[at] == ".")]
     return [
         (key, name[end + 1 :])
@@ -70,7 +70,7 @@ def _matches(keys: Sequence[str], name: str) -> list[tuple[str, str]]:
 
 
 def value_inside(value: Any, name: str) -> Any:
-    """Returns what a dotted name leads to inside one value, or `ABSENT`."""
+    """Return what a dotted name leads to inside one value, or `ABSENT`."""
     value = _opened(value)
     if isinstance(value, list):
         found = [value_inside(member, name) for member in value if isinstance(member, dict)]

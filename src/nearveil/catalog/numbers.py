@@ -10,7 +10,7 @@ _DECIMAL_MARKS = {".": ",", ",": "."}
 
 
 def parse_numbers(table: Table, text: pl.DataFrame) -> pl.DataFrame:
-    """Returns text columns as floats.
+    """Return text columns as floats.
 
     The decimal mark is inferred from all their cells together.
     """
@@ -34,7 +34,7 @@ def parse_numbers(table: Table, text: pl.DataFrame) -> pl.DataFrame:
 
 
 def readings_of(text: pl.DataFrame) -> list[pl.DataFrame]:
-    """Parses the cells twice, with a decimal point and a decimal comma. A failure gives null."""
+    """Parse the cells twice, with a decimal point and a decimal comma. A failure gives null."""
     return [text.select(_reading(*marks)) for marks in _DECIMAL_MARKS.items()]
 
 

@@ -28,13 +28,13 @@ _PAIR_START = re.compile(rf"(?:^|{_BETWEEN})({_NAME}) ?[=:](?!/)")
 
 
 def labels_of(value: Mapping[str, Any]) -> list[str]:
-    """Returns the names in a pair such as {"key": "cost", "value": 4}. Other objects have none."""
+    """Return the names in a pair such as {"key": "cost", "value": 4}. Other objects have none."""
     labels, _ = _roles(tuple(value))
     return [value[key] for key in labels if isinstance(value[key], str)] if labels else []
 
 
 def listed_values(cell: Any) -> dict[str, Any]:
-    """Returns the values of a list of name-value objects, by their names."""
+    """Return the values of a list of name-value objects, by their names."""
     members = [one for one in cell if isinstance(one, dict)] if isinstance(cell, list) else []
     return {name: one[_roles(tuple(one))[1]] for one in members for name in labels_of(one)}
 
@@ -46,7 +46,7 @@ def _roles(keys: tuple[str, ...]) -> tuple[tuple[str, ...], str]:
 
 
 def written_pairs(text: str) -> list[tuple[str, str]]:
-    """Returns the name and the whole text of each pair in a cell such as `color=Red,cost=9`."""
+    """Return the name and the whole text of each pair in a cell such as `color=Red,cost=9`."""
     if ("=" not in text and ":" not in text) or not _PAIRS_TEXT.match(text):
         return []
     starts = [*_PAIR_START.finditer(text)]
@@ -55,12 +55,12 @@ def written_pairs(text: str) -> list[tuple[str, str]]:
 
 
 def joined_pairs(pairs: list[str]) -> str:
-    """Joins some of the texts that `written_pairs` returned into a cell again."""
+    """Join some of the texts that `written_pairs` returned into a cell again."""
     return re.sub(f"^{_BETWEEN}", "", "".join(pairs))
 
 
 def written_names(cells: pl.Series) -> list[str]:
-    """Returns the names of the pairs in a column's cells, which may be JSON lists of texts."""
+    """Return the names of the pairs in a column's cells, which may be JSON lists of texts."""
     cells = cells.alias("cells")
     paired = cells.filter(cells.str.contains(rf'{_PAIRS_TEXT.pattern}|^\["'))
     if paired.is_empty():

@@ -25,7 +25,7 @@ def read_patch(
     fields: Sequence[str],
     form: TextForm,
 ) -> Catalog:
-    """Reads a patch, which need not have any text, tags or vectors to search.
+    """Read a patch, which need not have any text, tags or vectors to search.
 
     `earlier` and `fields` are the columns and the field names of the index that it will change.
     """

@@ -41,7 +41,7 @@ _OF_A_SHOP = {"colour", "size", "gtin"}
 
 
 def usual_texts(table: Table) -> dict[str, str]:
-    """Returns the column for each kind of text, such as "title", in the order of joining.
+    """Return the column for each kind of text, such as "title", in the order of joining.
 
     The result is empty if the table has neither a title nor a description.
     """
@@ -77,7 +77,7 @@ def _names_resources(column: pl.Series) -> bool:
 
 
 def _telling_key(path: Sequence[str]) -> str:
-    """Returns the meaningful part of a path: "title" for payload.title, "brand" for brand.name."""
+    """Return the meaningful part of a path: "title" for payload.title, "brand" for brand.name."""
     *outer, own = map(name_key, path)
     if own in _RANKS and own not in ("name", "text", "content"):
         return own
@@ -87,7 +87,7 @@ def _telling_key(path: Sequence[str]) -> str:
 def find_texts(
     table: Table, id_column: str | None, is_published: Callable[[str], bool]
 ) -> tuple[list[str], list[str]]:
-    """Returns the columns to search, and notes for the user.
+    """Return the columns to search, and notes for the user.
 
     Clients can learn the searched words, so only published columns are chosen. If none of those
     will do, the hidden columns are returned so that the build can refuse them by name.
@@ -127,7 +127,7 @@ def _texts(table: Table, id_column: str | None) -> tuple[list[str], list[str]]:
 
 
 def _guessed(table: Table, id_column: str | None) -> tuple[list[str], list[str]]:
-    """Returns the columns that hold phrases, or else the one with the most text, and notes."""
+    """Return the columns that hold phrases, or else the one with the most text, and notes."""
     worded = {
         column.name: sample
         for column in table.frame
@@ -163,7 +163,7 @@ def _is_prose(column: pl.Series, longer_than: float) -> bool:
 
 
 def _length(column: pl.Series) -> float:
-    """Returns the mean length of a column's first cells. A blank counts as zero."""
+    """Return the mean length of a column's first cells. A blank counts as zero."""
     if column.dtype != pl.String:
         return 0
     head = column.alias("cells").head(_SAMPLE_ROWS)
@@ -190,7 +190,7 @@ def is_text(column: pl.Series) -> bool:
 
 
 def worded_sample(column: pl.Series) -> pl.Series | None:
-    """Returns a column's first values, or None if they are numbers, links or ids."""
+    """Return a column's first values, or None if they are numbers, links or ids."""
     if column.dtype.is_nested() or not is_text(column) or ID_LIKE.search(column.name):
         return None
     sample = column.alias("cells").drop_nulls().head(_SAMPLE_ROWS).cast(pl.String)

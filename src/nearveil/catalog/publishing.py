@@ -64,7 +64,7 @@ class Published:
 
 
 def publish(fields: Fields, choice: Choice) -> Published:
-    """Removes the fields that clients must not see. The id always stays."""
+    """Remove the fields that clients must not see. The id always stays."""
     sieve, height = _Sieve(choice), fields.frame.height
     frame, given = fields.frame.to_dict(), dict(fields.given)
     for name in fields.names[1:]:
@@ -92,7 +92,7 @@ def publish(fields: Fields, choice: Choice) -> Published:
 
 
 def key_of(name: str) -> str:
-    """Returns a key that is the same for every spelling of a dotted name."""
+    """Return a key that is the same for every spelling of a dotted name."""
     return _keys(_path(name))[-1]
 
 
@@ -143,7 +143,7 @@ class _Sieve:
         return any(self.verdict((*path, inner)) is not self.verdict(path) for inner in names)
 
     def sifted(self, value: Any, path: Path) -> Any:
-        """Returns the value without its hidden parts, or `ABSENT` if nothing is left."""
+        """Return the value without its hidden parts, or `ABSENT` if nothing is left."""
         is_prose = self._is_prose(path)
         may_be_json = not is_prose or name_key(path[-1]) in _PAYLOADS
         if isinstance(value, str) and may_be_json and JSON_OBJECTS.match(value):  # as in a CSV cell

@@ -20,7 +20,7 @@ _POINT_OR_THOUSANDS = r"^[1-9]\d{0,2}\.\d{3}$"
 
 
 def read_quantities(values: Sequence[Any], date_unit: str) -> pl.DataFrame | None:
-    """Returns the `number` and `unit` of each value, or None if fewer than half can be read.
+    """Return the `number` and `unit` of each value, or None if fewer than half can be read.
 
     A unit is "", a currency, or `date_unit` for seconds since 1970. Both columns are null for a
     value that cannot be read. Values that can be read in two ways raise an InputError.
@@ -74,7 +74,7 @@ def _money(cells: pl.Series) -> pl.DataFrame:
 
 
 def _numbers(money: pl.DataFrame) -> pl.Series:
-    """Parses amounts. The decimal mark is inferred separately for each currency."""
+    """Parse amounts. The decimal mark is inferred separately for each currency."""
     numbers = pl.repeat(None, money.height, dtype=pl.Float64, eager=True)
     for (currency,), own in money.with_row_index().drop_nulls("amount").group_by("currency"):
         amounts = own["amount"]

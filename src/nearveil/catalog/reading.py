@@ -71,7 +71,7 @@ def read_catalog(
     column_names: Sequence[str] = (),
     sheet: str | None = None,
 ) -> Catalog:
-    """Reads a file, an array, a sparse matrix, a data frame, or a list of dicts, texts or tags.
+    """Read a file, an array, a sparse matrix, a data frame, or a list of dicts, texts or tags.
 
     A folder or a list of `Path`s may hold the catalogue in parts. Columns that you do not name are
     guessed. Without `ids` or an id column, ids count from 0. With `prefer_tags`, a column of tags
@@ -92,7 +92,7 @@ def read_items(
     wishes: Wishes,
     form: TextForm,
 ) -> Catalog:
-    """Does the work of `read_catalog`, with its options grouped into objects."""
+    """Do the work of `read_catalog`, with its options grouped into objects."""
     if ids is not None and id_column:
         raise InputError("both ids and an id column were given; give one of them")
     kinds = {
@@ -126,7 +126,7 @@ def read_items(
 def read_queries(
     source: object, prefer_tags: bool = False, *, encoding: str | None = None
 ) -> "VectorArray | list[str] | list[frozenset[str]] | list[dict[str, float]]":
-    """Reads queries as vectors shaped (queries, dimensions), texts, sets of tags, or dicts.
+    """Read queries as vectors shaped (queries, dimensions), texts, sets of tags, or dicts.
 
     Each query is a dict of values by column name if the source has a column for each dimension.
     """
@@ -192,7 +192,7 @@ def _from_table(
 
 
 def given_ids(ids: Iterable[Any] | None, count: int) -> Fields:
-    """Checks the ids that a caller listed for `count` items.
+    """Check the ids that a caller listed for `count` items.
 
     If there are none, it counts from 0.
     """

@@ -18,7 +18,7 @@ class Rearranged(Table):
 
 
 def picked(table: Table, rows: Sequence[int]) -> Table:
-    """Returns the table with only these rows, whose numbers must ascend."""
+    """Return the table with only these rows, whose numbers must ascend."""
     numbers, given = {row: number for number, row in enumerate(rows)} if table.given else {}, {}
     for name, cells in table.given.items():
         pairs = zip(cells.rows, cells.values(), strict=True)

@@ -17,7 +17,7 @@ _ZERO_PRICE = r"^[^\d]*0+([.,]0*)?[^\d]*$"
 
 
 def make_fields(ids: Fields, table: Table, dropped: Container[object]) -> tuple[Fields, list[str]]:
-    """Returns the ids and the columns that are not `dropped`, and a note for each renamed one."""
+    """Return the ids and the columns that are not `dropped`, and a note for each renamed one."""
     names = (name for name in (*table.frame.columns, *table.given) if name not in table.inner)
     kept = {name: name for name in names if name not in dropped}
     notes = []
@@ -31,7 +31,7 @@ def make_fields(ids: Fields, table: Table, dropped: Container[object]) -> tuple[
 
 
 def plain(column: pl.Series) -> pl.Series:
-    """Converts a column to values that JSON can hold, such as ISO text for dates."""
+    """Convert a column to values that JSON can hold, such as ISO text for dates."""
     if column.dtype == pl.Object:
         return pl.Series([None if cell is None else str(cell) for cell in column], dtype=pl.String)
     if _depth(column.dtype) > NESTING:
@@ -90,7 +90,7 @@ def _instance(dtype: pl.DataType | type[pl.DataType] | pl.datatypes.DataTypeClas
 
 
 def text_cells(table: Table, names: Sequence[str]) -> pl.DataFrame:
-    """Returns the named columns as text without HTML. A cell that has no text is null."""
+    """Return the named columns as text without HTML. A cell that has no text is null."""
     cells = {}
     for name in names:
         column = plain(table.frame[name])
@@ -107,14 +107,14 @@ def text_cells(table: Table, names: Sequence[str]) -> pl.DataFrame:
 
 
 def whole_texts(cells: pl.DataFrame) -> pl.Series:
-    """Joins each row's cells into the one text that is searched."""
+    """Join each row's cells into the one text that is searched."""
     return cells.select(pl.concat_str(pl.all(), separator=" ", ignore_nulls=True)).to_series()
 
 
 def warnings_about(
     table: Table, texts: Sequence[str] | None, tags: Sequence[frozenset[str]] | None
 ) -> list[str]:
-    """Returns notes on items that are allowed but are probably mistakes, such as a zero price."""
+    """Return notes on items that are allowed but are probably mistakes, such as a zero price."""
     notes = []
     for lack, contents in (("there is no text", texts), ("there are no tags", tags)):
         if contents is not None and not all(contents):
@@ -130,7 +130,7 @@ def warnings_about(
 
 
 def rounded_numbers(table: Table, name: str) -> str | None:
-    """Returns a note if a spreadsheet has rounded a column's long codes, as in 4.00638E+12."""
+    """Return a note if a spreadsheet has rounded a column's long codes, as in 4.00638E+12."""
     column = table.frame[name]
     if column.dtype != pl.String or not (rounded := column.str.contains(_ROUNDED)).any():
         return None
@@ -141,7 +141,7 @@ def rounded_numbers(table: Table, name: str) -> str | None:
 
 
 def places(table: Table, flagged: pl.Series) -> str:
-    """Lists the first few flagged rows for a message, as in "line 3, line 8 and 2 more"."""
+    """List the first few flagged rows for a message, as in "line 3, line 8 and 2 more"."""
     rows = flagged.arg_true()
     shown = ", ".join(table.place(row) for row in rows[:5])
     return shown if len(rows) <= 5 else f"{shown} and {len(rows) - 5:,} more"

@@ -28,7 +28,7 @@ _ABOUT = re.compile("readme|licen[cs]e", re.IGNORECASE)
 
 
 def shards_in(folder: Path) -> list[Path]:
-    """Returns a folder's data files in order, or an empty list if it is a folder of documents."""
+    """Return a folder's data files in order, or an empty list if it is a folder of documents."""
     files = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if name[0] not in "._" and name != "node_modules"]
@@ -60,7 +60,7 @@ def _in_numeric_order(file: Path) -> list[str | int]:
 def join_shards(
     files: Sequence[Path], parts: Sequence["Table | VectorArray"]
 ) -> "Table | VectorArray":
-    """Joins the tables or matrices that were read from `files`. They must all be alike."""
+    """Join the tables or matrices that were read from `files`. They must all be alike."""
     if len(parts) == 1:
         return parts[0]
     for file, part in zip(files, parts, strict=True):

@@ -32,12 +32,12 @@ class Parents:
 
 
 def find_parents(table: Table) -> Parents | None:
-    """Returns each row's product, or None if no row is a variant of another."""
+    """Return each row's product, or None if no row is a variant of another."""
     return _woocommerce_parents(table) or _magento_parents(table)
 
 
 def without_store_views(table: Table) -> Table:
-    """Leaves out a Magento product's rows for store views, if its default row is there too."""
+    """Leave out a Magento product's rows for store views, if its default row is there too."""
     view, sku = table.find(["store_view_code"]), table.find(["sku"])
     if not view or not sku:
         return table
@@ -94,7 +94,7 @@ def _parents(rows: pl.Series, key: str, link: str) -> Parents | None:
 
 
 def _text(table: Table, name: str) -> pl.Series:
-    """Returns a column as text, in which a cell that is empty or nested is null."""
+    """Return a column as text, in which a cell that is empty or nested is null."""
     column = table.frame[name].alias("cells")
     if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
         return pl.repeat(None, len(column), dtype=pl.String, eager=True)

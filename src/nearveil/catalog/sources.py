@@ -59,7 +59,7 @@ def open_source(
     prefer_tags: bool = False,
     vector_names: Sequence[str] = (),
 ) -> "Table | VectorArray":
-    """Opens a source as a table or as a matrix of vectors.
+    """Open a source as a table or as a matrix of vectors.
 
     Among `queries`, a 1-D array is one query and a .txt file has one query a line. A list of
     strings becomes a column named "text", or "tags" if `prefer_tags` is set. If a Parquet column

@@ -29,7 +29,7 @@ _TYPED_ID = re.compile(r"(\w+://.+/)[^/]+")
 
 
 def without_further_headers(table: Table) -> Table:
-    """Drops extra header rows, as in templates that name columns for people and for programs."""
+    """Drop extra header rows, as in templates that name columns for people and for programs."""
     kinds = {name: _KINDS[key] for name in table.frame.columns if (key := name_key(name)) in _KINDS}
     while table.lines is not None and table.frame.height > 1:
         cells = {name: name_key(table.frame[name][0] or "") for name in kinds}
@@ -41,7 +41,7 @@ def without_further_headers(table: Table) -> Table:
 
 
 def with_parts_joined(table: Table) -> Table:
-    """Moves each JSON record that is a variant or a picture into its product's `parts`.
+    """Move each JSON record that is a variant or a picture into its product's `parts`.
 
     Such a record names its product in `parent_id`. A reply or a subcategory has a parent too, but
     it is a record of the same kind, so it stays an item.
@@ -74,7 +74,7 @@ def _has_title(table: Table) -> list[bool]:
 
 
 def _type_of(key: str | None) -> str | None:
-    """Returns the part of a global id, such as gid://shop/Variant/7, that names its type."""
+    """Return the part of a global id, such as gid://shop/Variant/7, that names its type."""
     return match[1] if (match := _TYPED_ID.fullmatch(key or "")) else None
 
 

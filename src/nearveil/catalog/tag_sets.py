@@ -15,7 +15,7 @@ _COLLECTIONS = (list, tuple, Set, np.ndarray)
 
 
 def column_tags(table: Table, name: str) -> list[frozenset[str]]:
-    """Returns each row's tags, trimmed. A missing cell has no tags."""
+    """Return each row's tags, trimmed. A missing cell has no tags."""
     column = table.frame[name]
     where = f"{table.name}, column {name!r}"
     return [

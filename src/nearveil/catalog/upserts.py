@@ -34,7 +34,7 @@ class Columns:
 def read_upserts(
     source: object, ids: Iterable[Any] | None, earlier: Columns, form: TextForm
 ) -> Catalog:
-    """Reads whole items for an update, from the same columns as the index was built from."""
+    """Read whole items for an update, from the same columns as the index was built from."""
     id_column, text_columns, vector_column = earlier.id, earlier.texts, earlier.vector
     table = open_source(
         source,
@@ -77,7 +77,7 @@ def read_upserts(
 
 
 def with_joined_dimensions(table: Table, dimensions: Sequence[str]) -> tuple[Table, str]:
-    """Replaces the dimensions' columns by one column of vectors. Returns the table and its name."""
+    """Replace the dimensions' columns by one column of vectors. Return the table and its name."""
     names = [table.require(name) for name in dimensions]
     vectors = pl.Series(free_name("vector", table.frame.columns), spread_vectors(table, names))
     others = [column for column in table.frame if column.name not in names]
@@ -86,7 +86,7 @@ def with_joined_dimensions(table: Table, dimensions: Sequence[str]) -> tuple[Tab
 
 
 def respelled(fields: Fields, names: Sequence[str]) -> Fields:
-    """Renames fields to the index's spelling, such as `Product Type` to `product_type`."""
+    """Rename fields to the index's spelling, such as `Product Type` to `product_type`."""
     own = {*fields.names}
     free = {name_key(name): name for name in reversed(names) if name not in own}
     unknown = [name for name in fields.names if name not in names]

@@ -26,7 +26,7 @@ _OF_ONE_VARIANT = re.compile(
 
 
 def with_whole_items(table: Table, id_column: str | None) -> tuple[Table, str | None]:
-    """Returns a table with a row for each item, and the column of its ids if that is known.
+    """Return a table with a row for each item, and the column of its ids if that is known.
 
     An item is a product, unless `id_column` names the variants' own ids.
     """
@@ -50,7 +50,7 @@ def _with_variant_skus(table: Table, key: str, is_variant: pl.Series) -> Table:
 
 
 def _with_cells_divided(table: Table, parents: Parents, is_variant: pl.Series) -> Table:
-    """Blanks the cells that must not be joined, where a product and its variants both have one.
+    """Blank the cells that must not be joined, where a product and its variants both have one.
 
     The product's title, description and pictures win. So do the variants' prices, stock and sizes.
     """
@@ -71,7 +71,7 @@ def _with_cells_divided(table: Table, parents: Parents, is_variant: pl.Series) -
 def _variants_alone(
     table: Table, parents: Parents, is_variant: pl.Series, id_column: str | None
 ) -> Table:
-    """Fills each variant's blank cells from its product's row, and then leaves that row out."""
+    """Fill each variant's blank cells from its product's row, and then leave that row out."""
     shared = [
         name
         for name in table.frame.columns
@@ -84,7 +84,7 @@ def _variants_alone(
 
 
 def _inheriting(table: Table, names: list[str], products: pl.Series, heirs: pl.Series) -> Table:
-    """Fills the blank cells that `heirs` have in these columns from their rows in `products`."""
+    """Fill the blank cells that `heirs` have in these columns from their rows in `products`."""
     frame, given, height = table.frame.to_dict(), dict(table.given), table.frame.height
     own = pl.int_range(height, eager=True)
     for name in names:
@@ -109,7 +109,7 @@ def _only(column: pl.Series, is_kept: pl.Series) -> pl.Series:
 
 
 def _with_rows_joined(table: Table, id_column: str | None) -> tuple[Table, str | None]:
-    """Handles exports in which a product's further rows repeat its handle or id."""
+    """Handle exports in which a product's further rows repeat its handle or id."""
     title = usual_texts(table).get("title")
     key = table.find(HANDLE_NAMES) or id_column or table.find(ID_NAMES)
     if not title or not key or key == title or table.frame[key].dtype.is_nested():
@@ -144,7 +144,7 @@ def _with_rows_joined(table: Table, id_column: str | None) -> tuple[Table, str |
 
 
 def _products(table: Table, key: str, firsts: pl.Series, is_later: pl.Series) -> Table:
-    """Returns a row for each product. Where its rows differ, the cell lists their values.
+    """Return a row for each product. Where its rows differ, the cell lists their values.
 
     `firsts` gives each row the number of its product's main row, and `is_later` marks the others.
     """
@@ -174,7 +174,7 @@ def _products(table: Table, key: str, firsts: pl.Series, is_later: pl.Series) ->
 
 
 def _variants(table: Table, id_column: str, firsts: pl.Series, continues: pl.Series) -> Table:
-    """Copies a product's own cells to its variants, and drops rows that only add a picture."""
+    """Copy a product's own cells to its variants, and drop rows that only add a picture."""
     is_picture, shared = continues & ~_is_filled(table.frame[id_column]), []
     for name, column in table.frame.to_dict().items():
         is_own = _OF_ONE_VARIANT.search(name_key(name)) or name == id_column

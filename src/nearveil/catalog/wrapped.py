@@ -24,7 +24,7 @@ _PRINTED = re.compile(rb"\[\[\s*-?\d[-+\d.e]*\s+[-\d.]")
 
 
 def read_json_items(file: PackedFile, expected: Collection[str]) -> Table | NDArray[Any]:
-    """Reads any JSON file as a table of items, or as a matrix if it holds only lists of numbers."""
+    """Read any JSON file as a table of items, or as a matrix if it holds only lists of numbers."""
     head, name = file.head.removeprefix(codecs.BOM_UTF8).lstrip(), str(file.path)
     if _PRINTED.match(head):
         return _printed_matrix(file.text(), name)
@@ -45,7 +45,7 @@ def read_json_items(file: PackedFile, expected: Collection[str]) -> Table | NDAr
 
 
 def _printed_matrix(text: str, name: str) -> Table:
-    """Reads a matrix as NumPy prints it, which is like JSON without commas."""
+    """Read a matrix as NumPy prints it, which is like JSON without commas."""
     if "..." in text:
         raise InputError(
             f"{name} is a matrix that was printed with ... in place of most of its numbers; "
@@ -103,7 +103,7 @@ def _has_id(record: dict[str, Any]) -> bool:
 
 
 def _columns(document: dict[str, Any]) -> dict[str, list[Any]]:
-    """Returns a list for each field, if the document is stored by column as Chroma's are."""
+    """Return a list for each field, if the document is stored by column as Chroma's are."""
     lists = {key: value for key, value in flattened(document, 1).items() if isinstance(value, list)}
     names, rows = lists.get("columns", []), lists.get("data")
     if rows and all(isinstance(row, list) and len(row) == len(names) for row in rows):

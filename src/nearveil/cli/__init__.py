@@ -77,7 +77,7 @@ def main() -> None:
 
 
 def run() -> None:
-    """Runs the command line, after tuning process-wide settings that a library must not touch."""
+    """Run the command line, after tuning process-wide settings that a library must not touch."""
     # Importing NumPy and Polars sets off full collections, and so does exiting: 0.3 s in all.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -31,7 +31,7 @@ class AsyncClient(BaseClient[AsyncSearcher]):
         await self.aclose()
 
     async def aclose(self) -> None:
-        """Closes the connections that no search is using. A later search opens a new one."""
+        """Close the connections that no search is using. A later search opens a new one."""
         await self._searcher.transport.close()
 
     async def search(
@@ -44,7 +44,7 @@ class AsyncClient(BaseClient[AsyncSearcher]):
         min_score: float | None = None,
         words: bool = True,
     ) -> list[Hit]:
-        """Returns the k items nearest a text, a list of tags or one vector, best first.
+        """Return the k items nearest a text, a list of tags or one vector, best first.
 
         The arguments are those of `Client.search`.
         """
@@ -64,7 +64,7 @@ class AsyncClient(BaseClient[AsyncSearcher]):
         min_score: float | None = None,
         words: bool = True,
     ) -> AsyncIterator[list[Hit]]:
-        """Searches for all the queries, and then yields the hits of each, like `Client`."""
+        """Search for all the queries, and then yield the hits of each, like `Client`."""
         rules, searcher = Rules(k, parse_where(where), distinct, words, min_score), self._searcher
         # Each query is made before the next is taken, since an iterator may reuse its buffer.
         wishes = [

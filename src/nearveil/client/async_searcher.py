@@ -38,7 +38,7 @@ class AsyncSearcher(Dialogue):
         self._state: _LoopState | None = None
 
     async def prepare(self, work: Callable[[], Result]) -> Result:
-        """Runs work whose time depends on a query, on a thread that running searches do not use."""
+        """Run work whose time depends on a query, on a thread that running searches do not use."""
         state = self._current()
         return await state.loop.run_in_executor(state.preparing, work)
 
@@ -51,7 +51,7 @@ class AsyncSearcher(Dialogue):
                 raise
 
     def open(self, fresh: bool) -> Steps[Session]:
-        """Returns the session. `_take` opens it once for all the searches that are waiting."""
+        """Return the session. `_take` opens it once for all the searches that are waiting."""
         yield GetManifest(fresh)
         assert self.session
         return self.session
@@ -92,7 +92,7 @@ class AsyncSearcher(Dialogue):
 
 
 def _advance(steps: Steps[Any], resume: Callable[[], Step]) -> Step | StopIteration:
-    """Runs a search up to its next step that needs the broker, or to its end.
+    """Run a search up to its next step that needs the broker, or to its end.
 
     A `Wait` keeps the thread. If another search ran during it, that search's next request would
     show the broker when the padded work had really ended.

@@ -53,11 +53,11 @@ class BaseClient(ABC, Generic[_Searcher]):
 
     @abstractmethod
     def _over_http(self, url: str, **options: Any) -> _Searcher:
-        """Returns a searcher for the broker at this URL."""
+        """Return a searcher for the broker at this URL."""
 
     @abstractmethod
     def _over(self, get_transport: Callable[[], Transport]) -> _Searcher:
-        """Returns a searcher that uses a blocking transport. `get_transport` may be slow."""
+        """Return a searcher that uses a blocking transport. `get_transport` may be slow."""
 
     def _query(self, given: Any, rules: Rules) -> SearchInput:
         return SearchInput(given, rules, lambda: self._encoder)

@@ -35,7 +35,7 @@ class Client(BaseClient[Searcher]):
         self.close()
 
     def close(self) -> None:
-        """Closes any connection that is open. A later search opens a new one."""
+        """Close any connection that is open. A later search opens a new one."""
         if hasattr(self._searcher.transport, "close"):
             self._searcher.transport.close()
 
@@ -49,7 +49,7 @@ class Client(BaseClient[Searcher]):
         min_score: float | None = None,
         words: bool = True,
     ) -> list[Hit]:
-        """Returns the k items nearest a text, a list of tags or one vector, best first.
+        """Return the k items nearest a text, a list of tags or one vector, best first.
 
         Args:
             query: What to search for.
@@ -76,7 +76,7 @@ class Client(BaseClient[Searcher]):
         min_score: float | None = None,
         words: bool = True,
     ) -> Iterator[list[Hit]]:
-        """Searches for all the queries, and then yields the hits of each, in order.
+        """Search for all the queries, and then yield the hits of each, in order.
 
         Prefer this to calling `search` in a loop. There, the broker can time whatever happens
         between two searches, such as encoding the next text. Here all such work comes before the

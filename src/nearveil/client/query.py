@@ -50,7 +50,7 @@ class Rules:
             )
 
     def plan(self, manifest: Manifest) -> Plan:
-        """Returns a plan with the filter applied and no vector. It is made once a manifest."""
+        """Return a plan with the filter applied and no vector. It is made once a manifest."""
         if id(manifest) not in self._plans:
             plan = Plan([], [0] * self.k, distinct=self.distinct)
             self._plans[id(manifest)] = manifest, plan.filtered(manifest.traits, self.conditions)
@@ -115,7 +115,7 @@ class SearchInput:
 
 
 def check_text_space(space: Space, encoder: Encoder) -> None:
-    """Raises an error unless this encoder built the index."""
+    """Raise an error unless this encoder built the index."""
     if not space.encoder:
         raise WrongSpaceError(
             "this index was built from vectors, so it cannot be searched by text; "
@@ -131,7 +131,7 @@ def check_text_space(space: Space, encoder: Encoder) -> None:
 
 
 def hits_of(outcomes: Sequence[Outcome], rules: Rules) -> Iterator[list[Hit]]:
-    """Yields each search's hits, best first. An error in a single query is raised at the end.
+    """Yield each search's hits, best first. An error in a single query is raised at the end.
 
     Stopping at a damaged record would shorten the caller's work, and so show the broker which query
     had fetched it. Also, one bad query should not cost the others their hits.
@@ -160,20 +160,20 @@ def each_of(queries: Iterable[Any]) -> Iterable[Any]:
 
 
 def warn_of_unmatched(outcome: Outcome, conditions: Sequence[Rule]) -> None:
-    """Warns of each filter value that no item has. Call it only after the last request."""
+    """Warn of each filter value that no item has. Call it only after the last request."""
     for remark in outcome.manifest.traits.unmatched(conditions) if outcome.manifest else ():
         warnings.warn(remark, UnmatchedFilterWarning, stacklevel=4)
 
 
 def _names_tags(tags: Any) -> bool:
-    """Returns whether these can only be tags. A list of whole numbers could be a vector too."""
+    """Return whether these can only be tags. A list of whole numbers could be a vector too."""
     if isinstance(tags, Integral | Set):
         return True
     return not len(tags) or any(isinstance(tag, str) for tag in tags)
 
 
 def _as_tags(query: Any) -> list[str] | None:
-    """Returns the query as a list of tags, or None if it cannot be read as one."""
+    """Return the query as a list of tags, or None if it cannot be read as one."""
     if hasattr(query, "toarray") or getattr(query, "dtype", None) in (np.float32, np.float64):
         return None
     tags = split_tags(query.strip()) if isinstance(query, str) else query
@@ -183,7 +183,7 @@ def _as_tags(query: Any) -> list[str] | None:
 
 
 def _as_vector(query: Any) -> Any:
-    """Returns the query as one vector. A sparse one stays sparse, to keep large batches small."""
+    """Return the query as one vector. A sparse one stays sparse, to keep large batches small."""
     try:
         vector = query if hasattr(query, "toarray") else np.array(query)
     except ValueError:

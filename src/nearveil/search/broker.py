@@ -29,7 +29,7 @@ class Host(Protocol):
         """False while a multiplication would raise UnavailableError."""
 
     def hold(self, matrix: Matrix) -> Multiply:
-        """Loads a matrix, and returns its multiplier. The matrix is freed along with that."""
+        """Load a matrix, and return its multiplier. The matrix is freed along with that."""
 
 
 class PrivateMemory:
@@ -131,7 +131,7 @@ class Broker:
         return self._tally.vectors
 
     def answer(self, request: bytes) -> bytes:
-        """Returns the reply to a request, or raises MessageError."""
+        """Return the reply to a request, or raise MessageError."""
         message = messages.decode(request, messages.Request)
         version = self._versions.get(message.index)
         if version is None or (message.latest and message.index != self.index.version):
@@ -143,7 +143,7 @@ class Broker:
         return messages.encode(messages.Reply(message.name, memoryview(body), token, words))
 
     def switch(self, index: Index) -> None:
-        """Serves this index from now on. Searches under way have a minute to finish."""
+        """Serve this index from now on. Searches under way have a minute to finish."""
         version = _Version(index, self._host, self._tally)
         version.warm_up()
         with self._switching:
@@ -160,11 +160,11 @@ class Broker:
                 self._retire(next(iter(self._timers)))
 
     def warm_up(self) -> None:
-        """Compiles or loads the kernel, so that the first search is quick."""
+        """Compile or load the kernel, so that the first search is quick."""
         self._versions[self.index.version].warm_up()
 
     def manifest(self, fresh: bool = True) -> bytes:
-        """Returns the manifest. This and `exchange` make a broker a local client's transport."""
+        """Return the manifest. This and `exchange` make a broker a local client's transport."""
         return self.index.manifest_bytes
 
     def exchange(self, request: bytes, reply_limit: int) -> bytes:

@@ -26,7 +26,7 @@ def read_table(
     encoding: str | None = None,
     column_names: Sequence[str] = (),
 ) -> Table:
-    """Reads a table with at least one row. A file's format is detected from its content.
+    """Read a table with at least one row. A file's format is detected from its content.
 
     `expected` holds the column names that the caller would recognise. They locate the header of a
     delimited file that has a title above it. The cells of a delimited file stay text. `encoding`
@@ -66,7 +66,7 @@ def _read_file(file: PackedFile, expected: Collection[str], column_names: Sequen
 
 
 def _read_delimited(file: PackedFile, delimited: DelimitedFile) -> Table:
-    """Reads every cell as trimmed text, or null if empty, so "007" and "1,50" stay as typed."""
+    """Read every cell as trimmed text, or null if empty, so "007" and "1,50" stay as typed."""
     names, dialect = delimited.columns, delimited.dialect
     if not (batches := [batch.collect() for batch in delimited.batches(names)]):
         return Table(pl.DataFrame(), str(file.path))
@@ -89,7 +89,7 @@ def _read_delimited(file: PackedFile, delimited: DelimitedFile) -> Table:
 
 
 def _refuse_strays(path: Path, frame: pl.DataFrame, width: int) -> None:
-    """Refuses rows that do not fit under the header, and rows that are not data, such as totals."""
+    """Refuse rows that do not fit under the header, and rows that are not data, such as totals."""
     is_odd = (frame[CELLS] > width) | (frame[CELLS] < min(width, 2))
     for first, *_, line, cells in frame.filter(is_odd).head(1).iter_rows():
         if re.fullmatch(r"[-+=─┼ ]{3,}", first or ""):

@@ -40,7 +40,7 @@ class Cells:
         return cls(_JSON.encode_lines(values), range(len(values)) if rows is None else rows)
 
     def values(self) -> list[Any]:
-        """Returns the values as Python objects. One that nests too deeply becomes its JSON text."""
+        """Return the values as Python objects. One that nests too deeply becomes its JSON text."""
         with suppress(msgspec.MsgspecError, RecursionError):
             values = _ANY.decode_lines(self.lines)
             if {list, dict}.isdisjoint(map(type, values)) or self._is_shallow():
@@ -51,7 +51,7 @@ class Cells:
         ]
 
     def spread(self, height: int, absent: object) -> list[Any]:
-        """Returns a value for every row of the table, with `absent` where a row has none."""
+        """Return a value for every row of the table, with `absent` where a row has none."""
         if len(self.rows) == height:
             return self.values()
         spread = [absent] * height
@@ -60,7 +60,7 @@ class Cells:
         return spread
 
     def column(self, height: int) -> pl.Series:
-        """Returns the closest typed column.
+        """Return the closest typed column.
 
         Mixed types become text, and objects a struct of JSON.
         """
@@ -97,7 +97,7 @@ class Cells:
 
 
 def parse_json(text: str | bytes, decoder: Any = msgspec.json) -> Any:
-    """Parses JSON, including NaN and lone surrogates. Raises ValueError or RecursionError."""
+    """Parse JSON, including NaN and lone surrogates. Raises ValueError or RecursionError."""
     try:
         return decoder.decode(text)
     except msgspec.MsgspecError:

@@ -64,7 +64,7 @@ class DelimitedFile:
         self._named = max((n for n, name in enumerate(self.dialect.header, 1) if name), default=0)
 
     def first_cells(self, count: int) -> dict[str, list[str | None]]:
-        """Returns the first cells of each column."""
+        """Return the first cells of each column."""
         lines = self._first_lines[self.dialect.skipped_lines :]
         header, rows = list(self.dialect.header), []
         with suppress(csv.Error):  # The full read reports it.
@@ -78,7 +78,7 @@ class DelimitedFile:
         }
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.LazyFrame]:
-        """Yields these columns as trimmed text, or null if empty, along with `LINE` and `CELLS`."""
+        """Yield these columns as trimmed text, or null if empty, along with `LINE` and `CELLS`."""
         if not self.columns:
             return
         header = dict(zip(self.columns, self.dialect.header, strict=True))
@@ -109,7 +109,7 @@ class DelimitedFile:
             yield rows.select(*map(column, columns), LINE, CELLS)
 
     def _blocks(self) -> Iterator[bytes]:
-        """Yields the file's blocks, cut again so that a quoted cell does not span two of them."""
+        """Yield the file's blocks, cut again so that a quoted cell does not span two of them."""
         carried = b""
         for block in self._file.blocks():
             self.is_unended = not block.endswith((b"\n", b'"'))
@@ -121,7 +121,7 @@ class DelimitedFile:
             yield carried
 
     def _parse_regular(self, block: bytes) -> pl.DataFrame | None:
-        """Parses a block with Polars, or returns None if any of its rows is irregular."""
+        """Parse a block with Polars, or return None if any of its rows is irregular."""
         separator, width = self.dialect.separator, len(self.columns)
         unended = block[block.rfind(b"\n") + 1 :].decode()
         if unended and (unended.count(separator) < width - 1 or b"\n" in block):
@@ -193,12 +193,12 @@ class DelimitedFile:
 
 
 def _count(block: bytes, character: str) -> int:
-    """Counts a character several times faster than `bytes.count` does."""
+    """Count a character several times faster than `bytes.count` does."""
     return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(character)))
 
 
 def _end_of_rows(block: bytes) -> int:
-    """Returns the last line end that is outside quotes, or the block's end if none is near."""
+    """Return the last line end that is outside quotes, or the block's end if none is near."""
     end = len(block)
     is_quoted = b'"' in block and _count(block, '"') % 2
     while is_quoted:
@@ -212,7 +212,7 @@ def _end_of_rows(block: bytes) -> int:
 def _with_line_numbers(
     frame: pl.DataFrame, block: bytes, lines_read: int
 ) -> tuple[pl.DataFrame, int]:
-    """Adds the `LINE` column to a block's rows. Also returns the new count of lines read."""
+    """Add the `LINE` column to a block's rows. Also returns the new count of lines read."""
     frame = frame.with_row_index(LINE, lines_read + 1)
     if b'"' not in block or _count(block, "\n") <= frame.height:
         return frame, lines_read + frame.height

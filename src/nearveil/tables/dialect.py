@@ -32,7 +32,7 @@ class Dialect:
     """Whether rows omit their empty last cells. If so, a short last row is not an error."""
 
     def reader(self, lines: Iterable[str], *, strict: bool = True) -> "Reader":
-        """Returns a `csv` reader.
+        """Return a `csv` reader.
 
         If `strict`, it raises csv.Error at a quote that is not paired.
         """
@@ -64,7 +64,7 @@ class Dialect:
 def find_dialect(
     lines: Sequence[str], expected: Collection[str], separators: str = ONE_COLUMN + SEPARATORS
 ) -> Dialect:
-    """Picks the separator whose header has the most expected names, then the most regular rows."""
+    """Pick the separator whose header has the most expected names, then the most regular rows."""
     keys = {name_key(name) for name in expected}
     readings = [_read_with(separator, lines, keys) for separator in separators]
     return max(readings, key=lambda reading: reading[0])[1]
@@ -73,7 +73,7 @@ def find_dialect(
 def named_dialect(
     lines: Sequence[str], names: Sequence[str], separators: str = ONE_COLUMN + SEPARATORS
 ) -> Dialect:
-    """Finds the dialect of a file with no header. Columns past the given names stay unnamed."""
+    """Find the dialect of a file with no header. Columns past the given names stay unnamed."""
     readings = []
     for separator in separators:
         widths = Counter(map(len, _filled_rows(separator, lines).values())) or Counter([0])
@@ -116,7 +116,7 @@ def _read_with(
 
 
 def _filled_rows(separator: str, lines: Sequence[str]) -> dict[int, list[str]]:
-    """Returns the rows that are not blank, by the number of lines above each."""
+    """Return the rows that are not blank, by the number of lines above each."""
     reader = _reader(lines, separator, strict=False)
     rows, start = {}, 0
     try:

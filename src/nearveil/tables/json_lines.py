@@ -44,7 +44,7 @@ class Fields:
             self._paths[name] = self._paths[name] or {path: None}
 
     def frame(self, rows: Sequence[dict[str, Any]], columns: Sequence[str]) -> pl.DataFrame:
-        """Returns these fields of the rows as text, so that values of any type are accepted."""
+        """Return these fields of the rows as text, so that values of any type are accepted."""
 
         def cells(path: _Path) -> pl.Series:
             values: list[Any] = [row.get(str(path[0])) for row in rows]
@@ -57,7 +57,7 @@ class Fields:
         return pl.select(pl.coalesce(map(cells, self._to(name))).alias(name) for name in columns)
 
     def parse(self, block: bytes, columns: Sequence[str]) -> pl.DataFrame:
-        """Parses a block. Raises a PolarsError unless every line is shaped like the sample."""
+        """Parse a block. Raises a PolarsError unless every line is shaped like the sample."""
         shape = _dtype([path for name in columns for path in self._to(name)])
         frame = pl.read_ndjson(block, schema=pl.Struct.to_schema(shape))
         return frame.select(pl.coalesce(map(_at, self._to(name))).alias(name) for name in columns)
@@ -69,7 +69,7 @@ class Fields:
 def json_batches(
     file: PackedFile, columns: Sequence[str], errors: str = "strict", fields: Fields | None = None
 ) -> Iterator[pl.LazyFrame]:
-    """Yields these fields as text, a block at a time, from a file with one object a line."""
+    """Yield these fields as text, a block at a time, from a file with one object a line."""
     fields = fields or Fields()
     for block in file.blocks(errors):
         try:
@@ -85,7 +85,7 @@ def json_batches(
 
 
 def json_object(line: str) -> dict[str, Any] | None:
-    """Returns the line's object, or None if the line is not one whole object."""
+    """Return the line's object, or None if the line is not one whole object."""
     text = line.strip().removesuffix(",")
     try:
         return parse_json(text) if text.startswith("{") else None

@@ -20,7 +20,7 @@ _guard = threading.Lock()
 
 
 def _forget_spares() -> None:
-    """Closes the spares in a forked child, which has no locks but shares each file's position."""
+    """Close the spares in a forked child, which has no locks but shares each file's position."""
     global _guard
     _guard = threading.Lock()
     while _spares:
@@ -33,7 +33,7 @@ if os.name == "posix":
 
 @contextmanager
 def open_keeping_locks(path: Path) -> Iterator[BufferedReader]:
-    """Opens any file for reading. If it is a database that is in use, closing is delayed."""
+    """Open any file for reading. If it is a database that is in use, closing is delayed."""
     if os.name != "posix" or not path.is_file():
         with path.open("rb") as file:
             yield file

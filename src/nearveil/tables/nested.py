@@ -13,7 +13,7 @@ _ID_KEYS = {"id", "sku", "title", "name"}
 
 
 def flattened(record: Mapping[str, Any], levels: int = NESTING) -> dict[str, Any]:
-    """Returns each value that is not an object, by its dotted name. Lists stay whole."""
+    """Return each value that is not an object, by its dotted name. Lists stay whole."""
     flat: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, dict) and levels:
@@ -25,7 +25,7 @@ def flattened(record: Mapping[str, Any], levels: int = NESTING) -> dict[str, Any
 
 
 def record_lists(document: Any, levels: int = 3) -> dict[str, list[Any]]:
-    """Returns the lists of objects that a document holds, by their dotted names."""
+    """Return the lists of objects that a document holds, by their dotted names."""
     return {
         name: value
         for name, value in flattened(document, levels).items()
@@ -34,7 +34,7 @@ def record_lists(document: Any, levels: int = 3) -> dict[str, list[Any]]:
 
 
 def wrapped_records(document: dict[str, Any]) -> list[Any] | None:
-    """Returns the records in a wrapper such as `{"products": [...]}`, or None for other documents.
+    """Return the records in a wrapper such as `{"products": [...]}`, or None for other documents.
 
     A document with an id or a title is one record, even if it holds a list of variants.
     """
@@ -82,7 +82,7 @@ def with_inner_columns(table: Table, names: Collection[str] | None = None) -> Ta
 
 
 def struct_fields(column: pl.Series, levels: int = NESTING) -> Iterator[tuple[str, pl.Series]]:
-    """Yields the name and values of each field of a struct column.
+    """Yield the name and values of each field of a struct column.
 
     Other columns yield themselves.
     """

@@ -69,7 +69,7 @@ def is_document(file: PackedFile) -> bool:
 
 
 def decode_json(path: Path, text: str, line: int = 1, decoder: Any = msgspec.json) -> Any:
-    """Parses JSON, or raises an InputError. `line` is where the text starts in its file."""
+    """Parse JSON, or raise an InputError. `line` is where the text starts in its file."""
     try:
         return parse_json(text.rstrip(), decoder)
     except (ValueError, RecursionError) as error:
@@ -93,7 +93,7 @@ def decode_json(path: Path, text: str, line: int = 1, decoder: Any = msgspec.jso
 def table_of_dicts(
     rows: Sequence[Mapping[Any, Any]], name: str, expected: Collection[str] = ()
 ) -> Table:
-    """Returns a table with a column for each key.
+    """Return a table with a column for each key.
 
     If there are very many keys, the rare ones are kept only in `Table.given`. Otherwise items that
     each have a key of their own would take quadratic memory. The `expected` names always get
@@ -174,7 +174,7 @@ def _storing(name: str) -> Iterator[None]:
 
 
 def _exact_column(values: list[Any] | pl.Series) -> pl.Series | None:
-    """Returns a column for texts, or for arrays of one shape and type, which need no JSON copy."""
+    """Return a column for texts, or for arrays of one shape and type, which need no JSON copy."""
     if isinstance(values, pl.Series):
         return values
     if all(issubclass(kind, str | None) for kind in {*map(type, values)}):

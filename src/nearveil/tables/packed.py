@@ -56,7 +56,7 @@ class ForeignFileError(InputError):
 
 
 def content_kind(path: Path, head: bytes) -> Kind:
-    """Detects a file's format. Raises ForeignFileError if it is empty or of an unknown format."""
+    """Detect a file's format. Raises ForeignFileError if it is empty or of an unknown format."""
     text = head.removeprefix(codecs.BOM_UTF8).lstrip()
     if not text and len(head) < HEAD_BYTES:
         raise ForeignFileError(f"{path} is empty; give a file with at least one row")
@@ -163,7 +163,7 @@ class PackedFile:
 
     @contextmanager
     def open(self) -> Iterator[BufferedReader]:
-        """Opens the file's unpacked bytes."""
+        """Open the file's unpacked bytes."""
         with reading(self.path, self._encoding or "UTF-8"), open_keeping_locks(self.path) as file:
             if self.is_workbook:
                 yield BufferedReader(BytesIO(self._sheet))
@@ -174,7 +174,7 @@ class PackedFile:
                     yield BufferedReader(_Unpacking(self.path, file, unpacker))
 
     def chunks(self, size: int | None = None) -> Iterator[bytes]:
-        """Yields the text as unchecked UTF-8, in chunks that may end in the middle of a line."""
+        """Yield the text as unchecked UTF-8, in chunks that may end in the middle of a line."""
         with self.open() as content:
             chunks = iter(lambda: content.read(_to_line_end(content, size or BLOCK_BYTES)), b"")
             if self._encoding:
@@ -199,14 +199,14 @@ class PackedFile:
             yield self._tidy(unended, errors)
 
     def long_blocks(self, errors: str) -> Iterator[bytes]:
-        """Yields larger blocks, for logs in which the fixed cost of each block matters.
+        """Yield larger blocks, for logs in which the fixed cost of each block matters.
 
         They stay under 32 MB, above which the C library maps fresh memory for each one.
         """
         return self.blocks(errors, BLOCK_BYTES if self.compressed else BLOCK_BYTES * 15 // 8)
 
     def text(self, most_bytes: float = math.inf) -> str:
-        """Returns the whole text, however long its lines are."""
+        """Return the whole text, however long its lines are."""
         content = bytearray()
         for chunk in self.chunks():
             content += chunk
@@ -219,16 +219,16 @@ class PackedFile:
             return content.decode("utf-8-sig")
 
     def lines(self) -> dict[int, str]:
-        """Returns the lines that are not blank, trimmed, by their line numbers from 1."""
+        """Return the lines that are not blank, trimmed, by their line numbers from 1."""
         lines = b"".join(self.blocks()).decode().split("\n")
         return {number: text for number, line in enumerate(lines, 1) if (text := line.strip())}
 
     def first_lines(self, errors: str = "strict", size: int = HEAD_BYTES) -> list[str]:
-        """Returns enough of the first lines to detect a format."""
+        """Return enough of the first lines to detect a format."""
         return lines_of(b"".join(islice(self.blocks(errors, size), 2)))
 
     def cut_short(self, place: str = "") -> InputError:
-        """Returns the error for a file whose last row is incomplete."""
+        """Return the error for a file whose last row is incomplete."""
         return InputError(
             f"{self.path}{place} is truncated: its last row is cut short; copy it again, or else "
             "complete that row or remove it"
@@ -265,12 +265,12 @@ def _is_plain_utf8(block: bytes) -> bool:
 
 
 def lines_of(block: bytes) -> list[str]:
-    """Returns the lines of a block, with their endings."""
+    """Return the lines of a block, with their endings."""
     return [line.decode() for line in block.splitlines(keepends=True)]
 
 
 def _to_line_end(content: BufferedReader, size: int) -> int:
-    """Extends a read's size to the end of a line, so that the chunk need not be cut and copied."""
+    """Extend a read's size to the end of a line, so that the chunk need not be cut and copied."""
     if not content.seekable():
         return size
     start = content.tell()

@@ -39,7 +39,7 @@ class ParquetFile:
                 raise ValueError(f"it has {done:,} of its {self._rows:,} rows")
 
     def head(self, rows: int, columns: Sequence[str] | None = None) -> pl.DataFrame:
-        """Returns the first rows, of these columns or of all. Only their pages are read."""
+        """Return the first rows, of these columns or of all. Only their pages are read."""
         with self._open(buffer_size=_PAGE_BYTES, pre_buffer=False) as parquet:
             batch = next(parquet.iter_batches(rows, columns=columns), None)
             return self._empty if batch is None else _frame(batch)
@@ -65,7 +65,7 @@ class ParquetFile:
 
 
 def _frame(arrow: Any) -> pl.DataFrame:
-    """Validates Arrow data and converts it. Polars itself checks neither offsets nor UTF-8."""
+    """Validate Arrow data and convert it. Polars itself checks neither offsets nor UTF-8."""
     import pyarrow
 
     arrow.validate(full=True)

@@ -26,7 +26,7 @@ _ANY_ROW = msgspec.json.Decoder(dict[str, Raw])
 
 
 def read_regular_lines(file: PackedFile) -> tuple[ByKey, int] | None:
-    """Returns the values by key and the number of lines, or None if the file is not regular."""
+    """Return the values by key and the number of lines, or None if the file is not regular."""
     try:
         return _read(file)
     except (ValueError, RecursionError):
@@ -69,7 +69,7 @@ def _decoder(types: tuple[tuple[str, Any], ...]) -> "msgspec.json.Decoder[Any]":
 
 
 def _values(rows: list[Any], at: int, kind: Any) -> pl.Series | list[Any]:
-    """Returns one field of the rows, as a series if each row has text or null in it."""
+    """Return one field of the rows, as a series if each row has text or null in it."""
     values = [*map(attrgetter(f"field_{at}"), rows)]
     if kind is Raw or msgspec.UnsetType in {*map(type, values)}:
         return values

@@ -40,11 +40,11 @@ class Table:
     """The last cell's column and text, if the file has no final line end and may be cut short."""
 
     def place(self, row: int) -> str:
-        """Returns a row's position for a message, such as "line 7" or "row 5"."""
+        """Return a row's position for a message, such as "line 7" or "row 5"."""
         return f"row {row}" if self.lines is None else f"line {self.lines[row]}"
 
     def find(self, names: Iterable[str]) -> str | None:
-        """Returns the column that matches the earliest of these names, in any spelling, or None."""
+        """Return the column that matches the earliest of these names, in any spelling, or None."""
         columns = {name_key(column): column for column in reversed(self.frame.columns)}
         for name in names:
             if name in self.frame.columns:
@@ -54,25 +54,25 @@ class Table:
         return None
 
     def require(self, name: str) -> str:
-        """Returns the column that matches a name. Raises an InputError that lists the choices."""
+        """Return the column that matches a name. Raises an InputError that lists the choices."""
         column = self.find([name])
         if column is None:
             raise InputError(f"{self.name} has no column {name!r}; choose from {self.listing()}")
         return column
 
     def listing(self) -> str:
-        """Returns the first column names as text for a message."""
+        """Return the first column names as text for a message."""
         shown = ", ".join(repr(column[:40]) for column in self.frame.columns[:20])
         return shown + (", ..." if self.frame.width > 20 else "")
 
 
 def name_key(name: str) -> str:
-    """Returns a key that is the same for "Product ID", "product_id" and "productId"."""
+    """Return a key that is the same for "Product ID", "product_id" and "productId"."""
     return _PUNCTUATION.sub("", name).casefold() or name
 
 
 def free_name(name: str, taken: Container[str]) -> str:
-    """Returns the name or, if it is taken, the first free one of name_2, name_3 and so on."""
+    """Return the name or, if it is taken, the first free one of name_2, name_3 and so on."""
     candidate, number = name, 1
     while candidate in taken:
         number += 1
@@ -81,7 +81,7 @@ def free_name(name: str, taken: Container[str]) -> str:
 
 
 def by_distinct(values: pl.Series, read: Callable[[pl.Series], pl.DataFrame]) -> pl.DataFrame:
-    """Returns `read(values)`, but passes each distinct value to `read` only once."""
+    """Return `read(values)`, but pass each distinct value to `read` only once."""
     distinct = values.unique()
     known = read(distinct).with_columns(distinct.alias("\0key"))
     found = values.to_frame("\0key").join(known, "\0key", "left", maintain_order="left")
@@ -89,7 +89,7 @@ def by_distinct(values: pl.Series, read: Callable[[pl.Series], pl.DataFrame]) ->
 
 
 def in_calendar(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """Makes a date outside the years 1 to 9999 null, because Polars panics on "infinity"."""
+    """Make a date outside the years 1 to 9999 null, because Polars panics on "infinity"."""
     ticks = (
         1
         if dtype == pl.Date
@@ -101,5 +101,5 @@ def in_calendar(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 
 
 def column(name: str) -> pl.Expr:
-    """Selects a column by its exact name. `pl.col` would read "*" or "^a$" as a pattern."""
+    """Select a column by its exact name. `pl.col` would read "*" or "^a$" as a pattern."""
     return pl.col(f"^{pl.escape_regex(name)}$" if name.startswith(("*", "^")) else name)

@@ -36,7 +36,7 @@ def is_workbook(path: Path) -> bool:
 def workbook_text(
     path: Path, most_bytes: int, wanted: str | None, expected: Collection[str], usual: str | None
 ) -> tuple[bytes, tuple[str, ...]]:
-    """Returns one sheet as CSV, and a note if other sheets were skipped.
+    """Return one sheet as CSV, and a note if other sheets were skipped.
 
     It takes the `wanted` sheet, or else the `usual` one if the workbook has it, or else the longest
     visible one whose header has `expected` names. Text stays as typed, so 007 keeps its zeros.
@@ -82,7 +82,7 @@ def workbook_text(
 
 
 def _loaded_bytes(archive: zipfile.ZipFile) -> int:
-    """Estimates the sheets' size as text, before the library allocates memory for them.
+    """Estimate the sheets' size as text, before the library allocates memory for them.
 
     The library fills the rectangle up to a sheet's last cell, and copies shared text into each
     cell.
@@ -110,13 +110,13 @@ def _column_number(letters: str) -> int:
 
 
 def _familiarity(sheet: "CalamineSheet", keys: set[str]) -> int:
-    """Counts the expected names in the sheet's likeliest header row, up to two."""
+    """Count the expected names in the sheet's likeliest header row, up to two."""
     rows = [*islice(sheet.iter_rows(), _HEADER_ROWS + 1)][:-1] if keys else []
     return min(2, max((len(keys & {name_key(str(c)) for c in row}) for row in rows), default=0))
 
 
 def _rows(sheet: "CalamineSheet") -> Iterator[list[object]]:
-    """Yields a sheet's rows.
+    """Yield a sheet's rows.
 
     Excel stores every number as a float, so 12.0 is turned back into 12.
     """

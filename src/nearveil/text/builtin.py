@@ -96,7 +96,7 @@ class BuiltinEncoder(Encoder):
         return np.hstack([meaning, spelling])
 
     def _spelling_weight(self, word: str) -> float:
-        """Estimates how rare a word is.
+        """Estimate how rare a word is.
 
         Long words, numbers and above all codes identify an item.
         """
@@ -109,7 +109,7 @@ class BuiltinEncoder(Encoder):
 
 
 def is_everyday_word(word: str) -> bool:
-    """Returns whether a word or name is so widely used that WordLlama has one token for it."""
+    """Return whether a word or name is so widely used that WordLlama has one token for it."""
     tokenizer = _load_tokenizer(wordllama_files()[1])
     spellings = tokenizer.encode_batch([word, word.capitalize()], add_special_tokens=False)
     return any(len(one.ids) == 1 for one in spellings)
@@ -117,7 +117,7 @@ def is_everyday_word(word: str) -> bool:
 
 @cache
 def _load_tokens(weights: Path) -> NDArray[np.float16]:
-    """Returns the token vectors, which all of a process's encoders share."""
+    """Return the token vectors, which all of a process's encoders share."""
     return load_file(weights)["embedding.weight"]
 
 
@@ -132,21 +132,21 @@ def _fingerprint(files: tuple[Path, Path], recipe: EncoderRecipe) -> str:
 
 
 def _renumbered(rows: Sequence[Sequence[int]]) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
-    """Returns the numbers that the rows use, and the place among those of each use in turn."""
+    """Return the numbers that the rows use, and the place among those of each use in turn."""
     uses = np.fromiter(chain.from_iterable(rows), np.int64)
     is_used = np.bincount(uses) > 0
     return np.flatnonzero(is_used), (np.cumsum(is_used, dtype=np.int64) - 1)[uses]
 
 
 def builtin_name(fingerprint: str) -> str | None:
-    """Returns the name of the built-in encoder with this fingerprint, or None."""
+    """Return the name of the built-in encoder with this fingerprint, or None."""
     files = wordllama_files()
     names = (name for name, one in RECIPES.items() if _fingerprint(files, one) == fingerprint)
     return next(names, None)
 
 
 def wordllama_files() -> tuple[Path, Path]:
-    """Returns the paths of the weights and the tokenizer in the installed wordllama package."""
+    """Return the paths of the weights and the tokenizer in the installed wordllama package."""
     spec = find_spec("wordllama")
     if spec and spec.origin:
         folder = Path(spec.origin).parent

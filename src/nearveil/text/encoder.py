@@ -41,7 +41,7 @@ class Encoder(ABC):
 
     @abstractmethod
     def _embed(self, texts: list[str]) -> Batch:
-        """Returns a vector, not yet scaled to length one, for each text. No text is blank."""
+        """Return a vector, not yet scaled to length one, for each text. No text is blank."""
 
     def _embed_after(self, prompt: str, texts: list[str]) -> Batch:
         return self._embed([prompt + text for text in texts])
@@ -52,12 +52,12 @@ class Encoder(ABC):
         return (self,)
 
     def suited_to(self, fingerprint: str) -> "Encoder":
-        """Returns this encoder, or its bare model if the index was built without its prompts."""
+        """Return this encoder, or its bare model if the index was built without its prompts."""
         first, *others = self._variants
         return next((one for one in others if same_encoder(one.fingerprint, fingerprint)), first)
 
     def query_vectors(self, text: str) -> "dict[Encoder, Embeddings]":
-        """Returns a query's vector from each encoder that `suited_to` might choose.
+        """Return a query's vector from each encoder that `suited_to` might choose.
 
         A client must encode before it learns which one the index needs. Otherwise the broker could
         time the encoding, and learn something about the query.
@@ -65,13 +65,13 @@ class Encoder(ABC):
         return {one: one.encode_queries([text])[0] for one in self._variants}
 
     def encode_queries(self, texts: Sequence[str]) -> Embeddings:
-        """Works like `encode`, but adds the model's prompt for queries, if it has one."""
+        """Work like `encode`, but add the model's prompt for queries, if it has one."""
         return self.encode(texts)
 
     def encode(
         self, texts: Sequence[str], progress: Progress = silent, *, notes: list[str] | None = None
     ) -> Embeddings:
-        """Returns unit vectors shaped (texts, dimensions). A text with no words gives zeros.
+        """Return unit vectors shaped (texts, dimensions). A text with no words gives zeros.
 
         If some texts are too long for the model, a sentence that counts them is added to `notes`.
         """
@@ -102,7 +102,7 @@ EncoderLike: TypeAlias = Encoder | Embed | str | os.PathLike[str] | None
 
 
 def fingerprint_of(files: Iterable[Path], settings: Mapping[str, object]) -> str:
-    """Hashes the files' contents and the settings. Paths are left out, so that a copy matches."""
+    """Hash the files' contents and the settings. Paths are left out, so that a copy matches."""
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
     for path in files:
         with path.open("rb") as file:

@@ -98,7 +98,7 @@ def _download(name: str) -> Path:
 
 
 def _cached(name: str, files: list[str]) -> tuple[Path | None, bool]:
-    """Returns a model's folder in the Hugging Face cache, or None, and whether it is complete."""
+    """Return a model's folder in the Hugging Face cache, or None, and whether it is complete."""
     from huggingface_hub import errors, get_cached_repo_tree, snapshot_download
 
     try:
@@ -150,7 +150,7 @@ def _read_folder(folder: Path, name: str) -> ModelFolder:
 
 
 def _prompt(settings: Any, *names: str) -> str:
-    """Returns the first prompt that has one of these names, or else the model's default prompt."""
+    """Return the first prompt that has one of these names, or else the model's default prompt."""
     prompts = settings.get("prompts") or {}
     named = [prompts[name] for name in names if name in prompts]
     found = next(filter(None, named or [prompts.get(settings.get("default_prompt_name"))]), "")

@@ -35,7 +35,7 @@ class PromptedEncoder(Encoder):
 
 
 def prompted(encoder: Encoder, query: str | None, passage: str | None) -> Encoder:
-    """Returns the encoder with these prompts in place of its own.
+    """Return the encoder with these prompts in place of its own.
 
     None keeps that prompt as it is.
     """

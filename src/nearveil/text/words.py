@@ -29,7 +29,7 @@ _CHARACTER_BITS = 21
 
 
 def distinct_words(text: str) -> list[str]:
-    """Returns each word of a text once, in order, without case or accents.
+    """Return each word of a text once, in order, without case or accents.
 
     A code loses its punctuation and stays one word, so "KX-TG6700" gives "kxtg6700".
     """
@@ -37,7 +37,7 @@ def distinct_words(text: str) -> list[str]:
 
 
 def number_words(texts: Sequence[str]) -> tuple[list[str], list[tuple[int, ...]]]:
-    """Returns the texts' vocabulary, and each text's `distinct_words` as places in it."""
+    """Return the texts' vocabulary, and each text's `distinct_words` as places in it."""
     known = _WordNumbers()
     find, flatten = known.__getitem__, chain.from_iterable
     rows = [tuple(dict.fromkeys(flatten(map(find, text.split())))) for text in texts]
@@ -75,7 +75,7 @@ def has_digit(word: str) -> bool:
 
 
 def spelling_vectors(words: Sequence[str], sizes: Sequence[int], dimensions: int) -> Embeddings:
-    """Returns a unit row for each word: the sum of a hashed vector of signs for each n-gram."""
+    """Return a unit row for each word: the sum of a hashed vector of signs for each n-gram."""
     text = f"<{'><'.join(words)}>"
     lengths = np.fromiter(map(len, words), np.int64) + 2
     sums = np.zeros((len(words), dimensions), np.float32)
@@ -94,7 +94,7 @@ def spelling_vectors(words: Sequence[str], sizes: Sequence[int], dimensions: int
 def _grams(
     text: str, lengths: NDArray[np.int64], sizes: Sequence[int]
 ) -> Iterator[tuple[int, NDArray[np.intp], NDArray[np.intp]]]:
-    """Finds the n-grams of words that have these lengths and lie end to end in the text.
+    """Find the n-grams of words that have these lengths and lie end to end in the text.
 
     For each size, it yields the size, a place in the text of each distinct n-gram, and the number
     of the distinct n-gram that each n-gram in turn equals.
@@ -115,7 +115,7 @@ def _grams(
 
 
 def numbered(rows: Sequence[Sequence[str]]) -> tuple[list[str], NDArray[np.int64]]:
-    """Returns the distinct strings, and the place among them of each string of each row in turn."""
+    """Return the distinct strings, and the place among them of each string of each row in turn."""
     numbers: dict[str, int] = defaultdict(count().__next__)
     uses = np.fromiter(map(numbers.__getitem__, chain.from_iterable(rows)), np.int64)
     return list(numbers), uses
@@ -127,7 +127,7 @@ def sum_runs(
     lengths: Sequence[int],
     weights: NDArray[Any] | None = None,
 ) -> Embeddings:
-    """Splits `uses` into runs of these lengths, and sums the rows of `table` that each run names.
+    """Split `uses` into runs of these lengths, and sum the rows of `table` that each run names.
 
     An empty run gives zeros. `weights` holds a factor for each position in a run.
     """
@@ -144,7 +144,7 @@ def sum_runs(
 def _runs_by_length(
     lengths: NDArray[np.int64], width: int
 ) -> Iterator[tuple[NDArray[np.intp], NDArray[np.int64]]]:
-    """Groups consecutive runs by length, in blocks small enough for the processor's cache.
+    """Group consecutive runs by length, in blocks small enough for the processor's cache.
 
     It yields the numbers of a block's runs, and their members' places, shaped (length, runs).
     """

@@ -25,7 +25,7 @@ _WEB_SCHEME = r"^(?i:https?)://"
 
 
 def hosts(addresses: pl.Series) -> pl.DataFrame:
-    """Returns each address's `host`, in lower case and without a port.
+    """Return each address's `host`, in lower case and without a port.
 
     Where there is no host, the column `fault` gives the reason to drop the record. If an address is
     only a path, the path is used as its host.
@@ -43,7 +43,7 @@ def hosts(addresses: pl.Series) -> pl.DataFrame:
 
 
 def _plain_hosts(addresses: pl.Series) -> pl.Series:
-    """Cuts the host out of the usual kinds of address. Other kinds give text that is no host.
+    """Cut the host out of the usual kinds of address. Other kinds give text that is no host.
 
     Each cut takes a pass over the column, so it is made only if a sample of the addresses needs it.
     """
@@ -79,7 +79,7 @@ def _odd_hosts(addresses: pl.Series) -> pl.DataFrame:
 
 
 def paths(addresses: pl.Series) -> pl.Series:
-    """Returns each address's path, or null. A query or fragment may hold a secret, and is cut off.
+    """Return each address's path, or null. A query or fragment may hold a secret, and is cut off.
 
     A bare path comes from a server's log, where # is an ordinary character and so is kept.
     """

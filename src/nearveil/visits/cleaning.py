@@ -83,14 +83,14 @@ class Batch:
 
 
 def to_visits(task: tuple[pl.LazyFrame, lookups.Relay], context: Context) -> Batch:
-    """Parses and cleans one batch. Several threads run this at once, on different batches."""
+    """Parse and clean one batch. Several threads run this at once, on different batches."""
     lazy, relay = task
     with closing(relay):
         return _to_visits(_needed(lazy, context.columns).collect().rechunk(), relay, context)
 
 
 def _needed(records: pl.LazyFrame, wanted: Sequence[str]) -> pl.LazyFrame:
-    """Leaves out the columns that nobody asked for. The path is needed if there is no host."""
+    """Leave out the columns that nobody asked for. The path is needed if there is no host."""
     roles = records.collect_schema().names()
     optional = {"agent", "title", "category", *(["path"] if {"url", "host"} & {*roles} else [])}
     return records.select(role for role in roles if role in wanted or role not in optional)
@@ -134,14 +134,14 @@ def _to_visits(records: pl.DataFrame, relay: lookups.Relay, context: Context) ->
 
 
 def _with_text(records: pl.DataFrame) -> pl.DataFrame:
-    """Casts to text the columns that a typed source, such as Parquet, holds in another type."""
+    """Cast to text the columns that a typed source, such as Parquet, holds in another type."""
     schema = records.schema
     typed = [role for role in _TEXT_ROLES if schema.get(role, pl.String) != pl.String]
     return records.with_columns(_text(role, schema[role]) for role in typed) if typed else records
 
 
 def _dropping_other_users(frame: pl.DataFrame, people: People) -> tuple[pl.DataFrame, list[str]]:
-    """Applies --user. Also returns the names of the users whose visits were dropped."""
+    """Apply --user. Also returns the names of the users whose visits were dropped."""
     if people.chosen is None:
         return frame, []
     is_kept = frame["drop"].is_null()
@@ -172,7 +172,7 @@ def _may_count_from_2001(written: pl.Series, earliest: datetime | None) -> bool:
 
 
 def _keyed(frame: pl.DataFrame, *tests: pl.Expr) -> pl.DataFrame:
-    """Returns the row, the UTC time and a hash of the user and host for each undropped record."""
+    """Return the row, the UTC time and a hash of the user and host for each undropped record."""
     at = pl.col("clock").to_physical() - pl.col("offset").fill_null(0).cast(pl.Int64) * 10**6
     key = pl.col("named").hash(1) ^ pl.col("host").hash(2)  # Hashing a struct would copy both.
     visits = frame.lazy().with_row_index("row").filter(pl.col("drop").is_null(), *tests)
@@ -194,7 +194,7 @@ def _text(role: str, dtype: pl.DataType) -> pl.Expr:
 
 
 def _names(records: pl.DataFrame, owner: str) -> pl.Series | pl.Expr:
-    """Returns each record's user, or else its client's address, or else the source's owner."""
+    """Return each record's user, or else its client's address, or else the source's owner."""
     if "user" not in records:
         return _labels(records["client"], _PORT) if "client" in records else pl.lit(owner)
     if "client" in records and records["user"].has_nulls():
@@ -203,7 +203,7 @@ def _names(records: pl.DataFrame, owner: str) -> pl.Series | pl.Expr:
 
 
 def _labels(labels: pl.Series, needless: str = _DECIMALS, unset: list[str] = NOBODY) -> pl.Series:
-    """Tidies names, and turns placeholders into null. Each distinct name is tidied only once."""
+    """Tidy names, and turn placeholders into null. Each distinct name is tidied only once."""
     distinct = _distinct(labels).drop_nulls()
     if not (distinct.str.contains(_MAYBE_UNTIDY) | distinct.is_in(unset)).any():
         return labels
@@ -216,12 +216,12 @@ def _labels(labels: pl.Series, needless: str = _DECIMALS, unset: list[str] = NOB
 
 
 def _distinct(labels: pl.Series) -> pl.Series:
-    """Returns the distinct labels. Unless asked for order, Polars allocates room for every row."""
+    """Return the distinct labels. Unless asked for order, Polars allocates room for every row."""
     return labels.unique(maintain_order=True)
 
 
 def _hosts(records: pl.DataFrame) -> pl.DataFrame:
-    """Takes each host from the URL if it has one, since a host column may hold only the domain."""
+    """Take each host from the URL if it has one, since a host column may hold only the domain."""
     url, host = pl.col("url"), pl.col("host")
     if "url" in records and "host" in records:
         is_whole = url.str.contains(addresses.STARTS_WITH_HOST)
@@ -234,7 +234,7 @@ def _hosts(records: pl.DataFrame) -> pl.DataFrame:
 
 
 def _drop(records: pl.DataFrame) -> pl.Expr:
-    """Returns the first reason that applies to drop each record, or null to keep it."""
+    """Return the first reason that applies to drop each record, or null to keep it."""
     reasons = [pl.col("drop"), pl.when(pl.col("clock").is_null()).then(Drop.UNREADABLE.literal)]
     if "status" in records:
         # Squid writes its own code first, as in TCP_DENIED/407.
@@ -266,7 +266,7 @@ def _visits(kept: pl.DataFrame, context: Context) -> pl.DataFrame:
 
 
 def _optional(kept: pl.DataFrame, name: str) -> pl.Series:
-    """Makes one of the text columns of visits. It is null if the source has nothing for it."""
+    """Make one of the text columns of visits. It is null if the source has nothing for it."""
     if name == "path":
         paths = [addresses.paths(kept[role]) for role in ("path", "url") if role in kept]
         if paths:
@@ -286,7 +286,7 @@ def _titles(titles: pl.Series) -> pl.Series:
 
 
 def _facts(kept: pl.DataFrame) -> Counter[str]:
-    """Counts the visits that each of the summary's notes applies to."""
+    """Count the visits that each of the summary's notes applies to."""
     clock, offset = pl.col("clock"), pl.col("offset")
     tests = {
         "zoned": offset.is_not_null(),

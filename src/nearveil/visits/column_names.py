@@ -70,7 +70,7 @@ _OTHERS_FIELDS = {
 
 
 def named_columns(columns: Sequence[str]) -> dict[str, list[str]]:
-    """Returns the columns whose names suit each role, best first. `event.url` counts as `url`."""
+    """Return the columns whose names suit each role, best first. `event.url` counts as `url`."""
     found = []
     for column in columns:
         parts = column.split(".")
@@ -88,6 +88,6 @@ def named_columns(columns: Sequence[str]) -> dict[str, list[str]]:
 
 
 def names_visits(columns: Sequence[str]) -> bool:
-    """Returns whether the names alone show a column of times and one of URLs or hosts."""
+    """Return whether the names alone show a column of times and one of URLs or hosts."""
     named = named_columns(columns)
     return bool((named["time"] or named["date"]) and (named["url"] or named["host"]))

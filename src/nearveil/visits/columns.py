@@ -14,14 +14,14 @@ _FLAGGED = ("user", "time", "date", "url", "host", "title", "category")
 
 
 def expected_names(options: LogOptions) -> list[str]:
-    """Returns the column names by which a table's header line can be recognised."""
+    """Return the column names by which a table's header line can be recognised."""
     return [*_flags(options).values(), *(name for names in TABLE_NAMES.values() for name in names)]
 
 
 def choose_columns(
     source: str, columns: Sequence[str], options: LogOptions, names: Names
 ) -> dict[str, str]:
-    """Returns the column for each role in a format with fixed names. A flag overrides a name."""
+    """Return the column for each role in a format with fixed names. A flag overrides a name."""
     table = _heading(source, columns)
     found = {role: column for role in names if (column := table.find(names[role]))}
     flagged = flagged_columns(source, columns, options)
@@ -36,7 +36,7 @@ def choose_columns(
 
 
 def flagged_columns(source: str, columns: Sequence[str], options: LogOptions) -> dict[str, str]:
-    """Returns the column that the user named for each role, as the table spells it."""
+    """Return the column that the user named for each role, as the table spells it."""
     flags = _flags(options)
     try:
         return {role: _heading(source, columns).require(name) for role, name in flags.items()}
@@ -45,7 +45,7 @@ def flagged_columns(source: str, columns: Sequence[str], options: LogOptions) ->
 
 
 def require_roles(source: str, columns: Sequence[str], roles: Collection[str]) -> None:
-    """Raises ForeignFileError unless the roles include a time and a URL, host or path."""
+    """Raise ForeignFileError unless the roles include a time and a URL, host or path."""
     missing = {
         f"times ({flag_for('time')})": "time" not in roles,
         f"URLs or hosts ({flag_for('url')}, {flag_for('host')})": (
@@ -71,7 +71,7 @@ def unknown_format(source: str) -> ForeignFileError:
 
 
 def flag_for(role: str) -> str:
-    """Returns the flag and the Python keyword that name a role's column, for use in a message."""
+    """Return the flag and the Python keyword that name a role's column, for use in a message."""
     return f"--{role}-column or {role}_column="
 
 

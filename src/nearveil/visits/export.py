@@ -20,7 +20,7 @@ _TIME = "%Y-%m-%dT%H:%M:%S%.f"
 
 
 def write_visits(batches: Iterable[pl.DataFrame], timezone: str, path: Path) -> None:
-    """Saves batches of visits as CSV, TSV, JSON Lines or Parquet, according to the path's ending.
+    """Save batches of visits as CSV, TSV, JSON Lines or Parquet, according to the path's ending.
 
     Only its owner can read the file. It replaces an existing file only once it is complete.
     """
@@ -38,7 +38,7 @@ def write_visits(batches: Iterable[pl.DataFrame], timezone: str, path: Path) -> 
 
 
 def as_records(saved: pl.LazyFrame, *, escaped: bool) -> pl.LazyFrame:
-    """Turns a saved table back into records. It prefers the UTC time, which suits any zone."""
+    """Turn a saved table back into records. It prefers the UTC time, which suits any zone."""
     records = saved.with_columns(time=pl.coalesce(pl.col("utc", "time").cast(pl.String)))
     return records.with_columns(_TEXT.str.strip_prefix("'")) if escaped else records
 
@@ -55,7 +55,7 @@ def _times_as_text(batch: pl.DataFrame) -> pl.DataFrame:
 
 
 def _without_formulas(batch: pl.DataFrame) -> pl.DataFrame:
-    """Puts an apostrophe before each cell that a spreadsheet would run as a formula."""
+    """Put an apostrophe before each cell that a spreadsheet would run as a formula."""
     # Replacing is several times as slow as searching, and few columns need it.
     risky = [cells for cells in batch.select(_TEXT) if cells.str.contains(FORMULA_START).any()]
     return batch.with_columns(cells.str.replace(FORMULA_START, "'$0") for cells in risky)

@@ -37,7 +37,7 @@ _TIME = re.compile(rb"\d{4}|\d[:/]\d")
 
 
 def pieces(paths: Sequence[Path], pipe: BinaryIO) -> Generator[Path | None, None, None]:
-    """Yields a temporary file for each piece of new lines, and None after a second with none.
+    """Yield a temporary file for each piece of new lines, and None after a second with none.
 
     Each file is deleted when the next is asked for. Files are followed from their start and without
     end. The path "-" means `pipe`, which is read until it is closed.
@@ -95,7 +95,7 @@ class _Lines:
         return piece
 
     def _note_directives(self, lines: bytes) -> None:
-        """Remembers lines such as #fields, which Zeek and W3C logs may restate at any point."""
+        """Remember lines such as #fields, which Zeek and W3C logs may restate at any point."""
         for found in _DIRECTIVE.finditer(lines):
             if found[1] in self._directives or len(self._directives) < 30:
                 self._directives[found[1]] = found[0]
@@ -122,7 +122,7 @@ class _Tail:
         self._file.close()
 
     def read(self) -> bytes:
-        """Returns the next whole lines under their header, or b"" if there are none yet."""
+        """Return the next whole lines under their header, or b"" if there are none yet."""
         # A log that was emptied may already have grown past our place, so its size cannot tell.
         self._file.seek(self._place - len(self._mark))
         if self._file.read(len(self._mark)) != self._mark:
@@ -145,7 +145,7 @@ class _Tail:
         self._place, self._mark, self._lines = self._file.seek(0), b"", _Lines()
 
     def _has_successor(self) -> bool:
-        """Returns whether a new file at the path has data. Until then, the old one may grow."""
+        """Return whether a new file at the path has data. Until then, the old one may grow."""
         try:
             named = self.path.stat()
         except FileNotFoundError:

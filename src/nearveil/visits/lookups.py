@@ -26,7 +26,7 @@ Item = TypeVar("Item")
 
 
 def is_no_site(records: pl.DataFrame) -> pl.Expr:
-    """Marks the lookups that a browser would not make in order to load a page."""
+    """Mark the lookups that a browser would not make in order to load a page."""
     odd = pl.col("host").str.contains(_NO_SITE)
     if "query_type" in records:
         types = records["query_type"].unique()
@@ -43,7 +43,7 @@ class Relay:
     own: "Future[pl.DataFrame]"
 
     def repeats(self, lookups: pl.DataFrame) -> pl.Series:
-        """Returns the `row` of each lookup that repeats another's `key` close to its time, `at`."""
+        """Return the `row` of each lookup that repeats another's `key` close to its time, `at`."""
         at, row = pl.col("at"), pl.col("row")
         both = pl.concat([self.earlier.result(), lookups], how="diagonal")
         is_recent = (at - at.last()).abs() <= _REMEMBERED_MICROSECONDS
@@ -62,7 +62,7 @@ class Relay:
 
 
 def _by_key_and_time(lookups: pl.DataFrame) -> NDArray[np.intp]:
-    """Returns the order of a stable sort by `key` and `at`. This is faster than Polars' sort."""
+    """Return the order of a stable sort by `key` and `at`. This is faster than Polars' sort."""
     order = lookups["at"].to_numpy().argsort(kind="stable")
     keys = lookups["key"].to_numpy()[order]
     # Plain numbers sort fastest, so each key carries its place in its low bits.
@@ -73,7 +73,7 @@ def _by_key_and_time(lookups: pl.DataFrame) -> NDArray[np.intp]:
 
 
 def with_relays(batches: Iterable[Item]) -> Iterator[tuple[Item, Relay]]:
-    """Pairs each batch with a relay that links it to the batch before."""
+    """Pair each batch with a relay that links it to the batch before."""
     earlier: Future[pl.DataFrame] = Future()
     earlier.set_result(_NONE)
     for batch in batches:

@@ -45,13 +45,13 @@ class Overlap:
         self._current = []
 
     def keep_last(self, visits: int) -> None:
-        """Forgets the oldest batches, keeping enough of them to hold this many visits."""
+        """Forget the oldest batches, keeping enough of them to hold this many visits."""
         sizes = [len(seen.keys) for seen in (*self._earlier, *self._current)]
         while sum(sizes[1:]) >= visits:
             del (self._earlier or self._current)[0], sizes[0]
 
     def without_repeats(self, visits: pl.DataFrame) -> pl.DataFrame:
-        """Returns the current source's next batch, less duplicates. It needs `IDENTITY`."""
+        """Return the current source's next batch, less duplicates. It needs `IDENTITY`."""
         if visits.is_empty():
             return visits
         keys = visits.select(IDENTITY).hash_rows().to_numpy()
@@ -67,7 +67,7 @@ class Overlap:
 
 
 def _repeats(keys: NDArray[np.uint64], earlier: list[NDArray[np.uint64]]) -> NDArray[np.bool_]:
-    """Marks the keys seen earlier. If a key came twice before and thrice now, two are marked."""
+    """Mark the keys seen earlier. If a key came twice before and thrice now, two are marked."""
     order = np.argsort(keys, kind="stable")
     ordered = keys[order]
     before = sum(
@@ -79,7 +79,7 @@ def _repeats(keys: NDArray[np.uint64], earlier: list[NDArray[np.uint64]]) -> NDA
 
 
 def _is_stretch(visits: pl.DataFrame, repeats: NDArray[np.bool_]) -> bool:
-    """Returns whether the repeats are nearly all their users' visits in the time they span."""
+    """Return whether the repeats are nearly all their users' visits in the time they span."""
     found = visits.filter(repeats)
     times = found["time"]
     if times.n_unique() < 2:  # A log may have been cut in two at that moment.

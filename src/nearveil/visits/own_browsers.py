@@ -25,7 +25,7 @@ _NOBODYS_PROFILES = ("System Profile", "Guest Profile")
 
 
 def own_histories() -> list[Path]:
-    """Returns the path of every browser profile's history, even if it cannot be opened."""
+    """Return the path of every browser profile's history, even if it cannot be opened."""
     home = expanded("~")
     if not home.is_absolute():
         raise InputError(

@@ -18,7 +18,7 @@ _TOKEN = re.compile(r"(?=.*\d[a-zA-Z])[\w+/=-]+", re.ASCII)
 
 
 def tidy_name(name: str) -> str:
-    """Returns a name in Unicode's composed form, with any invalid bytes escaped.
+    """Return a name in Unicode's composed form, with any invalid bytes escaped.
 
     macOS stores the accents of a file's name separately, and Linux allows names that are not UTF-8.
     """
@@ -26,7 +26,7 @@ def tidy_name(name: str) -> str:
 
 
 def person_key(name: str) -> str:
-    """Returns a key that is equal for two spellings of one user's name.
+    """Return a key that is equal for two spellings of one user's name.
 
     The key is the name in lower case, since case folding would also join Weiß to Weiss. A generated
     id such as aB3x keeps its case, because aB3x and Ab3x are different people.
@@ -70,7 +70,7 @@ class People:
         """The only user to keep, or None to keep all."""
 
     def keep_first(self, names: int) -> None:
-        """Forgets all but this many of the first names seen. Aliases are kept."""
+        """Forget all but this many of the first names seen. Aliases are kept."""
         for held in self._met, self._spellings, self.respelled:
             while len(held) > names + len(self._users):
                 held.popitem()
@@ -79,7 +79,7 @@ class People:
         return self.chosen is None or person_key(self._unaliased(name)) == person_key(self.chosen)
 
     def renames(self, names: Iterable[str]) -> dict[str, str]:
-        """Maps each of these names that needs to change to its user's spelling."""
+        """Map each of these names that needs to change to its user's spelling."""
         names = set(names)
         # In reverse order, lower case comes first and so becomes the user's spelling.
         for name in sorted(names.difference(self._met), reverse=True):
@@ -94,7 +94,7 @@ class People:
         return user
 
     def _unaliased(self, name: str) -> str:
-        """Applies the first matching pattern, if any, and then follows plain aliases to the end."""
+        """Apply the first matching pattern, if any, and then follow plain aliases to the end."""
         key = person_key(name)
         if key not in self._users:
             for start, end, user in self._patterns:

@@ -89,13 +89,13 @@ class Profiles:
         return np.add.reduceat(self.counts.data, self.counts.indptr[:-1]).astype(np.int64)
 
     def row(self, user: str) -> int:
-        """Returns the number of a user's row. Raises InputError if there is no such user."""
+        """Return the number of a user's row. Raises InputError if there is no such user."""
         if person_key(user) not in self._rows:
             raise unknown_user(user, self.users)
         return self._rows[person_key(user)]
 
     def week(self, user: str | None = None) -> Week:
-        """Returns the week of one user or, by default, of all users together."""
+        """Return the week of one user or, by default, of all users together."""
         counts, width = self.counts, self.counts.shape[1]
         if user is None:
             totals = (np.ones(len(self.users), np.uint32) @ counts).astype(np.int64)
@@ -112,12 +112,12 @@ class Profiles:
 
 
 def cell_numbers(visits: pl.DataFrame, genres: Genres) -> NDArray[np.int32]:
-    """Returns the number of each visit's cell in a profile vector."""
+    """Return the number of each visit's cell in a profile vector."""
     return hours_of_week(visits["time"]) * np.int32(len(genres.names)) + genres.numbers(visits)
 
 
 def hours_of_week(times: pl.Series) -> NDArray[np.int32]:
-    """Returns the hour of the week of each local time, from 0 (Monday at 00:00) to 167."""
+    """Return the hour of the week of each local time, from 0 (Monday at 00:00) to 167."""
     if times.dtype != pl.Datetime or times.has_nulls():
         raise InputError("every visit needs a date and time; read the log with read_visits")
     minutes = times.dt.epoch("ms").to_numpy() // 60_000
@@ -131,7 +131,7 @@ def hours_of_week(times: pl.Series) -> NDArray[np.int32]:
 
 
 def build_profiles(visits: Any, genres: Genres | None = None) -> Profiles:
-    """Counts each user's visits by weekday, hour and genre.
+    """Count each user's visits by weekday, hour and genre.
 
     `visits` is the result of `read_visits` or `scan_visits`, or a Polars frame with their columns.
     Memory grows with the number of distinct hosts and filled cells, and not with the visits.
@@ -174,7 +174,7 @@ def _zone(visits: Any) -> str | None:
 def _added(
     counts: sparse.csr_array, waiting: list[NDArray[np.int64]], users: int
 ) -> sparse.csr_array:
-    """Returns `counts` plus the waiting visits, each of which is given as user * width + cell."""
+    """Return `counts` plus the waiting visits, each of which is given as user * width + cell."""
     width = counts.shape[1]
     # Narrow keys sort twice as fast, and SciPy then keeps narrow indices.
     dtype = np.int32 if users * width < 2**31 else np.int64

@@ -35,7 +35,7 @@ _ARRIVAL_MICROSECONDS = 5_000_000
 
 
 def unwrapped(records: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
-    """Replaces each wrapped link with its target. Also returns the rows that were changed."""
+    """Replace each wrapped link with its target. Also returns the rows that were changed."""
     if "url" not in records:
         return records, pl.Series(dtype=pl.UInt32)
     urls = records["url"]
@@ -51,7 +51,7 @@ def unwrapped(records: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
 
 
 def arrivals(visits: pl.DataFrame, wrapped: pl.Series) -> pl.Series:
-    """Returns the wrapped rows whose target was also logged, a moment later.
+    """Return the wrapped rows whose target was also logged, a moment later.
 
     `visits` has the columns `row`, `at` (the time) and `key` (a hash of the user and host).
     """
@@ -80,7 +80,7 @@ def _target(url: str) -> str:
 
 
 def _unstarred(address: str, packed: str) -> str:
-    """Restores the punctuation, such as #, that Proofpoint moves to the end of a URL in base64.
+    """Restore the punctuation, such as #, that Proofpoint moves to the end of a URL in base64.
 
     Proofpoint leaves `*` in place of one character, `**A` for two, `**B` for three and so on.
     """

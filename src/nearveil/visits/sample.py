@@ -52,54 +52,54 @@ class Sample:
         self._filled: dict[str, dict[int, str]] = {}
 
     def cells(self, column: str) -> dict[int, str]:
-        """Returns the column's cells that have a value, in lower case, keyed by row number."""
+        """Return the column's cells that have a value, in lower case, keyed by row number."""
         if column not in self._filled:
             texts = ((row, (cell or "").strip()) for row, cell in enumerate(self._rows[column]))
             self._filled[column] = {row: text.lower() for row, text in texts if text not in NOTHING}
         return self._filled[column]
 
     def written(self, column: str) -> Sequence[str | None]:
-        """Returns the column's first cells exactly as the table has them."""
+        """Return the column's first cells exactly as the table has them."""
         return self._rows[column]
 
     def holds(self, column: str, pattern: str, share: float = 0.5) -> bool:
-        """Returns whether the column has values, and at least `share` of them match the pattern."""
+        """Return whether the column has values, and at least `share` of them match the pattern."""
         cells = self._first(column)
         return bool(cells) and sum(bool(re.match(pattern, c)) for c in cells) >= share * len(cells)
 
     def holds_real_hosts(self, column: str) -> bool:
-        """Returns whether the values end in a public suffix, unlike `ann.lee` or `notes.txt`."""
+        """Return whether the values end in a public suffix, unlike `ann.lee` or `notes.txt`."""
         if not self.holds(column, HOST_NAME):
             return False
         cells = self._first(column)
         return 2 * sum(_has_public_suffix(_host(cell)) for cell in cells) >= len(cells)
 
     def has_hosts(self, column: str) -> bool:
-        """Returns whether any of a column's URLs includes a host."""
+        """Return whether any of a column's URLs includes a host."""
         return any(map(_names_a_host, self.cells(column).values()))
 
     def pairs(self, first: str, second: str) -> list[tuple[str, str]]:
-        """Returns the two values of each row that has a value in both columns."""
+        """Return the two values of each row that has a value in both columns."""
         others = self.cells(second)
         return [(cell, others[row]) for row, cell in self.cells(first).items() if row in others]
 
     def differ_in_hosts(self, first: str, second: str) -> bool:
-        """Returns whether the two columns name unrelated hosts in most rows that have both."""
+        """Return whether the two columns name unrelated hosts in most rows that have both."""
         both = (pair for pair in self.pairs(first, second) if "/" not in (pair[0][0], pair[1][0]))
         hosts = [("." + _host(a), "." + _host(b)) for a, b in islice(both, _JUDGED)]
         return 2 * sum(not (a.endswith(b) or b.endswith(a)) for a, b in hosts) > len(hosts)
 
     def differ_in_people(self, first: str, second: str) -> bool:
-        """Returns whether two columns group the rows differently. A login and its email do not."""
+        """Return whether two columns group the rows differently. A login and its email do not."""
         pairs = set(self.pairs(first, second))
         return any(len(set(names)) < len(pairs) for names in zip(*pairs, strict=True))
 
     def variety(self, column: str) -> int:
-        """Returns the number of different values that the column has in the sample."""
+        """Return the number of different values that the column has in the sample."""
         return len({*self.cells(column).values()})
 
     def distinct(self, column: str) -> int:
-        """Returns 0 if the whole column is empty, 1 if it has one distinct value, or else 2."""
+        """Return 0 if the whole column is empty, 1 if it has one distinct value, or else 2."""
         values = set(self.cells(column).values())
         if len(values) < 2:
             for batch in self._whole(column):
@@ -114,7 +114,7 @@ class Sample:
 
 
 def first_cells(frame: pl.DataFrame) -> dict[str, list[str | None]]:
-    """Returns a typed frame's first rows as text. Each date or time becomes a fixed example."""
+    """Return a typed frame's first rows as text. Each date or time becomes a fixed example."""
     stand_ins = {pl.Datetime: "2000-01-01 00:00", pl.Date: "2000-01-01", pl.Time: "00:00"}
     rows: dict[str, list[str | None]] = {}
     for column in frame.head(SAMPLE_ROWS):

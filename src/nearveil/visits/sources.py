@@ -52,7 +52,7 @@ class LogSource:
 
 
 def open_sources(given: object, options: LogOptions) -> tuple[list[LogSource], list[str]]:
-    """Returns the opened sources, and a reason for each file that was skipped."""
+    """Return the opened sources, and a reason for each file that was skipped."""
     items = list(given) if _is_many(given) else [given]  # type: ignore[call-overload]
     paths = [expanded(item) for item in items if isinstance(item, str | os.PathLike)]
     frames = [_lazy(item) for item in items if not isinstance(item, str | os.PathLike)]
@@ -149,7 +149,7 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def _name_owners(sources: list[LogSource]) -> None:
-    """Names each owner after the file. Files of the same name also get their folders' names."""
+    """Name each owner after the file. Files of the same name also get their folders' names."""
     namesakes: dict[str, list[tuple[LogSource, Path]]] = defaultdict(list)
     for source in sources:
         path = Path(os.path.abspath(source.log.name))  # noqa: PTH100 (a link keeps its own name)

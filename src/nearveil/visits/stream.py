@@ -79,7 +79,7 @@ class VisitStream:
         return self.batches()
 
     def batches(self, memory: int | None = None) -> Iterator[pl.DataFrame]:
-        """Yields the visits as Polars frames.
+        """Yield the visits as Polars frames.
 
         Give `memory`, a number of visits, to read a log of any length in bounded space. Duplicates
         are then found only within that many visits, and only about the first 100,000 user names are
@@ -148,7 +148,7 @@ class VisitStream:
         return tally
 
     def collect(self) -> Visits:
-        """Reads all the batches into one sorted table."""
+        """Read all the batches into one sorted table."""
         empty = SCHEMA.to_frame().select(self.columns)
         table = pl.concat([empty, *self], rechunk=True)  # Rows of one chunk are quick to reorder.
         keys = [table["time"]] if "time" in table else []
@@ -167,7 +167,7 @@ class VisitStream:
         return next(iter(zones), None)
 
     def _batches(self, source: LogSource, columns: Sequence[str]) -> Iterator[Batch]:
-        """Yields one source's batches. Worker threads clean them while this thread reads ahead."""
+        """Yield one source's batches. Worker threads clean them while this thread reads ahead."""
         log, lock = source.log, Lock()
 
         def written() -> Iterator[pl.Series]:
@@ -226,7 +226,7 @@ def scan_visits(
     sheet: str | None = None,
     year: int | None = None,
 ) -> VisitStream:
-    """Streams visits a batch at a time, unsorted. The arguments are those of `read_visits`."""
+    """Stream visits a batch at a time, unsorted. The arguments are those of `read_visits`."""
     return _stream(**locals())
 
 

@@ -54,7 +54,7 @@ class Summary:
     """For each source with named columns, the columns used as the user, the time and so on."""
 
     def as_dict(self) -> dict[str, Any]:
-        """Returns the counts in a form that can be written as JSON."""
+        """Return the counts in a form that can be written as JSON."""
         return {
             "records": self.records,
             "visits": self.visits,
@@ -65,6 +65,6 @@ class Summary:
         }
 
     def drops(self) -> str:
-        """Returns the drops as text, commonest first, such as "12 (redirect), 1 (not web)"."""
+        """Return the drops as text, commonest first, such as "12 (redirect), 1 (not web)"."""
         counts = sorted(self.dropped.items(), key=lambda drop: -drop[1])
         return ", ".join(f"{count:,} ({reason.replace('_', ' ')})" for reason, count in counts)

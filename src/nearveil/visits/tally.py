@@ -135,7 +135,7 @@ class Tally:
             self._sources_by_note[note].append(tally.source.log.name)
 
     def close(self, skipped: list[str], respelled: dict[str, str]) -> None:
-        """Writes the notes. Files that have the same note share one line."""
+        """Write the notes. Files that have the same note share one line."""
         notes = [
             f"{names[0]}{f' and {len(names) - 1:,} more' if names[1:] else ''}: {note}"
             for note, names in self._sources_by_note.items()

@@ -23,7 +23,7 @@ class Years:
         self._source, self._first, self._written = source, first, written
 
     def dated(self, times: pl.Series) -> pl.Series:
-        """Returns the times with their years added. Other times are left as they are."""
+        """Return the times with their years added. Other times are left as they are."""
         if times.dtype != pl.String or not times.head(100).str.contains(_YEARLESS).any():
             return times
         if self._first is None:
@@ -49,7 +49,7 @@ class Years:
 
     @cached_property
     def _months(self) -> dict[str, str]:
-        """Maps "Jan" to "2024-01" and so on.
+        """Map "Jan" to "2024-01" and so on.
 
         The twelve months start one before the first record's, since a line may be logged late.
         """

@@ -25,7 +25,7 @@ def _known_zones() -> dict[str, str]:
 
 @cache
 def zone_name(name: str) -> str:
-    """Returns the IANA spelling of a zone's name, which may be typed in any letter case."""
+    """Return the IANA spelling of a zone's name, which may be typed in any letter case."""
     spelling = name.strip().replace(" ", "_")
     if spelling != "UTC":
         spelling = _known_zones().get(spelling.lower(), "")
@@ -41,7 +41,7 @@ def zone_name(name: str) -> str:
 
 
 def place_zone(name: str) -> str | None:
-    """Returns the IANA name of a place's zone, such as Europe/Paris, or None for other text."""
+    """Return the IANA name of a place's zone, such as Europe/Paris, or None for other text."""
     try:
         return zone_name(name) if "/" in name and not name.lower().startswith("etc/") else None
     except InputError:
@@ -49,7 +49,7 @@ def place_zone(name: str) -> str | None:
 
 
 def zone_offsets(clocks: pl.Series, zones: pl.Series) -> pl.Series:
-    """Returns each time's offset from UTC in seconds, or null if its zone is not recognised."""
+    """Return each time's offset from UTC in seconds, or null if its zone is not recognised."""
     offsets = pl.repeat(None, len(clocks), dtype=pl.Int32, eager=True)
     groups = zones.to_frame("zone").with_row_index().drop_nulls().group_by("zone").agg("index")
     for name, rows in zip(groups["zone"], groups["index"], strict=True):
@@ -71,7 +71,7 @@ def _instants(clocks: pl.Series, zone: str) -> pl.Series:
 
 
 def wall_clock(instants: pl.Series, zone: str) -> pl.Series:
-    """Converts UTC times to the zone's local times, with no zone attached."""
+    """Convert UTC times to the zone's local times, with no zone attached."""
 
     def by_the_rules(times: pl.Series) -> pl.Series:
         return times.dt.convert_time_zone(zone).dt.replace_time_zone(None)
@@ -86,7 +86,7 @@ def wall_clock(instants: pl.Series, zone: str) -> pl.Series:
 
 
 def machine_zone() -> str:
-    """Returns the time zone that this machine is set to."""
+    """Return the time zone that this machine is set to."""
     try:
         return zone_name(tzlocal.get_localzone_name() or "UTC")
     except (ValueError, LookupError, OSError):

@@ -28,7 +28,7 @@ class _Unreadable(InputError):
 
 
 def read_documents(path: Path, encoding: str | None = None) -> Passages:
-    """Reads the passages of a file or a folder.
+    """Read the passages of a file or a folder.
 
     Unreadable files in a folder are noted and skipped.
     """
@@ -88,7 +88,7 @@ def is_wrapped_prose(start: bytes) -> bool:
 
 
 def _files(root: Path, left_out: dict[str, list[str]]) -> Iterator[Path]:
-    """Yields a folder's documents. Links are skipped, as they repeat a file or leave the folder."""
+    """Yield a folder's documents. Links are skipped, as they repeat a file or leave the folder."""
     waiting, inside = [root], root.resolve()
     while waiting:
         with reading(folder := waiting.pop()):
@@ -109,7 +109,7 @@ def _files(root: Path, left_out: dict[str, list[str]]) -> Iterator[Path]:
 
 
 def _passages(file: Path, encoding: str | None) -> Iterator[tuple[str, str]]:
-    """Yields the heading and the text of each passage of a file."""
+    """Yield the heading and the text of each passage of a file."""
     # Only documents need these libraries, so other catalogues do not wait for them.
     from nearveil.catalog.documents import markup
     from nearveil.catalog.documents.cutting import cut

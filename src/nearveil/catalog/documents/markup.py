@@ -41,7 +41,7 @@ def text_sections(text: str) -> list[Section]:
 
 
 def markdown_sections(text: str) -> list[Section]:
-    """Returns the sections of Markdown. It is rendered first, because it may contain HTML."""
+    """Return the sections of Markdown. It is rendered first, because it may contain HTML."""
     title = None
     if front := _FRONT_MATTER.match(text):
         text, title = text[front.end() :], _TITLE.search(front[2])
@@ -56,7 +56,7 @@ def html_sections(html: bytes) -> list[Section]:
 
 
 def _sections(root: LexborNode | None, title: str) -> list[Section]:
-    """Returns a page's sections. The title serves as the top heading until the first h1."""
+    """Return a page's sections. The title serves as the top heading until the first h1."""
     headings = {1: title} if title else {}
     sections = [Section((*headings.values(),))]
     for level, text in _blocks(root) if root else ():
@@ -69,7 +69,7 @@ def _sections(root: LexborNode | None, title: str) -> list[Section]:
 
 
 def _blocks(root: LexborNode) -> Iterator[tuple[int, str]]:
-    """Yields each block of text with its heading level, or 0 for a paragraph.
+    """Yield each block of text with its heading level, or 0 for a paragraph.
 
     Code keeps its lines.
     """
@@ -89,7 +89,7 @@ def _blocks(root: LexborNode) -> Iterator[tuple[int, str]]:
 
 
 def _events(root: LexborNode) -> Iterator[tuple[str, int, str]]:
-    """Walks a page without recursion, since a page may nest deeper than Python's stack.
+    """Walk a page without recursion, since a page may nest deeper than Python's stack.
 
     It yields (tag, 1, "") as a tag opens, (tag, -1, "") as it closes and ("", 0, text) for text.
     The last event is ("", 0, "").

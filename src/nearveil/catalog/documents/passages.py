@@ -26,7 +26,7 @@ class Passages(Table):
 
 
 def passage_ids(passages: Iterable[tuple[str, str]]) -> Iterator[str]:
-    """Yields an id such as "setup.md#3fa85f64c2d1" for each source and text. A repeat gets "-2"."""
+    """Yield an id such as "setup.md#3fa85f64c2d1" for each source and text. A repeat gets "-2"."""
     seen: Counter[str] = Counter()
     for source, text in passages:
         digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:_ID_DIGITS]
@@ -35,7 +35,7 @@ def passage_ids(passages: Iterable[tuple[str, str]]) -> Iterator[str]:
 
 
 def rows_of_documents(ids: pl.Series, documents: Sequence[str]) -> pl.Series:
-    """Returns the rows of `ids` that are passages of these documents.
+    """Return the rows of `ids` that are passages of these documents.
 
     It raises an InputError if a document seems to be named from another folder than in the build.
     """
@@ -52,7 +52,7 @@ def rows_of_documents(ids: pl.Series, documents: Sequence[str]) -> pl.Series:
 
 
 def with_passages(keys: pl.Series, ids: pl.Series) -> pl.Series:
-    """Replaces each key that is a document's path by the ids of that document's passages."""
+    """Replace each key that is a document's path by the ids of that document's passages."""
     ids = ids.cast(pl.String)
     if (others := keys.filter(~keys.is_in(ids.implode()))).is_empty():
         return keys
@@ -67,7 +67,7 @@ def is_langchain_document(item: object) -> bool:
 
 
 def table_of_documents(documents: Sequence[Any]) -> Passages:
-    """Makes an item of each LangChain `Document`, with its metadata as fields."""
+    """Make an item of each LangChain `Document`, with its metadata as fields."""
     for row, one in enumerate(documents):
         if not is_langchain_document(one):
             raise InputError(f"the list, row {row}: {one!r:.40} is not a Document like the first")

@@ -25,7 +25,7 @@ _JSON_LIST = re.compile(r"""\[\s*["']([^"']+)""")
 
 
 def picture_columns(names: Iterable[str], id_column: str | None) -> list[str]:
-    """Returns the columns that may hold an item's main picture, the likeliest first."""
+    """Return the columns that may hold an item's main picture, the likeliest first."""
     is_variant = name_key(id_column or "").startswith("variant")
     usual = _OF_A_VARIANT + _OF_A_PRODUCT if is_variant else _OF_A_PRODUCT + _OF_A_VARIANT
     spelled = {name_key(name): name for name in names}
@@ -33,7 +33,7 @@ def picture_columns(names: Iterable[str], id_column: str | None) -> list[str]:
 
 
 def first_address(cell: Any) -> str | None:
-    """Returns the first URL, path or data: URI in a cell. Shops list their main picture first."""
+    """Return the first URL, path or data: URI in a cell. Shops list their main picture first."""
     return next(filter(_ADDRESS.match, _listed(cell)), None)
 
 

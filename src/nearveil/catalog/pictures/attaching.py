@@ -39,7 +39,7 @@ class Pictures:
     """Returns the records that the index already has for some ids."""
 
     def attached(self, catalog: Catalog, source: object, *, is_patch: bool = False) -> Catalog:
-        """Adds a `picture` field of small data: URIs. `source` is where the catalogue came from."""
+        """Add a `picture` field of small data: URIs. `source` is where the catalogue came from."""
         fields = catalog.fields
         columns = picture_columns(fields.names, catalog.id_column)
         if self.places is None:
@@ -68,7 +68,7 @@ class Pictures:
 
 
 def _folder_of(source: object) -> Path | None:
-    """Returns the folder of a feed's file, or the one folder that holds all its parts, or None."""
+    """Return the folder of a feed's file, or the one folder that holds all its parts, or None."""
     parts: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
     if not isinstance(source, str) and not all(isinstance(one, os.PathLike) for one in parts):
         return None
@@ -77,14 +77,14 @@ def _folder_of(source: object) -> Path | None:
 
 
 def _kept(record: Record, address: str | None) -> str | None:
-    """Returns an earlier record's picture, unless that came from another address."""
+    """Return an earlier record's picture, unless that came from another address."""
     named = [first_address(record[name]) for name in picture_columns(record, None)]
     others = [one for one in named if one and not is_inline(one)]
     return next(filter(is_inline, named), None) if address in others or not others else None
 
 
 def _with_pictures(fields: Fields, columns: Sequence[str], pictures: list[str | None]) -> Fields:
-    """Sets the `picture` field, and drops the feed's own data: URIs, which may be too large."""
+    """Set the `picture` field, and drop the feed's own data: URIs, which may be too large."""
     own = next((name for name in columns if name_key(name) == PICTURE), PICTURE)
     frame, given = fields.frame.to_dict(), dict(fields.given)
     for name in columns:
@@ -101,7 +101,7 @@ def _with_pictures(fields: Fields, columns: Sequence[str], pictures: list[str | 
 
 
 def _offer(fields: Fields, columns: Sequence[str]) -> str | None:
-    """Returns a note that suggests --pictures, if the feed links to pictures."""
+    """Return a note that suggests --pictures, if the feed links to pictures."""
     for name in columns:
         for _, cell in zip(range(_ROWS_SAMPLED), fields.values(name), strict=False):
             if (address := first_address(cell)) and not is_inline(address):

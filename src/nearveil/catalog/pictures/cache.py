@@ -47,7 +47,7 @@ class Cache:
             database.execute("DELETE FROM copies WHERE used < ?", [now - _KEPT_SECONDS])
 
     def _key(self, address: str) -> bytes:
-        """Returns a hash, because an address may contain an access token."""
+        """Return a hash, because an address may contain an access token."""
         return hashlib.sha256(ascii((RECIPE, self._places, address)).encode()).digest()
 
 

@@ -22,7 +22,7 @@ class PassingError(PictureError):
 def chosen_places(
     pictures: bool | None, named: Iterable[str], before: Places | None = None
 ) -> Places | None:
-    """Returns the allowed places, or None if pictures are off. `before` is the index's choice."""
+    """Return the allowed places, or None if pictures are off. `before` is the index's choice."""
     places = tuple(sorted({named} if isinstance(named, str) else set(named)))
     if unknown := [place for place in places if place not in PLACES]:
         raise InputError(
@@ -36,7 +36,7 @@ def chosen_places(
 
 
 def needing(place: str) -> str:
-    """Returns the end of a message, which says how to allow a place."""
+    """Return the end of a message, which says how to allow a place."""
     return f"which needs --pictures-from {place} or pictures_from="
 
 

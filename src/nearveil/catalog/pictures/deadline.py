@@ -19,7 +19,7 @@ _current: ContextVar[tuple[float, ExitStack]] = ContextVar("deadline")
 
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
-    """Raises TimeoutError if the block outlasts the limit, in place of any error that it caused."""
+    """Raise TimeoutError if the block outlasts the limit, in place of any error that it caused."""
     with ExitStack() as timers:
         _current.set((time.monotonic() + seconds, timers))
         try:

@@ -89,7 +89,7 @@ class Downloader:
             manager.clear()
 
     def get(self, address: str, conditions: Mapping[str, str]) -> Download:
-        """Downloads a picture. `conditions` are request headers such as If-None-Match."""
+        """Download a picture. `conditions` are request headers such as If-None-Match."""
         for_one = min(limits.PICTURE_SECONDS, self._end - time.monotonic())
         if for_one <= 0:
             raise PassingError("not tried, since the time for downloads ran out")
@@ -107,7 +107,7 @@ class Downloader:
 
     @contextmanager
     def _explained(self, host: str | None) -> Iterator[None]:
-        """Turns network failures into `PassingError`s, and skips a host that keeps failing."""
+        """Turn network failures into `PassingError`s, and skip a host that keeps failing."""
         if self._failures[host] >= _FAILURES_IN_A_ROW:
             raise PassingError("not tried, since its host kept failing")
         failures = 0
@@ -147,7 +147,7 @@ class Downloader:
         raise ConnectionError
 
     def _proxy_for(self, scheme: str, host: str) -> str | None:
-        """Returns the proxy to use, if any.
+        """Return the proxy to use, if any.
 
         The user must allow it, since it bypasses our checks.
         """

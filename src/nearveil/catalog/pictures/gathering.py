@@ -24,7 +24,7 @@ _URL = re.compile(r"(?i)(?!file:)(?:[a-z][a-z\d+.-]*:)?//")
 def gather(
     addresses: Collection[str], folder: Path | None, places: Places, progress: Progress
 ) -> tuple[dict[str, str], dict[str, PictureError]]:
-    """Returns the pictures and the failures by address.
+    """Return the pictures and the failures by address.
 
     A cached one whose host is down is in both.
     """

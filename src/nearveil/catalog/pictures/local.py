@@ -25,7 +25,7 @@ def read_inline(uri: str) -> bytes:
 
 
 def read_file(address: str, folder: Path | None, places: Places) -> bytes:
-    """Reads a picture's file. `folder` is the feed's resolved folder, or None if it has none."""
+    """Read a picture's file. `folder` is the feed's resolved folder, or None if it has none."""
     try:
         if address.lower().startswith("file:"):
             address = url2pathname(urlsplit(address).path)

@@ -35,7 +35,7 @@ def shrink(content: bytes) -> str:
 
 
 def _decoded(content: bytes) -> Image.Image:
-    """Returns the first frame, turned upright, laid on white, and no larger than `SIDE`."""
+    """Return the first frame, turned upright, laid on white, and no larger than `SIDE`."""
     too_large = PictureError(f"over {limits.PICTURE_PIXELS // 10**6} million pixels")
     try:
         picture: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)

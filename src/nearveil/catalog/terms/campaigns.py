@@ -59,7 +59,7 @@ def shared(
     before: pl.DataFrame | None = None,
     origins: NDArray[np.int64] | None = None,
 ) -> pl.DataFrame:
-    """Copies each campaign's budgets to all its rows, so that deleting one row loses nothing.
+    """Copy each campaign's budgets to all its rows, so that deleting one row loses nothing.
 
     In an update, `origins` gives each row's number in `before`, or -1 for a new row. A figure that
     the update changed on one row replaces the campaign's. An ad that moves to another campaign
@@ -93,13 +93,13 @@ def shared(
 
 
 def without_prices(old: pl.DataFrame, patch: pl.DataFrame) -> pl.DataFrame:
-    """Clears the old bids of each ad to which a patch gives a bid, under whatever column name."""
+    """Clear the old bids of each ad to which a patch gives a bid, under whatever column name."""
     keeps = with_blanks(patch, PRICES).select(pl.coalesce(PRICES).is_null()).to_series()
     return old.with_columns(pl.when(keeps).then(role) for role in PRICES if role in old)
 
 
 def billing(terms: pl.DataFrame, ids: pl.Series) -> pl.DataFrame:
-    """Returns the fields of each ad's `Deal` that come from its terms. Amounts are still text."""
+    """Return the fields of each ad's `Deal` that come from its terms. Amounts are still text."""
     terms = _by_holder(terms)
     # As for halting, `spent` is today's where there is no total budget.
     today = pl.coalesce("spent_today", pl.when(pl.col("budget").is_null()).then("spent"))
@@ -119,7 +119,7 @@ def billing(terms: pl.DataFrame, ids: pl.Series) -> pl.DataFrame:
 
 
 def public_terms(terms: pl.DataFrame, ids: pl.Series) -> pl.DataFrame:
-    """Returns what the manifest says about each ad."""
+    """Return what the manifest says about each ad."""
     terms = _by_holder(terms)
     runs = _halts(terms).is_null()
     revenue = _BID.cast(pl.Float64) * pl.when(_IS_CPM).then(1e-3).otherwise(float(USUAL_CLICK_RATE))
@@ -138,7 +138,7 @@ def public_terms(terms: pl.DataFrame, ids: pl.Series) -> pl.DataFrame:
 
 
 def count_halted(terms: pl.DataFrame | None) -> dict[str, int]:
-    """Counts the ads that may not run, by the first reason that applies to each."""
+    """Count the ads that may not run, by the first reason that applies to each."""
     if terms is None:
         return {}
     counts = Counter(_halts(_by_holder(terms)).drop_nulls())
@@ -146,7 +146,7 @@ def count_halted(terms: pl.DataFrame | None) -> dict[str, int]:
 
 
 def _halts(terms: pl.DataFrame) -> pl.Series:
-    """Returns why each ad may not run, or null if it may. `terms` come from `_by_holder`."""
+    """Return why each ad may not run, or null if it may. `terms` come from `_by_holder`."""
     counted = pl.when(pl.col(OVERSOLD).ne_missing("true")).then(QUANTITY)
     states = [pl.col(role) for role in terms.columns if role.startswith(SWITCH) and role != STOCK]
     states.append(pl.coalesce(STOCK, counted))
@@ -164,7 +164,7 @@ def _halts(terms: pl.DataFrame) -> pl.Series:
 
 
 def _by_holder(terms: pl.DataFrame) -> pl.DataFrame:
-    """Adds each ad's "holder", which is its ad set if that has a budget, or else its campaign.
+    """Add each ad's "holder", which is its ad set if that has a budget, or else its campaign.
 
     The budgets and the amounts spent become those of the holder.
     """
@@ -177,7 +177,7 @@ def _by_holder(terms: pl.DataFrame) -> pl.DataFrame:
         return pl.when(is_less).then(campaigns).otherwise(pl.coalesce(ad_sets, campaigns))
 
     def spent(role: str) -> pl.Expr:
-        """Takes a figure that all a holder's rows repeat as its total, and sums differing ones."""
+        """Take a figure that all a holder's rows repeat as its total, and sum differing ones."""
         own, name = amount(role), pl.col("holder")
         total = pl.when(own.min() == own.max()).then(own.max()).otherwise(own.sum().round(6))
         whole = pl.when(name.is_null() | (own.count().over(name) == 0)).then(own)
@@ -188,7 +188,7 @@ def _by_holder(terms: pl.DataFrame) -> pl.DataFrame:
 
 
 def _names(terms: pl.DataFrame, levels: tuple[str, ...]) -> pl.Series:
-    """Returns a key for each ad's group.
+    """Return a key for each ad's group.
 
     It includes the advertiser, and ignores case and spacing.
     """
@@ -203,7 +203,7 @@ def _names(terms: pl.DataFrame, levels: tuple[str, ...]) -> pl.Series:
 
 
 def _codes(terms: pl.DataFrame, ids: pl.Series) -> pl.Series:
-    """Returns each ad's campaign code. It hashes only names, so totals survive a rebuild."""
+    """Return each ad's campaign code. It hashes only names, so totals survive a rebuild."""
     has_budget = pl.coalesce("budget", "daily_budget").is_not_null()
     alone = pl.when(has_budget).then(pl.lit("\n\n") + pl.lit(ids).cast(pl.String))
     names = terms.select(pl.coalesce("holder", alone)).to_series()
@@ -223,7 +223,7 @@ def _check_prices(terms: pl.DataFrame) -> None:
 
 
 def _check_levels(terms: pl.DataFrame) -> None:
-    """Refuses budgets on both a campaign and its ad sets. A ledger enforces only one level."""
+    """Refuse budgets on both a campaign and its ad sets. A ledger enforces only one level."""
     terms = with_blanks(terms, _ROLES)
     if not any(terms[role].count() for role in AD_SET_BUDGETS):
         return

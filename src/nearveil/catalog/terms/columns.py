@@ -18,19 +18,19 @@ _BLANKS = [
 
 
 def spellings(stems: str, endings: str = "") -> list[str]:
-    """Returns every stem joined to every ending. Both are given as lists such as "bid|max bid"."""
+    """Return every stem joined to every ending. Both are given as lists such as "bid|max bid"."""
     return [
         f"{stem} {ending}".strip() for ending in endings.split("|") for stem in stems.split("|")
     ]
 
 
 def key_of(name: str) -> str:
-    """Returns a key that is the same for every spelling of a column, with or without a unit."""
+    """Return a key that is the same for every spelling of a column, with or without a unit."""
     return name_key(_UNIT.sub("", name))
 
 
 def unit_of(name: str) -> str:
-    """Returns the unit in a name such as "Max CPC (EUR)" or "cpc_bid_micros", in capitals."""
+    """Return the unit in a name such as "Max CPC (EUR)" or "cpc_bid_micros", in capitals."""
     return "".join(_UNIT.findall(name)).strip(" _()[]").upper()
 
 
@@ -41,7 +41,7 @@ def as_text(column: pl.Series) -> pl.Series:
 
 
 def candidates(records: pl.DataFrame, names: Sequence[str]) -> Iterator[pl.Series]:
-    """Yields the columns that match these names and are not blank, as trimmed text."""
+    """Yield the columns that match these names and are not blank, as trimmed text."""
     plain = {_UNIT.sub("", one.name): one for one in records if not one.dtype.is_nested()}
     headers = Table(pl.DataFrame(schema=list(plain)), "the catalogue")
     keys = {*map(name_key, plain)}
@@ -54,7 +54,7 @@ def candidates(records: pl.DataFrame, names: Sequence[str]) -> Iterator[pl.Serie
 
 
 def meanings_of(cells: pl.Series, meanings: dict[str, str]) -> pl.Series:
-    """Looks up each cell's meaning, or null. Case, spaces and a remark in brackets are ignored."""
+    """Look up each cell's meaning, or null. Case, spaces and a remark in brackets are ignored."""
     distinct = cells.drop_nulls().unique()
     words = distinct.str.to_lowercase().str.replace_all(r"^https?://schema.org/|\(.*\)|[\s_]", "")
     words = words.str.replace_all(r"\b-", "")  # "pre-order" has a hyphen, and "-1" has a sign
@@ -63,13 +63,13 @@ def meanings_of(cells: pl.Series, meanings: dict[str, str]) -> pl.Series:
 
 
 def vocabulary(**words: str) -> dict[str, str]:
-    """Makes the table for `meanings_of` from arguments such as on="active|enabled"."""
+    """Make the table for `meanings_of` from arguments such as on="active|enabled"."""
     return {
         word.replace(" ", ""): meaning for meaning, own in words.items() for word in own.split("|")
     }
 
 
 def refuse_any(cells: pl.Series, is_wrong: pl.Series, cause: str) -> None:
-    """Raises an InputError that quotes the first filled cell for which `is_wrong` holds."""
+    """Raise an InputError that quotes the first filled cell for which `is_wrong` holds."""
     for cell in cells.filter(is_wrong).drop_nulls().head(1):
         raise InputError(f"the catalogue's column {cells.name!r}: {cell!r:.60} {cause}")

@@ -38,7 +38,7 @@ def _times(cells: pl.Series, date_order: Callable[[], DateOrder]) -> pl.DataFram
 
 
 def read_dates(columns: dict[str, pl.Series]) -> dict[str, pl.Series]:
-    """Returns the dates as seconds since 1970, in text. Both columns share one day-month order."""
+    """Return the dates as seconds since 1970, in text. Both columns share one day-month order."""
 
     @cache
     def date_order() -> DateOrder:
@@ -50,7 +50,7 @@ def read_dates(columns: dict[str, pl.Series]) -> dict[str, pl.Series]:
 
 
 def _seconds(cells: pl.Series, date_order: Callable[[], DateOrder], is_end: bool) -> pl.Series:
-    """Parses one column. A time with no zone is UTC, and an end with no time includes its day."""
+    """Parse one column. A time with no zone is UTC, and an end with no time includes its day."""
     clock, offset = _times(cells, date_order)
     refuse_any(
         cells,
@@ -67,7 +67,7 @@ def _seconds(cells: pl.Series, date_order: Callable[[], DateOrder], is_end: bool
 
 
 def _refuse_short_years(old_ends: pl.Series) -> None:
-    """Refuses an end such as 31/12/99, which reads as 1999 but may mean 2099."""
+    """Refuse an end such as 31/12/99, which reads as 1999 but may mean 2099."""
     if len(old_ends):
         refuse_any(
             old_ends,

@@ -69,7 +69,7 @@ _LARGEST = 1e15  # up to here, a float keeps every digit that was written
 
 
 def split_money(cells: pl.Series) -> pl.DataFrame:
-    """Splits each cell into an `amount` as text and a `currency`. A missing part is null."""
+    """Split each cell into an `amount` as text and a `currency`. A missing part is null."""
     currency = pl.coalesce("before", "after").str.to_uppercase().replace(SYMBOLS)
 
     def split(own: pl.Series) -> pl.DataFrame:
@@ -83,7 +83,7 @@ def are_amounts(cells: pl.Series) -> bool:
 
 
 def mixed_currencies(currencies: pl.Series) -> str | None:
-    """Returns a phrase for a message if there are several currencies, or else None."""
+    """Return a phrase for a message if there are several currencies, or else None."""
     distinct = currencies.drop_nulls().unique().sort()
     return (
         f"mixes currencies, such as {distinct[0]} and {distinct[1]}" if distinct[1:].len() else None
@@ -91,7 +91,7 @@ def mixed_currencies(currencies: pl.Series) -> str | None:
 
 
 def currencies_of(cells: pl.Series) -> pl.Series:
-    """Returns the currency that each filled cell names, or else the one in the column's name."""
+    """Return the currency that each filled cell names, or else the one in the column's name."""
     unit = SYMBOLS.get(unit := unit_of(cells.name), unit)
     named = pl.lit(unit if re.fullmatch("[A-Z]{3}", unit) else None, pl.String)
     own = pl.when(pl.col("amount").is_not_null()).then(pl.coalesce("currency", named))
@@ -99,7 +99,7 @@ def currencies_of(cells: pl.Series) -> pl.Series:
 
 
 def zero_bids(cells: pl.Series) -> pl.Series:
-    """Keeps only the zeros of a column of bids that is otherwise unusable.
+    """Keep only the zeros of a column of bids that is otherwise unusable.
 
     They need no currency.
     """
@@ -108,7 +108,7 @@ def zero_bids(cells: pl.Series) -> pl.Series:
 
 
 def read_money(sources: dict[str, pl.Series], records: pl.DataFrame) -> dict[str, pl.Series]:
-    """Returns the amounts of these terms, with "bid_type" and "currency" where they are known."""
+    """Return the amounts of these terms, with "bid_type" and "currency" where they are known."""
     terms = _amounts(sources) if sources else {}
     if sources:
         terms["currency"] = pl.select(pl.coalesce(map(currencies_of, sources.values()))).to_series()
@@ -123,17 +123,17 @@ def read_money(sources: dict[str, pl.Series], records: pl.DataFrame) -> dict[str
 
 
 def amount(role: str) -> pl.Expr:
-    """Returns a term as a float. Use it for comparisons only, never for billing."""
+    """Return a term as a float. Use it for comparisons only, never for billing."""
     return pl.col(role).cast(pl.Float64)
 
 
 def with_blanks(terms: pl.DataFrame, roles: tuple[str, ...]) -> pl.DataFrame:
-    """Adds a blank column for each of these terms that the frame lacks."""
+    """Add a blank column for each of these terms that the frame lacks."""
     return terms.with_columns(pl.lit(None, pl.String).alias(r) for r in roles if r not in terms)
 
 
 def _amounts(sources: dict[str, pl.Series]) -> dict[str, pl.Series]:
-    """Parses all the columns together, so a bid of 0,40 shows how to read a budget of 1.000."""
+    """Parse all the columns together, so a bid of 0,40 shows how to read a budget of 1.000."""
     text = pl.DataFrame({one.name: split_money(one)["amount"] for one in sources.values()})
     for role, cells in sources.items():
         noun = "a bid" if role in PRICES else "an amount of money"
@@ -151,7 +151,7 @@ def _amounts(sources: dict[str, pl.Series]) -> dict[str, pl.Series]:
 
 
 def _bid_types(terms: dict[str, pl.Series], records: pl.DataFrame) -> pl.Series:
-    """Returns each row's stated type of bid, or else "cpc" or "cpm" by which column is filled."""
+    """Return each row's stated type of bid, or else "cpc" or "cpm" by which column is filled."""
     stated = []
     for cells in candidates(records, _BID_TYPES):
         stated.append(meanings_of(cells, _BILLING))
@@ -175,7 +175,7 @@ def _bid_types(terms: dict[str, pl.Series], records: pl.DataFrame) -> pl.Series:
 def _budgets(
     terms: dict[str, pl.Series], names: list[str], records: pl.DataFrame
 ) -> dict[str, pl.Series]:
-    """Sorts budgets into total and daily ones by a "budget type" column, and drops Meta's zeros."""
+    """Sort budgets into total and daily ones by a "budget type" column, and drop Meta's zeros."""
     roles = (*CAMPAIGN_BUDGETS, *AD_SET_BUDGETS)
     frame = with_blanks(pl.DataFrame(terms), roles).select(roles)
     for (total, daily), types in _BUDGET_TYPES.items():

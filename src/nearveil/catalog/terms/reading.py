@@ -51,13 +51,13 @@ _NO_COLUMNS = pl.DataFrame()
 
 
 def term_cells(fields: Fields) -> list[pl.Series]:
-    """Returns the fields that are named like terms, as columns of text."""
+    """Return the fields that are named like terms, as columns of text."""
     columns = (fields.column(name) for name in fields.names if key_of(name) in _KEYS)
     return [as_text(column) for column in columns if not column.dtype.is_nested()]
 
 
 def date_fields(fields: Fields) -> list[str]:
-    """Returns the names of the fields that say when ads start and end."""
+    """Return the names of the fields that say when ads start and end."""
     columns = pl.DataFrame(term_cells(fields))
     dated = (cells for names in DATE_NAMES.values() for cells in candidates(columns, names))
     return [cells.name for cells in dated if are_dates(cells)]
@@ -76,7 +76,7 @@ def read_terms(
     shows: Callable[[str], bool] = bool,
     earlier: pl.DataFrame = _NO_COLUMNS,
 ) -> tuple[pl.DataFrame, list[str]]:
-    """Returns a text column for each term in the records, and notes on which columns were used.
+    """Return a text column for each term in the records, and notes on which columns were used.
 
     Amounts are decimal numbers. `start` is the first second in which an ad runs and `end` the first
     in which it does not, both counted from 1970. A blank cell is null.
@@ -113,7 +113,7 @@ def read_terms(
 def read_prices(
     records: pl.DataFrame, sources: dict[str, pl.Series] | None = None
 ) -> dict[str, pl.Series]:
-    """Returns the bids, budgets and other money terms of a catalogue that sells ads."""
+    """Return the bids, budgets and other money terms of a catalogue that sells ads."""
     sources = _find(records, True)[0] if sources is None else sources
     amounts = {role: sources[role] for role in MONEY_NAMES if role in sources}
     named = [money.currencies_of(cells) for cells in amounts.values()]
@@ -133,7 +133,7 @@ def read_prices(
 
 
 def check_new_terms(old: pl.DataFrame, new: pl.DataFrame) -> None:
-    """Refuses new records whose terms would be ignored, or read differently from the old ones."""
+    """Refuse new records whose terms would be ignored, or read differently from the old ones."""
     has_ads = sells_ads(old)
     found, _ = _find(new, has_ads)
     for role, known in _find(old, has_ads)[0].items():
@@ -145,7 +145,7 @@ def check_new_terms(old: pl.DataFrame, new: pl.DataFrame) -> None:
 
 
 def overriding(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
-    """Drops a patch's columns that rank below the index's, as `vendor` does below `seller`."""
+    """Drop a patch's columns that rank below the index's, as `vendor` does below `seller`."""
     yielding, had = set[str](), {*map(key_of, old.columns)}
     for role, cells in _find(old, True)[0].items():
         keys = [*dict.fromkeys(map(key_of, _NAMES[role]))]
@@ -155,7 +155,7 @@ def overriding(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
 
 
 def _signs_of_ads(records: pl.DataFrame) -> set[str]:
-    """Returns the terms which show that a catalogue sells ads. A budget alone does not show it."""
+    """Return the terms which show that a catalogue sells ads. A budget alone does not show it."""
     has_owner = any(True for _ in candidates(records, spellings("advertiser|campaign", "|name|id")))
     roles = (*PRICES, *money.AD_SET_BUDGETS, "daily_budget", *["budget"] * has_owner)
     return {
@@ -164,7 +164,7 @@ def _signs_of_ads(records: pl.DataFrame) -> set[str]:
 
 
 def _find(records: pl.DataFrame, has_ads: bool) -> tuple[dict[str, pl.Series], list[str]]:
-    """Returns the column for each term, and a note for each column that was named but unusable."""
+    """Return the column for each term, and a note for each column that was named but unusable."""
     sources, notes = {}, []
     for role, names in _NAMES.items():
         if role in MONEY_NAMES and role not in PRICES and not has_ads:
@@ -179,7 +179,7 @@ def _find(records: pl.DataFrame, has_ads: bool) -> tuple[dict[str, pl.Series], l
 
 
 def _lack(role: str, cells: pl.Series) -> str | None:
-    """Returns the reason why a column cannot be this term, or None if it can."""
+    """Return the reason why a column cannot be this term, or None if it can."""
     if role in DATE_NAMES and not are_dates(cells):
         return "it does not hold dates"
     if role in MONEY_NAMES:

@@ -82,7 +82,7 @@ def check_statuses(cells: pl.Series) -> None:
 
 
 def read_switches(records: pl.DataFrame, earlier: pl.DataFrame) -> dict[str, pl.Series]:
-    """Returns the state of each switch by its term's name. Each series keeps its column's name.
+    """Return the state of each switch by its term's name. Each series keeps its column's name.
 
     An unknown status stops its ad, unless most of the column is not ad statuses, as for tickets or
     films. That is judged from the index's own columns, in `earlier`, if it has them.
@@ -109,7 +109,7 @@ def _states(cells: pl.Series, words: dict[str, str], unknown: str) -> pl.Series:
 
 
 def _oversold(records: pl.DataFrame) -> dict[str, pl.Series]:
-    """Marks the items that Shopify sells at zero stock, by policy or because stock is untracked."""
+    """Mark the items that Shopify sells at zero stock, by policy or because stock is untracked."""
     policy = next(candidates(records, _POLICIES), None)
     if policy is None:
         return {}

@@ -23,7 +23,7 @@ def _row(row: int) -> str:
 
 
 def checked(matrix: Any, name: str, place: RowNamer = _row) -> VectorArray:
-    """Checks that a matrix is 2-D, real, finite and within the limits. It keeps its number type."""
+    """Check that a matrix is 2-D, real, finite and within the limits. It keeps its number type."""
     is_dense = isinstance(matrix, np.ndarray)
     check_form(matrix.dtype, matrix.shape, name, is_dense=is_dense)
     matrix = _plain_dense(matrix) if is_dense else _plain_sparse(matrix)
@@ -39,7 +39,7 @@ def checked(matrix: Any, name: str, place: RowNamer = _row) -> VectorArray:
 
 
 def check_form(dtype: np.dtype[Any], shape: tuple[int, ...], name: str, *, is_dense: bool) -> None:
-    """Refuses a number type or a shape that vectors cannot have. No values need be read."""
+    """Refuse a number type or a shape that vectors cannot have. No values need be read."""
     if dtype.kind not in "biuf":
         raise InputError(f"{name} holds {dtype} values; vectors must be real numbers")
     if len(shape) != 2:

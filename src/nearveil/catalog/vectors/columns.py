@@ -28,7 +28,7 @@ _CODE = r"^[\w+/\\][\w+/=\\\r\n]{10,}$"
 
 
 def column_vectors(table: Table, name: str) -> VectorArray:
-    """Reads the vectors in a column, whose cells may be lists, text or bytes."""
+    """Read the vectors in a column, whose cells may be lists, text or bytes."""
     column, where = table.frame[name], f"{table.name}, column {name!r}"
     if column.has_nulls():
         row = column.is_null().arg_true()[0]
@@ -90,7 +90,7 @@ def _lists_of_numbers(table: Table, column: pl.Series, where: str) -> pl.Series:
 
 
 def spread_vectors(table: Table, names: Sequence[str]) -> VectorArray:
-    """Reads the vectors of a table that has one column for each dimension."""
+    """Read the vectors of a table that has one column for each dimension."""
     numbers = table.frame.select(names)
     if (text := numbers.select(pl.selectors.string())).width:
         numbers = numbers.with_columns(parse_numbers(table, text))

@@ -90,7 +90,7 @@ def _header(archive: zipfile.ZipFile, name: str) -> _Form:
 
 
 def _read_arrays(file: PackedFile, forms: dict[str, _Form], queries: bool) -> Table:
-    """Reads an .npz as a table. The matrix is the vectors, and each other array is a field."""
+    """Read an .npz as a table. The matrix is the vectors, and each other array is a field."""
     path = file.path
     for name in (name for name, (_, dtype) in forms.items() if dtype.hasobject):
         raise InputError(
@@ -175,7 +175,7 @@ def _reading_npz(path: Path) -> Iterator[None]:
 
 
 def check_parquet_vectors(file: PackedFile, names: Sequence[str]) -> None:
-    """Checks the dimensions of a Parquet column of vectors from its first row alone."""
+    """Check the dimensions of a Parquet column of vectors from its first row alone."""
     parquet = ParquetFile(file)
     name = Table(pl.DataFrame(schema=parquet.schema), str(file.path)).find(names)
     dtype = parquet.schema[name] if name else None
@@ -186,19 +186,19 @@ def check_parquet_vectors(file: PackedFile, names: Sequence[str]) -> None:
 
 
 def _as_rows(shape: tuple[int, ...], queries: bool) -> tuple[int, ...]:
-    """Returns a shape as (rows, dimensions). Among queries, a 1-D array is one vector."""
+    """Return a shape as (rows, dimensions). Among queries, a 1-D array is one vector."""
     return (1, *shape) if queries and len(shape) == 1 else shape
 
 
 def _unpacked(file: PackedFile) -> Path:
-    """Returns the path for NumPy to open. A compressed file is refused."""
+    """Return the path for NumPy to open. A compressed file is refused."""
     if file.compressed:
         raise InputError(f"{file.path} is a compressed array; unpack it first")
     return file.path
 
 
 def stack_rows(rows: Sequence[Any], name: str) -> NDArray[Any]:
-    """Returns a nested list as an array. An error names the first row of another length."""
+    """Return a nested list as an array. An error names the first row of another length."""
     try:
         return np.asarray(rows)
     except ValueError as error:

@@ -35,7 +35,7 @@ _LONG_CELL = 64
 
 
 def find_vector(table: Table, has_text: bool) -> str | None:
-    """Returns the column of vectors, if there is one. It is not checked that every cell parses."""
+    """Return the column of vectors, if there is one. It is not checked that every cell parses."""
     named = table.find(VECTOR_NAMES)
     if named and isinstance(table.frame[named].dtype, pl.List | pl.Array):
         return named
@@ -89,7 +89,7 @@ def is_embedding(column: pl.Series, has_text: bool = True) -> bool:
 
 
 def _first_cells(column: pl.Series) -> pl.Series:
-    """Returns the first filled cells, renamed since Polars reads a name like "^a$" as a pattern."""
+    """Return the first filled cells, renamed since Polars reads a name like "^a$" as a pattern."""
     return column.alias("cells").drop_nulls().head(_SAMPLE_ROWS)
 
 
@@ -131,7 +131,7 @@ def _holds_floats(cells: pl.Series) -> bool:
 
 
 def refuse_buried(table: Table) -> None:
-    """Raises an InputError if a column seems to hold embeddings in a form that cannot be read.
+    """Raise an InputError if a column seems to hold embeddings in a form that cannot be read.
 
     Otherwise the text would be searched, and the user's embeddings silently ignored.
     """
@@ -153,7 +153,7 @@ def refuse_buried(table: Table) -> None:
 
 
 def numbered_columns(table: Table, fewest: int = SHORTEST_UNNAMED) -> dict[str, list[str]]:
-    """Returns each run of numeric columns such as emb_0, emb_1 and so on, by its stem."""
+    """Return each run of numeric columns such as emb_0, emb_1 and so on, by its stem."""
     runs: dict[str, dict[int, str]] = defaultdict(dict)
     for name in table.frame.columns:
         if match := _NUMBERED.fullmatch(name):
@@ -168,7 +168,7 @@ def numbered_columns(table: Table, fewest: int = SHORTEST_UNNAMED) -> dict[str, 
 
 
 def find_numbered(table: Table, has_text: bool) -> tuple[list[str], list[str]]:
-    """Returns the numbered columns that form an embedding, and notes on other runs that might.
+    """Return the numbered columns that form an embedding, and notes on other runs that might.
 
     In a table without text, only a run with a name such as emb_0 is returned. If there is none, the
     caller takes all the numeric columns.
@@ -197,7 +197,7 @@ def _says_vector(stem: str) -> bool:
 
 
 def _sample(table: Table, names: list[str]) -> pl.Series:
-    """Returns some of the columns' numbers, or an empty series if most cells are not numbers."""
+    """Return some of the columns' numbers, or an empty series if most cells are not numbers."""
     head = [table.frame[name].head(_SAMPLE_ROWS) for name in names[:64]]
     if not all(one.dtype.is_numeric() or one.dtype == pl.String for one in head):
         return pl.Series(dtype=pl.Float64)

@@ -20,7 +20,7 @@ _MAGNITUDES = 1e-6, 1e4
 
 
 def as_bytes(cells: pl.Series) -> pl.Series:
-    """Decodes each cell from hexadecimal, base64 or a Python literal. A failure gives null."""
+    """Decode each cell from hexadecimal, base64 or a Python literal. A failure gives null."""
     if cells.dtype == pl.Binary:
         return cells
     if cells.head(1).str.contains(PRINTED_BYTES).all():
@@ -36,7 +36,7 @@ def as_bytes(cells: pl.Series) -> pl.Series:
 
 
 def float_type(cells: pl.Series) -> np.dtype[Any] | None:
-    """Returns the float type in which these bytes are numbers of similar size, or None.
+    """Return the float type in which these bytes are numbers of similar size, or None.
 
     Read in the wrong width, mantissas land in exponents and the magnitudes scatter widely.
     """
@@ -56,7 +56,7 @@ def float_type(cells: pl.Series) -> np.dtype[Any] | None:
 
 
 def floats_of_listed_bytes(rows: NDArray[Any]) -> NDArray[Any]:
-    """Decodes rows of integers that are really the bytes of floats. Other rows pass unchanged."""
+    """Decode rows of integers that are really the bytes of floats. Other rows pass unchanged."""
     head = rows[:20]
     if rows.dtype.kind not in "iu" or rows.shape[1] < _FEWEST_LISTED_BYTES:
         return rows
@@ -76,7 +76,7 @@ def _of_one_scale(numbers: NDArray[Any]) -> bool:
 
 
 def packed_vectors(cells: pl.Series, where: str, place: RowNamer) -> NDArray[Any]:
-    """Returns the vectors in cells of bytes, as `as_bytes` gives them."""
+    """Return the vectors in cells of bytes, as `as_bytes` gives them."""
     sizes = cells.bin.size().fill_null(0).to_numpy()
     for row in map(int, np.flatnonzero(sizes != sizes[0])[:1]):
         raise InputError(

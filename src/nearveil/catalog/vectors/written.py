@@ -38,7 +38,7 @@ _CELLS_AT_ONCE = 2_000
 
 
 def numbers_in(cells: pl.Series) -> pl.Series:
-    """Parses each cell as a list of floats. A member that is not a number becomes null."""
+    """Parse each cell as a list of floats. A member that is not a number becomes null."""
     if cells.str.contains("(", literal=True).any():
         cells = cells.str.replace_all(_PYTHON, "")
     cells = cells.str.strip_chars(_EDGES).str.replace_many([", ", '"', "'"], [",", "", ""])
@@ -51,7 +51,7 @@ def numbers_in(cells: pl.Series) -> pl.Series:
 
 
 def untyped(cells: pl.Series) -> pl.Series | None:
-    """Rewrites lists such as [{"N": "0.5"}, ...] as "[0.5,...]". Returns None for other cells."""
+    """Rewrite lists such as [{"N": "0.5"}, ...] as "[0.5,...]". Return None for other cells."""
     if isinstance(cells.dtype, pl.Struct) and len(cells.dtype.fields) == 1:  # the JSON of a cell
         cells = cells.struct.unnest().to_series()
     if cells.dtype != pl.String or not _TYPED_NUMBERS.fullmatch(cells[0] or ""):
@@ -60,7 +60,7 @@ def untyped(cells: pl.Series) -> pl.Series | None:
 
 
 def written_lists(cells: pl.Series, where: str, place: RowNamer) -> pl.Series:
-    """Parses each cell as a list of floats. Raises an InputError for any other cell."""
+    """Parse each cell as a list of floats. Raises an InputError for any other cell."""
     starts = range(0, len(cells), _CELLS_AT_ONCE)
     lists = pl.concat([numbers_in(cells.slice(at, _CELLS_AT_ONCE)) for at in starts])
     for row in (lists.list.drop_nulls().list.len() < lists.list.len()).arg_true().head(1):

@@ -27,12 +27,12 @@ encoding_option = click.option(
 def json_option(
     prints: str = "Print the result as a line of JSON.",
 ) -> Callable[[Command], Command]:
-    """Adds --json, with this help. The command receives `as_json: bool`."""
+    """Add --json, with this help. The command receives `as_json: bool`."""
     return click.option("--json", "as_json", is_flag=True, help=prints)
 
 
 def encoder_options(command: Command) -> Command:
-    """Adds --encoder and its prompts. The command receives one `encoder` argument."""
+    """Add --encoder and its prompts. The command receives one `encoder` argument."""
 
     @click.option(
         "--encoder",
@@ -65,7 +65,7 @@ def encoder_options(command: Command) -> Command:
 
 
 def rule_options(command: Command) -> Command:
-    """Adds --where, --distinct and --no-distinct. The command receives `where` and `distinct`."""
+    """Add --where, --distinct and --no-distinct. The command receives `where` and `distinct`."""
 
     @click.option(
         "--where",

@@ -60,7 +60,7 @@ class GenreFlags:
     no_builtin_genres: bool
 
     def load(self, category_column: str | None = None) -> "Genres":
-        """Makes the genres. --category-column and --add-genre each imply --use-categories."""
+        """Make the genres. --category-column and --add-genre each imply --use-categories."""
         from nearveil.visits.genres import Genres
 
         return Genres(
@@ -84,7 +84,7 @@ def genre_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def show_genre_notes(genres: "Genres") -> None:
-    """Prints notes on unused rules and on categories. Call it after reading the visits."""
+    """Print notes on unused rules and on categories. Call it after reading the visits."""
     if unused := genres.unused_rules:
         show_note(
             f"these rules decided no visit: {_some(unused)}; a pattern must match a whole domain, "

@@ -96,16 +96,16 @@ class Logs:
     options: dict[str, Any]
 
     def in_zone(self, stored: str | None) -> "Logs":
-        """Returns these logs with a stored zone, such as a gallery's, unless the user gave one."""
+        """Return these logs with a stored zone, such as a gallery's, unless the user gave one."""
         return replace(self, timezone=self.timezone or stored)
 
     def others(self, paths: Sequence[Path]) -> "Logs":
-        """Returns other people's logs, such as a background, to be read with the same flags."""
+        """Return other people's logs, such as a background, to be read with the same flags."""
         options = self.options | {"my_browsers": False, "user": None}
         return replace(self, paths=paths, options=options)
 
     def scan(self, progress: "Progress", columns: Sequence[str] | None = None) -> "VisitStream":
-        """Opens a stream that prints nothing. Pass its summary to `report` afterwards."""
+        """Open a stream that prints nothing. Pass its summary to `report` afterwards."""
         from nearveil.visits import COLUMNS, scan_visits
 
         return scan_visits(
@@ -120,7 +120,7 @@ class Logs:
     def streaming(
         self, columns: Sequence[str] | None = None, *, may_be_empty: bool = False
     ) -> Iterator["VisitStream"]:
-        """Gives a stream to read inside the block. Shows progress, and then prints the notes."""
+        """Give a stream to read inside the block. Show progress, and then print the notes."""
         from nearveil.cli.show.terminal import showing_progress
 
         with showing_progress() as progress:
@@ -129,7 +129,7 @@ class Logs:
         self.report(stream.summary, may_be_empty)
 
     def read(self, columns: Sequence[str] | None = None) -> "Visits":
-        """Reads all the visits. Shows progress, and then prints the notes."""
+        """Read all the visits. Show progress, and then print the notes."""
         with self.streaming(columns) as stream:
             return stream.collect()
 
@@ -146,7 +146,7 @@ class Logs:
 
 
 def show_notes(summary: "Summary") -> None:
-    """Prints the columns that were used, and the reader's notes, to standard error."""
+    """Print the columns that were used, and the reader's notes, to standard error."""
     sources: dict[str, list[str]] = {}
     for source, roles in summary.columns.items():
         taken = (

@@ -31,7 +31,7 @@ _ROLES = [
 
 @contextmanager
 def showing_progress() -> Iterator[Progress]:
-    """Shows a bar for each step on a terminal. Elsewhere, it prints a line as each step starts."""
+    """Show a bar for each step on a terminal. Elsewhere, it prints a line as each step starts."""
     from rich import progress as bars  # slow to import, and a search shows no progress
 
     console = Console(stderr=True)
@@ -50,14 +50,14 @@ def showing_progress() -> Iterator[Progress]:
 
 
 def show_facts(facts: Iterable[tuple[str, object]]) -> None:
-    """Prints a name and a value on each line."""
+    """Print a name and a value on each line."""
     console = Console(soft_wrap=True)
     for name, value in facts:
         console.print(Text.assemble((f"{name:<12}", "bold"), printable(value)))
 
 
 def show_hits(hits: Sequence["Hit"], title: str | None = None) -> None:
-    """Prints hits with up to three fields. Names and prices come first, and links are left out."""
+    """Print hits with up to three fields. Names and prices come first, and links are left out."""
     if not hits:
         Console().print(f"{title}: no hits" if title else "No hits", highlight=False)
         return

@@ -36,11 +36,11 @@ class AsyncHttpTransport:
         return await self._run(self._calls.exchange(request, reply_limit))
 
     async def hang_up(self) -> None:
-        """Closes one idle connection, the most recently used."""
+        """Close one idle connection, the most recently used."""
         self._calls.hang_up()
 
     async def close(self) -> None:
-        """Closes every idle connection. A later request opens a new one."""
+        """Close every idle connection. A later request opens a new one."""
         self._calls.close()
 
     async def _run(self, steps: IoSteps[bytes]) -> bytes:

@@ -106,7 +106,7 @@ class Calls:
         _close_all(self._idle)
 
     def call(self, path: str, body: bytes | None, limit: int) -> IoSteps[bytes]:
-        """POSTs the body, or GETs the path if it is None. Returns up to `limit` bytes of reply."""
+        """POST the body, or GETs the path if it is None. Return up to `limit` bytes of reply."""
         length = None if body is None else len(body)
         request = _request(self._prefix + path, tuple(self._headers.items()), length)
         deadline = monotonic() + self._timeout
@@ -171,7 +171,7 @@ def _request(target: str, headers: tuple[tuple[str, str], ...], length: int | No
 
 
 def _pause(reply: Response) -> float | None:
-    """Returns the wait that a busy broker asks for, plus jitter to spread its clients out."""
+    """Return the wait that a busy broker asks for, plus jitter to spread its clients out."""
     seconds = reply.headers.get(b"retry-after", b"")
     if reply.status in BUSY and re.fullmatch(rb"\d{1,6}", seconds):
         return int(seconds) + random.SystemRandom().uniform(0.05, 0.3)
@@ -202,12 +202,12 @@ def server_url(text: str, party: Party) -> Url:
 
 
 def is_private(url: Url) -> bool:
-    """Returns whether traffic to this server is safe from the network: https, or loopback."""
+    """Return whether traffic to this server is safe from the network: https, or loopback."""
     return url.scheme == "https" or bool(re.fullmatch(LOOPBACK, url.host))
 
 
 def _take_newest(idle: deque[Link]) -> Link | None:
-    """Pops the newest idle connection. Any that a fork inherited are dropped as unsafe to share."""
+    """Pop the newest idle connection. Any that a fork inherited are dropped as unsafe to share."""
     with suppress(IndexError):  # checking first would race with other threads
         while (link := idle.pop()).stream.inherited:
             link.stream.close()

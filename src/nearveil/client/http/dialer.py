@@ -38,7 +38,7 @@ class Dialer:
         self._lookup_due = 0.0
 
     def load_certificates(self) -> None:
-        """Reads the certificates from disk. If nobody calls this, the first connection does."""
+        """Read the certificates from disk. If nobody calls this, the first connection does."""
         if self._needs_tls:
             self._tls = _context(self._ca_file)
 
@@ -60,7 +60,7 @@ class Dialer:
         return Link(stream)
 
     def proxy_refusal(self, status: int) -> BrokerError:
-        """Returns an error that does not quote the proxy's page, which may hold credentials."""
+        """Return an error that does not quote the proxy's page, which may hold credentials."""
         fix = "check the broker's URL, and that the proxy allows it"
         if status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
             fix = "give the right user and password in its URL, as in http://user:password@host"
@@ -86,7 +86,7 @@ class Dialer:
         return secured
 
     def _connect(self, deadline: float) -> IoSteps[Stream]:
-        """Tries each of the peer's addresses in the time left, first the one that last worked."""
+        """Try each of the peer's addresses in the time left, first the one that last worked."""
         if monotonic() >= self._lookup_due:
             peer = self._peer
             look_up = partial(socket.getaddrinfo, peer.name, peer.port, 0, socket.SOCK_STREAM)

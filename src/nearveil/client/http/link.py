@@ -40,7 +40,7 @@ class Link:
     def call(
         self, request: h11.Request, body: bytes, limit: int, deadline: float
     ) -> IoSteps[Response]:
-        """Sends a request and returns its response, or raises OSError or h11.RemoteProtocolError.
+        """Send a request and return its response, or raise OSError or h11.RemoteProtocolError.
 
         The connection is then closed, unless `reusable` is true.
         """
@@ -59,7 +59,7 @@ class Link:
                 self.stream.close()
 
     def tunnel(self, target: str, headers: dict[str, str], deadline: float) -> IoSteps[int]:
-        """Asks a proxy to CONNECT to a host and port, and returns the proxy's status."""
+        """Ask a proxy to CONNECT to a host and port, and return the proxy's status."""
         fields = [("Host", target), *headers.items()]
         request = h11.Request(method="CONNECT", target=target, headers=fields)
         return (yield from self._ask(request, b"", deadline)).status_code

@@ -11,7 +11,7 @@ from nearveil.search.wire.urls import Url, parse_url
 
 
 def proxy_for(broker: Url) -> Url | None:
-    """Returns the proxy that the environment names, or the system's own on macOS and Windows.
+    """Return the proxy that the environment names, or the system's own on macOS and Windows.
 
     A proxy that cannot be used is an error, since bypassing it would reveal the user's address.
     """

@@ -26,7 +26,7 @@ class Stream:
         return (yield Receive(self._socket, seconds_until(deadline)))
 
     def close(self) -> None:
-        """Closes the socket. Only the process that opened it also shuts the connection down."""
+        """Close the socket. Only the process that opened it also shuts the connection down."""
         if not self.inherited:
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
@@ -42,7 +42,7 @@ class TlsStream(Stream):
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=name)
 
     def shake_hands(self, deadline: float) -> IoSteps[None]:
-        """Does the TLS handshake. Its last message is held back, to go with the first request."""
+        """Do the TLS handshake. Its last message is held back, to go with the first request."""
         while True:
             with suppress(ssl.SSLWantReadError):
                 return self._tls.do_handshake()

@@ -46,15 +46,15 @@ class HttpTransport:
         return _run(self._calls.exchange(request, reply_limit))
 
     def call(self, path: str, body: bytes | None, reply_limit: int) -> bytes:
-        """POSTs the body, or GETs the path if the body is None, and returns the reply."""
+        """POST the body, or GETs the path if the body is None, and return the reply."""
         return _run(self._calls.call(path, body, reply_limit))
 
     def hang_up(self) -> None:
-        """Closes one idle connection, the most recently used."""
+        """Close one idle connection, the most recently used."""
         self._calls.hang_up()
 
     def close(self) -> None:
-        """Closes every idle connection. A later request opens a new one."""
+        """Close every idle connection. A later request opens a new one."""
         self._calls.close()
 
 

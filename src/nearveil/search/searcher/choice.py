@@ -41,7 +41,7 @@ class Plan:
     """The wait that hides how long the filter took to apply, if the index has filters."""
 
     def filtered(self, traits: Traits, conditions: Sequence[Rule]) -> Self:
-        """Returns a copy of the plan that also requires these conditions."""
+        """Return a copy of the plan that also requires these conditions."""
         error, pace = self.error, traits.filter_pace()
         try:
             allowed = traits.allowed(conditions, pace)
@@ -64,7 +64,7 @@ class Picks(NamedTuple):
 
 
 def reserve(plan: Plan, codes: NDArray[np.int32], k: int) -> Integers:
-    """Returns the k allowed slots with the highest boosts, with no repeat of a distinct value."""
+    """Return the k allowed slots with the highest boosts, with no repeat of a distinct value."""
     if plan.allowed is None or plan.boosts is None:
         return np.empty(0, np.int64)
     keys, slots = ordered(plan.boosts) * plan.allowed, np.empty(k, np.int64)
@@ -76,7 +76,7 @@ def reserve(plan: Plan, codes: NDArray[np.int32], k: int) -> Integers:
 
 
 def with_reserve(found: Candidates, slots: Integers) -> Candidates:
-    """Adds these slots with a cosine of -1, so that they are chosen if too few ads are found."""
+    """Add these slots with a cosine of -1, so that they are chosen if too few ads are found."""
     shape = len(found.slots), len(slots)
     return Candidates(
         np.hstack([found.slots, np.broadcast_to(slots, shape)]),
@@ -91,7 +91,7 @@ def choose(
     turns: Sequence[int],
     brought_with: Callable[[int], tuple[int, int]] | None = None,
 ) -> Picks:
-    """Picks the best remaining candidate of each turn's vector, or of any if that one has none.
+    """Pick the best remaining candidate of each turn's vector, or of any if that one has none.
 
     `brought_with` returns the range of slots that are fetched along with a slot. They are not
     picked again.

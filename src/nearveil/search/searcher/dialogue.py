@@ -23,7 +23,7 @@ class Wish(Protocol):
     """A prepared query. Any work whose time depends on the query has been done already."""
 
     def plan(self, manifest: Manifest) -> Plan:
-        """Returns the plan for searching this index.
+        """Return the plan for searching this index.
 
         It may run between two requests, so its time must not depend on the query.
         It raises WrongSpaceError only if no query of this kind could suit the index.
@@ -40,7 +40,7 @@ class Dialogue:
     def search(
         self, wishes: Sequence[Wish], k: int, *, for_ads: bool = False
     ) -> Steps[list[Outcome]]:
-        """Searches for each wish in turn. If a search fails, its outcome is the last in the list.
+        """Search for each wish in turn. If a search fails, its outcome is the last in the list.
 
         A request for ads sends as many vectors as the manifest has interests. Others send one.
         """
@@ -59,7 +59,7 @@ class Dialogue:
         return outcomes
 
     def open(self, fresh: bool) -> Steps[Session]:
-        """Starts a session on the broker's manifest. Unless `fresh`, a cached copy will do."""
+        """Start a session on the broker's manifest. Unless `fresh`, a cached copy will do."""
         try:
             session = self.session = Session((yield from self._manifest(fresh)))
         except MessageError:
@@ -69,7 +69,7 @@ class Dialogue:
         return session
 
     def _manifest(self, fresh: bool) -> Steps[bytes]:
-        """Returns the manifest's bytes. A subclass may check them before they are used."""
+        """Return the manifest's bytes. A subclass may check them before they are used."""
         return (yield GetManifest(fresh))
 
     def _ask(self, wish: Wish, k: int, for_ads: bool) -> Steps[tuple[Session, Fetched]]:

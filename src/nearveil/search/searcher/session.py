@@ -45,7 +45,7 @@ class Hit:
     code), "bid_type", "worth" (roughly, relative to the median ad) and "halted"."""
 
     def as_dict(self) -> dict[str, Any]:
-        """Returns the id, the score and the record's fields in one dict."""
+        """Return the id, the score and the record's fields in one dict."""
         return {"id": self.id, "score": self.score, **self.record}
 
 
@@ -91,7 +91,7 @@ class Session:
         self._choosing_seconds: dict[tuple[int, bool], float] = {}
 
     def ask(self, channel: Channel, plan: Plan, k: int, for_ads: bool) -> Steps[Fetched]:
-        """Makes every request of a search for k hits.
+        """Make every request of a search for k hits.
 
         A search for ads sends several vectors. Any other sends one, and reads a text's words.
         """
@@ -134,7 +134,7 @@ class Session:
         return Fetched(plan, queries, codes, picks, fusion, columns, contents, reading)
 
     def read(self, fetched: Fetched) -> Steps[Outcome]:
-        """Turns the fetched columns into hits, in a time that does not depend on them."""
+        """Turn the fetched columns into hits, in a time that does not depend on them."""
         reader, plan, picks, pace = self._reader, fetched.plan, fetched.picks, fetched.pace
         with np.errstate(all="ignore"):
             with pace.spending():
@@ -161,7 +161,7 @@ class Session:
         return PostingReader(words, self.manifest.traits.count) if words else None
 
     def _settled(self, plan: Plan, count: int) -> tuple[Plan, Floats, NDArray[np.int32]]:
-        """Returns the plan, its normalised queries, and the codes of its distinct field.
+        """Return the plan, its normalised queries, and the codes of its distinct field.
 
         An unusable query or field is replaced by a dummy, and its error is stored in the plan.
         Raising it now would cancel the search, which would tell the broker about the query.
@@ -182,7 +182,7 @@ class Session:
         return replace(plan, error=error), np.array(queries), codes
 
     def _rescored(self, fetched: Fetched, opened: dict[int, Column | None]) -> Candidates:
-        """Returns every item of the fetched columns, with its exact similarities."""
+        """Return every item of the fetched columns, with its exact similarities."""
         reader, shape = self._reader, (len(fetched.queries), len(fetched.columns), -1)
         slots = reader.bounds[fetched.columns, None] + np.arange(reader.most_records)
         similarities = np.full((len(fetched.queries), slots.size), -np.inf)
@@ -202,7 +202,7 @@ class Session:
 
 
 def _scored_already(score: Scorer, items: int) -> tuple[Scorer, Callable[[Floats], Scorer]]:
-    """Scores now, and returns a scorer of that result and a maker of the slowest such result.
+    """Score now, and return a scorer of that result and a maker of the slowest such result.
 
     The slowest has as many candidates, scattered over all the slots.
     """

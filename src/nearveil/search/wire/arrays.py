@@ -19,18 +19,18 @@ class Candidates(NamedTuple):
 
 
 def ordered(values: NDArray[np.float64]) -> NDArray[np.uint64]:
-    """Returns integers that sort like these floats. Multiplying them by a mask needs no branch."""
+    """Return integers that sort like these floats. Multiplying them by a mask needs no branch."""
     bits = values.view(np.int64)
     return (bits ^ (bits >> 63 | np.int64(-1 << 63))).view(np.uint64)
 
 
 def barring(allowed: NDArray[np.bool_]) -> NDArray[np.float64]:
-    """Returns 0 where allowed and minus infinity elsewhere. `np.where` would branch."""
+    """Return 0 where allowed and minus infinity elsewhere. `np.where` would branch."""
     return (~allowed * np.float64(-np.inf).view(np.uint64)).view(np.float64)
 
 
 def read_array(data: bytes, dtype: str, *shape: int) -> NDArray[Any]:
-    """Views bytes as an array of this shape, or raises ValueError."""
+    """View bytes as an array of this shape, or raise ValueError."""
     if len(data) != math.prod(shape) * np.dtype(dtype).itemsize:
         raise ValueError(f"{len(data):,} bytes cannot be an array of shape {shape}")
     array = np.frombuffer(data, dtype).reshape(shape)

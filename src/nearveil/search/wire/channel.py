@@ -49,7 +49,7 @@ class Channel:
     def ask(
         self, step: str, body: bytes, reply_size: int, token: bytes = b""
     ) -> Steps[messages.Reply]:
-        """Sends ciphertexts, and returns the reply after checking its name and size."""
+        """Send ciphertexts, and return the reply after checking its name and size."""
         attached, self._attached = self._attached, None
         words = memoryview(attached.request) if attached else msgspec.UNSET
         words_size = attached.reply_size if attached else 0
@@ -78,7 +78,7 @@ class Channel:
     def product(
         self, step: str, cipher: Cipher, vectors: NDArray[np.uint32]
     ) -> Steps[NDArray[np.float64]]:
-        """Returns the broker's matrix times each vector, as fractions of the modulus."""
+        """Return the broker's matrix times each vector, as fractions of the modulus."""
         query = cipher.encrypt(vectors)
         reply = yield from self.ask(step, query.request, cipher.product.reply_size(len(vectors)))
         return cipher.decrypt(query, reply.body)
@@ -86,11 +86,11 @@ class Channel:
     def retrieve(
         self, step: str, cipher: Cipher, columns: NDArray[np.int64]
     ) -> Steps[NDArray[np.uint8]]:
-        """Reads these columns of the broker's matrix privately."""
+        """Read these columns of the broker's matrix privately."""
         return _as_bytes((yield from self.product(step, cipher, _selecting(cipher, columns))))
 
     def attach(self, cipher: Cipher, columns: NDArray[np.int64]) -> Callable[[], NDArray[np.uint8]]:
-        """Adds a request for these columns of postings, under its own secret, to the next message.
+        """Add a request for these columns of postings, under its own secret, to the next message.
 
         Call the returned function after that round trip, to decrypt them.
         """

@@ -28,12 +28,12 @@ _NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in _LEVELS)
 
 
 def digest_of(column: bytes) -> bytes:
-    """Returns the hash that the manifest lists for a column. Zero padding does not count."""
+    """Return the hash that the manifest lists for a column. Zero padding does not count."""
     return hashlib.sha256(column.rstrip(b"\0")).digest()[:DIGEST_BYTES]
 
 
 def deflate(plain: bytes) -> bytes:
-    """Compresses into frames, each after its two-byte length. Each may refer to the one before."""
+    """Compress into frames, each after its two-byte length. Each may refer to the one before."""
     frames = []
     for start in range(0, len(plain), _FRAME_BYTES):
         earlier = plain[max(start - _FRAME_BYTES, 0) : start]
@@ -44,7 +44,7 @@ def deflate(plain: bytes) -> bytes:
 
 
 def inflate(column: bytes, most: int) -> bytes:
-    """Inverts `deflate` on a padded column. Raises ValueError if it would pass `most` bytes."""
+    """Invert `deflate` on a padded column. Raises ValueError if it would pass `most` bytes."""
     parts: list[bytes] = []
     start, plain = 0, b""
     while length := int.from_bytes(column[start : start + 2], "little"):
@@ -65,18 +65,18 @@ def inflate(column: bytes, most: int) -> bytes:
 
 
 def marks_in(line: bytes) -> int:
-    """Counts a record's digits and punctuation, which are the bytes that are slow to parse."""
+    """Count a record's digits and punctuation, which are the bytes that are slow to parse."""
     return len(line) - len(line.translate(None, _MARKS))
 
 
 def most_marks(lines: Sequence[bytes]) -> int:
-    """Returns the highest `marks_in` of these records. Each must end with a newline."""
+    """Return the highest `marks_in` of these records. Each must end with a newline."""
     unmarked = b"".join(lines).translate(None, _MARKS).split(b"\n")
     return max(map(operator.sub, map(len, lines), map(len, unmarked))) - 1
 
 
 def parse_record(line: bytes, fields: Sequence[str]) -> tuple[str | int, dict[str, Any]]:
-    """Returns a record's id and its other fields, or raises ValueError."""
+    """Return a record's id and its other fields, or raise ValueError."""
     if _depth(line) > _NESTING:  # the parser would overflow a browser's stack
         raise ValueError("the record nests too deeply")
     values = _decoder.decode(line)
@@ -89,7 +89,7 @@ def parse_record(line: bytes, fields: Sequence[str]) -> tuple[str | int, dict[st
 
 
 def hardest_record(length: int, marks: int) -> bytes:
-    """Returns a record of about this size that is as slow to parse as any can be."""
+    """Return a record of about this size that is as slow to parse as any can be."""
     slow = b",3e-308" * (marks // 5) + b",[]" * min(marks // 3, _NESTING)
     return b'["%b"%b]' % ("é€".encode() * (length // 5), slow)
 

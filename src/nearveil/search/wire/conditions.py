@@ -125,7 +125,7 @@ Rule = Condition | LongList | Range
 
 
 def parse_where(where: Where) -> list[Rule]:
-    """Parses a text such as "size=M; price<50", a dict, a dict as JSON, or a list of those."""
+    """Parse a text such as "size=M; price<50", a dict, a dict as JSON, or a list of those."""
     conditions: list[Rule] = []
     clause = 0
     given = [] if where is None else _listed(where)
@@ -148,14 +148,14 @@ def parse_where(where: Where) -> list[Rule]:
 
 
 def conditions_in(rules: Iterable[Rule]) -> Iterator[Condition]:
-    """Yields every condition of a filter, including those in its long lists."""
+    """Yield every condition of a filter, including those in its long lists."""
     for one in rules:
         if not isinstance(one, Range):
             yield from one.conditions if isinstance(one, LongList) else [one]
 
 
 def _with_long_lists(rules: list[Rule]) -> list[Rule]:
-    """Gathers plain conditions. This reads every value, which must precede the first request."""
+    """Gather plain conditions. This reads every value, which must precede the first request."""
     others: list[Rule] = []
     groups: dict[tuple[str, bool, int], list[Condition]] = defaultdict(list)
     for one in rules:
@@ -186,7 +186,7 @@ def _check_size(rules: list[Rule]) -> None:
 
 
 def _separate(given: Any) -> list[Any]:
-    """Splits a text at each semicolon that comes before a rule, and not at those within a list."""
+    """Split a text at each semicolon that comes before a rule, and not at those within a list."""
     if not isinstance(given, str):
         return [given]
     rules: list[str] = []
@@ -220,7 +220,7 @@ def _from_json(text: str) -> Any:
 
 
 def _clauses(rules: Mapping[str, Any]) -> Iterator[tuple[str, str, list[Any]]]:
-    """Yields each field and operator of a dict, with the operator's values."""
+    """Yield each field and operator of a dict, with the operator's values."""
     for field, given in rules.items():
         if field == "$and":
             inner = _listed(given)

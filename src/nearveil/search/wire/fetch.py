@@ -109,7 +109,7 @@ class RecordReader:
         return np.searchsorted(self.bounds[:-1], slots, side="right").astype(np.int64) - 1
 
     def run_around(self, slot: int) -> tuple[int, int]:
-        """Returns the range of the slots that share this slot's column, as a start and an end."""
+        """Return the range of the slots that share this slot's column, as a start and an end."""
         column = int(self.columns_of(np.array(slot)))
         return int(self.bounds[column]), int(self.bounds[column + 1])
 
@@ -117,7 +117,7 @@ class RecordReader:
         return channel.retrieve(FETCH, self._cipher, numbers)
 
     def open(self, number: int, content: NDArray[np.uint8], queries: Floats) -> Column | None:
-        """Verifies, decompresses and scores a fetched column. Returns None if it is damaged."""
+        """Verify, decompress and score a fetched column. Return None if it is damaged."""
         column, count = content.tobytes(), int(self.bounds[number + 1] - self.bounds[number])
         with suppress(ValueError):
             if columns.digest_of(column) == self._records.digest(number):
@@ -125,7 +125,7 @@ class RecordReader:
         return None
 
     def parse(self, line: bytes) -> tuple[str | int, dict[str, Any]] | None:
-        """Returns a record's id and its other fields, or None if it is damaged."""
+        """Return a record's id and its other fields, or None if it is damaged."""
         records = self._records
         with suppress(ValueError, msgspec.DecodeError):
             if len(line) <= records.record_bytes and columns.marks_in(line) <= records.record_marks:
@@ -133,7 +133,7 @@ class RecordReader:
         return None
 
     def hardest_seconds(self, queries: int, opened: int, parsed: int) -> float:
-        """Returns the longest time that opening and parsing so many columns and records takes."""
+        """Return the longest time that opening and parsing so many columns and records takes."""
         if queries not in self._seconds:
             self._seconds[queries] = self._rehearse(np.ones((queries, self._space.dimensions)))
         a_column, a_record = self._seconds[queries]
@@ -171,7 +171,7 @@ class RecordReader:
 
 
 def damaged_record() -> DamagedRecordError:
-    """Returns the same error for any bad record, so that it reveals nothing that was decrypted."""
+    """Return the same error for any bad record, so that it reveals nothing that was decrypted."""
     return DamagedRecordError(
         "the broker sent a record that is damaged or does not match its manifest; "
         "its index may need to be built again"
@@ -179,7 +179,7 @@ def damaged_record() -> DamagedRecordError:
 
 
 def _measure_dense(plain: bytes, count: int, queries: Floats) -> tuple[Floats, Floats, int]:
-    """Returns the vectors' products with the queries, their squared lengths, and where they end."""
+    """Return the vectors' products with the queries, their squared lengths, and where they end."""
     end = 4 * count * queries.shape[1]
     items = read_array(plain[:end], "<f4", count, queries.shape[1]).astype(np.float64)
     return np.einsum("qd,id->qi", queries, items), squares(items), end

@@ -46,7 +46,7 @@ def checked_token(token: str) -> str:
 
 
 def refusal(url: str, path: str, status: int, detail: str = "", party: Party = BROKER) -> Exception:
-    """Returns the error for a status other than `OK`. `detail` is put after the status."""
+    """Return the error for a status other than `OK`. `detail` is put after the status."""
     if status == CONFLICT and party == BROKER:
         return StaleManifestError("the broker's index keeps changing; try again shortly")
     told = f"{url}{path} answered with status {status}{detail}"

@@ -56,7 +56,7 @@ def encode(message: Versioned) -> bytes:
 
 
 def decode(data: bytes, kind: type[Message]) -> Message:
-    """Parses and validates a message from the other party."""
+    """Parse and validate a message from the other party."""
     name = kind.__name__.lower()
     try:
         protocol = msgspec.msgpack.decode(data, type=Versioned).protocol

@@ -18,7 +18,7 @@ _REHEARSALS = 2
 
 
 def rehearsed(work: Callable[[], object]) -> float:
-    """Returns the seconds that some work takes when nothing interrupts it."""
+    """Return the seconds that some work takes when nothing interrupts it."""
     return min(_seconds(work) for _ in range(_REHEARSALS))
 
 

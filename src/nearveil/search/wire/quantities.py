@@ -35,7 +35,7 @@ class Quantity(NamedTuple):
 
 
 def read_quantity(value: object) -> Quantity | None:
-    """Parses a value such as 50, "12,50", "$1,299" or "2027-12-31", or returns None."""
+    """Parse a value such as 50, "12,50", "$1,299" or "2027-12-31", or return None."""
     text = " ".join(str(value).upper().replace("\N{MINUS SIGN}", "-").split())
     if len(text) > _LONGEST:
         return None
@@ -55,7 +55,7 @@ def read_quantity(value: object) -> Quantity | None:
 
 
 def bare_quantity(value: object) -> Quantity | None:
-    """Returns the value's quantity, unless its text matters, as in the codes "007" and "1E5"."""
+    """Return the value's quantity, unless its text matters, as in the codes "007" and "1E5"."""
     text = str(value)
     is_code = isinstance(value, str) and _CODE.fullmatch(text.strip())
     quantity = None if is_code else read_quantity(text)
@@ -63,7 +63,7 @@ def bare_quantity(value: object) -> Quantity | None:
 
 
 def _number(text: str, currency: str) -> float:
-    """Returns the number, or NaN if there is none or it is ambiguous, as "1,299" is."""
+    """Return the number, or NaN if there is none or it is ambiguous, as "1,299" is."""
     with_point, with_comma = _WITH_POINT.fullmatch(text), _WITH_COMMA.fullmatch(text)
     if with_point and with_comma and "," in text and currency not in POINT_CURRENCIES:
         return math.nan

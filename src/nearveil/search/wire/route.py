@@ -35,7 +35,7 @@ class Finder(Protocol):
         """A function that returns the slowest possible scorer, or None if all take as long."""
 
     def find(self, channel: Channel, asking: Asking) -> Steps[Scorer]:
-        """Makes the route's round trips, and returns the scorer of their replies."""
+        """Make the route's round trips, and return the scorer of their replies."""
 
 
 class PrivateStep(Protocol):
@@ -44,7 +44,7 @@ class PrivateStep(Protocol):
     name: str
 
     def answer(self, request: bytes | memoryview, token: bytes) -> tuple[bytes, bytes]:
-        """Returns the reply's body, and the token for the next request."""
+        """Return the reply's body, and the token for the next request."""
 
 
 class Route(msgspec.Struct, frozen=True, dict=True, tag_field="name"):
@@ -55,25 +55,25 @@ class Route(msgspec.Struct, frozen=True, dict=True, tag_field="name"):
     """
 
     def open(self, space: Space, items: int) -> Finder:
-        """Returns the client's half, or raises ValueError if the rest of the manifest disagrees."""
+        """Return the client's half, or raise ValueError if the rest of the manifest disagrees."""
         raise NotImplementedError
 
     def products(self) -> dict[str, tuple[Product, int]]:
-        """Returns the product of each step before the fetch, and its most vectors a request."""
+        """Return the product of each step before the fetch, and its most vectors a request."""
         raise NotImplementedError
 
     def round_trips(self, k: int, queries: int) -> list[tuple[int, int]]:
-        """Returns the bytes sent and received in each round trip before the fetch."""
+        """Return the bytes sent and received in each round trip before the fetch."""
         raise NotImplementedError
 
     def fetches(self, k: int) -> int:
-        """Returns how many columns of records a search for k hits should read."""
+        """Return how many columns of records a search for k hits should read."""
         return k
 
     def landmarks(self, space: Space) -> Floats | None:
-        """Returns public points that show where the items lie, if the route has any."""
+        """Return public points that show where the items lie, if the route has any."""
         return None
 
     def private_step(self, secret: bytes) -> PrivateStep | None:
-        """Returns the step that the broker answers from this secret, if the route has one."""
+        """Return the step that the broker answers from this secret, if the route has one."""
         return None

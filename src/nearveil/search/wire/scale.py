@@ -43,7 +43,7 @@ class Scale(msgspec.Struct, frozen=True, dict=True):
     def of(
         cls, units: Sequence[str], unit_codes: NDArray[Any], numbers: NDArray[np.float64]
     ) -> "Scale":
-        """Packs a scale. The two rows of `numbers` hold each code's finite least and greatest."""
+        """Pack a scale. The two rows of `numbers` hold each code's finite least and greatest."""
         rows = 1 if np.array_equal(*numbers) else 2
         flat = numbers[:rows].astype("<f8").ravel()
         decimals = next((n for n in range(_DECIMALS + 1) if _is_decimal(flat, n)), None)
@@ -69,7 +69,7 @@ class Scale(msgspec.Struct, frozen=True, dict=True):
         return table[0].copy(), numbers.reshape(self.rows, -1)
 
     def bounds(self, ranges: Sequence[Range]) -> tuple[float, float, NDArray[np.bool_]]:
-        """Returns the limits and the units that all these ranges share. No range allows all."""
+        """Return the limits and the units that all these ranges share. No range allows all."""
         low = max([-math.inf, *(one.low for one in ranges)])
         high = min([math.inf, *(one.high for one in ranges)])
         has_unit = np.ones(256, np.bool_)
@@ -78,12 +78,12 @@ class Scale(msgspec.Struct, frozen=True, dict=True):
         return low, high, has_unit
 
     def within(self, low: float, high: float, has_unit: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """Returns which codes lie within these bounds."""
+        """Return which codes lie within these bounds."""
         unit_codes, numbers = self.unpacked
         return (numbers[-1] >= low) & (numbers[0] <= high) & has_unit.take(unit_codes)
 
     def check(self, wanted: Range) -> None:
-        """Raises WrongSpaceError if the range's unit is not one of the field's."""
+        """Raise WrongSpaceError if the range's unit is not one of the field's."""
         if self._unit_code(wanted.unit) > 0:
             return
         if self.units == (DATE,):
@@ -99,7 +99,7 @@ class Scale(msgspec.Struct, frozen=True, dict=True):
         raise WrongSpaceError(f"the field {wanted.field!r:.80} {cause}")
 
     def codes_of(self, quantity: Quantity, start: int) -> list[int]:
-        """Returns the code of exactly this quantity, if any, among the sorted ones from `start`."""
+        """Return the code of exactly this quantity, if any, among the sorted ones from `start`."""
         (unit_codes, numbers), (number, unit, _) = self.searchable, quantity
         first, unit_code = bisect_left(numbers, number, start), self._unit_code(unit)
         end = bisect_right(numbers, number, first, min(first + len(self.units), len(numbers)))
@@ -107,7 +107,7 @@ class Scale(msgspec.Struct, frozen=True, dict=True):
         return [code] if code >= 0 else []
 
     def codes_of_plain(self, wanted: NDArray[np.float64], start: int) -> Integers:
-        """Works like `codes_of` for many numbers with no unit, which sort first among equals."""
+        """Work like `codes_of` for many numbers with no unit, which sort first among equals."""
         unit_codes, numbers = self.unpacked
         codes = np.minimum(start + numbers[0, start:].searchsorted(wanted), self.count - 1)
         return codes[(numbers[0, codes] == wanted) & (unit_codes[codes] == self._unit_code(""))]
@@ -119,7 +119,7 @@ class Scale(msgspec.Struct, frozen=True, dict=True):
         return unit_codes.tobytes(), numbers[0].data.cast("B").cast("d")
 
     def _unit_code(self, unit: str) -> int:
-        """Returns a unit's code, or -1. A number with no unit is in the field's only currency."""
+        """Return a unit's code, or -1. A number with no unit is in the field's only currency."""
         if not unit and len(self.units) == 1 and self.units != (DATE,):
             return 1
         return self._unit_codes.get(unit, -1)

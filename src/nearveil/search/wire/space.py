@@ -67,7 +67,7 @@ class Space(msgspec.Struct, frozen=True, dict=True):
         return read_array(self.sketch, "<i2", self.dimensions).astype(np.int64)
 
     def check(self, shape: tuple[int, ...]) -> None:
-        """Raises WrongSpaceError if the queries have the wrong number of dimensions."""
+        """Raise WrongSpaceError if the queries have the wrong number of dimensions."""
         if shape[-1] != self.dimensions:
             raise WrongSpaceError(
                 f"the query has {shape[-1]:,} dimensions and the index has {self.dimensions:,}; "
@@ -75,7 +75,7 @@ class Space(msgspec.Struct, frozen=True, dict=True):
             )
 
     def vector_of(self, tags: Sequence[str]) -> Floats:
-        """Returns the vector of a query's folded tags, in the same time for any number of them."""
+        """Return the vector of a query's folded tags, in the same time for any number of them."""
         self._require_tags()
         padded = [*tags, *[""] * (limits.NONZEROS - len(tags))]
         known = np.fromiter(map(self._tag_dimensions.get, padded, repeat(-1)), np.int64)
@@ -93,7 +93,7 @@ class Space(msgspec.Struct, frozen=True, dict=True):
             )
 
     def dimensions_of(self, tags: Iterable[str]) -> list[int]:
-        """Returns each tag's dimension. An unknown tag takes a spare, and so lowers every score."""
+        """Return each tag's dimension. An unknown tag takes a spare, and so lowers every score."""
         self._require_tags()
         folded = fold_tags(tags)
         if len(folded) > limits.NONZEROS:
@@ -103,7 +103,7 @@ class Space(msgspec.Struct, frozen=True, dict=True):
         return sorted(known[tag] if tag in known else next(spares) for tag in folded)
 
     def normalised(self, vectors: NDArray[Any]) -> NDArray[np.float32]:
-        """Normalises dense rows."""
+        """Normalise dense rows."""
         if self.metric == "jaccard":
             return np.asarray(vectors != 0, np.float32)
         moved = (vectors - self.origin) / self.scale
@@ -112,7 +112,7 @@ class Space(msgspec.Struct, frozen=True, dict=True):
         return moved.astype(np.float32)
 
     def query(self, vector: Floats) -> Floats:
-        """Checks and normalises one query."""
+        """Check and normalise one query."""
         self.check(vector.shape)
         if not (np.abs(vector) <= limits.MAGNITUDE).all():
             raise InputError(
@@ -128,7 +128,7 @@ class Space(msgspec.Struct, frozen=True, dict=True):
         return np.clip(normalised, -1e30, 1e30)
 
     def point(self, query: Floats) -> Floats:
-        """Returns the point of a normalised query."""
+        """Return the point of a normalised query."""
         if self.metric == "jaccard":
             query = unit_rows(query)
         if not self.sketch:
@@ -137,7 +137,7 @@ class Space(msgspec.Struct, frozen=True, dict=True):
         return np.asarray(folded[1:], np.float64)
 
     def similarities(self, products: Floats, query_squares: Floats, item_squares: Floats) -> Floats:
-        """Returns similarities, given products and squared lengths. For l2, -‖q - x‖² / 2."""
+        """Return similarities, given products and squared lengths. For l2, -‖q - x‖² / 2."""
         if self.metric == "l2":
             return products - item_squares / 2 - query_squares / 2
         if self.metric == "jaccard":
@@ -147,7 +147,7 @@ class Space(msgspec.Struct, frozen=True, dict=True):
         return products
 
     def scores(self, similarities: Floats) -> Floats:
-        """Converts similarities to the scores that users see."""
+        """Convert similarities to the scores that users see."""
         if self.metric == "l2":
             return 0.0 - np.sqrt(np.maximum(-2 * similarities, 0)) * self.scale
         if self.metric == "dot":
@@ -156,7 +156,7 @@ class Space(msgspec.Struct, frozen=True, dict=True):
 
 
 def in_order(names: Sequence[str], values: Mapping[str, Any]) -> list[Any]:
-    """Returns named values in the order of the items' columns if those had names too."""
+    """Return named values in the order of the items' columns if those had names too."""
     by_name = {str(name).strip().casefold(): value for name, value in values.items()}
     wanted = [name.casefold() for name in names] or [*by_name]
     if odd := sorted(by_name.keys() ^ set(wanted)):
@@ -168,12 +168,12 @@ def in_order(names: Sequence[str], values: Mapping[str, Any]) -> list[Any]:
 
 
 def fold_tags(tags: Iterable[str]) -> set[str]:
-    """Returns the tags in lower case and without the spaces around them."""
+    """Return the tags in lower case and without the spaces around them."""
     return {tag.strip().casefold() for tag in tags} - {""}
 
 
 def squares(rows: NDArray[Any]) -> Floats:
-    """Returns the squared length of each row."""
+    """Return the squared length of each row."""
     return np.asarray(np.einsum("...i,...i", rows, rows, dtype=np.float64))
 
 

@@ -29,7 +29,7 @@ MAY_LIST = re.compile(r"[,;|、،•/\[{(>]")
 
 
 def spellings(value: object) -> tuple[str, ...]:
-    """Returns a value with case and spacing normalised, and then any short codes that it lists."""
+    """Return a value with case and spacing normalised, and then any short codes that it lists."""
     text = unicodedata.normalize("NFKC", "" if value is None else str(value))
     text = " ".join(text.casefold().replace("_", " ").split())
     if whole := _WHOLE_NUMBER.fullmatch(text):
@@ -41,24 +41,24 @@ def spellings(value: object) -> tuple[str, ...]:
 
 
 def lines_of(value: object) -> list[object]:
-    """Splits a text at line breaks and tabs, which `spellings` would turn into spaces."""
+    """Split a text at line breaks and tabs, which `spellings` would turn into spaces."""
     if not isinstance(value, str) or value.isprintable():
         return [value]
     return [line for line in value.replace("\t", "\n").splitlines() if line.strip()] or [value]
 
 
 def names_in(text: str) -> list[str]:
-    """Splits a normalised text where it is certainly a list. Each piece may be a list too."""
+    """Split a normalised text where it is certainly a list. Each piece may be a list too."""
     return _split(_unbracketed(text), _SURE_SEPARATOR)
 
 
 def parts_of(name: str) -> list[str]:
-    """Splits a name at every character that might separate the members of a list."""
+    """Split a name at every character that might separate the members of a list."""
     return _split(name, _ANY_SEPARATOR)
 
 
 def paths_to(name: str) -> list[str]:
-    """Returns ["shoes", "shoes > boots"] for "shoes>boots", or [] if the name is not a path."""
+    """Return ["shoes", "shoes > boots"] for "shoes>boots", or [] if the name is not a path."""
     levels = [level.strip() for level in name.split(">", _PATH_LEVELS - 1)]
     if len(levels) == 1 or not all(levels):
         return []
@@ -73,7 +73,7 @@ class Member(NamedTuple):
     """The values that it lists, if it is a list."""
 
     def values(self, wanted: bool, names: Container[str]) -> tuple[str, ...]:
-        """Returns the name or its parts, judging by the `names` that the field's items have."""
+        """Return the name or its parts, judging by the `names` that the field's items have."""
         name, parts = self
         if parts == (name,):
             return parts
@@ -89,7 +89,7 @@ class Member(NamedTuple):
 
 
 def members_of(value: object) -> list[Member]:
-    """Splits a filter's value as far as is possible without the index."""
+    """Split a filter's value as far as is possible without the index."""
     members: list[Member] = []
     for line in lines_of(value) if isinstance(value, str) else ():
         text, *codes = spellings(line) or ("",)
@@ -104,7 +104,7 @@ def members_of(value: object) -> list[Member]:
 
 
 def near_spellings(text: str, alphabet: str = _ALPHABET) -> Iterator[str]:
-    """Yields each text that one swapped, dropped, added or changed character makes of this one."""
+    """Yield each text that one swapped, dropped, added or changed character makes of this one."""
     letters = sorted({*text, *alphabet})
     cuts = [(text[:at], text[at:]) for at in range(len(text) + 1)] if 2 < len(text) <= 24 else []
     for head, tail in cuts:

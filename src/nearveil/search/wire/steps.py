@@ -47,14 +47,14 @@ class Transport(Protocol):
     """Carries bytes to a broker. One that keeps connections also has `hang_up` and `close`."""
 
     def manifest(self, fresh: bool) -> bytes:
-        """Returns the manifest. Unless `fresh` is true, it may be a cached copy."""
+        """Return the manifest. Unless `fresh` is true, it may be a cached copy."""
 
     def exchange(self, request: bytes, reply_limit: int) -> bytes:
-        """Sends a request and returns its reply, reading no more than the limit."""
+        """Send a request and return its reply, reading no more than the limit."""
 
 
 def run(steps: Steps[Result], transport: Transport, *, stay_connected: bool = False) -> Result:
-    """Carries out each step in turn, and returns what the generator returns."""
+    """Carry out each step in turn, and return what the generator returns."""
     try:
         step = next(steps)
         while True:

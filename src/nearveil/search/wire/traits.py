@@ -48,7 +48,7 @@ _UNCACHED_VALUES = 1 << 19
 
 
 def marks_of(ids: Iterable[str | int]) -> NDArray[np.uint16]:
-    """Returns a 16-bit hash of each id. An item keeps this mark when an update moves it."""
+    """Return a 16-bit hash of each id. An item keeps this mark when an update moves it."""
     return np.array([zlib.crc32(str(key).encode()) & 0xFFFF for key in ids], "<u2")
 
 
@@ -63,7 +63,7 @@ class _Members:
         self._flat, self._starts = np.array(flat, np.intp), sizes.cumsum() - sizes
 
     def flags(self, of_values: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Returns, for each code, the union of its values' flags. The time is the same for any."""
+        """Return, for each code, the union of its values' flags. The time is the same for any."""
         return np.bitwise_or.reduceat(of_values.take(self._flat), self._starts)
 
 
@@ -106,7 +106,7 @@ class Trait(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         return len(self._lists[0].numbers) + (self.scale.count if self.scale else 0)
 
     def matches(self, wanted: Iterable[str], spelling: Spelling = str) -> Mask:
-        """Returns which codes equal any of these values. No value is split into a list."""
+        """Return which codes equal any of these values. No value is split into a list."""
         if spelling not in self._spelled:
             self._spelled[spelling] = _Members([[*map(spelling, own)] for own in self.values])
         members = self._spelled[spelling]
@@ -115,7 +115,7 @@ class Trait(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         return members.flags(flags) > 0
 
     def passes(self, where: Sequence[Rule], pace: Pace | None = None) -> Mask:
-        """Returns which codes meet these rules. A trait that has no scale ignores ranges.
+        """Return which codes meet these rules. A trait that has no scale ignores ranges.
 
         The work that grows with the number of rules is charged to `pace`.
         """
@@ -133,7 +133,7 @@ class Trait(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         return passing & self.scale.within(*bounds) if self.scale and bounds else passing
 
     def missing(self, condition: Condition) -> Iterator[tuple[str, Container[str]]]:
-        """Yields each value of a condition that no item has, with the values that items do have."""
+        """Yield each value of a condition that no item has, with the values that items do have."""
         known, reading = self._lists[0].numbers, condition.reading
         if not any(spelling in known for spelling in reading.whole):
             for value in self._values_of(condition):
@@ -141,7 +141,7 @@ class Trait(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
                     yield value, known
 
     def _flag(self, where: Sequence[Rule], value_flags: Integers, code_flags: Integers) -> int:
-        """Sets each condition's flag on its values, and returns the flags that are required."""
+        """Set each condition's flag on its values, and return the flags that are required."""
         known, required = self._lists[0].numbers, 0
         of_values, of_codes = (
             value_flags.data.cast("B").cast("q"),
@@ -180,7 +180,7 @@ class Trait(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         return values or whole[:1]
 
     def _codes_of(self, quantity: Quantity | None) -> list[int]:
-        """Returns the code under which this quantity is stored as a bare number, if it has one."""
+        """Return the code under which this quantity is stored as a bare number, if it has one."""
         if quantity and self.scale and self._has_bare_numbers:
             return self.scale.codes_of(quantity, len(self.values))
         return []
@@ -238,14 +238,14 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
         self._usable  # noqa: B018  (done now, so that long names slow every search alike)
 
     def filter_pace(self) -> Pace | None:
-        """Returns the time budget for applying any filter, or None if no field is a filter."""
+        """Return the time budget for applying any filter, or None if no field is a filter."""
         if not (sizes := [trait.table_size for trait in self.fields.values() if trait.values]):
             return None
         # Lookups take up to twice as long in tables that outgrow the processor's cache.
         return Pace(longest_filter_seconds() * (1 + min(sum(sizes) / _UNCACHED_VALUES, 1)))
 
     def allowed(self, where: Sequence[Rule], pace: Pace | None = None) -> Mask:
-        """Returns which slots meet the rules, or raises WrongSpaceError if a rule does not suit.
+        """Return which slots meet the rules, or raise WrongSpaceError if a rule does not suit.
 
         The work that grows with the number of rules is charged to `pace`.
         """
@@ -258,7 +258,7 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
         return mask
 
     def unmatched(self, where: Sequence[Rule]) -> list[str]:
-        """Returns a warning for each of the first few values that no item has.
+        """Return a warning for each of the first few values that no item has.
 
         Call it after the last request, with rules that `allowed` has accepted. A broker cannot make
         it slow, and the warnings quote none of the broker's text.
@@ -272,7 +272,7 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
         return [_remark(*key, known, suggests=not number) for number, (key, known) in first_few]
 
     def marked(self, ids: Iterable[str | int]) -> Mask:
-        """Returns which slots have these ids' marks. Each id matches 1 in 65,536 others too."""
+        """Return which slots have these ids' marks. Each id matches 1 in 65,536 others too."""
         if not self.marks:
             return np.zeros(self.count, np.bool_)
         is_marked = np.zeros(1 << 16, np.bool_)
@@ -280,7 +280,7 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
         return is_marked.take(np.frombuffer(self.marks, "<u2"))
 
     def by_mark(self, factors: Mapping[int, float]) -> NDArray[np.float64]:
-        """Returns, for each slot, the factor that is given for its mark, or else 1."""
+        """Return, for each slot, the factor that is given for its mark, or else 1."""
         table = np.ones(1 << 16)
         known = {mark: factor for mark, factor in factors.items() if 0 <= mark < len(table)}
         table[[*known]] = [*known.values()]
@@ -293,7 +293,7 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
         return {name: values[0] for name, values in own.items() if values}
 
     def kinds(self, distinct: str | bool) -> NDArray[np.int32]:
-        """Returns the codes for `kinds_of` of the distinct field.
+        """Return the codes for `kinds_of` of the distinct field.
 
         `distinct` is a field's name, True for the index's own distinct field, or False for none.
         """
@@ -331,7 +331,7 @@ class Traits(msgspec.Struct, frozen=True, dict=True):
 
 @cache
 def longest_filter_seconds() -> float:
-    """Returns how long the longest filter takes to apply here, judging by a part of one.
+    """Return how long the longest filter takes to apply here, judging by a part of one.
 
     Numbers are the slowest values, since each is looked up both as a text and as a number.
     A value of a `LongList` takes under a fifth as long, so five times as many are allowed.
@@ -347,7 +347,7 @@ def longest_filter_seconds() -> float:
 
 
 def kinds_of(slots: Integers, codes: NDArray[np.int32]) -> Integers:
-    """Returns a number for each slot. Of slots with equal numbers, only one may be a hit.
+    """Return a number for each slot. Of slots with equal numbers, only one may be a hit.
 
     Slots whose field is blank all get different numbers.
     """
@@ -356,7 +356,7 @@ def kinds_of(slots: Integers, codes: NDArray[np.int32]) -> Integers:
 
 
 def at_slots(values: NDArray[Any], slots: Integers) -> NDArray[Any]:
-    """Returns each slot's value. A slot past the end gets the last, so one value serves all."""
+    """Return each slot's value. A slot past the end gets the last, so one value serves all."""
     return values[np.minimum(slots, len(values) - 1)]
 
 

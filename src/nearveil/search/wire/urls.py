@@ -34,12 +34,12 @@ class Url:
         return self.host if self.given_port is None else f"{self.host}:{self.given_port}"
 
     def __str__(self) -> str:
-        """Returns the URL without its credentials, so that an error may quote it."""
+        """Return the URL without its credentials, so that an error may quote it."""
         return f"{self.scheme}://{self.authority}{self.path}"
 
 
 def parse_url(text: str) -> Url | None:
-    """Parses a URL, or returns None unless it has a scheme and a well-formed host and port."""
+    """Parse a URL, or return None unless it has a scheme and a well-formed host and port."""
     try:
         parts = urlsplit(text)
         host, port = _ascii_host(parts.hostname or ""), parts.port

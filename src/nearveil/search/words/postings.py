@@ -182,7 +182,7 @@ class PostingReader:
         return partial(self._matches, asked, np.ones(lists), noise)
 
     def _with_corrections(self, query: QueryWords) -> _Asked:
-        """Adds, for each word that is not a common one, the commonest word that is one typo away.
+        """Add, for each word that is not a common one, the commonest word that is one typo away.
 
         Only its postings can show that a word is in no item, so a search reads both lists.
         """

@@ -106,7 +106,7 @@ def _may_be_typo(word: str) -> bool:
 
 @lru_cache(256)
 def _respellings(word: str) -> Integers:
-    """Returns the keys of a word and of all that are one typo away, with the same first letter."""
+    """Return the keys of a word and of all that are one typo away, with the same first letter."""
     near = [word[0] + rest for rest in near_spellings(word[1:], string.ascii_lowercase)]
     stems = dict.fromkeys(stem for stem in _stems(near) if len(stem) >= _SHORTEST_STEM)
     return _hashes([*_stems([word]), *stems])

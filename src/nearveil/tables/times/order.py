@@ -18,7 +18,7 @@ class AmbiguousDatesError(InputError):
 def find_date_order(
     name: str, batches: Iterable[pl.Series], fix: str, stated: DateOrder | None = None
 ) -> DateOrder:
-    """Returns the order of all a source's dates. A number above 12 shows which part is the day.
+    """Return the order of all a source's dates. A number above 12 shows which part is the day.
 
     Errors call the source `name`, and end with the advice in `fix`. `stated` is the user's choice.
     """

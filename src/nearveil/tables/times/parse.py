@@ -36,7 +36,7 @@ _DAY_FRACTION = r"^0(?:[.,]\d{3,})?$"
 
 
 def join_date_and_time(records: pl.DataFrame) -> pl.Series:
-    """Returns the `time` column, with the `date` before each cell that is only a time of day."""
+    """Return the `time` column, with the `date` before each cell that is only a time of day."""
     time = records["time"]
     is_whole = (
         (time >= 1).any() if time.dtype.is_numeric() else time.dtype in (pl.Datetime, pl.Date)
@@ -63,7 +63,7 @@ def is_number(text: pl.Series) -> pl.Series:
 def parse_times(
     values: pl.Series, date_order: Callable[[], DateOrder], years: range
 ) -> pl.DataFrame:
-    """Parses times of any type. A time outside `years` is unreadable.
+    """Parse times of any type. A time outside `years` is unreadable.
 
     `date_order` is called only if some date is ambiguous.
     """
@@ -85,7 +85,7 @@ def _times(clock: pl.Series, offset: int | None) -> pl.DataFrame:
 
 
 def _from_text(text: pl.Series, date_order: Callable[[], DateOrder]) -> pl.DataFrame:
-    """Parses the values that share the first one's format quickly, and the others by pattern."""
+    """Parse the values that share the first one's format quickly, and the others by pattern."""
     times = _like_the_first(text)
     rest = (times["clock"].is_null() & text.is_not_null()).arg_true()
     if not len(rest):
@@ -118,7 +118,7 @@ def _from_number_text(text: pl.Series) -> pl.DataFrame:
 
 
 def _from_numbers(values: pl.Series) -> pl.DataFrame:
-    """Infers each number's unit and epoch from its size. No two overlap from 1973 to 2100."""
+    """Infer each number's unit and epoch from its size. No two overlap from 1973 to 2100."""
     number, whole = pl.col("real"), pl.col("value").cast(pl.Int64, strict=False)
 
     def scaled(microseconds: float) -> pl.Expr:

@@ -56,7 +56,7 @@ _FIRST_SHORT_YEAR = 1970
 
 
 def parse_spellings(text: pl.Series, date_order: Callable[[], DateOrder]) -> pl.DataFrame:
-    """Returns each cell's `clock` and `offset`.
+    """Return each cell's `clock` and `offset`.
 
     A zone such as CST is ambiguous, so it gives null.
     """

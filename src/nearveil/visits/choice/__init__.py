@@ -19,7 +19,7 @@ _DETAILS = ("zone", "query_type", "transition", "status", "event", "count", "age
 
 
 def choose_roles(source: str, sample: Sample, options: LogOptions) -> dict[str, list[str]]:
-    """Returns the columns for each role. A role that no column fills is left out."""
+    """Return the columns for each role. A role that no column fills is left out."""
     table = Candidates(source, sample, options)
     roles = {role: table.best(role) for role in ("path", "title", "category")}
     roles |= time_columns(table) | site_columns(table)

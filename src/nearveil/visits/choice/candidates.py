@@ -31,26 +31,26 @@ class Candidates:
         """The remaining columns, which only their cells can recommend."""
 
     def best(self, role: str) -> list[str]:
-        """Returns the one best column for a role, going by flags and names, or an empty list."""
+        """Return the one best column for a role, going by flags and names, or an empty list."""
         if role in self.flagged:
             return [self.flagged[role]]
         return (self.filled(self.named[role]) or self.named[role])[:1]
 
     def filled(self, columns: Iterable[str]) -> list[str]:
-        """Returns those of the columns that have at least one value in the sample."""
+        """Return those of the columns that have at least one value in the sample."""
         return [column for column in columns if self.sample.cells(column)]
 
     def unknown_except(self, pattern: str) -> list[str]:
-        """Returns the unknown columns whose names do not contain the pattern."""
+        """Return the unknown columns whose names do not contain the pattern."""
         return [name for name in self.unknown if not re.search(pattern, name, re.IGNORECASE)]
 
     def with_fallbacks(self, first: str, others: Iterable[str]) -> list[str]:
-        """Returns `first`, and each other column that has values only where `first` has none."""
+        """Return `first`, and each other column that has values only where `first` has none."""
         apart = (c for c in self.filled(others) if c != first and not self.sample.pairs(first, c))
         return [first, *apart]
 
     def unanimous(self, role: str, columns: list[str], differ: Callable[[str, str], bool]) -> str:
-        """Returns the first of the columns, or raises InputError if another differs from it."""
+        """Return the first of the columns, or raise InputError if another differs from it."""
         first, *others = columns
         for other in others:
             if differ(first, other):
@@ -61,7 +61,7 @@ class Candidates:
         return first
 
     def is_logger(self, column: str) -> bool:
-        """Returns whether a column names the machine that wrote the log, and not a site.
+        """Return whether a column names the machine that wrote the log, and not a site.
 
         Splunk and other log collectors add such a column, and call it `host`.
         """
@@ -71,5 +71,5 @@ class Candidates:
         return (is_collected and self.sample.variety(column) < 2) or self.has_logger_names(column)
 
     def has_logger_names(self, column: str) -> bool:
-        """Returns whether every value is a name such as `proxy01` or `fw-east`."""
+        """Return whether every value is a name such as `proxy01` or `fw-east`."""
         return self.sample.holds(column, _LOGGER_NAME, share=1)

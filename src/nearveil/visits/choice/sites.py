@@ -18,7 +18,7 @@ _NOT_THE_SITE = (
 
 
 def site_columns(table: Candidates) -> dict[str, list[str]]:
-    """Returns the columns for `url` and `host`, and for `path` if the URLs only give the path."""
+    """Return the columns for `url` and `host`, and for `path` if the URLs only give the path."""
     sample, hosts = table.sample, _named_hosts(table)
     url = _named_url(table, has_hosts=bool(hosts) or "host" in table.flagged)
     if "host" in table.flagged:
@@ -37,7 +37,7 @@ def site_columns(table: Candidates) -> dict[str, list[str]]:
 
 
 def _named_hosts(table: Candidates) -> list[str]:
-    """Finds the columns that are named like a host or a DNS query, and do hold sites' names."""
+    """Find the columns that are named like a host or a DNS query, and do hold sites' names."""
 
     def holds_sites(name: str) -> bool:
         return table.sample.holds(name, HOST_NAME, share=0.2) and not table.is_logger(name)
@@ -49,7 +49,7 @@ def _named_hosts(table: Candidates) -> list[str]:
 
 
 def _named_url(table: Candidates, *, has_hosts: bool) -> list[str]:
-    """Chooses among the columns that are named like a URL. Whole URLs come before bare paths."""
+    """Choose among the columns that are named like a URL. Whole URLs come before bare paths."""
     if "url" in table.flagged:
         return [table.flagged["url"]]
     sample, urls, links = table.sample, table.named["url"], table.named["link"]
@@ -64,7 +64,7 @@ def _named_url(table: Candidates, *, has_hosts: bool) -> list[str]:
 
 
 def _unknown_sites(table: Candidates) -> tuple[list[str], list[str]]:
-    """Finds the columns of unknown names that hold URLs, and those that hold hosts."""
+    """Find the columns of unknown names that hold URLs, and those that hold hosts."""
     unknown = table.unknown_except(_NOT_THE_SITE)
     urls = [name for name in unknown if table.sample.holds(name, URL)]
     return urls, [name for name in unknown if table.sample.holds_real_hosts(name)]
@@ -95,7 +95,7 @@ def _by_cells(table: Candidates, url: list[str]) -> dict[str, list[str]]:
 
 
 def _last_resort(table: Candidates, url: list[str]) -> dict[str, list[str]]:
-    """Goes by names alone, for a sample in which no cell looks like a site."""
+    """Go by names alone, for a sample in which no cell looks like a site."""
     hosts = table.filled(table.named["host"]) or table.named["host"]
     if url and table.sample.holds(url[0], "[^/]") and all(map(table.is_logger, hosts)):
         return {"url": url}
@@ -105,7 +105,7 @@ def _last_resort(table: Candidates, url: list[str]) -> dict[str, list[str]]:
 
 
 def _refuse_logger(table: Candidates, column: str) -> None:
-    """Raises InputError if a host column may name the machine that wrote the log.
+    """Raise InputError if a host column may name the machine that wrote the log.
 
     A host that never changes is suspect if it has no dot, or if several people all visit it.
     The second test is skipped for a table that has only nearveil's own columns.

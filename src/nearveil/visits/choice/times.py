@@ -15,7 +15,7 @@ _NOT_THE_VISIT = r"index|ingest|receiv|export|updat|modif|expir|end|birth|first"
 
 
 def time_columns(table: Candidates) -> dict[str, list[str]]:
-    """Returns the columns for `time` and `date`. A date column with no other becomes the time."""
+    """Return the columns for `time` and `date`. A date column with no other becomes the time."""
     date = table.best("date")
     time = _time(table, date)
     return {"time": time, "date": date} if time else {"time": date}
@@ -41,7 +41,7 @@ def _time(table: Candidates, date: list[str]) -> list[str]:
 
 
 def _time_by_cells(table: Candidates) -> list[str]:
-    """Finds times in a column of an unknown name. The time in a syslog prefix is a last resort."""
+    """Find times in a column of an unknown name. The time in a syslog prefix is a last resort."""
     sample = table.sample
 
     def differ(first: str, second: str) -> bool:

@@ -20,7 +20,7 @@ _DEVICE = r"^(client|source|src)?(device|machine|computer)(name|id)$"
 
 
 def user_columns(table: Candidates, sites: list[str]) -> dict[str, list[str]]:
-    """Returns the columns for `client` and `user`. `sites` are the chosen URL and host columns."""
+    """Return the columns for `client` and `user`. `sites` are the chosen URL and host columns."""
     client = _client(table, sites)
     if "user" in table.flagged:
         return {"client": client, "user": [table.flagged["user"]]}
@@ -47,7 +47,7 @@ def _client(table: Candidates, sites: list[str]) -> list[str]:
 
 
 def _user(table: Candidates, client: list[str]) -> list[str]:
-    """Prefers a column that names a person, and then one that names an account."""
+    """Prefer a column that names a person, and then one that names an account."""
     sample, named = table.sample, table.named["user"]
     unknown = table.unknown_except(_NOT_THE_USER)
     likely = [
@@ -71,7 +71,7 @@ def _user(table: Candidates, client: list[str]) -> list[str]:
 
 
 def _only_some_have_emails(sample: Sample, people: list[str], accounts: list[str]) -> bool:
-    """Recognises a site's analytics, where every visitor has an id and few have an email."""
+    """Recognise a site's analytics, where every visitor has an id and few have an email."""
     if not all(sample.holds(name, EMAIL) for name in people):
         return False
     emails = max(len(sample.cells(name)) for name in people)
@@ -80,7 +80,7 @@ def _only_some_have_emails(sample: Sample, people: list[str], accounts: list[str
 
 
 def _account(table: Candidates, accounts: list[str], client: list[str]) -> str:
-    """Chooses among columns such as `account_id` and `uid`, which need not identify a person.
+    """Choose among columns such as `account_id` and `uid`, which need not identify a person.
 
     One that never changes may be a whole company, and one that never repeats may be a connection.
     Such a column is accepted only if it groups the rows as the client's address does.
@@ -95,7 +95,7 @@ def _account(table: Candidates, accounts: list[str], client: list[str]) -> str:
 
 
 def _device(table: Candidates, client: str) -> list[str]:
-    """Finds the column that tells apart the devices behind one public address, if there is one."""
+    """Find the column that tells apart the devices behind one public address, if there is one."""
     sample, local = table.sample, _matching(table, _LOCAL_ADDRESS)
     if not sample.holds(client, IP_ADDRESS) or sample.holds(client, PRIVATE_ADDRESS):
         return []

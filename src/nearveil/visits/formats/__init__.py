@@ -30,7 +30,7 @@ _TEXT_LOGS = (
 
 
 def open_log(file: PackedFile, options: LogOptions) -> Log:
-    """Opens a file as a log.
+    """Open a file as a log.
 
     If the file is not a log, ForeignFileError is raised, either here or when its batches are read.
     """
@@ -76,7 +76,7 @@ def open_log(file: PackedFile, options: LogOptions) -> Log:
 
 
 def _is_json_lines(file: PackedFile, lines: list[str]) -> bool:
-    """Returns whether a JSON file has one record a line, and is not a single document."""
+    """Return whether a JSON file has one record a line, and is not a single document."""
     filled = [line.strip() for line in lines if line.strip()]
     if not filled or re.search(r"^\[|[\[{]$", filled[0]):
         return False

@@ -54,7 +54,7 @@ def open_database(source: str, database: sqlite3.Connection, options: LogOptions
 def _table_of_visits(
     source: str, database: sqlite3.Connection, options: LogOptions
 ) -> tuple[str, list[str]]:
-    """Finds the table and its columns. Views come first, since they turn ids into names."""
+    """Find the table and its columns. Views come first, since they turn ids into names."""
     listed = "SELECT name FROM sqlite_master WHERE type = ? AND sql NOT LIKE 'CREATE VIRTUAL%'"
     for kind in ("view", "table"):
         tables = {
@@ -87,7 +87,7 @@ def _quoted(name: str) -> str:
 
 
 def _limit_work(database: sqlite3.Connection) -> None:
-    """Interrupts a query that runs far too long for the database's size, as a self-join can."""
+    """Interrupt a query that runs far too long for the database's size, as a self-join can."""
     pages, size = (
         database.execute(f"PRAGMA page_{one}").fetchone()[0] for one in ("count", "size")
     )
@@ -96,5 +96,5 @@ def _limit_work(database: sqlite3.Connection) -> None:
 
 
 def _without_recursion(action: int, *_: str | None) -> int:
-    """Forbids recursive queries, since a recursive view may never end."""
+    """Forbid recursive queries, since a recursive view may never end."""
     return sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_RECURSIVE else sqlite3.SQLITE_OK

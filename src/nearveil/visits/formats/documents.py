@@ -52,7 +52,7 @@ def open_document(file: PackedFile, options: LogOptions) -> Log:
 
 
 def _sampled(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Returns the first rows, and each later row that is the first to have some key."""
+    """Return the first rows, and each later row that is the first to have some key."""
     sample = rows[:_SAMPLED_ROWS]
     keys = set().union(*sample)
     for row in rows[_SAMPLED_ROWS:]:
@@ -63,7 +63,7 @@ def _sampled(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _rows(file: PackedFile) -> list[dict[str, Any]]:
-    """Finds the list of visits by its content, since Takeout translates the list's name."""
+    """Find the list of visits by its content, since Takeout translates the list's name."""
     document = decode_json(file.path, file.text(DOCUMENT_BYTES))
     if document == [] or (isinstance(document, dict) and document.get("Browser History") == []):
         return []
@@ -87,7 +87,7 @@ def _rows(file: PackedFile) -> list[dict[str, Any]]:
 
 
 def _tables(value: Any, levels: int = 3) -> Iterator[list[dict[str, Any]]]:
-    """Finds tables in the form that databases return: a list of `columns`, and rows as lists."""
+    """Find tables in the form that databases return: a list of `columns`, and rows as lists."""
     if isinstance(value, dict):
         parts = {key.lower(): part for key, part in value.items()}
         columns = parts.get("columns")

@@ -24,7 +24,7 @@ _JUDGED = 40
 def open_embedded(
     name: str, sample: Sample, cells: Callable[[str], Iterator[pl.LazyFrame]], options: LogOptions
 ) -> Log | None:
-    """Opens the log inside a table, or returns None if there is none or the table has sites.
+    """Open the log inside a table, or return None if there is none or the table has sites.
 
     A column named `host` does not count as sites, since it names the machine that wrote the log.
     """
@@ -46,7 +46,7 @@ def open_embedded(
 
 
 def refuse_other_lines(name: str, sample: Sample) -> None:
-    """Raises ForeignFileError if a column holds log lines in a format that is not read there."""
+    """Raise ForeignFileError if a column holds log lines in a format that is not read there."""
     for holder in filter(_is_message, sample.columns):
         if sample.holds(holder, _LINE_WITH_A_SITE):
             raise ForeignFileError(

@@ -28,13 +28,13 @@ _KINDS = {
 
 
 def published_names(head: bytes) -> list[str]:
-    """Returns the column names if the file has a known layout, or else an empty list."""
+    """Return the column names if the file has a known layout, or else an empty list."""
     first = head[:4000].decode("utf-8-sig", "replace")
     return next((n.split(",") for start, n in _LAYOUTS.items() if re.match(start, first)), [])
 
 
 def refuse_a_record(source: str, header: Sequence[str]) -> None:
-    """Raises ForeignFileError if a header is really a record, and suggests column names."""
+    """Raise ForeignFileError if a header is really a record, and suggest column names."""
     names: list[str] = []
     for cell in header:
         kind = next((k for k in _KINDS if re.match(_KINDS[k], cell[:300].lower())), "")

@@ -33,7 +33,7 @@ _RESPELLINGS = {
 
 
 def is_key_values(lines: list[str]) -> bool:
-    """Returns whether the lines hold pairs outside quotes, which CSV headers and JSON do not."""
+    """Return whether the lines hold pairs outside quotes, which CSV headers and JSON do not."""
     first = [_bare(line) for line in _respelled(lines[:20]) if line.strip()]
     pairs = [len(re.findall(rf"(?:^|[{_SEPARATORS}]){_KEY}=", line)) for line in first]
     is_whole = [count >= _LEAST_PAIRS for count in pairs]
@@ -41,7 +41,7 @@ def is_key_values(lines: list[str]) -> bool:
 
 
 def open_key_values(file: PackedFile, options: LogOptions) -> Log:
-    """Opens a log of pairs. `file` must keep its syslog prefixes, which may hold the only time."""
+    """Open a log of pairs. `file` must keep its syslog prefixes, which may hold the only time."""
     first = next(file.blocks(LOG_ERRORS, SAMPLE_BYTES))
     rewrite = _rewriting(log_lines(first).head(_JUDGED).collect()["line"].to_list())
     first = rewrite(first)
@@ -59,7 +59,7 @@ def open_key_values(file: PackedFile, options: LogOptions) -> Log:
 
 
 def _rewriting(lines: list[str]) -> Callable[[bytes], bytes]:
-    """Returns a function that applies to a block the `_RESPELLINGS` that these lines need."""
+    """Return a function that applies to a block the `_RESPELLINGS` that these lines need."""
     bare = [_bare(line) for line in lines]
     used = [pattern for pattern in _RESPELLINGS if any(re.search(pattern, b) for b in bare)]
     line = pl.col("line")
@@ -82,14 +82,14 @@ def _bare(line: str) -> str:
 
 
 def _separator(lines: list[str]) -> str:
-    """Returns the commonest separator. Only one is used, so `;user=` in a URL is not a key."""
+    """Return the commonest separator. Only one is used, so `;user=` in a URL is not a key."""
     lines = [re.sub(_EVENT_HEADER, "", _bare(line)) for line in lines]
     marks = Counter(m for line in lines for m in re.findall(rf"([{_SEPARATORS}]) ?{_KEY}=", line))
     return max(_SEPARATORS, key=marks.__getitem__)
 
 
 def _pieces(separator: str) -> pl.Expr:
-    """Splits a line into its start and its pairs. An unquoted value runs up to the next key."""
+    """Split a line into its start and its pairs. An unquoted value runs up to the next key."""
     text = syslog.message(pl.col("line")).str.replace(_EVENT_HEADER, "")
     key = rf"(?:^|{pl.escape_regex(separator)}) *({_KEY}=(?:{_QUOTED})?)"
     marked = text.str.replace_all(_MARK, " ", literal=True).str.replace_all(key, _MARK + "$1")
@@ -118,7 +118,7 @@ def _table(block: bytes, separator: str, columns: Sequence[str]) -> pl.LazyFrame
 
 
 def _sample(block: bytes, separator: str, names: Sequence[str]) -> dict[str, list[str | None]]:
-    """Returns every key's cells in a small block. Going pair by pair is quicker than `_table`."""
+    """Return every key's cells in a small block. Going pair by pair is quicker than `_table`."""
     ends = _table(block, separator, [_START, SYSLOG_TIME]).drop(BROKEN).collect()
     pairs = log_lines(block).select(pair=_pieces(separator).list.slice(1)).with_row_index()
     halves = pl.col("pair").str.splitn("=", 2).struct

@@ -47,12 +47,12 @@ class Log:
     """Whether `write_visits` wrote it."""
 
     def adopt(self, inner: "Log") -> Iterator[pl.LazyFrame]:
-        """Returns the batches of a log found inside this one, and takes over its notes."""
+        """Return the batches of a log found inside this one, and take over its notes."""
         self.notes, self.columns = inner.notes, inner.columns
         return inner.batches()
 
     def took(self, roles: Mapping[str, str]) -> None:
-        """Records which column was used for each role."""
+        """Record which column was used for each role."""
         for role, name in roles.items():
             if name not in self.columns.setdefault(role, []):
                 self.columns[role].append(name)
@@ -65,7 +65,7 @@ def with_roles(
     otherwise: pl.Expr | None = None,
     **more: pl.Expr,
 ) -> pl.LazyFrame:
-    """Renames columns to their roles, and adds `drop`.
+    """Rename columns to their roles, and add `drop`.
 
     Records that are `broken` are dropped as unreadable. `otherwise` gives a reason for the rest.
     """
@@ -76,24 +76,24 @@ def with_roles(
 
 
 def head_lines(file: PackedFile) -> list[str]:
-    """Returns the lines at the start of a file, by which its format is recognised."""
+    """Return the lines at the start of a file, by which its format is recognised."""
     return file.head.decode("utf-8-sig", LOG_ERRORS).splitlines()
 
 
 def log_lines(block: bytes) -> pl.LazyFrame:
-    """Returns the lines that are not blank, in a column named `line`."""
+    """Return the lines that are not blank, in a column named `line`."""
     return pl.scan_lines(block).filter(pl.col("line").str.contains(NOT_BLANK))
 
 
 def decoded(users: pl.Series, escape: str, decode: Callable[[str], str]) -> pl.Series:
-    """Applies `decode` to the few user names that contain the pattern `escape`."""
+    """Apply `decode` to the few user names that contain the pattern `escape`."""
     names = users.unique()
     escaped = names.filter(names.str.contains(escape))
     return users.replace({name: decode(name) for name in escaped}) if len(escaped) else users
 
 
 def unquoted_cells(block: bytes, separator: str, names: Sequence[str]) -> pl.LazyFrame:
-    """Splits each line into text cells. Missing cells are null, and extra ones are ignored."""
+    """Split each line into text cells. Missing cells are null, and extra ones are ignored."""
     return pl.scan_csv(
         block,
         has_header=False,
@@ -107,7 +107,7 @@ def unquoted_cells(block: bytes, separator: str, names: Sequence[str]) -> pl.Laz
 
 
 def sections(block: bytes) -> Iterator[tuple[str, bytes]]:
-    """Yields (directive, records) pairs, where a directive is a line that starts with #.
+    """Yield (directive, records) pairs, where a directive is a line that starts with #.
 
     The first directive is always "", with any records that come before a real one.
     """

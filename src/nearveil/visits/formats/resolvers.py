@@ -24,7 +24,7 @@ def is_resolver(lines: list[str]) -> bool:
 
 
 def open_resolver(file: PackedFile, options: LogOptions) -> Log:
-    """Opens a resolver's log. `file` must keep its syslog prefixes, for the times in them."""
+    """Open a resolver's log. `file` must keep its syslog prefixes, for the times in them."""
     pattern = _pattern(head_lines(file)) or _QUERIES[0]
     line = pl.col("line")
     own_times = (line.str.extract(_OWN_TIME, group) for group in (1, 2))
@@ -42,7 +42,7 @@ def open_resolver(file: PackedFile, options: LogOptions) -> Log:
 
 
 def _pattern(lines: list[str]) -> str | None:
-    """Returns the pattern that matches the log's queries, or None if it is not a resolver's log.
+    """Return the pattern that matches the log's queries, or None if it is not a resolver's log.
 
     The start of the lines is checked too, or else a table that quotes such lines would pass.
     """

@@ -22,7 +22,7 @@ _ATTEMPTS = 8
 
 @contextmanager
 def _private_copy(file: PackedFile) -> Iterator[Path]:
-    """Copies the database and its journals into a folder that only this user can enter."""
+    """Copy the database and its journals into a folder that only this user can enter."""
     with tempfile.TemporaryDirectory(prefix="nearveil-") as folder:
         copy = Path(folder) / "copy"
         for attempt in range(_ATTEMPTS):
@@ -36,7 +36,7 @@ def _private_copy(file: PackedFile) -> Iterator[Path]:
 
 @contextmanager
 def snapshot(file: PackedFile) -> Iterator[sqlite3.Connection]:
-    """Connects to a private copy of a SQLite database, and deletes the copy afterwards."""
+    """Connect to a private copy of a SQLite database, and delete the copy afterwards."""
     with _private_copy(file) as copy:
         try:
             with closing(sqlite3.connect(copy, check_same_thread=False)) as database:
@@ -49,7 +49,7 @@ def snapshot(file: PackedFile) -> Iterator[sqlite3.Connection]:
 
 
 def _copied_whole(file: PackedFile, copy: Path) -> bool:
-    """Copies the files, and returns whether the copy is consistent.
+    """Copy the files, and return whether the copy is consistent.
 
     The write-ahead log may grow meanwhile, because SQLite stops reading at its last whole commit.
     """
@@ -66,7 +66,7 @@ def _copied_whole(file: PackedFile, copy: Path) -> bool:
 
 
 def _state(database: Path) -> tuple[int, int, bytes]:
-    """Returns a value that changes when the database is written or its write-ahead log restarts."""
+    """Return a value that changes when the database is written or its write-ahead log restarts."""
     status, log, salts = database.stat(), Path(f"{database}-wal"), b""
     with reading(log), suppress(FileNotFoundError), log.open("rb") as file:
         salts = file.read(32)

@@ -63,7 +63,7 @@ def open_squid(file: PackedFile, options: LogOptions) -> Log:
 
 
 def _records(block: bytes) -> pl.DataFrame:
-    """Parses a block with the fast CSV parser, and then its odd lines with a regular expression."""
+    """Parse a block with the fast CSV parser, and then its odd lines with a regular expression."""
     hierarchy = pl.col("hierarchy").str
     is_modern = b" HIER_" in block[:CACHED_BYTES]  # Old releases lack the prefix.
     in_place = hierarchy.starts_with("HIER_") if is_modern else hierarchy.contains(f"^{_HIERARCHY}")
@@ -96,7 +96,7 @@ def _unpadded(block: bytes) -> bytes:
 
 
 def _line_ends(codes: NDArray[np.uint8]) -> NDArray[np.intp]:
-    """Finds the newlines as packed bits, which is quicker than searching bytes.
+    """Find the newlines as packed bits, which is quicker than searching bytes.
 
     Only the last newline in each eight bytes is found. That is enough, since no record is so short.
     """

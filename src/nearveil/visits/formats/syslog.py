@@ -36,7 +36,7 @@ def message(line: pl.Expr) -> pl.Expr:
 
 
 def stamp(line: pl.Expr) -> pl.Expr:
-    """Extracts the time from each line's prefix."""
+    """Extract the time from each line's prefix."""
     return line.str.extract(rf"^(?:{_PRIORITY}(?:1 )?)?({_STAMP}|{_UNIX})")
 
 

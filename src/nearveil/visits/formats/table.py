@@ -122,7 +122,7 @@ def _open_typed(
 
 
 def open_records(records: Records, options: LogOptions) -> Log:
-    """Chooses a table's columns, and returns the table as a log."""
+    """Choose a table's columns, and return the table as a log."""
 
     def whole(name: str) -> Iterator[pl.Series]:
         return (batch.collect()[name] for batch in records.read([name]))
@@ -173,7 +173,7 @@ def open_records(records: Records, options: LogOptions) -> Log:
 
 
 def _open_saved(records: Records, sample: Sample, options: LogOptions) -> Log:
-    """Opens a table that `write_visits` wrote. Its columns are known, so nothing is guessed."""
+    """Open a table that `write_visits` wrote. Its columns are known, so nothing is guessed."""
     own = {role: role for role in export.SAVED_COLUMNS if role != "utc"}
     roles = own | flagged_columns(records.name, sample.columns, options)
 
@@ -201,7 +201,7 @@ def _first_set(columns: Sequence[str], unset: list[str]) -> pl.Expr:
 
 
 def _stated_zone(records: Records, sample: Sample, roles: dict[str, list[str]]) -> str | None:
-    """Returns the zone that the table states. UTC is ignored, since logs everywhere use it."""
+    """Return the zone that the table states. UTC is ignored, since logs everywhere use it."""
     zone = getattr(records.schema and records.schema[roles["time"][0]], "time_zone", None)
     for name in roles.get("zone", []) if zone is None else []:
         if len(zones := {*sample.cells(name).values()}) == 1:
@@ -210,7 +210,7 @@ def _stated_zone(records: Records, sample: Sample, roles: dict[str, list[str]]) 
 
 
 def _lookup(sample: Sample, roles: dict[str, list[str]]) -> pl.Expr | None:
-    """Returns an expression that marks the DNS lookups, or None if the table has none."""
+    """Return an expression that marks the DNS lookups, or None if the table has none."""
     hosts = roles.get("host", [])
     if queries := named_columns(hosts)["query"]:
         return pl.any_horizontal(column(name).is_not_null() for name in queries)

@@ -109,7 +109,7 @@ def _records(log: Log, header: _Header, records: bytes, options: LogOptions) -> 
 
 
 def _is_plain(records: bytes) -> bool:
-    """Returns whether single spaces separate the cells, and none is quoted."""
+    """Return whether single spaces separate the cells, and none is quoted."""
     if b'"' in records or b"\t" in records:
         return False
     codes = np.frombuffer(records, np.uint8)
@@ -119,7 +119,7 @@ def _is_plain(records: bytes) -> bool:
 
 
 def _with_dates(source: str, header: _Header, records: pl.DataFrame) -> pl.DataFrame:
-    """Adds a date, counted from #Date. A time that falls by over 12 hours starts a new day."""
+    """Add a date, counted from #Date. A time that falls by over 12 hours starts a new day."""
     stated = pl.Series([header.latest], dtype=pl.String)
     # The standard's own spelling is 12-Jan-1996.
     start = parse_times(stated, lambda: "dmy", VISIT_YEARS)["clock"][0]

@@ -37,7 +37,7 @@ class Domains:
         return hashlib.sha256(self._table.write_csv().encode()).hexdigest()
 
     def of(self, hosts: pl.Series) -> pl.Series:
-        """Returns each host's genre, or null if no table covers the host."""
+        """Return each host's genre, or null if no table covers the host."""
         genres = pl.repeat(None, len(hosts), dtype=pl.String, eager=True)
         if self._table.is_empty():
             return genres
@@ -72,7 +72,7 @@ def _read_table(source: DomainSource) -> pl.DataFrame:
 
 
 def _read_ut1(folder: Path) -> pl.DataFrame:
-    """Reads a UT1 folder, leaving out the lists that name a threat or a policy and not a topic."""
+    """Read a UT1 folder, leaving out the lists that name a threat or a policy and not a topic."""
     genres = listed(WORDS_FILE, "ut1")
     files = [path for depth in ("", "*/", "*/*/") for path in folder.glob(f"{depth}domains")]
     # The archive has several names for one list, as links.

@@ -105,11 +105,11 @@ class Genres:
         return [str(self._rules[number]) for number in np.flatnonzero(self._rule_uses == 0)]
 
     def of(self, batch: pl.DataFrame) -> pl.Series:
-        """Returns each visit's genre, as an Enum of `names`. Only the `host` column is required."""
+        """Return each visit's genre, as an Enum of `names`. Only the `host` column is required."""
         return pl.Series("genre", self.names, self._dtype).gather(self.numbers(batch))
 
     def numbers(self, batch: pl.DataFrame) -> NDArray[np.int16]:
-        """Returns each visit's genre as its position in `names`."""
+        """Return each visit's genre as its position in `names`."""
         if "host" not in batch.columns:
             raise InputError("the visits have no host column; read them with read_visits")
         absent = {"path", "title", "category"}.difference(batch.columns)
@@ -130,11 +130,11 @@ class Genres:
         return genres
 
     def of_texts(self, texts: Sequence[str]) -> list[str]:
-        """Returns the built-in genre of each text, such as a page's title."""
+        """Return the built-in genre of each text, such as a page's title."""
         return guesser().of_texts(texts)
 
     def _titles(self, batch: pl.DataFrame, hosts: NDArray[np.int32], new: int) -> list[list[str]]:
-        """Returns the first few distinct titles of each new host."""
+        """Return the first few distinct titles of each new host."""
         first = len(self._hosts) - new
         titles: list[list[str]] = [[] for _ in range(new)]
         if self.builtin and batch["title"].count():
@@ -173,7 +173,7 @@ class Genres:
     def _apply_rules(
         self, batch: pl.DataFrame, first: NDArray[np.int32], genres: NDArray[np.int16]
     ) -> None:
-        """Overwrites `genres` by the rules. `first` has each visit's first rule without a path."""
+        """Overwrite `genres` by the rules. `first` has each visit's first rule without a path."""
         for number, rule in enumerate(self._rules):
             if rule.path:
                 first[rule.covers(batch).to_numpy() & (first > number)] = number
@@ -186,7 +186,7 @@ class Genres:
 
 
 def _match_categories(labels: Sequence[str], names: Sequence[str]) -> list[str | None]:
-    """Matches each category to the genre of the same name, or else the nearest in meaning."""
+    """Match each category to the genre of the same name, or else the nearest in meaning."""
     return [
         genre_name(label) if genre_name(label) in names else None if guess == OTHER else guess
         for label, guess in zip(labels, guesser().of_labels(labels), strict=True)

@@ -55,11 +55,11 @@ class Guesser:
         return self._choose(self._scores(texts) / _TEXT_THRESHOLD)
 
     def of_labels(self, labels: Sequence[str]) -> list[str]:
-        """Returns the genre of each category's name. It needs a closer match than a text does."""
+        """Return the genre of each category's name. It needs a closer match than a text does."""
         return self._choose(self._scores(labels) / _LABEL_THRESHOLD)
 
     def of_hosts(self, hosts: Sequence[HostParts], titles: Sequence[Sequence[str]]) -> list[str]:
-        """Returns the genre of each host, from its name and from the few `titles` it may have."""
+        """Return the genre of each host, from its name and from the few `titles` it may have."""
         names = [_name_words(host) for host in hosts]
         scores = (self._scores(names) + self._bonuses(names)) / _NAME_THRESHOLD
         titled = [row for row, some in enumerate(titles) if some]
@@ -72,7 +72,7 @@ class Guesser:
         return self._choose(scores)
 
     def _scores(self, texts: Sequence[str]) -> GenreScores:
-        """Returns how well each text suits each genre, shaped (texts, genres)."""
+        """Return how well each text suits each genre, shaped (texts, genres)."""
         distinct, places = numbered([texts])
         vectors = self._encode(distinct)
         scores = vectors @ self._centres.T
@@ -101,7 +101,7 @@ class Guesser:
         return bonuses * np.float32(_BONUS_A_LETTER)
 
     def _choose(self, scores: GenreScores) -> list[str]:
-        """Returns each row's best genre, or "other" if none reaches the threshold, which is 1."""
+        """Return each row's best genre, or "other" if none reaches the threshold, which is 1."""
         genres = np.array(self._genres)[scores.argmax(axis=1)]
         return np.where(scores.max(axis=1) >= 1, genres, OTHER).tolist()
 
@@ -114,7 +114,7 @@ def _name_words(host: HostParts) -> str:
 
 @cache
 def encoder() -> Encoder:
-    """Returns the encoder that ignores spelling, which would liken "bank" to "blank"."""
+    """Return the encoder that ignores spelling, which would liken "bank" to "blank"."""
     return load_encoder("wordllama")
 
 

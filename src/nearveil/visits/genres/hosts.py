@@ -28,7 +28,7 @@ def is_name(host: str) -> bool:
 
 
 def split_host(host: str) -> HostParts:
-    """Splits a host. An IP address, a path or a single word is returned whole, as the name."""
+    """Split a host. An IP address, a path or a single word is returned whole, as the name."""
     suffix = _suffixes().publicsuffix(host) if is_name(host) else None
     if suffix == host:  # gov.uk and github.io are public suffixes, and also sites.
         suffix = host.partition(".")[2]
@@ -39,7 +39,7 @@ def split_host(host: str) -> HostParts:
 
 
 def site_of(host: str) -> str:
-    """Returns the domain that one owner holds, such as example.co.uk or a.github.io.
+    """Return the domain that one owner holds, such as example.co.uk or a.github.io.
 
     An IP address is returned unchanged.
     """
@@ -48,14 +48,14 @@ def site_of(host: str) -> str:
 
 
 def in_ascii(host: str) -> str:
-    """Returns a name in punycode, as browsers send it, or unchanged if IDNA cannot encode it."""
+    """Return a name in punycode, as browsers send it, or unchanged if IDNA cannot encode it."""
     with suppress(UnicodeError):
         return host.encode("idna").decode()
     return host
 
 
 def in_own_script(label: str) -> str:
-    """Decodes a punycode label, so that xn--bcher-kva becomes bücher."""
+    """Decode a punycode label, so that xn--bcher-kva becomes bücher."""
     if label.startswith("xn--"):
         with suppress(UnicodeError):
             return label.encode().decode("idna")

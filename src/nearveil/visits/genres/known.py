@@ -28,7 +28,7 @@ class KnownSites:
         return list(self._sites)
 
     def genre(self, host: HostParts) -> str | None:
-        """Returns the genre, or None. The most specific part wins, so mail.example.edu is mail."""
+        """Return the genre, or None. The most specific part wins, so mail.example.edu is mail."""
         genre, unlisted = self._longest_entry(host)
         genre = genre or self._suffix_genre(host.suffix)
         if genre in SENSITIVE:  # Even the login page of such a site gives its topic away.
@@ -42,20 +42,20 @@ class KnownSites:
         return genre
 
     def tenant(self, host: HostParts) -> HostParts:
-        """Treats a blog on a platform as its own site, so recipes.tumblr.com is named "recipes"."""
+        """Treat a blog on a platform as its own site, so recipes.tumblr.com is named "recipes"."""
         own, site = [label for label in host.subdomains if label != "www"], ".".join(host[1:])
         return HostParts((), own[0], site) if len(own) == 1 and self._platform(site) else host
 
     def last_resort(self, host: HostParts) -> str:
-        """Returns the genre of the host's platform, for a blog whose own name says nothing."""
+        """Return the genre of the host's platform, for a blog whose own name says nothing."""
         return self._platform(host.suffix) or OTHER
 
     def lists(self, host: HostParts) -> bool:
-        """Returns whether the host, or a domain above it, is on the list."""
+        """Return whether the host, or a domain above it, is on the list."""
         return self._longest_entry(self.tenant(host))[0] is not None
 
     def _longest_entry(self, host: HostParts) -> tuple[str | None, tuple[str, ...]]:
-        """Returns the genre of the longest entry that matches, and the unmatched subdomains."""
+        """Return the genre of the longest entry that matches, and the unmatched subdomains."""
         national = host.suffix == "com" or _is_national(host.suffix)
         for start in range(len(host.subdomains) + 1):
             stem = ".".join((*host.subdomains[start:], host.name))
@@ -74,6 +74,6 @@ class KnownSites:
 
 
 def _is_national(suffix: str) -> bool:
-    """Returns whether a suffix is a country's, such as co.uk, and not one like github.io."""
+    """Return whether a suffix is a country's, such as co.uk, and not one like github.io."""
     *second_level, country = suffix.split(".")
     return len(country) == 2 and second_level in ([], ["co"], ["com"])

@@ -21,12 +21,12 @@ WORDS_FILE = Path(__file__).with_name("words.toml")
 
 
 def genre_name(label: str) -> str:
-    """Returns a label in lower case with single spaces, so that spellings of it are equal."""
+    """Return a label in lower case with single spaces, so that spellings of it are equal."""
     return " ".join(label.split()).lower()
 
 
 def listed(path: Path, section: str, separator: str | None = None) -> dict[str, str]:
-    """Maps each entry in one section of a data file to its genre."""
+    """Map each entry in one section of a data file to its genre."""
     genres = _sections(path)[section]
     return {entry: genre for genre, text in genres.items() for entry in text.split(separator)}
 

@@ -27,7 +27,7 @@ class Numbering:
         return self._seen.cast(pl.String)
 
     def of(self, values: pl.Series) -> tuple[NDArray[np.int32], pl.Series]:
-        """Returns each value's number, and the new values in the order of their numbers."""
+        """Return each value's number, and the new values in the order of their numbers."""
         coded = values.cast(pl.String).fill_null("").cast(pl.Categorical)
         codes = coded.to_physical().to_numpy()
         if (missing := int(codes.max(initial=0)) + 1 - len(self._by_code)) > 0:

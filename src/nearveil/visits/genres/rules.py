@@ -23,7 +23,7 @@ RuleSource = str | os.PathLike[str] | Mapping[str, str] | pl.DataFrame
 
 
 def text_column(table: Table, names: Sequence[str]) -> pl.Series:
-    """Returns the column that has one of these names, as trimmed text. A blank cell is ""."""
+    """Return the column that has one of these names, as trimmed text. A blank cell is ""."""
     name = table.find([*names, *(f"{name}s" for name in names)])
     if name is None:
         raise InputError(
@@ -36,7 +36,7 @@ def text_column(table: Table, names: Sequence[str]) -> pl.Series:
 
 
 def tidy_hosts(hosts: pl.Series) -> pl.Series:
-    """Spells hosts as visits do. A leading "*." is removed, since a domain covers subdomains."""
+    """Spell hosts as visits do. A leading "*." is removed, since a domain covers subdomains."""
     bare = hosts.str.to_lowercase().str.replace(SCHEME, "").str.strip_prefix("*.")
     bare = bare.str.strip_chars_end("/").str.strip_chars(".")
     ported = bare.filter(bare.str.contains(r"^\[|^[^:]*:\d+$"))
@@ -80,7 +80,7 @@ class Rule:
 
 
 def read_rules(sources: Iterable[RuleSource]) -> list[Rule]:
-    """Reads rules from tables and from mappings of pattern to genre. Earlier rules win."""
+    """Read rules from tables and from mappings of pattern to genre. Earlier rules win."""
     rules = []
     for source in sources:
         if isinstance(source, Mapping):
