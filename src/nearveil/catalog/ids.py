@@ -21,7 +21,7 @@ _EXACT_FLOATS = 2**53
 
 
 def checked_ids(table: Table, name: str) -> Fields:
-    """Return the ids in a column. Raises an InputError if one is empty or repeated."""
+    """Return the ids in a column. Raise an InputError if one is empty or repeated."""
     column, where = table.frame[name], f"{table.name}, column {name!r}"
     if name not in table.given and column.dtype in (pl.String, pl.Int64):
         fields = Fields(column.to_frame("id"))

@@ -97,7 +97,7 @@ class Cells:
 
 
 def parse_json(text: str | bytes, decoder: Any = msgspec.json) -> Any:
-    """Parse JSON, including NaN and lone surrogates. Raises ValueError or RecursionError."""
+    """Parse JSON, including NaN and lone surrogates. Raise ValueError or RecursionError."""
     try:
         return decoder.decode(text)
     except msgspec.MsgspecError:

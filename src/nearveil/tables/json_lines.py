@@ -57,7 +57,7 @@ class Fields:
         return pl.select(pl.coalesce(map(cells, self._to(name))).alias(name) for name in columns)
 
     def parse(self, block: bytes, columns: Sequence[str]) -> pl.DataFrame:
-        """Parse a block. Raises a PolarsError unless every line is shaped like the sample."""
+        """Parse a block. Raise a PolarsError unless every line is shaped like the sample."""
         shape = _dtype([path for name in columns for path in self._to(name)])
         frame = pl.read_ndjson(block, schema=pl.Struct.to_schema(shape))
         return frame.select(pl.coalesce(map(_at, self._to(name))).alias(name) for name in columns)

@@ -56,7 +56,7 @@ class ForeignFileError(InputError):
 
 
 def content_kind(path: Path, head: bytes) -> Kind:
-    """Detect a file's format. Raises ForeignFileError if it is empty or of an unknown format."""
+    """Detect a file's format. Raise ForeignFileError if it is empty or of an unknown format."""
     text = head.removeprefix(codecs.BOM_UTF8).lstrip()
     if not text and len(head) < HEAD_BYTES:
         raise ForeignFileError(f"{path} is empty; give a file with at least one row")

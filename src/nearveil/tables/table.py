@@ -54,7 +54,7 @@ class Table:
         return None
 
     def require(self, name: str) -> str:
-        """Return the column that matches a name. Raises an InputError that lists the choices."""
+        """Return the column that matches a name. Raise an InputError that lists the choices."""
         column = self.find([name])
         if column is None:
             raise InputError(f"{self.name} has no column {name!r}; choose from {self.listing()}")

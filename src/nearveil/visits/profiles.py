@@ -89,7 +89,7 @@ class Profiles:
         return np.add.reduceat(self.counts.data, self.counts.indptr[:-1]).astype(np.int64)
 
     def row(self, user: str) -> int:
-        """Return the number of a user's row. Raises InputError if there is no such user."""
+        """Return the number of a user's row. Raise InputError if there is no such user."""
         if person_key(user) not in self._rows:
             raise unknown_user(user, self.users)
         return self._rows[person_key(user)]

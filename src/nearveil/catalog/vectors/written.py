@@ -60,7 +60,7 @@ def untyped(cells: pl.Series) -> pl.Series | None:
 
 
 def written_lists(cells: pl.Series, where: str, place: RowNamer) -> pl.Series:
-    """Parse each cell as a list of floats. Raises an InputError for any other cell."""
+    """Parse each cell as a list of floats. Raise an InputError for any other cell."""
     starts = range(0, len(cells), _CELLS_AT_ONCE)
     lists = pl.concat([numbers_in(cells.slice(at, _CELLS_AT_ONCE)) for at in starts])
     for row in (lists.list.drop_nulls().list.len() < lists.list.len()).arg_true().head(1):

@@ -44,7 +44,7 @@ def deflate(plain: bytes) -> bytes:
 
 
 def inflate(column: bytes, most: int) -> bytes:
-    """Invert `deflate` on a padded column. Raises ValueError if it would pass `most` bytes."""
+    """Invert `deflate` on a padded column. Raise ValueError if it would pass `most` bytes."""
     parts: list[bytes] = []
     start, plain = 0, b""
     while length := int.from_bytes(column[start : start + 2], "little"):
