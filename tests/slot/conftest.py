@@ -4,8 +4,14 @@ Both are the system's own builds. Playwright drives a stock Firefox over WebDriv
 """
 
 import shutil
+import sys
+import threading
+from contextlib import suppress
 
+import psutil
 import pytest
+
+STALLED_SECONDS = 180
 
 # Neither browser can look up a name, so its own services reach no other host.
 BROWSERS = {
@@ -28,6 +34,35 @@ BROWSERS = {
         },
     },
 }
+
+
+def kill_browsers():
+    """Kill the browsers that this process's Playwright started, so that every call to them fails.
+
+    Playwright's own driver must live, since calls wait for ever without it.
+    """
+    print(f"The browsers were killed after {STALLED_SECONDS} seconds.", file=sys.stderr)
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            for process in (
+                child.children(recursive=True) if "run-driver" in child.cmdline() else []
+            ):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Playwright has no timeout for `evaluate` or `close`, so a stuck page would hang the suite."""
+    watchdog = threading.Timer(STALLED_SECONDS, kill_browsers)
+    watchdog.start()
+    try:
+        return (yield)
+    finally:
+        watchdog.cancel()
+
+
+pytest_runtest_setup = pytest_runtest_teardown = pytest_runtest_call
 
 
 @pytest.fixture(scope="package", params=BROWSERS)

@@ -252,8 +252,8 @@ def _stock(ads: list[Ad], outcome: Outcome, k: int) -> list[Json]:
     cosines = [cosine_of(ad.hit, outcome) for ad in ads]
     least = _STRONG_SHARE * min(cosines[: k // 2], default=0)
     return [
-        _stocked(ad) | {"isStrong": cosine >= least}
-        for ad, cosine in zip(ads, cosines, strict=True)
+        _stocked(ad) | {"isStrong": rank < k // 2 or cosines[rank] >= least}
+        for rank, ad in enumerate(ads)
     ]
 
 

@@ -24,16 +24,7 @@ from nearveil.web.app import create_app
 from nearveil.web.server import serving
 
 PHONE = {"width": 340, "height": 700}
-FORGET_READER = """() => new Promise((resolve) => {
-  const request = indexedDB.open("nearveil");
-  request.onupgradeneeded = () => request.transaction.abort(); // there is nothing to forget
-  request.onerror = () => resolve();
-  request.onsuccess = ({ target: { result: database } }) => {
-    const transaction = database.transaction("profile", "readwrite");
-    transaction.objectStore("profile").clear();
-    transaction.oncomplete = () => (database.close(), resolve());
-  };
-})"""
+FORGET_READER = '({ transact }) => transact("profile", "readwrite", (store) => store.clear())'
 
 
 class Standin:
@@ -216,8 +207,12 @@ def returning(web, context):
 @pytest.fixture
 def reader(web, returning):
     """A reader who has read nothing, and has no stock. No script may fail."""
+    # A tab that a failed test left open would hide this one, and a hidden slot waits for ever.
+    for stray in set(returning.context.pages) - {returning.tab}:
+        stray.close()
+    returning.tab.bring_to_front()
     returning.show("")
-    returning.tab.evaluate(FORGET_READER)
+    returning.in_module("storage.js", FORGET_READER)
     for log in returning.errors, returning.warnings, web.relay.events, web.broker.requests:
         log.clear()
     web.relay.status = 204

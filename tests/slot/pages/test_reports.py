@@ -91,10 +91,26 @@ def test_a_paused_ad_goes_without_the_broker_and_is_not_billed(web, reader, inde
     web.relay.vouch(["0" * 32, index.version])
     with web.other.hanging():
         reader.show(slot, refilled=False)
-        reader.wait_until(lambda: web.relay.events)
-        assert reader.titles() == []
-    reader.wait_for_refill()
+        reader.wait_until_none(".ad")
+    reader.wait_until(lambda: web.relay.events)
     assert [event.kind for event in web.relay.events] == [Kind.BLANK]
+
+
+@in_chromium
+@pytest.mark.parametrize("status", [204, 503])
+def test_the_ad_that_replaces_a_withdrawn_one_is_billed(web, reader, index, status):
+    slot = web.slot(web.other_url, relay="/relay")
+    out_of_view = f'<div style="height: 200vh"></div>{slot}'
+    reader.show(out_of_view)
+    web.relay.vouch([web.offer([{"id": "Lamp", "title": "Lamp"}]).version])
+    web.relay.status = status
+    assert reader.show(slot) == ["Lamp"]
+    reader.wait_until(lambda: web.relay.events or "did not accept" in " ".join(reader.warnings))
+    web.relay.status = 204
+    reader.show(out_of_view)
+    reader.wait_until(lambda: not reader.in_module("storage.js", COUNT_UNSENT))
+    assert {event.ad for event in web.relay.events} == {ad_key("Lamp")}
+    assert len({event.nonce for event in web.relay.events}) == 1
 
 
 @in_chromium

@@ -54,6 +54,19 @@ def test_good_ads_take_turns_and_a_poor_one_gets_none(web, reader):
     assert set().union(*shown) == good
 
 
+def test_a_poor_ad_that_is_ranked_between_good_ones_gets_no_turn(reader):
+    rules, name = {"broker": "b"}, '["b",null,null,null]'
+    ranked = "first", "poor", "last"
+    ads = [{"id": id, "version": "1", "terms": {}, "isStrong": id != "poor"} for id in ranked]
+    state = reader.in_module("state.js", "({ readState }) => readState()") | {
+        "recent": ["first", "last"],
+        "stocks": {name: {"ads": ads}},
+        "sources": {"b": {"version": "1"}},
+    }
+    shown = reader.in_module("stock.js", "(m, given) => m.showable(...given)", [state, rules])
+    assert [ad["id"] for ad in shown] == ["first", "last", "poor"]
+
+
 def test_a_paused_ad_goes_as_soon_as_the_refill_finds_the_new_index(web, reader):
     tent, stove = {"id": "tent", "title": "Tent"}, {"id": "stove", "title": "Stove"}
     web.offer([tent | {"status": "active"}, stove | {"status": "paused"}])

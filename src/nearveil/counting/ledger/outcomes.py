@@ -22,7 +22,7 @@ MEANINGS = {
     Outcome.COUNTED: "An impression or a click. It is in the totals.",
     Outcome.ESTIMATED: "An impression or a click from a version of the catalogue that came and "
     "went while the ledger was down. It pays the lower of the ad's bids before and after.",
-    Outcome.BLANK: "A place on a page that no ad filled. It costs nothing.",
+    Outcome.BLANK: "A place on a page that was empty when it came into view. It costs nothing.",
     Outcome.REPEATED: "A copy of an earlier report. It is not counted again.",
     Outcome.FORGED: "A report that was not encrypted to this ledger's key. It is ignored.",
     Outcome.OVERSIZED: "A message that is too long to be a report. It is ignored.",

@@ -8,7 +8,7 @@ import { report } from "./reports.js";
 import { cipherSuite } from "./seal.js";
 import { settings } from "./settings.js";
 import { changes, readState } from "./state.js";
-import { hasCurrentStock, mayRun, mayShow, noticeOf, showable } from "./stock.js";
+import { hasCurrentStock, isLatest, mayRun, mayShow, noticeOf, showable } from "./stock.js";
 import { supply } from "./supply.js";
 import { readPage } from "./tag.js";
 
@@ -18,6 +18,8 @@ export class SlotElement extends HTMLElement {
   #root = shadowOf(this);
   #places = [];
   #rules; // set once the slot is ready
+  #route; // where reports go, and the latest index version that the slot has had a stock of
+  #isWithdrawn = false; // whether a new index has replaced the one that the slot began with
   #reviewed = Promise.resolve();
 
   connectedCallback() {
@@ -45,20 +47,25 @@ export class SlotElement extends HTMLElement {
     this.#root.append(make("div.frame", make("div.ads", ...this.#places.map(({ node }) => node))));
     this.setAttribute("state", "loading");
     const order = supply(rules, k);
-    const served = this.#serve(order, rules).catch(() => this.#fail()); // `supply` logs the cause
-    served
+    // This depends only on public versions, so empty places wait just as filled ones do.
+    const renewedAt = () => (this.#isWithdrawn ? endedAt : 0);
+    const served = this.#serve(order, rules, renewedAt).catch(() => this.#fail()); // `supply` logs the cause
+    const endedAt = served
       .then(() => order.refilled)
       .then(this.#review)
       .then(() => "done", () => "failed")
-      .then((outcome) => this.setAttribute("refill", outcome));
+      .then((outcome) => this.setAttribute("refill", outcome))
+      .then(() => performance.now());
     readPage();
   }
 
-  async #serve({ stocked, refilled }, rules) {
+  async #serve({ stocked, refilled }, rules, renewedAt) {
     const state = (await stocked) ?? (await refilled);
     this.#fill(state, rules);
-    const reporter = reporterFor(state, rules);
-    for (const place of this.#places) place.startCounting(reporter);
+    if (rules.relay) cipherSuite().catch(warn); // so that its download is over before the first report
+    this.#route = routeOf(state, rules);
+    const reporter = (ad, kind) => rules.relay && report(this.#route, ad, kind).catch(warn);
+    for (const place of this.#places) place.startCounting(reporter, renewedAt);
     // Even with no ads the fallback stays hidden, since its requests would reveal what was decrypted.
     this.setAttribute("state", "ready");
     this.#rules = rules;
@@ -91,14 +98,13 @@ export class SlotElement extends HTMLElement {
     const [state, rules] = [await readState(), this.#rules];
     const tests = { mayRun: mayRun(state, rules), mayShow: mayShow(state, rules) };
     for (const place of this.#places) place.review(state, tests);
-    if (hasCurrentStock(state, rules)) this.#fill(state, rules);
+    this.#isWithdrawn ||= !isLatest(state, rules, this.#route.version);
+    if (!hasCurrentStock(state, rules)) return;
+    this.#route = routeOf(state, rules);
+    this.#fill(state, rules);
   }
 }
 
-function reporterFor(state, rules) {
-  if (!rules.relay) return () => {};
-  cipherSuite().catch(warn); // so that its download is over before the first report
-  const { version } = state.sources[rules.broker];
-  const route = { relay: rules.relay, key: noticeOf(state, rules).key, version };
-  return (ad, kind) => report(route, ad, kind).catch(warn);
+function routeOf(state, rules) {
+  return { relay: rules.relay, key: noticeOf(state, rules)?.key, version: state.sources[rules.broker]?.version };
 }

@@ -13,10 +13,12 @@ export class Place {
   #shown;
   #report;
 
-  // `report(ad, kind)` sends a report to the relay, if there is one.
-  async startCounting(report) {
+  // `report(ad, kind)` sends a report to the relay, if there is one. If a new index has withdrawn the
+  // page's ads, `renewedAt()` waits for their successors and gives the time at which they appeared.
+  async startCounting(report, renewedAt) {
     this.#report = report;
-    const began = await untilSeen(this.node);
+    let began = await untilSeen(this.node);
+    if (began < (await renewedAt())) began = await untilSeen(this.node);
     report(this.#shown?.since <= began ? this.ad : undefined, "impression");
   }
 

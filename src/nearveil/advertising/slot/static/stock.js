@@ -24,7 +24,7 @@ export function hasCurrentStock(state, rules) {
   return Boolean(stock) && isTrusted(state, rules) && isLatest(state, rules, stock.version);
 }
 
-function isLatest(state, rules, version) {
+export function isLatest(state, rules, version) {
   const isRelays = !rules.relay || noticeOf(state, rules)?.versions[0] === version;
   return isRelays && state.sources[rules.broker]?.version === version;
 }
@@ -33,9 +33,9 @@ function isLatest(state, rules, version) {
 // recently seen first, so that a page does not repeat the previous one.
 export function showable(state, rules) {
   const ads = (state.stocks[stockName(rules)]?.ads ?? []).filter(mayShow(state, rules));
-  const rotating = ads.splice(0, ads.findLastIndex(({ isStrong }) => isStrong) + 1);
+  const [strong, weak] = [ads.filter(({ isStrong }) => isStrong), ads.filter(({ isStrong }) => !isStrong)];
   const recency = ({ id }) => state.recent.lastIndexOf(id);
-  return [...rotating.sort((one, other) => recency(one) - recency(other)), ...ads];
+  return [...strong.sort((one, other) => recency(one) - recency(other)), ...weak];
 }
 
 // Returns a test of whether the advertiser's terms let an ad run now.
