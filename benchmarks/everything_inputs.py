@@ -55,6 +55,12 @@ class Inputs:
             getattr(self, f"_write_{stem}")(path, kind)
         return path
 
+    def kept(self, name, make):
+        """Make an object once. Like a file, it counts as an input, so making it is not timed."""
+        if name not in vars(self):
+            vars(self)[name] = make()
+        return vars(self)[name]
+
     @cached_property
     def vectors(self):
         """Clustered, and of lower rank than their width, as embeddings are."""

@@ -58,28 +58,26 @@ def embed(texts):
     return sparse.csr_array(uses, (len(ids), len(vectors))) @ vectors
 
 
-@cache
-def client(index):
-    connected = Client(broker(index))
-    connected.search(np.ones(DIMENSIONS))
-    return connected
+def broker(inputs, index):
+    return inputs.kept(f"broker of {index}", lambda: Broker(Index.open(inputs[index])))
 
 
-@cache
-def broker(index):
-    return Broker(Index.open(index))
+def client(inputs, route):
+    return inputs.kept(f"client of {route}", lambda: Client(broker(inputs, f"index.{route}")))
 
 
-@cache
 def ad_client(inputs):
-    reader = AdClient(broker(inputs["index.text"]))
-    reader.read(inputs.history.head(1_000))
-    return reader
+    def make():
+        reader = AdClient(broker(inputs, "index.text"))
+        reader.read(inputs.history.head(1_000))
+        return reader
+
+    return inputs.kept("ad client", make)
 
 
 async def search_together(inputs):
     """The client is new, so it also reads the manifest."""
-    async with AsyncClient(broker(inputs["index.clusters"])) as connected:
+    async with AsyncClient(broker(inputs, "index.clusters")) as connected:
         await asyncio.gather(*(connected.search(query, 10) for query in inputs.vectors[:SEARCHES]))
 
 
@@ -211,7 +209,7 @@ EVERY_SIZE = {
     ),
     **{
         f"Client.search {route}, {SEARCHES} times": (
-            lambda i, r=route: list(client(i[f"index.{r}"]).search_each(i.vectors[:SEARCHES], 10)),
+            lambda i, r=route: list(client(i, r).search_each(i.vectors[:SEARCHES], 10)),
             (
                 "reading the index as often",
                 lambda i, r=route: stream_bytes(i[f"index.{r}"], SEARCHES),
