@@ -66,12 +66,8 @@ STORE_PROFILE = """async ([client, profile]) => {
   const { changeState } = await import(`/${client}/state.js`);
   await changeState((state) => void (state.profile = profile));
 }"""
-HAS_KEPT_PYTHON = """() => new Promise((resolve) => {
-  indexedDB.open("nearveil").onsuccess = ({ target: { result: database } }) => {
-    const request = database.transaction("downloads").objectStore("downloads").count("python");
-    request.onsuccess = () => (database.close(), resolve(request.result));
-  };
-})"""
+HAS_KEPT_PYTHON = """async () =>
+  (await caches.has("nearveil")) && (await (await caches.open("nearveil")).keys()).length"""
 
 
 class Site:

@@ -111,6 +111,17 @@ def test_enter_or_a_double_click_opens_one_tab(web, reader):
     assert [request.target for request in web.advertiser.requests].count("/landing") == 3
 
 
+@pytest.mark.parametrize("browser_name", ["firefox"], indirect=True, scope="package")
+def test_leaving_the_first_page_while_python_is_being_stored_locks_nothing(web, browser, reader_in):
+    with browser.new_context() as context:
+        reader = reader_in(context)
+        for path in CAMPING, HIKING:
+            assert "outdoors" in web.values(reader.visit(path))
+        # The lock needs unlucky timing, so this checks that its cause is absent too.
+        kept = '({ transact }) => transact("downloads", "readonly", (store) => store.getAllKeys())'
+        assert reader.in_module("storage.js", kept) == [web.broker_url]
+
+
 def test_erase_leaves_no_title_and_no_key_in_the_browsers_files(
     web, open_profile, reader_in, tmp_path
 ):

@@ -119,12 +119,8 @@ def test_every_page_of_every_reader_sends_the_same(web, reader, browser, reader_
     assert not [request for request in web.site.requests if request.target.endswith(".xz")]
 
 
-HAS_KEPT_PYTHON = """() => new Promise((resolve) => {
-  indexedDB.open("nearveil").onsuccess = ({ target: { result: database } }) => {
-    const request = database.transaction("downloads").objectStore("downloads").count("python");
-    request.onsuccess = () => (database.close(), resolve(request.result));
-  };
-})"""
+HAS_KEPT_PYTHON = """async () =>
+  (await caches.has("nearveil")) && (await (await caches.open("nearveil")).keys()).length"""
 
 
 def test_slots_never_show_the_same_ad_and_alike_ones_share_a_request(web, reader):

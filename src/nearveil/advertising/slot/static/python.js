@@ -1,11 +1,14 @@
 // Starts Python. The first start downloads it, compiles its modules and stores a snapshot of its
 // memory, from which later starts resume. The snapshot is taken before any job, so it holds no data
 // about the reader. `nearveil slot` writes the runtime's folder into these paths.
-
-import { keep, recall } from "./storage.js";
+//
+// The snapshot is kept in the Cache API. If a reader leaves a page while its worker is writing that
+// much to IndexedDB, Firefox never ends the transaction, and the whole database stays locked.
 
 const ARCHIVES = ["../RUNTIME/python.xz", "./nearveil.xz"];
 const BUILD = import.meta.url;
+const CACHE = "nearveil";
+const MEMORY = "memory";
 const LIBRARY = "/lib/python3.14";
 const DEVICE = "nearveil.ads.browser";
 const EMPTY_ZIP = new Uint8Array([80, 75, 5, 6, ...Array(18).fill(0)]);
@@ -16,7 +19,7 @@ const HOSTING = "serve every file that `nearveil slot` wrote, unchanged, from th
 export async function startPython() {
   await checkWebAssembly();
   const [{ files, memory }, { loadPyodide }, { default: createModule }] = await Promise.all([
-    recall("python").then((kept) => (kept?.build === BUILD ? kept : downloadAll())),
+    loadSnapshot().catch(downloadAll),
     script("../RUNTIME/pyodide.js"),
     script("../RUNTIME/pyodide.asm.js"),
   ]);
@@ -39,7 +42,7 @@ export async function startPython() {
     }),
   );
   const device = pyodide.pyimport(DEVICE);
-  let unsaved = memory ? null : { build: BUILD, files, memory: pyodide.makeMemorySnapshot() };
+  let unsaved = memory ? null : [[MEMORY, pyodide.makeMemorySnapshot()], ...files];
   return {
     device,
     async addRandom() {
@@ -49,9 +52,23 @@ export async function startPython() {
     async save() {
       const python = unsaved;
       unsaved = null;
-      if (python) await keep("python", python);
+      if (python) await storeSnapshot(python).catch(() => {}); // a full disk only costs time
     },
   };
+}
+
+async function loadSnapshot() {
+  const response = await caches.match(BUILD, { cacheName: CACHE });
+  const [[, memory], ...files] = unpack(new Uint8Array(await response.arrayBuffer()));
+  return { files: new Map(files), memory: memory.slice() }; // Pyodide needs it aligned
+}
+
+// Stores named bytes in the archives' format, in place of any earlier build's.
+async function storeSnapshot(parts) {
+  const sizes = JSON.stringify(parts.map(([name, bytes]) => [name, bytes.length]));
+  const body = new Blob([`${sizes}\n`, ...parts.map(([, bytes]) => bytes)]);
+  await caches.delete(CACHE);
+  await (await caches.open(CACHE)).put(BUILD, new Response(body));
 }
 
 // Pyodide would only warn and then wait for ever, after the whole download.
@@ -90,7 +107,11 @@ async function download(path) {
     const isPage = response.headers.get("Content-Type")?.includes("html");
     throw fault(isPage ? "was answered with a web page" : "arrived damaged or incomplete");
   });
-  const bytes = new Uint8Array(unpacked);
+  return unpack(new Uint8Array(unpacked));
+}
+
+// An archive is a line of JSON with each file's name and size, and then the files.
+function unpack(bytes) {
   let end = bytes.indexOf(10) + 1;
   const sizes = JSON.parse(new TextDecoder().decode(bytes.subarray(0, end)));
   return sizes.map(([name, size]) => [name, bytes.subarray(end, (end += size))]);
