@@ -24,6 +24,7 @@ from nearveil.cli import main
 from nearveil.counting.ledger.app import create_app
 from nearveil.counting.ledger.following import following
 from nearveil.counting.ledger.index_file import read_prices
+from nearveil.counting.ledger.statement import Line, sums
 from nearveil.counting.sealing import seal
 from nearveil.counting.wire import BATCH_BYTES, BATCHES_PATH, Batch
 from nearveil.web.server import serving
@@ -247,3 +248,8 @@ def test_kill_9_loses_no_accepted_report_and_counts_none_twice(ads, tmp_path, mo
         line = found[ad["id"]]
         assert (line["impressions"], line["clicks"], line["spend"]) == (shown, clicked, owed)
     assert lines("publishers")[0]["repeated"] == 0
+
+
+def test_a_total_due_of_nothing_keeps_its_cents():
+    line = Line(1, 0, Decimal("0.004"), Decimal(0), "EUR", due=Decimal("0.00"))
+    assert str(sums([line, line])[0].due) == "0.00"

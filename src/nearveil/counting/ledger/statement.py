@@ -98,7 +98,7 @@ def sums(lines: Iterable[Line]) -> list[Line]:
             money.total(line.spend for line in own),
             money.total(line.unbilled for line in own),
             currency,
-            due=None if own[0].due is None else money.total(line.due or money.ZERO for line in own),
+            due=money.total(dues) if (dues := [n.due for n in own if n.due is not None]) else None,
         )
         for currency, own in sorted(by_currency.items(), key=lambda pair: pair[0] or "")
     ]
