@@ -25,6 +25,10 @@ class ProbeScorer(Protocol):
     def compare(self, probes: Bags) -> tuple[Scores, Scores]:
         """Return scores for ranking and scores for thresholds, each shaped (probes, users)."""
 
+    def threshold_scores(self, probes: Bags) -> Scores:
+        """Return only the scores for thresholds, which may cost much less than a ranking."""
+        return self.compare(probes)[1]
+
     def explain(self, probes: Bags, users: Integers) -> tuple[Scores, Scores]:
         """Score each probe against one user.
 
@@ -67,7 +71,7 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class _GridScorer:
+class _GridScorer(ProbeScorer):
     grid: Grid
     templates: SparseRows
 
@@ -76,12 +80,13 @@ class _GridScorer:
         return self.grid.matcher().fit(self.templates)
 
     def compare(self, probes: Bags) -> tuple[Scores, Scores]:
-        vectors = self.grid.vectors(probes)
-        return self._matcher.decision_function(vectors), self._matcher.claim_scores(vectors)
+        ranks = self._matcher.decision_function(self.grid.vectors(probes))
+        return ranks, self.threshold_scores(probes)
+
+    def threshold_scores(self, probes: Bags) -> Scores:
+        return self._matcher.claim_scores(self.grid.vectors(probes))
 
     def explain(self, probes: Bags, users: Integers) -> tuple[Scores, Scores]:
-        scores = self._matcher.claim_scores(self.grid.vectors(probes))[
-            np.arange(len(probes)), users
-        ]
+        scores = self.threshold_scores(probes)[np.arange(len(probes)), users]
         known = self.templates[users[probes.numbers], self.grid.cells(probes)]
         return scores, np.tile((known - 0.5) / probes.sizes[probes.numbers], (2, 1))

@@ -86,7 +86,7 @@ class Familiarity:
 
 
 @dataclass(frozen=True)
-class _Scorer:
+class _Scorer(ProbeScorer):
     templates: SparseRows
 
     def compare(self, probes: Bags) -> tuple[Scores, Scores]:

@@ -123,7 +123,7 @@ def _try(fit: _Fit, histories: Bags, names: Sequence[str], known: NDArray[np.boo
     for per in _PROBES:
         probes = later.cut(per)
         probes = probes.only(probes.sizes >= limits.PROBE_VISITS)
-        scores, mine = scorer.compare(probes)[1], known[probes.owners]
+        scores, mine = scorer.threshold_scores(probes), known[probes.owners]
         own = scores[np.flatnonzero(mine), np.cumsum(known)[probes.owners[mine]] - 1]
         strangers = np.repeat(probes.sizes[~mine], len(kept)), scores[~mine].ravel()
         trials.append(_Trial((probes.sizes[mine], own), strangers))

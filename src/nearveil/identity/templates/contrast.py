@@ -19,7 +19,7 @@ from scipy import sparse
 
 from nearveil.errors import InputError
 from nearveil.identity.bags import Bags, Integers, grouped, hashed
-from nearveil.identity.models import Scores, SparseRows
+from nearveil.identity.models import ProbeScorer, Scores, SparseRows
 from nearveil.identity.templates.features import (
     OF_HOSTS,
     OF_HOURS,
@@ -136,7 +136,7 @@ class Contrast(msgspec.Struct, frozen=True, dict=True):
 
 
 @dataclass(frozen=True)
-class ContrastScorer:
+class ContrastScorer(ProbeScorer):
     background: Contrast
     templates: SparseRows
     selves: Integers
