@@ -10,6 +10,7 @@ The settings for names were chosen on the tuning fifth of the tables in benchmar
 import re
 from collections.abc import Sequence
 from functools import cache
+from itertools import filterfalse
 
 import numpy as np
 import polars as pl
@@ -17,7 +18,6 @@ from numpy.typing import NDArray
 
 from nearveil.core.rows import blocks, unit_rows
 from nearveil.text import Encoder, load_encoder
-from nearveil.text.encoder import Embeddings
 from nearveil.text.words import numbered
 from nearveil.visits.genres.hosts import HostParts, in_own_script
 from nearveil.visits.genres.names import OTHER, WORDS_FILE, listed
@@ -48,7 +48,7 @@ class Guesser:
         columns = np.array([self._genres.index(genre) for genre in described.values()])
         order = np.argsort(columns, kind="stable")
         self._starts = np.searchsorted(columns[order], np.arange(len(self._genres)))
-        self._vectors = self._encode(list(described))[order]
+        self._vectors = encoder().encode([*map(self._telling_words, described)])[order]
         self._centres = unit_rows(np.add.reduceat(self._vectors, self._starts))
 
     def of_texts(self, texts: Sequence[str]) -> list[str]:
@@ -60,8 +60,8 @@ class Guesser:
 
     def of_hosts(self, hosts: Sequence[HostParts], titles: Sequence[Sequence[str]]) -> list[str]:
         """Return the genre of each host, from its name and from the few `titles` it may have."""
-        names = [_name_words(host) for host in hosts]
-        scores = (self._scores(names) + self._bonuses(names)) / _NAME_THRESHOLD
+        names, places = numbered([[_name_words(host) for host in hosts]])
+        scores = ((self._scores(names) + self._bonuses(names)) / _NAME_THRESHOLD)[places]
         titled = [row for row, some in enumerate(titles) if some]
         texts = [" ".join(title[:_TITLE_CHARACTERS] for title in titles[row]) for row in titled]
         # Titles say more than a name does, so the name only settles a close call.
@@ -73,20 +73,20 @@ class Guesser:
 
     def _scores(self, texts: Sequence[str]) -> GenreScores:
         """Return how well each text suits each genre, shaped (texts, genres)."""
-        distinct, places = numbered([texts])
-        vectors = self._encode(distinct)
+        written, places = numbered([texts])
+        # Texts that differ only in numbers, punctuation or neutral words are scored once.
+        distinct, alike = numbered([[*map(self._telling_words, written)]])
+        vectors = encoder().encode(distinct)
         scores = vectors @ self._centres.T
         for block in blocks(len(vectors), len(self._vectors)):
             # With a row for each entry, a genre's maximum is a quick pass over whole rows.
             by_genre = np.split(self._vectors @ vectors[block].T, self._starts[1:])
             scores[block] += np.array([entries.max(axis=0) for entries in by_genre]).T
-        return scores[places] / 2
+        return scores[alike[places]] / 2
 
-    def _encode(self, texts: Sequence[str]) -> Embeddings:
-        rows = (_LETTERS.findall(text.lower()) for text in texts)
-        return encoder().encode(
-            [" ".join(word for word in row if word not in self._neutral) for row in rows]
-        )
+    def _telling_words(self, text: str) -> str:
+        """Return a text's words in lower case, without those that say nothing of its genre."""
+        return " ".join(filterfalse(self._neutral.__contains__, _LETTERS.findall(text.lower())))
 
     def _bonuses(self, names: Sequence[str]) -> GenreScores:
         bonuses = np.zeros((len(names), len(self._genres)), np.float32)
