@@ -135,11 +135,12 @@ def test_a_stolen_account_heads_the_summary_and_the_lines_explain_decisions(fold
             assert (day["score"] >= day["needed"]) == (day["decision"] == "accept")
 
 
-def test_judging_a_small_gallery_does_not_import_numba(folder, tmp_path):
+def test_a_small_gallery_is_listed_without_sparse_and_judged_without_numba(folder, tmp_path):
     path = shutil.copy(folder / "g.db", tmp_path)
     script = (
         "import sys, nearveil\n"
         "gallery, log = nearveil.Gallery(sys.argv[1]), sys.argv[2]\n"
+        "assert gallery.users() and 'scipy.sparse' not in sys.modules\n"
         "gallery.verify(log), gallery.identify(log), gallery.watch().feed(log)\n"
         "sys.exit('numba' in sys.modules)"
     )

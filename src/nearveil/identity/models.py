@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import numpy as np
+import scipy  # It loads scipy.sparse on first use, so commands that need none start sooner.
 from numpy.typing import NDArray
-from scipy import sparse
 
 from nearveil.identity.bags import Bags, Integers, hours_of
 from nearveil.visits.profiles import HOURS_A_WEEK
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from nearveil.identity.paper import Matcher
 
 Scores = NDArray[np.float64]
-SparseRows: TypeAlias = sparse.csr_array
+SparseRows: TypeAlias = "scipy.sparse.csr_array"
 
 
 class ProbeScorer(Protocol):
@@ -45,7 +45,7 @@ class TemplateModel(Protocol):
 
 def presence(bags: Integers, columns: Integers, shape: tuple[int, int]) -> SparseRows:
     """Return a matrix with a 1 for each pair of a bag and a column, however often it occurs."""
-    rows = sparse.coo_array((np.ones(len(bags), np.float32), (bags, columns)), shape).tocsr()
+    rows = scipy.sparse.coo_array((np.ones(len(bags), np.float32), (bags, columns)), shape).tocsr()
     rows.data[:] = 1
     return rows
 

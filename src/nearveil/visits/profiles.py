@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import scipy  # It loads scipy.sparse on first use, so commands that need none start sooner.
 from numpy.typing import NDArray
-from scipy import sparse
 
 from nearveil.errors import InputError
 from nearveil.visits.genres import Genres
@@ -71,17 +71,19 @@ class Profiles:
 
     users: tuple[str, ...]
     """The user of each row, in sorted order."""
-    counts: sparse.csr_array
+    counts: "scipy.sparse.csr_array"
     """The number of visits in each cell, as uint32 shaped (users, 168 * genres)."""
     timezone: str | None
     genres: Genres
 
     @cached_property
-    def vectors(self) -> sparse.csr_array:
+    def vectors(self) -> "scipy.sparse.csr_array":
         """The paper's binary vectors: 1 wherever there was a visit."""
         # Not bytes, which would overflow silently in a product of two profiles.
         ones = np.ones(self.counts.nnz, np.float32)
-        return sparse.csr_array((ones, self.counts.indices, self.counts.indptr), self.counts.shape)
+        return scipy.sparse.csr_array(
+            (ones, self.counts.indices, self.counts.indptr), self.counts.shape
+        )
 
     @cached_property
     def visits(self) -> NDArray[np.int64]:
@@ -138,7 +140,7 @@ def build_profiles(visits: Any, genres: Genres | None = None) -> Profiles:
     """
     genres = genres or Genres()
     width = HOURS_A_WEEK * len(genres.names)
-    counts = sparse.csr_array((0, width), dtype=np.uint32)
+    counts = scipy.sparse.csr_array((0, width), dtype=np.uint32)
     numbering = Numbering()
     waiting: list[NDArray[np.int64]] = []
     for batch in _batches(visits):
@@ -172,8 +174,8 @@ def _zone(visits: Any) -> str | None:
 
 
 def _added(
-    counts: sparse.csr_array, waiting: list[NDArray[np.int64]], users: int
-) -> sparse.csr_array:
+    counts: "scipy.sparse.csr_array", waiting: list[NDArray[np.int64]], users: int
+) -> "scipy.sparse.csr_array":
     """Return `counts` plus the waiting visits, each of which is given as user * width + cell."""
     width = counts.shape[1]
     # Narrow keys sort twice as fast, and SciPy then keeps narrow indices.
@@ -182,4 +184,6 @@ def _added(
     starts = np.searchsorted(keys, np.arange(users + 1, dtype=dtype) * width).astype(np.int32)
     cells = (keys % width).astype(np.int32)
     counts.resize((users, width))
-    return counts + sparse.csr_array((repeats.astype(np.uint32), cells, starts), (users, width))
+    return counts + scipy.sparse.csr_array(
+        (repeats.astype(np.uint32), cells, starts), (users, width)
+    )

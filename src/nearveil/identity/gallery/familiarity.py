@@ -12,8 +12,8 @@ from functools import cached_property
 
 import msgspec
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import sparse
 
 from nearveil import limits
 from nearveil.identity.bags import Bags, Integers, Per, hashed_hosts
@@ -58,7 +58,7 @@ class Familiarity:
 
     def train(self, histories: Bags, names: Sequence[str]) -> SparseRows:
         rows = [self._habits(histories[number], name) for number, name in enumerate(names)]
-        return sparse.vstack(rows, format="csr")
+        return scipy.sparse.vstack(rows, format="csr")
 
     def scorer(self, templates: SparseRows, names: Sequence[str]) -> ProbeScorer:
         return _Scorer(templates)
@@ -74,7 +74,9 @@ class Familiarity:
         weights = np.sqrt(habits) * np.where(is_shared, _SHARED, 1)
         # Someone who visits many hosts has more of them in common with any stranger.
         weights /= np.sqrt(weights @ habits)
-        return sparse.csr_array((weights.astype(np.float32), hosts, [0, len(hosts)]), (1, WIDTH))
+        return scipy.sparse.csr_array(
+            (weights.astype(np.float32), hosts, [0, len(hosts)]), (1, WIDTH)
+        )
 
     @cached_property
     def _famous(self) -> NDArray[np.uint32]:
@@ -91,7 +93,7 @@ class _Scorer(ProbeScorer):
 
     def compare(self, probes: Bags) -> tuple[Scores, Scores]:
         places = probes.numbers, _columns(probes.visits)
-        rows = sparse.csr_array((_shares(probes), places), (len(probes), WIDTH))
+        rows = scipy.sparse.csr_array((_shares(probes), places), (len(probes), WIDTH))
         scores = (rows @ self.templates.T).toarray()
         # A probe that is about as familiar to two users is as likely a stranger's.
         runners_up = np.sort(np.hstack([scores, np.zeros((len(scores), 1))]), axis=1)[:, -2:-1]

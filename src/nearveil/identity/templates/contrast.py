@@ -14,8 +14,8 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 import polars as pl
+import scipy
 from numpy.typing import NDArray
-from scipy import sparse
 
 from nearveil.errors import InputError
 from nearveil.identity.bags import Bags, Integers, grouped, hashed
@@ -56,7 +56,7 @@ def checked_rows(
     values: NDArray[np.float32], features: NDArray[np.int32], starts: Any
 ) -> SparseRows:
     """Build sparse rows from stored arrays. They are checked, since the kernels trust indices."""
-    rows = sparse.csr_array((values, features, starts), (len(starts) - 1, WIDTH))
+    rows = scipy.sparse.csr_array((values, features, starts), (len(starts) - 1, WIDTH))
     rows.check_format()
     return rows
 
@@ -82,7 +82,7 @@ class Contrast(msgspec.Struct, frozen=True, dict=True):
             BagFeatures.of(run, hours=hours).features for run in histories.runs(50_000, len(names))
         ]
         features, counts = np.unique(np.concatenate(shown), return_counts=True)
-        commonness = sparse.csr_array((counts, features, [0, len(counts)]), (1, WIDTH))
+        commonness = scipy.sparse.csr_array((counts, features, [0, len(counts)]), (1, WIDTH))
         examples = Examples.of(histories, _rarity(commonness, len(names)), hours)
         chances = np.minimum(1, examples.costs * _NEGATIVES / examples.costs.sum())
         kept = np.flatnonzero(np.random.default_rng(0).random(len(chances)) < chances)
@@ -104,7 +104,7 @@ class Contrast(msgspec.Struct, frozen=True, dict=True):
             parts.append(
                 self._negatives.train(examples, [next(selves) for _ in run.owners], run.sizes)
             )
-        return sparse.vstack(parts, format="csr")
+        return scipy.sparse.vstack(parts, format="csr")
 
     def scorer(self, templates: SparseRows, names: Sequence[str]) -> "ContrastScorer":
         return ContrastScorer(self, templates, self.places(names))
@@ -257,7 +257,7 @@ class Templates:
         if not chosen.all():
             others = background.train(histories.only(~chosen), self.classes_[~chosen].tolist())
             places = np.argsort(np.argsort(~chosen, kind="stable"))
-            rows = sparse.vstack([rows, others], format="csr")[places]
+            rows = scipy.sparse.vstack([rows, others], format="csr")[places]
         self._scorer = background.scorer(rows, names)
         return self
 

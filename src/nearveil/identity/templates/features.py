@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import sparse
 
 from nearveil.identity.bags import Bags, Integers, hours_of
 
@@ -145,7 +145,7 @@ class BagFeatures:
         """Return where each bag's entries start, followed by where the last bag's end."""
         return np.searchsorted(self.bags, np.arange(self.bags[-1] + 2))
 
-    def rows(self, values: NDArray[np.float32]) -> sparse.csr_array:
+    def rows(self, values: NDArray[np.float32]) -> "scipy.sparse.csr_array":
         """Return a matrix shaped (bags, `WIDTH`), given a value for each entry."""
         starts = self.starts().astype(np.int32)
-        return sparse.csr_array((values, self.features, starts), (len(starts) - 1, WIDTH))
+        return scipy.sparse.csr_array((values, self.features, starts), (len(starts) - 1, WIDTH))

@@ -7,8 +7,8 @@ from itertools import count, pairwise
 from typing import Self
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import sparse
 
 from nearveil.core.work import CORES
 from nearveil.identity.bags import DAY, Bags, Integers, Per
@@ -47,7 +47,7 @@ class Examples:
             for run in bags.runs(50_000, len(bags)):  # small enough to stay in the cache
                 vectors = BagFeatures.of(run, hours=hours)
                 parts.append(vectors.rows(vectors.values(rarity)))
-            return sparse.vstack(parts, format="csr")
+            return scipy.sparse.vstack(parts, format="csr")
 
         with ThreadPoolExecutor(CORES) as pool:
             rows = list(pool.map(encode, cuts))
@@ -65,10 +65,15 @@ class Examples:
         days, lengths = rows[0], np.diff(rows[0].indptr)
         recency = 0.5 ** (ages[: len(lengths)] / _HABIT_HALF_LIFE_DAYS)
         places = np.repeat(cuts[0].owners, lengths), days.indices
-        habits = sparse.coo_array((np.repeat(recency, lengths), places), (len(histories), WIDTH))
+        habits = scipy.sparse.coo_array(
+            (np.repeat(recency, lengths), places), (len(histories), WIDTH)
+        )
         order = np.argsort(users, kind="stable")
         return cls(
-            sparse.vstack(rows, format="csr")[order], users[order], costs[order], habits.tocsr()
+            scipy.sparse.vstack(rows, format="csr")[order],
+            users[order],
+            costs[order],
+            habits.tocsr(),
         )
 
 
@@ -79,7 +84,7 @@ class Negatives:
         self._features, columns = np.unique(np.append(rows.indices, CONSTANT), return_inverse=True)
         self._parts = rows.indptr.astype(np.int64), columns[:-1].astype(np.uint32), rows.data.copy()
         self._costs, self._users, self._constant = costs, users, columns[-1]
-        used = sparse.csr_array(
+        used = scipy.sparse.csr_array(
             (rows.data, columns[:-1], rows.indptr), (len(costs), len(self._features))
         )
         self._mean = costs @ used / costs.sum()
@@ -98,7 +103,7 @@ class Negatives:
             features, weights = zip(*trained, strict=True)
         starts = np.cumsum([0, *map(len, features)], dtype=np.int32)
         parts = np.concatenate(weights), np.concatenate(features, dtype=np.int32), starts
-        return sparse.csr_array(parts, (len(selves), WIDTH))
+        return scipy.sparse.csr_array(parts, (len(selves), WIDTH))
 
     def _one(
         self, examples: Examples, user: int, rows: tuple[int, int], own: int, kept: int
