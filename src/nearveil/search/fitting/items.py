@@ -53,15 +53,7 @@ class Items:
     @classmethod
     def place(cls, space: Space, vectors: Vectors) -> Self:
         """Put the user's vectors, or a series of lists of tags, into a space."""
-        if isinstance(vectors, pl.Series):
-            vectors = tag_vectors(space, vectors.to_list())
-        space.check(vectors.shape)
-        if space.is_sparse or (sparse.issparse(vectors) and not space.centre):
-            return cls.of_normalised(space, _normalise_sparse(space, vectors))
-        normalised = np.empty(vectors.shape, np.float32)
-        for rows in chunks(*vectors.shape):
-            normalised[rows] = space.normalised(dense(vectors[rows]))
-        return cls.of_normalised(space, normalised)
+        return cls.of_normalised(space, normalise(space, vectors))
 
     @classmethod
     def of_normalised(cls, space: Space, vectors: Vectors) -> Self:
@@ -103,6 +95,19 @@ class Items:
         sample = self.points[:: -(-len(self) // 4096)]
         distances = squares(sample - np.median(sample, axis=0))
         return sample[distances <= np.quantile(distances, 0.99)].mean(axis=0).astype("<f4")
+
+
+def normalise(space: Space, vectors: Vectors) -> Vectors:
+    """Return the `vectors` that `Items.place` would hold, without the cost of their points."""
+    if isinstance(vectors, pl.Series):
+        vectors = tag_vectors(space, vectors.to_list())
+    space.check(vectors.shape)
+    if space.is_sparse or (sparse.issparse(vectors) and not space.centre):
+        return _normalise_sparse(space, vectors)
+    normalised = np.empty(vectors.shape, np.float32)
+    for rows in chunks(*vectors.shape):
+        normalised[rows] = space.normalised(dense(vectors[rows]))
+    return normalised
 
 
 def fits(space: Space, contents: Any) -> bool:

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from nearveil.catalog.publishing import Choice
 from nearveil.core.blobs import Blob
+from nearveil.core.work import on_threads
 from nearveil.errors import DamagedIndexError
 from nearveil.search.fitting.goal import Goal
 from nearveil.search.storage import Sections, damaged
@@ -132,7 +133,8 @@ class Stored:
     def of(cls, sections: Sections) -> Self:
         recipe, wear, forms = read_head(sections)
         tables: dict[str, Rows] = dict.fromkeys(["texts", "terms", "queries"])
-        tables |= {name: unpack_rows(form, sections[name]) for name, form in forms.items()}
+        unpacked = on_threads(lambda name: unpack_rows(forms[name], sections[name]), forms)
+        tables |= zip(forms, unpacked, strict=True)
         slots = tables.pop("slots").astype(np.int64).ravel()
         words = [tables.pop(name) for name in _TALLY if name in tables]
         tally = Tally.of_tables(*words) if words else None

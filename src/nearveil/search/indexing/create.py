@@ -23,7 +23,7 @@ from nearveil.search.fitting.promise import Trial, promised, scatters, trials_of
 from nearveil.search.fitting.source import Source, Stored, Tally, Wear
 from nearveil.search.indexing.builders import builder_of
 from nearveil.search.indexing.declared import build_traits
-from nearveil.search.indexing.packing import Slotted, check_nonzeros, pack_records
+from nearveil.search.indexing.packing import Packer, check_nonzeros
 from nearveil.search.indexing.report import Report
 from nearveil.search.manifest import AnyRoute, Manifest
 from nearveil.search.storage import Sections
@@ -64,11 +64,11 @@ def assemble(source: Source, report: Report, encoder: Encoder | None, work: Work
     else:
         items = Items.fit(source.contents, goal.metric, encoder=recipe.encoder, names=recipe.names)
     check_nonzeros(items)
-    commission = commission_for(source, items, encoder, work)
+    packer = Packer(source, items.space, work)
+    commission = commission_for(source, items, encoder, packer, work)
 
     routed, space = builder_of(goal.route).build(commission), items.space
-    slotted = Slotted(source, space, routed.slots, has_vectors=routed.score_error is None)
-    records, fetch = pack_records(slotted, work).prepare(work)
+    records, fetch = packer.pack(routed.slots, has_vectors=routed.score_error is None).prepare(work)
     tally = None
     if source.texts is not None:
         tally = tally_of(source, np.arange(len(items)), report.codes, work.progress)
@@ -90,7 +90,7 @@ def assemble(source: Source, report: Report, encoder: Encoder | None, work: Work
         Wear(len(items), report.recall, scatters=scatters_of(source, routed.homes)),
         tally,
     )
-    del items, commission  # before the source is copied
+    del items, commission, packer  # before the source is copied
     matrices = routed.matrices | postings | {FETCH: fetch}
     return Parts(manifest, matrices, report, routed.model, stored.sections())
 
@@ -134,7 +134,9 @@ def with_findings(report: Report, findings: Sequence[Finding]) -> Report:
     return replace(report, recall=promised(findings).recall, findings=tuple(findings))
 
 
-def commission_for(source: Source, items: Items, encoder: Encoder | None, work: Work) -> Commission:
+def commission_for(
+    source: Source, items: Items, encoder: Encoder | None, packer: Packer, work: Work
+) -> Commission:
     goal, expected = source.recipe.goal, _expected_searches(source, items, encoder, work)
 
     leeway = typed_leeway(len(items)) if encoder and source.queries is None else 1
@@ -146,7 +148,7 @@ def commission_for(source: Source, items: Items, encoder: Encoder | None, work: 
         return trials_of(items, expected, traits, homes, goal.recall, work.progress, leeway)
 
     def column_starts(slots: Integers) -> list[int]:
-        return pack_records(Slotted(source, items.space, slots, has_vectors=True), work).starts
+        return packer.pack(slots, has_vectors=True).starts
 
     return Commission(items, goal, expected, trials, column_starts, work, leeway > 1)
 

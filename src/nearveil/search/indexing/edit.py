@@ -206,8 +206,11 @@ def _numbers(keys: pl.Series, wanted: pl.Series) -> Integers:
     if wanted.is_empty():
         return np.empty(0, np.int64)
     rows = keys.is_in(wanted.cast(keys.dtype, strict=False).implode()).arg_true()
-    found = dict(zip(keys[rows].cast(pl.String), rows, strict=True))
-    return np.array([found.get(key, -1) for key in wanted], np.int64)
+    found = pl.DataFrame({"key": keys[rows].cast(pl.String), "row": rows.cast(pl.Int64)})
+    pairs = wanted.to_frame("key").join(
+        found.unique("key", keep="last"), "key", "left", maintain_order="left"
+    )
+    return pairs["row"].fill_null(-1).to_numpy(writable=True)
 
 
 def _differ(rows: Rows, first: Integers, second: Integers) -> Any:

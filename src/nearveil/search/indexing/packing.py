@@ -11,7 +11,7 @@ from nearveil import limits
 from nearveil.core.work import Work, on_threads
 from nearveil.errors import InputError
 from nearveil.lattice.matrix import Matrix
-from nearveil.search.fitting.items import Items
+from nearveil.search.fitting.items import Items, normalise
 from nearveil.search.fitting.records import json_lines
 from nearveil.search.fitting.source import Source, take
 from nearveil.search.wire.arrays import Integers
@@ -108,7 +108,7 @@ class Slotted:
         lines = json_lines(self.source.records["record"][items].to_list(), names)
         if not self.has_vectors:
             return _Run([lines])
-        vectors = Items.place(self.space, take(self.source.contents, items)).vectors
+        vectors = normalise(self.space, take(self.source.contents, items))
         if self.vector_form == "dense":
             return _Run([[row.tobytes() for row in vectors.astype("<f4")], lines])
         vectors = sparse.csr_array(vectors)
@@ -139,6 +139,24 @@ def pack_records(slotted: Slotted, work: Work) -> Packed:
         weights = lengths * np.repeat(ratios, np.diff(bounds))
     work.progress(_STEP, 2, 2)
     return Packed(slotted, bounds[:-1], columns)
+
+
+class Packer:
+    """Packs a source's records. It keeps the last result, which a build often asks for twice."""
+
+    def __init__(self, source: Source, space: Space, work: Work) -> None:
+        self._source, self._space, self._work = source, space, work
+        self._last: Packed | None = None
+
+    def pack(self, slots: Integers, has_vectors: bool) -> Packed:
+        if not (
+            self._last
+            and self._last.slotted.has_vectors == has_vectors
+            and np.array_equal(self._last.slotted.slots, slots)
+        ):
+            slotted = Slotted(self._source, self._space, slots, has_vectors)
+            self._last = pack_records(slotted, self._work)
+        return self._last
 
 
 def revise_records(slotted: Slotted, old: Records, matrix: Matrix, old_slots: Integers) -> Packed:

@@ -20,13 +20,14 @@ from nearveil.catalog.terms.campaigns import count_halted
 from nearveil.catalog.upserts import Columns, read_upserts
 from nearveil.core.work import Work
 from nearveil.errors import InputError
+from nearveil.lattice.matrix import Matrix
 from nearveil.search.fitting.calibration import QUERIES, sample_rows
 from nearveil.search.fitting.finding import Finding
 from nearveil.search.fitting.goal import LARGE_VECTORS
 from nearveil.search.fitting.items import Items, fits
 from nearveil.search.fitting.promise import own_trial, promised
 from nearveil.search.fitting.records import unpack
-from nearveil.search.fitting.source import Source, Stored, Wear, decoding, take
+from nearveil.search.fitting.source import Source, Stored, Tally, Wear, decoding, take
 from nearveil.search.indexing.builders import builder_of
 from nearveil.search.indexing.create import (
     Parts,
@@ -42,6 +43,7 @@ from nearveil.search.indexing.exposure import with_fields
 from nearveil.search.indexing.intake import encoder_of, missing_encoder
 from nearveil.search.indexing.packing import (
     Packed,
+    Packer,
     Slotted,
     check_nonzeros,
     pack_records,
@@ -50,8 +52,10 @@ from nearveil.search.indexing.packing import (
 from nearveil.search.indexing.report import Change, Report
 from nearveil.search.wire.arrays import Integers
 from nearveil.search.wire.fetch import FETCH
+from nearveil.search.wire.messages import WORDS
 from nearveil.search.wire.space import Space
-from nearveil.search.words.tally import revised_tally
+from nearveil.search.words.postings import Words
+from nearveil.search.words.tally import is_same_tally, revised_tally
 from nearveil.text import Encoder, EncoderLike
 
 _UNMEASURED = 0.05  # the share of the items that may change before recall is measured again
@@ -186,24 +190,37 @@ def _revise(old: Parts, stored: Stored, edit: Edit, encoder: Encoder | None, wor
         report = replace(report, notes=(*report.notes, _NOT_MEASURED))
     elif is_due:
         items, rehearsal = rehearsed()
-        findings = regrouping.measure(rehearsal, commission_for(source, items, encoder, work))
+        commission = commission_for(source, items, encoder, Packer(source, space, work), work)
+        findings = regrouping.measure(rehearsal, commission)
+        del commission  # it holds the items too
         _check_recall(findings, report.findings if affords_vectors else (), source, wear)
         report = with_findings(report, findings)
         wear = replace(wear, unmeasured=0, scatters=scatters)
     rehearsed.cache_clear()  # it holds a copy of every vector
 
-    with ThreadPoolExecutor(2) as pool:  # a small change gives each matrix one block
+    with ThreadPoolExecutor(3) as pool:  # a small change gives each matrix one block
         scan = pool.submit(regrouping.revise, old.matrices, slots, work)
+        fetching = pool.submit(packed.prepare, work)
         if tally := stored.tally:
             tally = revised_tally(tally, source, edit.same_item, report.codes, work.progress)
-        wording = pool.submit(words_of, tally, slots, bool(source.recipe.filters), work)
-        records, fetch = packed.prepare(work)
+        wording = pool.submit(_reworded, old, stored, tally, slots, work)
+        sections = Stored(source, slots, wear, tally).sections()
+    records, fetch = fetching.result()
     route, matrices, layout = scan.result()
     words, postings = wording.result()
     manifest = manifest_of(source, space, route, records, words, slots)
     report = replace(report, items=count, layout=layout, halted=count_halted(source.terms))
-    sections = Stored(source, slots, wear, tally).sections()
     return Parts(manifest, matrices | postings | {FETCH: fetch}, report, b"", sections)
+
+
+def _reworded(
+    old: Parts, stored: Stored, tally: Tally | None, slots: Integers, work: Work
+) -> tuple[Words | None, dict[str, Matrix]]:
+    """Return the postings. The old ones are kept if every slot has the same words as before."""
+    in_place = np.array_equal(slots, stored.slots)
+    if in_place and tally and stored.tally and is_same_tally(stored.tally, tally):
+        return old.manifest.words, {WORDS: old.matrices[WORDS]}
+    return words_of(tally, slots, bool(stored.source.recipe.filters), work)
 
 
 def _check_revisable(

@@ -53,7 +53,8 @@ def revised_tally(
     kept = Tally(old.keys, old.counts[same_item[~is_new]], old.lengths[same_item[~is_new]])
     new = tally_of(source, np.flatnonzero(is_new), codes, progress)
     in_use = np.bincount(kept.counts.indices, minlength=len(old.keys)) > 0
-    keys = np.union1d(old.keys[in_use], new.keys)
+    keys = np.sort(np.append(old.keys[in_use], new.keys), kind="stable")  # merges two sorted runs
+    keys = np.delete(keys, np.flatnonzero(keys[1:] == keys[:-1]))
     parts = [
         _narrowed(one.counts, np.take(keys.searchsorted(one.keys), one.counts.indices), len(keys))
         for one in (kept, new)
@@ -61,6 +62,14 @@ def revised_tally(
     order = np.argsort(is_new, kind="stable").argsort()
     counts = sparse.vstack(parts, format="csr")[order]
     return Tally(keys, counts, np.append(kept.lengths, new.lengths)[order])
+
+
+def is_same_tally(old: Tally, new: Tally) -> bool:
+    return (
+        np.array_equal(old.keys, new.keys)
+        and np.array_equal(old.lengths, new.lengths)
+        and not (old.counts != new.counts).nnz
+    )
 
 
 def _narrowed(counts: sparse.csr_array, columns: Integers, width: int) -> sparse.csr_array:

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from nearveil.core.work import on_threads
 from nearveil.search.fitting.items import Items
 from nearveil.search.routes.clusters.codebook import BIAS_LIMIT, Codebook, precise, similarity
 from nearveil.search.routes.clusters.partition import centres_of, homes_of
@@ -32,7 +33,7 @@ class Quantised:
         if sizes is not None:  # so that the manifest can list the sizes as runs
             clusters = [members[sizes[members].argsort(kind="stable")] for members in clusters]
         pairs = zip(clusters, precise(metric, centres), strict=True)
-        parts = (_quantise(metric, items.points[members], centre) for members, centre in pairs)
+        parts = on_threads(lambda pair: _quantise(metric, items.points[pair[0]], pair[1]), pairs)
         rows, stretches, scales = zip(*parts, strict=True)
         codebook = Codebook(metric, centres, np.array(stretches), *np.array(scales).T)
         return cls(clusters, list(rows), codebook, sizes)

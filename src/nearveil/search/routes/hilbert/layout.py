@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from nearveil import limits
+from nearveil.core.work import on_threads
 from nearveil.errors import InputError
 from nearveil.hashing import JohnsonLindenstrauss
 from nearveil.lattice.ring import N
@@ -137,11 +138,14 @@ def fit_curves(items: Items, goal: Goal) -> tuple[Projected | MinHashed, int]:
 
 def keys_of(curves: Projected | MinHashed, lists: int, items: Items) -> Integers:
     """Return the key of each item in each list, shaped (lists, items)."""
-    parts = [
-        curves.keys(items.space, lists, items.vectors[run], items.points[run].astype(np.float64))
-        for run in chunks(len(items), max(64, items.space.width // 16))
-    ]
-    return np.concatenate(parts).T
+
+    def keys(run: slice) -> Integers:
+        return curves.keys(
+            items.space, lists, items.vectors[run], items.points[run].astype(np.float64)
+        )
+
+    runs = chunks(len(items), max(64, items.space.width // 16))
+    return np.concatenate(list(on_threads(keys, runs))).T
 
 
 def _principal_axes(sample: Floats, count: int, rng: np.random.Generator) -> Floats:

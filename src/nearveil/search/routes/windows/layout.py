@@ -133,13 +133,17 @@ def _rehearse(
     """Run the calibration searches without encryption, with the client's own scoring code."""
     shape = len(asked), calibration.k
     found, estimates = np.full(shape, -1), np.zeros(shape)
-    for row, columns in enumerate(asked):
+
+    def search(row: int) -> None:
+        columns = asked[row]
         query = dense(calibration.queries.vectors[row : row + 1])[0].astype(np.float64)
         slots, similarities = score(items.space, windows[columns], query)
         best = np.argsort(-similarities)[: (calibration.k + 1) * len(columns)]
         firsts = best[np.sort(np.unique(slots[best], return_index=True)[1])]
         kept = firsts[slots[firsts] != calibration.held_out[row]][: calibration.k]
         found[row, : len(kept)], estimates[row, : len(kept)] = slots[kept], similarities[kept]
+
+    list(on_threads(search, range(len(asked))))
     return calibration.judge(found, estimates)
 
 
