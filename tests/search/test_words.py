@@ -239,6 +239,18 @@ def test_an_update_counts_only_what_changed_and_agrees_with_a_build(shop, monkey
     assert np.array_equal(ours.counts.toarray(), theirs.counts.toarray())
 
 
+def test_an_update_keeps_the_postings_unless_a_word_changes(shop):
+    moved = shop.updated(patch=[{"id": "item-5", "shelf": "s0"}])
+    assert moved.record("item-5")["shelf"] == "s0"
+    assert moved.manifest.words == shop.manifest.words
+
+    # A code changes the item's words, but not its vector or its slot.
+    recoded = moved.updated(patch=[{"id": "item-5", "gtin": "05012345678900"}])
+    searcher = Client(Broker(recoded), encoder=BLIND)
+    found = searcher.search_each(["05012345678900", "04006381333931"], min_score=0.6)
+    assert [[hit.id for hit in hits] for hits in found] == [["item-5"], []]
+
+
 def test_traffic_is_the_same_for_every_query_option_and_lie(shop):
     usual = [sent for sent, _ in shop.manifest.round_trips(3)]
     cases = [("pc87sc", {}), ("a " * 500, {"min_score": 2}), ("tent", {"words": False})]
