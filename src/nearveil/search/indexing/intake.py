@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -122,4 +123,8 @@ def _sample(source: Any, catalog: Catalog, encoder: Encoder | None, encoding: st
 
 
 def _tag_lists(sets: Sequence[Collection[str]]) -> pl.Series:
-    return pl.Series([sorted(fold_tags(tags)) for tags in sets], dtype=pl.List(pl.String))
+    # Polars parses JSON several times faster than it converts Python's nested lists.
+    lists = pl.Series(
+        [msgspec.json.encode(sorted(fold_tags(tags))) for tags in sets], dtype=pl.Binary
+    )
+    return lists.cast(pl.String).str.json_decode(pl.List(pl.String))
