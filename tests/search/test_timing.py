@@ -182,6 +182,14 @@ def test_only_an_index_with_filters_makes_a_first_search_wait(monkeypatch, optio
         assert (clock.gaps(lambda: client.search([1, 0], 1)) > 100).sum() == expected
 
 
+def test_every_fetched_column_takes_the_same_memory(index, vectors, monkeypatch):
+    opened, read = [], RecordReader.open
+    monkeypatch.setattr(RecordReader, "open", lambda *all: opened.append(read(*all)) or opened[-1])
+    list(Client(Broker(index)).search_each(vectors[:5], 10))
+    assert len({column.count for column in opened}) > 1
+    assert len({(len(column.plain), column.ends.base.nbytes) for column in opened}) == 1
+
+
 def test_choosing_never_branches_on_the_scores(monkeypatch):
     class Even(np.ndarray):
         def __array_function__(self, function, *rest):

@@ -78,6 +78,7 @@ class Column:
     """The contents of a column that matched its digest."""
 
     plain: bytes
+    """The inflated bytes, followed by padding."""
     ends: NDArray[np.intp]
     """The offset at which the vectors end, followed by the offset at which each record ends."""
     similarities: Floats
@@ -146,10 +147,15 @@ class RecordReader:
             measure = _measure_dense if self._records.vectors == "dense" else _measure_sparse
             products, item_squares, end = measure(plain, count, queries)
             similarities = space.similarities(products, squares(queries)[:, None], item_squares)
-        is_end = np.frombuffer(plain, np.uint8)[end:] == ord("\n")
-        if np.count_nonzero(is_end) != count or not is_end[-1]:
+        # Every column is padded to the most bytes and records. Otherwise the sizes of these arrays
+        # would change the heap, and so the time that the next search spends on page faults.
+        most = self.most_records
+        full = (plain + b"\n" * (most - count)).ljust(self._records.column_bytes + most, b"\0")
+        is_end = np.frombuffer(full, np.uint8)[end:] == ord("\n")
+        if np.count_nonzero(is_end) != most or not plain.endswith(b"\n"):
             raise ValueError("the column does not hold its records")
-        return Column(plain, np.append(0, np.flatnonzero(is_end) + 1) + end, similarities)
+        ends = np.append(0, np.flatnonzero(is_end) + 1) + end
+        return Column(full, ends[: count + 1], similarities)
 
     def _rehearse(self, queries: Floats) -> tuple[float, float]:
         records, count = self._records, self.most_records
