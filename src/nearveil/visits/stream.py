@@ -149,15 +149,22 @@ class VisitStream:
 
     def collect(self) -> Visits:
         """Read all the batches into one sorted table."""
-        empty = SCHEMA.to_frame().select(self.columns)
-        table = pl.concat([empty, *self], rechunk=True)  # Rows of one chunk are quick to reorder.
+        table = pl.concat([SCHEMA.to_frame().select(self.columns), *self])
+        # A column that the log lacks would take 16 bytes a row in each copy, so it is set aside.
+        absent = [
+            name
+            for name, nulls in table.null_count().row(0, named=True).items()
+            if nulls == len(table)
+        ]
+        table = table.drop(absent[: table.width - 1]).rechunk()  # One chunk is quick to reorder.
         keys = [table["time"]] if "time" in table else []
         if "user" in table:  # Small numbers sort many times as fast as names.
             names = table["user"].unique(maintain_order=True).sort()
             keys.append(table["user"].cast(pl.Enum(names)))
         if keys:
             table = table[np.lexsort([key.to_physical().to_numpy() for key in keys])]
-        return Visits(table, self.summary, self.timezone)
+        table = table.with_columns(pl.lit(None, SCHEMA[name]).alias(name) for name in absent)
+        return Visits(table.select(self.columns), self.summary, self.timezone)
 
     def _stored_zone(self) -> str | None:
         zones = {s.log.timezone: s.log.name for s in self._sources if s.log.timezone}
