@@ -38,6 +38,12 @@ def test_meaning_and_model_numbers_both_count(encoder):
     np.testing.assert_array_equal(*encoder.encode(["CAFÉ  Décor!", "cafe decor"]))
 
 
+def test_a_recipe_of_spelling_alone_tells_model_numbers_apart():
+    spelling = BuiltinEncoder("trial", replace(RECIPES["hybrid"], meaning_dimensions=0))
+    scores = spelling.encode(["kxtg6700"]) @ spelling.encode(["KX-TG6500B", "KX-TG6700B"]).T
+    assert scores.argmax() == 1
+
+
 def test_meaning_is_the_mean_of_wordllama_tokens():
     weights, tokenizer = wordllama_files()
     tokens = Tokenizer.from_file(str(tokenizer)).compile()

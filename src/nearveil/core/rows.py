@@ -62,7 +62,7 @@ def unit_rows(rows: NDArray[Any]) -> NDArray[Any]:
 
 def blocks(count: int, width: int, values: int = _BLOCK_VALUES) -> Iterator[slice]:
     """Return slices of `count` rows that hold about `values` values each, to bound memory."""
-    step = max(1, values // width)
+    step = max(1, values // max(1, width))
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 

@@ -117,7 +117,7 @@ def lead_by_luck(first: Floats, second: Floats, *, seed: int = 0) -> float:
     """
     gaps, rng, as_large = first - second, np.random.default_rng(seed), 0
     gaps = gaps[gaps != 0]
-    for block in blocks(_SWAPS, max(1, len(gaps))):
+    for block in blocks(_SWAPS, len(gaps)):
         signs = 1 - 2 * rng.integers(0, 2, (block.stop - block.start, len(gaps)), np.int8)
         as_large += int(np.count_nonzero(np.abs(signs @ gaps) >= abs(gaps.sum()) - 1e-9))
     return (as_large + 1) / (_SWAPS + 1)
